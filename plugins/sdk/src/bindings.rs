@@ -1,0 +1,23 @@
+//! What wit-bindgen makes of plugin.wit. A plugin imports only the functions that it calls.
+
+#![allow(missing_docs, clippy::too_many_arguments)]
+
+wit_bindgen::generate!({
+    world: "task-handler",
+    pub_export_macro: true,
+    export_macro_name: "export_handler",
+    default_bindings_module: "wharfage_sdk::bindings",
+});
+
+pub mod classifying {
+    wit_bindgen::generate!({
+        world: "error-classifier",
+        pub_export_macro: true,
+        export_macro_name: "export_classifier",
+        default_bindings_module: "wharfage_sdk::bindings::classifying",
+        with: {
+            "wharfage:plugin/types@1.0.0": crate::bindings::wharfage::plugin::types,
+            "wharfage:plugin/context@1.0.0": crate::bindings::wharfage::plugin::context,
+        },
+    });
+}
