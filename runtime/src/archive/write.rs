@@ -1,0 +1,143 @@
+//! Writing archive files so that each is whole and on disk before its message is acknowledged.
+
+use std::{
+    fs,
+    io::{self, BufWriter, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use flate2::{Compression, write::GzEncoder};
+use jiff::Timestamp;
+use tempfile::NamedTempFile;
+
+use super::record::Record;
+use crate::{
+    config::{self, Limits, Queue},
+    message::{Message, headers, random_id},
+};
+
+const LONGEST_PART: usize = 60;
+
+#[derive(Clone)]
+pub struct Writer {
+    config: config::Archive,
+    limits: Limits,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write to the archive at {}: {cause}", .folder.display())]
+pub struct WriteError {
+    folder: PathBuf,
+    cause: io::Error,
+}
+
+impl Writer {
+    pub fn new(config: config::Archive, limits: Limits) -> Self {
+        Self { config, limits }
+    }
+
+    /// Returns the path of each message's file. If it fails, none of them counts as archived.
+    pub async fn write(&self, queue: &Arc<Queue>, messages: Vec<Message>) -> Result<Vec<PathBuf>, WriteError> {
+        let (writer, queue) = (self.clone(), queue.clone());
+        let written = tokio::task::spawn_blocking(move || writer.write_all(&queue, &messages, Timestamp::now())).await;
+        written
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|cause| WriteError { folder: self.config.path.clone(), cause })
+    }
+
+    /// Writes all before it syncs any, which lets the file system commit them together.
+    fn write_all(&self, queue: &Queue, messages: &[Message], now: Timestamp) -> io::Result<Vec<PathBuf>> {
+        let folder = self.config.path.join(now.strftime("%Y/%m/%d").to_string());
+        create_durably(&folder)?;
+        let mut drafts = Vec::new();
+        for message in messages {
+            let record = Record::of(message, queue, &self.limits, now);
+            drafts.push((self.draft(&folder, &record)?, file_stem(&record, message)));
+        }
+        drafts.iter().try_for_each(|(draft, _)| draft.as_file().sync_all())?;
+        let ending = if self.config.gzip { "json.gz" } else { "json" };
+        let paths = drafts
+            .into_iter()
+            .map(|(draft, stem)| give_name(draft, &folder, &stem, ending))
+            .collect::<io::Result<_>>()?;
+        fs::File::open(&folder)?.sync_all()?;
+        Ok(paths)
+    }
+
+    fn draft(&self, folder: &Path, record: &Record) -> io::Result<NamedTempFile> {
+        let draft = tempfile::Builder::new().prefix(".writing-").make_in(folder, |path| fs::File::create_new(path))?;
+        let mut text = serde_json::to_vec_pretty(record)?;
+        text.push(b'\n');
+        if self.config.gzip {
+            let mut packed = GzEncoder::new(BufWriter::new(draft.as_file()), Compression::default());
+            packed.write_all(&text)?;
+            packed.finish()?.flush()?;
+        } else {
+            draft.as_file().write_all(&text)?;
+        }
+        Ok(draft)
+    }
+}
+
+/// A new folder survives a power cut only once its parent is synced.
+fn create_durably(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_durably(parent)?;
+    fs::create_dir_all(folder)?;
+    fs::File::open(parent)?.sync_all()
+}
+
+fn give_name(mut draft: NamedTempFile, folder: &Path, stem: &str, ending: &str) -> io::Result<PathBuf> {
+    let mut copy = 1;
+    loop {
+        let path = folder.join(if copy == 1 { format!("{stem}.{ending}") } else { format!("{stem}-{copy}.{ending}") });
+        match draft.persist_noclobber(&path) {
+            Ok(_) => return Ok(path),
+            Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => draft = taken.file,
+            Err(failed) => return Err(failed.error),
+        }
+        copy += 1;
+    }
+}
+
+fn file_stem(record: &Record, message: &Message) -> String {
+    let id = message.header_text(headers::LETTER_ID).unwrap_or_else(random_id);
+    let parts =
+        [record.task_type.as_deref(), message.header_text(headers::LOG_FILENAME).as_deref(), Some(&id)].map(safe_part);
+    format!("{}_{}", record.timestamp, parts.join("_"))
+}
+
+fn safe_part(text: Option<&str>) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.') { c } else { '-' };
+    let part: String =
+        text.filter(|text| !text.is_empty()).unwrap_or("unknown").chars().take(LONGEST_PART).map(safe).collect();
+    part.replace("..", "--")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    #[test]
+    fn hostile_names_stay_inside_the_folder_and_nothing_is_overwritten() {
+        let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
+        let writer = Writer::new(
+            config::Archive { path: folder.path().join("archive"), ..config.archive.clone() },
+            config.limits,
+        );
+        let mut message = Message::default();
+        message.set_header(headers::TASK_TYPE, "../../etc/passwd\0");
+        message.set_header(headers::LOG_FILENAME, "ż".repeat(1000));
+        message.set_header(headers::LETTER_ID, "id");
+
+        let paths = writer
+            .write_all(&config.queues[0], &[message.clone(), message], "2026-01-05T23:59:59Z".parse().unwrap())
+            .unwrap();
+
+        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_id", "-".repeat(60));
+        assert_eq!(paths, [folder.path().join(format!("{stem}.json")), folder.path().join(format!("{stem}-2.json"))]);
+        assert_eq!(fs::read_dir(paths[0].parent().unwrap()).unwrap().count(), 2);
+    }
+}

@@ -1,0 +1,75 @@
+//! lapin's errors, sorted once by what the caller can do about them.
+
+use std::time::Duration;
+
+use lapin::{
+    ErrorKind,
+    protocol::{AMQPErrorKind, AMQPSoftError},
+};
+
+use crate::message::text;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error("cannot connect to {0}")]
+    Connect(String),
+    /// The broker closed the channel over something that was asked of it.
+    #[error("the broker refused: {text}")]
+    Refused { kind: Refusal, text: String },
+    #[error("the connection to the broker was lost: {0}")]
+    Lost(String),
+    #[error("the broker did not answer within {}", text::duration(*.0))]
+    Silent(Duration),
+    #[error("the broker ended the consumer of {0}: the queue was deleted, or lost its node")]
+    Cancelled(String),
+    #[error("\"{0}\" is longer than the 255 bytes that AMQP allows")]
+    TooLong(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    NotFound,
+    Precondition,
+    Other,
+}
+
+impl From<lapin::Error> for BrokerError {
+    fn from(error: lapin::Error) -> Self {
+        let ErrorKind::ProtocolError(refusal) = error.kind() else {
+            return Self::Lost(error.to_string());
+        };
+        let text = refusal.get_message().to_string();
+        let kind = match refusal.kind() {
+            AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => Refusal::NotFound,
+            AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Refusal::Precondition,
+            AMQPErrorKind::Soft(_) => Refusal::Other,
+            AMQPErrorKind::Hard(_) => return Self::Lost(text),
+        };
+        Self::Refused { kind, text }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PublishError {
+    #[error("no queue takes it")]
+    Unroutable,
+    #[error("the queue turned it away: it is full, or has no leader")]
+    Rejected,
+    /// Trying again cannot help.
+    #[error("{0}")]
+    TooLarge(String),
+    /// Unless the broker refused it, the message may have arrived.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+}
+
+impl From<lapin::Error> for PublishError {
+    fn from(error: lapin::Error) -> Self {
+        match error.into() {
+            BrokerError::Refused { kind: Refusal::Precondition, text } if text.contains("message size") => {
+                Self::TooLarge(text)
+            }
+            other => Self::Broker(other),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! `[limits]`: the ceilings on what a message or a plugin can cost the host.
+
+use std::time::Duration;
+
+use super::{item::Item, section::Section};
+
+pub(super) const KIB: usize = 1024;
+pub(super) const MIB: usize = 1024 * KIB;
+pub(super) const GIB: usize = 1024 * MIB;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    pub body: usize,
+    pub decompressed_body: usize,
+    pub json_depth: usize,
+    /// Half for bodies as delivered, half for their decompression.
+    pub in_flight: usize,
+    pub plugin_file: usize,
+    pub reason: usize,
+    /// Per run.
+    pub log: usize,
+    /// Per run.
+    pub outbox: usize,
+    pub hops: u32,
+    pub retry_after: Duration,
+    pub slot_wait: Duration,
+    pub drain: Duration,
+}
+
+impl Limits {
+    pub(super) fn read(section: &Section) -> Self {
+        let size = |key, range, default| section.read(key, |item| item.size(range)).unwrap_or(default);
+        let time = |key, seconds| section.read(key, Item::duration).unwrap_or(Duration::from_secs(seconds));
+        Self {
+            body: size("body", KIB..=512 * MIB, 16 * MIB),
+            decompressed_body: size("decompressed_body", KIB..=GIB, 64 * MIB),
+            json_depth: section.read("json_depth", |item| item.number(1..=100_000)).unwrap_or(128),
+            in_flight: size("in_flight", MIB..=1024 * GIB, 256 * MIB),
+            plugin_file: size("plugin_file", KIB..=GIB, 128 * MIB),
+            reason: size("reason", 256..=32 * KIB, 4 * KIB),
+            log: size("log", KIB..=64 * MIB, 64 * KIB),
+            outbox: size("outbox", KIB..=GIB, 16 * MIB),
+            hops: section.read("hops", |item| item.number(1..=1_000_000)).unwrap_or(32),
+            retry_after: time("retry_after", 6 * 3600),
+            slot_wait: time("slot_wait", 600),
+            drain: time("drain", 30),
+        }
+    }
+}

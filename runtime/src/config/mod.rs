@@ -1,0 +1,134 @@
+//! The configuration file, compiled to checked types. Nothing past this module validates again.
+
+mod categories;
+mod environment;
+mod host;
+mod item;
+mod limits;
+mod plugins;
+mod problem;
+mod queues;
+mod retry;
+mod routes;
+mod secret;
+mod section;
+#[cfg(test)]
+pub mod tests;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use toml::de::DeTable;
+
+pub use categories::{Categories, Category, Pattern};
+pub use environment::Environment;
+pub use host::{Admin, Archive, Broker};
+pub use limits::Limits;
+pub use plugins::{Mount, Plugin, Settings};
+pub use problem::{Place, Problem, Report};
+pub use queues::{Queue, QueueKind, Unmatched};
+pub use retry::Retry;
+pub use routes::{PluginUse, Route};
+pub use secret::Secret;
+
+use crate::message::text;
+use section::{Reader, Section};
+
+#[derive(Debug)]
+pub struct Config {
+    pub broker: Broker,
+    pub admin: Admin,
+    pub archive: Archive,
+    pub limits: Limits,
+    pub categories: Categories,
+    pub queues: Vec<Arc<Queue>>,
+    pub plugins: BTreeMap<String, Arc<Plugin>>,
+    pub routes: Vec<Arc<Route>>,
+}
+
+/// A configuration with what is wrong with it. Parts with errors are left out or defaulted, so
+/// that further checks can add to the same report. Only [`Draft::accept`] makes it fit to run.
+pub struct Draft {
+    pub config: Config,
+    pub report: Report,
+}
+
+impl Draft {
+    /// Reads `file`, with the process's environment over the `.env` beside it.
+    pub fn load(file: &Path) -> Result<Self, Report> {
+        let fail = |problem| Report::new(file, "", vec![problem]);
+        let bytes = std::fs::read(file).map_err(|error| {
+            fail(
+                Problem::error(Place::File, format!("cannot read the configuration: {error}"))
+                    .hint("name the file with --config"),
+            )
+        })?;
+        let source = text::decode_file(&bytes).map_err(|why| fail(Problem::error(Place::File, why)))?;
+        let (environment, problems) = Environment::load(&file.with_file_name(".env"));
+        let mut draft = Self::parse(file, &source, &environment)?;
+        draft.report.extend(problems);
+        Ok(draft)
+    }
+
+    /// Fails only on bad syntax, after which any other complaint would be a guess.
+    pub fn parse(file: &Path, source: &str, environment: &Environment) -> Result<Self, Report> {
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        let (document, errors) = DeTable::parse_recoverable(&source);
+        if !errors.is_empty() {
+            let problems = Problem::of_syntax(&source, &errors);
+            return Err(Report::new(file, &source, problems));
+        }
+        let folder = std::path::absolute(file).ok().and_then(|file| file.parent().map(Path::to_owned));
+        let reader = Reader::new(environment, folder.unwrap_or_default());
+        let config = Config::read(&reader.root(document.get_ref()));
+        let problems = reader.finish();
+        Ok(Self { config, report: Report::new(file, &source, problems) })
+    }
+
+    /// The configuration and its warnings, unless there is an error.
+    pub fn accept(self) -> Result<(Config, Report), Report> {
+        if self.report.has_errors() { Err(self.report) } else { Ok((self.config, self.report)) }
+    }
+}
+
+impl Config {
+    fn read(root: &Section) -> Self {
+        let limits = Limits::read(&root.section("limits"));
+        let categories = Categories::read(&root.section("categories"));
+        let queues = queues::read(&root.section("queues"));
+        let plugins = plugins::read(&root.section("plugins"));
+        let routes = routes::read(root, &queues, &plugins);
+        let config = Self {
+            broker: Broker::read(&root.section("broker")),
+            admin: Admin::read(&root.section("admin")),
+            archive: Archive::read(&root.section("archive")),
+            limits,
+            categories,
+            queues,
+            plugins,
+            routes,
+        };
+        queues::check_names(&config, root.reader());
+        routes::check_use(&config, root.reader());
+        config
+    }
+
+    /// A queue by its name on the broker, or by its key in the file.
+    pub fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
+        let named = self.queues.iter().find(|queue| queue.name == name);
+        named.or_else(|| self.queues.iter().find(|queue| queue.key == name))
+    }
+
+    pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {
+        self.routes.iter().filter(|route| route.queue == queue.key)
+    }
+
+    /// Every delay that a message of `queue` can wait, shortest first. Each has a wait queue.
+    pub fn tiers(&self, queue: &Queue) -> Vec<std::time::Duration> {
+        let of_routes = self.routes_of(queue).flat_map(|route| &route.retry.delays);
+        let of_categories = self.categories.iter().filter_map(|category| category.retry.delays.as_ref()).flatten();
+        let mut tiers: Vec<_> = queue.retry.delays.iter().chain(of_routes).chain(of_categories).copied().collect();
+        tiers.sort();
+        tiers.dedup();
+        tiers
+    }
+}

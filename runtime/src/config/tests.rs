@@ -1,0 +1,102 @@
+use std::{path::Path, time::Duration};
+
+use super::*;
+
+/// A configuration that must be sound.
+pub fn config(source: &str) -> Config {
+    config_in(source, &Environment::default())
+}
+
+fn config_in(source: &str, environment: &Environment) -> Config {
+    let draft = Draft::parse(Path::new("/etc/wharfage/wharfage.toml"), source, environment).unwrap();
+    draft.accept().unwrap_or_else(|report| panic!("{report}")).0
+}
+
+fn report(source: &str) -> String {
+    match Draft::parse(Path::new("wharfage.toml"), source, &Environment::default()) {
+        Ok(draft) => draft.report.to_string(),
+        Err(report) => report.to_string(),
+    }
+}
+
+#[test]
+fn each_bad_file_gets_the_report_beside_it() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/config/bad");
+    let files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let report = report(&std::fs::read_to_string(&file).unwrap());
+        assert!(!report.contains("hunter2"), "{report}");
+        insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+            insta::assert_snapshot!(file.file_stem().unwrap().to_str().unwrap(), report);
+        });
+    }
+}
+
+#[test]
+fn a_bare_queue_gets_the_documented_defaults() {
+    let config = config("[queues.q]");
+    let queue = &config.queues[0];
+    let waits: Vec<_> = config.tiers(queue).into_iter().map(|delay| queue.wait_queue(delay)).collect();
+    assert_eq!(waits, ["q.retry.5s", "q.retry.30s", "q.retry.5m", "q.retry.30m"]);
+    assert_eq!((queue.retry.max_attempts, queue.prefetch, queue.kind), (5, 512, QueueKind::Quorum));
+    assert_eq!((&*queue.dead_letter_queue, &*queue.archive_queue), ("q_failed", "q_archive"));
+    assert_eq!(queue.retention, Some(Duration::from_secs(365 * 86_400)));
+    assert_eq!(config.archive.path, Path::new("/etc/wharfage/dlq_archives"));
+}
+
+#[test]
+fn the_environment_fills_in_and_overrides_the_file() {
+    let environment = Environment::from([
+        ("PREFIX", "dev_"),
+        ("N", "7"),
+        ("AMQP_URL", "amqps://b.example"),
+        ("DLQ_RETENTION_DAYS", "2"),
+    ]);
+    let source = r#"
+        broker.urls = ["amqp://a.example"]
+        queues.q = { name = "${PREFIX}q", prefetch = "${N}", retention = "forever", arguments = { x-max-length = "${N}" } }
+    "#;
+    let config = config_in(source, &environment);
+    let queue = &config.queues[0];
+    assert_eq!(config.broker.urls, [Secret::new("amqps://b.example".into())]);
+    assert_eq!((&*queue.name, &*queue.dead_letter_queue, queue.prefetch), ("dev_q", "dev_q_failed", 7));
+    assert_eq!(queue.retention, Some(Duration::from_secs(2 * 86_400)));
+    assert_eq!(queue.arguments["x-max-length"], crate::message::Value::I64(7));
+}
+
+#[test]
+fn settings_reach_a_plugin_as_text_or_json_and_secrets_do_not_print() {
+    let config = config(
+        r#"
+        [queues.q]
+        [plugins.p]
+        path = "p.wasm"
+        settings = { region = "eu", n = 0x10, map = { a = [1.5, true, "x"] } }
+        secrets = { key = "hunter2" }
+    "#,
+    );
+    let settings = &config.plugins["p"].settings;
+    assert_eq!((&*settings["region"], &*settings["n"], &*settings["map"]), ("eu", "16", r#"{"a":[1.5,true,"x"]}"#));
+    assert!(!format!("{config:?}").contains("hunter2"));
+}
+
+#[test]
+fn narrower_routes_may_come_before_wider_ones() {
+    let report = report(
+        r#"
+        queues.q.partner_from = "/partner"
+        plugins = { p.path = "p.wasm", acme = { path = "a.wasm", owner = "ACME" } }
+        routes = [
+          { queue = "q", task_type = "LOG", handler = "acme" },
+          { queue = "q", task_type = "LOG", when = { "/partner" = ["ACME", "B"] }, handler = "p" },
+          { queue = "q", task_type = "LOG", handler = "p" },
+          { queue = "q", task_type = "LOG_?", handler = "p" },
+          { queue = "q", task_type = "LOG_*", handler = "p" },
+          { queue = "q", task_type = "*", handler = "p" },
+        ]
+    "#,
+    );
+    assert_eq!(report, "");
+}

@@ -1,0 +1,130 @@
+//! Decoding a body for routing and for the plugin. The message keeps its own bytes.
+
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+
+use super::{Message, code, text};
+
+/// Why a body cannot be handed to a plugin, or read as JSON.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BodyError {
+    #[error("the body is empty")]
+    Empty,
+    #[error("the body is binary, not JSON ({})", text::size(*.0))]
+    Binary(usize),
+    #[error("the body is not valid JSON: {0}")]
+    NotJson(String),
+    #[error("the body's JSON is nested more than {0} deep (limits.json_depth)")]
+    TooDeep(usize),
+    #[error("the body is {}, over the limit of {} (limits.body)", text::size(*.size), text::size(*.limit))]
+    TooLarge { size: usize, limit: usize },
+    #[error("the body decompresses to more than {} (limits.decompressed_body)", text::size(*.0))]
+    InflatesTooFar(usize),
+    #[error("the body is marked as compressed, but does not decompress: {0}")]
+    Corrupt(String),
+}
+
+impl BodyError {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Empty => code::EMPTY_BODY,
+            Self::Binary(_) | Self::NotJson(_) => code::INVALID_JSON,
+            Self::TooDeep(_) | Self::TooLarge { .. } | Self::InflatesTooFar(_) => code::OVER_LIMIT,
+            Self::Corrupt(_) => code::BAD_COMPRESSION,
+        }
+    }
+}
+
+/// The body decompressed to at most `limit` bytes, as UTF-8 if it had a byte order mark.
+pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
+    let body = if is_compressed(message) { inflate(&message.body, limit)? } else { message.body.clone() };
+    Ok(without_byte_order_mark(body))
+}
+
+/// Spring writes `gzip, UTF-8` as the content encoding; Celery uses a header of its own.
+fn is_compressed(message: &Message) -> bool {
+    let names_compression = |marks: &str| {
+        let marks = marks.to_ascii_lowercase();
+        ["gzip", "zlib", "deflate"].iter().any(|name| marks.contains(name))
+    };
+    message.properties.content_encoding.as_deref().is_some_and(names_compression)
+        || message.header_text("compression").as_deref().is_some_and(names_compression)
+}
+
+/// The bytes decide the format, because producers say "gzip" for zlib and "deflate" for both.
+fn inflate(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
+    let reader: Box<dyn Read> = match body {
+        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(body)),
+        [a, b, ..] if a & 0x0f == 8 && u16::from_be_bytes([*a, *b]).is_multiple_of(31) => {
+            Box::new(ZlibDecoder::new(body))
+        }
+        _ => Box::new(DeflateDecoder::new(body)),
+    };
+    let mut inflated = Vec::new();
+    reader.take(limit as u64 + 1).read_to_end(&mut inflated).map_err(|error| BodyError::Corrupt(error.to_string()))?;
+    if inflated.len() > limit {
+        return Err(BodyError::InflatesTooFar(limit));
+    }
+    inflated.shrink_to_fit();
+    Ok(inflated.into())
+}
+
+/// Binary data can start like a mark by chance, so UTF-16 is converted only if JSON follows.
+fn without_byte_order_mark(body: Bytes) -> Bytes {
+    match &body[..] {
+        [0xef, 0xbb, 0xbf, rest @ ..] if str::from_utf8(rest).is_ok() => body.slice(3..),
+        [0xff, 0xfe, b'{' | b'[', 0, ..] | [0xfe, 0xff, 0, b'{' | b'[', ..] => match text::decode_file(&body) {
+            Ok(text) => text.into_owned().into(),
+            Err(_) => body,
+        },
+        _ => body,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::{Compression, read};
+
+    use super::*;
+
+    fn marked(encoding: &str, mut body: impl Read) -> Message {
+        let mut bytes = Vec::new();
+        body.read_to_end(&mut bytes).unwrap();
+        let mut message = Message { body: bytes.into(), ..Message::default() };
+        message.properties.content_encoding = Some(encoding.into());
+        message
+    }
+
+    #[test]
+    fn compressed_and_marked_bodies_decode_to_plain_json() {
+        let (json, level) = (&b"{}"[..], Compression::fast());
+        let mut celery = marked("utf-8", read::ZlibEncoder::new(json, level));
+        celery.set_header("compression", "application/x-gzip");
+        for message in [
+            celery,
+            marked("gzip, UTF-8", read::GzEncoder::new(&b"\xef\xbb\xbf{}"[..], level)),
+            marked("deflate", read::DeflateEncoder::new(json, level)),
+            marked("UTF-8", &b"\xef\xbb\xbf{}"[..]),
+            marked("", &b"\xff\xfe{\0}\0"[..]),
+        ] {
+            assert_eq!(decode(&message, 100).unwrap(), json, "{message:?}");
+        }
+    }
+
+    #[test]
+    fn binary_bodies_are_left_alone() {
+        for body in [&b"\xef\xbb\xbf\xff"[..], b"\xff\xfe\x01\x02", b"\x1f\x8b\x08"] {
+            assert_eq!(decode(&marked("", body), 100).unwrap(), body);
+        }
+    }
+
+    #[test]
+    fn decompression_stops_at_the_limit() {
+        let zeros = |n| marked("gzip", read::GzEncoder::new(std::io::repeat(0).take(n), Compression::fast()));
+        assert_eq!(decode(&zeros(1000), 1000).unwrap().len(), 1000);
+        assert_eq!(decode(&zeros(1001), 1000), Err(BodyError::InflatesTooFar(1000)));
+        assert!(matches!(decode(&marked("gzip", &b"\x1f\x8bnot gzip at all"[..]), 100), Err(BodyError::Corrupt(_))));
+    }
+}

@@ -1,0 +1,111 @@
+//! What goes into a plugin and what comes out: the host's side of the types in plugin.wit.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub type Fields = Vec<(String, String)>;
+
+/// One run of one message.
+#[derive(Clone, Debug, Default)]
+pub struct Task {
+    pub id: String,
+    pub task_type: String,
+    pub queue: String,
+    pub partner: Option<String>,
+    pub attempt: u32,
+    pub max_attempts: u32,
+    pub properties: Fields,
+    pub headers: Fields,
+    pub body: Bytes,
+    pub hops: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Done,
+    Skipped(String),
+    Deferred(Duration),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Failure {
+    pub reason: String,
+    pub category: Option<String>,
+    pub code: Option<String>,
+    pub retry_after: Option<Duration>,
+    pub details: Fields,
+}
+
+impl Failure {
+    /// A failure that the host saw for itself, and so can name without reading any text.
+    pub fn host(category: &str, code: &str, reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            category: Some(category.to_owned()),
+            code: Some(code.to_owned()),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_from_host(&self) -> bool {
+        self.code.as_deref().is_some_and(|code| code.starts_with(code::PREFIX))
+    }
+}
+
+/// A classifier plugin's answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Verdict {
+    pub category: String,
+    pub code: Option<String>,
+    pub severity: Option<Severity>,
+    pub action: Option<Action>,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Severity {
+    Low,
+    Medium,
+    High,
+    Critical,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Retry,
+    DeadLetter,
+    Archive,
+}
+
+/// The built-in categories.
+pub mod category {
+    pub const TRANSIENT: &str = "transient";
+    pub const VALIDATION: &str = "validation";
+    pub const PROCESSING: &str = "processing";
+    pub const INFRASTRUCTURE: &str = "infrastructure";
+    pub const PARTNER_API: &str = "partner_api";
+    pub const UNKNOWN: &str = "unknown";
+}
+
+/// The codes of the host's own failures.
+pub mod code {
+    pub const PREFIX: &str = "host.";
+    pub const EMPTY_BODY: &str = "host.empty_body";
+    pub const INVALID_JSON: &str = "host.invalid_json";
+    pub const BAD_COMPRESSION: &str = "host.bad_compression";
+    pub const OVER_LIMIT: &str = "host.over_limit";
+    pub const NO_ROUTE: &str = "host.no_route";
+    pub const TIMEOUT: &str = "host.timeout";
+    pub const MEMORY: &str = "host.memory";
+    pub const STACK_OVERFLOW: &str = "host.stack_overflow";
+    pub const PANIC: &str = "host.panic";
+    pub const TRAP: &str = "host.trap";
+    pub const SANDBOX: &str = "host.sandbox";
+    pub const OUTBOX: &str = "host.outbox";
+    pub const CANNOT_SEND: &str = "host.cannot_send";
+    pub const MAX_HOLD: &str = "host.max_hold";
+}

@@ -1,0 +1,113 @@
+//! Handling text that comes from outside, and writing quantities for people.
+
+use std::{borrow::Cow, time::Duration};
+
+const ELLIPSIS: &str = "…";
+
+/// At most `limit` bytes of `text`, ending in an ellipsis if some were cut.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let Some(room) = limit.checked_sub(ELLIPSIS.len()) else {
+        return text[..text.floor_char_boundary(limit)].to_owned();
+    };
+    format!("{}{ELLIPSIS}", &text[..text.floor_char_boundary(room)])
+}
+
+/// `text` on one line, with nothing that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
+pub fn decode_file(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (encoding, mark) = encoding_rs::Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [1..=127, 0, ..] => (encoding_rs::UTF_16LE, 0),
+        [0, 1..=127, ..] => (encoding_rs::UTF_16BE, 0),
+        _ => (encoding_rs::UTF_8, 0),
+    });
+    let bytes = &bytes[mark..];
+    encoding.decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
+        let (lossy, _) = encoding.decode_without_bom_handling(bytes);
+        let line = lossy.split('\u{fffd}').next().map_or(0, |good| good.matches('\n').count()) + 1;
+        format!("line {line} is not valid {}; save the file as UTF-8", encoding.name())
+    })
+}
+
+/// A duration in the largest unit that divides it, such as `90s`. Wait queues are named with it.
+pub fn duration(duration: Duration) -> String {
+    let ms = duration.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let (size, unit) = units.into_iter().find(|(size, _)| ms.is_multiple_of(*size) && ms > 0).unwrap_or((1, "ms"));
+    format!("{}{unit}", ms / size)
+}
+
+pub fn size(bytes: usize) -> String {
+    bytesize::ByteSize(bytes as u64).display().iec().to_string().replace(".0 ", " ")
+}
+
+/// `1 retry`, `3 retries`.
+pub fn count(n: impl Into<u64>, one: &str, many: &str) -> String {
+    match n.into() {
+        1 => format!("1 {one}"),
+        n => format!("{n} {many}"),
+    }
+}
+
+/// An error with its causes, each said once.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_is_cut_on_a_character_boundary_within_the_limit() {
+        assert_eq!(shorten("żółw", 7), "żółw");
+        assert_eq!(shorten("żółw", 6), "ż…");
+        assert_eq!(shorten("żółw", 1), "");
+    }
+
+    #[test]
+    fn escapes_and_line_breaks_do_not_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\nż\u{202e}"), "a\\u{1b}[2J\\nż\\u{202e}");
+    }
+
+    #[test]
+    fn files_are_read_however_they_were_saved() {
+        for bytes in [
+            &b"a\xc5\xbc"[..],
+            b"\xef\xbb\xbfa\xc5\xbc",
+            b"\xff\xfea\0\x7c\x01",
+            b"\xfe\xff\0a\x01\x7c",
+            b"a\0\x7c\x01",
+        ] {
+            assert_eq!(decode_file(bytes).unwrap(), "aż");
+        }
+        assert_eq!(decode_file(b"a\nb\xe9").unwrap_err(), "line 2 is not valid UTF-8; save the file as UTF-8");
+    }
+
+    #[test]
+    fn durations_take_the_largest_whole_unit() {
+        let names =
+            [500, 1500, 5000, 90_000, 300_000, 3_600_000, 86_400_000].map(|ms| duration(Duration::from_millis(ms)));
+        assert_eq!(names, ["500ms", "1500ms", "5s", "90s", "5m", "1h", "1d"]);
+    }
+}

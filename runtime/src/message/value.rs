@@ -1,0 +1,168 @@
+//! Typed header values.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+
+pub type Table = BTreeMap<String, Value>;
+
+/// A header value with the exact type that it had on the wire.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Bool(bool),
+    I8(i8),
+    U8(u8),
+    I16(i16),
+    U16(u16),
+    I32(i32),
+    U32(u32),
+    I64(i64),
+    F32(f32),
+    F64(f64),
+    Decimal {
+        scale: u8,
+        value: u32,
+    },
+    /// Meant as text, though nothing makes a producer send UTF-8.
+    Text(Vec<u8>),
+    Bytes(Vec<u8>),
+    Timestamp(u64),
+    Array(Vec<Value>),
+    Table(Table),
+    Void,
+}
+
+impl Value {
+    /// The whole number that this holds, in any width or as digits.
+    pub fn to_i64(&self) -> Option<i64> {
+        match self {
+            Self::I8(n) => Some((*n).into()),
+            Self::U8(n) => Some((*n).into()),
+            Self::I16(n) => Some((*n).into()),
+            Self::U16(n) => Some((*n).into()),
+            Self::I32(n) => Some((*n).into()),
+            Self::U32(n) => Some((*n).into()),
+            Self::I64(n) => Some(*n),
+            Self::Timestamp(n) => i64::try_from(*n).ok(),
+            Self::F32(_) | Self::F64(_) | Self::Text(_) | Self::Bytes(_) => self.to_text().trim().parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// Scalars as text, arrays and tables as JSON, bytes that are not UTF-8 as Base64.
+    pub fn to_text(&self) -> String {
+        match self {
+            Self::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+            Self::Bytes(bytes) => str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes), str::to_owned),
+            Self::F32(n) => n.to_string(),
+            Self::F64(n) => n.to_string(),
+            Self::Decimal { scale, value } => {
+                let scale = usize::from(*scale);
+                let mut digits = format!("{value:0width$}", width = scale + 1);
+                if scale > 0 {
+                    digits.insert(digits.len() - scale, '.');
+                }
+                digits
+            }
+            Self::Void => String::new(),
+            _ => self.to_json().to_string(),
+        }
+    }
+
+    /// The value for people to read. It loses the exact type.
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Bool(flag) => json!(flag),
+            Self::F32(n) => json!(n),
+            Self::F64(n) => json!(n),
+            Self::Timestamp(n) => json!(n),
+            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => json!(self.to_text()),
+            Self::Array(items) => items.iter().map(Self::to_json).collect(),
+            Self::Table(table) => Self::table_to_json(table).into(),
+            Self::Void => serde_json::Value::Null,
+            _ => json!(self.to_i64()),
+        }
+    }
+
+    pub fn table_to_json(table: &Table) -> serde_json::Map<String, serde_json::Value> {
+        table.iter().map(|(name, value)| (name.clone(), value.to_json())).collect()
+    }
+
+    /// The bytes that a table takes in a frame.
+    pub fn table_size(table: &Table) -> usize {
+        4 + table.iter().map(|(name, value)| 1 + name.len() + value.size()).sum::<usize>()
+    }
+
+    fn size(&self) -> usize {
+        1 + match self {
+            Self::Void => 0,
+            Self::Bool(_) | Self::I8(_) | Self::U8(_) => 1,
+            Self::I16(_) | Self::U16(_) => 2,
+            Self::I32(_) | Self::U32(_) | Self::F32(_) => 4,
+            Self::Decimal { .. } => 5,
+            Self::I64(_) | Self::F64(_) | Self::Timestamp(_) => 8,
+            Self::Text(bytes) | Self::Bytes(bytes) => 4 + bytes.len(),
+            Self::Array(items) => 4 + items.iter().map(Self::size).sum::<usize>(),
+            Self::Table(table) => Self::table_size(table),
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::I64(number)
+    }
+}
+
+#[cfg(test)]
+impl Value {
+    pub fn one_of_each() -> Self {
+        use Value::*;
+        let numbers =
+            vec![I8(-1), U8(255), I16(-2), U16(2), I32(-3), U32(u32::MAX), I64(i64::MIN), F32(0.1), F64(f64::INFINITY)];
+        Array(vec![
+            Table([("numbers".into(), Array(numbers)), ("".into(), Void)].into()),
+            Bool(true),
+            Decimal { scale: 2, value: 150 },
+            Text("żółw".into()),
+            Text(vec![0xff]),
+            Bytes(vec![0, 0xfe]),
+            Timestamp(u64::MAX),
+        ])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_read_in_every_form_that_producers_send() {
+        for three in [Value::I8(3), Value::U16(3), Value::F64(3.0), " 3".into(), Value::Bytes(b"3".into())] {
+            assert_eq!(three.to_i64(), Some(3), "{three:?}");
+        }
+        for other in [Value::F64(3.5), Value::F64(f64::NAN), "three".into(), Value::Bool(true), Value::Void] {
+            assert_eq!(other.to_i64(), None, "{other:?}");
+        }
+    }
+
+    #[test]
+    fn every_value_has_a_text_form() {
+        assert_eq!(Value::Decimal { scale: 3, value: 25 }.to_text(), "0.025");
+        assert_eq!(Value::Bytes(vec![0xff, 0xfe]).to_text(), "//4=");
+        assert_eq!(Value::Array(vec![Value::I8(1), "a".into(), Value::Void]).to_text(), r#"[1,"a",null]"#);
+    }
+}

@@ -1,0 +1,126 @@
+//! `outbox`: messages that are held until the task succeeds.
+
+use super::{quoted, unavailable::unavailable};
+use crate::{
+    message::{self, Fields, Properties, SHORT_STRING, Value, headers, text},
+    sandbox::{
+        state::State,
+        wit::{
+            ErrorKind, HostError,
+            outbox::{Email, Host, Message},
+        },
+    },
+};
+
+/// What a message costs beside its contents, so that empty ones are not free.
+const MESSAGE_COST: usize = 1024;
+const HEADER_COST: usize = 64;
+const LARGEST_HEADERS: usize = 64 << 10;
+
+impl Host for State {
+    fn publish(&mut self, message: Message) -> Result<(), HostError> {
+        let Message { exchange, routing_key, properties: given, headers: given_headers, body } = message;
+        let grant = self
+            .plugin
+            .allow
+            .publish
+            .iter()
+            .find(|grant| grant.exchange == exchange && grant.routing_key.matches(&routing_key));
+        self.granted(
+            grant,
+            || format!("publish to exchange {} with routing key {}", quoted(&exchange), quoted(&routing_key)),
+            "publish",
+        )?;
+        if self.call.hops >= self.limits.hops {
+            return Err(over_limit(format!(
+                "this task is {} messages down a chain of plugins that publish (limits.hops)",
+                self.call.hops
+            )));
+        }
+        let mut message = message::Message {
+            exchange,
+            routing_key: short("the routing key", routing_key)?,
+            properties: properties(given)?,
+            body: body.into(),
+            ..Default::default()
+        };
+        for (name, value) in given_headers {
+            if headers::is_reserved(&name) {
+                return Err(invalid(format!("the header {} belongs to the host or the broker", quoted(&name))));
+            }
+            message.headers.insert(short("a header's name", name)?, value.into());
+        }
+        let headers_size = Value::table_size(&message.headers);
+        if headers_size > LARGEST_HEADERS {
+            return Err(over_limit(format!(
+                "the headers take {}, and may take {}",
+                text::size(headers_size),
+                text::size(LARGEST_HEADERS)
+            )));
+        }
+        self.reserve_outbox(message.body.len() + headers_size + message.headers.len() * HEADER_COST)?;
+        let (task_id, place) = (&self.call.task_id, self.call.effects.messages.len() + 1);
+        message.properties.message_id = Some(format!("{task_id}:{place}"));
+        message.set_header(headers::HOPS, i64::from(self.call.hops + 1));
+        self.call.effects.messages.push(message);
+        Ok(())
+    }
+
+    fn mail(&mut self, _: Email) -> Result<(), HostError> {
+        unavailable("outbox.mail")
+    }
+}
+
+impl State {
+    fn reserve_outbox(&mut self, bytes: usize) -> Result<(), HostError> {
+        let total = self.call.outbox_bytes + bytes + MESSAGE_COST;
+        if total > self.limits.outbox {
+            return Err(over_limit(format!(
+                "the outbox would hold more than {} (limits.outbox)",
+                text::size(self.limits.outbox)
+            )));
+        }
+        self.call.outbox_bytes = total;
+        Ok(())
+    }
+}
+
+fn properties(given: Fields) -> Result<Properties, HostError> {
+    let mut properties = Properties::default();
+    for (name, value) in given {
+        let value = short(&format!("the property {}", quoted(&name)), value)?;
+        let not_a_number = |_| invalid(format!("the property {name} cannot be {}", quoted(&value)));
+        match &*name {
+            "content-type" => properties.content_type = Some(value),
+            "content-encoding" => properties.content_encoding = Some(value),
+            "correlation-id" => properties.correlation_id = Some(value),
+            "reply-to" => properties.reply_to = Some(value),
+            "type" => properties.kind = Some(value),
+            "app-id" => properties.app_id = Some(value),
+            "priority" => properties.priority = Some(value.parse().map_err(not_a_number)?),
+            "timestamp" => properties.timestamp = Some(value.parse().map_err(not_a_number)?),
+            "expiration" => properties.expiration = Some(value.parse::<u32>().map_err(not_a_number)?.to_string()),
+            _ => {
+                let allowed = "content-type, content-encoding, correlation-id, reply-to, type, app-id, priority, timestamp and expiration";
+                return Err(invalid(format!("a plugin cannot set the property {}, only {allowed}", quoted(&name))));
+            }
+        }
+    }
+    Ok(properties)
+}
+
+fn short(what: &str, text: String) -> Result<String, HostError> {
+    if text.len() > SHORT_STRING {
+        Err(invalid(format!("{what} is {} bytes long, and AMQP allows 255", text.len())))
+    } else {
+        Ok(text)
+    }
+}
+
+fn invalid(message: String) -> HostError {
+    HostError::new(ErrorKind::Invalid, message)
+}
+
+fn over_limit(message: String) -> HostError {
+    HostError::new(ErrorKind::OverLimit, message)
+}

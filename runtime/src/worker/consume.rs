@@ -1,0 +1,109 @@
+//! Keeping a consumer on a queue through whatever happens to the broker, and draining it at the end.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio_util::task::TaskTracker;
+
+use super::{Worker, job};
+use crate::{
+    broker::{Backoff, BrokerError, Subscription},
+    config::Queue,
+    message::text,
+};
+
+/// A consumer that lasted this long was a success, and its successor need not back off far.
+const STEADY: Duration = Duration::from_secs(10);
+
+impl Worker {
+    pub(super) async fn supervise(self: Arc<Self>, queue: Arc<Queue>) {
+        let (jobs, mut backoff) = (TaskTracker::new(), Backoff::new());
+        let mut last = None;
+        while let Some(attached) = self.stop.run_until_cancelled(self.attach(&queue)).await {
+            let error = match attached {
+                Ok(None) => return,
+                Ok(Some(mut subscription)) => {
+                    let since = Instant::now();
+                    let Some(error) =
+                        self.stop.run_until_cancelled(self.consume(&queue, &mut subscription, &jobs)).await
+                    else {
+                        last = Some(subscription);
+                        break;
+                    };
+                    if since.elapsed() > STEADY {
+                        backoff = Backoff::new();
+                    }
+                    self.note_detached(&queue, &error);
+                    subscription.close().await;
+                    error
+                }
+                Err(error) => error,
+            };
+            self.note_detached(&queue, &error);
+            self.stop.run_until_cancelled(backoff.wait()).await;
+        }
+        self.drain(&queue, last, jobs).await;
+    }
+
+    /// Declares the topology, and subscribes unless another program consumes this queue.
+    async fn attach(&self, queue: &Queue) -> Result<Option<Subscription>, BrokerError> {
+        self.topology.declare(&self.generation().config, queue).await?;
+        let subscription = match queue.consume {
+            true => Some(self.broker.subscribe(&queue.name, queue.prefetch, self.budget).await?),
+            false => None,
+        };
+        self.detached.lock().remove(&queue.name);
+        if queue.consume {
+            tracing::info!(queue = queue.name, prefetch = queue.prefetch, "consuming");
+        }
+        Ok(subscription)
+    }
+
+    async fn consume(
+        self: &Arc<Self>,
+        queue: &Arc<Queue>,
+        subscription: &mut Subscription,
+        jobs: &TaskTracker,
+    ) -> BrokerError {
+        loop {
+            match subscription.next().await {
+                Ok(delivery) => {
+                    drop(jobs.spawn(job::process(self.clone(), self.generation(), queue.clone(), delivery)))
+                }
+                Err(error) => return error,
+            }
+        }
+    }
+
+    fn note_detached(&self, queue: &Queue, error: &BrokerError) {
+        let error = error.to_string();
+        if self.detached.lock().insert(queue.name.clone(), error.clone()).as_ref() != Some(&error) {
+            tracing::warn!(queue = queue.name, error, "not consuming; trying again");
+        }
+    }
+
+    /// Jobs that have not started give their messages back by themselves; the rest get time to finish.
+    async fn drain(&self, queue: &Queue, mut subscription: Option<Subscription>, jobs: TaskTracker) {
+        jobs.close();
+        let limit = self.generation().config.limits.drain;
+        let finished = async {
+            if let Some(subscription) = &mut subscription {
+                subscription.cancel().await;
+            }
+            jobs.wait().await;
+        };
+        if tokio::time::timeout(limit, finished).await.is_err() {
+            tracing::warn!(
+                queue = queue.name,
+                tasks = jobs.len(),
+                after = text::duration(limit),
+                "unfinished tasks go back to the queue (limits.drain)"
+            );
+        }
+        if let Some(subscription) = subscription {
+            subscription.close().await;
+        }
+    }
+}

@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# What every script needs: the checkout, a scratch folder, free ports, and children that end with it.
+
+set -euo pipefail
+
+# shellcheck disable=SC2034 # For the scripts that source this.
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+children=()
+ports_taken=" "
+scratch=
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+have() { command -v "$1" >/dev/null 2>&1; }
+
+make_scratch() { scratch=$(mktemp -d "${TMPDIR:-/tmp}/wharfage.XXXXXX"); }
+
+# Starts a command in a process group of its own, so that whatever it starts can be stopped with it.
+launch() {
+  set -m
+  "$@" </dev/null &
+  set +m
+  children+=("$!")
+}
+
+# Usage: start LOG COMMAND...   Runs COMMAND in the background until this script ends.
+start() { launch "${@:2}" >>"$1" 2>&1; }
+
+# Runs a long command so that a signal to this script is acted on at once, not when the command ends.
+run() {
+  local status=0
+  launch "$@"
+  wait "$!" || status=$?
+  unset "children[${#children[@]}-1]"
+  return "$status"
+}
+
+stop_children() {
+  local index tries
+  trap '' INT TERM HUP
+  for ((index = ${#children[@]} - 1; index >= 0; index--)); do
+    kill -- "-${children[index]}" || true
+    wait "${children[index]}" || true
+    for ((tries = 0; tries < 30; tries++)); do
+      kill -0 -- "-${children[index]}" || break
+      sleep 0.1
+    done
+    kill -KILL -- "-${children[index]}" || true
+  done 2>/dev/null
+  [ -z "$scratch" ] || rm -rf "$scratch"
+}
+trap stop_children EXIT
+trap 'exit 130' INT
+trap 'exit 143' TERM HUP
+
+ports_in_use() {
+  if [ -r /proc/net/tcp ]; then
+    cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | while read -r _ address _; do
+      [[ $address != *:* ]] || echo "$((16#${address##*:}))"
+    done
+  else
+    netstat -an | awk '/^tcp/ { n = split($4, part, /[.:]/); print part[n] }'
+  fi
+}
+
+# Usage: pick_port VARIABLE   The range is below the one that the system gives to outgoing connections.
+pick_port() {
+  local candidate used
+  used=" $(ports_in_use | tr '\n' ' ') $ports_taken"
+  while candidate=$((20000 + RANDOM % 10000)) && [[ $used == *" $candidate "* ]]; do :; done
+  ports_taken+="$candidate "
+  printf -v "$1" %s "$candidate"
+}
+
+# Usage: wait_for WHAT SECONDS LOG COMMAND...   Fails with the end of LOG if time runs out or a child dies.
+wait_for() {
+  local what=$1 deadline=$((SECONDS + $2)) log=$3 child problem=
+  shift 3
+  say "waiting for $what"
+  until "$@"; do
+    ((SECONDS < deadline)) || problem="gave up waiting for $what"
+    for child in ${children[@]+"${children[@]}"}; do
+      kill -0 "$child" 2>/dev/null || problem="a process ended while waiting for $what"
+    done
+    if [ -n "$problem" ]; then
+      tail -n 30 "$log" >&2
+      fail "$problem"
+    fi
+    sleep 0.2
+  done
+}

@@ -1,0 +1,136 @@
+//! Messages that no plugin can take reach the dead-letter queue whole, with the reason.
+
+use std::io::Read;
+
+use base64::Engine;
+
+use crate::support::*;
+
+fn gzip(mut input: impl Read) -> Vec<u8> {
+    let mut packed = Vec::new();
+    flate2::read::GzEncoder::new(&mut input, flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
+    let rig = Rig::new("limits = { body = '200KiB', decompressed_body = '1MiB' }").await;
+    let host = rig.start().await;
+    let deep = format!(r#"{{"type": "TEST", "a": {}{}}}"#, "[".repeat(128), "]".repeat(128));
+    for (body, encoding, code, reason) in [
+        (
+            &br#"{"type": "TEST", "#[..],
+            "",
+            "invalid_json",
+            "the body is not valid JSON: EOF while parsing an object at line 1 column 17",
+        ),
+        (b"", "", "empty_body", "the body is empty"),
+        (&(0..=255).collect::<Vec<u8>>(), "", "invalid_json", "the body is binary, not JSON (256 B)"),
+        (
+            br#"{"type": "LAUNCH", "n": 1.10}"#,
+            "",
+            "no_route",
+            &format!("no route for task type \"LAUNCH\" on queue {}", rig.queue),
+        ),
+        (b"[1]", "", "no_route", "the message has no task type at /type, and no route takes it"),
+        (deep.as_bytes(), "", "over_limit", "the body's JSON is nested more than 128 deep (limits.json_depth)"),
+        (&[b' '; 300 << 10], "", "over_limit", "the body is 300 KiB, over the limit of 200 KiB (limits.body)"),
+        (
+            &gzip(std::io::repeat(b' ').take(2 << 20)),
+            "gzip",
+            "over_limit",
+            "the body decompresses to more than 1 MiB (limits.decompressed_body)",
+        ),
+        (
+            b"\x1f\x8b not really",
+            "gzip",
+            "bad_compression",
+            "the body is marked as compressed, but does not decompress: invalid gzip header",
+        ),
+    ] {
+        rig.amqp
+            .publish_to("", &rig.queue, body, BasicProperties::default().with_content_encoding(encoding.into()))
+            .await;
+
+        let letter = rig.amqp.take_one(&rig.dlq).await;
+
+        assert_eq!((letter.kind(), letter.reason()), (format!("validation host.{code}"), reason.to_owned()));
+        assert!(letter.body == body, "{reason}");
+    }
+    assert!(host.events("run ").is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_compressed_body_with_a_byte_order_mark_is_decoded_for_the_plugin_only() {
+    let rig = Rig::new("").await;
+    let _host = rig.start().await;
+    let body = gzip(
+        format!(
+            "\u{feff}{}",
+            json!({"type": "TEST", "pad": " ".repeat(200_000), "fail": {"reason": "invalid, says the plugin"}})
+        )
+        .as_bytes(),
+    );
+    rig.amqp
+        .publish_to("", &rig.queue, &body, BasicProperties::default().with_content_encoding("gzip, UTF-8".into()))
+        .await;
+
+    let letter = rig.amqp.take_one(&rig.dlq).await;
+
+    assert_eq!((letter.reason(), letter.body), ("invalid, says the plugin".to_owned(), body));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn crowded_headers_cost_diagnostics_and_then_go_straight_to_the_archive() {
+    let rig = Rig::new("").await;
+    let host = rig.start().await;
+    let body = json!({"type": "TEST", "fail": {"reason": "é", "repeat": 2000}}).to_string();
+    let crowded = |size: usize| BasicProperties::default().with_headers(table(json!({"big": "x".repeat(size)})));
+
+    rig.amqp.publish_to("", &rig.queue, body.as_bytes(), crowded(124_000)).await;
+    let letter = rig.amqp.take_one(&rig.dlq).await;
+    assert_eq!(
+        (letter.header("x-retries"), letter.header("x-wharfage-history"), letter.reason().len()),
+        (json!(2), Value::Null, 255)
+    );
+
+    rig.amqp.publish_to("", &rig.queue, body.as_bytes(), crowded(130_900)).await;
+    host.wait_for("archived", 1).await;
+    let record: Value = serde_json::from_slice(&std::fs::read(&rig.archive_files()[0]).unwrap()).unwrap();
+    assert_eq!(record["headers"]["big"].as_str().unwrap().len(), 130_900);
+    assert_has(record["headers"]["x-error-reason"].to_string(), "not retried, because its headers take");
+    assert_eq!(record["exact"]["body_base64"], base64::prelude::BASE64_STANDARD.encode(body));
+    assert_eq!(host.events("consuming").len(), 1, "no reconnect");
+}
+
+/// No client library sends these bytes, so a proxy in front of the test's own client swaps them in.
+#[tokio::test(flavor = "multi_thread")]
+async fn properties_that_are_not_utf8_neither_stop_the_consumer_nor_get_lost() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let rig = Rig::new("").await;
+    let host = rig.start().await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut url = url::Url::parse(&from_script("WHARFAGE_TEST_AMQP_URL")).unwrap();
+    let broker = tokio::net::TcpStream::connect(url.socket_addrs(|| None).unwrap()[0]).await.unwrap();
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    tokio::spawn(async move {
+        let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) =
+            (listener.accept().await.unwrap().0.into_split(), broker.into_split());
+        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
+        while let Ok(byte) = from_client.read_u8().await {
+            to_broker.write_u8(if byte == b'~' { 0xff } else { byte }).await.unwrap();
+        }
+    });
+    let properties = BasicProperties::default().with_correlation_id("~~".into()).with_headers(table(json!({"~": 1})));
+    let body = br#"{"type": "TEST", "fail": {"reason": "odd"}}"#;
+    Amqp::connect(url.as_str()).await.publish_to("", &rig.queue, body, properties).await;
+    rig.send([json!({"report": rig.out})]).await;
+
+    let letter = rig.amqp.take_one(&rig.dlq).await;
+    rig.amqp.take_one(&rig.out).await;
+
+    let originals = letter.typed_header("x-wharfage-undecodable").unwrap().as_field_table().unwrap().inner();
+    assert_eq!(originals["correlation-id"], AMQPValue::ByteArray(vec![0xff, 0xff].into()));
+    assert_eq!(originals["headers"], AMQPValue::ByteArray(b"\x01\xffl\0\0\0\0\0\0\0\x01".to_vec().into()));
+    assert_eq!((letter.header("x-retries"), host.events("consuming").len()), (json!(2), 1));
+}

@@ -1,0 +1,116 @@
+//! `check`, `publish`, and starting up.
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_reports_the_files_errors_and_its_plugins_together_and_run_refuses_with_the_same() {
+    let rig = Rig::new("").await;
+    let module = std::fs::read(plugin_folder().join("partner_errors.wasm")).unwrap();
+    rig.write("errors.wasm", &module);
+    rig.write("half.wasm", &module[..module.len() / 2]);
+    rig.write("empty-module.wasm", b"\0asm\x01\0\0\0");
+    rig.write("text.wasm", "not wasm");
+    rig.write(
+        "wharfage.toml",
+        r#"[queues.q]
+prefech = 1
+[plugins]
+errors.path = "errors.wasm"
+missing.path = "missing.wasm"
+text.path = "text.wasm"
+half.path = "half.wasm"
+bare.path = "empty-module.wasm"
+pinned = { path = "text.wasm", sha256 = "0000000000000000000000000000000000000000000000000000000000000000" }
+[[routes]]
+queue = "q"
+task_type = "*"
+handler = "errors"
+classifier = "bare"
+[[routes]]
+queue = "q"
+task_type = "A"
+handler = "text"
+[[routes]]
+queue = "q"
+task_type = "B"
+handler = "eror"
+"#,
+    );
+
+    let report = rig.fails("check");
+
+    insta::with_settings!({filters => vec![(rig.path("").to_str().unwrap(), ""), ("cut short: .*", "cut short: …")]}, {
+        insta::assert_snapshot!("check", report);
+    });
+    assert_eq!(rig.fails("run"), report);
+    let json: Value = serde_json::from_str(&rig.run("check --json", "").stdout).unwrap();
+    assert_eq!(
+        (&json["ok"], &json["problems"][0]["line"], &json["problems"][0]["hint"]),
+        (&json!(false), &json!(2), &json!("did you mean `prefetch`?"))
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_shipped_configuration_is_sound() {
+    let mut rig = Rig::new("").await;
+    rig.env.extend([("DEMO_DIR", rig.path("").display().to_string()), ("DEMO_PORT", "0".into())]);
+    let files = std::fs::read_dir(root().join("config")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
+    assert!(files.len() >= 2);
+    for file in files {
+        let output = rig.command("check --config").arg(&file).output().unwrap();
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{file:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dotenv_fills_in_what_the_environment_lacks() {
+    let rig = Rig::new("queues.q.name = '${Q}.${STAGE}'").await;
+    rig.write(".env", "\u{feff}Q=ignored\r\nSTAGE=dev\r\n");
+
+    assert_has(rig.ok("topology show"), &format!("{}.dev_failed", rig.queue));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn publish_sends_all_of_its_input_or_none() {
+    let rig = Rig::new("").await;
+
+    assert_has(
+        rig.run("publish q", "{}\n{oops}\n").stderr,
+        "nothing was published from standard input: it is not JSON or JSON Lines: key must be a string at line 2",
+    );
+    assert_has(rig.run("publish no-such-queue", "{}").stderr, "there is no queue \"no-such-queue\"");
+    let lines: String = (0..1000).map(|n| format!("{{\"n\": {n}.0}}\r\n")).collect();
+    assert_eq!(rig.run("publish q -H from=test", &lines).stdout, format!("published 1000 messages to {}\n", rig.queue));
+    assert!(rig.run("publish q --raw", b"\xff\0").ok);
+
+    let received = rig.amqp.take(&rig.queue, 1001).await;
+    assert!(
+        received
+            .iter()
+            .zip(lines.lines())
+            .all(|(message, line)| message.body == line.as_bytes() && message.header("from") == "test")
+    );
+    assert_eq!((received[0].properties.delivery_mode(), &received[1000].body[..]), (&Some(2), &b"\xff\0"[..]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_text_log_keeps_a_plugins_words_on_one_line() {
+    let rig = Rig::new("").await;
+    rig.ok("topology apply");
+    rig.send([json!({"log": ["one\nERROR forged \u{1b}[2J", 1], "report": rig.out})]).await;
+    let mut host = tokio::process::Command::from(rig.command("run"))
+        .stderr(std::fs::File::create(rig.path("log")).unwrap())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+
+    rig.amqp.take_one(&rig.out).await;
+    host.kill().await.unwrap();
+
+    assert_has(std::fs::read_to_string(rig.path("log")).unwrap(), r#"text="one\nERROR forged \u{1b}[2J""#);
+}

@@ -1,0 +1,76 @@
+//! Reaching the broker: TLS, several URLs, wrong credentials, and a broker with limits of its own.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send() {
+    let (mut broker, tls_port) = (OwnBroker::new(), free_port());
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    let (ca, cert, key) = (
+        broker.write("ca.pem", authority.pem()),
+        broker.write("cert.pem", certificate.pem()),
+        broker.write("key.pem", key.serialize_pem()),
+    );
+    let tls = format!(
+        "listeners.ssl.default = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {ca}\nssl_options.certfile = {cert}\n\
+         ssl_options.keyfile = {key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n"
+    );
+    broker.write("extra.conf", &tls);
+    broker.start().await;
+    let mut rig = Rig::on(&broker.url(), "").await;
+    rig.ok("topology apply");
+    rig.send([
+        json!({"id": "large", "pad": "x".repeat(100_000), "fail": {"reason": "invalid"}}),
+        json!({"report": rig.out}),
+    ])
+    .await;
+    rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
+    assert_has(rig.fails("topology apply"), "UnknownIssuer");
+    broker.kill();
+
+    rig.configure(&format!("broker = {{ ca_file = '{ca}', cert_file = '{cert}', key_file = '{key}' }}"));
+    let host = Host::spawn(rig.command("run")).await;
+    until("the reason to show", async || {
+        host.get("/ready").await.1.contains(&format!("cannot connect to 127.0.0.1:{tls_port}"))
+    })
+    .await;
+    broker.write("extra.conf", tls + "max_message_size = 50000\n");
+    broker.start().await;
+
+    assert_has(host.wait_for("archived", 1).await[0]["to"].to_string(), "message size");
+    assert_eq!(rig.archive_files().len(), 1);
+    Amqp::connect(&broker.url()).await.take_one(&rig.out).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password() {
+    let mut rig = Rig::new("").await;
+    let good = rig.env.remove(0).1;
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let bad = [
+        good.replace("guest:guest", "guest:hunter2"),
+        good.replace("%2f", "elsewhere"),
+        format!("amqp://{}?connection_timeout=200", silent.local_addr().unwrap()),
+    ];
+
+    rig.configure(&format!("broker.urls = {bad:?}"));
+    let error = rig.fails("topology apply");
+    for words in [
+        "the password of user \"guest\" is wrong",
+        "cannot open the virtual host \"elsewhere\"",
+        "no answer within 200ms",
+    ] {
+        assert_has(&error, words);
+    }
+    assert!(!error.contains("hunter2"));
+
+    rig.configure(&format!("broker.urls = {:?}", [&bad[2], &good]));
+    rig.ok("topology apply");
+}

@@ -1,0 +1,93 @@
+//! The `partner-log` plugin, under the shipped configuration.
+
+use crate::support::*;
+
+/// The demo's generator: each pass and its turn take 54 fixes, one a second from 05:30.
+fn flight(format: &str, passes: u32) -> Vec<u8> {
+    let variables = [
+        format!("format={format}"),
+        format!("passes={passes}"),
+        "lat=52.41".into(),
+        "lon=16.93".into(),
+        "date=040726".into(),
+    ];
+    let mut awk = std::process::Command::new("awk");
+    awk.env("LC_ALL", "C")
+        .args(variables.iter().flat_map(|variable| ["-v", variable]))
+        .arg("-f")
+        .arg(root().join("scripts/lib/flight.awk"));
+    awk.output().unwrap().stdout
+}
+
+fn task(file: &str) -> Value {
+    json!({"type": "PROCESS_PARTNER_LOG", "customerId": 17, "partnerCode": "ACME", "aircraftId": "SP-WHF", "logFileName": file, "logId": "L1"})
+}
+
+async fn rig() -> Rig {
+    let rig = Rig::new("").await;
+    let overlay = r#"
+        queues.partner_tasks = { name = "${Q}", retry = { delays = ["200ms"], max_attempts = 1000 } }
+        plugins.partner-log = { memory = "2MiB", settings.summary_queue = "${Q}.out", allow.publish = [{ routing_key = "${Q}.out" }] }
+    "#;
+    rig.configure_from(&std::fs::read_to_string(root().join("config/wharfage.toml")).unwrap(), overlay);
+    rig
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_the_plugins_memory() {
+    let rig = rig().await;
+    let _host = rig.start().await;
+    let mut summaries = Vec::new();
+    for format in ["igc", "nmea"] {
+        rig.write("partner-logs/ACME/flight.log", flight(format, 300));
+        rig.send([task("flight.log")]).await;
+        let mut summary = rig.amqp.take_one(&rig.out).await.json();
+        assert_eq!(summary["format"].take(), format);
+        summaries.push(summary);
+    }
+
+    assert!(std::fs::metadata(rig.path("partner-logs/ACME/flight.log")).unwrap().len() > 2 << 20);
+    assert_eq!(summaries[0], summaries[1]);
+    let expected = json!({
+        "customerId": 17, "partnerCode": "ACME", "aircraftId": "SP-WHF", "logId": "L1", "fixes": 16_200, "rejectedLines": 0,
+        "startedAt": "2026-07-04T05:30:00Z", "endedAt": "2026-07-04T09:59:59Z", "durationSeconds": 16_199, "minAltitudeM": 115, "maxAltitudeM": 160,
+    });
+    for (name, value) in expected.as_object().unwrap() {
+        assert_eq!(&summaries[0][name], value, "{name}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_is_not_there_yet_is_retried_until_it_is() {
+    let rig = rig().await;
+    let host = rig.start().await;
+    rig.send([task("late.igc")]).await;
+
+    assert_eq!(host.wait_for("retrying", 1).await[0]["category"], "transient");
+    rig.write("partner-logs/ACME/late.igc", flight("igc", 1));
+
+    assert_eq!(rig.amqp.take_one(&rig.out).await.json()["fixes"], 54);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
+    let rig = rig().await;
+    rig.write("partner-logs/ACME/a.log", b"AS\x00\xa5\x17");
+    let _host = rig.start().await;
+    let (mut missing, mut null) = (task("a.log"), task("a.log"));
+    missing.as_object_mut().unwrap().remove("aircraftId");
+    null["logId"] = Value::Null;
+    for (task, kind, words) in [
+        (missing, "validation invalid_message", "missing field `aircraftId`"),
+        (null, "validation invalid_message", "field `logId` is empty"),
+        (task("a.log"), "validation unknown_format", "a.log: unknown format: the file is neither IGC nor NMEA 0183"),
+    ] {
+        rig.send([task]).await;
+        let letter = rig.amqp.take_one(&rig.dlq).await;
+        assert_eq!(
+            (letter.kind(), letter.header("x-retries"), letter.header("x-log-filename")),
+            (kind.into(), json!(0), json!("a.log"))
+        );
+        assert_has(letter.reason(), words);
+    }
+}

@@ -1,0 +1,105 @@
+//! A running `wharfage run`, watched through its log and its HTTP port.
+
+use std::process::{Child, Command};
+
+use serde_json::Value;
+
+use super::{eventually, server::signal, until};
+
+pub struct Host {
+    child: Child,
+    log: tempfile::NamedTempFile,
+    pub url: String,
+}
+
+impl Host {
+    /// Returns once it listens.
+    pub async fn spawn(mut command: Command) -> Self {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        command.env("WHARFAGE_LOG", "info,wharfage=debug").env("WHARFAGE_LOG_FORMAT", "json");
+        let mut host = Self { child: command.stderr(log.reopen().unwrap()).spawn().unwrap(), log, url: String::new() };
+        host.url = eventually("the host to listen", async || {
+            assert!(host.child.try_wait().unwrap().is_none(), "the host exited");
+            Some(format!("http://{}", host.events("listening").first()?["address"].as_str()?))
+        })
+        .await;
+        host
+    }
+
+    pub async fn wait_until_ready(&self) {
+        until("the host to be ready", async || self.get("/ready").await.0 == 200).await;
+    }
+
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let response = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap()
+            .get(format!("{}{path}", self.url))
+            .send()
+            .await
+            .unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    /// The log's entries whose message, or whose text from a plugin, starts with `start`.
+    pub fn events(&self, start: &str) -> Vec<Value> {
+        let log = self.log();
+        let entries =
+            log.lines().filter(|line| line.contains(start)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        entries
+            .filter(|entry| {
+                entry["message"].as_str().or(entry["text"].as_str()).is_some_and(|text| text.starts_with(start))
+            })
+            .collect()
+    }
+
+    pub async fn wait_for(&self, start: &str, count: usize) -> Vec<Value> {
+        eventually(&format!("{count} of {start:?} in the log"), async || {
+            Some(self.events(start)).filter(|found| found.len() >= count)
+        })
+        .await
+    }
+
+    /// When each run of a task began, in epoch milliseconds.
+    pub fn runs(&self, task: &str) -> Vec<i64> {
+        let time =
+            |run: &Value| run["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        self.events("run ").iter().filter(|run| run["task"] == task).map(time).collect()
+    }
+
+    pub fn signal(&self, name: &str) {
+        signal(&self.child, name);
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        eventually("the host to exit", async || self.child.try_wait().unwrap()).await.code()
+    }
+
+    /// Stops it with SIGTERM. Whatever it had not settled is then back in its queue.
+    pub async fn stop(&mut self) {
+        self.signal("TERM");
+        assert_eq!(self.exit_code().await, Some(0));
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            lines[lines.len().saturating_sub(25)..].iter().for_each(|line| eprintln!("host: {line:.600}"));
+        }
+    }
+}

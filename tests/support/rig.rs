@@ -1,0 +1,172 @@
+//! One test's folder, configuration and uniquely named queues.
+
+use std::{
+    io::Write,
+    path::PathBuf,
+    process::{Command, Stdio},
+};
+
+use serde_json::Value;
+
+use super::{Amqp, Host, from_script, plugin_folder};
+
+/// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
+const BASE: &str = r#"
+    [queues.q]
+    name = "${Q}"
+    id_from = "/id"
+    partner_from = "/partner"
+    retry = { delays = ["100ms"], max_attempts = 3 }
+
+    [plugins.test]
+    path = "${PLUGIN_DIR}/test_plugin.wasm"
+    timeout = "2m"
+    allow = { files = { files = "files" }, publish = [{ routing_key = "${Q}.out" }] }
+
+    [[routes]]
+    queue = "q"
+    task_type = "TEST"
+    handler = "test"
+"#;
+
+pub struct Rig {
+    folder: tempfile::TempDir,
+    pub amqp: Amqp,
+    pub env: Vec<(&'static str, String)>,
+    pub queue: String,
+    pub dlq: String,
+    pub out: String,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Rig {
+    /// `overlay` is TOML that is merged into the base configuration.
+    pub async fn new(overlay: &str) -> Self {
+        Self::on(&from_script("WHARFAGE_TEST_AMQP_URL"), overlay).await
+    }
+
+    pub async fn on(url: &str, overlay: &str) -> Self {
+        let queue = format!("t{}", &uuid::Uuid::new_v4().simple().to_string()[..10]);
+        let env = vec![
+            ("AMQP_URL", url.to_owned()),
+            ("Q", queue.clone()),
+            ("PLUGIN_DIR", plugin_folder().display().to_string()),
+        ];
+        let folder = tempfile::tempdir().unwrap();
+        let rig = Self {
+            folder,
+            amqp: Amqp::connect(url).await,
+            env,
+            dlq: format!("{queue}_failed"),
+            out: format!("{queue}.out"),
+            queue,
+        };
+        rig.configure(overlay);
+        rig
+    }
+
+    pub fn configure(&self, overlay: &str) {
+        self.configure_from(BASE, overlay);
+    }
+
+    pub fn configure_from(&self, base: &str, overlay: &str) {
+        let mut config = toml::Table::new();
+        for layer in [base, "admin.listen = '127.0.0.1:0'", overlay] {
+            merge(&mut config, layer.parse().unwrap());
+        }
+        self.write("wharfage.toml", config.to_string());
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(".partial"), contents).unwrap();
+        std::fs::rename(self.path(".partial"), self.path(name)).unwrap();
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_wharfage"));
+        command.args(arguments.split_whitespace()).current_dir(self.folder.path()).env_clear().envs(self.env.clone());
+        command
+    }
+
+    pub fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
+        let mut child = self
+            .command(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        Ran {
+            ok: output.status.success(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> String {
+        let ran = self.run(arguments, "");
+        assert!(ran.ok, "{arguments}: {ran:#?}");
+        ran.stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{arguments} --json"))).unwrap()
+    }
+
+    /// The errors of a command that must fail.
+    #[track_caller]
+    pub fn fails(&self, arguments: &str) -> String {
+        let ran = self.run(arguments, "");
+        assert!(!ran.ok, "{arguments}: {ran:#?}");
+        ran.stderr
+    }
+
+    pub async fn start(&self) -> Host {
+        let host = Host::spawn(self.command("run")).await;
+        host.wait_until_ready().await;
+        host
+    }
+
+    /// Publishes each script as a task, of type TEST unless it has one.
+    pub async fn send(&self, scripts: impl IntoIterator<Item = Value>) {
+        let task = |mut script: Value| {
+            script.as_object_mut().unwrap().entry("type").or_insert("TEST".into());
+            script.to_string()
+        };
+        self.amqp.publish(&self.queue, scripts.into_iter().map(task)).await;
+    }
+
+    /// Every archive file, oldest first.
+    pub fn archive_files(&self) -> Vec<PathBuf> {
+        let entries = walkdir::WalkDir::new(self.path("dlq_archives")).sort_by_file_name().into_iter().flatten();
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().contains(".json"))
+            .map(|entry| entry.into_path())
+            .collect()
+    }
+}
+
+fn merge(into: &mut toml::Table, from: toml::Table) {
+    for (key, value) in from {
+        match (into.get_mut(&key), value) {
+            (Some(toml::Value::Table(inner)), toml::Value::Table(value)) => merge(inner, value),
+            (_, value) => drop(into.insert(key, value)),
+        }
+    }
+}
