@@ -8,3 +8,5 @@ dependencies:
   - rust=1.96.0
   - rust-std-wasm32-unknown-unknown=1.96.0
   - rabbitmq-server=4.2.5
+  - mailpit
+  - postgresql

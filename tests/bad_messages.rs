@@ -106,24 +106,13 @@ async fn crowded_headers_cost_diagnostics_and_then_go_straight_to_the_archive() 
 /// No client library sends these bytes, so a proxy in front of the test's own client swaps them in.
 #[tokio::test(flavor = "multi_thread")]
 async fn properties_that_are_not_utf8_neither_stop_the_consumer_nor_get_lost() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let rig = Rig::new("").await;
     let host = rig.start().await;
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let mut url = url::Url::parse(&from_script("WHARFAGE_TEST_AMQP_URL")).unwrap();
-    let broker = tokio::net::TcpStream::connect(url.socket_addrs(|| None).unwrap()[0]).await.unwrap();
-    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-    tokio::spawn(async move {
-        let ((mut from_client, mut to_client), (mut from_broker, mut to_broker)) =
-            (listener.accept().await.unwrap().0.into_split(), broker.into_split());
-        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
-        while let Ok(byte) = from_client.read_u8().await {
-            to_broker.write_u8(if byte == b'~' { 0xff } else { byte }).await.unwrap();
-        }
-    });
+    let proxy =
+        Proxy::rewriting(&from_script("WHARFAGE_TEST_AMQP_URL"), |byte| if byte == b'~' { 0xff } else { byte }).await;
     let properties = BasicProperties::default().with_correlation_id("~~".into()).with_headers(table(json!({"~": 1})));
     let body = br#"{"type": "TEST", "fail": {"reason": "odd"}}"#;
-    Amqp::connect(url.as_str()).await.publish_to("", &rig.queue, body, properties).await;
+    Amqp::connect(&proxy.url).await.publish_to("", &rig.queue, body, properties).await;
     rig.send([json!({"report": rig.out})]).await;
 
     let letter = rig.amqp.take_one(&rig.dlq).await;

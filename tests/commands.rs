@@ -53,7 +53,11 @@ handler = "eror"
 #[tokio::test(flavor = "multi_thread")]
 async fn every_shipped_configuration_is_sound() {
     let mut rig = Rig::new("").await;
-    rig.env.extend([("DEMO_DIR", rig.path("").display().to_string()), ("DEMO_PORT", "0".into())]);
+    rig.env.extend([
+        ("DEMO_DIR", rig.path("").display().to_string()),
+        ("DEMO_PORT", "0".into()),
+        ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
+    ]);
     let files = std::fs::read_dir(root().join("config")).unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
     assert!(files.len() >= 2);

@@ -46,6 +46,7 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
 
     assert_has(host.wait_for("archived", 1).await[0]["to"].to_string(), "message size");
     assert_eq!(rig.archive_files().len(), 1);
+    host.wait_for("done", 1).await;
     Amqp::connect(&broker.url()).await.take_one(&rig.out).await;
 }
 

@@ -36,13 +36,20 @@ async fn rig() -> Rig {
 #[tokio::test(flavor = "multi_thread")]
 async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_the_plugins_memory() {
     let rig = rig().await;
-    let _host = rig.start().await;
+    let host = rig.start().await;
     let mut summaries = Vec::new();
     for format in ["igc", "nmea"] {
         rig.write("partner-logs/ACME/flight.log", flight(format, 300));
         rig.send([task("flight.log")]).await;
+
         let mut summary = rig.amqp.take_one(&rig.out).await.json();
         assert_eq!(summary["format"].take(), format);
+        let tracker = eventually("its tracker", async || {
+            host.api("GET /api/trackers?status=processed", Value::Null).await["trackers"].get(0).cloned()
+        })
+        .await;
+        assert_eq!(tracker["annotations"]["fixes"], "16200");
+        host.api("POST /api/trackers/reset", json!({"ids": [tracker["id"]]})).await;
         summaries.push(summary);
     }
 
@@ -76,10 +83,10 @@ async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
     let _host = rig.start().await;
     let (mut missing, mut null) = (task("a.log"), task("a.log"));
     missing.as_object_mut().unwrap().remove("aircraftId");
-    null["logId"] = Value::Null;
+    null["customerId"] = Value::Null;
     for (task, kind, words) in [
         (missing, "validation invalid_message", "missing field `aircraftId`"),
-        (null, "validation invalid_message", "field `logId` is empty"),
+        (null, "validation invalid_message", "field `customerId` is empty"),
         (task("a.log"), "validation unknown_format", "a.log: unknown format: the file is neither IGC nor NMEA 0183"),
     ] {
         rig.send([task]).await;

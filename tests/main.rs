@@ -2,13 +2,20 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
+mod api;
+mod archive;
 mod bad_messages;
 mod capabilities;
 mod commands;
 mod connections;
+mod dashboard;
+mod dead_letters;
 mod durability;
 mod flight_logs;
+mod migration;
 mod retries;
 mod sandbox;
 mod support;
 mod topology;
+mod trackers;

@@ -189,7 +189,7 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     assert_has(host.events("the classifier failed")[0]["reason"].to_string(), "on fire");
 
     rig.send([json!({"fail": {"reason": "E2"}})]).await;
-    assert_eq!(host.wait_for("archived", 1).await[0]["to"], format!("{}_archive", rig.queue));
+    until("its archive file", async || rig.archive_files().len() == 1).await;
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
 }
 

@@ -1,51 +1,122 @@
 //! The running host: its services, started together and stopped together.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::{
-    broker::{Broker, BrokerError},
+    alerts::Alerts,
+    archive::Archiver,
     config::Config,
-    topology::Topology,
+    dlq::Dlq,
+    monitor::{self, Monitor},
+    services::Services,
     worker::{Generation, Worker},
 };
 
+/// What `run --only` chooses among.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Worker,
+    Archive,
+    Alerts,
+    Api,
+}
+
 pub struct Host {
-    pub stop: CancellationToken,
-    broker: Arc<Broker>,
-    topology: Arc<Topology>,
+    pub services: Arc<Services>,
+    pub dlq: Arc<Dlq>,
+    pub monitor: Monitor,
+    pub archiver: Archiver,
+    pub alerts: Alerts,
     /// Set once the plugins are loaded.
-    worker: OnceLock<Arc<Worker>>,
+    pub worker: OnceLock<Arc<Worker>>,
+    /// Work that a shutdown waits for.
+    pub tasks: TaskTracker,
+    parts: Vec<Part>,
 }
 
 impl Host {
-    pub fn new(config: &Config) -> Result<Arc<Self>, BrokerError> {
-        let broker = Arc::new(Broker::new(&config.broker)?);
+    pub fn new(config: Arc<Config>, parts: Vec<Part>) -> anyhow::Result<Arc<Self>> {
+        let services = Services::new(config)?;
+        let dlq = Dlq::new(services.clone());
         Ok(Arc::new(Self {
-            stop: CancellationToken::new(),
-            topology: Arc::new(Topology::new(broker.clone())),
-            broker,
+            monitor: Monitor::new(services.clone(), dlq.clone()),
+            archiver: Archiver::new(services.clone()),
+            alerts: Alerts::new(services.clone(), dlq.clone()).map_err(anyhow::Error::msg)?,
             worker: OnceLock::new(),
+            tasks: TaskTracker::new(),
+            services,
+            dlq,
+            parts,
         }))
     }
 
-    /// Returns once `stop` has fired and the worker has drained.
-    pub async fn run(&self, generation: Generation) {
-        let (_current, generation) = watch::channel(Arc::new(generation));
-        let worker = self
-            .worker
-            .get_or_init(|| Worker::new(self.broker.clone(), self.topology.clone(), generation, self.stop.clone()));
-        tokio::join!(worker.clone().run(), self.stop.cancelled());
-        self.broker.close().await;
+    pub fn runs(&self, part: Part) -> bool {
+        self.parts.contains(&part)
+    }
+
+    /// Returns once the host has been told to stop and has drained. With no `generation` there is no worker.
+    pub async fn run(self: &Arc<Self>, generation: Option<Generation>) {
+        let Services { config, stop, recorder, broker, .. } = &*self.services;
+        self.start(
+            true,
+            |host| async move { host.services.repeat(monitor::EVERY, || host.monitor.sample_all()).await },
+        );
+        self.start(self.runs(Part::Api) || self.runs(Part::Alerts), |host| async move {
+            host.services.repeat(monitor::EVERY, || host.dlq.mend_catalogues()).await;
+        });
+        self.start(self.runs(Part::Archive), |host| async move { host.archiver.run().await });
+        self.start(self.runs(Part::Alerts) && config.alerts.enabled, |host| async move { host.alerts.run().await });
+        self.start(self.runs(Part::Worker) && config.dlq.consumer, |host| async move {
+            // A round ends by itself at shutdown. Cutting it short would repeat a batch.
+            while host
+                .services
+                .stop
+                .run_until_cancelled(tokio::time::sleep(host.services.config.dlq.interval))
+                .await
+                .is_some()
+            {
+                host.dlq.process_automatically().await;
+            }
+        });
+        let worker = async {
+            if let Some(generation) = generation {
+                let (_current, generation) = watch::channel(Arc::new(generation));
+                self.worker.get_or_init(|| Worker::new(self.services.clone(), generation)).clone().run().await;
+            }
+        };
+        let others = async {
+            stop.cancelled().await;
+            self.tasks.close();
+            let _ = tokio::time::timeout(config.limits.drain.max(Duration::from_secs(1)), self.tasks.wait()).await;
+        };
+        tokio::select! {
+            () = recorder.run() => {}
+            ((), ()) = async { tokio::join!(worker, others) } => {}
+        }
+        tokio::join!(recorder.flush(), broker.close());
+    }
+
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        is_wanted: bool,
+        service: impl FnOnce(Arc<Self>) -> F,
+    ) {
+        if is_wanted {
+            self.tasks.spawn(service(self.clone()));
+        }
     }
 
     /// Why the host is not taking messages, if it is not.
     pub fn unready(&self) -> Option<String> {
         match self.worker.get() {
-            _ if self.stop.is_cancelled() => Some("shutting down".to_owned()),
-            None => Some("loading plugins".to_owned()),
+            _ if self.services.stop.is_cancelled() => Some("shutting down".to_owned()),
+            None => self.runs(Part::Worker).then(|| "loading plugins".to_owned()),
             Some(worker) => worker.unready(),
         }
     }

@@ -1,18 +1,24 @@
 //! Wharfage runs RabbitMQ messages through sandboxed WebAssembly plugins.
 //!
-//! Imports point one way: the fronts (`cli`, `api`) use the services (`host`, `worker`, `archive`,
-//! `topology`), which use `broker` and `sandbox`, then `policy`, then the leaves (`config`,
-//! `message`, `telemetry`).
+//! Imports point one way. docs/architecture.md has the layers.
 
+mod alerts;
 mod api;
 mod archive;
 mod broker;
 mod cli;
 mod config;
+mod db;
+mod dlq;
+mod health;
 mod host;
+mod mail;
 mod message;
+mod monitor;
 mod policy;
 mod sandbox;
+mod services;
+mod store;
 mod telemetry;
 mod topology;
 mod worker;

@@ -5,23 +5,32 @@ WASM_TARGET=wasm32-unknown-unknown
 TOOLS=${WHARFAGE_TOOLS:-$ROOT/.tools}
 CONDA_ENV=$TOOLS/env
 
-# Creates the environment of environment.yml, or fails if no conda tool is installed.
-conda_environment() {
-  cmp -s "$ROOT/environment.yml" "$CONDA_ENV/environment.yml" && return
+# Usage: conda_create PREFIX FILE   Creates the environment that FILE describes, or fails if no conda tool is installed.
+conda_create() {
+  cmp -s "$2" "$1/environment.yml" && return
   local tool
   for tool in micromamba mamba conda; do
     have "$tool" || continue
-    say "installing environment.yml into $CONDA_ENV with $tool"
-    rm -rf "$CONDA_ENV"
+    say "installing $(basename "$2") into $1 with $tool"
+    rm -rf "$1"
     if [ "$tool" = micromamba ]; then
-      run micromamba create --yes --quiet --prefix "$CONDA_ENV" --file "$ROOT/environment.yml"
+      run micromamba create --yes --quiet --prefix "$1" --file "$2"
     else
-      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true run "$tool" env create --quiet --prefix "$CONDA_ENV" --file "$ROOT/environment.yml"
+      CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true run "$tool" env create --quiet --prefix "$1" --file "$2"
     fi >&2 || fail "$tool could not create the environment"
-    cp "$ROOT/environment.yml" "$CONDA_ENV/environment.yml"
+    cp "$2" "$1/environment.yml"
     return
   done
   return 1
+}
+
+conda_environment() { conda_create "$CONDA_ENV" "$ROOT/environment.yml"; }
+
+# Usage: conda_tool PACKAGE   Installs a package that only the tests or the linters need, and adds it to PATH.
+conda_tool() {
+  mkdir -p "$TOOLS"
+  printf 'channels: [conda-forge, nodefaults]\ndependencies: [%s]\n' "$1" >"$TOOLS/$1.yml"
+  conda_create "$TOOLS/$1" "$TOOLS/$1.yml" && PATH=$PATH:$TOOLS/$1/bin
 }
 
 rust_is_recent() {
@@ -82,6 +91,47 @@ find_rabbitmq() {
   [ -n "${WHARFAGE_RABBITMQ:-}" ] || find_server WHARFAGE_RABBITMQ rabbitmq-server rabbitmq-server rabbitmq /usr/lib/rabbitmq/bin
 }
 
+find_postgres() {
+  [ -n "${WHARFAGE_POSTGRES:-}" ] || find_server WHARFAGE_POSTGRES postgres postgresql postgresql@17 /usr/lib/postgresql/*/bin
+}
+
+find_mailpit() {
+  [ -n "${WHARFAGE_MAILPIT:-}" ] || find_server WHARFAGE_MAILPIT mailpit "" mailpit
+}
+
+# Usage: in_docker PORT ARGUMENT...   Runs a container until this script ends, and then exits.
+in_docker() {
+  container=wharfage-$1
+  trap 'docker kill "$container" >/dev/null 2>&1 || true; stop_children' EXIT
+  run docker run --rm --name "$container" "${@:2}"
+  exit
+}
+
+# Installs the packages of package.json, and Node.js itself if there is none.
+find_node() {
+  if ! have npm; then
+    conda_tool nodejs || fail "Node.js 20 or later is needed. Install micromamba and run this again, or install Node.js."
+  fi
+  cmp -s "$ROOT/package-lock.json" "$ROOT/node_modules/.installed" && return
+  say "installing the packages of package.json"
+  cd "$ROOT" && run npm ci --silent && cp package-lock.json node_modules/.installed
+}
+
+# Sets WHARFAGE_CHROMIUM to a browser's path, or to nothing for the one that Playwright downloads.
+find_chromium() {
+  local name
+  for name in ${WHARFAGE_CHROMIUM:-} chromium chromium-browser google-chrome; do
+    WHARFAGE_CHROMIUM=$(command -v "$name") && export WHARFAGE_CHROMIUM && return
+  done
+  export WHARFAGE_CHROMIUM=
+  say "installing Chromium"
+  if have apt-get && [ "$(id -u)" = 0 ]; then
+    { run apt-get update -qq && run apt-get install --yes -qq chromium; } >/dev/null && WHARFAGE_CHROMIUM=$(command -v chromium)
+  else
+    cd "$ROOT" && run npx playwright-core install chromium-headless-shell
+  fi || fail "Chromium is needed. Install it, or set WHARFAGE_CHROMIUM to the path of Chrome."
+}
+
 host_cargo() {
   cd "$ROOT" && run env PATH="$HOST_PATH" cargo "$@"
 }
@@ -108,3 +158,25 @@ start_broker() {
 wait_for_broker() {
   wait_for "RabbitMQ to start" 300 "$scratch/rabbitmq.log" grep -qs "Server startup complete" "$scratch/rabbitmq.log"
 }
+
+# Starts a private Mailpit, and sets SMTP_URL and MAILPIT_URL.
+start_mailpit() {
+  local smtp http
+  pick_port smtp
+  pick_port http
+  start "$scratch/mailpit.log" "$ROOT/scripts/mailpit" "$smtp" "$http"
+  wait_for "Mailpit to start" 300 "$scratch/mailpit.log" grep -qs "accessible via" "$scratch/mailpit.log"
+  export SMTP_URL=smtp://127.0.0.1:$smtp MAILPIT_URL=http://127.0.0.1:$http
+}
+
+# Starts a private PostgreSQL, and sets POSTGRES_URL.
+start_postgres() {
+  local port
+  pick_port port
+  start "$scratch/postgres.log" "$ROOT/scripts/postgres" "$scratch/postgres" "$port"
+  wait_for "PostgreSQL to start" 300 "$scratch/postgres.log" postgres_is_ready
+  export POSTGRES_URL=postgres://postgres@127.0.0.1:$port/postgres
+}
+
+# In Docker it starts twice, the first time with no TCP port.
+postgres_is_ready() { sed -n '/listening on IPv4/,$p' "$scratch/postgres.log" | grep "ready to accept connections" >/dev/null; }

@@ -4,7 +4,7 @@ use std::process::{Child, Command};
 
 use serde_json::Value;
 
-use super::{eventually, server::signal, until};
+use super::{ADMIN, eventually, http, server::signal, until};
 
 pub struct Host {
     child: Child,
@@ -31,16 +31,44 @@ impl Host {
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let response = reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .build()
-            .unwrap()
-            .get(format!("{}{path}", self.url))
-            .send()
-            .await
-            .unwrap();
+        self.request(&format!("GET {path}"), None, Value::Null).await
+    }
+
+    /// `call` is a method and a path. A null body sends none.
+    pub async fn request(&self, call: &str, token: Option<&str>, body: Value) -> (u16, String) {
+        let (method, path) = call.split_once(' ').unwrap();
+        let mut request = http().request(method.parse().unwrap(), format!("{}{path}", self.url));
+        if let Some(token) = token {
+            request = request.bearer_auth(token);
+        }
+        let response = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// The reply to an admin's call that must succeed.
+    pub async fn api(&self, call: &str, body: Value) -> Value {
+        let (status, text) = self.request(call, Some(ADMIN), body).await;
+        assert_eq!(status, 200, "{call}: {text}");
+        serde_json::from_str(&text).unwrap()
+    }
+
+    /// The status, code and message of an admin's call that must fail.
+    pub async fn refusal(&self, call: &str, body: Value) -> String {
+        let (status, text) = self.request(call, Some(ADMIN), body).await;
+        let error: Value = serde_json::from_str(&text).unwrap();
+        format!("{status} {}: {}", error["code"].as_str().expect(&text), error["message"].as_str().unwrap())
+    }
+
+    pub async fn health(&self) -> Value {
+        serde_json::from_str(&self.get("/api/health").await.1).unwrap()
+    }
+
+    /// Waits until a component of health has `status`, and returns its message.
+    pub async fn wait_for_health(&self, component: &str, status: &str) -> String {
+        let probe = async || {
+            Some(self.health().await["components"][component].take()).filter(|found| found["status"] == status)
+        };
+        eventually(&format!("{component} to be {status}"), probe).await["message"].as_str().unwrap().to_owned()
     }
 
     pub fn log(&self) -> String {

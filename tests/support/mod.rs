@@ -2,6 +2,7 @@
 
 mod amqp;
 mod host;
+mod proxy;
 mod rig;
 mod server;
 
@@ -13,9 +14,13 @@ use std::{
 pub use amqp::{Amqp, Received, table};
 pub use host::Host;
 pub use lapin::{BasicProperties, types::AMQPValue};
+pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
 pub use server::{OwnBroker, free_port};
+
+pub const ADMIN: &str = "admin-token";
+pub const VIEWER: &str = "viewer-token";
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -55,4 +60,22 @@ pub fn now_ms() -> i64 {
 #[track_caller]
 pub fn assert_has(text: impl AsRef<str>, part: &str) {
     assert!(text.as_ref().contains(part), "{part:?} is not in:\n{}", text.as_ref());
+}
+
+pub fn http() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
+/// What `pointer` finds in each of an array's items.
+pub fn each(items: &Value, pointer: &str) -> Vec<Value> {
+    items.as_array().unwrap().iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+}
+
+/// The URL of an empty schema in the shared PostgreSQL.
+pub async fn new_postgres_store() -> String {
+    let (url, schema) = (from_script("WHARFAGE_TEST_POSTGRES_URL"), format!("s{}", uuid::Uuid::new_v4().simple()));
+    let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.batch_execute(&format!("CREATE SCHEMA {schema}")).await.unwrap();
+    format!("{url}?options=-csearch_path%3D{schema}")
 }

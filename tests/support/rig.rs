@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Amqp, Host, from_script, plugin_folder};
+use super::{ADMIN, Amqp, Host, VIEWER, from_script, plugin_folder};
 
 /// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
 const BASE: &str = r#"
@@ -77,7 +77,10 @@ impl Rig {
 
     pub fn configure_from(&self, base: &str, overlay: &str) {
         let mut config = toml::Table::new();
-        for layer in [base, "admin.listen = '127.0.0.1:0'", overlay] {
+        let tokens = format!(
+            "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }}]"
+        );
+        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', tokens = {tokens} }}"), overlay] {
             merge(&mut config, layer.parse().unwrap());
         }
         self.write("wharfage.toml", config.to_string());
@@ -141,6 +144,29 @@ impl Rig {
         let host = Host::spawn(self.command("run")).await;
         host.wait_until_ready().await;
         host
+    }
+
+    /// Starts a host with no worker, so that what is retried stays in the work queue. Commands then talk to it.
+    pub async fn start_without_worker(&mut self) -> Host {
+        self.ok("topology apply");
+        let host = Host::spawn(self.command("run --only api,archive,alerts")).await;
+        self.env.push(("WHARFAGE_URL", host.url.clone()));
+        host
+    }
+
+    /// A call on this test's dead-letter queue, from a method and the end of the path.
+    pub fn on_dlq(&self, call: &str) -> String {
+        call.replacen(' ', &format!(" /api/dlq/{}/", self.queue), 1)
+    }
+
+    /// Puts letters into the dead-letter queue as another program would. Each is a body and its headers.
+    pub async fn plant(&self, letters: impl IntoIterator<Item = (Value, Value)>) {
+        let plant = async |(body, headers): (Value, Value)| {
+            let properties =
+                super::BasicProperties::default().with_delivery_mode(2).with_headers(super::table(headers));
+            self.amqp.publish_to("", &self.dlq, body.to_string().as_bytes(), properties).await;
+        };
+        futures_util::future::join_all(letters.into_iter().map(&plant)).await;
     }
 
     /// Publishes each script as a task, of type TEST unless it has one.

@@ -38,6 +38,7 @@ fn handle(_: &Task, request: Request) -> Result {
     request.check()?;
     let name = &request.log_file_name;
     let summary = log::summarise(files::open("logs", name)?).context(name)?;
+    context::annotate("fixes", &summary.figures.fixes.to_string());
     context::info(format!("{name}: {summary}"));
     let queue = context::setting("summary_queue").unwrap_or_else(|| "flight_summaries".to_owned());
     outbox::send(&queue, &Reply { request: &request, summary: &summary })

@@ -19,7 +19,7 @@ const PREAMBLE: usize = 200;
 pub struct Summary {
     format: &'static str,
     #[serde(flatten)]
-    figures: Figures,
+    pub figures: Figures,
 }
 
 enum Reader {

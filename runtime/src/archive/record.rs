@@ -9,27 +9,29 @@ use serde_json::value::RawValue;
 
 use crate::{
     config::{Limits, Queue},
-    message::{Message, Properties, Table, Value, View, body, headers},
+    message::{Message, Table, Value, View, body, headers},
 };
 
-const FORMAT_VERSION: u32 = 1;
+pub(super) const FORMAT_VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+/// Other systems write the readable fields too, but any of them may be missing or of another type.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Record {
-    pub format_version: u32,
-    pub archived_at: String,
+    pub format_version: Option<u32>,
+    pub archived_at: serde_json::Value,
     /// `archived_at` in epoch milliseconds.
-    pub timestamp: i64,
-    pub queue_name: String,
-    pub dlq_name: String,
+    pub timestamp: serde_json::Value,
+    pub queue_name: Option<String>,
+    pub dlq_name: Option<String>,
     pub task_type: Option<String>,
     pub error_category: Option<String>,
     pub severity: Option<String>,
-    pub headers: serde_json::Map<String, serde_json::Value>,
-    pub properties: Properties,
+    pub headers: serde_json::Value,
+    pub properties: serde_json::Value,
     /// The body, decompressed, if it is JSON.
     pub message: Option<Box<RawValue>>,
-    pub exact: Exact,
+    pub exact: Option<Exact>,
 }
 
 /// What the readable fields lose.
@@ -68,21 +70,21 @@ impl Record {
         let decoded = body::decode(message, limits.decompressed_body);
         let view = View::new(message, &decoded, limits.json_depth);
         Self {
-            format_version: FORMAT_VERSION,
-            archived_at: format!("{now:.3}"),
-            timestamp: now.as_millisecond(),
-            queue_name: queue.name.clone(),
-            dlq_name: queue.dead_letter_queue.clone(),
+            format_version: Some(FORMAT_VERSION),
+            archived_at: format!("{now:.3}").into(),
+            timestamp: now.as_millisecond().into(),
+            queue_name: Some(queue.name.clone()),
+            dlq_name: Some(queue.dead_letter_queue.clone()),
             task_type: message.header_text(headers::TASK_TYPE).or_else(|| view.select(&queue.task_type_from)),
             error_category: message.header_text(headers::CATEGORY),
             severity: message.header_text(headers::SEVERITY),
-            headers: Value::table_to_json(&message.headers),
-            properties: message.properties.clone(),
+            headers: Value::table_to_json(&message.headers).into(),
+            properties: serde_json::json!(message.properties),
             message: view.json.ok().map(RawValue::to_owned),
-            exact: Exact {
+            exact: Some(Exact {
                 body_base64: BASE64_STANDARD.encode(&message.body),
                 headers: Typed::of_table(&message.headers),
-            },
+            }),
         }
     }
 }

@@ -14,7 +14,8 @@ use tempfile::NamedTempFile;
 use super::record::Record;
 use crate::{
     config::{self, Limits, Queue},
-    message::{Message, headers, random_id},
+    message::{Message, headers},
+    policy::letter::base_id,
 };
 
 const LONGEST_PART: usize = 60;
@@ -39,10 +40,26 @@ impl Writer {
 
     /// Returns the path of each message's file. If it fails, none of them counts as archived.
     pub async fn write(&self, queue: &Arc<Queue>, messages: Vec<Message>) -> Result<Vec<PathBuf>, WriteError> {
-        let (writer, queue) = (self.clone(), queue.clone());
-        let written = tokio::task::spawn_blocking(move || writer.write_all(&queue, &messages, Timestamp::now())).await;
-        written
-            .unwrap_or_else(|error| Err(error.into()))
+        let queue = queue.clone();
+        self.off_thread(move |writer| writer.write_all(&queue, &messages, Timestamp::now())).await
+    }
+
+    /// Finds out whether a file could be written now.
+    pub async fn probe(&self) -> Result<(), WriteError> {
+        self.off_thread(|writer| {
+            create_durably(&writer.config.path)?;
+            writer.draft(&writer.config.path, &Record::default())?.as_file().sync_all()
+        })
+        .await
+    }
+
+    async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Self) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, WriteError> {
+        let writer = self.clone();
+        let done = tokio::task::spawn_blocking(|| work(writer)).await;
+        done.unwrap_or_else(|error| Err(error.into()))
             .map_err(|cause| WriteError { folder: self.config.path.clone(), cause })
     }
 
@@ -53,7 +70,7 @@ impl Writer {
         let mut drafts = Vec::new();
         for message in messages {
             let record = Record::of(message, queue, &self.limits, now);
-            drafts.push((self.draft(&folder, &record)?, file_stem(&record, message)));
+            drafts.push((self.draft(&folder, &record)?, file_stem(&record, message, &base_id(queue, message))));
         }
         drafts.iter().try_for_each(|(draft, _)| draft.as_file().sync_all())?;
         let ending = if self.config.gzip { "json.gz" } else { "json" };
@@ -101,10 +118,9 @@ fn give_name(mut draft: NamedTempFile, folder: &Path, stem: &str, ending: &str) 
     }
 }
 
-fn file_stem(record: &Record, message: &Message) -> String {
-    let id = message.header_text(headers::LETTER_ID).unwrap_or_else(random_id);
+fn file_stem(record: &Record, message: &Message, id: &str) -> String {
     let parts =
-        [record.task_type.as_deref(), message.header_text(headers::LOG_FILENAME).as_deref(), Some(&id)].map(safe_part);
+        [record.task_type.as_deref(), message.header_text(headers::LOG_FILENAME).as_deref(), Some(id)].map(safe_part);
     format!("{}_{}", record.timestamp, parts.join("_"))
 }
 
@@ -130,13 +146,13 @@ mod tests {
         let mut message = Message::default();
         message.set_header(headers::TASK_TYPE, "../../etc/passwd\0");
         message.set_header(headers::LOG_FILENAME, "ż".repeat(1000));
-        message.set_header(headers::LETTER_ID, "id");
+        message.set_header(headers::LETTER_ID, "1d".repeat(16));
 
         let paths = writer
             .write_all(&config.queues[0], &[message.clone(), message], "2026-01-05T23:59:59Z".parse().unwrap())
             .unwrap();
 
-        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_id", "-".repeat(60));
+        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_{}", "-".repeat(60), "1d".repeat(16));
         assert_eq!(paths, [folder.path().join(format!("{stem}.json")), folder.path().join(format!("{stem}-2.json"))]);
         assert_eq!(fs::read_dir(paths[0].parent().unwrap()).unwrap().count(), 2);
     }

@@ -134,8 +134,11 @@ impl Session {
 }
 
 /// Bounds the wait for the broker's answer.
-pub async fn answer<T>(request: impl Future<Output = lapin::Result<T>>) -> Result<T, BrokerError> {
-    Ok(tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(|_| BrokerError::Silent(REQUEST_TIMEOUT))??)
+pub async fn answer<T, E: Into<BrokerError>>(request: impl Future<Output = Result<T, E>>) -> Result<T, BrokerError> {
+    tokio::time::timeout(REQUEST_TIMEOUT, request)
+        .await
+        .map_err(|_| BrokerError::Silent(REQUEST_TIMEOUT))?
+        .map_err(Into::into)
 }
 
 /// A connection that is opened on demand.
@@ -168,10 +171,16 @@ impl Link {
         opened
     }
 
+    /// The connection, unless there is none or it is being opened.
+    pub fn current(&self) -> Option<Arc<Session>> {
+        match &*self.state.try_lock().ok()? {
+            State::Opened(session) => Some(session.clone()),
+            _ => None,
+        }
+    }
+
     pub async fn close(&self) {
-        if let Ok(state) = self.state.try_lock()
-            && let State::Opened(session) = &*state
-        {
+        if let Some(session) = self.current() {
             session.close().await;
         }
     }

@@ -87,6 +87,15 @@ pub(super) async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Re
         .await
 }
 
+/// Closes a channel without losing its last acknowledgements. With many of them in flight to a quorum
+/// queue the broker holds the rest back, and forgets those when the channel closes. Starting and
+/// cancelling a consumer both go through the queue's log, so they end after all that came before.
+pub(super) async fn close_after_acks(channel: &Channel, queue: &str) -> Result<(), BrokerError> {
+    let barrier = consume(channel, queue, 1).await?;
+    answer(channel.basic_cancel(barrier.tag(), BasicCancelOptions::default())).await?;
+    answer(channel.close(200, "OK".into())).await
+}
+
 impl Subscription {
     /// Safe to cancel. After an error the subscription is of no more use.
     pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
@@ -169,10 +178,10 @@ impl Subscription {
         drop(self.end);
         self.session.inbox.abandon();
         let flush = async {
-            self.writer.await.unwrap_or(Ok(()))?;
-            self.shared.channel.close(200, "OK".into()).await
+            answer(async { self.writer.await.unwrap_or(Ok(())) }).await?;
+            close_after_acks(&self.shared.channel, &self.queue).await
         };
-        if self.session.is_open() && answer(flush).await.is_ok() {
+        if self.session.is_open() && flush.await.is_ok() {
             self.session.close().await;
         }
     }

@@ -22,6 +22,12 @@ pub enum BrokerError {
     Silent(Duration),
     #[error("the broker ended the consumer of {0}: the queue was deleted, or lost its node")]
     Cancelled(String),
+    #[error("the broker has no queue {0}")]
+    Missing(String),
+    #[error("another operation on {0} is under way; try again when it has ended")]
+    Busy(String),
+    #[error("reading the queue took more than {}", text::duration(*.0))]
+    TooSlow(Duration),
     #[error("\"{0}\" is longer than the 255 bytes that AMQP allows")]
     TooLong(String),
 }
@@ -29,6 +35,7 @@ pub enum BrokerError {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     NotFound,
+    Locked,
     Precondition,
     Other,
 }
@@ -42,6 +49,7 @@ impl From<lapin::Error> for BrokerError {
         let kind = match refusal.kind() {
             AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => Refusal::NotFound,
             AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Refusal::Precondition,
+            AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => Refusal::Locked,
             AMQPErrorKind::Soft(_) => Refusal::Other,
             AMQPErrorKind::Hard(_) => return Self::Lost(text),
         };

@@ -25,6 +25,7 @@ const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
 const FRAME_END: u8 = 0xce;
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
+const GET_OK: [u8; 4] = [0, 60, 0, 71];
 const RETURN: [u8; 4] = [0, 60, 0, 50];
 /// What fits in the smallest frame that a broker may negotiate.
 const CHUNK: usize = 4088;
@@ -111,6 +112,13 @@ impl Filter {
                 let kept = &frame.payload[..frame.payload.len() - cursor.0.len()];
                 put_frame(out, METHOD, channel, &[kept, &[0, 0]]);
                 Content::Delivery(cursor.0.to_vec())
+            }
+            (METHOD, _) if frame.payload.starts_with(&GET_OK) => {
+                // The address stands between the delivery tag with its flag, and the count of messages left.
+                let (kept, rest) = frame.payload.split_at_checked(4 + 9)?;
+                let (address, count) = rest.split_last_chunk::<4>()?;
+                put_frame(out, METHOD, channel, &[kept, &[0, 0], count]);
+                Content::Delivery(address.to_vec())
             }
             (METHOD, _) if frame.payload.starts_with(&RETURN) => Content::Return,
             (HEADER, Some(Content::Delivery(_))) if hollow => {

@@ -9,6 +9,7 @@ mod consume;
 mod error;
 mod frames;
 mod inbox;
+mod pass;
 mod publish;
 mod stream;
 mod topology;
@@ -21,6 +22,8 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 pub use consume::{Delivery, Receipt, Subscription};
 pub use error::{BrokerError, PublishError};
+pub use pass::{Lock, Pass, Tag};
+pub use topology::Depth;
 
 use crate::config;
 use connect::{Connector, Link};
@@ -30,6 +33,8 @@ use publish::Publisher;
 pub struct Broker {
     connector: Arc<Connector>,
     admin: Link,
+    /// Channels of `admin` that no refusal has closed.
+    spare_channels: parking_lot::Mutex<Vec<lapin::Channel>>,
     publisher: Publisher,
 }
 
@@ -39,13 +44,19 @@ impl Broker {
         Ok(Self {
             admin: Link::new(connector.clone(), "administer"),
             publisher: Publisher::new(Link::new(connector.clone(), "publish")),
+            spare_channels: Default::default(),
             connector,
         })
     }
 
+    /// Whether the broker has told the publishing connection to wait.
+    pub fn is_blocked(&self) -> bool {
+        self.publisher.link.current().is_some_and(|session| session.is_open() && session.connection.status().blocked())
+    }
+
     /// Says goodbye, so that the broker does not log a lost client.
     pub async fn close(&self) {
-        tokio::join!(self.admin.close(), self.publisher.close());
+        tokio::join!(self.admin.close(), self.publisher.link.close());
     }
 }
 

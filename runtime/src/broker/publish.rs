@@ -30,7 +30,7 @@ const SHARES_A_CHANNEL: usize = 1 << 20;
 const CHANNELS_ALONE: usize = 8;
 
 pub struct Publisher {
-    link: Link,
+    pub link: Link,
     /// One for each exchange, so that a missing or forbidden one disturbs no other.
     channels: Mutex<HashMap<String, (Arc<Session>, Channel)>>,
     alone: Semaphore,
@@ -59,10 +59,6 @@ impl Broker {
 impl Publisher {
     pub fn new(link: Link) -> Self {
         Self { link, channels: Mutex::default(), alone: Semaphore::new(CHANNELS_ALONE), stamps: AtomicI64::new(1) }
-    }
-
-    pub async fn close(&self) {
-        self.link.close().await;
     }
 
     async fn shared_channel(&self, exchange: &str) -> Result<(Arc<Session>, Channel), BrokerError> {

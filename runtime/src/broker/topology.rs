@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use lapin::{
     Channel, ExchangeKind,
-    options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions},
+    options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions},
     types::FieldTable,
 };
 
@@ -20,11 +20,19 @@ use crate::{
     policy::topology::{BindingPlan, Difference, Found, Plan, QueuePlan, Role, TYPE},
 };
 
+const SPARE_CHANNELS: usize = 4;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Depth {
     /// Leaves out what consumers hold unacknowledged.
     pub messages: u32,
     pub consumers: u32,
+}
+
+impl From<lapin::Queue> for Depth {
+    fn from(queue: lapin::Queue) -> Self {
+        Self { messages: queue.message_count(), consumers: queue.consumer_count() }
+    }
 }
 
 impl Broker {
@@ -42,16 +50,37 @@ impl Broker {
     /// `None` if there is no such queue.
     pub async fn depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
         let passive = QueueDeclareOptions::default().passive();
-        match answer(self.throwaway().await?.queue_declare(short(queue)?, passive, FieldTable::default())).await {
-            Ok(queue) => Ok(Some(Depth { messages: queue.message_count(), consumers: queue.consumer_count() })),
+        match self
+            .ask(async |channel| Ok(channel.queue_declare(short(queue)?, passive, FieldTable::default()).await?))
+            .await
+        {
+            Ok(queue) => Ok(Some(queue.into())),
             Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// A refusal closes its channel, so each request gets its own.
-    async fn throwaway(&self) -> Result<Channel, BrokerError> {
-        answer(self.admin.session().await?.connection.create_channel()).await
+    /// Deletes a queue with whatever is in it.
+    pub async fn delete(&self, queue: &str) -> Result<(), BrokerError> {
+        self.ask(async |channel| Ok(channel.queue_delete(short(queue)?, QueueDeleteOptions::default()).await?))
+            .await
+            .map(drop)
+    }
+
+    /// A refusal closes its channel, so each request has one to itself.
+    async fn ask<T>(&self, request: impl AsyncFnOnce(&Channel) -> Result<T, BrokerError>) -> Result<T, BrokerError> {
+        let spare =
+            std::iter::from_fn(|| self.spare_channels.lock().pop()).find(|channel| channel.status().connected());
+        let channel = match spare {
+            Some(channel) => channel,
+            None => answer(self.admin.session().await?.connection.create_channel()).await?,
+        };
+        let answered = answer(request(&channel)).await?;
+        let mut spares = self.spare_channels.lock();
+        if spares.len() < SPARE_CHANNELS {
+            spares.push(channel);
+        }
+        Ok(answered)
     }
 
     /// AMQP cannot ask for a queue's arguments, but each refused declare names one that differs.
@@ -66,12 +95,11 @@ impl Broker {
         let (mut arguments, mut options) = (plan.arguments(), QueueDeclareOptions::durable());
         let (mut drift, mut named) = (BTreeMap::new(), BTreeSet::new());
         loop {
-            let refusal = match answer(self.throwaway().await?.queue_declare(
-                short(&plan.name)?,
-                options,
-                wire::table(&arguments)?,
-            ))
-            .await
+            let refusal = match self
+                .ask(async |channel| {
+                    Ok(channel.queue_declare(short(&plan.name)?, options, wire::table(&arguments)?).await?)
+                })
+                .await
             {
                 Ok(queue) => return Ok(found(queue.message_count(), Some(drift))),
                 Err(refusal) => refusal,
@@ -108,12 +136,9 @@ impl Broker {
         let declare = async |passive| {
             let kind = ExchangeKind::Custom(binding.exchange_kind.clone());
             let options = ExchangeDeclareOptions { passive, durable: true, ..ExchangeDeclareOptions::default() };
-            answer(self.throwaway().await?.exchange_declare(
-                short(&binding.exchange)?,
-                kind,
-                options,
-                FieldTable::default(),
-            ))
+            self.ask(async |channel| {
+                Ok(channel.exchange_declare(short(&binding.exchange)?, kind, options, FieldTable::default()).await?)
+            })
             .await
         };
         match declare(true).await {
@@ -121,13 +146,11 @@ impl Broker {
             other => other?,
         }
         let (queue, exchange, key) = (short(&binding.queue)?, short(&binding.exchange)?, short(&binding.routing_key)?);
-        answer(self.throwaway().await?.queue_bind(
-            queue,
-            exchange,
-            key,
-            QueueBindOptions::default(),
-            wire::table(&binding.arguments)?,
-        ))
+        self.ask(async |channel| {
+            Ok(channel
+                .queue_bind(queue, exchange, key, QueueBindOptions::default(), wire::table(&binding.arguments)?)
+                .await?)
+        })
         .await
     }
 }

@@ -1,12 +1,20 @@
 //! The command line.
 
+mod alerts;
+mod archive;
 mod check;
+mod client;
+mod dlq;
+mod input;
+mod mermaid;
 mod output;
+mod probe;
 mod publish;
 mod run;
 mod topology;
+mod trackers;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -14,6 +22,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     config::{Config, Draft, Report},
     message::text,
+    store::{Change, Store},
 };
 
 /// Runs RabbitMQ messages through sandboxed WebAssembly plugins, with retries and dead letters.
@@ -42,18 +51,45 @@ enum Command {
     Run(run::Args),
     /// Report every error in the configuration and its plugins. Needs no broker
     Check,
-    /// Show or declare the queues, exchanges and bindings
+    /// Show, declare, rebuild or test the queues, exchanges and bindings
     #[command(subcommand)]
     Topology(topology::Command),
     /// Publish JSON or JSON Lines to a queue, and wait for the broker's confirms
     Publish(publish::Args),
+    /// Inspect and clear dead letters, through a running host
+    Dlq {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: dlq::Command,
+    },
+    /// Look up, move and reset the rows that suppress duplicates, through a running host
+    Trackers {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: trackers::Command,
+    },
+    /// List who changed what, through a running host
+    Audit {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(flatten)]
+        args: dlq::AuditArgs,
+    },
+    /// List, restore and prune archive files
+    #[command(subcommand)]
+    Archive(archive::Command),
+    /// Try the alert mail
+    #[command(subcommand)]
+    Alerts(alerts::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
 impl Common {
     /// The configuration, for commands that do not need its plugins.
-    fn load(&self) -> Result<Config> {
+    fn load(&self) -> Result<Arc<Config>> {
         Ok(Draft::load(&self.config)?.accept()?.0)
     }
 }
@@ -75,6 +111,11 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
             Command::Check => check::check(&common),
             Command::Topology(command) => topology::execute(&common, command).await,
             Command::Publish(args) => publish::publish(&common, args).await,
+            Command::Dlq { remote, command } => dlq::execute(&remote.connect(&common)?, command).await,
+            Command::Trackers { remote, command } => trackers::execute(&remote.connect(&common)?, command).await,
+            Command::Audit { remote, args } => dlq::audit(&remote.connect(&common)?, args).await,
+            Command::Archive(command) => archive::execute(&common, command).await,
+            Command::Alerts(command) => alerts::execute(&common, command).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "wharfage", &mut script);
@@ -85,4 +126,32 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
     // Waiting would hang on a compile, or on a read from a dead disk.
     runtime.shutdown_background();
     outcome
+}
+
+/// Audits a change that a command made without the API. Whoever can read the configuration can make it.
+async fn audit_locally(config: &Config, action: &str, queue: Option<&String>, count: u64, detail: String) {
+    let actor = format!("command line ({})", std::env::var("USER").unwrap_or_else(|_| "unknown user".to_owned()));
+    let change = Change { actor, action: action.to_owned(), queue: queue.cloned(), count, detail };
+    let stored = match Store::new(&config.store) {
+        Ok(store) => store.audit(change).await,
+        Err(_) => false,
+    };
+    if !stored {
+        eprintln!("warning: the store is unavailable, so this is not in the audit log");
+    }
+}
+
+fn name_and_value(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_arguments_clash() {
+        Cli::command().debug_assert();
+    }
 }

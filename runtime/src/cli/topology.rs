@@ -1,6 +1,6 @@
 //! `wharfage topology`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{Common, output};
@@ -10,8 +10,9 @@ use crate::{
     message::{Value, millis, text},
     policy::{
         retry::worst_case,
-        topology::{ARCHIVE_EXCHANGE, Found, Plan, QueuePlan, Role},
+        topology::{Found, Plan, QueuePlan, Role},
     },
+    topology,
 };
 
 #[derive(clap::Subcommand)]
@@ -23,6 +24,10 @@ pub enum Command {
     },
     /// Declare what is missing, and report queues that exist with other arguments
     Apply,
+    /// Rebuild wait, dead-letter and archive queues whose arguments differ, keeping their messages. Stop the hosts first
+    Migrate,
+    /// Prove on a scratch copy that a poison message is parked once, after exactly the configured retries
+    Probe,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -37,8 +42,10 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Show { .. } if common.json => output::json(&as_json(&config, &plans)),
         Command::Show { format: Format::Text } => show(&config, &plans),
-        Command::Show { format: Format::Mermaid } => output::line(mermaid(&config, &plans)),
+        Command::Show { format: Format::Mermaid } => output::line(super::mermaid::chart(&config, &plans)),
         Command::Apply => apply(common, &config, &plans).await,
+        Command::Migrate => migrate(common, &config).await,
+        Command::Probe => super::probe::probe(common, &config).await,
     }
 }
 
@@ -62,6 +69,32 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
         eprintln!("warning: {}", text::printable(&drift.to_string()));
     }
     Ok(())
+}
+
+async fn migrate(common: &Common, config: &Config) -> Result<()> {
+    let (broker, spinner, mut all) =
+        (Broker::new(&config.broker)?, output::progress(None, "comparing the queues"), Vec::new());
+    let progress = |source: &str, moved| {
+        spinner.inc(moved);
+        spinner.set_message(format!("emptying {source}; {} moves so far", spinner.position()));
+    };
+    for queue in &config.queues {
+        let rebuilt = topology::migrate::migrate(&broker, config, queue, &progress).await;
+        for done in rebuilt.context("the migration stopped; nothing is lost, and it can be run again")? {
+            super::audit_locally(config, "migrate", Some(&queue.name), done.messages, done.queue.clone()).await;
+            all.push(done);
+        }
+    }
+    spinner.finish_and_clear();
+    broker.close().await;
+    match &all[..] {
+        _ if common.json => output::json(&json!({"rebuilt": all})),
+        [] => output::line("the host's own queues already match the configuration"),
+        _ => output::table(
+            ["REBUILT", "MESSAGES", "PAST THE RETENTION"],
+            all.into_iter().map(|done| [done.queue, done.messages.to_string(), done.expired.to_string()]),
+        ),
+    }
 }
 
 fn show(config: &Config, plans: &[Plan]) -> Result<()> {
@@ -95,7 +128,7 @@ fn show(config: &Config, plans: &[Plan]) -> Result<()> {
     output::table(["ROUTE", "HANDLER", "ATTEMPTS", "DELAYS", "WORST CASE"], config.routes.iter().map(row))
 }
 
-fn worst(config: &Config, route: &Route) -> String {
+pub fn worst(config: &Config, route: &Route) -> String {
     humantime::format_duration(worst_case(config, route)).to_string()
 }
 
@@ -114,81 +147,4 @@ fn as_json(config: &Config, plans: &[Plan]) -> serde_json::Value {
         })
     });
     json!({"queues": queues.collect::<Vec<_>>(), "bindings": bindings.collect::<Vec<_>>(), "routes": routes.collect::<Vec<_>>()})
-}
-
-/// A flowchart whose nodes are declared as they are first named.
-#[derive(Default)]
-struct Chart {
-    nodes: Vec<String>,
-    edges: Vec<String>,
-}
-
-impl Chart {
-    fn node(&mut self, [open, close]: [&str; 2], label: &str) -> usize {
-        let shape = format!("{open}\"{}\"{close}", Self::escaped(label));
-        self.nodes.iter().position(|known| *known == shape).unwrap_or_else(|| {
-            self.nodes.push(shape);
-            self.nodes.len() - 1
-        })
-    }
-
-    fn queue(&mut self, name: &str) -> usize {
-        self.node(["[", "]"], name)
-    }
-
-    fn exchange(&mut self, name: &str) -> usize {
-        self.node(["{{", "}}"], name)
-    }
-
-    fn edge(&mut self, from: usize, label: &str, to: usize) {
-        let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", Self::escaped(label)) };
-        self.edges.push(format!("n{from} -->{label} n{to}"));
-    }
-
-    fn escaped(label: &str) -> String {
-        label
-            .chars()
-            .map(|c| {
-                if c.is_alphanumeric() || " _-.,/:".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) }
-            })
-            .collect()
-    }
-}
-
-fn mermaid(config: &Config, plans: &[Plan]) -> String {
-    let mut chart = Chart::default();
-    for (queue, plan) in config.queues.iter().zip(plans) {
-        let work = chart.queue(&queue.name);
-        for planned in &plan.queues {
-            let node = chart.queue(&planned.name);
-            match planned.role {
-                Role::Wait => chart.edge(work, "retry", node),
-                Role::Output => chart.edge(work, "output", node),
-                _ => {}
-            }
-            if let Some((exchange, key)) = &planned.dead_letters_to {
-                let next = if exchange == ARCHIVE_EXCHANGE { chart.exchange(exchange) } else { chart.queue(key) };
-                chart.edge(
-                    node,
-                    &planned.ttl.map_or("failed".to_owned(), |ttl| format!("after {}", text::duration(ttl))),
-                    next,
-                );
-            }
-        }
-        for binding in &plan.bindings {
-            let (exchange, bound) = (chart.exchange(&binding.exchange), chart.queue(&binding.queue));
-            chart.edge(exchange, &binding.routing_key, bound);
-        }
-        for route in config.routes_of(queue) {
-            let plugin = chart.node(["([", "])"], &route.handler.plugin.name);
-            let attempts = text::count(route.retry.max_attempts, "attempt", "attempts");
-            chart.edge(
-                work,
-                &format!("{}: {attempts}, at worst {}", route.task_type.as_str(), worst(config, route)),
-                plugin,
-            );
-        }
-    }
-    let nodes = chart.nodes.iter().enumerate().map(|(number, shape)| format!("n{number}{shape}"));
-    std::iter::once("flowchart LR".to_owned()).chain(nodes).chain(chart.edges).collect::<Vec<_>>().join("\n    ")
 }

@@ -1,6 +1,6 @@
 //! `[categories]`: the kinds of failure, and what follows from each.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 use super::{item::Item, retry::RetryOverride, section::Section};
 use crate::message::{Action, Severity, category};
@@ -14,6 +14,20 @@ pub struct Category {
     pub retry: RetryOverride,
     /// How many of the delays to pass over.
     pub skip_tiers: u32,
+    pub on_process: OnProcess,
+    /// `process` keeps letters that failed longer ago than this.
+    pub retry_window: Option<Duration>,
+}
+
+/// What `process` does with a dead letter.
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "kebab-case")]
+pub enum OnProcess {
+    Retry,
+    /// Through the longest wait queue.
+    RetryLater,
+    Archive,
+    Keep,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,12 +58,30 @@ impl Categories {
     pub(super) fn read(section: &Section) -> Self {
         use {Action::*, Severity::*};
         let mut built_in = vec![
-            Category::new(category::TRANSIENT, "timeout,timed out,connection,network,ECONNREFUSED,DNS", Retry, Medium),
-            Category::new(category::VALIDATION, "validation,invalid,malformed,missing required,400", DeadLetter, Low),
+            Category {
+                on_process: OnProcess::Retry,
+                retry_window: Some(Duration::from_secs(2 * 3600)),
+                ..Category::new(
+                    category::TRANSIENT,
+                    "timeout,timed out,connection,network,ECONNREFUSED,DNS",
+                    Retry,
+                    Medium,
+                )
+            },
+            Category {
+                on_process: OnProcess::Archive,
+                ..Category::new(
+                    category::VALIDATION,
+                    "validation,invalid,malformed,missing required,400",
+                    DeadLetter,
+                    Low,
+                )
+            },
             Category::new(category::PROCESSING, "processing,calculation,parse,transform", DeadLetter, Medium),
             Category::new(category::INFRASTRUCTURE, "database,mongo,transaction,filesystem,disk", Retry, Critical),
             Category {
                 skip_tiers: 1,
+                on_process: OnProcess::RetryLater,
                 ..Category::new(category::PARTNER_API, "partner api,authentication,401,403,500-599", Retry, High)
             },
         ];
@@ -82,7 +114,16 @@ impl Categories {
 impl Category {
     fn new(name: &str, patterns: &str, action: Action, severity: Severity) -> Self {
         let patterns = patterns.split_terminator(',').map(Pattern::new).collect();
-        Self { name: name.to_owned(), patterns, action, severity, retry: RetryOverride::default(), skip_tiers: 0 }
+        Self {
+            name: name.to_owned(),
+            patterns,
+            action,
+            severity,
+            retry: RetryOverride::default(),
+            skip_tiers: 0,
+            on_process: OnProcess::Keep,
+            retry_window: None,
+        }
     }
 
     fn amend(&mut self, section: &Section) {
@@ -91,6 +132,8 @@ impl Category {
         }
         self.action = section.read("action", Item::choice).unwrap_or(self.action);
         self.severity = section.read("severity", Item::choice).unwrap_or(self.severity);
+        self.on_process = section.read("on_process", Item::choice).unwrap_or(self.on_process);
+        self.retry_window = section.read("retry_window", Item::duration_or_forever).unwrap_or(self.retry_window);
         self.retry = RetryOverride::read(&section.section("retry"));
         self.skip_tiers = section.read("skip_tiers", |item| item.number(0..=100)).unwrap_or(self.skip_tiers);
     }

@@ -1,9 +1,6 @@
-//! Where the host connects, listens and writes.
+//! The broker that the host connects to, and the folder that it archives in.
 
-use std::{
-    net::{SocketAddr, ToSocketAddrs},
-    path::PathBuf,
-};
+use std::{path::PathBuf, time::Duration};
 
 use super::{Problem, Secret, item::Item, section::Section};
 use crate::message::text;
@@ -66,7 +63,7 @@ pub(super) fn url(item: &Item, schemes: &[&str]) -> Option<Secret> {
     }
 }
 
-fn pem(item: &Item, label: &str) -> Option<String> {
+pub(super) fn pem(item: &Item, label: &str) -> Option<String> {
     let path = item.path()?;
     match std::fs::read(&path) {
         Ok(bytes) => match text::decode_file(&bytes) {
@@ -80,26 +77,11 @@ fn pem(item: &Item, label: &str) -> Option<String> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Admin {
-    pub listen: SocketAddr,
-}
-
-impl Admin {
-    pub(super) fn read(section: &Section) -> Self {
-        let listen = section.read("listen", |item| {
-            item.parse("is not an address", |text| {
-                let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
-                address.ok_or_else(|| "write an address and port, such as \"127.0.0.1:4100\"".to_owned())
-            })
-        });
-        Self { listen: listen.unwrap_or(SocketAddr::from(([127, 0, 0, 1], 4100))) }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub struct Archive {
     pub path: PathBuf,
     pub gzip: bool,
+    /// How long files stay. `None` is forever.
+    pub keep: Option<Duration>,
 }
 
 impl Archive {
@@ -107,6 +89,7 @@ impl Archive {
         let path = section.overridden("path", "DLQ_ARCHIVE_PATH").and_then(|item| item.path());
         Self {
             path: path.unwrap_or_else(|| section.reader().folder.join("dlq_archives")),
+            keep: section.read("keep", Item::duration_or_forever).flatten(),
             gzip: section.read("gzip", Item::flag).unwrap_or(false),
         }
     }

@@ -165,6 +165,10 @@ impl<'a> Item<'a> {
         })
     }
 
+    pub fn duration_or_forever(&self) -> Option<Option<Duration>> {
+        if self.text()? == "forever" { Some(None) } else { self.duration().map(Some) }
+    }
+
     pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
         self.parse("is not an allowed size", |text| {
             let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());

@@ -21,6 +21,7 @@ pub struct Limits {
     pub log: usize,
     /// Per run.
     pub outbox: usize,
+    pub api_request: usize,
     pub hops: u32,
     pub retry_after: Duration,
     pub slot_wait: Duration,
@@ -40,6 +41,7 @@ impl Limits {
             reason: size("reason", 256..=32 * KIB, 4 * KIB),
             log: size("log", KIB..=64 * MIB, 64 * KIB),
             outbox: size("outbox", KIB..=GIB, 16 * MIB),
+            api_request: size("api_request", KIB..=GIB, MIB),
             hops: section.read("hops", |item| item.number(1..=1_000_000)).unwrap_or(32),
             retry_after: time("retry_after", 6 * 3600),
             slot_wait: time("slot_wait", 600),

@@ -1,10 +1,12 @@
 //! The configuration file, compiled to checked types. Nothing past this module validates again.
 
+mod admin;
 mod categories;
 mod environment;
 mod host;
 mod item;
 mod limits;
+mod operations;
 mod plugins;
 mod problem;
 mod queues;
@@ -19,10 +21,12 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use toml::de::DeTable;
 
-pub use categories::{Categories, Category, Pattern};
+pub use admin::{Admin, Role, Token};
+pub use categories::{Categories, Category, OnProcess, Pattern};
 pub use environment::Environment;
-pub use host::{Admin, Archive, Broker};
+pub use host::{Archive, Broker};
 pub use limits::Limits;
+pub use operations::{Alerts, DatabaseUrl, Dlq, Mail};
 pub use plugins::{Mount, Plugin, Settings};
 pub use problem::{Place, Problem, Report};
 pub use queues::{Queue, QueueKind, Unmatched};
@@ -37,7 +41,11 @@ use section::{Reader, Section};
 pub struct Config {
     pub broker: Broker,
     pub admin: Admin,
+    pub store: DatabaseUrl,
     pub archive: Archive,
+    pub mail: Mail,
+    pub alerts: Alerts,
+    pub dlq: Dlq,
     pub limits: Limits,
     pub categories: Categories,
     pub queues: Vec<Arc<Queue>>,
@@ -48,7 +56,7 @@ pub struct Config {
 /// A configuration with what is wrong with it. Parts with errors are left out or defaulted, so
 /// that further checks can add to the same report. Only [`Draft::accept`] makes it fit to run.
 pub struct Draft {
-    pub config: Config,
+    pub config: Arc<Config>,
     pub report: Report,
 }
 
@@ -79,13 +87,13 @@ impl Draft {
         }
         let folder = std::path::absolute(file).ok().and_then(|file| file.parent().map(Path::to_owned));
         let reader = Reader::new(environment, folder.unwrap_or_default());
-        let config = Config::read(&reader.root(document.get_ref()));
+        let config = Arc::new(Config::read(&reader.root(document.get_ref())));
         let problems = reader.finish();
         Ok(Self { config, report: Report::new(file, &source, problems) })
     }
 
     /// The configuration and its warnings, unless there is an error.
-    pub fn accept(self) -> Result<(Config, Report), Report> {
+    pub fn accept(self) -> Result<(Arc<Config>, Report), Report> {
         if self.report.has_errors() { Err(self.report) } else { Ok((self.config, self.report)) }
     }
 }
@@ -97,10 +105,15 @@ impl Config {
         let queues = queues::read(&root.section("queues"));
         let plugins = plugins::read(&root.section("plugins"));
         let routes = routes::read(root, &queues, &plugins);
+        let mail = Mail::read(&root.section("mail"));
         let config = Self {
             broker: Broker::read(&root.section("broker")),
             admin: Admin::read(&root.section("admin")),
             archive: Archive::read(&root.section("archive")),
+            store: DatabaseUrl::read(&root.section("store"), "state/wharfage.db"),
+            alerts: Alerts::read(&root.section("alerts"), &categories, &mail),
+            mail,
+            dlq: Dlq::read(&root.section("dlq")),
             limits,
             categories,
             queues,

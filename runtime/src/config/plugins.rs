@@ -141,10 +141,7 @@ pub(super) fn read(section: &Section) -> BTreeMap<String, Arc<Plugin>> {
 }
 
 pub(super) fn settings(section: &Section) -> Settings {
-    let setting = |(name, item): (&str, Item)| match item.json()? {
-        serde_json::Value::String(text) => Some((name.to_owned(), text)),
-        other => Some((name.to_owned(), other.to_string())),
-    };
+    let setting = |(name, item): (&str, Item)| Some((name.to_owned(), crate::message::text::of_json(&item.json()?)));
     section.entries().into_iter().filter_map(setting).collect()
 }
 

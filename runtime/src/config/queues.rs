@@ -10,6 +10,7 @@ use super::{
 };
 use crate::message::{SHORT_STRING, Selector, Table, Value, headers, text};
 
+const LONGEST_NAME: usize = 240;
 const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, PartialEq)]
@@ -65,10 +66,7 @@ impl Queue {
 
     fn read(key: &str, section: &Section) -> Self {
         let name = section.read("name", Item::word).unwrap_or_else(|| key.to_owned());
-        let retention = section.read("retention", |item| match &*item.text()? {
-            "forever" => Some(None),
-            _ => item.duration().map(Some),
-        });
+        let retention = section.read("retention", Item::duration_or_forever);
         let retention_days = section.variable("DLQ_RETENTION_DAYS").and_then(|item| item.number(1..=3650));
         Self {
             key: key.to_owned(),
@@ -188,7 +186,9 @@ pub(super) fn check_names(config: &Config, reader: &Reader) {
         let waits = config.tiers(queue).into_iter().map(|delay| (queue.wait_queue(delay), "wait"));
         for (name, job) in around.into_iter().chain(waits) {
             let job = format!("the {job} queue of queues.{}", queue.key);
-            if let Some(hint) = illegal_name(&name) {
+            let no_room = (name.len() > LONGEST_NAME)
+                .then_some("it may have 240 bytes, which leaves room for the names made from it");
+            if let Some(hint) = no_room.or(illegal_name(&name)) {
                 reader.report(error(format!("{job} cannot be named \"{}\"", text::shorten(&name, 80))).hint(hint));
                 break;
             }

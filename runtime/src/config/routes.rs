@@ -26,6 +26,9 @@ pub struct Route {
     pub classifier: Option<PluginUse>,
     pub settings: Arc<Settings>,
     pub retry: Retry,
+    /// The selectors of a tracker's key, if the route is tracked.
+    pub track: Option<Vec<Selector>>,
+    pub notify_on_dead_letter: bool,
 }
 
 /// A plugin, and where a route names it.
@@ -57,6 +60,8 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
         let classifier = section.read("classifier", |item| find_plugin(item, plugins));
         let settings = Arc::new(plugins::settings(&section.section("settings")));
         let retry = RetryOverride::read(&section.section("retry"));
+        let track = section.read("track", track);
+        let notify_on_dead_letter = section.read("notify_on_dead_letter", Item::flag).unwrap_or(false);
         let (Some(queue), Some(task_type), Some(handler), true) = (queue, task_type, handler, when_is_whole) else {
             continue;
         };
@@ -70,6 +75,8 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
             classifier,
             settings,
             retry: retry.over(&queue.retry),
+            track,
+            notify_on_dead_letter,
         };
         if let Some((why, hint)) = route.why_unreachable(queue, &routes) {
             root.reader().report(item.problem(format!("can never match: {why}")).hint(hint));
@@ -104,6 +111,15 @@ fn find_plugin(item: &Item, plugins: &BTreeMap<String, Arc<Plugin>>) -> Option<P
             .hint(format!("add [plugins.{name}]"));
         item.report(problem.suggest(&name, plugins.keys().map(String::as_str)))
     })
+}
+
+fn track(item: &Item) -> Option<Vec<Selector>> {
+    let section = item.section();
+    let key = section.require("key", "[\"/logId\"]")?;
+    match key.list() {
+        none if none.is_empty() => key.refuse("is empty", "name the values that tell one task from another"),
+        selectors => Some(selectors.iter().filter_map(Item::selector).collect()),
+    }
 }
 
 fn condition(key: &str, item: &Item) -> Option<(Selector, Vec<String>)> {

@@ -3,11 +3,11 @@ use std::{path::Path, time::Duration};
 use super::*;
 
 /// A configuration that must be sound.
-pub fn config(source: &str) -> Config {
+pub fn config(source: &str) -> Arc<Config> {
     config_in(source, &Environment::default())
 }
 
-fn config_in(source: &str, environment: &Environment) -> Config {
+fn config_in(source: &str, environment: &Environment) -> Arc<Config> {
     let draft = Draft::parse(Path::new("/etc/wharfage/wharfage.toml"), source, environment).unwrap();
     draft.accept().unwrap_or_else(|report| panic!("{report}")).0
 }

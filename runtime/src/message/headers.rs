@@ -38,14 +38,28 @@ pub const PLUGIN: &str = "x-wharfage-plugin";
 pub const PLUGIN_DIGEST: &str = "x-wharfage-plugin-digest";
 pub const CODE: &str = "x-wharfage-code";
 pub const CLASSIFIED_BY: &str = "x-wharfage-classified-by";
+pub const TRACKER: &str = "x-wharfage-tracker";
+pub const AUTO_RETRIED: &str = "x-wharfage-auto-retried";
 pub const DETAILS: &str = "x-wharfage-details";
 
 /// The label that names a letter's archive file, where a queue defines it.
 pub const LOG_FILENAME: &str = "x-log-filename";
 
 /// What describes one death of a message, and is out of date at its next.
-pub const DIAGNOSIS: [&str; 11] =
-    [CATEGORY, REASON, SEVERITY, LETTER_ID, FAILED_AT, ROUTE, PLUGIN, PLUGIN_DIGEST, CODE, CLASSIFIED_BY, DETAILS];
+pub const DIAGNOSIS: [&str; 12] = [
+    CATEGORY,
+    REASON,
+    SEVERITY,
+    LETTER_ID,
+    FAILED_AT,
+    ROUTE,
+    PLUGIN,
+    PLUGIN_DIGEST,
+    CODE,
+    CLASSIFIED_BY,
+    DETAILS,
+    TRACKER,
+];
 
 /// Left on a copy, these make RabbitMQ 3 see a dead-letter cycle and drop it.
 pub const SET_BY_BROKER: [&str; 9] = [
@@ -56,9 +70,12 @@ pub const SET_BY_BROKER: [&str; 9] = [
     "x-last-death-exchange",
     "x-last-death-queue",
     "x-last-death-reason",
-    "x-delivery-count",
-    "x-acquired-count",
+    DELIVERY_COUNTS[0],
+    DELIVERY_COUNTS[1],
 ];
+
+/// What the broker changes at every requeue.
+pub const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 
 /// Whether the host or the broker gives this header a meaning, so that no label or plugin may set it.
 pub fn is_reserved(name: &str) -> bool {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use journey::{Attempt, Journey};
 pub use selector::Selector;
-pub use task::{Action, Failure, Fields, Outcome, Severity, Task, Verdict, category, code};
+pub use task::{Action, Failure, Fields, Outcome, Progress, Severity, Task, Verdict, category, code};
 pub use value::{Table, Value};
 pub use view::View;
 
@@ -116,6 +116,10 @@ impl Message {
         for (name, value) in [(headers::ORIGINAL_EXCHANGE, exchange), (headers::ORIGINAL_ROUTING_KEY, routing_key)] {
             copy.headers.entry(name.to_owned()).or_insert(value.into());
         }
+        // On a copy of ours, an expiration is what `topology migrate` left of the retention.
+        if copy.headers.contains_key(headers::FORMAT) {
+            copy.properties.expiration = None;
+        }
         let moved = [
             (headers::ORIGINAL_EXPIRATION, copy.properties.expiration.take().map(Value::from)),
             (headers::ORIGINAL_USER_ID, copy.properties.user_id.take().map(Value::from)),
@@ -134,6 +138,11 @@ impl Message {
         copy
     }
 
+    /// The producer's timestamp, in epoch milliseconds.
+    pub fn published_at(&self) -> Option<i64> {
+        i64::try_from(self.properties.timestamp?).ok().map(epoch_ms)
+    }
+
     /// How many plugins and forwards led to this message.
     pub fn hops(&self) -> u32 {
         self.header_count(headers::HOPS)
@@ -149,6 +158,11 @@ impl Message {
 /// Milliseconds since the Unix epoch.
 pub fn now_ms() -> i64 {
     jiff::Timestamp::now().as_millisecond()
+}
+
+/// A time that may be in seconds or milliseconds. In milliseconds, the dividing line is in 1973.
+pub fn epoch_ms(time: i64) -> i64 {
+    if time < 100_000_000_000 { time.saturating_mul(1000) } else { time }
 }
 
 /// A duration in whole milliseconds, as headers and queue arguments carry it.

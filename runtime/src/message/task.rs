@@ -19,6 +19,15 @@ pub struct Task {
     pub headers: Fields,
     pub body: Bytes,
     pub hops: u32,
+    /// Where its progress goes, if it is tracked.
+    pub progress: Option<tokio::sync::watch::Sender<Progress>>,
+}
+
+/// What a run says of itself as it goes, for its tracker.
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    pub stage: Option<String>,
+    pub annotations: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,5 +116,7 @@ pub mod code {
     pub const SANDBOX: &str = "host.sandbox";
     pub const OUTBOX: &str = "host.outbox";
     pub const CANNOT_SEND: &str = "host.cannot_send";
+    pub const BAD_KEY: &str = "host.bad_key";
+    pub const STORE: &str = "host.store";
     pub const MAX_HOLD: &str = "host.max_hold";
 }

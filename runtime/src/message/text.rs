@@ -19,13 +19,44 @@ pub fn shorten(text: &str, limit: usize) -> String {
 pub fn printable(text: &str) -> String {
     let mut line = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if acts_on_a_terminal(c) {
             line.extend(c.escape_default());
         } else {
             line.push(c);
         }
     }
     line
+}
+
+/// The same JSON, with an escape for each such character that JSON lets stand in a string.
+pub fn printable_json(json: &str) -> String {
+    json.chars()
+        .map(|c| if c > '~' && acts_on_a_terminal(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
+}
+
+fn acts_on_a_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A string's content, or else the value's JSON.
+pub fn of_json(value: &serde_json::Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// Epoch milliseconds as RFC 3339, in UTC.
+pub fn time(ms: i64) -> String {
+    format!("{:.3}", jiff::Timestamp::from_millisecond(ms).unwrap_or_default())
+}
+
+/// Epoch milliseconds from RFC 3339, a date or time in UTC, or how long before `now`.
+pub fn parse_time(text: &str, now: i64) -> Result<i64, String> {
+    let in_utc = || text.parse::<jiff::civil::DateTime>().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
+    let absolute = text.parse::<jiff::Timestamp>().or_else(|_| in_utc()).map(jiff::Timestamp::as_millisecond);
+    let relative = |_| humantime::parse_duration(text).map(|ago| now.saturating_sub(super::millis(ago)));
+    absolute.or_else(relative).map_err(|_| {
+        format!("\"{text}\" is not a time; write 2026-01-05T10:30:00Z, 2026-01-05, or how long ago, such as 2h")
+    })
 }
 
 /// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
@@ -102,6 +133,14 @@ mod tests {
             assert_eq!(decode_file(bytes).unwrap(), "aż");
         }
         assert_eq!(decode_file(b"a\nb\xe9").unwrap_err(), "line 2 is not valid UTF-8; save the file as UTF-8");
+    }
+
+    #[test]
+    fn a_time_is_absolute_or_how_long_ago() {
+        let times = ["1970-01-02T01:00:00+01:00", "1970-01-02", "1970-01-02 00:00", "1d"]
+            .map(|text| parse_time(text, 172_800_000));
+        assert!(times.iter().all(|time| *time == Ok(86_400_000)), "{times:?}");
+        assert!(parse_time("01/02/2026", 0).is_err());
     }
 
     #[test]

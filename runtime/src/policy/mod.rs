@@ -1,6 +1,9 @@
 //! The host's decisions, as pure functions: no I/O and no clock.
 
+pub mod alert;
 pub mod classify;
+pub mod letter;
+pub mod process;
 pub mod retry;
 pub mod route;
 pub mod topology;

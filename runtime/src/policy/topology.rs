@@ -23,6 +23,16 @@ pub const NO_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 /// Parks a message that keeps killing its host, and leaves room for restarts and reconnects.
 const WORK_DELIVERY_LIMIT: i64 = 100;
 
+/// The exclusive queue that is the lock on `queue`.
+pub fn lock_of(queue: &str) -> String {
+    format!("{queue}.lock")
+}
+
+/// Where `topology migrate` keeps a queue's messages while it rebuilds the queue.
+pub fn staging_of(queue: &str) -> String {
+    format!("{queue}.staging")
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -86,7 +96,11 @@ impl Plan {
                 ..plan(&queue.name, Role::Work)
             },
         ];
-        let tiers = if queue.consume { config.tiers(queue) } else { Vec::new() };
+        let mut tiers = config.tiers(queue);
+        if !queue.consume {
+            // `process` retries through the longest.
+            tiers.drain(..tiers.len() - 1);
+        }
         for delay in tiers {
             queues.push(QueuePlan {
                 ttl: Some(delay),
@@ -177,6 +191,11 @@ impl Found {
         has_ttl && !self.differs_in(DEAD_LETTER_EXCHANGE) && !self.differs_in(DEAD_LETTER_KEY)
     }
 
+    /// Whether the queue can be read again and again. A delivery limit would discard what is put back.
+    pub fn is_safe_to_read(&self) -> bool {
+        !self.differs_in(DELIVERY_LIMIT)
+    }
+
     pub fn warnings(&self) -> Vec<Drift> {
         let warning = |argument: &str, wanted, actual, risk| Drift {
             queue: self.plan.name.clone(),
@@ -185,6 +204,13 @@ impl Found {
             actual,
             risk,
             remedy: remedy(self.plan.role),
+            impairs: match self.plan.role {
+                Role::Work | Role::Output => false,
+                Role::Wait => [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument),
+                Role::DeadLetter | Role::Archive => {
+                    [TTL, DEAD_LETTER_EXCHANGE, DELIVERY_LIMIT, "arguments"].contains(&argument)
+                }
+            },
         };
         match &self.drift {
             _ if self.plan.role == Role::Output => Vec::new(),
@@ -204,7 +230,7 @@ impl Found {
 }
 
 /// One way in which an adopted queue differs from the configuration.
-#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, utoipa::ToSchema)]
 pub struct Drift {
     pub queue: String,
     pub argument: String,
@@ -212,12 +238,28 @@ pub struct Drift {
     pub actual: Option<String>,
     pub risk: &'static str,
     pub remedy: &'static str,
+    /// Whether it keeps the host from doing what is configured.
+    pub impairs: bool,
+}
+
+impl Drift {
+    pub fn unfinished_migration(queue: &str, messages: u32) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            argument: format!("the depth of {}", staging_of(queue)),
+            wanted: None,
+            actual: Some(messages.to_string()),
+            risk: "a migration was cut short, and those messages are neither listed nor retried",
+            remedy: remedy(Role::DeadLetter),
+            impairs: true,
+        }
+    }
 }
 
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shown = |value: &Option<String>| value.as_ref().map_or("unset".to_owned(), |value| format!("\"{value}\""));
-        let Self { queue, argument, wanted, actual, risk, remedy } = self;
+        let Self { queue, argument, wanted, actual, risk, remedy, .. } = self;
         write!(
             f,
             "{queue} is used as it is: {argument} is {}, not {}. Risk: {risk}. Remedy: {remedy}.",
@@ -265,8 +307,6 @@ fn remedy(role: Role) -> &'static str {
         Role::Work | Role::Output => {
             "make the queue's `kind` and `arguments` match, set a broker policy, or move producers to a new queue"
         }
-        Role::Wait | Role::DeadLetter | Role::Archive => {
-            "once it is empty and no host runs, delete it and run `wharfage topology apply`"
-        }
+        Role::Wait | Role::DeadLetter | Role::Archive => "stop the hosts and run `wharfage topology migrate`",
     }
 }

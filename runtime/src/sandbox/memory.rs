@@ -11,7 +11,7 @@ pub struct OverMemory;
 
 pub struct Memory {
     limit: usize,
-    used: usize,
+    pub used: usize,
 }
 
 impl Memory {

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     config::{self, Limits, Settings},
     message::{Failure, Outcome, Task, Verdict},
+    telemetry::metrics,
 };
 
 pub struct Plugin {
@@ -32,6 +33,7 @@ pub struct Plugin {
     slots: Semaphore,
     /// Instances kept for reuse, oldest first. Never more than there are free slots.
     idle: Mutex<VecDeque<Instance>>,
+    memory: metrics::Histogram,
 }
 
 /// The right to run a plugin once.
@@ -57,6 +59,7 @@ impl Plugin {
             classifier: classifier::GuestIndices::new(&pre).ok(),
             slots: Semaphore::new(config.concurrency as usize),
             idle: Mutex::default(),
+            memory: metrics::plugin_memory(&config.name),
             turns: sandbox.turns.share(),
             config,
             digest,
@@ -155,6 +158,7 @@ impl Slot<'_> {
         let player = instance.player.clone();
         let answer = tokio::time::timeout(plugin.config.timeout, player.play(call(&mut instance))).await;
         let effects = instance.store.data_mut().end();
+        plugin.memory.observe(instance.store.data().memory.used as f64);
         match answer {
             Ok(Ok(answer)) => {
                 if instance.calls < plugin.config.reuse {

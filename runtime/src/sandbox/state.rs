@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::{self, Limits, Settings},
-    message::Task,
+    message::{Progress, Task},
 };
 
 pub struct State {
@@ -28,6 +28,7 @@ pub struct Call {
     pub task_id: String,
     pub partner: Option<String>,
     pub hops: u32,
+    pub progress: Option<tokio::sync::watch::Sender<Progress>>,
     /// Classifiers get no capability but `context`, even if their plugin has grants as a handler.
     pub is_handler: bool,
     pub route_settings: Arc<Settings>,
@@ -54,6 +55,7 @@ impl State {
             task_id: task.id.clone(),
             partner: task.partner.clone(),
             hops: task.hops,
+            progress: task.progress.clone(),
             is_handler,
             route_settings: route_settings.clone(),
             ..Call::default()

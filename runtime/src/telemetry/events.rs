@@ -1,8 +1,9 @@
-//! One function for each thing that can become of a message. Outside text goes only into fields,
-//! which the log quotes and escapes.
+//! One function for each thing that can become of a message, which logs and counts it. Outside text
+//! goes only into fields, which the log quotes and escapes.
 
 use std::time::Duration;
 
+use super::metrics::{Became, Meters};
 use crate::message::text;
 
 /// The message that an event is about.
@@ -13,6 +14,7 @@ pub struct About<'a> {
     pub partner: Option<&'a str>,
     pub plugin: Option<&'a str>,
     pub attempt: u32,
+    pub meters: &'a Meters,
 }
 
 /// Why it failed.
@@ -41,22 +43,33 @@ fn brief(name: &str) -> String {
 }
 
 pub fn done(about: &About, took: Duration) {
+    about.meters.became(Became::Done);
     event!(debug, about, ms = took.as_millis() as u64, "done");
 }
 
 pub fn skipped(about: &About, reason: &str) {
+    about.meters.became(Became::Skipped);
     event!(debug, about, reason, "skipped");
 }
 
+pub fn duplicate(about: &About) {
+    about.meters.became(Became::Duplicate);
+    event!(debug, about, "duplicate");
+}
+
 pub fn forwarded(about: &About, to: &str) {
+    about.meters.became(Became::Forwarded);
     event!(debug, about, to, "forwarded");
 }
 
 pub fn held(about: &About, why: &str, wait: Duration) {
+    about.meters.became(Became::Held);
     event!(debug, about, why, wait = text::duration(wait), "held");
 }
 
 pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
+    about.meters.became(Became::Retried);
+    about.meters.failed(cause.category);
     event!(
         info,
         about,
@@ -69,11 +82,15 @@ pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
 }
 
 pub fn dead_lettered(about: &About, cause: &Cause) {
+    about.meters.became(Became::DeadLettered);
+    about.meters.failed(cause.category);
     event!(warn, about, category = cause.category, code = cause.code, reason = cause.reason, "dead-lettered");
 }
 
 /// `to` is the archive queue, or the file that was written directly.
 pub fn archived(about: &About, cause: &Cause, to: &str) {
+    about.meters.became(Became::Archived);
+    about.meters.failed(cause.category);
     event!(warn, about, to, category = cause.category, code = cause.code, reason = cause.reason, "archived");
 }
 

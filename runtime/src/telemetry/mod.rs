@@ -1,6 +1,7 @@
-//! The log. It goes to standard error, as text or as one JSON object to a line.
+//! The log and the metrics. The log goes to standard error, as text or as one JSON object to a line.
 
 pub mod events;
+pub mod metrics;
 
 use std::io::IsTerminal;
 

@@ -1,27 +1,56 @@
 //! Whether a routed message runs now, or goes to a wait queue at no cost in attempts.
 
+use std::time::Duration;
+
 use super::job::Job;
-use crate::{config::Route, sandbox::Slot};
+use crate::{
+    config::Route,
+    message::Failure,
+    sandbox::Slot,
+    store::{Claim, Lease},
+};
 
 pub enum Admission<'a> {
-    Run(Slot<'a>),
-    /// With the reason, in words that follow a colon.
-    Hold(&'static str),
+    /// A tracked task comes with the lease on its row.
+    Run(Slot<'a>, Option<Lease>),
+    /// For so long, or else backing off; with the reason, in words that follow a colon.
+    Hold(Option<Duration>, &'static str),
+    Duplicate,
+    Refuse(Failure),
     GiveBack,
 }
 
 impl<'a> Job<'a> {
+    pub(super) async fn admit(&self, route: &Route) -> Admission<'a> {
+        let tracker = match route.track.as_ref().map(|key| self.tracker(key)).transpose() {
+            Ok(tracker) => tracker,
+            Err(failure) => return Admission::Refuse(failure),
+        };
+        // The slot comes first, so that the lease need not cover the wait for it.
+        match (self.wait_for_slot(route).await, tracker) {
+            (Admission::Run(slot, _), Some(tracker)) => match self.claim(route, tracker).await {
+                Ok(Claim::Granted(lease)) => Admission::Run(slot, Some(lease)),
+                Ok(Claim::Duplicate) => Admission::Duplicate,
+                Ok(Claim::Busy) => Admission::Hold(Some(Duration::ZERO), "another copy of it is running"),
+                Err(_) => Admission::Hold(None, "it is tracked, and the store is unavailable"),
+            },
+            (admission, _) => admission,
+        }
+    }
+
     /// A brief wait for a free slot stays in memory. A long one would run into the broker's
     /// `consumer_timeout`, so it becomes a hold.
-    pub(super) async fn admit(&self, route: &Route) -> Admission<'a> {
-        let slot = self.generation.plugin(&route.handler.plugin).slot();
+    async fn wait_for_slot(&self, route: &Route) -> Admission<'a> {
+        let (slot, stop) = (self.generation.plugin(&route.handler.plugin).slot(), &self.worker.services.stop);
         let admission = tokio::select! {
             biased;
-            slot = slot => Admission::Run(slot),
-            () = self.worker.stop.cancelled() => Admission::GiveBack,
+            slot = slot => Admission::Run(slot, None),
+            () = stop.cancelled() => Admission::GiveBack,
             () = self.receipt.lost() => Admission::GiveBack,
-            () = tokio::time::sleep(self.generation.config.limits.slot_wait) => Admission::Hold("its plugin had no free slot (limits.slot_wait)"),
+            () = tokio::time::sleep(self.generation.config.limits.slot_wait) => {
+                Admission::Hold(None, "its plugin had no free slot (limits.slot_wait)")
+            }
         };
-        if self.worker.stop.is_cancelled() || !self.receipt.is_live() { Admission::GiveBack } else { admission }
+        if stop.is_cancelled() || !self.receipt.is_live() { Admission::GiveBack } else { admission }
     }
 }

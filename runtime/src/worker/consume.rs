@@ -21,13 +21,13 @@ impl Worker {
     pub(super) async fn supervise(self: Arc<Self>, queue: Arc<Queue>) {
         let (jobs, mut backoff) = (TaskTracker::new(), Backoff::new());
         let mut last = None;
-        while let Some(attached) = self.stop.run_until_cancelled(self.attach(&queue)).await {
+        while let Some(attached) = self.services.stop.run_until_cancelled(self.attach(&queue)).await {
             let error = match attached {
                 Ok(None) => return,
                 Ok(Some(mut subscription)) => {
                     let since = Instant::now();
                     let Some(error) =
-                        self.stop.run_until_cancelled(self.consume(&queue, &mut subscription, &jobs)).await
+                        self.services.stop.run_until_cancelled(self.consume(&queue, &mut subscription, &jobs)).await
                     else {
                         last = Some(subscription);
                         break;
@@ -42,16 +42,16 @@ impl Worker {
                 Err(error) => error,
             };
             self.note_detached(&queue, &error);
-            self.stop.run_until_cancelled(backoff.wait()).await;
+            self.services.stop.run_until_cancelled(backoff.wait()).await;
         }
         self.drain(&queue, last, jobs).await;
     }
 
     /// Declares the topology, and subscribes unless another program consumes this queue.
     async fn attach(&self, queue: &Queue) -> Result<Option<Subscription>, BrokerError> {
-        self.topology.declare(&self.generation().config, queue).await?;
+        self.services.topology.declare(&self.generation().config, queue).await?;
         let subscription = match queue.consume {
-            true => Some(self.broker.subscribe(&queue.name, queue.prefetch, self.budget).await?),
+            true => Some(self.services.broker.subscribe(&queue.name, queue.prefetch, self.budget).await?),
             false => None,
         };
         self.detached.lock().remove(&queue.name);

@@ -7,6 +7,7 @@ use crate::{
     message::text,
     policy::retry::Schedule,
     sandbox::{Plugin, Sandbox},
+    telemetry::metrics::Meters,
 };
 
 pub struct Generation {
@@ -15,6 +16,8 @@ pub struct Generation {
     plugins: HashMap<String, Plugin>,
     /// Has every queue of `config`, by its key.
     schedules: HashMap<String, Schedule>,
+    /// By queue key, and then by route name. Messages that no route takes count under the empty name.
+    meters: HashMap<String, HashMap<String, Meters>>,
 }
 
 impl Generation {
@@ -51,11 +54,22 @@ impl Generation {
         draft.report.extend(draft.config.routes.iter().flat_map(|route| missing_exports(route, &plugins)));
         let (config, warnings) = draft.accept()?;
         let schedules = config.queues.iter().map(|queue| (queue.key.clone(), Schedule::of(&config, queue))).collect();
-        Ok((Self { config: Arc::new(config), plugins, schedules }, warnings))
+        let meters_of = |queue: &config::Queue| {
+            let routed = config.routes_of(queue).map(|route| {
+                (route.name.clone(), Meters::new(&queue.name, route.task_type.as_str(), &route.handler.plugin.name))
+            });
+            routed.chain([(String::new(), Meters::new(&queue.name, "", ""))]).collect()
+        };
+        let meters = config.queues.iter().map(|queue| (queue.key.clone(), meters_of(queue))).collect();
+        Ok((Self { config, plugins, schedules, meters }, warnings))
     }
 
     pub fn plugin(&self, plugin: &config::Plugin) -> &Plugin {
         &self.plugins[&plugin.name]
+    }
+
+    pub fn meters(&self, queue: &config::Queue, route: Option<&Route>) -> &Meters {
+        &self.meters[&queue.key][route.map_or("", |route| &route.name)]
     }
 
     pub fn schedule(&self, queue: &config::Queue) -> &Schedule {

@@ -31,6 +31,7 @@ pub struct Job<'a> {
 pub enum Ending<'a> {
     Done(Duration),
     Skipped(String),
+    Duplicate,
     Forward(&'a str),
     Hold(Wait, &'static str),
     Retry(Wait, Diagnosis<'a>),
@@ -80,13 +81,15 @@ impl<'a> Job<'a> {
         if let Some(wait) = self.generation.schedule(self.queue).resume(self.journey) {
             return Ending::Hold(wait, "its wait is not over");
         }
-        let slot = match self.admit(route).await {
-            Admission::Run(slot) => slot,
-            Admission::Hold(why) => return self.hold(None, why),
+        let (slot, lease) = match self.admit(route).await {
+            Admission::Run(slot, lease) => (slot, lease),
+            Admission::Hold(time, why) => return self.hold(time, why),
+            Admission::Duplicate => return Ending::Duplicate,
+            Admission::Refuse(failure) => return self.judge(self.diagnose(failure)),
             Admission::GiveBack => return Ending::GiveBack,
         };
         let task = self.task(route);
-        let Some((outcome, took)) = self.run(slot, route, &task).await else { return Ending::GiveBack };
+        let Some((outcome, took)) = self.run(slot, lease, route, &task).await else { return Ending::GiveBack };
         match outcome {
             Outcome::Done => Ending::Done(took),
             Outcome::Skipped(why) => Ending::Skipped(why),
@@ -157,6 +160,7 @@ impl<'a> Job<'a> {
             partner: self.identity.partner.as_deref(),
             plugin: self.route.map(|route| &*route.handler.plugin.name),
             attempt: self.attempt_number(),
+            meters: self.generation.meters(self.queue, self.route),
         }
     }
 }

@@ -49,6 +49,7 @@ impl Job<'_> {
             (headers::CODE, classified.code.clone()),
             (headers::CLASSIFIED_BY, Some(classified.by.clone())),
             (headers::TASK_TYPE, Some(self.identity.task_type.clone().unwrap_or_else(|| "unknown".to_owned()))),
+            (headers::TRACKER, self.tracker_id()),
             (headers::PARTNER, self.identity.partner.clone()),
             (headers::ROUTE, self.route.map(|route| route.name.clone())),
             (headers::PLUGIN, plugin.map(|plugin| plugin.config.name.clone())),

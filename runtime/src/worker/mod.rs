@@ -8,49 +8,38 @@ mod job;
 mod letter;
 mod run;
 mod settle;
+mod track;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 pub use generation::Generation;
 
-use crate::{archive, broker::Broker, topology::Topology};
+use crate::services::Services;
 use decode::Decoder;
 
 pub struct Worker {
-    broker: Arc<Broker>,
-    topology: Arc<Topology>,
-    archive: archive::Writer,
+    services: Arc<Services>,
     /// Each delivery keeps the generation that was current when it arrived.
     generation: watch::Receiver<Arc<Generation>>,
     /// For each consumed queue, the bytes of deliveries that it may hold.
     budget: usize,
     decoder: Decoder,
-    stop: CancellationToken,
     /// The queues that have no consumer now, and why.
     detached: Mutex<BTreeMap<String, String>>,
 }
 
 impl Worker {
-    pub fn new(
-        broker: Arc<Broker>,
-        topology: Arc<Topology>,
-        generation: watch::Receiver<Arc<Generation>>,
-        stop: CancellationToken,
-    ) -> Arc<Self> {
+    pub fn new(services: Arc<Services>, generation: watch::Receiver<Arc<Generation>>) -> Arc<Self> {
         let config = generation.borrow().config.clone();
         let detached = config.queues.iter().map(|queue| (queue.name.clone(), "connecting".to_owned())).collect();
         Arc::new(Self {
-            broker,
-            topology,
-            archive: archive::Writer::new(config.archive.clone(), config.limits),
+            services,
             generation,
             budget: config.limits.in_flight / 2 / config.queues.iter().filter(|queue| queue.consume).count().max(1),
             decoder: Decoder::new(config.limits),
-            stop,
             detached: Mutex::new(detached),
         })
     }

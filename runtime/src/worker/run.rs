@@ -3,13 +3,14 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use tokio::sync::watch;
 
 use super::job::Job;
 use crate::{
-    broker::PublishError,
     config::Route,
-    message::{Failure, Message, Outcome, PROPERTY_NAMES, Task, category, code, headers},
+    message::{Failure, Message, Outcome, PROPERTY_NAMES, Task, category, code, headers, millis, now_ms},
     sandbox::{Effects, Slot},
+    store::{Lease, Report},
 };
 
 impl Job<'_> {
@@ -36,20 +37,45 @@ impl Job<'_> {
                 .collect(),
             body: self.view.body.as_ref().map(|body| (*body).clone()).unwrap_or_default(),
             hops: message.hops(),
+            progress: route.track.is_some().then(watch::Sender::default),
         }
     }
 
     /// Returns the outcome with how long the handler took. A success has had its effects. A run
     /// whose delivery is lost ends with nothing, since the broker is handing the message out again.
-    pub(super) async fn run(&self, slot: Slot<'_>, route: &Route, task: &Task) -> Option<(Outcome, Duration)> {
-        let started = Instant::now();
+    pub(super) async fn run(
+        &self,
+        slot: Slot<'_>,
+        lease: Option<Lease>,
+        route: &Route,
+        task: &Task,
+    ) -> Option<(Outcome, Duration)> {
+        let (started, lag) = (Instant::now(), self.lag());
         let run = tokio::select! {
             biased;
-            run = slot.handle(task, &route.settings) => Some(run).filter(|_| self.receipt.is_live())?,
-            () = self.receipt.lost() => return None,
+            run = slot.handle(task, &route.settings) => Some(run).filter(|_| self.receipt.is_live()),
+            () = self.receipt.lost() => None,
+            never = self.follow(lease.as_ref().zip(task.progress.as_ref().map(watch::Sender::subscribe))) => match never {},
         };
         let took = started.elapsed();
-        Some((self.commit(run.effects).await.map_or_else(Outcome::Failed, |()| run.outcome), took))
+        self.about().meters.ran(took, lag);
+        let mut outcome = match run {
+            Some(run) => Some(self.commit(run.effects).await.map_or_else(Outcome::Failed, |()| run.outcome)),
+            None => None,
+        };
+        if let Some((lease, progress)) = lease.zip(task.progress.as_ref().map(|progress| progress.borrow().clone())) {
+            outcome = self
+                .close_tracker(&lease, Report { duration_ms: Some(millis(took)), ..progress.into() }, outcome)
+                .await;
+        }
+        Some((outcome?, took))
+    }
+
+    /// The time from publication to the first run, if the producer says when that was.
+    fn lag(&self) -> Option<Duration> {
+        let message = self.view.message;
+        let published_at = message.published_at().filter(|_| !message.headers.contains_key(headers::TASK_ID))?;
+        Some(Duration::from_millis(now_ms().saturating_sub(published_at).try_into().unwrap_or(0)))
     }
 
     async fn commit(&self, effects: Effects) -> Result<(), Failure> {
@@ -57,12 +83,7 @@ impl Job<'_> {
     }
 
     async fn send(&self, message: &Message) -> Result<(), Failure> {
-        let mut sent = self.worker.broker.publish(message).await;
-        if matches!(sent, Err(PublishError::Unroutable))
-            && self.worker.topology.declare(&self.generation.config, self.queue).await.is_ok()
-        {
-            sent = self.worker.broker.publish(message).await;
-        }
+        let sent = self.worker.services.topology.publish(&self.generation.config, self.queue, message).await;
         sent.map_err(|error| {
             let Message { exchange, routing_key, .. } = message;
             let reason = format!("the handler succeeded, but its message to exchange \"{exchange}\" with routing key \"{routing_key}\" was not confirmed: {error}");

@@ -2,9 +2,15 @@
 
 use super::job::{Diagnosis, Ending, Job};
 use crate::{
+    archive,
     broker::{Backoff, PublishError},
-    message::{Failure, Message, category, code},
-    policy::{retry::Wait, topology::Found},
+    message::{Failure, Message, View, category, code},
+    policy::{
+        letter::{Letter, base_id},
+        retry::Wait,
+        topology::Found,
+    },
+    store::{Entry, State},
     telemetry::events,
 };
 
@@ -23,10 +29,20 @@ impl<'a> Job<'a> {
             Ending::GiveBack => return false,
             Ending::DeadLetter(diagnosis) => return self.park(&self.queue.dead_letter_queue, diagnosis).await,
             Ending::Archive(diagnosis) => return self.park(&self.queue.archive_queue, diagnosis).await,
-            Ending::Done(took) => (Ok(()).inspect(|()| events::done(&about, took)), None),
-            Ending::Skipped(why) => (Ok(()).inspect(|()| events::skipped(&about, &why)), None),
+            Ending::Done(took) => {
+                events::done(&about, took);
+                return true;
+            }
+            Ending::Skipped(why) => {
+                events::skipped(&about, &why);
+                return true;
+            }
+            Ending::Duplicate => {
+                events::duplicate(&about);
+                return true;
+            }
             Ending::Forward(target) => {
-                (self.deliver(self.forwarded(target)).await.inspect(|()| events::forwarded(&about, target)), None)
+                (self.deliver(self.forwarded(target)).await.map(|_| events::forwarded(&about, target)), None)
             }
             Ending::Hold(wait, why) => {
                 (self.send_to_wait(&wait, None).await.inspect(|()| events::held(&about, why, wait.total())), None)
@@ -53,31 +69,48 @@ impl<'a> Job<'a> {
 
     async fn send_to_wait(&self, wait: &Wait, diagnosis: Option<&Diagnosis<'_>>) -> Result<(), Unsent> {
         let name = self.queue.wait_queue(wait.tier);
-        if !self.worker.topology.holds(&name, Found::returns_messages) {
+        if !self.worker.services.topology.holds(&name, Found::returns_messages) {
             return Err(Unsent::Impossible(format!("{name} exists with arguments that would never return it")));
         }
-        self.deliver(self.copy(&name, wait.journey, diagnosis)).await
+        self.deliver(self.copy(&name, wait.journey, diagnosis)).await.map(drop)
     }
 
     /// A letter that no queue can take goes straight into an archive file.
     async fn park(&self, queue: &str, diagnosis: Diagnosis<'_>) -> bool {
         let (about, cause, letter) = (self.about(), diagnosis.cause(), self.letter(queue, &diagnosis));
         match self.deliver(letter.clone()).await {
-            Ok(()) if queue == self.queue.dead_letter_queue => events::dead_lettered(&about, &cause),
-            Ok(()) => events::archived(&about, &cause, queue),
+            Ok(sent) if queue == self.queue.dead_letter_queue => {
+                self.catalogue(&sent);
+                self.note_parked(State::Failed).await;
+                events::dead_lettered(&about, &cause);
+            }
+            Ok(_) => {
+                self.note_parked(State::Archived).await;
+                events::archived(&about, &cause, queue);
+            }
             Err(Unsent::ChannelGone) => return false,
             Err(Unsent::Impossible(why)) => {
-                let Some(file) = self.write_file(letter).await else { return false };
+                let Some(file) = self.write_file(&letter).await else { return false };
+                archive::note_archived(&self.worker.services, self.queue, &[letter]).await;
                 events::archived(&about, &cause, &format!("{file}, because {why}"));
             }
         }
         true
     }
 
-    async fn write_file(&self, letter: Message) -> Option<String> {
+    fn catalogue(&self, sent: &Message) {
+        let mut sent = sent.clone();
+        sent.properties.delivery_mode = Some(2);
+        let view = View { message: &sent, body: self.view.body.clone(), json: self.view.json.clone() };
+        let letter = Letter::read(&self.generation.config, self.queue, &view, base_id(self.queue, &sent));
+        let is_urgent = self.route.is_some_and(|route| route.notify_on_dead_letter);
+        self.worker.services.recorder.add(&self.queue.name, Entry::new(letter, &view), is_urgent);
+    }
+
+    async fn write_file(&self, letter: &Message) -> Option<String> {
         let mut backoff = Backoff::new();
         while self.receipt.is_live() {
-            match self.worker.archive.write(self.queue, vec![letter.clone()]).await {
+            match self.worker.services.archive.write(self.queue, vec![letter.clone()]).await {
                 Ok(paths) => return paths.first().map(|path| path.display().to_string()),
                 Err(error) => events::cannot_settle(&self.about(), "the archive", &error.to_string()),
             }
@@ -86,12 +119,12 @@ impl<'a> Job<'a> {
         None
     }
 
-    /// Publishes until the copy is confirmed. The handler does not run again meanwhile.
-    async fn deliver(&self, mut copy: Message) -> Result<(), Unsent> {
+    /// Publishes until the copy is confirmed, and returns it as it was sent. The handler does not run again meanwhile.
+    async fn deliver(&self, mut copy: Message) -> Result<Message, Unsent> {
         let (mut backoff, mut last_error) = (Backoff::new(), String::new());
         while self.receipt.is_live() {
-            match self.worker.broker.publish(&copy).await {
-                Ok(()) => return Ok(()),
+            match self.worker.services.topology.publish(&self.generation.config, self.queue, &copy).await {
+                Ok(()) => return Ok(copy),
                 Err(PublishError::TooLarge(why)) => copy = self.lightened(&copy).ok_or(Unsent::Impossible(why))?,
                 Err(error) => {
                     if error.to_string() != last_error {
@@ -99,10 +132,6 @@ impl<'a> Job<'a> {
                         events::cannot_settle(&self.about(), &copy.routing_key, &last_error);
                     }
                     backoff.wait().await;
-                    if matches!(error, PublishError::Unroutable) {
-                        // If this fails so does the next publish, which reports it.
-                        let _ = self.worker.topology.declare(&self.generation.config, self.queue).await;
-                    }
                 }
             }
         }

@@ -1,12 +1,16 @@
-//! `context`: the log, settings and the time. Always granted.
+//! `context`: the log, settings, the time, and notes for a task's tracker. Always granted.
 
 use crate::{
-    message::now_ms,
+    message::{now_ms, text},
     sandbox::{
         state::State,
         wit::context::{Host, Level},
     },
 };
+
+const NAME_BYTES: usize = 64;
+const VALUE_BYTES: usize = 1024;
+const ANNOTATIONS: usize = 32;
 
 impl Host for State {
     fn log(&mut self, level: Level, message: String) {
@@ -23,10 +27,27 @@ impl Host for State {
     }
 
     fn stage(&mut self, name: String) {
-        self.log.write(Level::Debug, &format!("stage {name}"));
+        let name = self.tidy(&name, NAME_BYTES);
+        if let Some(progress) = &self.call.progress {
+            progress.send_if_modified(|progress| progress.stage.replace(name.clone()) != Some(name));
+        }
     }
 
     fn annotate(&mut self, name: String, value: String) {
-        self.log.write(Level::Debug, &format!("{name} = {value}"));
+        let (name, value) = (self.tidy(&name, NAME_BYTES), self.tidy(&value, VALUE_BYTES));
+        let Some(progress) = &self.call.progress else { return };
+        // Annotations are written with the next stage, or at the end of the run.
+        progress.send_if_modified(|progress| {
+            if progress.annotations.len() < ANNOTATIONS || progress.annotations.contains_key(&name) {
+                progress.annotations.insert(name, value);
+            }
+            false
+        });
+    }
+}
+
+impl State {
+    fn tidy(&self, text: &str, limit: usize) -> String {
+        text::shorten(&super::log::redact(&self.plugin, text), limit)
     }
 }

@@ -32,6 +32,7 @@ impl State {
     /// Passes `grant` through, or refuses with the setting that would allow `what`.
     fn granted<T>(&self, grant: Option<T>, what: impl FnOnce() -> String, setting: &str) -> Result<T, HostError> {
         let name = &self.plugin.name;
+        crate::telemetry::metrics::capability_called(name, setting, grant.is_some() && self.call.is_handler);
         let refusal = match grant {
             Some(grant) if self.call.is_handler => return Ok(grant),
             _ if !self.call.is_handler => format!("a classifier may not {}", what()),

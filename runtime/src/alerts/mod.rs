@@ -1,0 +1,163 @@
+//! The alert loop: mail about deep dead-letter queues, and about letters that need a person.
+
+mod compose;
+mod throttle;
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+
+pub use compose::test_mail;
+
+use crate::{
+    config::Queue,
+    dlq::{Dlq, Rescan},
+    mail::{Mail, Mailer},
+    message::{millis, now_ms},
+    policy::alert::{self, Notice, Watch},
+    services::Services,
+    store::{Filter, Order, Page, StoreError},
+    telemetry::metrics,
+};
+use compose::Digest;
+use throttle::Throttle;
+
+const EXAMPLES: u32 = 5;
+
+pub struct Alerts {
+    services: Arc<Services>,
+    dlq: Arc<Dlq>,
+    pub mailer: Mailer,
+    throttle: Throttle,
+    watches: Mutex<HashMap<String, Watch>>,
+}
+
+impl Alerts {
+    pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Result<Self, String> {
+        Ok(Self {
+            mailer: Mailer::new(&services.config.mail)?,
+            throttle: Throttle::new(services.store.clone()),
+            watches: Mutex::default(),
+            services,
+            dlq,
+        })
+    }
+
+    /// A round is never cut short: a mail that was sent but not recorded would be sent again.
+    pub async fn run(&self) {
+        let Services { config, stop, recorder, .. } = &*self.services;
+        let mut interval = tokio::time::interval(config.alerts.interval);
+        interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            let is_regular = tokio::select! {
+                biased;
+                () = stop.cancelled() => return,
+                _ = interval.tick() => true,
+                () = recorder.urgent.notified() => false,
+            };
+            for queue in &config.queues {
+                if is_regular {
+                    self.check_depth(queue).await;
+                }
+                // The store reports its own failure, and the letters stay unreported until it is back.
+                let _ = self.send_digests(queue).await;
+            }
+        }
+    }
+
+    async fn check_depth(&self, queue: &Queue) {
+        let Services { config, store, topology, stop, .. } = &*self.services;
+        let reading = async {
+            if !topology.holds(&queue.dead_letter_queue, |_| true) {
+                topology.declare(config, queue).await.ok()?;
+            }
+            // Without the catalogue there is no breakdown, but there is still an alert.
+            let _ = self.dlq.standing(queue, Rescan::IfSmall).await;
+            self.dlq.depth(queue).await.ok()
+        };
+        let Some((letters, _)) = stop.run_until_cancelled(reading).await.flatten() else { return };
+        let Some(notice) =
+            self.watches.lock().entry(queue.name.clone()).or_default().read(alert::status(&config.alerts, letters))
+        else {
+            return;
+        };
+        let name = |notice: Notice| format!("alert:{}:{notice}", queue.name);
+        let not_since = match notice {
+            Notice::Warning | Notice::Critical => now_ms() - millis(config.alerts.throttle),
+            Notice::Recovered => match self
+                .throttle
+                .last(&name(Notice::Warning))
+                .await
+                .max(self.throttle.last(&name(Notice::Critical)).await)
+            {
+                0 => return,
+                alerted => alerted - 1,
+            },
+        };
+        if self.throttle.claim(&name(notice), not_since).await {
+            let categories = store.categories(&Filter::all(&queue.name)).await.unwrap_or_default();
+            self.send(
+                &name(notice),
+                &notice.to_string(),
+                queue,
+                &compose::depth(config, queue, notice, letters, &categories),
+            )
+            .await;
+        }
+    }
+
+    async fn send_digests(&self, queue: &Queue) -> Result<(), StoreError> {
+        let config = &self.services.config;
+        let new = Filter { unreported_before: Some(now_ms() + 1), ..Filter::all(&queue.name) };
+        for route in config.routes_of(queue).filter(|route| route.notify_on_dead_letter) {
+            self.send_digest(queue, Some(&route.name), vec![Filter { route: Some(route.name.clone()), ..new.clone() }])
+                .await?;
+        }
+        let of_category = |name: &String| Filter { category: Some(name.clone()), ..new.clone() };
+        self.send_digest(queue, None, config.alerts.on_categories.iter().map(of_category).collect()).await
+    }
+
+    async fn send_digest(&self, queue: &Queue, route: Option<&str>, filters: Vec<Filter>) -> Result<(), StoreError> {
+        let Services { config, store, .. } = &*self.services;
+        let name = format!("digest:{}:{}", queue.name, route.unwrap_or_default());
+        let not_since = now_ms() - millis(config.alerts.throttle);
+        if self.throttle.last(&name).await > not_since {
+            return Ok(());
+        }
+        let mut digest = Digest { route, categories: Vec::new(), examples: Vec::new() };
+        for filter in &filters {
+            let found = store.categories(filter).await?;
+            if !found.is_empty() {
+                digest.categories.extend(found);
+                digest.examples.extend(
+                    store
+                        .letters(filter, Order::Newest, Page::first(EXAMPLES))
+                        .await?
+                        .into_iter()
+                        .map(|found| found.entry.letter),
+                );
+            }
+        }
+        if !digest.categories.is_empty()
+            && self.throttle.claim(&name, not_since).await
+            && self.send(&name, "digest", queue, &compose::digest(config, queue, &digest)).await
+        {
+            for filter in &filters {
+                store.set_reported(filter).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the claim on `name`. A mail that fails does not count, and is tried again in the next round.
+    async fn send(&self, name: &str, kind: &str, queue: &Queue, mail: &Mail) -> bool {
+        let sent = self.mailer.send(&self.services.config.alerts.to, mail).await;
+        match &sent {
+            Ok(_) => tracing::info!(queue = queue.name, subject = mail.subject, "alert"),
+            Err(error) => tracing::error!(queue = queue.name, subject = mail.subject, error, "cannot send an alert"),
+        }
+        metrics::alerted(&queue.name, kind, sent.is_ok());
+        self.throttle.finish(name, sent.is_ok()).await;
+        sent.is_ok()
+    }
+}

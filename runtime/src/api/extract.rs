@@ -1,0 +1,97 @@
+//! Reading requests, with refusals in the API's own form.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Path, Request},
+    http::{StatusCode, request::Parts},
+};
+use serde::de::DeserializeOwned;
+
+use super::ApiError;
+use crate::{config::Queue, host::Host, message::text, store::Page};
+
+const LONGEST_PAGE: u32 = 1000;
+
+/// The configured queue that the path's `{queue}` names.
+pub struct Served(pub Arc<Queue>);
+
+impl FromRequestParts<Arc<Host>> for Served {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
+        let path = Path::<HashMap<String, String>>::from_request_parts(parts, host)
+            .await
+            .map_err(|refusal| ApiError::invalid(refusal.body_text()))?;
+        served(host, path.get("queue").map_or("", String::as_str)).map(Self)
+    }
+}
+
+pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
+    let config = &host.services.config;
+    config.queue(name).cloned().ok_or_else(|| {
+        let known: Vec<_> = config.queues.iter().map(|queue| &*queue.name).collect();
+        ApiError::new(
+            StatusCode::NOT_FOUND,
+            "unknown_queue",
+            format!("no work queue \"{name}\" is configured, only {}", known.join(", ")),
+        )
+    })
+}
+
+/// The query string. An empty value counts as absent, as a form sends it.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let pairs: Vec<_> = parts
+            .uri
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter(|pair| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty()))
+            .collect();
+        let uri = format!("/?{}", pairs.join("&")).parse().map_err(|_| ApiError::invalid("the query is not valid"))?;
+        axum::extract::Query::try_from_uri(&uri)
+            .map(|query| Self(query.0))
+            .map_err(|refusal| ApiError::invalid(refusal.body_text()))
+    }
+}
+
+/// A JSON body, whatever its content type. None at all reads as `{}`.
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, host: &Arc<Host>) -> Result<Self, ApiError> {
+        let bytes = Bytes::from_request(request, host).await.map_err(|refusal| match refusal.status() {
+            status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
+                status,
+                "too_large",
+                format!(
+                    "the request is over {} (limits.api_request)",
+                    text::size(host.services.config.limits.api_request)
+                ),
+            ),
+            _ => ApiError::invalid(refusal.body_text()),
+        })?;
+        let json = text::decode_file(&bytes).map_err(ApiError::invalid)?;
+        let json = Some(json.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
+        // serde would also fill a struct from an array, by position.
+        if !json.starts_with('{') {
+            return Err(ApiError::invalid("the body must be a JSON object"));
+        }
+        axum::Json::from_bytes(json.as_bytes())
+            .map(|body| Self(body.0))
+            .map_err(|refusal| ApiError::invalid(refusal.body_text()))
+    }
+}
+
+/// A limit past the longest page is cut to it.
+pub fn page(limit: Option<u32>, offset: Option<u32>) -> Page {
+    Page { limit: limit.unwrap_or(50).min(LONGEST_PAGE), offset: offset.unwrap_or(0) }
+}

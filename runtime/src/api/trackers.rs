@@ -1,0 +1,306 @@
+//! Looking trackers up, moving them in and out, and resetting them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{Extension, Json, extract::State};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    ApiError, Reply,
+    actions::Ids,
+    auth::Caller,
+    extract::{Body, Query, page, served},
+};
+use crate::{
+    config::Config,
+    host::Host,
+    message::{now_ms, text},
+    store::{self, Change, Page, Tracker, TrackerFilter},
+};
+
+const EXPORT_PAGE: u32 = 1000;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    queue: Option<String>,
+    task_type: Option<String>,
+    partner: Option<String>,
+    /// A state, a stage, or `stuck`.
+    status: Option<String>,
+    /// One of the key's values.
+    key: Option<String>,
+    limit: Option<u32>,
+    offset: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Tracker)]
+struct TrackerReply {
+    id: String,
+    queue: String,
+    task_type: String,
+    partner: Option<String>,
+    key: Vec<String>,
+    /// `processing`, `processed`, `failed`, `archived`, or the stage of a task that is under way.
+    status: String,
+    stage: Option<String>,
+    /// Its run passed its deadline without a word. It blocks nothing.
+    stuck: bool,
+    task_id: Option<String>,
+    attempts: i64,
+    duration_ms: Option<i64>,
+    last_error: Option<String>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    created_at: String,
+    updated_at: String,
+}
+
+impl From<(String, Tracker)> for TrackerReply {
+    fn from((id, row): (String, Tracker)) -> Self {
+        let (status, stuck) = (row.status(), (1..=now_ms()).contains(&row.lease_until));
+        let Tracker {
+            queue,
+            task_type,
+            partner,
+            key,
+            stage,
+            task_id,
+            attempts,
+            duration_ms,
+            last_error,
+            labels,
+            annotations,
+            ..
+        } = row;
+        let (created_at, updated_at) = (text::time(row.created_at), text::time(row.updated_at));
+        Self {
+            id,
+            queue,
+            task_type,
+            partner,
+            key,
+            status,
+            stage,
+            stuck,
+            task_id,
+            attempts,
+            duration_ms,
+            last_error,
+            labels,
+            annotations,
+            created_at,
+            updated_at,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Trackers {
+    trackers: Vec<TrackerReply>,
+    total: i64,
+}
+
+fn broker_name(host: &Host, queue: Option<String>) -> Result<Option<String>, ApiError> {
+    queue.map(|name| Ok(served(host, &name)?.name.clone())).transpose()
+}
+
+/// Trackers, the latest change first.
+#[utoipa::path(get, path = "/api/trackers", operation_id = "trackers", params(ListQuery), responses((status = OK, body = Trackers)))]
+pub async fn list(State(host): State<Arc<Host>>, Query(query): Query<ListQuery>) -> Reply<Trackers> {
+    let ListQuery { queue, task_type, partner, mut status, key, limit, offset } = query;
+    let stuck_at = status.take_if(|status| status == "stuck").map(|_| now_ms());
+    let (store, filter) = (
+        &host.services.store,
+        TrackerFilter { queue: broker_name(&host, queue)?, partner, task_type, status, key, stuck_at, after: None },
+    );
+    let trackers = store.trackers(&filter, page(limit, offset)).await?.into_iter().map(Into::into).collect();
+    Ok(Json(Trackers { trackers, total: store.count_trackers(&filter).await?.values().sum() }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ExportQuery {
+    queue: Option<String>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Export {
+    trackers: Vec<TrackerReply>,
+    /// Null on the last page.
+    next: Option<String>,
+}
+
+/// Every tracker, in pages that hold still while rows change.
+#[utoipa::path(get, path = "/api/trackers/export", params(ExportQuery), responses((status = OK, body = Export)))]
+pub async fn export(State(host): State<Arc<Host>>, Query(query): Query<ExportQuery>) -> Reply<Export> {
+    let filter = TrackerFilter {
+        queue: broker_name(&host, query.queue)?,
+        after: Some(query.after.unwrap_or_default()),
+        ..TrackerFilter::default()
+    };
+    let rows = host.services.store.trackers(&filter, Page::first(EXPORT_PAGE)).await?;
+    let next = rows.get(EXPORT_PAGE as usize - 1).map(|(id, _)| id.clone());
+    Ok(Json(Export { trackers: rows.into_iter().map(Into::into).collect(), next }))
+}
+
+/// A row from an export, or from an earlier system. Other fields are ignored.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TrackerImport {
+    queue: String,
+    task_type: String,
+    #[schema(value_type = Option<Value>)]
+    partner: Option<Box<RawValue>>,
+    /// The values of the route's `track.key`, in order. A single one needs no array.
+    #[schema(value_type = Value)]
+    key: Box<RawValue>,
+    /// Only `processed` makes later copies duplicates.
+    status: String,
+    stage: Option<String>,
+    task_id: Option<String>,
+    attempts: Option<u32>,
+    duration_ms: Option<u32>,
+    last_error: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
+    annotations: Option<BTreeMap<String, String>>,
+    created_at: Option<String>,
+    updated_at: Option<String>,
+}
+
+impl TrackerImport {
+    /// Refuses a row that no task could ever match, since it would silently suppress nothing.
+    fn checked(self, config: &Config, now: i64) -> Result<Tracker, String> {
+        let queue = config.queue(&self.queue).ok_or_else(|| format!("no queue \"{}\" is configured", self.queue))?;
+        // As a selector reads it: numbers keep their digits.
+        let text_of = |json: &RawValue| {
+            Some(serde_json::from_str(json.get()).unwrap_or_else(|_| json.get().to_owned()))
+                .filter(|text| !text.is_empty() && json.get() != "null")
+        };
+        let values: Vec<&RawValue> = serde_json::from_str(self.key.get()).unwrap_or_else(|_| vec![&*self.key]);
+        let key: Vec<_> = values.into_iter().map(text_of).collect::<Option<_>>().ok_or("its key has an empty value")?;
+        let lengths: Vec<_> = config
+            .routes_of(queue)
+            .filter(|route| route.task_type.matches(&self.task_type))
+            .filter_map(|route| Some(route.track.as_ref()?.len()))
+            .collect();
+        match lengths.first() {
+            None => {
+                return Err(format!("no tracked route of {} takes the task type \"{}\"", queue.name, self.task_type));
+            }
+            Some(length) if !lengths.contains(&key.len()) => {
+                return Err(format!("its key has {} values, and the route's has {length}", key.len()));
+            }
+            Some(_) => {}
+        }
+        let partner = self.partner.as_deref().and_then(text_of);
+        if partner.is_some() && queue.partner_from.is_none() {
+            return Err(format!("it has a partner, but {} has no partner_from", queue.name));
+        }
+        let state = self.status.trim().to_lowercase().parse::<store::State>().ok();
+        if state.is_none() && self.stage.as_ref() != Some(&self.status) {
+            return Err(format!(
+                "its status \"{}\" is not processing, processed, failed or archived, nor its `stage`",
+                self.status
+            ));
+        }
+        let time = |given: Option<String>| given.map_or(Ok(now), |given| text::parse_time(&given, now));
+        Ok(Tracker {
+            queue: queue.name.clone(),
+            task_type: self.task_type,
+            partner,
+            key,
+            state: state.unwrap_or_default(),
+            stage: self.stage.filter(|stage| stage.parse::<store::State>().is_err()),
+            lease_until: 0,
+            task_id: self.task_id,
+            attempts: self.attempts.unwrap_or(0).into(),
+            duration_ms: self.duration_ms.map(Into::into),
+            last_error: self.last_error,
+            labels: self.labels.unwrap_or_default(),
+            annotations: self.annotations.unwrap_or_default(),
+            created_at: time(self.created_at)?,
+            updated_at: time(self.updated_at)?,
+        })
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Import {
+    trackers: Vec<TrackerImport>,
+    /// Only check the rows.
+    dry_run: Option<bool>,
+    /// The number by which errors call the first row. 1 by default.
+    first_row: Option<u32>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Imported {
+    success: bool,
+    imported_count: u64,
+    /// Rows that were already processed, or running.
+    skipped_count: u64,
+}
+
+/// Adds trackers: all of them, or none if one is wrong.
+#[utoipa::path(post, path = "/api/trackers/import", request_body = Import, responses((status = OK, body = Imported)))]
+pub async fn import(
+    State(host): State<Arc<Host>>,
+    Extension(caller): Extension<Caller>,
+    Body(body): Body<Import>,
+) -> Reply<Imported> {
+    let (store, now) = (&host.services.store, now_ms());
+    let check = |(row, number): (TrackerImport, u64)| {
+        row.checked(&host.services.config, now).map_err(|why| ApiError::invalid(format!("row {number}: {why}")))
+    };
+    let rows: Vec<_> =
+        body.trackers.into_iter().zip(u64::from(body.first_row.unwrap_or(1))..).map(check).collect::<Result<_, _>>()?;
+    if body.dry_run == Some(true) {
+        return Ok(Json(Imported { success: true, imported_count: 0, skipped_count: 0 }));
+    }
+    let count = store.import_trackers(&rows, now).await?;
+    let queue =
+        rows.first().map(|first| first.queue.clone()).filter(|first| rows.iter().all(|row| row.queue == *first));
+    store
+        .audit(Change { actor: caller.name, action: "importTrackers".to_owned(), queue, count, detail: String::new() })
+        .await;
+    Ok(Json(Imported { success: true, imported_count: count, skipped_count: rows.len() as u64 - count }))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reset {
+    success: bool,
+    reset_count: u64,
+}
+
+/// Forgets these trackers, so that their tasks can run again.
+#[utoipa::path(post, path = "/api/trackers/reset", request_body = Ids, responses((status = OK, body = Reset)))]
+pub async fn reset(
+    State(host): State<Arc<Host>>,
+    Extension(caller): Extension<Caller>,
+    Body(Ids { ids }): Body<Ids>,
+) -> Reply<Reset> {
+    let count = host.services.store.reset_trackers(&ids).await?;
+    host.services
+        .store
+        .audit(Change {
+            actor: caller.name,
+            action: "resetTrackers".to_owned(),
+            queue: None,
+            count,
+            detail: ids.join(" "),
+        })
+        .await;
+    Ok(Json(Reset { success: true, reset_count: count }))
+}

@@ -1,0 +1,145 @@
+//! The archive loop: from each archive queue into files.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::{WriteError, files};
+use crate::{
+    broker::{Backoff, BrokerError, Delivery, Subscription},
+    config::Queue,
+    message::{Message, headers, now_ms},
+    policy::{letter::base_id, topology::Found},
+    services::Services,
+    store::{Change, State},
+    telemetry::metrics,
+};
+
+/// Each file of a batch is open until the batch is synced.
+const BATCH: usize = 128;
+const BUDGET: usize = 64 << 20;
+const LINGER: Duration = Duration::from_millis(10);
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+pub struct Archiver {
+    services: Arc<Services>,
+    /// What keeps each archive queue from being drained.
+    troubles: Mutex<BTreeMap<String, String>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error("{0}; the messages stay queued")]
+    Disk(#[from] WriteError),
+    #[error("{0} has a delivery limit, so it is not read; run `wharfage topology migrate`")]
+    Unreadable(String),
+}
+
+impl Archiver {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, troubles: Mutex::default() }
+    }
+
+    pub async fn run(&self) {
+        let drains = join_all(self.services.config.queues.iter().map(|queue| self.supervise(queue)));
+        tokio::join!(drains, self.services.repeat(PRUNE_EVERY, || self.prune()));
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.troubles.lock().values().next().cloned()
+    }
+
+    async fn supervise(&self, queue: &Arc<Queue>) {
+        let (stop, mut backoff) = (&self.services.stop, Backoff::new());
+        while let Some(attached) = stop.run_until_cancelled(self.attach(queue)).await {
+            let trouble = match attached {
+                Ok(mut subscription) => {
+                    self.troubles.lock().remove(&queue.name);
+                    let drained = self.drain(queue, &mut subscription, &mut backoff).await;
+                    subscription.close().await;
+                    let Err(trouble) = drained else { return };
+                    trouble
+                }
+                Err(trouble) => trouble,
+            };
+            let trouble = trouble.to_string();
+            if self.troubles.lock().insert(queue.name.clone(), trouble.clone()).as_ref() != Some(&trouble) {
+                tracing::warn!(queue = queue.archive_queue, error = trouble, "not archiving; trying again");
+            }
+            stop.run_until_cancelled(backoff.wait()).await;
+        }
+    }
+
+    /// Takes nothing from the queue while the disk would refuse it.
+    async fn attach(&self, queue: &Queue) -> Result<Subscription, Trouble> {
+        let Services { archive, topology, config, broker, .. } = &*self.services;
+        archive.probe().await?;
+        topology.declare(config, queue).await?;
+        if !topology.holds(&queue.archive_queue, Found::is_safe_to_read) {
+            return Err(Trouble::Unreadable(queue.archive_queue.clone()));
+        }
+        Ok(broker.subscribe(&queue.archive_queue, 2 * BATCH as u16, BUDGET).await?)
+    }
+
+    async fn drain(
+        &self,
+        queue: &Arc<Queue>,
+        subscription: &mut Subscription,
+        backoff: &mut Backoff,
+    ) -> Result<(), Trouble> {
+        while let Some(first) = self.services.stop.run_until_cancelled(subscription.next()).await {
+            let (mut batch, full_at) = (vec![first?], tokio::time::Instant::now() + LINGER);
+            while batch.len() < BATCH
+                && let Ok(next) = tokio::time::timeout_at(full_at, subscription.next()).await
+            {
+                batch.push(next?);
+            }
+            let (messages, receipts): (Vec<_>, Vec<_>) =
+                batch.into_iter().map(|Delivery { message, receipt }| (message, receipt)).unzip();
+            self.services.archive.write(queue, messages.clone()).await?;
+            receipts.into_iter().for_each(|receipt| receipt.ack());
+            *backoff = Backoff::new();
+            let ids: Vec<_> = messages.iter().map(|message| base_id(queue, message)).collect();
+            // If the store is down, a scan mends it later.
+            let _ = self.services.store.remove_letters(&queue.name, &ids).await;
+            note_archived(&self.services, queue, &messages).await;
+        }
+        Ok(())
+    }
+
+    async fn prune(&self) {
+        let archive = self.services.config.archive.clone();
+        let Some(keep) = archive.keep else { return };
+        let pruned = tokio::task::spawn_blocking(move || {
+            files::prune(&archive.path, now_ms() - crate::message::millis(keep), false)
+        })
+        .await;
+        match pruned.unwrap_or_else(|error| Err(error.into())) {
+            Ok(0) => {}
+            Ok(count) => {
+                let detail = format!("older than {}", crate::message::text::duration(keep));
+                self.services
+                    .store
+                    .audit(Change {
+                        actor: "archive.keep".to_owned(),
+                        action: "prune".to_owned(),
+                        queue: None,
+                        count,
+                        detail,
+                    })
+                    .await;
+            }
+            Err(error) => tracing::warn!(error = error.to_string(), "cannot prune the archive"),
+        }
+    }
+}
+
+/// Counts letters that have become files, and tells their trackers if the store is up.
+pub async fn note_archived(services: &Services, queue: &Queue, letters: &[Message]) {
+    metrics::archived(&queue.name, letters.len());
+    let trackers: Vec<_> = letters.iter().filter_map(|letter| letter.header_text(headers::TRACKER)).collect();
+    let _ = services.store.set_states(&trackers, State::Archived, now_ms()).await;
+}

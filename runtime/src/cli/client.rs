@@ -1,0 +1,146 @@
+//! Calling a running host's API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::{Method, Url};
+use serde_json::{Value, value::RawValue};
+
+use super::{Common, output};
+use crate::{
+    api,
+    config::{Role, Secret},
+    message::text,
+};
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// The host's API. By default, admin.listen of the configuration
+    #[arg(long, global = true, env = "WHARFAGE_URL")]
+    url: Option<Url>,
+    /// By default, the configuration's first admin token, or its token file
+    #[arg(long, global = true, env = "WHARFAGE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    token: Secret,
+    wants_json: bool,
+}
+
+/// A reply as it came, and parsed.
+pub struct Answer {
+    pub text: String,
+    pub json: Value,
+}
+
+impl Remote {
+    /// With both a URL and a token, no configuration is needed.
+    pub fn connect(self, common: &Common) -> Result<Client> {
+        let (url, token) = match (self.url, self.token.map(Secret::new)) {
+            (Some(url), Some(token)) => (url, token),
+            (url, token) => {
+                let admin = &common.load()?.admin;
+                let configured = admin.tokens.iter().find(|token| token.role == Role::Admin).or(admin.tokens.first());
+                let token = token.or(configured.map(|token| token.secret.clone()));
+                let token = token.map_or_else(
+                    || {
+                        api::read_token_file(&admin.token_file)
+                            .context("no token: start the host once, or give --token")
+                    },
+                    Ok,
+                )?;
+                (url.map_or_else(|| admin.local_url().parse(), Ok)?, token)
+            }
+        };
+        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
+        if url.scheme() == "http" {
+            // A proxy would see the token, and a machine with no certificates needs none here.
+            http = http.no_proxy().tls_certs_only([]);
+        }
+        Ok(Client { http: http.build()?, url, token, wants_json: common.json })
+    }
+}
+
+impl Client {
+    pub async fn get(&self, path: &[&str], query: &[(&str, Option<String>)]) -> Result<Answer> {
+        let query: Vec<_> = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect();
+        self.send(self.request(Method::GET, path)?.query(&query)).await
+    }
+
+    pub async fn change(&self, method: Method, path: &[&str], body: &impl serde::Serialize) -> Result<Answer> {
+        let spinner = output::progress(None, "waiting for the host");
+        let answer = self.send(self.request(method, path)?.json(body)).await;
+        spinner.finish_and_clear();
+        answer
+    }
+
+    /// Prints the reply as it came with --json, and otherwise as `for_people` has it.
+    pub fn print(&self, answer: &Answer, for_people: impl FnOnce(&Value) -> Result<()>) -> Result<()> {
+        if self.wants_json {
+            return output::line(text::printable_json(&answer.text));
+        }
+        if let Some(warning) = answer.json["warning"].as_str() {
+            eprintln!("warning: {}", text::printable(warning));
+        }
+        for_people(&answer.json)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Result<reqwest::RequestBuilder> {
+        let mut url = self.url.clone();
+        url.path_segments_mut()
+            .map_err(|()| anyhow!("the URL must start with http:// or https://"))?
+            .pop_if_empty()
+            .push("api")
+            .extend(path);
+        Ok(self.http.request(method, url).bearer_auth(self.token.expose()))
+    }
+
+    async fn send(&self, request: reqwest::RequestBuilder) -> Result<Answer> {
+        let origin = self.url.origin().ascii_serialization();
+        let response = request
+            .send()
+            .await
+            .map_err(reqwest::Error::without_url)
+            .with_context(|| format!("cannot reach the host at {origin}; is `wharfage run` up?"))?;
+        let (status, text) = (response.status(), response.text().await?);
+        let json =
+            lenient(&text, 0).with_context(|| format!("{origin} answered {status}, and not as Wharfage does"))?;
+        if !status.is_success() {
+            bail!("{}", json["message"].as_str().unwrap_or(status.as_str()));
+        }
+        Ok(Answer { text, json })
+    }
+}
+
+/// A letter's body can be valid JSON that a `Value` cannot hold, such as `1e999`. That must not hide
+/// the rest of a list, so what does not parse becomes text.
+fn lenient(json: &str, depth: u8) -> Result<Value> {
+    let raw: &RawValue = serde_json::from_str(json)?;
+    let inner = |part: &RawValue| lenient(part.get(), depth + 1);
+    serde_json::from_str(json).or_else(|_| match raw.get().as_bytes().first() {
+        Some(b'{')
+            if depth < 3
+                && let Ok(parts) = serde_json::from_str::<std::collections::BTreeMap<String, &RawValue>>(json) =>
+        {
+            parts.into_iter().map(|(name, part)| Ok((name, inner(part)?))).collect()
+        }
+        Some(b'[') if depth < 3 => serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(inner).collect(),
+        _ => Ok(json.into()),
+    })
+}
+
+/// A value for a table's cell. Null is empty.
+pub fn cell(value: &Value) -> String {
+    if value.is_null() { String::new() } else { text::of_json(value) }
+}
+
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    value.as_object().into_iter().flatten()
+}

@@ -1,0 +1,85 @@
+//! `[admin]`: where the API listens, and who may call it.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use super::{Secret, item::Item, section::Section};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admin {
+    pub listen: SocketAddr,
+    public_url: Option<String>,
+    pub tokens: Vec<Token>,
+    /// Holds the one admin token, if `tokens` is empty.
+    pub token_file: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    pub name: String,
+    pub secret: Secret,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, utoipa::ToSchema, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    Admin,
+    /// May read everything, and change nothing.
+    Viewer,
+}
+
+impl Admin {
+    pub(super) fn read(section: &Section) -> Self {
+        let listen = section.overridden("listen", "WHARFAGE_LISTEN").and_then(|item| {
+            item.parse("is not an address", |text| {
+                let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
+                address.ok_or_else(|| "write an address and port, such as \"127.0.0.1:4100\"".to_owned())
+            })
+        });
+        let mut tokens = Vec::new();
+        for item in section.get("tokens").map(|item| item.list()).unwrap_or_default() {
+            tokens.extend(token(&item, &tokens));
+        }
+        Self {
+            listen: listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 4100))),
+            public_url: section
+                .read("public_url", |item| super::host::url(item, &["https", "http"]))
+                .map(|url| url.expose().trim_end_matches('/').to_owned()),
+            tokens,
+            token_file: section
+                .read("token_file", Item::path)
+                .unwrap_or_else(|| section.reader().folder.join("state/admin.token")),
+        }
+    }
+
+    /// The API's address from this machine.
+    pub fn local_url(&self) -> String {
+        let ip = Some(self.listen.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+        format!("http://{}", SocketAddr::new(ip, self.listen.port()))
+    }
+
+    /// Its address for links.
+    pub fn url(&self) -> String {
+        self.public_url.clone().unwrap_or_else(|| self.local_url())
+    }
+}
+
+fn token(item: &Item, earlier: &[Token]) -> Option<Token> {
+    let section = item.section();
+    let name = section.require("name", "\"ops\"").and_then(|item| item.word());
+    let secret = section.require("token", "\"${ADMIN_TOKEN}\"").and_then(|item| match item.word()?.trim() {
+        secret if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            item.refuse("cannot be sent in a header", "use printable ASCII with no spaces")
+        }
+        secret if earlier.iter().any(|token| token.secret.expose() == secret) => {
+            item.refuse("is the same as an earlier one", "each name needs a token of its own")
+        }
+        secret => Some(Secret::new(secret.to_owned())),
+    });
+    let role = section.require("role", "\"admin\" or \"viewer\"").and_then(|item| item.choice());
+    Some(Token { name: name?, secret: secret?, role: role? })
+}

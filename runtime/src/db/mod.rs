@@ -1,0 +1,200 @@
+//! SQLite and PostgreSQL behind one small interface. Statements are written once, with `$1`, `$2`, ...
+
+mod postgres;
+mod sqlite;
+
+use std::{
+    borrow::Cow,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::config::DatabaseUrl;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// After a failure, calls fail at once for this long. Then one is let through to try.
+const REST: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the store is unavailable: {0}")]
+pub struct DbError(String);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cell {
+    Null,
+    Int(i64),
+    Text(String),
+}
+
+pub struct Statement {
+    sql: Cow<'static, str>,
+    params: Vec<Cell>,
+}
+
+/// A [`Statement`] from its text and anything that converts to its parameters.
+macro_rules! sql {
+    ($text:expr $(, $param:expr)* $(,)?) => {
+        $crate::db::Statement::new($text, vec![$($crate::db::Cell::from($param)),*])
+    };
+}
+pub(crate) use sql;
+
+/// One row, read from left to right.
+pub struct Row(std::vec::IntoIter<Cell>);
+
+/// The scripts that build a schema, oldest first. A released one never changes.
+pub type Migrations = &'static [&'static str];
+
+/// Connects, and brings the schema up to date, when it is first used and after any failure.
+pub struct Db {
+    engine: Engine,
+    /// The last failure, and until when it stands.
+    down: Mutex<Option<(DbError, Instant)>>,
+}
+
+enum Engine {
+    Sqlite(sqlite::Sqlite),
+    Postgres(postgres::Postgres),
+}
+
+impl Db {
+    pub fn new(url: &DatabaseUrl, migrations: Migrations) -> Result<Self, DbError> {
+        let engine = match url {
+            DatabaseUrl::Sqlite(path) => Engine::Sqlite(sqlite::Sqlite::new(path.clone(), migrations)),
+            DatabaseUrl::Postgres { url, ca } => {
+                Engine::Postgres(postgres::Postgres::new(url, ca.as_deref(), migrations).map_err(DbError)?)
+            }
+        };
+        Ok(Self { engine, down: Mutex::default() })
+    }
+
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Row>, DbError> {
+        let rows = match &self.engine {
+            Engine::Sqlite(db) => self.guarded(db.query(statement)).await?,
+            Engine::Postgres(db) => self.guarded(db.query(statement)).await?,
+        };
+        Ok(rows.into_iter().map(|cells| Row(cells.into_iter())).collect())
+    }
+
+    /// The first column of the first row, or 0.
+    pub async fn number(&self, statement: Statement) -> Result<i64, DbError> {
+        Ok(self.query(statement).await?.first_mut().map_or(0, Row::int))
+    }
+
+    /// Runs the statements in one transaction, and returns how many rows they changed.
+    pub async fn execute(&self, statements: impl IntoIterator<Item = Statement>) -> Result<u64, DbError> {
+        let statements: Vec<_> = statements.into_iter().collect();
+        match &self.engine {
+            _ if statements.is_empty() => Ok(0),
+            Engine::Sqlite(db) => self.guarded(db.execute(statements)).await,
+            Engine::Postgres(db) => self.guarded(db.execute(statements)).await,
+        }
+    }
+
+    /// Keeps a dead database from costing every caller a timeout.
+    async fn guarded<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, DbError> {
+        if let Some((error, until)) = &mut *self.down.lock() {
+            if Instant::now() < *until {
+                return Err(error.clone());
+            }
+            *until = Instant::now() + REST;
+        }
+        let timed_out = |_| Err(format!("no answer within {} s", TIMEOUT.as_secs()));
+        let done = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(timed_out).map_err(DbError);
+        let failure = done.as_ref().err().map(|error| (error.clone(), Instant::now() + REST));
+        match (std::mem::replace(&mut *self.down.lock(), failure), &done) {
+            (None, Err(error)) => tracing::warn!(error = error.0, "the store is unavailable"),
+            (Some(_), Ok(_)) => tracing::info!("the store is back"),
+            _ => {}
+        }
+        done
+    }
+}
+
+const VERSION_TABLE: &str = "CREATE TABLE IF NOT EXISTS wharfage_schema (version BIGINT PRIMARY KEY)";
+const VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM wharfage_schema";
+
+/// The script that takes a schema from `version` to the latest.
+fn upgrade(migrations: Migrations, version: i64) -> Result<String, String> {
+    let due = usize::try_from(version).ok().and_then(|version| migrations.get(version..));
+    let due = due.ok_or_else(|| {
+        format!(
+            "its schema is version {version}, and this Wharfage knows only up to {}; upgrade Wharfage",
+            migrations.len()
+        )
+    })?;
+    Ok(due
+        .iter()
+        .zip(version + 1..)
+        .map(|(script, version)| format!("{script}\nINSERT INTO wharfage_schema VALUES ({version});\n"))
+        .collect())
+}
+
+impl Statement {
+    pub fn new(sql: impl Into<Cow<'static, str>>, params: Vec<Cell>) -> Self {
+        Self { sql: sql.into(), params }
+    }
+
+    /// Appends `sql`, in which `?` stands for `value`, unless there is no value.
+    pub fn and(mut self, sql: &str, value: Option<impl Into<Cell>>) -> Self {
+        let Some(value) = value else { return self };
+        self.params.push(value.into());
+        let sql = sql.replace('?', &format!("${}", self.params.len()));
+        self.then(&sql)
+    }
+
+    pub fn then(mut self, sql: &str) -> Self {
+        self.sql = format!("{} {sql}", self.sql).into();
+        self
+    }
+}
+
+impl Row {
+    pub fn optional_text(&mut self) -> Option<String> {
+        match self.0.next()? {
+            Cell::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn optional_int(&mut self) -> Option<i64> {
+        match self.0.next()? {
+            Cell::Int(number) => Some(number),
+            _ => None,
+        }
+    }
+
+    pub fn text(&mut self) -> String {
+        self.optional_text().unwrap_or_default()
+    }
+
+    pub fn int(&mut self) -> i64 {
+        self.optional_int().unwrap_or(0)
+    }
+}
+
+impl From<i64> for Cell {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl From<&str> for Cell {
+    /// PostgreSQL refuses a zero byte in text.
+    fn from(text: &str) -> Self {
+        Self::Text(text.replace('\0', "\u{fffd}"))
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        if text.contains('\0') { text.as_str().into() } else { Self::Text(text) }
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,147 @@
+//! PostgreSQL, through a pool.
+
+use std::{
+    error::Error,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use bytes::BytesMut;
+use deadpool_postgres::{Manager, Object, Pool, Runtime};
+use futures_util::future::try_join_all;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Cell, Migrations, Statement, VERSION, VERSION_TABLE, upgrade};
+use crate::{config::Secret, message::text};
+
+const CONNECTIONS: usize = 8;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// Replicas that start together migrate one at a time. The number spells "wharfage".
+const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(8604234240469264229)";
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub struct Postgres {
+    pool: Pool,
+    migrations: Migrations,
+    is_migrated: AtomicBool,
+}
+
+/// A connection that goes back to the pool only if its work ends well. One that failed or was given
+/// up on may be dead.
+struct Lent(Option<Object>);
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Object::take));
+    }
+}
+
+impl Postgres {
+    /// `ca` is PEM, trusted beside the system's certificates.
+    pub fn new(url: &Secret, ca: Option<&str>, migrations: Migrations) -> Result<Self, String> {
+        let config: tokio_postgres::Config = url.expose().parse().map_err(|error| text::causes(&error))?;
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten());
+        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
+        let tls = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?;
+        let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
+        let pool = Pool::builder(Manager::new(config, tls))
+            .max_size(CONNECTIONS)
+            .create_timeout(Some(CONNECT_TIMEOUT))
+            .runtime(Runtime::Tokio1);
+        Ok(Self {
+            pool: pool.build().map_err(|error| error.to_string())?,
+            migrations,
+            is_migrated: AtomicBool::new(false),
+        })
+    }
+
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, String> {
+        self.with(async |client| {
+            let rows = client.query(&client.prepare_cached(&statement.sql).await?, &params(&statement)).await?;
+            rows.iter().map(|row| (0..row.len()).map(|column| cell(row, column)).collect()).collect()
+        })
+        .await
+    }
+
+    pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, String> {
+        self.with(async |client| {
+            if let [alone] = &statements[..] {
+                return client.execute(&client.prepare_cached(&alone.sql).await?, &params(alone)).await;
+            }
+            let transaction = client.transaction().await?;
+            let mut prepared = Vec::new();
+            for statement in &statements {
+                prepared.push((transaction.prepare_cached(&statement.sql).await?, params(statement)));
+            }
+            let pipelined: Vec<_> =
+                prepared.iter().map(|(statement, params)| transaction.execute(statement, params)).collect();
+            let changed = try_join_all(pipelined).await?;
+            transaction.commit().await.map(|()| changed.iter().sum())
+        })
+        .await
+    }
+
+    async fn with<T>(
+        &self,
+        work: impl AsyncFnOnce(&mut Object) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<T, String> {
+        let attempt = async {
+            let mut lent = Lent(None);
+            let client = lent.0.insert(self.pool.get().await?);
+            if !self.is_migrated.load(Relaxed) {
+                self.migrate(client).await?;
+            }
+            let done = work(client).await?;
+            drop(lent.0.take());
+            Ok::<_, Failure>(done)
+        };
+        let done = attempt.await;
+        self.is_migrated.store(done.is_ok(), Relaxed);
+        done.map_err(|error| text::causes(&*error))
+    }
+
+    async fn migrate(&self, client: &mut Object) -> Result<(), Failure> {
+        let transaction = client.transaction().await?;
+        transaction
+            .batch_execute(&format!("SET LOCAL client_min_messages = warning; {MIGRATION_LOCK}; {VERSION_TABLE}"))
+            .await?;
+        let version = transaction.query_one(VERSION, &[]).await?.try_get(0)?;
+        transaction.batch_execute(&upgrade(self.migrations, version)?).await?;
+        Ok(transaction.commit().await?)
+    }
+}
+
+fn params(statement: &Statement) -> Vec<&(dyn ToSql + Sync)> {
+    statement.params.iter().map(|cell| cell as _).collect()
+}
+
+fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Cell, tokio_postgres::Error> {
+    Ok(match *row.columns()[column].type_() {
+        Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
+        Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
+        _ => row.try_get::<_, Option<String>>(column)?.into(),
+    })
+}
+
+impl ToSql for Cell {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        match self {
+            Self::Null => Ok(IsNull::Yes),
+            Self::Int(number) => number.to_sql_checked(kind, out),
+            Self::Text(text) => text.to_sql_checked(kind, out),
+        }
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}

@@ -1,0 +1,111 @@
+//! SQLite: one connection, used off the async threads.
+
+use std::{
+    error::Error,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use rusqlite::{
+    CachedStatement, Connection, ToSql, TransactionBehavior, params_from_iter,
+    types::{Assign, ValueRef},
+};
+use tokio::sync::Mutex;
+
+use super::{Cell, Migrations, Statement, VERSION, VERSION_TABLE, upgrade};
+
+pub struct Sqlite {
+    path: Arc<PathBuf>,
+    migrations: Migrations,
+    open: Arc<Mutex<Option<Open>>>,
+}
+
+struct Open {
+    connection: Connection,
+    /// Tells when the file has been deleted or replaced, which SQLite would not notice.
+    inode: u64,
+}
+
+impl Sqlite {
+    pub fn new(path: PathBuf, migrations: Migrations) -> Self {
+        Self { path: Arc::new(path), migrations, open: Arc::default() }
+    }
+
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, String> {
+        self.with(move |connection| {
+            let mut prepared = prepare(connection, &statement)?;
+            let columns = prepared.column_count();
+            let read = |row: &rusqlite::Row| (0..columns).map(|column| Ok(cell(row.get_ref(column)?))).collect();
+            prepared.query_map(params_from_iter(&statement.params), read)?.collect()
+        })
+        .await
+    }
+
+    pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, String> {
+        self.with(move |connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let mut changed = 0;
+            for statement in &statements {
+                changed += prepare(&transaction, statement)?.execute(params_from_iter(&statement.params))? as u64;
+            }
+            transaction.commit().map(|()| changed)
+        })
+        .await
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let (mut slot, path, migrations) = (self.open.clone().lock_owned().await, self.path.clone(), self.migrations);
+        let job = tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
+            let kept = slot.take().filter(|open| path.metadata().is_ok_and(|file| file.ino() == open.inode));
+            let mut open = kept.map_or_else(|| Open::new(&path, migrations), Ok)?;
+            let done = work(&mut open.connection)?;
+            *slot = Some(open);
+            Ok(done)
+        });
+        job.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| format!("{}: {error}", self.path.display()))
+    }
+}
+
+impl Open {
+    fn new(path: &Path, migrations: Migrations) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        let mut connection = Connection::open(path)?;
+        connection.busy_timeout(Duration::from_secs(5))?;
+        connection.set_prepared_statement_cache_capacity(64);
+        // A power cut can lose the last commits, which costs a repeated run at worst.
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.execute_batch(VERSION_TABLE)?;
+        transaction.execute_batch(&upgrade(migrations, transaction.query_row(VERSION, [], |row| row.get(0))?)?)?;
+        transaction.commit()?;
+        Ok(Self { connection, inode: path.metadata()?.ino() })
+    }
+}
+
+/// SQLite numbers `$2` by where it first appears, and `?2` by its digits.
+fn prepare<'a>(connection: &'a Connection, statement: &Statement) -> rusqlite::Result<CachedStatement<'a>> {
+    connection.prepare_cached(&statement.sql.replace('$', "?"))
+}
+
+fn cell(value: ValueRef) -> Cell {
+    match value {
+        ValueRef::Integer(number) => Cell::Int(number),
+        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
+        _ => Cell::Null,
+    }
+}
+
+impl ToSql for Cell {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        match self {
+            Self::Null => parameter.assign_null(),
+            Self::Int(number) => parameter.assign_int(*number),
+            Self::Text(text) => parameter.assign_transient_text(text),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The one way in which letters leave a dead-letter queue: a pass that acts on those chosen, and
+//! returns the rest.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+
+use super::{Dlq, DlqError};
+use crate::{
+    broker::{BrokerError, Pass, PublishError, Tag},
+    config::{OnProcess, Queue},
+    message::{Message, headers, now_ms},
+    policy::{
+        letter::{Occurrences, base_id, base_of, redriven},
+        topology::Found,
+    },
+    services::Services,
+};
+
+const BATCH_LETTERS: usize = 128;
+const BATCH_BYTES: usize = 16 << 20;
+/// A broker that blocks publishers must not keep the lock from a purge or an archive, which would relieve it.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Which letters to act on, and how. `Keep` is never chosen.
+pub enum Choice {
+    /// Retry all that the queue holds when the pass begins. This needs no catalogue.
+    RetryAll(Occurrences),
+    /// By base id. Identical letters are interchangeable, so any of them stands for any of their ids.
+    Ids(HashMap<String, Vec<(String, OnProcess)>>),
+}
+
+#[derive(Default)]
+pub struct Tally {
+    pub retried: u64,
+    pub archived: u64,
+    /// Chosen, but no longer in the queue.
+    pub missing: Vec<String>,
+    /// Left in the queue, because no copy of them can be published.
+    pub too_large: u64,
+}
+
+struct Chosen {
+    id: String,
+    deed: OnProcess,
+    message: Message,
+    tag: Tag,
+}
+
+impl Choice {
+    pub fn of(deeds: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
+        let mut by_base: HashMap<_, Vec<(String, _)>> = HashMap::new();
+        for (id, deed) in deeds.into_iter().collect::<HashMap<_, _>>() {
+            by_base.entry(base_of(&id).to_owned()).or_default().push((id, deed));
+        }
+        Self::Ids(by_base)
+    }
+
+    fn take(&mut self, base: String) -> Option<(String, OnProcess)> {
+        match self {
+            Self::RetryAll(occurrences) => Some((occurrences.id(base), OnProcess::Retry)),
+            Self::Ids(by_base) => {
+                let ids = by_base.get_mut(&base)?;
+                let chosen = ids.pop();
+                if ids.is_empty() {
+                    by_base.remove(&base);
+                }
+                chosen
+            }
+        }
+    }
+
+    fn is_spent(&self) -> bool {
+        matches!(self, Self::Ids(by_base) if by_base.is_empty())
+    }
+}
+
+impl Dlq {
+    /// `tally` counts what was done even if this then fails. `automatic` marks retries so that they are not repeated.
+    pub(super) async fn act(
+        &self,
+        queue: &Arc<Queue>,
+        mut choice: Choice,
+        automatic: bool,
+        tally: &mut Tally,
+    ) -> Result<(), DlqError> {
+        if choice.is_spent() {
+            return Ok(());
+        }
+        let lock = self.lock_to_read(queue).await?;
+        self.services.recorder.flush().await;
+        let mut pass = lock.pass().await?;
+        let walked = self.walk(queue, &mut pass, &mut choice, automatic, tally).await;
+        pass.end().await?;
+        if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
+            tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
+            self.forget(queue, &tally.missing).await;
+        }
+        lock.release().await;
+        walked
+    }
+
+    async fn walk(
+        &self,
+        queue: &Arc<Queue>,
+        pass: &mut Pass<'_>,
+        choice: &mut Choice,
+        automatic: bool,
+        tally: &mut Tally,
+    ) -> Result<(), DlqError> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        while !choice.is_spent()
+            && let Some((message, tag)) = pass.next().await?
+        {
+            if self.services.stop.is_cancelled() {
+                return Err(DlqError::Stopping);
+            }
+            let Some((id, deed)) = choice.take(base_id(queue, &message)) else { continue };
+            bytes += message.body.len();
+            batch.push(Chosen { id, deed, message, tag });
+            if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
+                self.carry_out(queue, pass, std::mem::take(&mut batch), automatic, tally).await?;
+                bytes = 0;
+            }
+        }
+        self.carry_out(queue, pass, batch, automatic, tally).await
+    }
+
+    async fn carry_out(
+        &self,
+        queue: &Arc<Queue>,
+        pass: &Pass<'_>,
+        batch: Vec<Chosen>,
+        automatic: bool,
+        tally: &mut Tally,
+    ) -> Result<(), DlqError> {
+        let (to_archive, to_retry): (Vec<_>, Vec<_>) =
+            batch.into_iter().partition(|chosen| chosen.deed == OnProcess::Archive);
+        if !to_archive.is_empty() {
+            let messages: Vec<_> = to_archive.iter().map(|chosen| chosen.message.clone()).collect();
+            self.services.archive.write(queue, messages.clone()).await?;
+            tally.archived += self.remove(queue, pass, to_archive).await?;
+            crate::archive::note_archived(&self.services, queue, &messages).await;
+        }
+
+        let sends: Vec<_> = to_retry.iter().map(|chosen| self.retry(queue, chosen, automatic)).collect();
+        let (outcomes, mut sent, mut failure) = (join_all(sends).await, Vec::new(), None);
+        for (chosen, outcome) in to_retry.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(()) => sent.push(chosen),
+                Err(DlqError::Publish(_, PublishError::TooLarge(_))) => tally.too_large += 1,
+                Err(error) => failure = Some(error),
+            }
+        }
+        tally.retried += self.remove(queue, pass, sent).await?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    async fn retry(&self, queue: &Queue, chosen: &Chosen, automatic: bool) -> Result<(), DlqError> {
+        let Services { config, topology, .. } = &*self.services;
+        let longest_wait = config.tiers(queue).last().map(|tier| queue.wait_queue(*tier));
+        let wait = longest_wait
+            .filter(|wait| chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages));
+        let mut copy = redriven(queue, &chosen.message, wait.as_ref().unwrap_or(&queue.name));
+        if automatic {
+            copy.set_header(headers::AUTO_RETRIED, now_ms());
+        }
+        let sent = tokio::time::timeout(PUBLISH_PATIENCE, topology.publish(config, queue, &copy)).await;
+        sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))
+            .map_err(|error| DlqError::Publish(copy.routing_key, error))
+    }
+
+    async fn remove(&self, queue: &Queue, pass: &Pass<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
+        let (ids, tags): (Vec<_>, Vec<_>) = done.into_iter().map(|chosen| (chosen.id, chosen.tag)).unzip();
+        pass.remove(tags).await?;
+        self.forget(queue, &ids).await;
+        Ok(ids.len() as u64)
+    }
+
+    /// If the store is down the rows stay, until a scan finds them gone.
+    async fn forget(&self, queue: &Queue, ids: &[String]) {
+        let _ = self.services.store.remove_letters(&queue.name, ids).await;
+    }
+}

@@ -1,0 +1,186 @@
+//! Keeping the catalogue true to the queue, of which it is only a cache.
+
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::{Dlq, DlqError};
+use crate::{
+    broker::{BrokerError, Pass},
+    config::{Config, Queue},
+    message::{Message, View, body, now_ms},
+    policy::letter::{Letter, Occurrences, base_id},
+    services::Services,
+    store::{Entry, Filter},
+};
+
+/// A queue up to this deep is scanned as soon as its count differs.
+const SMALL: u32 = 1000;
+const READINGS_TO_PERSIST: usize = 3;
+const BATCH: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Freshness {
+    /// When the catalogue was last known to match the queue, or 0.
+    as_of: AtomicI64,
+    /// Callers that find the same difference wait here, and then find it mended.
+    scanning: tokio::sync::Mutex<()>,
+    watch: Mutex<Differences>,
+}
+
+#[derive(Default)]
+struct Differences {
+    /// The depth less the catalogue's count, at the latest readings.
+    latest: VecDeque<i64>,
+    /// Scans of a large queue take at most a tenth of the time.
+    rest_until: Option<Instant>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rescan {
+    IfSmall,
+    IfDifferent,
+    Always,
+}
+
+impl Rescan {
+    /// For a listing, with its `refresh` flag.
+    pub fn asked(refresh: Option<bool>) -> Self {
+        if refresh == Some(true) { Self::Always } else { Self::IfSmall }
+    }
+}
+
+/// How the catalogue stands against the queue.
+pub struct Standing {
+    pub as_of: Option<i64>,
+    /// Why it may not match the queue now.
+    pub doubt: Option<String>,
+}
+
+impl Dlq {
+    /// How many letters the queue has, those that a pass is holding included, and how many consumers.
+    pub async fn depth(&self, queue: &Queue) -> Result<(u32, u32), BrokerError> {
+        let Services { broker, store, .. } = &*self.services;
+        if let Some(depth) = broker.full_depth(&queue.dead_letter_queue).await? {
+            return Ok((depth.messages, depth.consumers));
+        }
+        let visible = broker.depth(&queue.dead_letter_queue).await?.unwrap_or_default().messages;
+        let catalogued = store.count_letters(&Filter::all(&queue.name)).await.unwrap_or(0);
+        Ok((visible.max(catalogued.try_into().unwrap_or(u32::MAX)), 0))
+    }
+
+    /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.
+    pub async fn standing(&self, queue: &Queue, rescan: Rescan) -> Result<Standing, DlqError> {
+        let doubt = match self.sync(queue, rescan).await {
+            Ok(doubt) => doubt,
+            Err(error @ DlqError::Store(_)) => return Err(error),
+            Err(error) if rescan == Rescan::Always => return Err(error),
+            Err(error) => Some(error.to_string()),
+        };
+        Ok(Standing { as_of: Some(self.catalogues[&queue.name].as_of.load(Relaxed)).filter(|time| *time > 0), doubt })
+    }
+
+    /// Returns why the catalogue may still be out of date.
+    pub(super) async fn sync(&self, queue: &Queue, rescan: Rescan) -> Result<Option<String>, DlqError> {
+        let freshness = &self.catalogues[&queue.name];
+        let wants_scan = |found: Option<(u32, i64)>| match (rescan, found) {
+            (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
+            (_, Some((_, 0))) => false,
+            (Rescan::IfSmall, None) => freshness.as_of.load(Relaxed) == 0,
+            (_, Some((depth, _))) => rescan == Rescan::IfDifferent || depth <= SMALL,
+        };
+        let mut found = self.difference(queue).await?;
+        if wants_scan(found) {
+            let _scanning = freshness.scanning.lock().await;
+            found = self.difference(queue).await?;
+            if wants_scan(found) {
+                return self.scan(queue).await.map(|()| None);
+            }
+        }
+        Ok(match found {
+            Some((_, 0)) => None,
+            Some((depth, missing)) => {
+                Some(format!("the queue has {depth} letters and the catalogue {}", i64::from(depth) - missing))
+            }
+            None => Some("an operation on the queue is under way".to_owned()),
+        })
+    }
+
+    /// The depth, and by how much it exceeds the catalogue. `None` while a pass is on.
+    async fn difference(&self, queue: &Queue) -> Result<Option<(u32, i64)>, DlqError> {
+        let Services { broker, store, recorder, .. } = &*self.services;
+        let (now, depth) = (now_ms(), broker.full_depth(&queue.dead_letter_queue).await);
+        recorder.flush().await;
+        let catalogued = store.count_letters(&Filter::all(&queue.name)).await?;
+        let found = depth?.map(|depth| (depth.messages, i64::from(depth.messages) - catalogued));
+        if let Some((_, 0)) = found {
+            self.catalogues[&queue.name].as_of.fetch_max(now, Relaxed);
+        }
+        Ok(found)
+    }
+
+    /// One look at each queue. While letters pour in, the counts never quite agree, so a large queue is
+    /// scanned only for a difference that holds still or is large itself.
+    pub async fn mend_catalogues(&self) {
+        for queue in &self.services.config.queues {
+            let Ok(Some((depth, difference))) = self.difference(queue).await else { continue };
+            let watch = &self.catalogues[&queue.name].watch;
+            let is_due = {
+                let Differences { latest, rest_until } = &mut *watch.lock();
+                latest.push_front(difference);
+                latest.truncate(READINGS_TO_PERSIST);
+                let counts = |other: &i64| *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10));
+                let persists = latest.len() == READINGS_TO_PERSIST && latest.iter().all(counts);
+                difference != 0 && (depth <= SMALL || persists && rest_until.is_none_or(|until| until < Instant::now()))
+            };
+            if is_due {
+                let began = Instant::now();
+                if let Err(error) = self.sync(queue, Rescan::IfDifferent).await {
+                    tracing::debug!(queue = queue.name, error = error.to_string(), "cannot scan the dead letters");
+                }
+                watch.lock().rest_until = Some(Instant::now() + 10 * began.elapsed());
+            }
+        }
+    }
+
+    async fn scan(&self, queue: &Queue) -> Result<(), DlqError> {
+        let lock = self.lock_to_read(queue).await?;
+        self.services.recorder.flush().await;
+        // Rows from before the scan must be older than it, even on a coarse clock.
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        let began = now_ms();
+        let mut pass = lock.pass().await?;
+        let read = self.catalogue_all(queue, &mut pass).await;
+        pass.end().await?;
+        read?;
+        self.services.store.remove_unseen(&queue.name, began).await?;
+        self.catalogues[&queue.name].as_of.fetch_max(began, Relaxed);
+        lock.release().await;
+        Ok(())
+    }
+
+    async fn catalogue_all(&self, queue: &Queue, pass: &mut Pass<'_>) -> Result<(), DlqError> {
+        let Services { config, store, .. } = &*self.services;
+        let (mut occurrences, mut batch, mut bytes) = (Occurrences::default(), Vec::new(), 0);
+        while let Some((message, _)) = pass.next().await? {
+            let entry = entry(config, queue, &message, occurrences.id(base_id(queue, &message)));
+            bytes += entry.size();
+            batch.push(entry);
+            if bytes > BATCH {
+                store.add_letters(&queue.name, std::mem::take(&mut batch), now_ms()).await?;
+                bytes = 0;
+            }
+        }
+        Ok(store.add_letters(&queue.name, batch, now_ms()).await?)
+    }
+}
+
+fn entry(config: &Config, queue: &Queue, message: &Message, id: String) -> Entry {
+    let decoded = body::decode(message, config.limits.decompressed_body);
+    let view = View::new(message, &decoded, config.limits.json_depth);
+    Entry::new(Letter::read(config, queue, &view, id), &view)
+}

@@ -1,0 +1,64 @@
+//! The dead-letter queues: their catalogue, and what an operator can do to them.
+
+mod act;
+mod catalogue;
+mod recorder;
+mod requests;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use catalogue::Rescan;
+pub use recorder::Recorder;
+pub use requests::{Outcome, Request};
+
+use crate::{
+    archive::WriteError,
+    broker::{BrokerError, Lock, PublishError},
+    config::Queue,
+    policy::topology::Found,
+    services::Services,
+    store::StoreError,
+};
+
+pub struct Dlq {
+    services: Arc<Services>,
+    /// Has every configured queue, by its name.
+    catalogues: HashMap<String, catalogue::Freshness>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DlqError {
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Archive(#[from] WriteError),
+    #[error("a letter cannot be sent to {0}: {1}")]
+    Publish(String, PublishError),
+    #[error("{0} has a delivery limit, so reading it would discard letters; run `wharfage topology migrate`")]
+    Unreadable(String),
+    #[error("the letters at those positions are no longer the ones given; list them again")]
+    Moved,
+    #[error("the host is shutting down")]
+    Stopping,
+}
+
+impl Dlq {
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        let catalogues = services.config.queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
+        Arc::new(Self { services, catalogues })
+    }
+
+    /// The lock on a dead-letter queue that is known to be safe to read.
+    async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
+        let Services { topology, config, broker, .. } = &*self.services;
+        if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {
+            topology.declare(config, queue).await?;
+            if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {
+                return Err(DlqError::Unreadable(queue.dead_letter_queue.clone()));
+            }
+        }
+        Ok(broker.lock(&queue.dead_letter_queue).await?)
+    }
+}

@@ -1,0 +1,221 @@
+//! What can be asked of a dead-letter queue: choosing the letters, and auditing the result.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    Dlq, DlqError, Rescan,
+    act::{Choice, Tally},
+};
+use crate::{
+    config::{OnProcess, Queue},
+    message::now_ms,
+    policy::{letter::Occurrences, process},
+    services::Services,
+    store::{Change, Filter, Outline, Page},
+};
+
+/// The name in the audit log for what `DLQ_CONSUMER_ENABLED` does.
+const AUTOMATIC: &str = "dlq-consumer";
+
+/// A `most` takes the oldest.
+#[derive(Debug)]
+pub enum Request {
+    RetryAll {
+        most: Option<u32>,
+    },
+    /// Inclusive. With `ids`, they must be what is at those positions.
+    RetryPositions {
+        start: u32,
+        end: u32,
+        ids: Option<Vec<String>>,
+    },
+    RetryByHeader {
+        name: String,
+        value: String,
+        most: Option<u32>,
+    },
+    Retry {
+        ids: Vec<String>,
+    },
+    Archive {
+        ids: Vec<String>,
+    },
+    Process {
+        dry_run: bool,
+        most: Option<u32>,
+    },
+    Purge,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub tally: Tally,
+    pub kept: u64,
+    pub purged: u64,
+    /// For `process`: how many letters of each category it looked at.
+    pub categories: BTreeMap<String, u64>,
+    /// What stopped it part way.
+    pub error: Option<DlqError>,
+}
+
+impl Request {
+    fn describe(&self) -> (&'static str, String) {
+        let limit = |most: &Option<u32>| most.map(|most| format!("at most {most}")).unwrap_or_default();
+        match self {
+            Self::RetryAll { most } => ("retryAll", limit(most)),
+            Self::RetryPositions { start, end, .. } => ("retryByPosition", format!("{start} to {end}")),
+            Self::RetryByHeader { name, value, most } => ("retryByHeader", format!("{name} = {value} {}", limit(most))),
+            Self::Retry { ids } => ("retry", ids.join(" ")),
+            Self::Archive { ids } => ("archive", ids.join(" ")),
+            Self::Process { most, .. } => ("process", limit(most)),
+            Self::Purge => ("purge", String::new()),
+        }
+    }
+}
+
+impl Dlq {
+    pub async fn perform(&self, actor: &str, queue: &Arc<Queue>, request: Request) -> Outcome {
+        let ((action, detail), mut outcome) = (request.describe(), Outcome::default());
+        let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
+        outcome.error = self.attempt(queue, request, &mut outcome).await.err();
+        if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0) {
+            self.audit(actor, action, queue, &detail, &outcome).await;
+        }
+        outcome
+    }
+
+    async fn attempt(&self, queue: &Arc<Queue>, request: Request, outcome: &mut Outcome) -> Result<(), DlqError> {
+        let (store, all) = (&self.services.store, Filter::all(&queue.name));
+        let each = |ids: Vec<String>, deed| Choice::of(ids.into_iter().map(|id| (id, deed)));
+        let ids_of = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| outline.id).collect::<Vec<_>>();
+        let choice = match request {
+            Request::Purge => return self.purge(queue, outcome).await,
+            Request::Retry { ids } => each(ids, OnProcess::Retry),
+            Request::Archive { ids } => each(ids, OnProcess::Archive),
+            Request::RetryAll { most: None } => Choice::RetryAll(Occurrences::default()),
+            Request::RetryAll { most } => each(ids_of(self.oldest(queue, most).await?), OnProcess::Retry),
+            Request::RetryPositions { start, end, ids } => {
+                // As a listing would, so that the positions are those that it showed.
+                self.sync(queue, Rescan::IfSmall).await?;
+                let found = ids_of(
+                    store
+                        .outlines(&all, Page { offset: start, limit: end.saturating_sub(start).saturating_add(1) })
+                        .await?,
+                );
+                if ids.is_some_and(|ids| ids.len() != found.len() || !found.iter().all(|id| ids.contains(id))) {
+                    return Err(DlqError::Moved);
+                }
+                each(found, OnProcess::Retry)
+            }
+            Request::RetryByHeader { name, value, most } => {
+                self.sync(queue, Rescan::IfDifferent).await?;
+                each(
+                    store.letters_with_header(&all, &name, &value, most.unwrap_or(u32::MAX) as usize).await?,
+                    OnProcess::Retry,
+                )
+            }
+            Request::Process { dry_run, most } => {
+                let deeds = self.triage(self.oldest(queue, most).await?, outcome);
+                if dry_run {
+                    outcome.tally.archived =
+                        deeds.iter().filter(|(_, deed)| *deed == OnProcess::Archive).count() as u64;
+                    outcome.tally.retried = deeds.len() as u64 - outcome.tally.archived;
+                    return Ok(());
+                }
+                // What it keeps for a person to see goes out by mail now, if it has not yet.
+                self.services.recorder.urgent.notify_one();
+                Choice::of(deeds.into_iter().map(|(letter, deed)| (letter.id, deed)))
+            }
+        };
+        self.act(queue, choice, false, &mut outcome.tally).await
+    }
+
+    async fn oldest(&self, queue: &Queue, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
+        self.sync(queue, Rescan::IfDifferent).await?;
+        Ok(self.services.store.outlines(&Filter::all(&queue.name), Page::first(most.unwrap_or(u32::MAX))).await?)
+    }
+
+    /// The letters that `process` does not keep, each with what it does.
+    fn triage(&self, letters: Vec<Outline>, outcome: &mut Outcome) -> Vec<(Outline, OnProcess)> {
+        let now = now_ms();
+        let decide = |letter: Outline| {
+            *outcome.categories.entry(letter.category.clone()).or_default() += 1;
+            let deed = process::decide(&self.services.config.categories, &letter.category, letter.failed_at, now);
+            outcome.kept += u64::from(deed == OnProcess::Keep);
+            (deed != OnProcess::Keep).then_some((letter, deed))
+        };
+        letters.into_iter().filter_map(decide).collect()
+    }
+
+    async fn purge(&self, queue: &Queue, outcome: &mut Outcome) -> Result<(), DlqError> {
+        let Services { broker, store, recorder, .. } = &*self.services;
+        let lock = broker.lock(&queue.dead_letter_queue).await?;
+        recorder.flush().await;
+        let began = now_ms();
+        outcome.purged = lock.purge().await?.into();
+        // If the store is down, a scan mends it later.
+        let _ = store.remove_unseen(&queue.name, began + 1).await;
+        lock.release().await;
+        Ok(())
+    }
+
+    /// One round of `process` on every queue, which retries no letter twice.
+    pub async fn process_automatically(&self) {
+        for queue in &self.services.config.queues {
+            let mut outcome = Outcome::default();
+            outcome.error = self.process_once(queue, &mut outcome).await.err();
+            if outcome.changed() > 0 {
+                self.audit(AUTOMATIC, "process", queue, "", &outcome).await;
+            } else if let Some(error) = outcome.error {
+                tracing::warn!(queue = queue.name, error = error.to_string(), "cannot process the dead letters");
+            }
+        }
+    }
+
+    async fn process_once(&self, queue: &Arc<Queue>, outcome: &mut Outcome) -> Result<(), DlqError> {
+        let store = &self.services.store;
+        self.sync(queue, Rescan::IfSmall).await?;
+        let letters = store.outlines(&Filter::all(&queue.name), Page::first(u32::MAX)).await?;
+        let (mut deeds, mut marks) = (Vec::new(), Vec::new());
+        for (letter, deed) in self.triage(letters, outcome) {
+            // Another program may drop our header when it fails the message again, so its letters are also known by their bodies.
+            let mark = (deed != OnProcess::Archive && !queue.consume)
+                .then(|| format!("retried:{}:{}", queue.name, letter.body_hash));
+            let was_retried = match &mark {
+                Some(mark) => letter.auto_retried || store.mark(mark).await? > 0,
+                None => letter.auto_retried,
+            };
+            if deed == OnProcess::Archive || !was_retried {
+                deeds.push((letter.id, deed));
+                marks.extend(mark);
+            }
+        }
+        store.set_marks(marks, now_ms()).await?;
+        self.act(queue, Choice::of(deeds), true, &mut outcome.tally).await
+    }
+
+    async fn audit(&self, actor: &str, action: &str, queue: &Queue, detail: &str, outcome: &Outcome) {
+        let split = (action == "process")
+            .then(|| format!("{} retried, {} archived", outcome.tally.retried, outcome.tally.archived));
+        let stopped = outcome.error.as_ref().map(|error| format!("stopped part way: {error}"));
+        let parts: Vec<_> = [split.as_deref(), stopped.as_deref(), Some(detail.trim())]
+            .into_iter()
+            .flatten()
+            .filter(|part| !part.is_empty())
+            .collect();
+        let change = Change {
+            actor: actor.to_owned(),
+            action: action.to_owned(),
+            queue: Some(queue.name.clone()),
+            count: outcome.changed(),
+            detail: parts.join("; "),
+        };
+        self.services.store.audit(change).await;
+    }
+}
+
+impl Outcome {
+    fn changed(&self) -> u64 {
+        self.tally.retried + self.tally.archived + self.purged
+    }
+}

@@ -1,0 +1,55 @@
+//! The host's own tables. Losing them loses no message.
+
+mod audit;
+mod letters;
+mod marks;
+#[cfg(test)]
+mod tests;
+mod trackers;
+
+pub use audit::Change;
+pub use letters::{Entry, Filter, Listed, Order, Outline};
+pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
+
+pub use crate::db::DbError as StoreError;
+use crate::{
+    config::DatabaseUrl,
+    db::{Db, Migrations, Statement, sql},
+};
+
+const MIGRATIONS: Migrations = &[include_str!("migrations/001.sql")];
+
+pub struct Store {
+    db: Db,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Page {
+    pub limit: u32,
+    pub offset: u32,
+}
+
+impl Store {
+    pub fn new(url: &DatabaseUrl) -> Result<Self, StoreError> {
+        Ok(Self { db: Db::new(url, MIGRATIONS)? })
+    }
+
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        self.db.query(sql!("SELECT version FROM wharfage_schema")).await.map(drop)
+    }
+}
+
+impl Page {
+    pub const fn first(limit: u32) -> Self {
+        Self { limit, offset: 0 }
+    }
+
+    fn of(self, statement: Statement) -> Statement {
+        statement.and("LIMIT ?", Some(i64::from(self.limit))).and("OFFSET ?", Some(i64::from(self.offset)))
+    }
+}
+
+/// A `LIKE` pattern that finds `text` as it is written, with `ESCAPE '!'`.
+fn containing(text: &str) -> String {
+    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+}

@@ -1,0 +1,85 @@
+//! Keeping the topology declared, and remembering what the broker turned out to have.
+
+pub mod migrate;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Instant,
+};
+
+use parking_lot::RwLock;
+
+use crate::{
+    broker::{Broker, BrokerError, PublishError},
+    config::{Config, Queue},
+    message::{Message, text},
+    policy::topology::{Drift, Found, Plan, Role, staging_of},
+};
+
+pub struct Topology {
+    broker: Arc<Broker>,
+    /// When the latest declare of each work queue's plan began.
+    applied: tokio::sync::Mutex<HashMap<String, Instant>>,
+    /// Each queue as the broker has it, with what is wrong with it.
+    found: RwLock<BTreeMap<String, (Found, Vec<Drift>)>>,
+}
+
+impl Topology {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self { broker, applied: Default::default(), found: Default::default() }
+    }
+
+    /// Declares all that `queue` needs, and logs each difference the first time that it is seen.
+    pub async fn declare(&self, config: &Config, queue: &Queue) -> Result<(), BrokerError> {
+        self.declare_since(config, queue, Instant::now()).await
+    }
+
+    /// Hundreds of publishes fail together when a queue is deleted. One declare that began after them serves them all.
+    async fn declare_since(&self, config: &Config, queue: &Queue, since: Instant) -> Result<(), BrokerError> {
+        let mut applied = self.applied.lock().await;
+        if applied.get(&queue.name).is_some_and(|began| *began >= since) {
+            return Ok(());
+        }
+        let began = Instant::now();
+        for found in self.broker.apply(&Plan::of(config, queue)).await? {
+            let (name, mut warnings) = (found.plan.name.clone(), found.warnings());
+            if matches!(found.plan.role, Role::Wait | Role::DeadLetter | Role::Archive)
+                && let Some(staged) = self.broker.depth(&staging_of(&name)).await?
+            {
+                warnings.push(Drift::unfinished_migration(&name, staged.messages));
+            }
+            let known =
+                self.found.write().insert(name, (found, warnings.clone())).map(|(_, known)| known).unwrap_or_default();
+            for drift in warnings.iter().filter(|drift| !known.contains(drift)) {
+                tracing::warn!(
+                    queue = drift.queue,
+                    argument = drift.argument,
+                    "{}",
+                    text::printable(&drift.to_string())
+                );
+            }
+        }
+        applied.insert(queue.name.clone(), began);
+        Ok(())
+    }
+
+    /// Whether `queue` has been declared, and passes `test`.
+    pub fn holds(&self, queue: &str, test: impl FnOnce(&Found) -> bool) -> bool {
+        self.found.read().get(queue).is_some_and(|(found, _)| test(found))
+    }
+
+    pub fn drift(&self) -> Vec<Drift> {
+        self.found.read().values().flat_map(|(_, warnings)| warnings.clone()).collect()
+    }
+
+    /// Publishes to one of the queues around `queue`. If no queue takes the message, declares them and tries once more.
+    pub async fn publish(&self, config: &Config, queue: &Queue, message: &Message) -> Result<(), PublishError> {
+        let began = Instant::now();
+        match self.broker.publish(message).await {
+            Err(PublishError::Unroutable) => self.declare_since(config, queue, began).await?,
+            outcome => return outcome,
+        }
+        self.broker.publish(message).await
+    }
+}

@@ -1,0 +1,116 @@
+//! A tracked task's row: claimed before its run, and told how the run ended.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::job::Job;
+use crate::{
+    broker::Backoff,
+    config::Route,
+    message::{Failure, Outcome, Progress, Selector, category, code, millis, now_ms, text},
+    store::{Claim, Lease, Report, State, StoreError, Tracker},
+};
+
+/// Beyond the handler's timeout, for its outbox and the commit.
+const LEASE_MARGIN: Duration = Duration::from_secs(5);
+/// A success is worth a few tries to record, since the alternative is to run it again.
+const COMMIT_TRIES: u32 = 6;
+const LONGEST_VALUE: usize = 1024;
+
+impl Job<'_> {
+    /// The row for this task, or the failure if its key is incomplete.
+    pub(super) fn tracker(&self, key: &[Selector]) -> Result<Tracker, Failure> {
+        let value = |selector: &Selector| {
+            let problem = match self.view.select(selector) {
+                Some(value) if value.len() <= LONGEST_VALUE => return Ok(value),
+                Some(_) => "is longer than 1 KiB",
+                None => "is missing",
+            };
+            Err(Failure::host(
+                category::VALIDATION,
+                code::BAD_KEY,
+                format!("the route is tracked by {selector}, which {problem}"),
+            ))
+        };
+        let label = |(name, selector): &(String, Selector)| {
+            Some((name.clone(), text::shorten(&self.view.select(selector)?, LONGEST_VALUE)))
+        };
+        Ok(Tracker {
+            queue: self.queue.name.clone(),
+            task_type: self.identity.task_type.clone().unwrap_or_default(),
+            partner: self.identity.partner.clone(),
+            key: key.iter().map(value).collect::<Result<_, _>>()?,
+            task_id: Some(self.id.clone()),
+            attempts: 1,
+            labels: self.queue.labels.iter().filter_map(label).collect(),
+            ..Tracker::default()
+        })
+    }
+
+    pub(super) fn tracker_id(&self) -> Option<String> {
+        Some(self.tracker(self.route?.track.as_ref()?).ok()?.id())
+    }
+
+    pub(super) async fn claim(&self, route: &Route, tracker: Tracker) -> Result<Claim, StoreError> {
+        let now = now_ms();
+        let lease_until = now + millis(route.handler.plugin.timeout + LEASE_MARGIN);
+        self.worker.services.store.claim(&Tracker { created_at: now, updated_at: now, lease_until, ..tracker }).await
+    }
+
+    /// Writes each stage as the plugin names it. Never returns.
+    pub(super) async fn follow(
+        &self,
+        mut tracked: Option<(&Lease, watch::Receiver<Progress>)>,
+    ) -> std::convert::Infallible {
+        while let Some((lease, progress)) = &mut tracked
+            && progress.changed().await.is_ok()
+        {
+            let report = Report::from(progress.borrow_and_update().clone());
+            // The last report repeats all of this.
+            let _ = self.worker.services.store.report(lease, &report, now_ms()).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Ends the lease. A success that cannot be recorded becomes a failure; anything else stands, and
+    /// its lease runs out by itself.
+    pub(super) async fn close_tracker(
+        &self,
+        lease: &Lease,
+        mut report: Report,
+        outcome: Option<Outcome>,
+    ) -> Option<Outcome> {
+        let is_success = matches!(outcome, Some(Outcome::Done | Outcome::Skipped(_)));
+        report.state = Some(if is_success { State::Processed } else { State::Processing });
+        if let Some(Outcome::Failed(failure)) = &outcome {
+            report.error = Some(failure.reason.clone());
+        }
+        let (mut backoff, mut tries) = (Backoff::new(), 1);
+        while let Err(error) = self.worker.services.store.report(lease, &report, now_ms()).await
+            && is_success
+        {
+            if tries == COMMIT_TRIES {
+                let reason = format!("the handler succeeded, but that cannot be recorded: {error}");
+                return Some(Outcome::Failed(Failure::host(category::INFRASTRUCTURE, code::STORE, reason)));
+            }
+            tries += 1;
+            backoff.wait().await;
+        }
+        outcome
+    }
+
+    /// Says that the task has become a letter, if it has a row and the store is up.
+    pub(super) async fn note_parked(&self, state: State) {
+        if let Some(id) = self.tracker_id() {
+            let _ = self.worker.services.store.set_states(&[id], state, now_ms()).await;
+        }
+    }
+}
+
+impl From<Progress> for Report {
+    /// A stage named like a state would be counted as one.
+    fn from(Progress { stage, annotations }: Progress) -> Self {
+        Self { stage: stage.filter(|stage| stage.parse::<State>().is_err()), annotations, ..Self::default() }
+    }
+}
