@@ -11,27 +11,8 @@ async fn rig(overlay: &str) -> Rig {
 
 /// Waits for `count` mails, and returns the subject and text of all that there are, oldest first.
 async fn mails(rig: &Rig, count: usize) -> Vec<(String, String)> {
-    let get = async |path: String| {
-        http()
-            .get(format!("{}/api/v1/{path}", from_script("WHARFAGE_TEST_MAILPIT_URL")))
-            .send()
-            .await
-            .unwrap()
-            .json::<Value>()
-            .await
-            .unwrap()
-    };
-    let found = async || {
-        Some(each(&get(format!("search?query=to:{}", rig.queue)).await["messages"], "/ID"))
-            .filter(|ids| ids.len() >= count)
-    };
-    let mut mails = Vec::new();
-    for id in eventually(&format!("{count} mails"), found).await.iter().rev() {
-        let mail = get(format!("message/{}", id.as_str().unwrap())).await;
-        mails
-            .push((mail["Subject"].as_str().unwrap().to_owned(), mail["Text"].as_str().unwrap().replace("\r\n", "\n")));
-    }
-    mails
+    let text = |mail: &Value, name: &str| mail[name].as_str().unwrap().replace("\r\n", "\n");
+    mails_to(&rig.queue, count).await.iter().map(|mail| (text(mail, "Subject"), text(mail, "Text"))).collect()
 }
 
 async fn subjects(rig: &Rig, count: usize) -> Vec<String> {

@@ -33,7 +33,7 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
         assert_eq!((json!(facts), &record["properties"]["contentType"]), (json!([1, rig.queue, rig.dlq, "validation", "low"]), &json!("a/b")));
         assert!(gzip || text.contains("\"n\": 1.10, \"id\": 12345678901234567890123"));
 
-        assert_eq!(rig.ok(&format!("archive restore {id}")), "restored 1 message\n");
+        assert_eq!(rig.ok(&format!("archive restore {id} {id}")), "restored 1 message\n");
         let restored = rig.amqp.take_one(&rig.queue).await;
         assert_eq!((&restored.body[..], restored.properties.content_type(), restored.properties.timestamp()), (body, &Some("a/b".into()), &Some(17)));
         headers.inner().iter().for_each(|(name, value)| assert_eq!(restored.typed_header(name.as_str()), Some(value)));

@@ -33,6 +33,8 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     .await;
     rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
     assert_has(rig.fails("topology apply"), "UnknownIssuer");
+    // RabbitMQ saves its list of quorum queues on a timer, and a queue that misses it never starts again.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     broker.kill();
 
     rig.configure(&format!("broker = {{ ca_file = '{ca}', cert_file = '{cert}', key_file = '{key}' }}"));

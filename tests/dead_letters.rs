@@ -109,6 +109,20 @@ async fn so_do_letters_that_the_broker_put_there() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_letter_that_took_anothers_place_while_the_host_was_down_is_the_one_listed() {
+    let mut rig = Rig::new("").await;
+    rig.ok("topology apply");
+    for n in [1, 2] {
+        rig.plant([letter(n, "transient", 0)]).await;
+        let mut host = rig.start_without_worker().await;
+        let listed = host.api(&rig.on_dlq("GET messages"), Value::Null).await;
+        assert_eq!(each(&listed["messages"], "/taskInfo"), [letter(n, "", 0).0]);
+        host.stop().await;
+        rig.amqp.take_one(&rig.dlq).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn retry_all_ends_even_if_every_message_fails_again_and_resets_their_attempts() {
     let rig = Rig::new("queues.q.retry.max_attempts = 2").await;
     let host = rig.start().await;

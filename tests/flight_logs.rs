@@ -86,7 +86,7 @@ async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
     null["customerId"] = Value::Null;
     for (task, kind, words) in [
         (missing, "validation invalid_message", "missing field `aircraftId`"),
-        (null, "validation invalid_message", "field `customerId` is empty"),
+        (null, "validation invalid_message", "customerId: it is empty"),
         (task("a.log"), "validation unknown_format", "a.log: unknown format: the file is neither IGC nor NMEA 0183"),
     ] {
         rig.send([task]).await;

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use lapin::{ExchangeKind, options::ExchangeDeclareOptions};
 
+use sha2::{Digest, Sha256};
+
 use crate::support::*;
 
 const DAY: i64 = 86_400_000;
@@ -95,12 +97,13 @@ async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration
     rig.ok("topology apply");
     // Every hundredth is ten days old, and the rest one.
     let age = |n: i64| if n % 100 == 0 { 10 * DAY } else { DAY };
-    rig.plant(
-        (0..LETTERS).map(|n| {
-            (json!(n), json!({"x-wharfage-id": format!("{n:032x}"), "x-wharfage-failed-at": now_ms() - age(n)}))
-        }),
-    )
-    .await;
+    let id = |n: i64| {
+        let body = n.to_string();
+        let digest = Sha256::new().chain_update((body.len() as u64).to_be_bytes()).chain_update(body).finalize();
+        format!("{n:024x}{}", hex::encode(&digest[..4]))
+    };
+    let headers = |n| json!({"x-wharfage-id": id(n), "x-wharfage-failed-at": now_ms() - age(n)});
+    rig.plant((0..LETTERS).map(|n| (json!(n), headers(n)))).await;
 
     rig.env.push(("DLQ_RETENTION_DAYS", "7".into()));
     let mut host = rig.start().await;

@@ -131,6 +131,8 @@ async fn imported_rows_suppress_duplicates_and_an_export_imports_again() {
     let rows: String = (0..3000).map(|n| line(&n.to_string(), if n == 1 { "failed" } else { "processed" })).collect();
     for (bad, cause) in [
         (line("[1, 2]", "processed"), "row 3001: its key has 2 values"),
+        (line(r#"{"id": 1}"#, "processed"), "its key must be a value"),
+        (line("1", "processed").replace("partner", "customer"), "it has no `partner`"),
         (line("1", "done"), "its status \"done\""),
         (line("1", "failed").replace("TEST", "FREE"), "no tracked route"),
     ] {

@@ -60,7 +60,7 @@ struct QueueHealth {
     threshold: u32,
     critical: u32,
     consumer_enabled: bool,
-    /// Null for forever.
+    /// As it is configured, and null for forever. The broker's `drift` says if another is in effect.
     #[schema(value_type = Option<f64>)]
     retention_days: Option<serde_json::Number>,
     queue_name: String,
@@ -88,7 +88,8 @@ async fn within<T, E: ToString>(work: impl Future<Output = Result<T, E>>) -> Res
 
 impl Host {
     pub async fn health(&self) -> Health {
-        let queues = &self.services.config.queues;
+        let config = self.services.config();
+        let queues = &config.queues;
         let (depths, store) = tokio::join!(
             join_all(queues.iter().map(|queue| within(self.dlq.depth(queue)))),
             within(self.services.store.ping())
@@ -126,7 +127,7 @@ impl Host {
     }
 
     fn queue_health(&self, queue: &Queue, letters: Option<u32>) -> QueueHealth {
-        let config = &self.services.config;
+        let config = &self.services.config();
         let days = queue.retention.map(|retention| retention.as_secs_f64() / 86_400.0);
         QueueHealth {
             component: match letters {
@@ -161,21 +162,25 @@ impl Host {
     }
 
     fn plugins_health(&self) -> Component {
-        match self.worker.get() {
+        let worker = self.worker.get();
+        let databases = worker.into_iter().flat_map(|worker| worker.generation().databases.clone());
+        let troubles: Vec<_> = (self.reloader.trouble().into_iter())
+            .chain(databases.filter_map(|database| database.trouble()))
+            .chain(worker.and_then(|worker| worker.unready()).map(|why| format!("loaded, but not consuming {why}")))
+            .collect();
+        match worker {
+            _ if !troubles.is_empty() => component(Status::Degraded, troubles.join("; ")),
             _ if !self.runs(Part::Worker) => component(Status::Healthy, "not run by this process"),
             None => component(Status::Degraded, "loading"),
-            Some(worker) => match worker.unready() {
-                Some(why) => component(Status::Degraded, format!("loaded, but not consuming {why}")),
-                None => component(Status::Healthy, format!("{} loaded", self.services.config.plugins.len())),
-            },
+            Some(_) => component(Status::Healthy, format!("{} loaded", self.services.config().plugins.len())),
         }
     }
 
     fn mail_health(&self) -> Component {
-        let config = &self.services.config;
-        let message = match self.alerts.mailer.last_error() {
+        let config = &self.services.config();
+        let message = match self.services.mailer.last_error() {
             Some(error) => return component(Status::Degraded, format!("the last mail failed: {error}")),
-            None if !self.runs(Part::Alerts) => "not run by this process",
+            None if !self.runs(Part::Alerts) => "alerts are not run by this process",
             None if !config.alerts.enabled => "alerts are off",
             None if config.mail.log_only || config.mail.server.is_none() || config.alerts.to.is_empty() => {
                 "alerts are only logged"

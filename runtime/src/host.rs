@@ -1,6 +1,7 @@
 //! The running host: its services, started together and stopped together.
 
 use std::{
+    path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -13,10 +14,14 @@ use crate::{
     archive::Archiver,
     config::Config,
     dlq::Dlq,
+    message::now_ms,
     monitor::{self, Monitor},
+    reload::Reloader,
     services::Services,
     worker::{Generation, Worker},
 };
+
+const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 /// What `run --only` chooses among.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -33,6 +38,7 @@ pub struct Host {
     pub monitor: Monitor,
     pub archiver: Archiver,
     pub alerts: Alerts,
+    pub reloader: Reloader,
     /// Set once the plugins are loaded.
     pub worker: OnceLock<Arc<Worker>>,
     /// Work that a shutdown waits for.
@@ -41,13 +47,14 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(config: Arc<Config>, parts: Vec<Part>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(file: PathBuf, config: Arc<Config>, parts: Vec<Part>) -> anyhow::Result<Arc<Self>> {
         let services = Services::new(config)?;
         let dlq = Dlq::new(services.clone());
         Ok(Arc::new(Self {
             monitor: Monitor::new(services.clone(), dlq.clone()),
             archiver: Archiver::new(services.clone()),
-            alerts: Alerts::new(services.clone(), dlq.clone()).map_err(anyhow::Error::msg)?,
+            alerts: Alerts::new(services.clone(), dlq.clone()),
+            reloader: Reloader::new(file, services.clone()),
             worker: OnceLock::new(),
             tasks: TaskTracker::new(),
             services,
@@ -62,7 +69,8 @@ impl Host {
 
     /// Returns once the host has been told to stop and has drained. With no `generation` there is no worker.
     pub async fn run(self: &Arc<Self>, generation: Option<Generation>) {
-        let Services { config, stop, recorder, broker, .. } = &*self.services;
+        let Services { stop, recorder, broker, .. } = &*self.services;
+        let config = &self.services.config();
         self.start(
             true,
             |host| async move { host.services.repeat(monitor::EVERY, || host.monitor.sample_all()).await },
@@ -77,21 +85,34 @@ impl Host {
             while host
                 .services
                 .stop
-                .run_until_cancelled(tokio::time::sleep(host.services.config.dlq.interval))
+                .run_until_cancelled(tokio::time::sleep(host.services.config().dlq.interval))
                 .await
                 .is_some()
             {
                 host.dlq.process_automatically().await;
             }
         });
+        self.start(self.runs(Part::Worker), |host| async move {
+            let sweep = || async { while let Ok(true) = host.services.store.sweep_keys(now_ms()).await {} };
+            host.services.repeat(SWEEP_EVERY, sweep).await;
+        });
+        // One that cannot be prepared now is tried again by each message that needs it.
+        for database in generation.iter().flat_map(|generation| generation.databases.clone()) {
+            tokio::spawn(async move {
+                database
+                    .prepare()
+                    .await
+                    .unwrap_or_else(|error| tracing::warn!(%error, "a database cannot be prepared"));
+            });
+        }
+        let current = generation.map(|generation| watch::Sender::new(Arc::new(generation)));
         let worker = async {
-            if let Some(generation) = generation {
-                let (_current, generation) = watch::channel(Arc::new(generation));
-                self.worker.get_or_init(|| Worker::new(self.services.clone(), generation)).clone().run().await;
+            if let Some(current) = &current {
+                self.worker.get_or_init(|| Worker::new(self.services.clone(), current.subscribe())).clone().run().await;
             }
         };
         let others = async {
-            stop.cancelled().await;
+            stop.run_until_cancelled(self.reloader.run(current.as_ref())).await;
             self.tasks.close();
             let _ = tokio::time::timeout(config.limits.drain.max(Duration::from_secs(1)), self.tasks.wait()).await;
         };

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+pub use lettre::message::{Mailbox, header::ContentType};
 use lettre::{
     AsyncSmtpTransport, AsyncTransport, Tokio1Executor,
-    message::{Mailbox, header::ContentType},
+    message::{self, MultiPart, SinglePart},
 };
 use parking_lot::Mutex;
 
@@ -12,9 +13,23 @@ use crate::{config, message::text};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone, Debug, Default)]
 pub struct Mail {
+    /// What comes before the @ in its Message-ID. By default it is random.
+    pub id: Option<String>,
+    pub to: Vec<Mailbox>,
+    pub reply_to: Option<Mailbox>,
     pub subject: String,
     pub text: String,
+    pub html: Option<String>,
+    pub attachments: Vec<Attachment>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attachment {
+    pub name: String,
+    pub content_type: ContentType,
+    pub body: Vec<u8>,
 }
 
 pub struct Mailer {
@@ -37,17 +52,17 @@ impl Mailer {
         })
     }
 
+    pub fn only_logs(&self) -> bool {
+        self.server.is_none()
+    }
+
     /// Returns the server's answer, or `None` if the mail was only logged.
-    pub async fn send(&self, to: &[Mailbox], mail: &Mail) -> Result<Option<String>, String> {
-        let Some((transport, from)) = self.server.as_ref().filter(|_| !to.is_empty()) else {
+    pub async fn send(&self, mail: Mail) -> Result<Option<String>, String> {
+        let Some((transport, from)) = self.server.as_ref().filter(|_| !mail.to.is_empty()) else {
             tracing::warn!(subject = mail.subject, text = mail.text, "mail is logged, not sent");
             return Ok(None);
         };
-        let builder =
-            lettre::Message::builder().from(from.clone()).subject(text::printable(&mail.subject)).message_id(None);
-        let builder = to.iter().fold(builder, |builder, recipient| builder.to(recipient.clone()));
-        let message =
-            builder.header(ContentType::TEXT_PLAIN).body(mail.text.clone()).map_err(|error| error.to_string())?;
+        let message = mail.into_message(from).map_err(|error| error.to_string())?;
         let sent = match tokio::time::timeout(TIMEOUT, transport.send(message)).await {
             Ok(Ok(answer)) => Ok(Some(format!("{} {}", answer.code(), answer.message().collect::<Vec<_>>().join(" ")))),
             Ok(Err(error)) => Err(text::causes(&error)),
@@ -60,5 +75,25 @@ impl Mailer {
     /// Why the latest mail was not sent, if it was not.
     pub fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()
+    }
+}
+
+impl Mail {
+    fn into_message(self, from: &Mailbox) -> Result<lettre::Message, lettre::error::Error> {
+        let id = self.id.map(|id| format!("<{id}@{}>", from.email.domain()));
+        let builder =
+            lettre::Message::builder().from(from.clone()).subject(text::printable(&self.subject)).message_id(id);
+        let builder = self.to.into_iter().fold(builder, |builder, recipient| builder.to(recipient));
+        let builder = self.reply_to.into_iter().fold(builder, |builder, address| builder.reply_to(address));
+        let attach = |parts: MultiPart, file: Attachment| {
+            parts.singlepart(message::Attachment::new(file.name).body(file.body, file.content_type))
+        };
+        let parts = match (self.html, self.attachments.is_empty()) {
+            (None, true) => return builder.singlepart(SinglePart::plain(self.text)),
+            (None, false) => MultiPart::mixed().singlepart(SinglePart::plain(self.text)),
+            (Some(html), true) => MultiPart::alternative_plain_html(self.text, html),
+            (Some(html), false) => MultiPart::mixed().multipart(MultiPart::alternative_plain_html(self.text, html)),
+        };
+        builder.multipart(self.attachments.into_iter().fold(parts, attach))
     }
 }

@@ -16,10 +16,14 @@ mod mail;
 mod message;
 mod monitor;
 mod policy;
+mod project;
+mod rehearsal;
+mod reload;
 mod sandbox;
 mod services;
 mod store;
 mod telemetry;
+mod tls;
 mod topology;
 mod worker;
 

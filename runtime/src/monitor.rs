@@ -68,7 +68,8 @@ impl Monitor {
 
     /// Also declares again whatever has been deleted.
     pub async fn sample_all(&self) {
-        let Services { config, topology, .. } = &*self.services;
+        let Services { topology, .. } = &*self.services;
+        let config = &self.services.config();
         for queue in &config.queues {
             let mut reading = self.read(queue).await;
             if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true) {
@@ -110,7 +111,7 @@ impl Monitor {
 
     pub async fn read(&self, queue: &Queue) -> Result<Reading, BrokerError> {
         let mut reading = Reading::default();
-        for plan in Plan::of(&self.services.config, queue).queues {
+        for plan in Plan::of(&self.services.config(), queue).queues {
             let (messages, consumers) = match plan.role {
                 Role::DeadLetter => self.dlq.depth(queue).await?,
                 _ => {

@@ -2,18 +2,20 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use crate::{archive, broker::Broker, config::Config, dlq::Recorder, store::Store, topology::Topology};
+use crate::{archive, broker::Broker, config::Config, dlq::Recorder, mail::Mailer, store::Store, topology::Topology};
 
 /// Nothing in here connects until it is first used.
 pub struct Services {
-    pub config: Arc<Config>,
+    config: RwLock<Arc<Config>>,
     pub broker: Arc<Broker>,
     pub topology: Topology,
     pub store: Arc<Store>,
     pub recorder: Recorder,
     pub archive: archive::Writer,
+    pub mailer: Mailer,
     pub stop: CancellationToken,
 }
 
@@ -25,10 +27,21 @@ impl Services {
             recorder: Recorder::new(store.clone()),
             archive: archive::Writer::new(config.archive.clone(), config.limits),
             stop: CancellationToken::new(),
-            config,
+            mailer: Mailer::new(&config.mail).map_err(anyhow::Error::msg)?,
+            config: RwLock::new(config),
             broker,
             store,
         }))
+    }
+
+    /// As of the latest reload.
+    pub fn config(&self) -> Arc<Config> {
+        self.config.read().clone()
+    }
+
+    /// It must agree with the last in all that needs a restart.
+    pub fn set_config(&self, config: Arc<Config>) {
+        *self.config.write() = config;
     }
 
     /// Runs `round` now, and again after each `pause`, until the host stops.

@@ -117,6 +117,12 @@ find_node() {
   cd "$ROOT" && run npm ci --silent && cp package-lock.json node_modules/.installed
 }
 
+find_python() {
+  python3 -c 'import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && return
+  conda_tool python || fail "Python 3.10 or later is needed, with its venv module. Install it, or micromamba."
+  PATH=$TOOLS/python/bin:$PATH
+}
+
 # Sets WHARFAGE_CHROMIUM to a browser's path, or to nothing for the one that Playwright downloads.
 find_chromium() {
   local name

@@ -85,7 +85,7 @@ try {
   await shows("#pages", "of 58");
 
   await button("Dry run").click();
-  await shows("#ask", /Would retry0Would archive\d\dWould keep\d\d/);
+  await shows("#ask", /processing00\d\dvalidation0\d\d0All0\d{4}/);
   await button("Close", question).click();
 
   await page.route("**/api/**", (request) => request.abort());

@@ -16,7 +16,10 @@ impl Host {
     /// Returns once it listens.
     pub async fn spawn(mut command: Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        command.env("WHARFAGE_LOG", "info,wharfage=debug").env("WHARFAGE_LOG_FORMAT", "json");
+        if command.get_envs().all(|(name, _)| name != "WHARFAGE_LOG") {
+            command.env("WHARFAGE_LOG", "info,wharfage=debug");
+        }
+        command.env("WHARFAGE_LOG_FORMAT", "json");
         let mut host = Self { child: command.stderr(log.reopen().unwrap()).spawn().unwrap(), log, url: String::new() };
         host.url = eventually("the host to listen", async || {
             assert!(host.child.try_wait().unwrap().is_none(), "the host exited");
@@ -99,6 +102,13 @@ impl Host {
         let time =
             |run: &Value| run["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
         self.events("run ").iter().filter(|run| run["task"] == task).map(time).collect()
+    }
+
+    /// A figure of the kernel's, such as RssAnon, in KiB.
+    pub fn memory(&self, name: &str) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
     pub fn signal(&self, name: &str) {

@@ -1,10 +1,13 @@
 //! What the tests share.
 
 mod amqp;
+mod database;
 mod host;
+mod mailpit;
 mod proxy;
 mod rig;
 mod server;
+mod web;
 
 use std::{
     path::{Path, PathBuf},
@@ -12,12 +15,16 @@ use std::{
 };
 
 pub use amqp::{Amqp, Received, table};
+pub(crate) use database::on_both_engines;
+pub use database::{Database, Engine};
 pub use host::Host;
 pub use lapin::{BasicProperties, types::AMQPValue};
+pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
 pub use server::{OwnBroker, free_port};
+pub use web::Web;
 
 pub const ADMIN: &str = "admin-token";
 pub const VIEWER: &str = "viewer-token";

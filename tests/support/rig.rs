@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{ADMIN, Amqp, Host, VIEWER, from_script, plugin_folder};
+use super::{ADMIN, Amqp, Host, VIEWER, each, from_script, plugin_folder, root};
 
 /// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
 const BASE: &str = r#"
@@ -71,16 +71,67 @@ impl Rig {
         rig
     }
 
+    /// With a configuration of the repository's, whose queues get a prefix of their own. `queue` is its main one.
+    pub async fn shipped(file: &str, queue: &str, overlay: &str) -> Self {
+        let mut rig = Self::new("").await;
+        rig.configure_from(&std::fs::read_to_string(root().join(file)).unwrap(), overlay);
+        rig.env
+            .extend([("QUEUE_PREFIX", format!("{}.", rig.queue)), ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL"))]);
+        rig.queue = format!("{}.{queue}", rig.queue);
+        rig.dlq = format!("{}_failed", rig.queue);
+        rig
+    }
+
+    /// What makes this test's names its own.
+    pub fn tag(&self) -> &str {
+        &self.env[1].1
+    }
+
+    /// The broker's name for another queue of a shipped configuration.
+    pub fn named(&self, queue: &str) -> String {
+        format!("{}.{queue}", self.tag())
+    }
+
+    /// The answers to one task's calls to the capabilities.
+    pub async fn ask(&self, calls: Value) -> Vec<Value> {
+        self.ask_as(Value::Null, calls).await
+    }
+
+    pub async fn ask_as(&self, partner: Value, calls: Value) -> Vec<Value> {
+        self.send([serde_json::json!({"partner": partner, "calls": calls, "report": self.out})]).await;
+        each(&self.amqp.take_one(&self.out).await.json()["answers"], "")
+    }
+
+    /// Each call must fail, with these words in its category, code and reason.
+    pub async fn refuses(&self, calls: &[(Value, &str)]) {
+        let answers = self.ask(calls.iter().map(|(call, _)| serde_json::json!({"try": call})).collect()).await;
+        for ((call, words), answer) in calls.iter().zip(answers) {
+            assert!(
+                answer.as_str().is_some_and(|answer| answer.contains(words)),
+                "{call} gave {answer}, not {words:?}"
+            );
+        }
+    }
+
     pub fn configure(&self, overlay: &str) {
         self.configure_from(BASE, overlay);
     }
 
+    pub fn configure_over(&self, overlays: &[&str]) {
+        self.configure_layers(BASE, overlays);
+    }
+
     pub fn configure_from(&self, base: &str, overlay: &str) {
+        self.configure_layers(base, &[overlay]);
+    }
+
+    fn configure_layers(&self, base: &str, overlays: &[&str]) {
         let mut config = toml::Table::new();
         let tokens = format!(
             "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }}]"
         );
-        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', tokens = {tokens} }}"), overlay] {
+        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', tokens = {tokens} }}")].iter().chain(overlays)
+        {
             merge(&mut config, layer.parse().unwrap());
         }
         self.write("wharfage.toml", config.to_string());

@@ -1,5 +1,5 @@
-//! Handles PROCESS_PARTNER_LOG: reads a flight log from the mount `logs`, and publishes its
-//! summary to the queue `flight_summaries`, or to the one in the setting `summary_queue`.
+//! Handles PROCESS_PARTNER_LOG: reads a flight log from the mount `logs`, or downloads it from the setting
+//! `download_url`, and publishes its summary to the queue `flight_summaries`, or to the one in `summary_queue`.
 
 mod clock;
 mod digits;
@@ -10,18 +10,16 @@ mod nmea;
 mod track;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use wharfage_sdk::{Context, Failure, Result, Task, context, files, outbox};
+use wharfage_sdk::{Context, Failure, Id, Outcome, Result, Task, context, files, http, outbox};
 
-/// Ids are text or numbers, and go on exactly as they came.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Request {
-    customer_id: Box<RawValue>,
-    partner_code: Box<RawValue>,
-    aircraft_id: Box<RawValue>,
-    log_id: Box<RawValue>,
-    log_file_name: String,
+    customer_id: Id,
+    partner_code: Id,
+    aircraft_id: Id,
+    log_id: Id,
+    log_file_name: Id,
 }
 
 #[derive(Serialize)]
@@ -34,33 +32,43 @@ struct Reply<'a> {
 
 wharfage_sdk::handler!(handle);
 
-fn handle(_: &Task, request: Request) -> Result {
-    request.check()?;
+fn handle(_: &Task, request: Request) -> Result<Outcome> {
     let name = &request.log_file_name;
-    let summary = log::summarise(files::open("logs", name)?).context(name)?;
+    let summary = match context::setting("download_url").filter(|url| !url.is_empty()) {
+        None => log::summarise(files::open("logs", name)?),
+        Some(template) => {
+            let response = http::get(request.url(&template)?).bearer_from("api_key").send()?;
+            if let Some(deferral) = response.deferral() {
+                return Ok(deferral);
+            }
+            let log = downloaded(response).context(format_args!("downloading {name}"))?;
+            context::stage("downloaded");
+            log::summarise(&log[..])
+        }
+    };
+    let summary = summary.context(name)?;
     context::annotate("fixes", &summary.figures.fixes.to_string());
     context::info(format!("{name}: {summary}"));
     let queue = context::setting("summary_queue").unwrap_or_else(|| "flight_summaries".to_owned());
-    outbox::send(&queue, &Reply { request: &request, summary: &summary })
+    outbox::send(&queue, &Reply { request: &request, summary: &summary }).map(Into::into)
+}
+
+fn downloaded(response: http::Response) -> Result<Vec<u8>> {
+    match response.status {
+        202 | 404 => Err(Failure::transient("the partner does not have it yet").with_code("not_found")),
+        _ => Ok(response.error_for_status()?.body),
+    }
 }
 
 impl Request {
-    fn check(&self) -> Result {
-        let is_id =
-            |json: &str| json != "\"\"" && json.starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit());
-        let fields = [
-            ("customerId", is_id(self.customer_id.get())),
-            ("partnerCode", is_id(self.partner_code.get())),
-            ("aircraftId", is_id(self.aircraft_id.get())),
-            ("logId", is_id(self.log_id.get())),
-            ("logFileName", !self.log_file_name.is_empty()),
+    fn url(&self, template: &str) -> Result<String> {
+        let values = [
+            ("customerId", &*self.customer_id),
+            ("partnerCode", &self.partner_code),
+            ("aircraftId", &self.aircraft_id),
+            ("logId", &self.log_id),
+            ("logFileName", &self.log_file_name),
         ];
-        match fields.iter().find(|(_, is_given)| !is_given) {
-            Some((name, _)) => Err(Failure::validation(format!(
-                "invalid message: field `{name}` is empty, or is not text or a number"
-            ))
-            .with_code("invalid_message")),
-            None => Ok(()),
-        }
+        http::url(template, &values)
     }
 }

@@ -49,6 +49,12 @@ pub fn setting_as<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
         .map_err(|error| Failure::processing(format!("the setting {name} is wrong: {error}")).with_code("bad_setting"))
 }
 
+/// A setting that must be there, and not empty.
+pub fn required(name: &str) -> Result<String> {
+    let unset = || Failure::processing(format!("the setting {name} is not set")).with_code("bad_setting");
+    setting(name).filter(|value| !value.is_empty()).ok_or_else(unset)
+}
+
 /// The time now. `SystemTime::now` panics on `wasm32-unknown-unknown`.
 pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(now_ms())

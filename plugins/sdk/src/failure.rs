@@ -35,6 +35,7 @@ pub mod category {
 /// | [`ErrorKind::NotFound`], `Unavailable`, `TimedOut` | `transient` |
 /// | [`ErrorKind::Denied`], `Conflict`, `OverLimit`; a number out of range | `processing` |
 /// | [`ErrorKind::Other`] | `infrastructure` |
+/// | [`sql::Error`](crate::sql::Error) | as it says |
 /// | anything else | none: the host matches the reason against its patterns |
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Failure {
@@ -144,6 +145,9 @@ fn cause_of<'a>(error: &&'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 's
 }
 
 fn category_of(error: &(dyn Error + 'static)) -> Option<&'static str> {
+    if let Some(error) = error.downcast_ref::<crate::sql::Error>() {
+        return Some(error.category());
+    }
     if let Some(error) = error.downcast_ref::<HostError>() {
         return Some(match error.kind {
             ErrorKind::Invalid => category::VALIDATION,

@@ -30,11 +30,21 @@ pub mod context;
 pub mod export;
 mod failure;
 pub mod files;
+pub mod http;
+mod id;
+pub mod kv;
+pub mod mail;
 pub mod outbox;
+pub mod sql;
 mod task;
 mod verdict;
 
 pub use bindings::wharfage::plugin::types::{ErrorKind, HostError, Task};
 pub use failure::{Context, Failure, Result, category};
+pub use id::Id;
 pub use task::{Input, Outcome, Raw};
 pub use verdict::{Action, Severity, Verdict};
+
+fn to_json(value: &(impl serde::Serialize + ?Sized)) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|error| Failure::processing(format!("cannot write JSON: {error}")))
+}

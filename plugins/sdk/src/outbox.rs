@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 pub use crate::bindings::wharfage::plugin::outbox::Message;
-use crate::{Failure, HostError, Result, bindings::wharfage::plugin::outbox};
+use crate::{HostError, Result, bindings::wharfage::plugin::outbox};
 
 /// Sends `value` as JSON to a queue.
 pub fn send(queue: &str, value: &impl Serialize) -> Result {
@@ -29,9 +29,7 @@ impl Message {
 
     /// Sets the body to `value` as JSON, and the content type to match.
     pub fn json(self, value: &impl Serialize) -> Result<Self> {
-        let body = serde_json::to_vec(value)
-            .map_err(|error| Failure::processing(format!("cannot write the message as JSON: {error}")))?;
-        Ok(Self { body, ..self }.property("content-type", "application/json"))
+        Ok(Self { body: crate::to_json(value)?, ..self }.property("content-type", "application/json"))
     }
 
     /// Sets a property, such as `correlation-id` or `type`.

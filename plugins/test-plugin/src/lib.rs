@@ -1,6 +1,8 @@
 //! A plugin for the end-to-end tests. Its message is a script: it does each thing that is set, in
 //! the order of the fields of [`Script`].
 
+mod calls;
+
 use std::{
     hint::black_box,
     sync::atomic::{AtomicU32, Ordering},
@@ -22,6 +24,8 @@ struct Script {
     wait_for: Option<String>,
     /// A mount and a path, whose contents go into the report.
     read: Option<(String, String)>,
+    /// Their answers go into the report.
+    calls: Vec<calls::Call>,
     /// Where to publish what this run saw.
     report: Option<String>,
     publish: Vec<Publish>,
@@ -69,6 +73,8 @@ struct Fail {
     unless: Option<String>,
 }
 
+/// Tests make other versions of this plugin by changing these bytes in its file.
+static VERSION: [u8; 12] = *b"version:0000";
 static CALLS: AtomicU32 = AtomicU32::new(0);
 
 wharfage_sdk::handler!(handle);
@@ -84,12 +90,14 @@ fn handle(task: &Task, script: Script) -> Result<Outcome> {
     script.annotate.inspect(|(name, value)| context::annotate(name, value));
     while script.wait_for.as_ref().is_some_and(|name| !exists(name)) {}
     let read = script.read.map(|(mount, path)| files::read(&mount, &path)).transpose()?;
+    let answers = script.calls.into_iter().map(calls::Call::make).collect::<Result<Vec<_>>>()?;
     if let Some(queue) = &script.report {
         let fields = |fields: &[(String, String)]| fields.iter().cloned().collect::<Value>();
         let report = json!({
             "id": task.id, "type": task.task_type, "partner": task.partner, "attempt": task.attempt, "calls": calls,
             "properties": fields(&task.properties), "headers": fields(&task.headers), "body": task.json::<Value>()?,
             "region": context::setting("region"), "read": read.map(String::from_utf8).transpose()?,
+            "answers": answers, "version": black_box(&VERSION).escape_ascii().to_string(),
         });
         wharfage_sdk::outbox::send(queue, &report)?;
     }

@@ -1,7 +1,7 @@
 // What the buttons do. Whatever touches more than chosen letters asks first.
 
 import * as api from "./api.js";
-import { el, facts, fill, find, part } from "./dom.js";
+import { el, fill, find, part, table } from "./dom.js";
 import { letters, number, sentence } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
@@ -82,23 +82,19 @@ export async function change(...request) {
 export async function process(queue, onlyLook) {
   const plan = await perform(queue, "process", { dryRun: true });
   if (!plan) return;
-  const categories = Object.entries(plan.categories)
-    .map(([name, count]) => `${name} ${number(count)}`)
-    .join(", ");
+  const row = (/** @type {Child} */ name, /** @type {number[]} */ ...counts) => ({
+    cells: [name, ...counts.map((count) => (count === 0 ? el("span", { className: "quiet" }, "0") : number(count)))],
+  });
+  const rows = Object.entries(plan.actions).map(([name, { retry, archive, keep }]) => row(name, retry, archive, keep));
+  const all = row(el("b", {}, "All"), plan.retriedCount, plan.archivedCount, plan.keptCount);
   const body = [
-    facts([
-      ["Would retry", number(plan.retriedCount)],
-      ["Would archive", number(plan.archivedCount)],
-      ["Would keep", number(plan.keptCount)],
-    ]),
-    el(
-      "p",
-      { className: "quiet" },
-      `Each letter's category decides: ${categories}. Nothing has changed${onlyLook ? "" : " yet"}.`,
-    ),
+    table([["Category"], ["Retry"], ["Archive"], ["Keep"]], [...rows, all]),
+    el("p", { className: "quiet" }, `Nothing has changed${onlyLook ? "" : " yet"}.`),
   ];
+  // Letters that arrive while the question is open were not in the plan.
+  const maxMessages = Math.max(1, plan.retriedCount + plan.archivedCount + plan.keptCount);
   if (await ask(onlyLook ? "Dry run" : `Process ${queue}?`, body, onlyLook ? undefined : { label: "Process" }))
-    await change(queue, "process", {});
+    await change(queue, "process", { maxMessages });
 }
 
 /**
@@ -118,7 +114,11 @@ export async function retryAll(queue, count) {
  */
 export async function purge(queue, count) {
   const body = [
-    el("p", {}, "Every dead letter is deleted for good, whatever the list is filtered by. None is archived."),
+    el(
+      "p",
+      {},
+      "Every dead letter is deleted for good, new arrivals too, whatever the list is filtered by. None is archived.",
+    ),
   ];
   if (await ask(`Purge all ${letters(count)}?`, body, { label: "Purge", typed: queue }))
     await change(queue, "purge", { confirm: true });

@@ -22,7 +22,7 @@
  *   updatedAt: string, lastError: string | null}} Tracker
  * @typedef {{at: string, actor: string, action: string, queue: string | null, count: number, detail: string}} Change
  * @typedef {{message: string, retriedCount: number, archivedCount: number, keptCount: number,
- *   categories: Record<string, number>}} Processed
+ *   actions: Record<string, {retry: number, archive: number, keep: number}>}} Processed
  */
 
 const TOKEN = "wharfage-token";

@@ -76,7 +76,11 @@ function row(letter, mayChange) {
     el("span", { className: "quiet" }, position),
     el("a", { id: `open-${id}`, href: href({ letter: id }) }, taskType ?? "(no type)"),
     letter.partner,
-    el("span", { className: "chip", title: `Severity: ${letter.severity}` }, letter.category),
+    el(
+      "span",
+      { className: `chip severity-${letter.severity}`, title: `Severity: ${letter.severity}` },
+      letter.category,
+    ),
     el("span", { title: enqueuedAt ? exactly(enqueuedAt) : "" }, ago(enqueuedAt)),
     letter.retryCount,
     letter.errorMessage.split("\n")[0],

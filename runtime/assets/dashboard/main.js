@@ -105,14 +105,14 @@ function showHealth(health, problems) {
     ([name, one]) => name !== "dlq" && one.status !== "healthy",
   );
   const banner = (/** @type {api.Status} */ level, /** @type {string} */ title, /** @type {string} */ words) =>
-    el("p", { className: `banner ${level}` }, status(level, title), ` ${sentence(words)}`);
+    el("p", { className: `banner ${level}` }, status(level, `${title}:`), ` ${sentence(words)}`);
   const unsaid = [...new Set(problems)].filter((problem) => !ailing.some(([, one]) => one.message === problem));
   fill(
     "banners",
     ...ailing.map(([name, one]) => banner(one.status, sentence(name), one.message)),
-    ...unsaid.map((problem) => banner("degraded", "Not up to date", problem)),
+    ...unsaid.map((problem) => banner(health ? "degraded" : "unhealthy", "Not up to date", problem)),
   );
-  fill("overall", status(health?.overall ?? "unhealthy", sentence(health?.overall ?? "no contact")));
+  fill("overall", status(health?.overall ?? "unhealthy", health ? `Host ${health.overall}` : "No contact"));
   for (const option of picker.options) {
     const count = health?.components.dlq.queues.find((queue) => queue.workQueue === option.value)?.messageCount;
     const label = count && picker.length > 1 ? `${option.value} (${count})` : option.value;

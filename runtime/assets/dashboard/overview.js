@@ -63,7 +63,7 @@ function showCategories({ categories, dlq }, view) {
       "a",
       { id: `category-${name}`, className: "line", href: to, title, ariaCurrent: String(isChosen) },
       el("span", {}, name),
-      meter(count / total),
+      meter(count / (sorted[0]?.[1] ?? total)),
       el("span", {}, brief(count)),
     );
   });

@@ -29,12 +29,14 @@ pub fn depth(config: &Config, queue: &Queue, notice: Notice, letters: u32, categ
         _ => format!("{}\n{}", breakdown(config, categories), steps(queue)),
     };
     Mail {
+        to: config.alerts.to.clone(),
         subject: format!(
             "[{}][{status}] {headline}: {letters} failed {}",
             alerts.subject_tag,
             queue.key.replace(['_', '-', '.'], " ")
         ),
         text: format!("{facts}\n{advice}\n{}", footer(config, queue)),
+        ..Mail::default()
     }
 }
 
@@ -56,6 +58,7 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
     };
     let examples: String = digest.examples.iter().map(example).collect();
     Mail {
+        to: config.alerts.to.clone(),
         subject: format!("[{}][NOTICE] {new} in {} {source}", config.alerts.subject_tag, queue.dead_letter_queue),
         text: format!(
             "{new} in {} as of {}.\n\n{}\nThe latest\n{examples}\n{}\n{}",
@@ -65,17 +68,20 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
             steps(queue),
             footer(config, queue),
         ),
+        ..Mail::default()
     }
 }
 
 pub fn test_mail(config: &Config) -> Mail {
     let alerts = &config.alerts;
     Mail {
+        to: config.alerts.to.clone(),
         subject: format!("[{}][TEST] Alerts can reach you", alerts.subject_tag),
         text: format!(
             "`wharfage alerts test` sent this. Alerts come from {} dead letters, and are critical from {}.\n",
             alerts.warning, alerts.critical
         ),
+        ..Mail::default()
     }
 }
 

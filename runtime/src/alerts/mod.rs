@@ -12,7 +12,7 @@ pub use compose::test_mail;
 use crate::{
     config::Queue,
     dlq::{Dlq, Rescan},
-    mail::{Mail, Mailer},
+    mail::Mail,
     message::{millis, now_ms},
     policy::alert::{self, Notice, Watch},
     services::Services,
@@ -27,26 +27,19 @@ const EXAMPLES: u32 = 5;
 pub struct Alerts {
     services: Arc<Services>,
     dlq: Arc<Dlq>,
-    pub mailer: Mailer,
     throttle: Throttle,
     watches: Mutex<HashMap<String, Watch>>,
 }
 
 impl Alerts {
-    pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Result<Self, String> {
-        Ok(Self {
-            mailer: Mailer::new(&services.config.mail)?,
-            throttle: Throttle::new(services.store.clone()),
-            watches: Mutex::default(),
-            services,
-            dlq,
-        })
+    pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Self {
+        Self { throttle: Throttle::new(services.store.clone()), watches: Mutex::default(), services, dlq }
     }
 
     /// A round is never cut short: a mail that was sent but not recorded would be sent again.
     pub async fn run(&self) {
-        let Services { config, stop, recorder, .. } = &*self.services;
-        let mut interval = tokio::time::interval(config.alerts.interval);
+        let Services { stop, recorder, .. } = &*self.services;
+        let mut interval = tokio::time::interval(self.services.config().alerts.interval);
         interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let is_regular = tokio::select! {
@@ -55,7 +48,7 @@ impl Alerts {
                 _ = interval.tick() => true,
                 () = recorder.urgent.notified() => false,
             };
-            for queue in &config.queues {
+            for queue in &self.services.config().queues {
                 if is_regular {
                     self.check_depth(queue).await;
                 }
@@ -66,7 +59,8 @@ impl Alerts {
     }
 
     async fn check_depth(&self, queue: &Queue) {
-        let Services { config, store, topology, stop, .. } = &*self.services;
+        let Services { store, topology, stop, .. } = &*self.services;
+        let config = &self.services.config();
         let reading = async {
             if !topology.holds(&queue.dead_letter_queue, |_| true) {
                 topology.declare(config, queue).await.ok()?;
@@ -100,14 +94,14 @@ impl Alerts {
                 &name(notice),
                 &notice.to_string(),
                 queue,
-                &compose::depth(config, queue, notice, letters, &categories),
+                compose::depth(config, queue, notice, letters, &categories),
             )
             .await;
         }
     }
 
     async fn send_digests(&self, queue: &Queue) -> Result<(), StoreError> {
-        let config = &self.services.config;
+        let config = &self.services.config();
         let new = Filter { unreported_before: Some(now_ms() + 1), ..Filter::all(&queue.name) };
         for route in config.routes_of(queue).filter(|route| route.notify_on_dead_letter) {
             self.send_digest(queue, Some(&route.name), vec![Filter { route: Some(route.name.clone()), ..new.clone() }])
@@ -118,7 +112,8 @@ impl Alerts {
     }
 
     async fn send_digest(&self, queue: &Queue, route: Option<&str>, filters: Vec<Filter>) -> Result<(), StoreError> {
-        let Services { config, store, .. } = &*self.services;
+        let Services { store, .. } = &*self.services;
+        let config = &self.services.config();
         let name = format!("digest:{}:{}", queue.name, route.unwrap_or_default());
         let not_since = now_ms() - millis(config.alerts.throttle);
         if self.throttle.last(&name).await > not_since {
@@ -140,7 +135,7 @@ impl Alerts {
         }
         if !digest.categories.is_empty()
             && self.throttle.claim(&name, not_since).await
-            && self.send(&name, "digest", queue, &compose::digest(config, queue, &digest)).await
+            && self.send(&name, "digest", queue, compose::digest(config, queue, &digest)).await
         {
             for filter in &filters {
                 store.set_reported(filter).await?;
@@ -150,11 +145,12 @@ impl Alerts {
     }
 
     /// Ends the claim on `name`. A mail that fails does not count, and is tried again in the next round.
-    async fn send(&self, name: &str, kind: &str, queue: &Queue, mail: &Mail) -> bool {
-        let sent = self.mailer.send(&self.services.config.alerts.to, mail).await;
+    async fn send(&self, name: &str, kind: &str, queue: &Queue, mail: Mail) -> bool {
+        let subject = mail.subject.clone();
+        let sent = self.services.mailer.send(mail).await;
         match &sent {
-            Ok(_) => tracing::info!(queue = queue.name, subject = mail.subject, "alert"),
-            Err(error) => tracing::error!(queue = queue.name, subject = mail.subject, error, "cannot send an alert"),
+            Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
+            Err(error) => tracing::error!(queue = queue.name, subject, error, "cannot send an alert"),
         }
         metrics::alerted(&queue.name, kind, sent.is_ok());
         self.throttle.finish(name, sent.is_ok()).await;

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     config::Queue,
-    dlq::{Outcome, Request},
+    dlq::{Deeds, Outcome, Request},
     host::Host,
     message::text,
 };
@@ -206,6 +206,8 @@ pub struct Processed {
     kept_count: u64,
     /// How many letters of each category were looked at.
     categories: BTreeMap<String, u64>,
+    /// And what was chosen for them.
+    actions: BTreeMap<String, Deeds>,
     message: String,
 }
 
@@ -226,7 +228,12 @@ pub async fn process(operation: Operation, Body(body): Body<Process>) -> Reply<P
         archived_count,
         kept_count,
         message: summary(done, &outcome),
-        categories: outcome.categories,
+        categories: outcome
+            .categories
+            .iter()
+            .map(|(name, deeds)| (name.clone(), deeds.retry + deeds.archive + deeds.keep))
+            .collect(),
+        actions: outcome.categories,
     }))
 }
 

@@ -29,7 +29,7 @@ impl FromRequestParts<Arc<Host>> for Served {
 }
 
 pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
-    let config = &host.services.config;
+    let config = &host.services.config();
     config.queue(name).cloned().ok_or_else(|| {
         let known: Vec<_> = config.queues.iter().map(|queue| &*queue.name).collect();
         ApiError::new(
@@ -74,7 +74,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
                 "too_large",
                 format!(
                     "the request is over {} (limits.api_request)",
-                    text::size(host.services.config.limits.api_request)
+                    text::size(host.services.config().limits.api_request)
                 ),
             ),
             _ => ApiError::invalid(refusal.body_text()),

@@ -45,7 +45,7 @@ pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
     router
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
-        .layer(DefaultBodyLimit::max(host.services.config.limits.api_request))
+        .layer(DefaultBodyLimit::max(host.services.config().limits.api_request))
         .layer(middleware::map_response(dashboard::with_safety_headers))
         .with_state(host)
 }

@@ -41,7 +41,7 @@ struct QueueNames {
 /// The configured queues, and whose token this is.
 #[utoipa::path(get, path = "/api/queues", operation_id = "queues", responses((status = OK, body = Queues)))]
 pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Caller>) -> Json<Queues> {
-    let config = &host.services.config;
+    let config = &host.services.config();
     let queues = config.queues.iter().map(|queue| QueueNames {
         name: queue.name.clone(),
         dead_letter_queue: queue.dead_letter_queue.clone(),

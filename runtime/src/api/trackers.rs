@@ -16,7 +16,7 @@ use super::{
 use crate::{
     config::Config,
     host::Host,
-    message::{now_ms, text},
+    message::{epoch_ms, now_ms, text},
     store::{self, Change, Page, Tracker, TrackerFilter},
 };
 
@@ -158,6 +158,8 @@ pub async fn export(State(host): State<Arc<Host>>, Query(query): Query<ExportQue
 pub struct TrackerImport {
     queue: String,
     task_type: String,
+    /// Required if the queue has `partner_from`, and null for a task with none.
+    #[serde(default, alias = "partnerCode", deserialize_with = "even_if_null")]
     #[schema(value_type = Option<Value>)]
     partner: Option<Box<RawValue>>,
     /// The values of the route's `track.key`, in order. A single one needs no array.
@@ -172,8 +174,13 @@ pub struct TrackerImport {
     last_error: Option<String>,
     labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
-    created_at: Option<String>,
-    updated_at: Option<String>,
+    /// RFC 3339, or since the epoch.
+    created_at: Option<serde_json::Value>,
+    updated_at: Option<serde_json::Value>,
+}
+
+fn even_if_null<'de, D: serde::Deserializer<'de>>(json: D) -> Result<Option<Box<RawValue>>, D::Error> {
+    Deserialize::deserialize(json).map(Some)
 }
 
 impl TrackerImport {
@@ -186,6 +193,9 @@ impl TrackerImport {
                 .filter(|text| !text.is_empty() && json.get() != "null")
         };
         let values: Vec<&RawValue> = serde_json::from_str(self.key.get()).unwrap_or_else(|_| vec![&*self.key]);
+        if values.iter().any(|value| value.get().starts_with(['{', '['])) {
+            return Err("its key must be a value, or an array of values in the order of track.key".to_owned());
+        }
         let key: Vec<_> = values.into_iter().map(text_of).collect::<Option<_>>().ok_or("its key has an empty value")?;
         let lengths: Vec<_> = config
             .routes_of(queue)
@@ -205,6 +215,12 @@ impl TrackerImport {
         if partner.is_some() && queue.partner_from.is_none() {
             return Err(format!("it has a partner, but {} has no partner_from", queue.name));
         }
+        if self.partner.is_none() && queue.partner_from.is_some() {
+            return Err(format!(
+                "it has no `partner`, which is part of the key in {}; write null for none",
+                queue.name
+            ));
+        }
         let state = self.status.trim().to_lowercase().parse::<store::State>().ok();
         if state.is_none() && self.stage.as_ref() != Some(&self.status) {
             return Err(format!(
@@ -212,7 +228,11 @@ impl TrackerImport {
                 self.status
             ));
         }
-        let time = |given: Option<String>| given.map_or(Ok(now), |given| text::parse_time(&given, now));
+        let time = |given: Option<serde_json::Value>| {
+            given.map_or(Ok(now), |given| {
+                given.as_i64().map(epoch_ms).map_or_else(|| text::parse_time(&text::of_json(&given), now), Ok)
+            })
+        };
         Ok(Tracker {
             queue: queue.name.clone(),
             task_type: self.task_type,
@@ -236,7 +256,8 @@ impl TrackerImport {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Import {
-    trackers: Vec<TrackerImport>,
+    #[schema(value_type = Vec<TrackerImport>)]
+    trackers: Vec<Box<RawValue>>,
     /// Only check the rows.
     dry_run: Option<bool>,
     /// The number by which errors call the first row. 1 by default.
@@ -260,8 +281,13 @@ pub async fn import(
     Body(body): Body<Import>,
 ) -> Reply<Imported> {
     let (store, now) = (&host.services.store, now_ms());
-    let check = |(row, number): (TrackerImport, u64)| {
-        row.checked(&host.services.config, now).map_err(|why| ApiError::invalid(format!("row {number}: {why}")))
+    let config = host.services.config();
+    let check = |(row, number): (Box<RawValue>, u64)| {
+        // serde's line and column would be those within the row.
+        let unfit =
+            |error: serde_json::Error| error.to_string().split(" at line ").next().unwrap_or_default().to_owned();
+        let row = serde_json::from_str::<TrackerImport>(row.get()).map_err(unfit);
+        row.and_then(|row| row.checked(&config, now)).map_err(|why| ApiError::invalid(format!("row {number}: {why}")))
     };
     let rows: Vec<_> =
         body.trackers.into_iter().zip(u64::from(body.first_row.unwrap_or(1))..).map(check).collect::<Result<_, _>>()?;

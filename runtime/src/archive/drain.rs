@@ -44,7 +44,8 @@ impl Archiver {
     }
 
     pub async fn run(&self) {
-        let drains = join_all(self.services.config.queues.iter().map(|queue| self.supervise(queue)));
+        let config = self.services.config();
+        let drains = join_all(config.queues.iter().map(|queue| self.supervise(queue)));
         tokio::join!(drains, self.services.repeat(PRUNE_EVERY, || self.prune()));
     }
 
@@ -75,7 +76,8 @@ impl Archiver {
 
     /// Takes nothing from the queue while the disk would refuse it.
     async fn attach(&self, queue: &Queue) -> Result<Subscription, Trouble> {
-        let Services { archive, topology, config, broker, .. } = &*self.services;
+        let Services { archive, topology, broker, .. } = &*self.services;
+        let config = &self.services.config();
         archive.probe().await?;
         topology.declare(config, queue).await?;
         if !topology.holds(&queue.archive_queue, Found::is_safe_to_read) {
@@ -111,7 +113,7 @@ impl Archiver {
     }
 
     async fn prune(&self) {
-        let archive = self.services.config.archive.clone();
+        let archive = self.services.config().archive.clone();
         let Some(keep) = archive.keep else { return };
         let pruned = tokio::task::spawn_blocking(move || {
             files::prune(&archive.path, now_ms() - crate::message::millis(keep), false)

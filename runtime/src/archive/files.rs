@@ -37,14 +37,18 @@ pub fn all(folder: &Path) -> impl Iterator<Item = io::Result<Found>> {
 
 /// The JSON of a file, gzipped or not.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = fs::read(path).map_err(|error| error.to_string())?;
-    if bytes.starts_with(&[0x1f, 0x8b]) {
-        let packed = std::mem::take(&mut bytes);
-        MultiGzDecoder::new(&packed[..])
-            .read_to_end(&mut bytes)
+    text_of(&fs::read(path).map_err(|error| error.to_string())?)
+}
+
+pub fn text_of(bytes: &[u8]) -> Result<String, String> {
+    let mut unpacked = Vec::new();
+    let is_packed = bytes.starts_with(&[0x1f, 0x8b]);
+    if is_packed {
+        MultiGzDecoder::new(bytes)
+            .read_to_end(&mut unpacked)
             .map_err(|error| format!("it does not decompress: {error}"))?;
     }
-    Ok(text::decode_file(&bytes)?.into_owned())
+    Ok(text::decode_file(if is_packed { &unpacked } else { bytes })?.into_owned())
 }
 
 pub fn read(path: &Path) -> Result<Record, String> {

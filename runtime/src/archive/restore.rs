@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value as Json;
 
 use super::record::{FORMAT_VERSION, Record, Typed};
-use crate::message::{Message, Properties, Table, Value, text};
+use crate::message::{Message, Properties, Table, Value, headers, text};
 
 impl Record {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -39,8 +39,16 @@ impl Record {
                 (message.body, message.headers) = (bytes(&exact.body_base64)?.into(), table(&exact.headers)?)
             }
             (None, body) => {
-                message.body = without_spaces(body.as_ref().map_or("", |body| body.get())).into();
+                message.body = guessed_body(body.as_ref().map_or("", |body| body.get())).into();
                 message.headers = self.readable_headers().map(guessed_table).unwrap_or_default();
+                let facts = [
+                    (headers::CATEGORY, &self.error_category),
+                    (headers::SEVERITY, &self.severity),
+                    (headers::TASK_TYPE, &self.task_type),
+                ];
+                for (name, value) in facts.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))) {
+                    message.headers.entry(name.to_owned()).or_insert_with(|| value.into());
+                }
                 // The file has the body as plain JSON, however it once travelled.
                 message.properties.content_encoding = None;
                 message.headers.remove("compression");
@@ -49,7 +57,7 @@ impl Record {
         Ok(message)
     }
 
-    /// Other writers put numbers where AMQP has text, and the other way round.
+    /// Other writers use snake case, and put numbers where AMQP has text, and the other way round.
     fn typed_properties(&self) -> Result<Properties, String> {
         let given = self
             .properties
@@ -57,11 +65,16 @@ impl Record {
             .into_iter()
             .flatten()
             .filter(|(name, value)| *name != "headers" && !value.is_null());
-        let typed = given.filter_map(|(name, value)| match (&**name, text::of_json(value)) {
-            ("deliveryMode" | "priority" | "timestamp", number) => {
-                Some((name, Json::from(number.parse::<u64>().ok()?)))
-            }
-            (_, text) => Some((name, text.into())),
+        let typed = given.filter_map(|(name, value)| {
+            let name = name.split('_').fold(String::new(), |camel, word| match word.split_at_checked(1) {
+                Some((first, rest)) if !camel.is_empty() => camel + &first.to_uppercase() + rest,
+                _ => camel + word,
+            });
+            let value = match (&*name, text::of_json(value)) {
+                ("deliveryMode" | "priority" | "timestamp", number) => Json::from(number.parse::<u64>().ok()?),
+                (_, text) => text.into(),
+            };
+            Some((name, value))
         });
         serde_json::from_value(typed.collect()).map_err(|error| format!("its properties are wrong: {error}"))
     }
@@ -99,6 +112,14 @@ fn value(typed: &Typed) -> Result<Value, String> {
         Typed::Table(entries) => Value::Table(table(entries)?),
         Typed::Void => Value::Void,
     })
+}
+
+/// Other writers keep a body that they did not parse as a string, or as Node.js writes a buffer.
+fn guessed_body(json: &str) -> Vec<u8> {
+    match serde_json::from_str(json).as_ref().map(guessed) {
+        Ok(Value::Text(bytes) | Value::Bytes(bytes)) => bytes,
+        _ => without_spaces(json).into(),
+    }
 }
 
 fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
@@ -143,6 +164,16 @@ fn without_spaces(json: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn another_writers_unparsed_bodies_and_snake_case_come_back_as_they_were() {
+        for body in [r#""a b""#, r#"{"type": "Buffer", "data": [97, 32, 98]}"#] {
+            let file = format!(r#"{{"message": {body}, "severity": "low", "properties": {{"correlation_id": 7}}}}"#);
+            let message = Record::parse(&file).unwrap().to_message().unwrap();
+            assert_eq!((&message.body[..], message.properties.correlation_id.as_deref()), (&b"a b"[..], Some("7")));
+            assert_eq!(message.header_text(headers::SEVERITY).as_deref(), Some("low"));
+        }
+    }
     use crate::config::tests::config;
 
     #[test]

@@ -146,13 +146,14 @@ mod tests {
         let mut message = Message::default();
         message.set_header(headers::TASK_TYPE, "../../etc/passwd\0");
         message.set_header(headers::LOG_FILENAME, "ż".repeat(1000));
-        message.set_header(headers::LETTER_ID, "1d".repeat(16));
+        let id = crate::policy::letter::new_id(&"1d".repeat(16), &message.body);
+        message.set_header(headers::LETTER_ID, &*id);
 
         let paths = writer
             .write_all(&config.queues[0], &[message.clone(), message], "2026-01-05T23:59:59Z".parse().unwrap())
             .unwrap();
 
-        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_{}", "-".repeat(60), "1d".repeat(16));
+        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_{id}", "-".repeat(60));
         assert_eq!(paths, [folder.path().join(format!("{stem}.json")), folder.path().join(format!("{stem}-2.json"))]);
         assert_eq!(fs::read_dir(paths[0].parent().unwrap()).unwrap().count(), 2);
     }

@@ -3,7 +3,11 @@
 use anyhow::{Context, Error, Result, ensure};
 
 use super::{Common, output};
-use crate::{alerts::test_mail, mail::Mailer, message::text};
+use crate::{
+    alerts::test_mail,
+    mail::{Mail, Mailer},
+    message::text,
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -20,7 +24,7 @@ pub async fn execute(common: &Common, Command::Test { to }: Command) -> Result<(
     let to = if to.is_empty() { &config.alerts.to } else { &to };
     ensure!(config.mail.server.is_some(), "no mail server is configured; set mail.smtp_url and mail.from");
     ensure!(!to.is_empty(), "there is nobody to send to; set alerts.to, or give --to");
-    let sent = Mailer::new(&config.mail).map_err(Error::msg)?.send(to, &test_mail(&config)).await;
+    let sent = Mailer::new(&config.mail).map_err(Error::msg)?.send(Mail { to: to.clone(), ..test_mail(&config) }).await;
     let answer = sent
         .map_err(Error::msg)
         .context("the test mail was not sent")?

@@ -78,7 +78,9 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
             several => bail!("{file} matches {} files; give one's path", several.len()),
         },
         Command::Restore { files, queue, to_dlq } => {
-            let paths = files.iter().map(|name| find(folder, name)).collect::<Result<Vec<_>>>()?.concat();
+            let mut paths = files.iter().map(|name| find(folder, name)).collect::<Result<Vec<_>>>()?.concat();
+            let mut seen = std::collections::HashSet::new();
+            paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
             restore(common, &*Services::new(config.clone())?, &paths, queue.as_deref(), to_dlq).await
         }
         Command::Prune { older_than, dry_run } => {
@@ -119,7 +121,11 @@ fn find(folder: &Path, name: &str) -> Result<Vec<PathBuf>> {
     };
     let all =
         files::all(given.as_deref().unwrap_or(folder)).map(|found| Ok(found?.path)).collect::<Result<Vec<_>>>()?;
-    let found: Vec<_> = all.into_iter().filter(is_named).collect();
+    let mut found: Vec<_> = all.into_iter().filter(is_named).collect();
+    // A letter that was restored and archived again has several files, and the latest stands for it.
+    if given.is_none() {
+        found.drain(..found.len().saturating_sub(1));
+    }
     ensure!(!found.is_empty(), "no archive file matches \"{name}\" here or in {}", folder.display());
     Ok(found)
 }
@@ -134,7 +140,7 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
         .collect::<Result<Vec<_>, _>>()?
         .into_iter()
         .rev()
-        .filter(|found| since.is_none() || found.archived_at >= since)
+        .filter(|found| found.archived_at.is_none() || found.archived_at >= since)
     {
         if rows.len() == args.limit {
             break;
@@ -153,7 +159,11 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
             (&args.task_type, &record.task_type),
             (&args.category, &record.error_category),
         ];
-        if has_text && wanted.iter().all(|(wanted, actual)| wanted.is_none() || wanted == actual) {
+        let of_record = || text::parse_time(record.archived_at.as_str()?, now_ms()).ok();
+        if has_text
+            && found.archived_at.or_else(of_record) >= since
+            && wanted.iter().all(|(wanted, actual)| wanted.is_none() || wanted == actual)
+        {
             rows.push(json!({
                 "file": file, "archivedAt": record.archived_at, "queue": record.queue_name, "taskType": record.task_type,
                 "category": record.error_category, "reason": record.header(headers::REASON),
@@ -179,7 +189,7 @@ async fn restore(
     queue: Option<&str>,
     to_dlq: bool,
 ) -> Result<()> {
-    let config = &services.config;
+    let config = &services.config();
     let read = |path: &PathBuf| -> Result<(&Queue, Message)> {
         let record = files::read(path).map_err(Error::msg)?;
         let name = queue.or(record.queue_name.as_deref()).unwrap_or_default();

@@ -1,13 +1,27 @@
 //! `wharfage check`.
 
-use anyhow::{Error, Result};
+use std::sync::Arc;
+
+use anyhow::Result;
 
 use super::{Common, output};
-use crate::{config::Draft, message::text::count, worker::Generation};
+use crate::{
+    config::{Draft, Report},
+    message::text::count,
+    sandbox::Sandbox,
+    store::Store,
+    worker::Generation,
+};
+
+/// Connects to nothing. It starts no cache either, since the host may run as another user.
+pub fn load(draft: Draft) -> Result<Result<(Generation, Report), Report>> {
+    let sandbox = Sandbox::new(Some(&*draft.config.cache).filter(|folder| folder.exists()));
+    Ok(Generation::load(sandbox, Arc::new(Store::new(&draft.config.store)?), draft))
+}
 
 pub fn check(common: &Common) -> Result<()> {
-    let loaded = match Draft::load(&common.config) {
-        Ok(draft) => Generation::load(&Generation::sandbox_for(&draft.config).map_err(Error::msg)?, draft),
+    let loaded = match Draft::load(common.file()) {
+        Ok(draft) => load(draft)?,
         Err(report) => Err(report),
     };
     if common.json {
@@ -22,7 +36,7 @@ pub fn check(common: &Common) -> Result<()> {
             [config.queues.len(), config.routes.len(), config.plugins.len()].map(|n| n as u64);
         let counts =
             [count(queues, "queue", "queues"), count(routes, "route", "routes"), count(plugins, "plugin", "plugins")];
-        output::line(format!("{} is sound: {}", common.config.display(), counts.join(", ")))?;
+        output::line(format!("{} is sound: {}", common.file().display(), counts.join(", ")))?;
     }
     Ok(())
 }

@@ -8,13 +8,18 @@ mod dlq;
 mod input;
 mod mermaid;
 mod output;
+mod plugin;
 mod probe;
 mod publish;
 mod run;
 mod topology;
 mod trackers;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -37,9 +42,9 @@ struct Cli {
 
 #[derive(clap::Args)]
 struct Common {
-    /// The configuration file
-    #[arg(long, short, global = true, env = "WHARFAGE_CONFIG", default_value = "wharfage.toml", value_name = "FILE")]
-    config: PathBuf,
+    /// The configuration file [default: wharfage.toml]
+    #[arg(long, short, global = true, env = "WHARFAGE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Write JSON, for scripts
     #[arg(long, global = true)]
     json: bool,
@@ -47,10 +52,15 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the host. SIGTERM lets running tasks finish, then exits
+    /// Run the host. It reloads on a change and on SIGHUP. SIGTERM lets running tasks finish, then exits
     Run(run::Args),
     /// Report every error in the configuration and its plugins. Needs no broker
     Check,
+    /// Write a configuration and a starter plugin
+    Init(plugin::Init),
+    /// Write, build and test plugins. Needs no broker
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     /// Show, declare, rebuild or test the queues, exchanges and bindings
     #[command(subcommand)]
     Topology(topology::Command),
@@ -88,9 +98,15 @@ enum Command {
 }
 
 impl Common {
+    const CONFIG: &str = "wharfage.toml";
+
+    fn file(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(Self::CONFIG))
+    }
+
     /// The configuration, for commands that do not need its plugins.
     fn load(&self) -> Result<Arc<Config>> {
-        Ok(Draft::load(&self.config)?.accept()?.0)
+        Ok(Draft::load(self.file())?.accept()?.0)
     }
 }
 
@@ -109,6 +125,8 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
         match command {
             Command::Run(args) => run::run(&common, args).await,
             Command::Check => check::check(&common),
+            Command::Init(args) => plugin::init(&common, args),
+            Command::Plugin(command) => plugin::execute(&common, command).await,
             Command::Topology(command) => topology::execute(&common, command).await,
             Command::Publish(args) => publish::publish(&common, args).await,
             Command::Dlq { remote, command } => dlq::execute(&remote.connect(&common)?, command).await,

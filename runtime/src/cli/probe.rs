@@ -14,6 +14,7 @@ use crate::{
     config::{Config, Draft, Environment, Queue, Retry},
     message::{Message, headers, millis, random_id, text},
     policy::topology::Plan,
+    sandbox::Sandbox,
     services::Services,
     telemetry::metrics::{Became, Meters},
     worker::{Generation, Worker},
@@ -56,9 +57,9 @@ async fn probe_one(config: &Config, queue: &Queue, retry: &Retry) -> Result<(u32
     let folder = tempfile::tempdir()?;
     let draft = scratch(config, queue, retry, folder.path())?;
     let services = Services::new(draft.config.clone())?;
-    let sandbox = Generation::sandbox_for(&draft.config).map_err(Error::msg)?;
-    let (_current, generation) = tokio::sync::watch::channel(Arc::new(Generation::load(&sandbox, draft)?.0));
-    let plan = Plan::of(&services.config, &services.config.queues[0]);
+    let (generation, _) = Generation::load(Sandbox::new(None), services.store.clone(), draft)?;
+    let plan = Plan::of(&generation.config, &generation.config.queues[0]);
+    let (_current, generation) = tokio::sync::watch::channel(Arc::new(generation));
     let proof = async {
         let proof = tokio::select! {
             proof = prove(&services, &plan) => proof,
@@ -94,7 +95,7 @@ fn scratch(config: &Config, queue: &Queue, retry: &Retry, folder: &Path) -> Resu
 }
 
 async fn prove(services: &Services, plan: &Plan) -> Result<(u32, Duration)> {
-    let (broker, queue) = (&services.broker, &services.config.queues[0]);
+    let (broker, queue) = (&services.broker, services.config().queues[0].clone());
     let (retries, delays) = (queue.retry.max_attempts - 1, &queue.retry.delays);
     let waits: Duration = (0..retries as usize).filter_map(|retry| delays.get(retry).or(delays.last())).sum();
     broker.apply(plan).await?;

@@ -1,5 +1,7 @@
 //! `wharfage run`.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Error, Result};
 use tokio::{
     net::TcpListener,
@@ -10,8 +12,9 @@ use tokio_util::sync::CancellationToken;
 use super::Common;
 use crate::{
     api,
-    config::{Draft, Report},
+    config::Draft,
     host::{Host, Part},
+    sandbox::Sandbox,
     telemetry,
     worker::Generation,
 };
@@ -32,15 +35,18 @@ pub struct Args {
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     telemetry::start(if common.json { telemetry::Format::Json } else { args.log_format }, &args.log)
         .map_err(Error::msg)?;
-    let draft = Draft::load(&common.config)?;
+    let draft = Draft::load(common.file())?;
     if draft.report.has_errors() {
         // Loading adds the plugins' errors, so that all are shown at once.
-        return Err(load_plugins(draft)?.1.into());
+        let (Ok((_, report)) | Err(report)) = super::check::load(draft)?;
+        return Err(report.into());
     }
 
-    let host = Host::new(draft.config.clone(), args.only)?;
-    let (admin, stop) = (&host.services.config.admin, &host.services.stop);
+    let config = draft.config.clone();
+    let host = Host::new(common.file().to_owned(), config.clone(), args.only)?;
+    let (admin, stop) = (&config.admin, &host.services.stop);
     stop_on_signal(stop.clone())?;
+    reload_on_signal(host.clone())?;
     let tokens = if host.runs(Part::Api) { api::tokens(admin)? } else { Vec::new() };
     let listener = TcpListener::bind(admin.listen)
         .await
@@ -48,22 +54,25 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
     tokio::spawn(axum::serve(listener, api::router(host.clone(), tokens)).into_future());
 
-    draft.report.entries().for_each(|warning| tracing::warn!("{}", warning.replace("\n ", ";")));
-    let has_worker = host.runs(Part::Worker);
-    let loading = tokio::task::spawn_blocking(move || has_worker.then(|| load_plugins(draft)).transpose());
+    draft.report.log_warnings();
+    let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());
+    let load = move || Generation::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
+    let loading = tokio::task::spawn_blocking(move || has_worker.then(load).transpose());
     if let Some(loaded) = stop.run_until_cancelled(loading).await {
-        host.run(loaded??.map(|(generation, _)| generation)).await;
+        host.run(loaded??.map(|(generation, _)| generation).inspect(|generation| generation.log_loaded(None))).await;
     }
     tracing::info!("stopped");
     Ok(())
 }
 
-fn load_plugins(draft: Draft) -> Result<(Generation, Report)> {
-    let (generation, warnings) = Generation::load(&Generation::sandbox_for(&draft.config).map_err(Error::msg)?, draft)?;
-    for plugin in generation.config.plugins.values() {
-        tracing::info!(plugin = plugin.name, sha256 = generation.plugin(plugin).digest, "loaded");
-    }
-    Ok((generation, warnings))
+fn reload_on_signal(host: Arc<Host>) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            host.reloader.asked.notify_one();
+        }
+    });
+    Ok(())
 }
 
 /// The first signal drains. The second exits at once, and the broker requeues what was running.

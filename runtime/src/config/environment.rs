@@ -1,14 +1,22 @@
 //! Environment variables, from the process and from `.env`, and `${NAME}` in strings.
 
-use std::{collections::HashMap, io::ErrorKind, path::Path};
+use std::{
+    collections::BTreeMap,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
 
 use super::{Place, Problem};
 use crate::message::text;
 
 #[derive(Default)]
-pub struct Environment(HashMap<String, String>);
+pub struct Environment(BTreeMap<String, String>);
 
 impl Environment {
+    pub fn file_beside(config: &Path) -> PathBuf {
+        config.with_file_name(".env")
+    }
+
     /// The process's variables over those of `dotenv`, which need not exist.
     pub fn load(dotenv: &Path) -> (Self, Vec<Problem>) {
         let place = |line: String| Place::Elsewhere(format!("{}{line}", dotenv.display()));
@@ -61,6 +69,14 @@ impl Environment {
         bad_lines.sort();
         bad_lines.dedup();
         bad_lines
+    }
+
+    pub(super) fn extend(&mut self, variables: BTreeMap<String, String>) {
+        self.0.extend(variables);
+    }
+
+    pub(super) fn names_and_values(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|(name, value)| [&**name, value])
     }
 
     /// A variable that is set to something.

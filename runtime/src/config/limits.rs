@@ -21,6 +21,12 @@ pub struct Limits {
     pub log: usize,
     /// Per run.
     pub outbox: usize,
+    /// Per run: the bodies that the host holds at once.
+    pub http: usize,
+    /// Per query.
+    pub rows: usize,
+    /// Per run.
+    pub keys: usize,
     pub api_request: usize,
     pub hops: u32,
     pub retry_after: Duration,
@@ -29,6 +35,8 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub const PLUGIN_FILE: usize = 128 * MIB;
+
     pub(super) fn read(section: &Section) -> Self {
         let size = |key, range, default| section.read(key, |item| item.size(range)).unwrap_or(default);
         let time = |key, seconds| section.read(key, Item::duration).unwrap_or(Duration::from_secs(seconds));
@@ -37,10 +45,13 @@ impl Limits {
             decompressed_body: size("decompressed_body", KIB..=GIB, 64 * MIB),
             json_depth: section.read("json_depth", |item| item.number(1..=100_000)).unwrap_or(128),
             in_flight: size("in_flight", MIB..=1024 * GIB, 256 * MIB),
-            plugin_file: size("plugin_file", KIB..=GIB, 128 * MIB),
+            plugin_file: size("plugin_file", KIB..=GIB, Self::PLUGIN_FILE),
             reason: size("reason", 256..=32 * KIB, 4 * KIB),
             log: size("log", KIB..=64 * MIB, 64 * KIB),
             outbox: size("outbox", KIB..=GIB, 16 * MIB),
+            http: size("http", KIB..=GIB, 32 * MIB),
+            rows: size("rows", KIB..=GIB, 16 * MIB),
+            keys: size("keys", KIB..=256 * MIB, MIB),
             api_request: size("api_request", KIB..=GIB, MIB),
             hops: section.read("hops", |item| item.number(1..=1_000_000)).unwrap_or(32),
             retry_after: time("retry_after", 6 * 3600),

@@ -2,7 +2,10 @@
 
 mod admin;
 mod categories;
+mod databases;
 mod environment;
+mod glob;
+mod grants;
 mod host;
 mod item;
 mod limits;
@@ -10,6 +13,7 @@ mod operations;
 mod plugins;
 mod problem;
 mod queues;
+mod restart;
 mod retry;
 mod routes;
 mod secret;
@@ -17,24 +21,31 @@ mod section;
 #[cfg(test)]
 pub mod tests;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use toml::de::DeTable;
 
 pub use admin::{Admin, Role, Token};
 pub use categories::{Categories, Category, OnProcess, Pattern};
+pub use databases::{Database, Migration};
 pub use environment::Environment;
+pub use glob::Glob;
+pub use grants::{Grants, HostPattern, HttpGrant, Mount};
 pub use host::{Archive, Broker};
 pub use limits::Limits;
 pub use operations::{Alerts, DatabaseUrl, Dlq, Mail};
-pub use plugins::{Mount, Plugin, Settings};
+pub use plugins::{Plugin, Settings};
 pub use problem::{Place, Problem, Report};
 pub use queues::{Queue, QueueKind, Unmatched};
 pub use retry::Retry;
-pub use routes::{PluginUse, Route};
+pub use routes::Route;
 pub use secret::Secret;
 
-use crate::message::text;
+use crate::message::{fingerprint, text};
 use section::{Reader, Section};
 
 #[derive(Debug)]
@@ -42,15 +53,20 @@ pub struct Config {
     pub broker: Broker,
     pub admin: Admin,
     pub store: DatabaseUrl,
+    /// The folder for compiled code.
+    pub cache: PathBuf,
     pub archive: Archive,
     pub mail: Mail,
     pub alerts: Alerts,
     pub dlq: Dlq,
     pub limits: Limits,
     pub categories: Categories,
+    pub databases: BTreeMap<String, Arc<Database>>,
     pub queues: Vec<Arc<Queue>>,
     pub plugins: BTreeMap<String, Arc<Plugin>>,
     pub routes: Vec<Arc<Route>>,
+    /// Of the file, the variables and the migrations that this was made from.
+    pub fingerprint: String,
 }
 
 /// A configuration with what is wrong with it. Parts with errors are left out or defaulted, so
@@ -63,15 +79,21 @@ pub struct Draft {
 impl Draft {
     /// Reads `file`, with the process's environment over the `.env` beside it.
     pub fn load(file: &Path) -> Result<Self, Report> {
+        Self::load_with(file, BTreeMap::new())
+    }
+
+    /// The same, with `variables` over both.
+    pub fn load_with(file: &Path, variables: BTreeMap<String, String>) -> Result<Self, Report> {
         let fail = |problem| Report::new(file, "", vec![problem]);
         let bytes = std::fs::read(file).map_err(|error| {
             fail(
                 Problem::error(Place::File, format!("cannot read the configuration: {error}"))
-                    .hint("name the file with --config"),
+                    .hint("name the file with --config, or write one with `wharfage init`"),
             )
         })?;
         let source = text::decode_file(&bytes).map_err(|why| fail(Problem::error(Place::File, why)))?;
-        let (environment, problems) = Environment::load(&file.with_file_name(".env"));
+        let (mut environment, problems) = Environment::load(&Environment::file_beside(file));
+        environment.extend(variables);
         let mut draft = Self::parse(file, &source, &environment)?;
         draft.report.extend(problems);
         Ok(draft)
@@ -87,7 +109,7 @@ impl Draft {
         }
         let folder = std::path::absolute(file).ok().and_then(|file| file.parent().map(Path::to_owned));
         let reader = Reader::new(environment, folder.unwrap_or_default());
-        let config = Arc::new(Config::read(&reader.root(document.get_ref())));
+        let config = Arc::new(Config::read(&reader.root(document.get_ref()), &source));
         let problems = reader.finish();
         Ok(Self { config, report: Report::new(file, &source, problems) })
     }
@@ -99,18 +121,28 @@ impl Draft {
 }
 
 impl Config {
-    fn read(root: &Section) -> Self {
+    fn read(root: &Section, source: &str) -> Self {
         let limits = Limits::read(&root.section("limits"));
         let categories = Categories::read(&root.section("categories"));
-        let queues = queues::read(&root.section("queues"));
-        let plugins = plugins::read(&root.section("plugins"));
-        let routes = routes::read(root, &queues, &plugins);
         let mail = Mail::read(&root.section("mail"));
+        let store = DatabaseUrl::read(&root.section("store"), "state/wharfage.db");
+        let databases = databases::read(&root.section("databases"), &store);
+        let queues = queues::read(&root.section("queues"));
+        let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
+        let routes = routes::read(root, &queues, &plugins);
+        let cache = root.section("cache").read("path", item::Item::path);
+        let migrations = databases.values().flat_map(|database| database.migrations());
+        let inputs = (migrations.flat_map(|migration| [&*migration.name, &migration.script]))
+            .chain(root.reader().environment.names_and_values())
+            .chain([source]);
         let config = Self {
             broker: Broker::read(&root.section("broker")),
             admin: Admin::read(&root.section("admin")),
             archive: Archive::read(&root.section("archive")),
-            store: DatabaseUrl::read(&root.section("store"), "state/wharfage.db"),
+            cache: cache.unwrap_or_else(|| root.reader().folder.join("state/cache")),
+            fingerprint: fingerprint(&inputs.map(str::as_bytes).collect::<Vec<_>>()),
+            store,
+            databases,
             alerts: Alerts::read(&root.section("alerts"), &categories, &mail),
             mail,
             dlq: Dlq::read(&root.section("dlq")),

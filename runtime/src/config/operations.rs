@@ -23,6 +23,20 @@ pub enum DatabaseUrl {
 }
 
 impl DatabaseUrl {
+    /// Whether both plainly name one file, or one database and user. Aliases are found on connecting.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let parts = |url: &Secret| {
+            let url = url::Url::parse(url.expose()).ok()?;
+            Some((url.host()?.to_owned(), url.port().unwrap_or(5432), url.path().to_owned(), url.username().to_owned()))
+        };
+        match (self, other) {
+            (Self::Postgres { url, .. }, Self::Postgres { url: other, .. }) => {
+                parts(url).is_some_and(|parts_of_one| Some(parts_of_one) == parts(other))
+            }
+            _ => self == other,
+        }
+    }
+
     pub(super) fn read(section: &Section, default_file: &str) -> Self {
         let (folder, ca) = (&section.reader().folder, section.read("ca_file", |item| pem(item, "CERTIFICATE")));
         let read = |item: &Item| match item

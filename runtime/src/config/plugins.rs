@@ -2,20 +2,17 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use globset::{GlobBuilder, GlobMatcher};
-
 use super::{
-    Place, Secret,
+    Database, Grants, Mail, Place, Secret,
     item::Item,
     limits::{GIB, MIB},
-    queues::illegal_name,
     section::Section,
 };
 
 /// Values as a plugin reads them: strings as they are, anything else as JSON.
 pub type Settings = BTreeMap<String, String>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plugin {
     pub name: String,
     /// `None` only in a draft with errors.
@@ -33,70 +30,13 @@ pub struct Plugin {
     pub allow: Grants,
 }
 
-#[derive(Debug)]
-pub struct Grants {
-    pub files: BTreeMap<String, Mount>,
-    pub publish: Vec<PublishGrant>,
-}
-
-/// A folder, whose path may hold [`Mount::PARTNER`].
-#[derive(Clone, Debug)]
-pub struct Mount {
-    pub base: PathBuf,
-    pub template: String,
-}
-
-impl Mount {
-    pub const PARTNER: &str = "{partner}";
-}
-
-#[derive(Debug)]
-pub struct PublishGrant {
-    pub exchange: String,
-    pub routing_key: Glob,
-}
-
-impl PublishGrant {
-    /// The queue that this names, if it names exactly one.
-    pub fn queue(&self) -> Option<&str> {
-        self.routing_key.literal().filter(|_| self.exchange.is_empty())
-    }
-}
-
-/// Text in which `*`, `?`, `[a-z]` and `{a,b}` stand for others.
-#[derive(Debug)]
-pub struct Glob(GlobMatcher);
-
-impl Glob {
-    pub(super) fn read(item: &Item) -> Option<Self> {
-        item.parse("is not a pattern", |text| {
-            // Backslashes are part of type names in PHP; `[*]` escapes instead.
-            let glob = GlobBuilder::new(text).backslash_escape(false).build();
-            glob.map(|glob| Self(glob.compile_matcher())).map_err(|error| error.kind().to_string())
-        })
-    }
-
-    pub fn as_str(&self) -> &str {
-        self.0.glob().glob()
-    }
-
-    /// The one text that matches, if there is no wildcard.
-    pub fn literal(&self) -> Option<&str> {
-        Some(self.as_str()).filter(|text| !text.contains(['*', '?', '[', '{']))
-    }
-
-    pub fn matches(&self, text: &str) -> bool {
-        self.as_str() == "*" || self.literal().map_or_else(|| self.0.is_match(text), |literal| literal == text)
-    }
-}
-
 impl Plugin {
     /// Whether this plugin may see a message of `partner`.
     pub fn serves(&self, partner: Option<&str>) -> bool {
         self.owner.is_none() || self.owner.as_deref() == partner
     }
 
-    fn read(name: &str, section: &Section) -> Self {
+    fn read(name: &str, section: &Section, databases: &BTreeMap<String, Arc<Database>>, mail: &Mail) -> Self {
         let path = section.require("path", "\"plugins/my_plugin.wasm\"");
         let secrets = section.section("secrets");
         Self {
@@ -115,28 +55,20 @@ impl Plugin {
                 .iter()
                 .filter_map(|(name, item)| Some((name.to_string(), item.secret()?)))
                 .collect(),
-            allow: Grants::read(&section.section("allow")),
+            allow: Grants::read(&section.section("allow"), databases, mail),
         }
     }
 }
 
-impl Grants {
-    fn read(section: &Section) -> Self {
-        let mount = |(name, item): (&str, Item)| {
-            Some((name.to_owned(), Mount { base: section.reader().folder.clone(), template: item.word()? }))
-        };
-        Self {
-            files: section.section("files").entries().into_iter().filter_map(mount).collect(),
-            publish: section.list("publish", publish_grant).unwrap_or_default(),
-        }
-    }
-}
-
-pub(super) fn read(section: &Section) -> BTreeMap<String, Arc<Plugin>> {
+pub(super) fn read(
+    section: &Section,
+    databases: &BTreeMap<String, Arc<Database>>,
+    mail: &Mail,
+) -> BTreeMap<String, Arc<Plugin>> {
     section
         .entries()
         .iter()
-        .map(|(name, item)| (name.to_string(), Arc::new(Plugin::read(name, &item.section()))))
+        .map(|(name, item)| (name.to_string(), Arc::new(Plugin::read(name, &item.section(), databases, mail))))
         .collect()
 }
 
@@ -150,14 +82,4 @@ fn digest(item: &Item) -> Option<String> {
         digits if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) => Ok(digits),
         _ => Err("write the 64 digits that sha256sum prints".to_owned()),
     })
-}
-
-fn publish_grant(item: &Item) -> Option<PublishGrant> {
-    let section = item.section();
-    let exchange = section.read("exchange", Item::short).unwrap_or_default();
-    let grant = PublishGrant { exchange, routing_key: Glob::read(&section.require("routing_key", "\"a_queue\"")?)? };
-    match grant.queue().and_then(illegal_name) {
-        Some(hint) => item.refuse("does not name a queue", hint),
-        None => Some(grant),
-    }
 }

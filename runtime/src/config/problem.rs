@@ -93,6 +93,11 @@ impl Report {
         self.problems.dedup();
     }
 
+    /// A report on the same file.
+    pub fn with_only(&self, problems: Vec<Problem>) -> Self {
+        Self { file: self.file.clone(), line_starts: self.line_starts.clone(), problems }
+    }
+
     pub fn has_errors(&self) -> bool {
         self.problems.iter().any(|problem| problem.is_error)
     }
@@ -100,14 +105,35 @@ impl Report {
     /// Each problem, as `file:line: error: message`, with its hint on a second line.
     pub fn entries(&self) -> impl Iterator<Item = String> {
         self.problems.iter().map(|problem| {
-            let place = match (&problem.place, self.line(problem)) {
-                (Place::Elsewhere(name), _) => name.clone(),
-                (_, Some(line)) => format!("{}:{line}", self.file.display()),
-                (_, None) => self.file.display().to_string(),
-            };
             let hint = problem.hint.as_ref().map(|hint| format!("\n  hint: {}", text::printable(hint)));
-            format!("{place}: {}: {}{}", problem.level(), text::printable(&problem.message), hint.unwrap_or_default())
+            format!(
+                "{}: {}: {}{}",
+                self.place(problem),
+                problem.level(),
+                text::printable(&problem.message),
+                hint.unwrap_or_default()
+            )
         })
+    }
+
+    /// The errors on one line, if there are any.
+    pub fn errors(&self) -> Option<String> {
+        let errors = self.problems.iter().filter(|problem| problem.is_error);
+        let errors: Vec<_> =
+            errors.map(|error| format!("{}: {}", self.place(error), text::printable(&error.message))).collect();
+        self.has_errors().then(|| errors.join("; "))
+    }
+
+    pub fn log_warnings(&self) {
+        self.entries().for_each(|warning| tracing::warn!("{}", warning.replace("\n ", ";")));
+    }
+
+    fn place(&self, problem: &Problem) -> String {
+        match (&problem.place, self.line(problem)) {
+            (Place::Elsewhere(name), _) => name.clone(),
+            (_, Some(line)) => format!("{}:{line}", self.file.display()),
+            (_, None) => self.file.display().to_string(),
+        }
     }
 
     pub fn to_json(&self) -> serde_json::Value {

@@ -13,7 +13,7 @@ use crate::message::{SHORT_STRING, Selector, Table, Value, headers, text};
 const LONGEST_NAME: usize = 240;
 const DAY: Duration = Duration::from_secs(86_400);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Queue {
     /// The table's key, by which routes refer to it.
     pub key: String,
@@ -45,13 +45,13 @@ pub enum QueueKind {
     Classic,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Unmatched {
     DeadLetter,
     Forward(String),
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub exchange: String,
     pub kind: String,

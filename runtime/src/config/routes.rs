@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Config, Place, Plugin, Problem, Queue, Retry, Settings, Unmatched,
+    Config, Glob, Mount, Place, Plugin, Problem, Queue, Retry, Settings, Unmatched,
     item::Item,
-    plugins::{self, Glob, Mount},
+    plugins,
     retry::RetryOverride,
     section::{Reader, Section},
 };

@@ -1,5 +1,6 @@
 //! SQLite and PostgreSQL behind one small interface. Statements are written once, with `$1`, `$2`, ...
 
+pub mod granted;
 mod postgres;
 mod sqlite;
 
@@ -25,11 +26,13 @@ pub enum Cell {
     Null,
     Int(i64),
     Text(String),
+    Blob(Vec<u8>),
 }
 
 pub struct Statement {
     sql: Cow<'static, str>,
     params: Vec<Cell>,
+    must_last: bool,
 }
 
 /// A [`Statement`] from its text and anything that converts to its parameters.
@@ -133,7 +136,12 @@ fn upgrade(migrations: Migrations, version: i64) -> Result<String, String> {
 
 impl Statement {
     pub fn new(sql: impl Into<Cow<'static, str>>, params: Vec<Cell>) -> Self {
-        Self { sql: sql.into(), params }
+        Self { sql: sql.into(), params, must_last: false }
+    }
+
+    /// Its transaction must outlast a power cut, because nothing would make up for its loss.
+    pub fn lasting(self) -> Self {
+        Self { must_last: true, ..self }
     }
 
     /// Appends `sql`, in which `?` stands for `value`, unless there is no value.
@@ -165,6 +173,13 @@ impl Row {
         }
     }
 
+    pub fn optional_blob(&mut self) -> Option<Vec<u8>> {
+        match self.0.next()? {
+            Cell::Blob(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
+
     pub fn text(&mut self) -> String {
         self.optional_text().unwrap_or_default()
     }
@@ -177,6 +192,12 @@ impl Row {
 impl From<i64> for Cell {
     fn from(number: i64) -> Self {
         Self::Int(number)
+    }
+}
+
+impl From<Vec<u8>> for Cell {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Blob(bytes)
     }
 }
 

@@ -7,9 +7,8 @@ use std::{
 };
 
 use bytes::BytesMut;
-use deadpool_postgres::{Manager, Object, Pool, Runtime};
+use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, RecyclingMethod, Runtime};
 use futures_util::future::try_join_all;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -19,7 +18,7 @@ use crate::{config::Secret, message::text};
 const CONNECTIONS: usize = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Replicas that start together migrate one at a time. The number spells "wharfage".
-const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(8604234240469264229)";
+pub(super) const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(8604234240469264229)";
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -39,27 +38,27 @@ impl Drop for Lent {
     }
 }
 
+/// `ca` is PEM, trusted beside the system's certificates. The second value can cancel a statement.
+pub(super) fn pool(
+    url: &Secret,
+    ca: Option<&str>,
+    size: usize,
+    recycling_method: RecyclingMethod,
+) -> Result<(Pool, MakeRustlsConnect), String> {
+    let config: tokio_postgres::Config = url.expose().parse().map_err(|error| text::causes(&error))?;
+    let tls = MakeRustlsConnect::new(crate::tls::client_config(ca)?);
+    let pool = Pool::builder(Manager::from_config(config, tls.clone(), ManagerConfig { recycling_method }))
+        .max_size(size)
+        .create_timeout(Some(CONNECT_TIMEOUT))
+        .recycle_timeout(Some(CONNECT_TIMEOUT))
+        .runtime(Runtime::Tokio1);
+    Ok((pool.build().map_err(|error| error.to_string())?, tls))
+}
+
 impl Postgres {
-    /// `ca` is PEM, trusted beside the system's certificates.
     pub fn new(url: &Secret, ca: Option<&str>, migrations: Migrations) -> Result<Self, String> {
-        let config: tokio_postgres::Config = url.expose().parse().map_err(|error| text::causes(&error))?;
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten());
-        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-        let tls = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?;
-        let tls = MakeRustlsConnect::new(tls.with_root_certificates(roots).with_no_client_auth());
-        let pool = Pool::builder(Manager::new(config, tls))
-            .max_size(CONNECTIONS)
-            .create_timeout(Some(CONNECT_TIMEOUT))
-            .runtime(Runtime::Tokio1);
-        Ok(Self {
-            pool: pool.build().map_err(|error| error.to_string())?,
-            migrations,
-            is_migrated: AtomicBool::new(false),
-        })
+        let (pool, _) = pool(url, ca, CONNECTIONS, RecyclingMethod::Fast)?;
+        Ok(Self { pool, migrations, is_migrated: AtomicBool::new(false) })
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, String> {
@@ -126,6 +125,7 @@ fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Cell, tokio_postgres
     Ok(match *row.columns()[column].type_() {
         Type::INT8 => row.try_get::<_, Option<i64>>(column)?.into(),
         Type::INT4 => row.try_get::<_, Option<i32>>(column)?.map(i64::from).into(),
+        Type::BYTEA => row.try_get::<_, Option<Vec<u8>>>(column)?.into(),
         _ => row.try_get::<_, Option<String>>(column)?.into(),
     })
 }
@@ -136,6 +136,7 @@ impl ToSql for Cell {
             Self::Null => Ok(IsNull::Yes),
             Self::Int(number) => number.to_sql_checked(kind, out),
             Self::Text(text) => text.to_sql_checked(kind, out),
+            Self::Blob(bytes) => bytes.to_sql_checked(kind, out),
         }
     }
 

@@ -22,8 +22,8 @@ pub struct Sqlite {
     open: Arc<Mutex<Option<Open>>>,
 }
 
-struct Open {
-    connection: Connection,
+pub(super) struct Open {
+    pub connection: Connection,
     /// Tells when the file has been deleted or replaced, which SQLite would not notice.
     inode: u64,
 }
@@ -45,6 +45,9 @@ impl Sqlite {
 
     pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, String> {
         self.with(move |connection| {
+            // Otherwise a power cut can lose the last commits, which costs a repeated run at worst.
+            let must_last = statements.iter().any(|statement| statement.must_last);
+            connection.pragma_update(None, "synchronous", if must_last { "FULL" } else { "NORMAL" })?;
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let mut changed = 0;
             for statement in &statements {
@@ -61,8 +64,8 @@ impl Sqlite {
     ) -> Result<T, String> {
         let (mut slot, path, migrations) = (self.open.clone().lock_owned().await, self.path.clone(), self.migrations);
         let job = tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
-            let kept = slot.take().filter(|open| path.metadata().is_ok_and(|file| file.ino() == open.inode));
-            let mut open = kept.map_or_else(|| Open::new(&path, migrations), Ok)?;
+            let kept = slot.take().filter(|open| open.is_still(&path));
+            let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(migrations), Ok)?;
             let done = work(&mut open.connection)?;
             *slot = Some(open);
             Ok(done)
@@ -72,18 +75,25 @@ impl Sqlite {
 }
 
 impl Open {
-    fn new(path: &Path, migrations: Migrations) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    pub fn new(path: &Path) -> Result<Self, Box<dyn Error + Send + Sync>> {
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-        let mut connection = Connection::open(path)?;
+        let connection = Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(5))?;
         connection.set_prepared_statement_cache_capacity(64);
-        // A power cut can lose the last commits, which costs a repeated run at worst.
-        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
-        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        connection.execute_batch("PRAGMA journal_mode = WAL")?;
+        Ok(Self { connection, inode: path.metadata()?.ino() })
+    }
+
+    pub fn is_still(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.ino() == self.inode)
+    }
+
+    fn migrated(mut self, migrations: Migrations) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(VERSION_TABLE)?;
         transaction.execute_batch(&upgrade(migrations, transaction.query_row(VERSION, [], |row| row.get(0))?)?)?;
         transaction.commit()?;
-        Ok(Self { connection, inode: path.metadata()?.ino() })
+        Ok(self)
     }
 }
 
@@ -96,6 +106,7 @@ fn cell(value: ValueRef) -> Cell {
     match value {
         ValueRef::Integer(number) => Cell::Int(number),
         ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
+        ValueRef::Blob(bytes) => Cell::Blob(bytes.to_vec()),
         _ => Cell::Null,
     }
 }
@@ -106,6 +117,7 @@ impl ToSql for Cell {
             Self::Null => parameter.assign_null(),
             Self::Int(number) => parameter.assign_int(*number),
             Self::Text(text) => parameter.assign_transient_text(text),
+            Self::Blob(bytes) => parameter.assign_transient_blob(bytes),
         }
     }
 }

@@ -95,6 +95,9 @@ impl Dlq {
         if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
             tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
             self.forget(queue, &tally.missing).await;
+            if !tally.missing.is_empty() {
+                self.catalogues[&queue.name].distrust();
+            }
         }
         lock.release().await;
         walked
@@ -157,7 +160,8 @@ impl Dlq {
     }
 
     async fn retry(&self, queue: &Queue, chosen: &Chosen, automatic: bool) -> Result<(), DlqError> {
-        let Services { config, topology, .. } = &*self.services;
+        let Services { topology, .. } = &*self.services;
+        let config = &self.services.config();
         let longest_wait = config.tiers(queue).last().map(|tier| queue.wait_queue(*tier));
         let wait = longest_wait
             .filter(|wait| chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages));

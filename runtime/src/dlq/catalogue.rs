@@ -20,6 +20,8 @@ use crate::{
 
 /// A queue up to this deep is scanned as soon as its count differs.
 const SMALL: u32 = 1000;
+/// Equal counts can hide one letter that left and another that came, so a small queue is also scanned this often.
+const DISTRUST_AFTER: Duration = Duration::from_secs(300);
 const READINGS_TO_PERSIST: usize = 3;
 const BATCH: usize = 4 << 20;
 
@@ -29,7 +31,19 @@ pub struct Freshness {
     as_of: AtomicI64,
     /// Callers that find the same difference wait here, and then find it mended.
     scanning: tokio::sync::Mutex<()>,
+    /// When this host last saw every letter. `None` at the start, and once a listed letter has turned out to be gone.
+    verified: Mutex<Option<Instant>>,
     watch: Mutex<Differences>,
+}
+
+impl Freshness {
+    pub fn distrust(&self) {
+        *self.verified.lock() = None;
+    }
+
+    fn is_unverified(&self, depth: u32) -> bool {
+        self.verified.lock().is_none_or(|at| depth <= SMALL && at.elapsed() > DISTRUST_AFTER)
+    }
 }
 
 #[derive(Default)]
@@ -89,7 +103,7 @@ impl Dlq {
         let freshness = &self.catalogues[&queue.name];
         let wants_scan = |found: Option<(u32, i64)>| match (rescan, found) {
             (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
-            (_, Some((_, 0))) => false,
+            (_, Some((depth, 0))) if !freshness.is_unverified(depth) => false,
             (Rescan::IfSmall, None) => freshness.as_of.load(Relaxed) == 0,
             (_, Some((depth, _))) => rescan == Rescan::IfDifferent || depth <= SMALL,
         };
@@ -117,8 +131,12 @@ impl Dlq {
         recorder.flush().await;
         let catalogued = store.count_letters(&Filter::all(&queue.name)).await?;
         let found = depth?.map(|depth| (depth.messages, i64::from(depth.messages) - catalogued));
-        if let Some((_, 0)) = found {
-            self.catalogues[&queue.name].as_of.fetch_max(now, Relaxed);
+        let freshness = &self.catalogues[&queue.name];
+        if found == Some((0, 0)) {
+            *freshness.verified.lock() = Some(Instant::now());
+        }
+        if found.is_some_and(|(depth, difference)| difference == 0 && !freshness.is_unverified(depth)) {
+            freshness.as_of.fetch_max(now, Relaxed);
         }
         Ok(found)
     }
@@ -126,16 +144,22 @@ impl Dlq {
     /// One look at each queue. While letters pour in, the counts never quite agree, so a large queue is
     /// scanned only for a difference that holds still or is large itself.
     pub async fn mend_catalogues(&self) {
-        for queue in &self.services.config.queues {
+        for queue in &self.services.config().queues {
             let Ok(Some((depth, difference))) = self.difference(queue).await else { continue };
-            let watch = &self.catalogues[&queue.name].watch;
+            let freshness @ Freshness { watch, .. } = &self.catalogues[&queue.name];
             let is_due = {
                 let Differences { latest, rest_until } = &mut *watch.lock();
                 latest.push_front(difference);
                 latest.truncate(READINGS_TO_PERSIST);
                 let counts = |other: &i64| *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10));
                 let persists = latest.len() == READINGS_TO_PERSIST && latest.iter().all(counts);
-                difference != 0 && (depth <= SMALL || persists && rest_until.is_none_or(|until| until < Instant::now()))
+                let (is_unverified, has_rested) =
+                    (freshness.is_unverified(depth), rest_until.is_none_or(|until| until < Instant::now()));
+                if depth <= SMALL {
+                    difference != 0 || is_unverified
+                } else {
+                    (persists || is_unverified) && has_rested
+                }
             };
             if is_due {
                 let began = Instant::now();
@@ -159,12 +183,14 @@ impl Dlq {
         read?;
         self.services.store.remove_unseen(&queue.name, began).await?;
         self.catalogues[&queue.name].as_of.fetch_max(began, Relaxed);
+        *self.catalogues[&queue.name].verified.lock() = Some(Instant::now());
         lock.release().await;
         Ok(())
     }
 
     async fn catalogue_all(&self, queue: &Queue, pass: &mut Pass<'_>) -> Result<(), DlqError> {
-        let Services { config, store, .. } = &*self.services;
+        let Services { store, .. } = &*self.services;
+        let config = &self.services.config();
         let (mut occurrences, mut batch, mut bytes) = (Occurrences::default(), Vec::new(), 0);
         while let Some((message, _)) = pass.next().await? {
             let entry = entry(config, queue, &message, occurrences.id(base_id(queue, &message)));

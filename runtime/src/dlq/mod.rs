@@ -9,7 +9,7 @@ use std::{collections::HashMap, sync::Arc};
 
 pub use catalogue::Rescan;
 pub use recorder::Recorder;
-pub use requests::{Outcome, Request};
+pub use requests::{Deeds, Outcome, Request};
 
 use crate::{
     archive::WriteError,
@@ -46,13 +46,15 @@ pub enum DlqError {
 
 impl Dlq {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
-        let catalogues = services.config.queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
+        let catalogues =
+            services.config().queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
         Arc::new(Self { services, catalogues })
     }
 
     /// The lock on a dead-letter queue that is known to be safe to read.
     async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
-        let Services { topology, config, broker, .. } = &*self.services;
+        let Services { topology, broker, .. } = &*self.services;
+        let config = &self.services.config();
         if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {
             topology.declare(config, queue).await?;
             if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {

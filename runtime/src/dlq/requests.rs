@@ -52,10 +52,17 @@ pub struct Outcome {
     pub tally: Tally,
     pub kept: u64,
     pub purged: u64,
-    /// For `process`: how many letters of each category it looked at.
-    pub categories: BTreeMap<String, u64>,
+    /// For `process`: what it chose for the letters of each category.
+    pub categories: BTreeMap<String, Deeds>,
     /// What stopped it part way.
     pub error: Option<DlqError>,
+}
+
+#[derive(Default, serde::Serialize, utoipa::ToSchema)]
+pub struct Deeds {
+    pub retry: u64,
+    pub archive: u64,
+    pub keep: u64,
 }
 
 impl Request {
@@ -137,10 +144,15 @@ impl Dlq {
 
     /// The letters that `process` does not keep, each with what it does.
     fn triage(&self, letters: Vec<Outline>, outcome: &mut Outcome) -> Vec<(Outline, OnProcess)> {
-        let now = now_ms();
+        let (now, config) = (now_ms(), self.services.config());
         let decide = |letter: Outline| {
-            *outcome.categories.entry(letter.category.clone()).or_default() += 1;
-            let deed = process::decide(&self.services.config.categories, &letter.category, letter.failed_at, now);
+            let deed = process::decide(&config.categories, &letter.category, letter.failed_at, now);
+            let Deeds { retry, archive, keep } = outcome.categories.entry(letter.category.clone()).or_default();
+            *match deed {
+                OnProcess::Retry | OnProcess::RetryLater => retry,
+                OnProcess::Archive => archive,
+                OnProcess::Keep => keep,
+            } += 1;
             outcome.kept += u64::from(deed == OnProcess::Keep);
             (deed != OnProcess::Keep).then_some((letter, deed))
         };
@@ -161,7 +173,7 @@ impl Dlq {
 
     /// One round of `process` on every queue, which retries no letter twice.
     pub async fn process_automatically(&self) {
-        for queue in &self.services.config.queues {
+        for queue in &self.services.config().queues {
             let mut outcome = Outcome::default();
             outcome.error = self.process_once(queue, &mut outcome).await.err();
             if outcome.changed() > 0 {

@@ -115,6 +115,7 @@ pub mod code {
     pub const TRAP: &str = "host.trap";
     pub const SANDBOX: &str = "host.sandbox";
     pub const OUTBOX: &str = "host.outbox";
+    pub const SQL: &str = "host.sql";
     pub const CANNOT_SEND: &str = "host.cannot_send";
     pub const BAD_KEY: &str = "host.bad_key";
     pub const STORE: &str = "host.store";

@@ -34,8 +34,7 @@ impl Letter {
         let message = view.message;
         let name = |header| message.header_text(header).filter(|name| !name.is_empty());
         let short = |name: Option<String>| name.map(|name| text::shorten(&name, LONGEST_NAME));
-        let given_reason =
-            name(headers::REASON).or_else(|| name("x-error-message")).or_else(|| name("x-exception-message"));
+        let given_reason = given_reason(message);
         let matched = given_reason.as_ref().and_then(|reason| by_pattern(&config.categories, reason));
         let category = short(name(headers::CATEGORY))
             .or_else(|| Some(matched?.name.clone()))
@@ -63,11 +62,22 @@ impl Letter {
     }
 }
 
-/// The id that the host gave a letter, if it did.
+fn given_reason(message: &Message) -> Option<String> {
+    let names = [headers::REASON, "x-error-message", "x-exception-message"];
+    names.iter().find_map(|name| message.header_text(name).filter(|reason| !reason.is_empty()))
+}
+
+/// A new letter's id: random, with an ending that depends on its body.
+pub fn new_id(random: &str, body: &[u8]) -> String {
+    random.chars().take(24).chain(fingerprint(&[body]).chars().take(8)).collect()
+}
+
+/// The id that the host gave a letter, if it did. A copy whose body was edited is another letter.
 pub fn own_id(message: &Message) -> Option<String> {
-    message
+    let id = message
         .header_text(headers::LETTER_ID)
-        .filter(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        .filter(|id| id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))?;
+    (id == new_id(&id, &message.body)).then_some(id)
 }
 
 /// What identifies a letter, up to identical copies. It stays the same as the broker requeues the
@@ -171,8 +181,11 @@ pub fn relocated(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = readdressed(queue, letter, target);
     if deaths(queue, letter).next().is_some() {
         copy.set_header(headers::FAILED_AT, failed_at(queue, letter));
-        copy.headers.entry(headers::REASON.to_owned()).or_insert_with(|| brokers_reason(queue, letter).into());
-        copy.headers.entry(headers::CATEGORY.to_owned()).or_insert_with(|| category::UNKNOWN.into());
+        if given_reason(letter).is_none() {
+            // With a reason and no category, it would be classified by the reason's words.
+            copy.set_header(headers::REASON, brokers_reason(queue, letter));
+            copy.headers.entry(headers::CATEGORY.to_owned()).or_insert_with(|| category::UNKNOWN.into());
+        }
     }
     copy
 }
@@ -245,6 +258,22 @@ mod tests {
                 (1_700_000_000_000, "transient", "medium")
             );
         }
+    }
+
+    #[test]
+    fn moving_a_letter_keeps_the_category_that_its_reason_gave_it() {
+        let mut letter = rejected();
+        letter.set_header("x-exception-message", "ECONNREFUSED");
+        assert_eq!(read(&relocated(&config("queues.q = {}").queues[0], &letter, "q_failed")).category, "transient");
+    }
+
+    #[test]
+    fn a_copy_with_an_edited_body_is_another_letter() {
+        let mut letter = rejected();
+        let id = new_id(&"a".repeat(32), &letter.body);
+        letter.set_header(headers::LETTER_ID, &*id);
+        assert_eq!(own_id(&letter), Some(id));
+        assert_eq!(own_id(&Message { body: "{}".into(), ..letter }), None);
     }
 
     #[test]

@@ -2,8 +2,10 @@
 
 pub mod alert;
 pub mod classify;
+pub mod http;
 pub mod letter;
 pub mod process;
 pub mod retry;
 pub mod route;
+pub mod routed;
 pub mod topology;

@@ -1,13 +1,14 @@
-//! The one engine that all plugins share, and compiling for it.
+//! An engine for one version of a plugin, and compiling for it. With a pool of its own, a new version
+//! takes no room from the old one, and all that the old one held goes with it.
 
-use std::{borrow::Cow, time::Duration};
-
-use wasmtime::{
-    Config, Enabled, Engine, Module, PoolingAllocationConfig,
-    component::{Component, Linker},
+use std::{
+    borrow::Cow,
+    sync::{Arc, LazyLock},
+    time::Duration,
 };
 
-use super::{capabilities, state::State, turns::Turns};
+use parking_lot::Mutex;
+use wasmtime::{Cache, Config, Enabled, Engine, EngineWeak, Module, PoolingAllocationConfig, component::Component};
 
 /// How often a running guest is asked to let others run.
 const TICK: Duration = Duration::from_millis(5);
@@ -16,56 +17,49 @@ const TABLES_PER_INSTANCE: u32 = 16;
 const MODULES_PER_INSTANCE: u32 = 128;
 pub(super) const TABLE_ELEMENTS: usize = 200_000;
 
-pub struct Sandbox {
-    engine: Engine,
-    pub(super) linker: Linker<State>,
-    pub(super) turns: Turns,
+/// The engines whose epochs advance. That takes a thread of its own, since spinning guests can occupy all of tokio's.
+static TICKING: LazyLock<std::io::Result<Arc<Mutex<Vec<EngineWeak>>>>> = LazyLock::new(|| {
+    let engines = Arc::<Mutex<Vec<EngineWeak>>>::default();
+    let ticking = engines.clone();
+    std::thread::Builder::new().name("epoch".to_owned()).spawn(move || {
+        loop {
+            ticking.lock().retain(|engine| engine.upgrade().inspect(Engine::increment_epoch).is_some());
+            std::thread::sleep(TICK);
+        }
+    })?;
+    Ok(engines)
+});
+
+/// Makes room for `instances` at once. Where the address space is too small for a pool of
+/// that size, instances are allocated on demand, which is slower.
+pub fn new(instances: u32, cache: Option<&Cache>) -> wasmtime::Result<Engine> {
+    let common = || {
+        let mut config = Config::new();
+        config.epoch_interruption(true).wasm_memory64(false).cache(cache.cloned());
+        config
+    };
+    let engine = Engine::new(common().allocation_strategy(pool(instances))).or_else(|error| {
+        let error = format!("{error:#}");
+        tracing::warn!(error, "no address space for a pool of instances; allocating them on demand");
+        Engine::new(common().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10))
+    })?;
+    TICKING.as_ref().map_err(|error| wasmtime::format_err!("{error}"))?.lock().push(engine.weak());
+    Ok(engine)
 }
 
-impl Sandbox {
-    /// Makes room for `instances` at once. Where the address space is too small for a pool of
-    /// that size, instances are allocated on demand, which is slower.
-    pub fn new(instances: u32) -> Result<Self, String> {
-        Self::build(instances.max(1)).map_err(|error| format!("cannot start the sandbox: {error:#}"))
-    }
-
-    fn build(instances: u32) -> wasmtime::Result<Self> {
-        let engine = Engine::new(common().allocation_strategy(pool(instances))).or_else(|error| {
-            tracing::warn!(
-                error = format!("{error:#}"),
-                "no address space for a pool of instances; allocating them on demand"
-            );
-            Engine::new(
-                common().memory_reservation(0).memory_reservation_for_growth(16 << 20).memory_guard_size(64 << 10),
-            )
-        })?;
-        // On a thread of its own, since spinning guests can occupy all of tokio's.
-        let ticking = engine.weak();
-        std::thread::Builder::new().name("epoch".to_owned()).spawn(move || {
-            while let Some(()) = ticking.upgrade().map(|engine| engine.increment_epoch()) {
-                std::thread::sleep(TICK);
-            }
-        })?;
-        let mut linker = Linker::new(&engine);
-        capabilities::link(&mut linker)?;
-        Ok(Self { engine, linker, turns: Turns::new() })
-    }
-
-    /// Takes seconds for a large plugin: keep it off the async threads.
-    pub(super) fn compile(&self, bytes: &[u8]) -> Result<Component, String> {
-        let component = match bytes {
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-                // wit-component panics on a file that is cut short.
-                Module::validate(&self.engine, bytes)
-                    .map_err(|error| format!("the file is damaged or cut short: {error:#}"))?;
-                Cow::Owned(wrap_module(bytes)?)
-            }
-            [0, b'a', b's', b'm', ..] => Cow::Borrowed(bytes),
-            [] => return Err("the file is empty".to_owned()),
-            _ => return Err("the file is not WebAssembly".to_owned()),
-        };
-        Component::from_binary(&self.engine, &component).map_err(|error| format!("it does not compile: {error:#}"))
-    }
+/// Takes seconds for a large plugin that is not in the cache: keep it off the async threads.
+pub fn compile(engine: &Engine, bytes: &[u8]) -> Result<Component, String> {
+    let component = match bytes {
+        [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
+            // wit-component panics on a file that is cut short.
+            Module::validate(engine, bytes).map_err(|error| format!("the file is damaged or cut short: {error:#}"))?;
+            Cow::Owned(wrap_module(bytes)?)
+        }
+        [0, b'a', b's', b'm', ..] => Cow::Borrowed(bytes),
+        [] => return Err("the file is empty".to_owned()),
+        _ => return Err("the file is not WebAssembly".to_owned()),
+    };
+    Component::from_binary(engine, &component).map_err(|error| format!("it does not compile: {error:#}"))
 }
 
 /// A module from wit-bindgen carries its interface in a custom section, which is enough to wrap it.
@@ -78,12 +72,6 @@ fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
         }
         why => format!("the module was not built against plugin.wit: {why}"),
     })
-}
-
-fn common() -> Config {
-    let mut config = Config::new();
-    config.epoch_interruption(true).wasm_memory64(false);
-    config
 }
 
 fn pool(instances: u32) -> PoolingAllocationConfig {

@@ -18,11 +18,11 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(plugin: &Plugin, partner: Option<String>) -> Self {
-        let mut store = Store::new(plugin.pre.engine(), State::new(plugin.config.clone(), plugin.limits));
+        let mut store = Store::new(plugin.code.pre.engine(), State::new(plugin));
         store.limiter(|state| &mut state.memory);
         // Lists can overlap in the guest's memory, so without this a small guest could make the host copy without end.
         store.set_hostcall_fuel(plugin.config.memory);
-        let player = plugin.turns.player();
+        let player = plugin.code.turns.player();
         let waiting = player.clone();
         store.epoch_deadline_callback(move |_| Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn())));
         Self { store, player, started: None, partner, calls: 0 }
@@ -33,7 +33,7 @@ impl Instance {
         self.calls += 1;
         match self.started {
             Some(started) => Ok(started),
-            None => Ok(*self.started.insert(plugin.pre.instantiate_async(&mut self.store).await?)),
+            None => Ok(*self.started.insert(plugin.code.pre.instantiate_async(&mut self.store).await?)),
         }
     }
 }

@@ -3,28 +3,59 @@
 //! A run returns its outcome and its [`Effects`], none of which has happened yet. The caller
 //! commits them or drops them.
 
+mod cache;
 mod capabilities;
+mod code;
 mod engine;
 mod fault;
 mod instance;
 mod memory;
+mod observer;
 mod plugin;
 mod state;
 mod turns;
 mod wit;
 
-pub use engine::Sandbox;
-pub use plugin::{Plugin, Slot};
+use std::{path::Path, sync::Arc};
 
-use crate::message::{Message, Outcome};
+pub use capabilities::{
+    http::{Request, Response},
+    log::redact,
+};
+pub use code::{Code, Export};
+pub use observer::{Observer, Reply};
+pub use plugin::{Backends, Plugin, Slot};
 
-/// What a handler asked for, to take effect only if its task succeeds.
-#[derive(Debug, Default)]
-pub struct Effects {
-    pub messages: Vec<Message>,
+use crate::{
+    db::granted::Session,
+    mail::Mail,
+    message::{Message, Outcome},
+    store::KeyWrites,
+};
+
+/// What all plugins share: the cores, and the cache of compiled code.
+pub struct Sandbox {
+    cache: Option<wasmtime::Cache>,
+    turns: turns::Turns,
 }
 
-#[derive(Debug)]
+impl Sandbox {
+    /// Works without the cache, and logs why, if its folder cannot be used.
+    pub fn new(cache: Option<&Path>) -> Arc<Self> {
+        Arc::new(Self { cache: cache.and_then(cache::open), turns: turns::Turns::new() })
+    }
+}
+
+/// What a handler asked for, to take effect only if its task succeeds.
+#[derive(Default)]
+pub struct Effects {
+    pub messages: Vec<Message>,
+    pub mails: Vec<Mail>,
+    /// Each has a transaction open, and keeps other runs from its connection.
+    pub sessions: Vec<Session>,
+    pub keys: KeyWrites,
+}
+
 pub struct Run {
     pub outcome: Outcome,
     pub effects: Effects,

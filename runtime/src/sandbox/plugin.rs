@@ -1,94 +1,105 @@
-//! A compiled plugin, and calls into it.
+//! A plugin as it is configured, and calls into it.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
-use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use wasmtime::component::InstancePre;
+use tokio::sync::SemaphorePermit;
 
 use super::{
-    Effects, Run, Sandbox, fault,
+    Code, Effects, Observer, Run,
+    capabilities::log::redact,
+    fault,
     instance::Instance,
-    state::State,
-    turns::Turns,
-    wit::{self, classifier, handler, types},
+    state::Call,
+    wit::{self, types},
 };
 use crate::{
     config::{self, Limits, Settings},
-    message::{Failure, Outcome, Task, Verdict},
+    db::granted::{Database, Session},
+    message::{Failure, Outcome, Task, Verdict, category, code},
+    store::Store,
     telemetry::metrics,
 };
 
 pub struct Plugin {
     pub config: Arc<config::Plugin>,
-    /// The SHA-256 of its file, in hexadecimal.
-    pub digest: String,
+    pub code: Arc<Code>,
     pub(super) limits: Limits,
-    pub(super) pre: InstancePre<State>,
-    pub(super) turns: Turns,
-    handler: Option<handler::GuestIndices>,
-    classifier: Option<classifier::GuestIndices>,
-    /// The pool fails when it is full, so callers queue here.
-    slots: Semaphore,
-    /// Instances kept for reuse, oldest first. Never more than there are free slots.
-    idle: Mutex<VecDeque<Instance>>,
+    pub(super) backends: Backends,
     memory: metrics::Histogram,
+}
+
+/// Where a plugin's keys and rows are.
+pub struct Backends {
+    pub store: Arc<Store>,
+    /// Those that it is granted, in the order of their names.
+    pub databases: Vec<Arc<Database>>,
 }
 
 /// The right to run a plugin once.
 pub struct Slot<'a> {
     plugin: &'a Plugin,
     _permit: Option<SemaphorePermit<'a>>,
+    pub sessions: Vec<Session>,
+    pub observer: Option<Arc<Observer>>,
 }
 
 impl Plugin {
-    /// Compiles a component or a plain module. This blocks.
-    pub fn load(sandbox: &Sandbox, config: Arc<config::Plugin>, limits: Limits, bytes: &[u8]) -> Result<Self, String> {
-        let digest = hex::encode(Sha256::digest(bytes));
-        if let Some(pinned) = config.sha256.as_ref().filter(|pinned| **pinned != digest) {
-            return Err(format!("its sha256 is {digest}, not the pinned {pinned}"));
-        }
-        let component = sandbox.compile(bytes)?;
-        let pre = sandbox
-            .linker
-            .instantiate_pre(&component)
-            .map_err(|error| format!("it needs what this host does not offer: {error:#}"))?;
-        Ok(Self {
-            handler: handler::GuestIndices::new(&pre).ok(),
-            classifier: classifier::GuestIndices::new(&pre).ok(),
-            slots: Semaphore::new(config.concurrency as usize),
-            idle: Mutex::default(),
-            memory: metrics::plugin_memory(&config.name),
-            turns: sandbox.turns.share(),
-            config,
-            digest,
-            limits,
-            pre,
-        })
+    pub fn new(config: Arc<config::Plugin>, code: Arc<Code>, limits: Limits, backends: Backends) -> Self {
+        Self { memory: metrics::plugin_memory(&config.name), config, code, limits, backends }
     }
 
-    pub fn is_handler(&self) -> bool {
-        self.handler.is_some()
+    pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        redact(&self.config, text)
     }
 
-    pub fn is_classifier(&self) -> bool {
-        self.classifier.is_some()
-    }
-
-    /// Waits, first come first served, until fewer than `concurrency` calls are running.
+    /// Waits, first come first served, until fewer than `concurrency` calls are running, and then for a
+    /// connection to each database. Every plugin takes those in the same order, so none can deadlock.
     pub async fn slot(&self) -> Slot<'_> {
-        Slot { plugin: self, _permit: self.slots.acquire().await.ok() }
+        let mut slot = self.bare_slot().await;
+        for database in &self.backends.databases {
+            slot.sessions.push(database.reserve(self.config.timeout).await);
+        }
+        slot
+    }
+
+    /// The error says why the classifier itself failed.
+    pub async fn classify(
+        &self,
+        task: &Task,
+        settings: &Arc<Settings>,
+        failure: &Failure,
+        observer: Option<Arc<Observer>>,
+    ) -> Result<Option<Verdict>, String> {
+        let slot = tokio::time::timeout(self.limits.slot_wait, self.bare_slot()).await;
+        let slot = Slot { observer, ..slot.map_err(|_| "it had no free slot (limits.slot_wait)")? };
+        let call = async |instance: &mut Instance| {
+            let started = instance.start(self).await?;
+            let export =
+                self.code.classifier.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no classifier"))?;
+            let task = wit::task(task, self.config.timeout);
+            export.load(&mut instance.store, &started)?.call_classify(&mut instance.store, &task, &failure.into()).await
+        };
+        let (verdict, _) = slot.call(task, settings, false, call).await.map_err(|broken| broken.reason)?;
+        Ok(verdict.map(Verdict::from).map(|verdict| match verdict.code == failure.code {
+            true => verdict,
+            false => Verdict { code: fault::own_code(self, verdict.code), ..verdict },
+        }))
+    }
+
+    async fn bare_slot(&self) -> Slot<'_> {
+        Slot { plugin: self, _permit: self.code.slots.acquire().await.ok(), sessions: Vec::new(), observer: None }
     }
 
     fn instance_for(&self, partner: &Option<String>) -> Instance {
-        let mut idle = self.idle.lock();
+        let mut idle = self.code.idle.lock();
+        // One from before a reload has the old grants.
+        idle.retain(|instance| Arc::ptr_eq(&instance.store.data().plugin, &self.config));
         if let Some(kept) =
             idle.iter().rposition(|instance| instance.partner == *partner).and_then(|index| idle.remove(index))
         {
             return kept;
         }
-        if idle.len() > self.slots.available_permits() {
+        if idle.len() > self.code.slots.available_permits() {
             idle.pop_front();
         }
         drop(idle);
@@ -101,73 +112,68 @@ impl Slot<'_> {
         let plugin = self.plugin;
         let call = async |instance: &mut Instance| {
             let started = instance.start(plugin).await?;
-            let export = plugin.handler.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no handler"))?;
-            export
-                .load(&mut instance.store, &started)?
-                .call_handle(&mut instance.store, &wit::task(task, plugin.config.timeout))
-                .await
-        };
-        let failed = |failure| (Outcome::Failed(failure), Effects::default());
-        let (outcome, effects) = match self.call(task, settings, true, call).await {
-            Ok((Ok(types::Outcome::Done), effects)) => (Outcome::Done, effects),
-            Ok((Ok(types::Outcome::Skipped(why)), effects)) => {
-                (Outcome::Skipped(fault::tidy(plugin, &why, plugin.limits.reason)), effects)
-            }
-            Ok((Ok(types::Outcome::Deferred(ms)), _)) => {
-                (Outcome::Deferred(Duration::from_millis(ms)), Effects::default())
-            }
-            Ok((Err(failure), _)) => failed(fault::reported(plugin, failure.into())),
-            Err(failure) => failed(failure),
-        };
-        Run { outcome, effects }
-    }
-
-    /// The error is the classifier's own failure.
-    pub async fn classify(
-        self,
-        task: &Task,
-        settings: &Arc<Settings>,
-        failure: &Failure,
-    ) -> Result<Option<Verdict>, Failure> {
-        let plugin = self.plugin;
-        let call = async |instance: &mut Instance| {
-            let started = instance.start(plugin).await?;
-            let export = plugin.classifier.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no classifier"))?;
+            let export = plugin.code.handler.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no handler"))?;
             let task = wit::task(task, plugin.config.timeout);
-            export.load(&mut instance.store, &started)?.call_classify(&mut instance.store, &task, &failure.into()).await
+            export.load(&mut instance.store, &started)?.call_handle(&mut instance.store, &task).await
         };
-        let (verdict, _) = self.call(task, settings, false, call).await?;
-        Ok(verdict.map(Verdict::from).map(|verdict| match verdict.code == failure.code {
-            true => verdict,
-            false => Verdict { code: fault::own_code(plugin, verdict.code), ..verdict },
-        }))
+        let alone = |outcome| Run { outcome, effects: Effects::default() };
+        match self.call(task, settings, true, call).await {
+            Ok((Ok(types::Outcome::Done), call)) => success(plugin, Outcome::Done, call),
+            Ok((Ok(types::Outcome::Skipped(why)), call)) => {
+                success(plugin, Outcome::Skipped(fault::tidy(plugin, &why, plugin.limits.reason)), call)
+            }
+            Ok((Ok(types::Outcome::Deferred(ms)), _)) => alone(Outcome::Deferred(Duration::from_millis(ms))),
+            Ok((Err(failure), call)) => {
+                let failure = call.gate.iter().fold(failure.into(), |failure, gate| gate.explain(failure));
+                alone(Outcome::Failed(fault::reported(plugin, failure)))
+            }
+            Err(failure) => alone(Outcome::Failed(failure)),
+        }
     }
 
     /// The deadline is this timeout alone. It can fire because a guest either waits in a host call,
     /// or is made to yield at each epoch.
     async fn call<T>(
-        &self,
+        mut self,
         task: &Task,
         settings: &Arc<Settings>,
         is_handler: bool,
         call: impl AsyncFnOnce(&mut Instance) -> wasmtime::Result<T>,
-    ) -> Result<(T, Effects), Failure> {
+    ) -> Result<(T, Call), Failure> {
         let plugin = self.plugin;
         let mut instance = plugin.instance_for(&task.partner);
-        instance.store.data_mut().begin(task, settings, is_handler);
+        let mut begun = Call::new(task, settings, is_handler, self.observer.clone());
+        begun.effects.sessions = std::mem::take(&mut self.sessions);
+        instance.store.data_mut().begin(begun);
         let player = instance.player.clone();
         let answer = tokio::time::timeout(plugin.config.timeout, player.play(call(&mut instance))).await;
-        let effects = instance.store.data_mut().end();
-        plugin.memory.observe(instance.store.data().memory.used as f64);
+        let (ended, memory) = (instance.store.data_mut().end(), instance.store.data().memory.used);
+        plugin.memory.observe(memory as f64);
+        if let Some(observer) = &self.observer {
+            let mut transcript = observer.transcript.lock();
+            transcript.memory = transcript.memory.max(memory);
+        }
         match answer {
             Ok(Ok(answer)) => {
                 if instance.calls < plugin.config.reuse {
-                    plugin.idle.lock().push_back(instance);
+                    plugin.code.idle.lock().push_back(instance);
                 }
-                Ok((answer, effects))
+                Ok((answer, ended))
             }
             Ok(Err(error)) => Err(fault::trapped(plugin, &error, instance.store.data().log.last_words())),
             Err(_) => Err(fault::timed_out(plugin)),
         }
     }
+}
+
+/// A handler that goes on after its transaction was lost has not done what it believes.
+fn success(plugin: &Plugin, outcome: Outcome, Call { mut effects, .. }: Call) -> Run {
+    if let Some(error) = effects.sessions.iter().find_map(Session::lost) {
+        let reason = format!("the handler succeeded, but its transaction had been rolled back: {error}");
+        let failure =
+            Failure::host(category::INFRASTRUCTURE, code::SQL, fault::tidy(plugin, &reason, plugin.limits.reason));
+        return Run { outcome: Outcome::Failed(failure), effects: Effects::default() };
+    }
+    effects.sessions.retain(Session::has_begun);
+    Run { outcome, effects }
 }

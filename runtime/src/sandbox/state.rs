@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use super::{
-    Effects,
-    capabilities::{files::OpenFile, log::Log, wasi::Wasi},
+    Effects, Observer, Plugin,
+    capabilities::{files::OpenFile, http::Gate, log::Log, wasi::Wasi},
     memory::Memory,
 };
 use crate::{
     config::{self, Limits, Settings},
     message::{Progress, Task},
+    store::Store,
 };
 
 pub struct State {
     pub plugin: Arc<config::Plugin>,
     pub limits: Limits,
+    pub store: Arc<Store>,
     pub memory: Memory,
     pub log: Log,
     /// Built when the guest first calls WASI, which most never do.
@@ -32,38 +34,51 @@ pub struct Call {
     /// Classifiers get no capability but `context`, even if their plugin has grants as a handler.
     pub is_handler: bool,
     pub route_settings: Arc<Settings>,
+    pub observer: Option<Arc<Observer>>,
     pub effects: Effects,
     pub outbox_bytes: usize,
+    pub key_bytes: usize,
     pub open_file: Option<OpenFile>,
+    /// Built for the first request.
+    pub gate: Option<Arc<Gate>>,
 }
 
-impl State {
-    pub fn new(plugin: Arc<config::Plugin>, limits: Limits) -> Self {
+impl Call {
+    pub fn new(task: &Task, route_settings: &Arc<Settings>, is_handler: bool, observer: Option<Arc<Observer>>) -> Self {
         Self {
-            memory: Memory::new(plugin.memory),
-            log: Log::new(plugin.clone(), limits),
-            wasi: None,
-            call: Call::default(),
-            plugin,
-            limits,
-        }
-    }
-
-    pub fn begin(&mut self, task: &Task, route_settings: &Arc<Settings>, is_handler: bool) {
-        self.log.begin(task);
-        self.call = Call {
             task_id: task.id.clone(),
             partner: task.partner.clone(),
             hops: task.hops,
             progress: task.progress.clone(),
             is_handler,
             route_settings: route_settings.clone(),
-            ..Call::default()
-        };
+            observer,
+            ..Self::default()
+        }
+    }
+}
+
+impl State {
+    pub fn new(plugin: &Plugin) -> Self {
+        Self {
+            plugin: plugin.config.clone(),
+            limits: plugin.limits,
+            store: plugin.backends.store.clone(),
+            memory: Memory::new(plugin.config.memory),
+            log: Log::new(plugin.config.clone(), plugin.limits),
+            wasi: None,
+            call: Call::default(),
+        }
     }
 
-    pub fn end(&mut self) -> Effects {
+    pub fn begin(&mut self, call: Call) {
+        self.log.begin(&call.task_id, call.observer.clone());
+        self.call = call;
+    }
+
+    pub fn end(&mut self) -> Call {
         self.log.flush();
-        std::mem::take(&mut self.call).effects
+        self.call.gate.iter().for_each(|gate| gate.close());
+        std::mem::take(&mut self.call)
     }
 }

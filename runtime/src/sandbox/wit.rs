@@ -14,7 +14,12 @@ mod bindings {
     wasmtime::component::bindgen!({
         path: "assets/wit",
         world: "handler-and-classifier",
-        imports: { "wharfage:plugin/files": async },
+        imports: {
+            "wharfage:plugin/files": async,
+            "wharfage:plugin/http": async,
+            "wharfage:plugin/kv": async,
+            "wharfage:plugin/sql": async,
+        },
         exports: { default: async },
     });
 }

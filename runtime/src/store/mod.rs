@@ -1,6 +1,7 @@
 //! The host's own tables. Losing them loses no message.
 
 mod audit;
+mod keys;
 mod letters;
 mod marks;
 #[cfg(test)]
@@ -8,6 +9,7 @@ mod tests;
 mod trackers;
 
 pub use audit::Change;
+pub use keys::{KeyWrites, Scope, Stored};
 pub use letters::{Entry, Filter, Listed, Order, Outline};
 pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::{Page, Store, StoreError, containing};
+use super::{KeyWrites, Page, Store, StoreError, containing};
 use crate::{
     db::{Row, sql},
     message::{fingerprint, random_id},
@@ -62,13 +62,15 @@ pub struct Lease {
 }
 
 /// What a run says of itself. With no `state`, it is still running.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Report {
     pub state: Option<State>,
     pub stage: Option<String>,
     pub annotations: BTreeMap<String, String>,
     pub duration_ms: Option<i64>,
     pub error: Option<String>,
+    /// Written in the same transaction.
+    pub keys: KeyWrites,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -178,7 +180,7 @@ impl Store {
             .and(", lease_until = 0, state = ?", report.state.map(|state| state.to_string()))
             .and("WHERE state <> 'processed' AND id = ?", Some(&*lease.tracker))
             .and("AND lease = ?", Some(&*lease.token).filter(|_| report.state != Some(State::Processed)));
-        self.db.execute([update]).await.map(drop)
+        self.db.execute(report.keys.statements(now).into_iter().chain([update])).await.map(drop)
     }
 
     /// Records what became of tasks' letters. A row that is processed or running keeps its state.

@@ -32,13 +32,13 @@ impl Topology {
 
     /// Declares all that `queue` needs, and logs each difference the first time that it is seen.
     pub async fn declare(&self, config: &Config, queue: &Queue) -> Result<(), BrokerError> {
-        self.declare_since(config, queue, Instant::now()).await
+        self.declare_since(config, queue, None).await
     }
 
     /// Hundreds of publishes fail together when a queue is deleted. One declare that began after them serves them all.
-    async fn declare_since(&self, config: &Config, queue: &Queue, since: Instant) -> Result<(), BrokerError> {
+    async fn declare_since(&self, config: &Config, queue: &Queue, since: Option<Instant>) -> Result<(), BrokerError> {
         let mut applied = self.applied.lock().await;
-        if applied.get(&queue.name).is_some_and(|began| *began >= since) {
+        if applied.get(&queue.name).zip(since).is_some_and(|(began, since)| *began >= since) {
             return Ok(());
         }
         let began = Instant::now();
@@ -77,7 +77,7 @@ impl Topology {
     pub async fn publish(&self, config: &Config, queue: &Queue, message: &Message) -> Result<(), PublishError> {
         let began = Instant::now();
         match self.broker.publish(message).await {
-            Err(PublishError::Unroutable) => self.declare_since(config, queue, began).await?,
+            Err(PublishError::Unroutable) => self.declare_since(config, queue, Some(began)).await?,
             outcome => return outcome,
         }
         self.broker.publish(message).await

@@ -1,6 +1,6 @@
 //! Whether a routed message runs now, or goes to a wait queue at no cost in attempts.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use super::job::Job;
 use crate::{
@@ -18,6 +18,8 @@ pub enum Admission<'a> {
     Duplicate,
     Refuse(Failure),
     GiveBack,
+    /// There has been a reload since it was routed.
+    Outdated,
 }
 
 impl<'a> Job<'a> {
@@ -44,10 +46,13 @@ impl<'a> Job<'a> {
         let (slot, stop) = (self.generation.plugin(&route.handler.plugin).slot(), &self.worker.services.stop);
         let admission = tokio::select! {
             biased;
-            slot = slot => Admission::Run(slot, None),
+            slot = slot => match Arc::ptr_eq(self.generation, &self.worker.generation.borrow()) {
+                true => Admission::Run(slot, None),
+                false => Admission::Outdated,
+            },
             () = stop.cancelled() => Admission::GiveBack,
             () = self.receipt.lost() => Admission::GiveBack,
-            () = tokio::time::sleep(self.generation.config.limits.slot_wait) => {
+            () = tokio::time::sleep_until(self.arrived + self.generation.config.limits.slot_wait) => {
                 Admission::Hold(None, "its plugin had no free slot (limits.slot_wait)")
             }
         };

@@ -18,16 +18,18 @@ use crate::{
 const STEADY: Duration = Duration::from_secs(10);
 
 impl Worker {
-    pub(super) async fn supervise(self: Arc<Self>, queue: Arc<Queue>) {
+    pub(super) async fn supervise(self: Arc<Self>, place: usize) {
+        // What is used of it here changes only with a restart.
+        let queue = self.generation().config.queues[place].clone();
         let (jobs, mut backoff) = (TaskTracker::new(), Backoff::new());
         let mut last = None;
-        while let Some(attached) = self.services.stop.run_until_cancelled(self.attach(&queue)).await {
+        while let Some(attached) = self.services.stop.run_until_cancelled(self.attach(place)).await {
             let error = match attached {
                 Ok(None) => return,
                 Ok(Some(mut subscription)) => {
                     let since = Instant::now();
                     let Some(error) =
-                        self.services.stop.run_until_cancelled(self.consume(&queue, &mut subscription, &jobs)).await
+                        self.services.stop.run_until_cancelled(self.consume(place, &mut subscription, &jobs)).await
                     else {
                         last = Some(subscription);
                         break;
@@ -48,8 +50,10 @@ impl Worker {
     }
 
     /// Declares the topology, and subscribes unless another program consumes this queue.
-    async fn attach(&self, queue: &Queue) -> Result<Option<Subscription>, BrokerError> {
-        self.services.topology.declare(&self.generation().config, queue).await?;
+    async fn attach(&self, place: usize) -> Result<Option<Subscription>, BrokerError> {
+        let config = self.generation().config.clone();
+        let queue = &config.queues[place];
+        self.services.topology.declare(&config, queue).await?;
         let subscription = match queue.consume {
             true => Some(self.services.broker.subscribe(&queue.name, queue.prefetch, self.budget).await?),
             false => None,
@@ -63,15 +67,13 @@ impl Worker {
 
     async fn consume(
         self: &Arc<Self>,
-        queue: &Arc<Queue>,
+        place: usize,
         subscription: &mut Subscription,
         jobs: &TaskTracker,
     ) -> BrokerError {
         loop {
             match subscription.next().await {
-                Ok(delivery) => {
-                    drop(jobs.spawn(job::process(self.clone(), self.generation(), queue.clone(), delivery)))
-                }
+                Ok(delivery) => drop(jobs.spawn(job::process(self.clone(), place, delivery))),
                 Err(error) => return error,
             }
         }

@@ -1,155 +1,90 @@
 //! One delivery, from its arrival to the decision on what becomes of it.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Deref, sync::Arc};
+
+use tokio::time::Instant;
 
 use super::{Generation, Worker, admit::Admission};
 use crate::{
     broker::{Delivery, Receipt},
-    config::{Queue, Route},
-    message::{Failure, Journey, Outcome, Task, View, category, code, random_id, text},
-    policy::{
-        classify::{Classified, classify},
-        retry::{Next, Wait},
-        route::{self, Identity, Routing},
-    },
-    telemetry::events::{self, About, Cause},
+    config::Route,
+    message::{Failure, Outcome, Task, Verdict, View, random_id},
+    policy::routed::{Ending, Routed},
+    telemetry::events::{self, About},
 };
 
 pub struct Job<'a> {
     pub worker: &'a Worker,
-    pub generation: &'a Generation,
-    pub queue: &'a Arc<Queue>,
+    pub generation: &'a Arc<Generation>,
     pub receipt: &'a Receipt,
-    pub view: View<'a>,
-    pub id: String,
-    pub identity: Identity,
-    pub journey: Journey,
-    pub route: Option<&'a Route>,
+    pub arrived: Instant,
+    routed: Routed<'a>,
 }
 
-/// Everything that can become of a delivery.
-pub enum Ending<'a> {
-    Done(Duration),
-    Skipped(String),
-    Duplicate,
-    Forward(&'a str),
-    Hold(Wait, &'static str),
-    Retry(Wait, Diagnosis<'a>),
-    DeadLetter(Diagnosis<'a>),
-    Archive(Diagnosis<'a>),
-    /// Back to the queue untouched: the host is stopping, or the channel is gone.
-    GiveBack,
+/// A job is its routed message, with the means to act on it.
+impl<'a> Deref for Job<'a> {
+    type Target = Routed<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.routed
+    }
 }
 
-pub struct Diagnosis<'a> {
-    pub failure: Failure,
-    pub classified: Classified<'a>,
-    /// How long the handler ran, if it did.
-    pub took: Option<Duration>,
-}
-
-pub async fn process(worker: Arc<Worker>, generation: Arc<Generation>, queue: Arc<Queue>, delivery: Delivery) {
-    let Delivery { message, receipt } = delivery;
-    let config = &generation.config;
+/// `queue` is the place of the message's queue in the configuration, which no reload changes.
+pub async fn process(worker: Arc<Worker>, queue: usize, delivery: Delivery) {
+    let (Delivery { message, receipt }, arrived) = (delivery, Instant::now());
     let decoded = worker.decoder.decode(&message).await;
-    let view = View::new(&message, &decoded.body, config.limits.json_depth);
-    let identity = Identity::of(&queue, &view);
-    let routing = route::route(config, &queue, &view, &identity);
-    let job = Job {
-        worker: &worker,
-        generation: &generation,
-        queue: &queue,
-        receipt: &receipt,
-        id: route::task_id(&queue, &view).unwrap_or_else(random_id),
-        journey: Journey::of(&message),
-        route: if let Routing::Route(route) = routing { Some(route) } else { None },
-        view,
-        identity,
-    };
-    let ending = match routing {
-        Routing::Route(route) => job.attempt(route).await,
-        Routing::Forward(target) => Ending::Forward(target),
-        Routing::Refuse(failure) => job.judge(job.diagnose(failure)),
-    };
-    if job.settle(ending).await {
-        receipt.ack();
+    loop {
+        let generation = worker.generation();
+        let (config, queue) = (&generation.config, &generation.config.queues[queue]);
+        let view = View::new(&message, &decoded.body, config.limits.json_depth);
+        let (routed, route) = Routed::new(config, queue, generation.schedule(queue), view, random_id);
+        let job = Job { worker: &worker, generation: &generation, receipt: &receipt, arrived, routed };
+        let ending = match route {
+            Ok(route) => job.attempt(route).await,
+            Err(ending) => Some(ending),
+        };
+        if let Some(ending) = ending {
+            if job.settle(ending).await {
+                receipt.ack();
+            }
+            return;
+        }
     }
 }
 
 impl<'a> Job<'a> {
-    async fn attempt(&self, route: &'a Route) -> Ending<'a> {
-        if let Some(wait) = self.generation.schedule(self.queue).resume(self.journey) {
-            return Ending::Hold(wait, "its wait is not over");
+    /// `None` if a reload came while it waited, so that it is to be routed again.
+    async fn attempt(&self, route: &'a Route) -> Option<Ending<'a>> {
+        if let Some(ending) = self.resume() {
+            return Some(ending);
         }
         let (slot, lease) = match self.admit(route).await {
             Admission::Run(slot, lease) => (slot, lease),
-            Admission::Hold(time, why) => return self.hold(time, why),
-            Admission::Duplicate => return Ending::Duplicate,
-            Admission::Refuse(failure) => return self.judge(self.diagnose(failure)),
-            Admission::GiveBack => return Ending::GiveBack,
+            Admission::Hold(time, why) => return Some(self.hold(time, why)),
+            Admission::Duplicate => return Some(Ending::Duplicate),
+            Admission::Refuse(failure) => return Some(self.refuse(failure)),
+            Admission::GiveBack => return Some(Ending::GiveBack),
+            Admission::Outdated => return None,
         };
-        let task = self.task(route);
-        let Some((outcome, took)) = self.run(slot, lease, route, &task).await else { return Ending::GiveBack };
-        match outcome {
-            Outcome::Done => Ending::Done(took),
-            Outcome::Skipped(why) => Ending::Skipped(why),
-            Outcome::Deferred(time) => self.hold(Some(time), "its handler deferred it"),
-            Outcome::Failed(failure) => {
-                let classified = self.classify(route, &task, &failure).await;
-                self.judge(Diagnosis { failure, classified, took: Some(took) })
+        let task = self.task();
+        Some(match self.run(slot, lease, route, &task).await {
+            None => Ending::GiveBack,
+            Some((Outcome::Done, took)) => Ending::Done(took),
+            Some((Outcome::Skipped(why), _)) => Ending::Skipped(why),
+            Some((Outcome::Deferred(time), _)) => self.defer(time),
+            Some((Outcome::Failed(failure), took)) => {
+                let verdict = self.verdict(route, &task, &failure).await;
+                self.fail(failure, verdict, took)
             }
-        }
+        })
     }
 
-    async fn classify(&self, route: &Route, task: &Task, failure: &Failure) -> Classified<'a> {
-        let mut verdict = None;
-        if let Some(classifier) =
-            route.classifier.as_ref().map(|used| &used.plugin).filter(|plugin| plugin.serves(task.partner.as_deref()))
-        {
-            let slot = tokio::time::timeout(
-                self.generation.config.limits.slot_wait,
-                self.generation.plugin(classifier).slot(),
-            )
-            .await;
-            let answer = match slot {
-                Ok(slot) => slot.classify(task, &route.settings, failure).await.map_err(|broken| broken.reason),
-                Err(_) => Err("it had no free slot (limits.slot_wait)".to_owned()),
-            };
-            match answer {
-                Ok(answer) => verdict = answer.map(|verdict| (&*classifier.name, verdict)),
-                Err(why) => events::classifier_failed(&self.about(), &classifier.name, &why),
-            }
-        }
-        classify(&self.generation.config.categories, failure, verdict)
-    }
-
-    /// For a failure that no handler had a part in.
-    pub fn diagnose(&self, failure: Failure) -> Diagnosis<'a> {
-        Diagnosis { classified: classify(&self.generation.config.categories, &failure, None), failure, took: None }
-    }
-
-    fn judge(&self, diagnosis: Diagnosis<'a>) -> Ending<'a> {
-        let retry = self.route.map_or(&self.queue.retry, |route| &route.retry);
-        match self.generation.schedule(self.queue).after_failure(retry, &diagnosis.classified, self.journey) {
-            Next::Retry(wait) => Ending::Retry(wait, diagnosis),
-            Next::DeadLetter => Ending::DeadLetter(diagnosis),
-            Next::Archive => Ending::Archive(diagnosis),
-        }
-    }
-
-    fn hold(&self, time: Option<Duration>, why: &'static str) -> Ending<'a> {
-        match self.generation.schedule(self.queue).hold(time, self.journey) {
-            Some(wait) => Ending::Hold(wait, why),
-            None => {
-                let (limit, key) = (text::duration(self.queue.max_hold), &self.queue.key);
-                let reason = format!("the message would be held for more than {limit} (queues.{key}.max_hold): {why}");
-                Ending::DeadLetter(self.diagnose(Failure::host(category::TRANSIENT, code::MAX_HOLD, reason)))
-            }
-        }
-    }
-
-    pub fn attempt_number(&self) -> u32 {
-        self.journey.retries.saturating_add(1)
+    async fn verdict(&self, route: &Route, task: &Task, failure: &Failure) -> Option<(&'a str, Verdict)> {
+        let classifier = self.classifier()?;
+        let answer = self.generation.plugin(classifier).classify(task, &route.settings, failure, None).await;
+        let verdict = answer.inspect_err(|why| events::classifier_failed(&self.about(), &classifier.name, why));
+        Some((&classifier.name, verdict.ok()??))
     }
 
     pub fn about(&self) -> About<'_> {
@@ -161,16 +96,6 @@ impl<'a> Job<'a> {
             plugin: self.route.map(|route| &*route.handler.plugin.name),
             attempt: self.attempt_number(),
             meters: self.generation.meters(self.queue, self.route),
-        }
-    }
-}
-
-impl Diagnosis<'_> {
-    pub fn cause(&self) -> Cause<'_> {
-        Cause {
-            category: &self.classified.category.name,
-            code: self.classified.code.as_deref(),
-            reason: &self.failure.reason,
         }
     }
 }

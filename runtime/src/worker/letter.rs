@@ -1,7 +1,10 @@
 //! The copies that the worker publishes in a delivery's place, with their diagnostic headers.
 
-use super::job::{Diagnosis, Job};
-use crate::message::{Attempt, Journey, Message, Value, headers, now_ms, random_id, text};
+use super::job::Job;
+use crate::{
+    message::{Attempt, Journey, Message, Value, headers, now_ms, random_id, text},
+    policy::{letter::new_id, routed::Diagnosis},
+};
 
 /// Task types, partners and labels come from the message, and can be of any length.
 const LONGEST_LABEL: usize = 1024;
@@ -43,7 +46,7 @@ impl Job<'_> {
         let plugin = self.route.map(|route| self.generation.plugin(&route.handler.plugin));
         let labels = self.queue.labels.iter().map(|(name, selector)| (name.as_str(), self.view.select(selector)));
         let facts = [
-            (headers::LETTER_ID, Some(random_id())),
+            (headers::LETTER_ID, Some(new_id(&random_id(), &letter.body))),
             (headers::CATEGORY, Some(classified.category.name.clone())),
             (headers::SEVERITY, Some(classified.severity.to_string())),
             (headers::CODE, classified.code.clone()),
@@ -53,7 +56,7 @@ impl Job<'_> {
             (headers::PARTNER, self.identity.partner.clone()),
             (headers::ROUTE, self.route.map(|route| route.name.clone())),
             (headers::PLUGIN, plugin.map(|plugin| plugin.config.name.clone())),
-            (headers::PLUGIN_DIGEST, plugin.map(|plugin| plugin.digest.clone())),
+            (headers::PLUGIN_DIGEST, plugin.map(|plugin| plugin.code.digest.clone())),
         ];
         for (name, value) in facts.into_iter().chain(labels) {
             if let Some(value) = value {

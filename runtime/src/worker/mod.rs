@@ -15,14 +15,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-pub use generation::Generation;
+pub use decode::Decoder;
+pub use generation::{Generation, load_code};
 
 use crate::services::Services;
-use decode::Decoder;
 
 pub struct Worker {
     services: Arc<Services>,
-    /// Each delivery keeps the generation that was current when it arrived.
+    /// A delivery keeps the generation that was current when its run began.
     generation: watch::Receiver<Arc<Generation>>,
     /// For each consumed queue, the bytes of deliveries that it may hold.
     budget: usize,
@@ -46,9 +46,8 @@ impl Worker {
 
     /// Consumes every queue until told to stop, and then drains.
     pub async fn run(self: Arc<Self>) {
-        let queues = self.generation().config.queues.clone();
-        let supervisors: tokio::task::JoinSet<_> =
-            queues.into_iter().map(|queue| self.clone().supervise(queue)).collect();
+        let places = 0..self.generation().config.queues.len();
+        let supervisors: tokio::task::JoinSet<_> = places.map(|place| self.clone().supervise(place)).collect();
         supervisors.join_all().await;
     }
 
@@ -57,7 +56,7 @@ impl Worker {
         self.detached.lock().iter().next().map(|(queue, why)| format!("{queue}: {why}"))
     }
 
-    fn generation(&self) -> Arc<Generation> {
+    pub fn generation(&self) -> Arc<Generation> {
         self.generation.borrow().clone()
     }
 }

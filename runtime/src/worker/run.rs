@@ -8,39 +8,13 @@ use tokio::sync::watch;
 use super::job::Job;
 use crate::{
     config::Route,
-    message::{Failure, Message, Outcome, PROPERTY_NAMES, Task, category, code, headers, millis, now_ms},
-    sandbox::{Effects, Slot},
-    store::{Lease, Report},
+    mail::Mail,
+    message::{Failure, Message, Outcome, Task, category, code, headers, millis, now_ms},
+    sandbox::{Effects, Plugin, Run, Slot},
+    store::{KeyWrites, Lease, Report},
 };
 
 impl Job<'_> {
-    pub(super) fn task(&self, route: &Route) -> Task {
-        let message = self.view.message;
-        let is_the_producers =
-            |name: &&String| !name.starts_with(headers::PREFIX) && !headers::SET_BY_BROKER.contains(&name.as_str());
-        Task {
-            id: self.id.clone(),
-            task_type: self.identity.task_type.clone().unwrap_or_default(),
-            queue: self.queue.name.clone(),
-            partner: self.identity.partner.clone(),
-            attempt: self.attempt_number().min(route.retry.max_attempts),
-            max_attempts: route.retry.max_attempts,
-            properties: PROPERTY_NAMES
-                .iter()
-                .filter_map(|name| Some((name.to_string(), message.property(name)?)))
-                .collect(),
-            headers: message
-                .headers
-                .iter()
-                .filter(|(name, _)| is_the_producers(name))
-                .map(|(name, value)| (name.clone(), value.to_text()))
-                .collect(),
-            body: self.view.body.as_ref().map(|body| (*body).clone()).unwrap_or_default(),
-            hops: message.hops(),
-            progress: route.track.is_some().then(watch::Sender::default),
-        }
-    }
-
     /// Returns the outcome with how long the handler took. A success has had its effects. A run
     /// whose delivery is lost ends with nothing, since the broker is handing the message out again.
     pub(super) async fn run(
@@ -59,16 +33,23 @@ impl Job<'_> {
         };
         let took = started.elapsed();
         self.about().meters.ran(took, lag);
-        let mut outcome = match run {
-            Some(run) => Some(self.commit(run.effects).await.map_or_else(Outcome::Failed, |()| run.outcome)),
-            None => None,
+        let plugin = self.generation.plugin(&route.handler.plugin);
+        let (outcome, keys) = match run {
+            None => Default::default(),
+            Some(Run { outcome, effects }) => match self.commit(plugin, effects).await {
+                Ok(keys) => (Some(outcome), keys),
+                Err((code, why)) => {
+                    let reason = format!("the handler succeeded, but {}", plugin.redact(&why));
+                    (Some(Outcome::Failed(Failure::host(category::INFRASTRUCTURE, code, reason))), KeyWrites::default())
+                }
+            },
         };
-        if let Some((lease, progress)) = lease.zip(task.progress.as_ref().map(|progress| progress.borrow().clone())) {
-            outcome = self
-                .close_tracker(&lease, Report { duration_ms: Some(millis(took)), ..progress.into() }, outcome)
-                .await;
+        if lease.is_none() && keys.writes.is_empty() {
+            return Some((outcome?, took));
         }
-        Some((outcome?, took))
+        let progress = task.progress.as_ref().map(|progress| progress.borrow().clone()).unwrap_or_default();
+        let report = Report { duration_ms: Some(millis(took)), keys, ..progress.into() };
+        Some((self.record(lease.as_ref(), report, outcome).await?, took))
     }
 
     /// The time from publication to the first run, if the producer says when that was.
@@ -78,16 +59,39 @@ impl Job<'_> {
         Some(Duration::from_millis(now_ms().saturating_sub(published_at).try_into().unwrap_or(0)))
     }
 
-    async fn commit(&self, effects: Effects) -> Result<(), Failure> {
-        join_all(effects.messages.iter().map(|message| self.send(message))).await.into_iter().collect()
+    /// Sends before it commits, or a retry could find the work done and skip the send. Returns the keys,
+    /// which go last, with the tracker. An error is a code and its reason.
+    async fn commit(&self, plugin: &Plugin, effects: Effects) -> Result<KeyWrites, (&'static str, String)> {
+        let Effects { messages, mails, sessions, keys } = effects;
+        let sent = join_all(messages.iter().map(|message| self.send(message))).await;
+        sent.into_iter().collect::<Result<(), _>>().map_err(|why| (code::OUTBOX, why))?;
+        for mail in mails {
+            self.mail(plugin, mail).await.map_err(|why| (code::OUTBOX, format!("its mail was not sent: {why}")))?;
+        }
+        for session in sessions {
+            session.commit().await.map_err(|why| (code::SQL, format!("its transaction was not committed: {why}")))?;
+        }
+        Ok(keys)
     }
 
-    async fn send(&self, message: &Message) -> Result<(), Failure> {
+    async fn send(&self, message: &Message) -> Result<(), String> {
         let sent = self.worker.services.topology.publish(&self.generation.config, self.queue, message).await;
         sent.map_err(|error| {
             let Message { exchange, routing_key, .. } = message;
-            let reason = format!("the handler succeeded, but its message to exchange \"{exchange}\" with routing key \"{routing_key}\" was not confirmed: {error}");
-            Failure::host(category::INFRASTRUCTURE, code::OUTBOX, reason)
+            format!(
+                "its message to exchange \"{exchange}\" with routing key \"{routing_key}\" was not confirmed: {error}"
+            )
         })
+    }
+
+    async fn mail(&self, plugin: &Plugin, mut mail: Mail) -> Result<(), String> {
+        let mailer = &self.worker.services.mailer;
+        if mailer.only_logs() {
+            if !self.generation.config.mail.log_only {
+                return Err("mail.smtp_url was not set when the host started".to_owned());
+            }
+            (mail.subject, mail.text) = (plugin.redact(&mail.subject).into(), plugin.redact(&mail.text).into());
+        }
+        mailer.send(mail).await.map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! The one place where an [`Ending`] is made durable, so that its delivery can be acknowledged.
 
-use super::job::{Diagnosis, Ending, Job};
+use super::job::Job;
 use crate::{
     archive,
     broker::{Backoff, PublishError},
@@ -8,6 +8,7 @@ use crate::{
     policy::{
         letter::{Letter, base_id},
         retry::Wait,
+        routed::{Diagnosis, Ending},
         topology::Found,
     },
     store::{Entry, State},

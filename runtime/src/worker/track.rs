@@ -9,6 +9,7 @@ use crate::{
     broker::Backoff,
     config::Route,
     message::{Failure, Outcome, Progress, Selector, category, code, millis, now_ms, text},
+    policy::routed::LONGEST_VALUE,
     store::{Claim, Lease, Report, State, StoreError, Tracker},
 };
 
@@ -16,23 +17,10 @@ use crate::{
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
 /// A success is worth a few tries to record, since the alternative is to run it again.
 const COMMIT_TRIES: u32 = 6;
-const LONGEST_VALUE: usize = 1024;
 
 impl Job<'_> {
     /// The row for this task, or the failure if its key is incomplete.
     pub(super) fn tracker(&self, key: &[Selector]) -> Result<Tracker, Failure> {
-        let value = |selector: &Selector| {
-            let problem = match self.view.select(selector) {
-                Some(value) if value.len() <= LONGEST_VALUE => return Ok(value),
-                Some(_) => "is longer than 1 KiB",
-                None => "is missing",
-            };
-            Err(Failure::host(
-                category::VALIDATION,
-                code::BAD_KEY,
-                format!("the route is tracked by {selector}, which {problem}"),
-            ))
-        };
         let label = |(name, selector): &(String, Selector)| {
             Some((name.clone(), text::shorten(&self.view.select(selector)?, LONGEST_VALUE)))
         };
@@ -40,7 +28,7 @@ impl Job<'_> {
             queue: self.queue.name.clone(),
             task_type: self.identity.task_type.clone().unwrap_or_default(),
             partner: self.identity.partner.clone(),
-            key: key.iter().map(value).collect::<Result<_, _>>()?,
+            key: self.key(key)?,
             task_id: Some(self.id.clone()),
             attempts: 1,
             labels: self.queue.labels.iter().filter_map(label).collect(),
@@ -73,11 +61,11 @@ impl Job<'_> {
         std::future::pending().await
     }
 
-    /// Ends the lease. A success that cannot be recorded becomes a failure; anything else stands, and
-    /// its lease runs out by itself.
-    pub(super) async fn close_tracker(
+    /// Writes the keys, and ends the lease. A success that cannot be recorded becomes a failure; anything
+    /// else stands, and its lease runs out by itself.
+    pub(super) async fn record(
         &self,
-        lease: &Lease,
+        lease: Option<&Lease>,
         mut report: Report,
         outcome: Option<Outcome>,
     ) -> Option<Outcome> {
@@ -87,7 +75,12 @@ impl Job<'_> {
             report.error = Some(failure.reason.clone());
         }
         let (mut backoff, mut tries) = (Backoff::new(), 1);
-        while let Err(error) = self.worker.services.store.report(lease, &report, now_ms()).await
+        let (store, report) = (&self.worker.services.store, &report);
+        let write = async move || match lease {
+            Some(lease) => store.report(lease, report, now_ms()).await,
+            None => store.write_keys(&report.keys, now_ms()).await,
+        };
+        while let Err(error) = write().await
             && is_success
         {
             if tries == COMMIT_TRIES {

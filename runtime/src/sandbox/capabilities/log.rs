@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 
 use crate::{
     config::{self, Limits, Secret},
-    message::{Task, text},
-    sandbox::wit::context::Level,
+    message::text,
+    sandbox::{Observer, wit::context::Level},
 };
 
 /// What a line costs beside its text, so that empty lines are not free.
@@ -46,6 +46,8 @@ struct Inner {
     plugin: Arc<config::Plugin>,
     limits: Limits,
     task_id: String,
+    /// Takes the lines in place of the log.
+    observer: Option<Arc<Observer>>,
     /// `None` once the cap has been reported.
     room: Option<usize>,
     /// The line that each [`Stream`] is in the middle of.
@@ -59,15 +61,17 @@ impl Log {
             plugin,
             limits,
             task_id: String::new(),
+            observer: None,
             room: None,
             partial: Default::default(),
             last_words: String::new(),
         })))
     }
 
-    pub fn begin(&self, task: &Task) {
+    pub fn begin(&self, task_id: &str, observer: Option<Arc<Observer>>) {
         let mut log = self.0.lock();
-        log.task_id.clone_from(&task.id);
+        task_id.clone_into(&mut log.task_id);
+        log.observer = observer;
         log.room = Some(log.limits.log);
         log.last_words.clear();
     }
@@ -125,7 +129,9 @@ impl Inner {
     fn emit(&mut self, level: Level, line: &str) {
         macro_rules! at {
             ($level:expr) => {
-                if tracing::enabled!(target: "plugin", $level) && let Some(text) = self.admit(line) {
+                if let Some(observer) = self.observer.clone() {
+                    observer.transcript.lock().logs.extend(self.admit(line).map(|text| ($level.as_str(), text)));
+                } else if tracing::enabled!(target: "plugin", $level) && let Some(text) = self.admit(line) {
                     tracing::event!(target: "plugin", $level, plugin = self.plugin.name, task = self.task_id, text);
                 }
             };

@@ -2,10 +2,14 @@
 
 mod context;
 pub mod files;
+pub mod http;
+mod kv;
 pub mod log;
+mod mail;
 mod outbox;
-mod unavailable;
+mod sql;
 pub mod wasi;
+mod wasi_http;
 
 use wasmtime::component::{HasSelf, Linker};
 
@@ -23,23 +27,41 @@ pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::http::add_to_linker::<_, Whole>(linker, |state| state)?;
     wit::kv::add_to_linker::<_, Whole>(linker, |state| state)?;
     wit::sql::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wasmtime_wasi::p2::add_to_linker_async(linker)
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
 }
 
 impl wit::types::Host for State {}
 
 impl State {
-    /// Passes `grant` through, or refuses with the setting that would allow `what`.
     fn granted<T>(&self, grant: Option<T>, what: impl FnOnce() -> String, setting: &str) -> Result<T, HostError> {
-        let name = &self.plugin.name;
-        crate::telemetry::metrics::capability_called(name, setting, grant.is_some() && self.call.is_handler);
-        let refusal = match grant {
-            Some(grant) if self.call.is_handler => return Ok(grant),
-            _ if !self.call.is_handler => format!("a classifier may not {}", what()),
-            _ => format!("plugin {name} may not {}; grant it in plugins.{name}.allow.{setting}", what()),
-        };
-        Err(HostError::new(ErrorKind::Denied, refusal))
+        granted(&self.plugin.name, self.call.is_handler, grant, what, setting)
     }
+}
+
+/// Passes `grant` through, or refuses with the setting that would allow `what`.
+fn granted<T>(
+    plugin: &str,
+    is_handler: bool,
+    grant: Option<T>,
+    what: impl FnOnce() -> String,
+    setting: &str,
+) -> Result<T, HostError> {
+    crate::telemetry::metrics::capability_called(plugin, setting, grant.is_some() && is_handler);
+    let refusal = match grant {
+        Some(grant) if is_handler => return Ok(grant),
+        _ if !is_handler => format!("a classifier may not {}", what()),
+        _ => format!("plugin {plugin} may not {}; grant it in plugins.{plugin}.allow.{setting}", what()),
+    };
+    Err(HostError::new(ErrorKind::Denied, refusal))
+}
+
+fn invalid(message: impl Into<String>) -> HostError {
+    HostError::new(ErrorKind::Invalid, message)
+}
+
+fn over_limit(message: String) -> HostError {
+    HostError::new(ErrorKind::OverLimit, message)
 }
 
 /// A guest's text, short enough to quote in an error.

@@ -1,12 +1,12 @@
 //! `outbox`: messages that are held until the task succeeds.
 
-use super::{quoted, unavailable::unavailable};
+use super::{invalid, over_limit, quoted};
 use crate::{
     message::{self, Fields, Properties, SHORT_STRING, Value, headers, text},
     sandbox::{
         state::State,
         wit::{
-            ErrorKind, HostError,
+            HostError,
             outbox::{Email, Host, Message},
         },
     },
@@ -66,13 +66,13 @@ impl Host for State {
         Ok(())
     }
 
-    fn mail(&mut self, _: Email) -> Result<(), HostError> {
-        unavailable("outbox.mail")
+    fn mail(&mut self, email: Email) -> Result<(), HostError> {
+        self.hold_mail(email)
     }
 }
 
 impl State {
-    fn reserve_outbox(&mut self, bytes: usize) -> Result<(), HostError> {
+    pub(super) fn reserve_outbox(&mut self, bytes: usize) -> Result<(), HostError> {
         let total = self.call.outbox_bytes + bytes + MESSAGE_COST;
         if total > self.limits.outbox {
             return Err(over_limit(format!(
@@ -115,12 +115,4 @@ fn short(what: &str, text: String) -> Result<String, HostError> {
     } else {
         Ok(text)
     }
-}
-
-fn invalid(message: String) -> HostError {
-    HostError::new(ErrorKind::Invalid, message)
-}
-
-fn over_limit(message: String) -> HostError {
-    HostError::new(ErrorKind::OverLimit, message)
 }

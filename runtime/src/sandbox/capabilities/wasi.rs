@@ -15,7 +15,10 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
-use super::log::{Log, Stream};
+use super::{
+    log::{Log, Stream},
+    wasi_http::WasiHttp,
+};
 use crate::sandbox::state::State;
 
 const HANDLES: usize = 4096;
@@ -24,24 +27,29 @@ const WRITE_BYTES: usize = 64 << 10;
 
 pub struct Wasi {
     context: WasiCtx,
-    handles: ResourceTable,
+    pub(super) handles: ResourceTable,
+    pub(super) http: Option<WasiHttp>,
+}
+
+impl Wasi {
+    pub(super) fn new(log: &Log) -> Self {
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(HANDLES);
+        let context = WasiCtx::builder()
+            .stdout(ToLog(log.clone(), Stream::Out))
+            .stderr(ToLog(log.clone(), Stream::Err))
+            .max_random_size(RANDOM_BYTES)
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .build();
+        Self { context, handles, http: None }
+    }
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| {
-            let mut handles = ResourceTable::new();
-            handles.set_max_capacity(HANDLES);
-            let context = WasiCtx::builder()
-                .stdout(ToLog(self.log.clone(), Stream::Out))
-                .stderr(ToLog(self.log.clone(), Stream::Err))
-                .max_random_size(RANDOM_BYTES)
-                .allow_tcp(false)
-                .allow_udp(false)
-                .allow_ip_name_lookup(false)
-                .build();
-            Wasi { context, handles }
-        });
+        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.log));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.handles }
     }
 }

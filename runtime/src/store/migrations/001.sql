@@ -70,3 +70,13 @@ CREATE TABLE wharfage_marks (
     at BIGINT NOT NULL,
     claimed_until BIGINT NOT NULL
 );
+
+-- Plugins' keys. `scope` is a hash of the plugin's name and the partner.
+CREATE TABLE wharfage_keys (
+    scope TEXT NOT NULL,
+    name TEXT NOT NULL,
+    value BYTEA NOT NULL,
+    expires_at BIGINT NOT NULL,
+    PRIMARY KEY (scope, name)
+);
+CREATE INDEX wharfage_keys_by_expiry ON wharfage_keys (expires_at);

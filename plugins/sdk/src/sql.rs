@@ -1,0 +1,153 @@
+//! The databases that `allow.sql` grants. A run has one transaction in each, committed only if the task succeeds.
+//!
+//! ```no_run
+//! # use wharfage_sdk::{Result, params, sql};
+//! # fn take(sku: &str) -> Result<Vec<(String, i64)>> {
+//! sql::execute("stock", "UPDATE items SET count = count - $2 WHERE sku = $1", params![sku, 3])?;
+//! sql::query("stock", "SELECT sku, count FROM items WHERE count < 0", params![])?.tuples()
+//! # }
+//! ```
+
+use std::fmt;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+pub use crate::bindings::wharfage::plugin::sql::{Rows, Value};
+use crate::{ErrorKind, Failure, HostError, Result, bindings::wharfage::plugin::sql, category};
+
+/// The values for `$1`, `$2` and so on. Each is anything that converts into a [`sql::Value`](crate::sql::Value).
+#[macro_export]
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { &[$($crate::sql::Value::from($value)),*] };
+}
+
+/// A statement that failed. It is undone, and the transaction goes on.
+///
+/// Through `?`, a database that is lost or busy is `infrastructure`, a value that does not fit its column
+/// is `validation`, and a broken constraint or a wrong statement is `processing`.
+#[derive(Debug)]
+pub struct Error(pub HostError);
+
+/// Runs a statement, and returns the number of rows that it changed.
+pub fn execute(database: &str, statement: &str, params: &[Value]) -> Result<u64, Error> {
+    sql::execute(database, statement, params).map_err(Error)
+}
+
+/// Runs a statement, and returns its rows.
+pub fn query(database: &str, statement: &str, params: &[Value]) -> Result<Rows, Error> {
+    sql::query(database, statement, params).map_err(Error)
+}
+
+impl Error {
+    /// Whether it broke a constraint, such as a unique key.
+    pub fn is_conflict(&self) -> bool {
+        self.0.kind == ErrorKind::Conflict
+    }
+
+    pub(crate) fn category(&self) -> &'static str {
+        match self.0.kind {
+            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Other => category::INFRASTRUCTURE,
+            // SQLSTATE class 22 is "data exception".
+            ErrorKind::Invalid if self.0.code.as_ref().is_some_and(|code| code.starts_with("22")) => {
+                category::VALIDATION
+            }
+            _ => category::PROCESSING,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl Rows {
+    /// Each row as a struct whose fields are named as the columns are, in lower case.
+    pub fn structs<T: DeserializeOwned>(self) -> Result<Vec<T>> {
+        let names: Vec<_> = self.columns.iter().map(|name| name.to_lowercase()).collect();
+        self.rows.into_iter().map(|row| typed(names.iter().zip(row.into_iter().map(json)).collect())).collect()
+    }
+
+    /// Each row as a tuple.
+    pub fn tuples<T: DeserializeOwned>(self) -> Result<Vec<T>> {
+        self.rows.into_iter().map(|row| typed(row.into_iter().map(json).collect())).collect()
+    }
+}
+
+fn typed<T: DeserializeOwned>(row: Json) -> Result<T> {
+    serde_path_to_error::deserialize(row)
+        .map_err(|error| Failure::processing(format!("a row does not fit its type: {error}")))
+}
+
+fn json(value: Value) -> Json {
+    match value {
+        Value::Null => Json::Null,
+        Value::Boolean(flag) => flag.into(),
+        Value::Integer(number) => number.into(),
+        Value::Real(number) => number.into(),
+        Value::Blob(bytes) => bytes.into(),
+        Value::Text(text) | Value::Timestamp(text) | Value::Decimal(text) | Value::Uuid(text) | Value::Json(text) => {
+            text.into()
+        }
+    }
+}
+
+macro_rules! values {
+    ($($case:ident: $($from:ty),+;)+) => {$($(
+        impl From<$from> for Value {
+            fn from(value: $from) -> Self {
+                Self::$case(value.into())
+            }
+        }
+    )+)+};
+}
+
+values! {
+    Boolean: bool;
+    Integer: i32, u32, i64;
+    Real: f64;
+    Text: &str, &String, String;
+    Blob: &[u8], Vec<u8>;
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_are_read_by_name_or_by_place() {
+        #[derive(Debug, PartialEq, serde::Deserialize)]
+        struct Item {
+            sku: String,
+            count: Option<u8>,
+        }
+        let rows = |count: Option<i64>| Rows {
+            columns: vec!["SKU".into(), "count".into()],
+            rows: vec![params!["a", count].to_vec()],
+        };
+        assert_eq!(rows(None).structs::<Item>().unwrap(), [Item { sku: "a".into(), count: None }]);
+        assert_eq!(rows(Some(3)).tuples::<(String, u8)>().unwrap(), [("a".to_owned(), 3)]);
+        assert!(rows(Some(-1)).structs::<Item>().unwrap_err().reason.contains("count: invalid value"));
+    }
+
+    #[test]
+    fn a_lost_database_is_infrastructure_and_says_its_cause_once() {
+        let failure =
+            Failure::from(Error(HostError { kind: ErrorKind::Unavailable, code: None, message: "gone".into() }));
+        assert_eq!(failure, Failure::infrastructure("gone").with_code("unavailable"));
+    }
+}

@@ -1,0 +1,13 @@
+import { Failure, context, defineHandler, skipped } from "./sdk/index.js";
+import * as outbox from "./sdk/outbox.js";
+
+export const handler = defineHandler(async (task) => {
+  // A field that is missing or of another type makes a dead letter that names it.
+  const order = task.field("id", "string");
+  const quantity = task.field("quantity", "number");
+  if (quantity < 0) throw new Failure("the quantity is negative", "validation", { code: "negative_quantity" });
+  if (quantity === 0) return skipped("there is nothing to pick");
+  context.info(`picking ${order} on attempt ${task.attempt}`);
+  // This is sent only if the task succeeds.
+  outbox.send("picking", { order, quantity, warehouse: context.required("warehouse") });
+});

@@ -1,0 +1,188 @@
+//! A message that has been routed: the task that its handler gets, and what each outcome makes of it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    classify::{Classified, classify},
+    retry::{Next, Schedule, Wait},
+    route::{self, Identity, Routing},
+};
+use crate::{
+    config::{Config, Plugin, Queue, Route},
+    message::{Failure, Journey, PROPERTY_NAMES, Selector, Task, Verdict, View, category, code, headers, text},
+    telemetry::events::Cause,
+};
+
+/// Of a tracker's key.
+pub const LONGEST_VALUE: usize = 1024;
+
+pub struct Routed<'a> {
+    config: &'a Config,
+    schedule: &'a Schedule,
+    pub queue: &'a Arc<Queue>,
+    pub view: View<'a>,
+    pub id: String,
+    pub identity: Identity,
+    pub journey: Journey,
+    pub route: Option<&'a Route>,
+}
+
+/// Everything that can become of a delivery.
+pub enum Ending<'a> {
+    Done(Duration),
+    Skipped(String),
+    Duplicate,
+    Forward(&'a str),
+    Hold(Wait, &'static str),
+    Retry(Wait, Diagnosis<'a>),
+    DeadLetter(Diagnosis<'a>),
+    Archive(Diagnosis<'a>),
+    /// Back to the queue untouched: the host is stopping, or the channel is gone.
+    GiveBack,
+}
+
+pub struct Diagnosis<'a> {
+    pub failure: Failure,
+    pub classified: Classified<'a>,
+    /// How long the handler ran, if it did.
+    pub took: Option<Duration>,
+}
+
+impl<'a> Routed<'a> {
+    /// Also returns the route to run, or the ending of a message that has none. `new_id` is for one that gives no id.
+    pub fn new(
+        config: &'a Config,
+        queue: &'a Arc<Queue>,
+        schedule: &'a Schedule,
+        view: View<'a>,
+        new_id: fn() -> String,
+    ) -> (Self, Result<&'a Route, Ending<'a>>) {
+        let identity = Identity::of(queue, &view);
+        let routing = route::route(config, queue, &view, &identity);
+        let routed = Self {
+            id: route::task_id(queue, &view).unwrap_or_else(new_id),
+            journey: Journey::of(view.message),
+            route: if let Routing::Route(route) = routing { Some(route) } else { None },
+            config,
+            schedule,
+            queue,
+            view,
+            identity,
+        };
+        let next = match routing {
+            Routing::Route(route) => Ok(&**route),
+            Routing::Forward(target) => Err(Ending::Forward(target)),
+            Routing::Refuse(failure) => Err(routed.refuse(failure)),
+        };
+        (routed, next)
+    }
+
+    pub fn attempt_number(&self) -> u32 {
+        self.journey.retries.saturating_add(1)
+    }
+
+    pub fn task(&self) -> Task {
+        let (message, max_attempts) = (self.view.message, self.retry().max_attempts);
+        let is_the_producers =
+            |name: &&String| !name.starts_with(headers::PREFIX) && !headers::SET_BY_BROKER.contains(&name.as_str());
+        Task {
+            id: self.id.clone(),
+            task_type: self.identity.task_type.clone().unwrap_or_default(),
+            queue: self.queue.name.clone(),
+            partner: self.identity.partner.clone(),
+            attempt: self.attempt_number().min(max_attempts),
+            max_attempts,
+            properties: PROPERTY_NAMES
+                .iter()
+                .filter_map(|name| Some((name.to_string(), message.property(name)?)))
+                .collect(),
+            headers: message
+                .headers
+                .iter()
+                .filter(|(name, _)| is_the_producers(name))
+                .map(|(name, value)| (name.clone(), value.to_text()))
+                .collect(),
+            body: self.view.body.as_ref().map(|body| (*body).clone()).unwrap_or_default(),
+            hops: message.hops(),
+            progress: self.route.is_some_and(|route| route.track.is_some()).then(Default::default),
+        }
+    }
+
+    /// The values of a tracker's key, or the failure if one is wanting.
+    pub fn key(&self, key: &[Selector]) -> Result<Vec<String>, Failure> {
+        let value = |selector: &Selector| {
+            let problem = match self.view.select(selector) {
+                Some(value) if value.len() <= LONGEST_VALUE => return Ok(value),
+                Some(_) => "is longer than 1 KiB",
+                None => "is missing",
+            };
+            let reason = format!("the route is tracked by {selector}, which {problem}");
+            Err(Failure::host(category::VALIDATION, code::BAD_KEY, reason))
+        };
+        key.iter().map(value).collect()
+    }
+
+    /// The route's classifier, if it may see this message.
+    pub fn classifier(&self) -> Option<&'a Arc<Plugin>> {
+        let plugin = &self.route?.classifier.as_ref()?.plugin;
+        plugin.serves(self.identity.partner.as_deref()).then_some(plugin)
+    }
+
+    /// After a run that failed. `verdict` comes with the name of the classifier that gave it.
+    pub fn fail(&self, failure: Failure, verdict: Option<(&str, Verdict)>, took: Duration) -> Ending<'a> {
+        let classified = classify(&self.config.categories, &failure, verdict);
+        self.judge(Diagnosis { failure, classified, took: Some(took) })
+    }
+
+    /// After a failure that no handler had a part in.
+    pub fn refuse(&self, failure: Failure) -> Ending<'a> {
+        self.judge(self.diagnose(failure))
+    }
+
+    pub fn diagnose(&self, failure: Failure) -> Diagnosis<'a> {
+        Diagnosis { classified: classify(&self.config.categories, &failure, None), failure, took: None }
+    }
+
+    pub fn defer(&self, time: Duration) -> Ending<'a> {
+        self.hold(Some(time), "its handler deferred it")
+    }
+
+    /// For so long, or else backing off. `why` follows a colon.
+    pub fn hold(&self, time: Option<Duration>, why: &'static str) -> Ending<'a> {
+        match self.schedule.hold(time, self.journey) {
+            Some(wait) => Ending::Hold(wait, why),
+            None => {
+                let (limit, key) = (text::duration(self.queue.max_hold), &self.queue.key);
+                let reason = format!("the message would be held for more than {limit} (queues.{key}.max_hold): {why}");
+                Ending::DeadLetter(self.diagnose(Failure::host(category::TRANSIENT, code::MAX_HOLD, reason)))
+            }
+        }
+    }
+
+    /// The next leg, if the message is in the middle of a wait.
+    pub fn resume(&self) -> Option<Ending<'a>> {
+        self.schedule.resume(self.journey).map(|wait| Ending::Hold(wait, "its wait is not over"))
+    }
+
+    fn judge(&self, diagnosis: Diagnosis<'a>) -> Ending<'a> {
+        match self.schedule.after_failure(self.retry(), &diagnosis.classified, self.journey) {
+            Next::Retry(wait) => Ending::Retry(wait, diagnosis),
+            Next::DeadLetter => Ending::DeadLetter(diagnosis),
+            Next::Archive => Ending::Archive(diagnosis),
+        }
+    }
+
+    fn retry(&self) -> &'a crate::config::Retry {
+        self.route.map_or(&self.queue.retry, |route| &route.retry)
+    }
+}
+
+impl Diagnosis<'_> {
+    pub fn cause(&self) -> Cause<'_> {
+        Cause {
+            category: &self.classified.category.name,
+            code: self.classified.code.as_deref(),
+            reason: &self.failure.reason,
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A configuration to rehearse with, and its plugins, each compiled when it is first needed.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+
+use crate::{
+    config::{Config, Draft, Environment, Limits, Plugin, Queue, Report},
+    sandbox::{Code, Export, Sandbox},
+    worker::load_code,
+};
+
+pub struct Stage {
+    pub config: Arc<Config>,
+    /// Use the configured databases, and roll back, rather than empty SQLite files.
+    pub live_databases: bool,
+    /// For errors in the configuration's own words.
+    blank: Report,
+    sandbox: Arc<Sandbox>,
+    loaded: Mutex<HashMap<String, Arc<Code>>>,
+    /// Takes the place of the route's handler or, if it is none, of its classifier.
+    understudy: Option<Arc<Code>>,
+}
+
+impl Stage {
+    pub fn new(draft: Draft) -> Result<Self> {
+        let (config, blank) = draft.accept()?;
+        Ok(Self {
+            config,
+            blank,
+            live_databases: false,
+            sandbox: sandbox(),
+            loaded: Mutex::default(),
+            understudy: None,
+        })
+    }
+
+    /// For a file with no configuration: every message goes to it, and it is granted nothing.
+    pub fn around(file: &Path) -> Result<Self> {
+        let code = Self::compile(file)?;
+        let classifier = if code.exports(Export::Classifier) { "classifier = 'plugin'" } else { "" };
+        let source = format!(
+            "[queues.local]\n[plugins.plugin]\npath = 'plugin.wasm'\n\
+             [[routes]]\nqueue = 'local'\ntask_type = '*'\nhandler = 'plugin'\n{classifier}"
+        );
+        let stage = Self::new(Draft::parse(Path::new("wharfage.toml"), &source, &Environment::default())?)?;
+        stage.loaded.lock().insert("plugin".to_owned(), code);
+        Ok(stage)
+    }
+
+    pub fn with_understudy(self, file: &Path) -> Result<Self> {
+        Ok(Self { understudy: Some(Self::compile(file)?), ..self })
+    }
+
+    /// Any plugin's file, as the host would load it. This blocks.
+    pub fn compile(file: &Path) -> Result<Arc<Code>> {
+        let load = || Code::load(&sandbox(), &Code::read(file, Limits::PLUGIN_FILE)?, None, 1, None);
+        load().map_err(|why| anyhow!("{} cannot be loaded: {why}", file.display()))
+    }
+
+    pub(super) fn code(&self, plugin: &Plugin, role: Export) -> Result<Arc<Code>> {
+        let is_handler = self.config.routes.iter().any(|route| route.handler.plugin.name == plugin.name);
+        let fits = |code: &&Arc<Code>| code.exports(role) && (is_handler || !code.exports(Export::Handler));
+        let known = self.understudy.as_ref().filter(fits).cloned();
+        let code = match known.or_else(|| self.loaded.lock().get(&plugin.name).cloned()) {
+            Some(code) => code,
+            None => {
+                let one_at_a_time = Plugin { concurrency: 1, ..plugin.clone() };
+                let code = load_code(&self.sandbox, &self.config, &one_at_a_time, None);
+                let code = code.map_err(|problems| self.blank.with_only(problems))?;
+                self.loaded.lock().insert(plugin.name.clone(), code.clone());
+                code
+            }
+        };
+        code.exports(role)
+            .then_some(code)
+            .context("the plugin is no handler; give it a failure to classify, with --fail")
+    }
+
+    pub(super) fn queue(&self, name: Option<&str>, is_routed: impl Fn(&Arc<Queue>) -> bool) -> Result<&Arc<Queue>> {
+        let queues = &self.config.queues;
+        let found = match name {
+            Some(name) => self.config.queue(name),
+            None => queues.iter().find(|queue| is_routed(queue)).or(queues.first()),
+        };
+        let known: Vec<_> = queues.iter().map(|queue| &*queue.key).collect();
+        found.with_context(|| {
+            format!("there is no queue \"{}\"; the configuration has {}", name.unwrap_or_default(), known.join(", "))
+        })
+    }
+}
+
+/// The cache is the user's own, since the host's may be written only by the host.
+fn sandbox() -> Arc<Sandbox> {
+    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
+    Sandbox::new(caches.map(|caches| caches.join("wharfage")).as_deref())
+}

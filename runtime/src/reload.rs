@@ -1,0 +1,167 @@
+//! Taking up a changed configuration or plugin while messages flow.
+//!
+//! Files are polled, since change events miss a swapped symbolic link, a network folder and some container mounts.
+
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    config::{Config, Draft, Environment, Report},
+    policy::topology::Plan,
+    services::Services,
+    worker::Generation,
+};
+
+/// A change is taken up once it has stood still for this long.
+const POLL: Duration = Duration::from_millis(400);
+/// After the broker or a database stood in the way.
+const TRY_AGAIN: Duration = Duration::from_secs(5);
+
+/// Each watched file's inode, size and times. `None` if it is not there.
+type Stamps = BTreeMap<PathBuf, Option<(u64, u64, [i64; 4])>>;
+
+pub struct Reloader {
+    file: PathBuf,
+    services: Arc<Services>,
+    /// SIGHUP.
+    pub asked: Notify,
+    /// What is on disk and not in effect.
+    trouble: Mutex<Option<String>>,
+    /// Those of the configuration on disk, even if it was refused.
+    inputs: Mutex<Vec<PathBuf>>,
+}
+
+enum Refusal {
+    Files(Report),
+    /// It may pass by itself.
+    Outside(String),
+}
+
+impl Reloader {
+    pub fn new(file: PathBuf, services: Arc<Services>) -> Self {
+        let inputs = Mutex::new(inputs_of(&services.config()));
+        Self { file, services, asked: Notify::new(), trouble: Mutex::default(), inputs }
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    /// Never returns. It starts with a reload, for whatever changed while the host was starting.
+    pub async fn run(&self, current: Option<&watch::Sender<Arc<Generation>>>) {
+        let (mut taken_up, mut last, mut again_at) = (Stamps::new(), Stamps::new(), None);
+        loop {
+            let is_asked = tokio::time::timeout(POLL, self.asked.notified()).await.is_ok();
+            let stamps = self.stamps().await;
+            if is_asked || stamps == last && (stamps != taken_up || again_at.is_some_and(|at| at <= Instant::now())) {
+                let reloaded = self.reload(current).await;
+                again_at = matches!(reloaded, Err(Refusal::Outside(_))).then(|| Instant::now() + TRY_AGAIN);
+                taken_up = stamps.clone();
+                self.tell(reloaded, is_asked);
+            }
+            last = stamps;
+        }
+    }
+
+    /// Returns whether anything changed, and what is left out.
+    async fn reload(&self, current: Option<&watch::Sender<Arc<Generation>>>) -> Result<(bool, Vec<String>), Refusal> {
+        let (file, running) = (self.file.clone(), self.services.config());
+        let mut draft = blocking(move || Draft::load(&file)).await?;
+        *self.inputs.lock() = inputs_of(&draft.config);
+        let for_restart = draft.keep_until_restart(&running);
+        let old = current.map(|current| current.borrow().clone());
+        let (config, new, report) = match old.clone() {
+            Some(old) => blocking(move || old.reload(draft))
+                .await
+                .map(|(new, report)| (new.config.clone(), Some(new), report))?,
+            None => draft.accept().map(|(config, report)| (config, None, report)).map_err(Refusal::Files)?,
+        };
+        let mut left_out = Vec::new();
+        left_out.extend(report.errors().map(|errors| format!("the old version is still serving: {errors}")));
+        left_out
+            .extend((!for_restart.is_empty()).then(|| format!("a restart is needed for {}", for_restart.join(", "))));
+        if config.fingerprint == running.fingerprint
+            && new.iter().all(|new| new.newer_than(old.as_deref()).next().is_none())
+        {
+            return Ok((false, left_out));
+        }
+
+        let is_new =
+            |database: &&Arc<_>| old.iter().flat_map(|old| &old.databases).all(|known| !Arc::ptr_eq(known, database));
+        for database in new.iter().flat_map(|new| &new.databases).filter(is_new) {
+            database.prepare().await.map_err(|error| Refusal::Outside(error.to_string()))?;
+        }
+        for (queue, was) in config.queues.iter().zip(&running.queues) {
+            if Plan::of(&config, queue) != Plan::of(&running, was) {
+                let declared = self.services.topology.declare(&config, queue).await;
+                declared.map_err(|error| {
+                    Refusal::Outside(format!("the queues of {} cannot be declared: {error}", queue.name))
+                })?;
+            }
+        }
+        if config.fingerprint != running.fingerprint && !report.has_errors() {
+            report.log_warnings();
+        }
+        self.services.set_config(config);
+        if let Some((new, current)) = new.zip(current) {
+            new.log_loaded(old.as_deref());
+            current.send_replace(Arc::new(new));
+        }
+        Ok((true, left_out))
+    }
+
+    fn tell(&self, reloaded: Result<(bool, Vec<String>), Refusal>, was_asked: bool) {
+        let refused = |why: String| (false, Some(format!("the old configuration is still serving: {why}")));
+        let (has_changed, trouble) = match reloaded {
+            Ok((has_changed, left_out)) => (has_changed, Some(left_out.join("; ")).filter(|text| !text.is_empty())),
+            Err(Refusal::Files(report)) => refused(report.errors().unwrap_or_default()),
+            Err(Refusal::Outside(why)) => refused(why),
+        };
+        let is_news = std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble;
+        match trouble {
+            _ if !(has_changed || is_news || was_asked) => {}
+            Some(trouble) if has_changed => tracing::warn!(trouble, "reloaded in part"),
+            Some(trouble) => tracing::error!(trouble, "not reloaded"),
+            None if has_changed => tracing::info!("reloaded"),
+            None => tracing::info!("nothing to reload"),
+        }
+    }
+
+    async fn stamps(&self) -> Stamps {
+        let mut paths = self.inputs.lock().clone();
+        paths.extend([self.file.clone(), Environment::file_beside(&self.file)]);
+        let read = move || {
+            let inside =
+                paths.iter().filter_map(|path| path.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
+            let stamp = |path: PathBuf| {
+                let found = path.metadata().ok().filter(|file| file.is_file());
+                (
+                    path,
+                    found.map(|file| {
+                        (file.ino(), file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
+                    }),
+                )
+            };
+            inside.chain(paths.iter().cloned()).map(stamp).collect()
+        };
+        tokio::task::spawn_blocking(read).await.unwrap_or_default()
+    }
+}
+
+fn inputs_of(config: &Config) -> Vec<PathBuf> {
+    let migrations = config.databases.values().filter_map(|database| database.migrations_folder.clone());
+    config.plugins.values().filter_map(|plugin| plugin.path.clone()).chain(migrations).collect()
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Report> + Send + 'static) -> Result<T, Refusal> {
+    let done = tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::Outside(error.to_string()))?;
+    done.map_err(Refusal::Files)
+}

@@ -1,0 +1,68 @@
+//! Watching a run for `plugin run` and `plugin test`, and answering its requests in place of the network.
+
+use parking_lot::Mutex;
+
+use super::{
+    Request, Response,
+    wit::{ErrorKind, HostError},
+};
+use crate::db::granted::Value;
+
+#[derive(Default)]
+pub struct Observer {
+    pub transcript: Mutex<Transcript>,
+    /// With these, no request leaves. Each answers one, and those that are left were not asked for.
+    pub replies: Option<Mutex<Vec<Reply>>>,
+}
+
+/// Secrets are taken out of the logs, and out of nothing else.
+#[derive(Default)]
+pub struct Transcript {
+    /// Levels and lines.
+    pub logs: Vec<(&'static str, String)>,
+    /// Each with its status, or why it has none.
+    pub requests: Vec<(Request, Result<u16, String>)>,
+    /// The requests for which there was no reply.
+    pub unanswered: Vec<String>,
+    pub statements: Vec<Executed>,
+    pub memory: usize,
+}
+
+pub struct Executed {
+    pub database: String,
+    pub sql: String,
+    pub params: Vec<Value>,
+    pub changed: Result<u64, String>,
+}
+
+pub struct Reply {
+    /// `None` is any.
+    pub method: Option<String>,
+    /// With `*` at the end, any that starts so.
+    pub url: String,
+    /// An error says whether the request was sent before it failed.
+    pub response: Result<Response, bool>,
+}
+
+impl Observer {
+    /// `None` if the request is to leave.
+    pub(super) fn answer(&self, request: &Request) -> Option<Result<Response, HostError>> {
+        let (mut replies, url) = (self.replies.as_ref()?.lock(), request.url.as_str());
+        let fits = |reply: &Reply| {
+            reply.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method.as_str()))
+                && match reply.url.strip_suffix('*') {
+                    Some(start) => url.starts_with(start),
+                    None => reply.url.parse().is_ok_and(|whole: url::Url| whole == request.url),
+                }
+        };
+        Some(match replies.iter().position(fits).map(|index| replies.remove(index).response) {
+            Some(Ok(response)) => Ok(response),
+            Some(Err(true)) => Err(request.error(ErrorKind::TimedOut, "no answer came")),
+            Some(Err(false)) => Err(request.error(ErrorKind::Unavailable, "cannot connect")),
+            None => {
+                self.transcript.lock().unanswered.push(format!("{} {url}", request.method));
+                Err(request.error(ErrorKind::Unavailable, "the test has no reply for it"))
+            }
+        })
+    }
+}

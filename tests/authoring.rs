@@ -1,0 +1,176 @@
+//! `plugin run`, `test` and `inspect`.
+
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+const GRANTS: &str = "
+    mail.log_only = true
+    databases.db = { url = 'sqlite:live.db', migrations = 'migrations' }
+    plugins.test.secrets.secret = 'hunter2'
+    plugins.test.allow = { kv = true, sql = ['db'], mail = ['*@example.com'], http = ['http://127.0.0.1:*'] }
+";
+
+/// With no broker to reach.
+async fn rig() -> Rig {
+    let mut rig = Rig::new(GRANTS).await;
+    rig.write("migrations/1.sql", "CREATE TABLE items (name TEXT PRIMARY KEY)");
+    rig.env[0].1 = format!("amqp://127.0.0.1:{}", free_port());
+    rig
+}
+
+fn report(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
+    let ran = rig.run(&format!("plugin run --json {arguments}"), input);
+    let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
+    assert_eq!(ran.ok, report["outcome"] != "failed" || arguments.contains("--fail"));
+    report
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn run_shows_every_effect_and_keeps_none() {
+    let (rig, web) = (rig().await, Web::start().await);
+    let calls = json!([
+        {"http": {"url": format!("{}/hunter2", web.url)}},
+        {"execute": ["db", "INSERT INTO items VALUES ($1)", ["a"]]},
+        {"set": ["cursor", "7", null]},
+        {"mail": ["ops@example.com", "Hello"]},
+    ]);
+    let task = json!({"type": "TEST", "log": ["\u{1b}[2J{secret}", 1], "stage": "busy", "calls": calls, "publish": [{"to": rig.out, "zeros": 2}]});
+
+    let shown = rig.run("plugin run", task.to_string()).stdout.replace(&rig.queue, "Q").replace(&web.url, "WEB");
+
+    insta::with_settings!({filters => [(r"[\d.]+ (ms|[KM]iB)", "N $1")]}, { insta::assert_snapshot!("run", shown) });
+    assert_eq!(web.calls(), ["GET /hunter2"]);
+    assert!(!rig.path("live.db").exists() && !rig.path("state").exists());
+    assert_eq!(report(&rig, "--offline", task.to_string())["code"], "unavailable");
+    assert_eq!(web.calls().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn run_says_what_the_host_would_do_next() {
+    let rig = rig().await;
+    let next = |arguments: &str, task: Value| {
+        let report = report(&rig, arguments, task.to_string());
+        ["outcome", "next", "wait", "code"].map(|name| report[name].as_str().unwrap_or("-").to_owned()).join(" ")
+    };
+    let flaky = json!({"type": "TEST", "fail": {"reason": "timeout"}});
+    assert_eq!(next("", flaky.clone()), "failed retry 100ms -");
+    assert_eq!(next("--attempt 3", flaky), "failed dead-letter - -");
+    assert_eq!(next("", json!({"type": "TEST", "crash": "panic"})), "failed dead-letter - host.panic");
+    assert_eq!(next("", json!({"type": "TEST", "defer": [5000, u64::MAX]})), "deferred hold 5s -");
+    assert_eq!(next("", json!({"type": "OTHER"})), "failed dead-letter - host.no_route");
+    assert_eq!(next("--fail invalid", json!({"type": "TEST"})), "failed dead-letter - -");
+    assert_has(rig.run("plugin run", "{oops").stderr, "it is not one JSON value");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn run_takes_a_dead_letter_or_its_archive_file_and_a_plugin_that_is_in_no_configuration() {
+    let mut rig = Rig::new("archive.gzip = true").await;
+    let host = rig.start().await;
+    rig.env.push(("WHARFAGE_URL", host.url.clone()));
+    rig.write("files/other", "");
+    let task = json!({"type": "TEST", "id": "T1", "report": rig.out, "fail": {"reason": "timeout", "unless": "fixed"}});
+    let properties =
+        BasicProperties::default().with_correlation_id("c".into()).with_headers(table(json!({"tenant": 7})));
+    rig.amqp.publish_to("", &rig.queue, task.to_string().as_bytes(), properties).await;
+    host.wait_for("dead-lettered", 1).await;
+    let id = rig.json("dlq list q")["messages"][0]["id"].as_str().unwrap().to_owned();
+    let letter = rig.ok(&format!("dlq show q {id} --json"));
+    rig.ok(&format!("dlq archive q {id}"));
+
+    rig.write("files/fixed", "");
+    for input in [letter.into_bytes(), std::fs::read(&rig.archive_files()[0]).unwrap()] {
+        let seen = report(&rig, "", input)["publish"][0]["body"].take();
+        assert_eq!((&seen["body"], &seen["id"], &seen["attempt"]), (&task, &json!("T1"), &json!(1)));
+        assert_eq!((&seen["headers"]["tenant"], &seen["properties"]["correlation-id"]), (&json!("7"), &json!("c")));
+    }
+
+    std::fs::copy(plugin_folder().join("notification.wasm"), rig.path("other.wasm")).unwrap();
+    assert_has(report(&rig, "other.wasm", task.to_string())["reason"].to_string(), "`to` or `webhook`");
+    std::fs::remove_file(rig.path("wharfage.toml")).unwrap();
+    let mail = json!({"to": "a@example.com", "subject": "", "text": ""});
+    assert_has(report(&rig, "other.wasm", mail.to_string())["reason"].to_string(), "allow.mail");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
+    let rig = rig().await;
+    let live = Database::Sqlite(rig.path("live.db"));
+    live.rows("CREATE TABLE items AS SELECT 'real' AS name").await;
+    let cases = "
+        [[cases]]
+        name = 'sees all three'
+        sql.db = [\"INSERT INTO items VALUES ('seed')\"]
+        body = { type = 'TEST', calls = [{ execute = ['db', \"INSERT INTO items VALUES ('new')\", []] }] }
+        expect.queries = [{ sql = 'SELECT count(*) AS n FROM items', rows = [{ n = 3 }] }]
+    ";
+    rig.write("tests.toml", cases);
+
+    rig.ok("plugin test --live-databases");
+
+    assert_eq!(live.rows("SELECT name FROM items UNION ALL SELECT name FROM sqlite_schema").await, ["real", "items"]);
+    assert_has(rig.run("plugin test", "").stdout, "expected 3, found 2");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_wrong_expectation_fails_its_case_and_says_how() {
+    let rig = rig().await;
+    let sends = "body = { type = 'TEST', id = 1, publish = [{ to = 'Q.out' }], text = 'whole', n = 1 }";
+    let asks = "body = { type = 'TEST', calls = [{ try.http.url = 'http://127.0.0.1:1/a' }] }";
+    let cases = [
+        ("passes", format!("{sends}\nexpect.publish = [{{ body = {{ n = 1.0, absent = '<null>' }} }}]")),
+        (
+            "a failure that is not expected",
+            "body = { type = 'TEST', log = ['why', 1], fail.reason = 'no {secret}' }".into(),
+        ),
+        ("a failure that does not come", format!("{sends}\nexpect.category = 'validation'")),
+        ("a misspelt field", format!("{sends}\nexpect.publish = [{{ queu = 'a' }}]")),
+        ("too few", format!("{sends}\nexpect.publish = []")),
+        ("a part of a body's text", format!("{sends}\nexpect.publish = [{{ body.text = 'who' }}]")),
+        ("a log line", format!("{sends}\nexpect.logs = ['run 1', 'run 2']")),
+        ("an empty table", "body = { type = 'TEST', calls = [{ set = ['a', 'b', 1] }] }\nexpect.keys = {}".into()),
+        ("a request with no reply", asks.into()),
+        ("a reply with no request", format!("{sends}\nhttp = [{{ url = 'http://127.0.0.1:1/b' }}]")),
+        ("a file outside its mount", format!("{sends}\nfiles.files = {{ '../a' = '' }}")),
+        ("no body", String::new()),
+    ];
+    let cases = cases.map(|(name, rest)| format!("[[cases]]\nname = \"{name}\"\n{rest}\n")).concat();
+    rig.write("tests.toml", format!("env.Q = 'Q'\n{cases}"));
+
+    let ran = rig.run("plugin test", "");
+
+    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 11 cases failed\n"));
+    insta::assert_snapshot!("test", ran.stdout);
+    assert_has(rig.ok("plugin test --only passes"), "1 passed");
+    for (file, words) in
+        [("", "has no [[cases]]"), ("[[cases]]\nname = 'a'\nexpcet = 1", "tests.toml:3: unknown field `expcet`")]
+    {
+        rig.write("tests.toml", file);
+        assert_has(rig.fails("plugin test"), words);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn inspect_names_only_the_capabilities_that_a_plugin_calls() {
+    let rig = rig().await;
+    let bytes = std::fs::read(plugin_folder().join("notification.wasm")).unwrap();
+    rig.write("a.wasm", &bytes);
+    rig.write("half.wasm", &bytes[..bytes.len() / 2]);
+
+    let (digest, size) = (hex::encode(Sha256::digest(&bytes)), bytes.len());
+    assert_eq!(
+        rig.json("plugin inspect a.wasm"),
+        json!({"file": "a.wasm", "exports": ["handler"], "capabilities": ["http", "mail"], "sha256": digest, "size": size})
+    );
+    assert_has(rig.fails("plugin inspect half.wasm"), "cut short");
+    assert_has(rig.fails("plugin build"), "there is no plugin.toml");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_reference_plugins_pass_their_own_cases() {
+    let rig = Rig::new("").await;
+    for plugin in ["partner-upload", "partner-log", "notification", "document-sync"] {
+        let ran = rig.command("plugin test").arg(root().join("plugins").join(plugin)).output().unwrap();
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
+    }
+}

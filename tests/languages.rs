@@ -1,0 +1,152 @@
+//! From an empty folder to a message from the broker, in each language, with that language's real tools.
+
+use std::{path::Path, process::Command};
+
+use crate::support::*;
+
+/// The plugins' compiled code is kept from run to run, and the host takes it from there too.
+fn cache() -> std::path::PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
+}
+
+fn cache_setting() -> String {
+    format!("cache.path = '{}'", cache().join("wharfage").display())
+}
+
+/// Runs a command as an author would, with the machine's own environment.
+#[track_caller]
+fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_wharfage"))
+        .args(arguments.split_whitespace())
+        .current_dir(folder)
+        .env("PATH", from_script("WHARFAGE_TEST_PLUGIN_PATH"))
+        .env("CARGO_TARGET_DIR", root().join("plugins/target"))
+        .env("XDG_CACHE_HOME", cache())
+        .envs(variables.iter().copied())
+        .env_remove("SMTP_URL")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && !said.to_lowercase().contains("warning"), "{arguments}:\n{said}");
+    said
+}
+
+async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(language: &str) {
+    let rig = Rig::new("").await;
+    for (kind, name, cases) in [("handler", "My Picker", 5), ("classifier", "judge", 3)] {
+        let folder = rig.path(name);
+        std::fs::create_dir(&folder).unwrap();
+        author(&folder, &format!("plugin new --lang {language} --kind {kind}"), &[]);
+        author(&folder, "plugin build", &[]);
+        assert_has(author(&folder, "plugin test", &[]), &format!("{cases} passed, 0 failed"));
+        assert_has(author(&folder, "plugin inspect", &[]), &format!("exports       {kind}\n"));
+    }
+    let overlay = "
+        queues.tasks.name = '${Q}'
+        plugins.my-picker.path = 'My Picker/my-picker.wasm'
+        plugins.judge.path = 'judge/judge.wasm'
+        plugins.test.path = '${PLUGIN_DIR}/test_plugin.wasm'
+        routes = [
+            { queue = 'tasks', task_type = 'TEST', handler = 'test', classifier = 'judge' },
+            { queue = 'tasks', task_type = '*', handler = 'my-picker', settings.warehouse = '${Q}' },
+        ]
+    ";
+    let generated = std::fs::read_to_string(rig.path("My Picker/wharfage.toml")).unwrap();
+    rig.configure_from(&generated, &format!("{}\n{overlay}", cache_setting()));
+    let _turn = PICKING.lock().await;
+    let host = rig.start().await;
+
+    rig.ok(&format!("publish {} judge/message.json", rig.queue));
+    assert_eq!(
+        rig.amqp.take_one("picking").await.json(),
+        json!({"order": "A1", "quantity": 3, "warehouse": rig.queue})
+    );
+    rig.send([json!({"fail": {"reason": "over quota"}})]).await;
+    let retry = host.wait_for("retrying", 1).await.remove(0);
+    assert_eq!((&retry["code"], &retry["wait"]), (&json!("quota"), &json!("10m")));
+}
+
+/// Every new handler publishes to the one queue `picking`.
+static PICKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+#[tokio::test(flavor = "multi_thread")]
+async fn new_plugins_in_rust() {
+    a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("rust").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn new_plugins_in_python() {
+    a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("python").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn new_plugins_in_javascript() {
+    a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("js").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
+    let rig = Rig::new("").await;
+    assert_has(rig.fails("init"), "wharfage.toml exists already, so nothing was written");
+    assert!(!rig.path("plugins").exists());
+
+    rig.ok("init site");
+    author(&rig.path("site"), "plugin build", &[]);
+
+    assert_has(author(&rig.path("site"), "check", &[]), "is sound");
+    assert_has(author(&rig.path("site"), "plugin test", &[]), "5 passed");
+    assert_has(author(&rig.path("site/plugins/starter"), "plugin run message.json", &[]), "to the queue picking");
+}
+
+async fn the_example_passes_its_tests_and_uses_every_capability_for_real(language: &str) {
+    let examples = root().join("plugins/examples");
+    author(&examples, &format!("plugin build {language}"), &[]);
+    assert_has(author(&examples, "plugin test", &[("EXAMPLE", language)]), "11 passed, 0 failed");
+
+    let (web, folder) = (Web::start().await, examples.display());
+    web.answer("/PLN", 200, &[], json!({"euros": 0.25}));
+    let overlay = format!(
+        "databases.books.migrations = '{folder}/migrations'\n{}\n\
+         plugins.invoice = {{ path = '{folder}/{language}/invoice.wasm', allow.files.texts = '{folder}/texts' }}",
+        cache_setting()
+    );
+    let mut rig = Rig::shipped("plugins/examples/wharfage.toml", "invoices", &overlay).await;
+    let database = Database::new(Engine::Postgres, &rig).await;
+    rig.env.extend([("RATES_URL", web.url.clone()), ("BOOKS_URL", database.url())]);
+    let host = rig.start().await;
+    let customer = json!({"email": format!("{}@example.com", rig.tag())});
+    let invoice =
+        |id| json!({"type": "INVOICE_RECEIVED", "id": id, "currency": "PLN", "cents": 400, "customer": customer});
+    for (id, count) in [("A", 1), ("B", 2)] {
+        rig.send([invoice(id)]).await;
+        host.wait_for("done", count).await;
+    }
+
+    assert_eq!(
+        rig.amqp.take(&rig.named("ledger"), 2).await[1].json(),
+        json!({"invoice": "B", "euroCents": 100, "total": 200})
+    );
+    assert_eq!(database.rows("SELECT id, euro_cents FROM invoices ORDER BY id").await, ["A|100", "B|100"]);
+    assert_has(mails_to(rig.tag(), 2).await[0]["Text"].to_string(), "invoice A at 1.00 €");
+    assert_eq!(web.calls(), ["GET /PLN"]);
+
+    rig.configure_from(
+        &std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(),
+        &format!("plugins.invoice.allow.http = ['http://*:{}']", web.port),
+    );
+    host.wait_for("reloaded", 1).await;
+    rig.send([json!({"type": "INVOICE_RECEIVED", "id": "C", "currency": "SEK", "cents": 1, "customer": customer})])
+        .await;
+    assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "a wildcard grants only public addresses");
+    assert_eq!(web.calls().len(), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_example_in_python() {
+    the_example_passes_its_tests_and_uses_every_capability_for_real("python").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_example_in_javascript() {
+    the_example_passes_its_tests_and_uses_every_capability_for_real("js").await;
+}

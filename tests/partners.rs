@@ -1,0 +1,87 @@
+//! The reference plugins that talk to others, in the configurations that they ship with.
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
+    let web = Web::start().await;
+    web.answer("/jobs", 429, &[("retry-after", "1")], "");
+    web.answer("/jobs", 500, &[], "key-1 is tired");
+    web.answer("/jobs", 201, &[], "{}");
+    let retry = "queues.partner_tasks.retry = { delays = ['200ms'], max_attempts = 2 }";
+    let mut rig = Rig::shipped("config/partner-api.toml", "partner_tasks", retry).await;
+    rig.env.extend([("PARTNER_API", web.url.clone()), ("PARTNER_API_KEY", "key-1".into())]);
+    let host = rig.start().await;
+
+    let job = r#"{"area": 1.10, "id": 12345678901234567890123}"#;
+    rig.amqp.publish(&rig.queue, [format!(r#"{{"type": "UPLOAD_PARTNER_JOB", "jobId": 1, "job": {job}}}"#)]).await;
+
+    let done = host.wait_for("done", 1).await.remove(0);
+    let asked = web.asked();
+    assert_eq!((asked.len(), &done["attempt"]), (3, &json!(2)));
+    assert!(asked[1].at - asked[0].at >= 1000, "it waited as it was told to");
+    for request in asked {
+        assert_eq!((&*request.body, request.headers["idempotency-key"].to_str().ok()), (job, done["task"].as_str()));
+    }
+    assert!(host.log().contains("is tired") && !host.log().contains("key-1"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
+    let web = Web::start().await;
+    web.answer("/logs/L1", 200, &[], "HFDTE050126\r\nB1000005224000N01656000EA0010000120\r\n");
+    let mut rig =
+        Rig::shipped("config/partner-api.toml", "partner_tasks", "plugins.partner-log.allow.publish = []").await;
+    rig.env.push(("PARTNER_API", web.url.clone()));
+    let host = rig.start().await;
+
+    let ids = json!({"customerId": 1, "partnerCode": "A", "aircraftId": 1, "logFileName": "a.igc", "logId": "L1", "type": "PROCESS_PARTNER_LOG"});
+    rig.send([ids]).await;
+
+    assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "allow.publish");
+    let tracker = host.api("GET /api/trackers", Value::Null).await["trackers"][0].take();
+    assert_eq!((&tracker["stage"], &tracker["annotations"]["fixes"]), (&json!("downloaded"), &json!("1")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_notification_is_a_mail_or_a_webhook() {
+    let web = Web::start().await;
+    web.answer("/hook", 200, &[], "");
+    let mut rig = Rig::shipped("config/notification.toml", "notifications", "").await;
+    rig.env.push(("OPS_WEBHOOK", format!("{}/hook", web.url)));
+    let host = rig.start().await;
+
+    let (kind, to) = ("SEND_NOTIFICATION", format!("{}@example.com", rig.tag()));
+    rig.send([
+        json!({"type": kind, "to": to, "subject": "Żółw", "text": "Hi"}),
+        json!({"type": kind, "webhook": "ops", "text": "Hi"}),
+    ])
+    .await;
+
+    host.wait_for("done", 2).await;
+    assert_eq!(mails_to(rig.tag(), 1).await[0]["Subject"], "Żółw");
+    assert_eq!(web.asked()[0].body, r#"{"text":"Hi"}"#);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
+    let web = Web::start().await;
+    web.answer("/payments", 500, &[], "");
+    let mut rig = Rig::shipped("config/payments.toml", "payments", "").await;
+    rig.env.push(("PAYMENTS_API", web.url.clone()));
+    let next = |attempt| {
+        let ran = rig.run(&format!("plugin run --json --attempt {attempt}"), r#"{"paymentId": 1}"#);
+        let report: Value = serde_json::from_str(&ran.stdout).unwrap();
+        report["wait"].as_str().or(report["next"].as_str()).unwrap().to_owned()
+    };
+    assert_eq!([1, 2, 3, 4].map(next), ["5s", "30s", "5m", "dead-letter"]);
+    assert_eq!(rig.json("topology probe")["probes"][0]["retries"], 3);
+
+    let host = rig.start().await;
+    let last = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
+    rig.amqp.publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last).await;
+    let parked = rig.named("payments.parked");
+    assert_eq!(rig.amqp.take_one(&parked).await.properties.expiration(), &None);
+    let dlq = host.health().await["components"]["dlq"].take();
+    assert_eq!((&dlq["queueName"], dlq.get("retentionDays")), (&json!(parked), Some(&Value::Null)));
+}
