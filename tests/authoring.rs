@@ -93,6 +93,21 @@ async fn run_takes_a_dead_letter_or_its_archive_file_and_a_plugin_that_is_in_no_
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_given_classifier_always_speaks_and_a_tracked_copy_does_not_run() {
+    let route = "routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'], settings.codes.E1 = 'processing' }]";
+    let rig = Rig::new(route).await;
+    for name in ["partner_errors.wasm", "notification.wasm"] {
+        std::fs::copy(plugin_folder().join(name), rig.path(name)).unwrap();
+    }
+    let task = json!({"type": "TEST", "key": 1}).to_string();
+    assert_eq!(report(&rig, "partner_errors.wasm --fail E1", &task)["category"], "processing");
+    assert_has(rig.run("plugin run notification.wasm --fail E1", &task).stderr, "is no classifier");
+
+    rig.write("tests.toml", format!("[[cases]]\nname = 'a'\nearlier = ['{task}']\nbody = '{task}'\nexpect = {{ outcome = 'duplicate', logs = [] }}"));
+    rig.ok("plugin test");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
     let rig = rig().await;
     let live = Database::Sqlite(rig.path("live.db"));
@@ -133,13 +148,19 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
         ("a reply with no request", format!("{sends}\nhttp = [{{ url = 'http://127.0.0.1:1/b' }}]")),
         ("a file outside its mount", format!("{sends}\nfiles.files = {{ '../a' = '' }}")),
         ("no body", String::new()),
+        ("a type that no route takes", "body.type = 'TSET'\nexpect.category = 'validation'".into()),
+        ("a key of a like name", "body = { type = 'TEST', calls = [{ set = ['A_1', '2', 1] }] }\nexpect.keys = { A_1 = 2, a1 = '2', gone = '<null>' }".into()),
+        ("a swap", "body = { type = 'TEST', calls = [{ swap = ['a', '<null>', 'b'] }] }\nexpect.swapped = {}".into()),
+        ("a misspelt column", format!("{sends}\nexpect.queries = [{{ sql = 'SELECT NULL AS note', rows = [{{ nte = '<null>' }}] }}]")),
+        ("a misspelt category", "body = { type = 'TEST', fail.category = 'transiant' }\nexpect.next = 'retry'".into()),
+        ("an earlier request with no reply", format!("{sends}\nearlier = [{}]", &asks["body = ".len()..])),
     ];
     let cases = cases.map(|(name, rest)| format!("[[cases]]\nname = \"{name}\"\n{rest}\n")).concat();
     rig.write("tests.toml", format!("env.Q = 'Q'\n{cases}"));
 
     let ran = rig.run("plugin test", "");
 
-    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 11 cases failed\n"));
+    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 17 cases failed\n"));
     insta::assert_snapshot!("test", ran.stdout);
     assert_has(rig.ok("plugin test --only passes"), "1 passed");
     for (file, words) in

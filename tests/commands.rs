@@ -57,6 +57,7 @@ async fn every_shipped_configuration_is_sound() {
         ("DEMO_DIR", rig.path("").display().to_string()),
         ("DEMO_PORT", "0".into()),
         ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("PARTNER_API", "http://127.0.0.1:1".into()),
     ]);
     let files = std::fs::read_dir(root().join("config")).unwrap().map(|entry| entry.unwrap().path());
     let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();

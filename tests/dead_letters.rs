@@ -104,6 +104,8 @@ async fn so_do_letters_that_the_broker_put_there() {
     for _ in 0..60 {
         consumer.next().await.unwrap().unwrap().reject(BasicRejectOptions { requeue: false }).await.unwrap();
     }
+    // The broker forgets the last answers of a channel that closes at once.
+    rig.amqp.wait_for_depth(&rig.dlq, 60).await;
     rejecting.channel.close(200, "OK".into()).await.unwrap();
     listing_changes_nothing_and_positions_mean_what_was_shown(rig).await;
 }

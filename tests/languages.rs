@@ -84,6 +84,41 @@ async fn new_plugins_in_javascript() {
     a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("js").await;
 }
 
+/// Returns the plugin's folder.
+fn careless_code_gets_clear_errors_and_fresh_random_numbers(language: &str, source: &str) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |arguments: &str| author(folder.path(), arguments, &[]);
+    run(&format!("plugin new --lang {language} --name careless"));
+    for file in [source, "tests.toml"] {
+        std::fs::copy(root().join("tests/careless").join(file), folder.path().join(file)).unwrap();
+    }
+    let config = folder.path().join("wharfage.toml");
+    std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("# kv", "kv").replace("# http", "http"))
+        .unwrap();
+    run("plugin build");
+
+    assert_has(run("plugin test"), "2 passed");
+    std::fs::write(folder.path().join("message.json"), r#"{"type": "ORDER_PLACED", "do": "its own library"}"#).unwrap();
+    let number =
+        || serde_json::from_str::<Value>(&run("plugin run message.json --json")).unwrap()["publish"][0]["body"].take();
+    assert_ne!(number(), number());
+    folder
+}
+
+#[test]
+fn careless_python() {
+    careless_code_gets_clear_errors_and_fresh_random_numbers("python", "app.py");
+}
+
+#[test]
+fn careless_javascript() {
+    let folder = careless_code_gets_clear_errors_and_fresh_random_numbers("js", "index.js");
+    std::fs::write(folder.path().join("message.json"), r#"{"type": "ORDER_PLACED", "do": "no await"}"#).unwrap();
+    let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
+    run.args(["plugin", "run", "--offline", "message.json"]).current_dir(&folder).env("XDG_CACHE_HOME", cache());
+    assert_has(String::from_utf8(run.output().unwrap().stdout).unwrap(), "await each one");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
     let rig = Rig::new("").await;

@@ -21,7 +21,10 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
     assert_eq!((asked.len(), &done["attempt"]), (3, &json!(2)));
     assert!(asked[1].at - asked[0].at >= 1000, "it waited as it was told to");
     for request in asked {
-        assert_eq!((&*request.body, request.headers["idempotency-key"].to_str().ok()), (job, done["task"].as_str()));
+        assert_eq!(
+            (&*request.body, request.headers["idempotency-key"].to_str().ok()),
+            (job, Some("1-4d7c6245c4d07613"))
+        );
     }
     assert!(host.log().contains("is tired") && !host.log().contains("key-1"));
 }
@@ -80,6 +83,7 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     let host = rig.start().await;
     let last = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
     rig.amqp.publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last).await;
+    assert_eq!(web.asked()[0].headers["idempotency-key"], "1");
     let parked = rig.named("payments.parked");
     assert_eq!(rig.amqp.take_one(&parked).await.properties.expiration(), &None);
     let dlq = host.health().await["components"]["dlq"].take();

@@ -114,19 +114,27 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
     }
 }
 
-on_both_engines!(migrations_run_once_and_a_changed_or_broken_one_is_refused);
-async fn migrations_run_once_and_a_changed_or_broken_one_is_refused(engine: Engine) {
+on_both_engines!(migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused);
+async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(engine: Engine) {
     let (rig, database) = rig(engine, "").await;
     rig.write("migrations/2_seed.sql", "INSERT INTO items VALUES (1, 'seed')");
     let (host, _replica) = tokio::join!(rig.start(), rig.start());
     assert_eq!(rig.ask(json!([query("SELECT name FROM items")])).await, [json!([["seed"]])]);
 
-    rig.write("migrations/10_more.sql", "INSERT INTO items VALUES (2, 'half'); nonsense");
-    assert_has(host.wait_for_health("plugins", "degraded").await, "migration 10_more");
-    rig.write("migrations/10_more.sql", "INSERT INTO items VALUES (3, 'more')");
-    host.wait_for_health("plugins", "healthy").await;
-    rig.write("migrations/2_seed.sql", "DELETE FROM items");
-    assert_has(host.wait_for_health("plugins", "degraded").await, "2_seed: it has changed since it was applied");
+    let says = async |words: &str| {
+        until(words, async || host.health().await["components"]["plugins"].to_string().contains(words)).await
+    };
+    rig.write("migrations/10_more.sql", "INSERT INTO items VALUES (4, 'a draft')");
+    says("send SIGHUP to apply them").await;
+    for (file, script, words) in [
+        ("10_more", "INSERT INTO items VALUES (2, 'half'); nonsense", "migration 10_more"),
+        ("10_more", "INSERT INTO items VALUES (3, 'more')", "healthy"),
+        ("2_seed", "DELETE FROM items", "2_seed: it has changed since it was applied"),
+    ] {
+        rig.write(&format!("migrations/{file}.sql"), script);
+        host.signal("HUP");
+        says(words).await;
+    }
     assert_eq!(database.rows("SELECT name FROM items ORDER BY n").await, ["seed", "more"]);
 }
 

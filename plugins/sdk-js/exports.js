@@ -26,6 +26,18 @@ export const skipped = (reason) => ({ tag: "skipped", val: String(reason) });
  */
 export const deferred = (ms) => ({ tag: "deferred", val: millis(ms) ?? 0n });
 
+const plainFetch = globalThis.fetch;
+let unanswered = 0;
+
+/** What a handler does after it has returned is lost, as in `forEach(async …)`. */
+function countRequests() {
+  unanswered = 0;
+  globalThis.fetch = (...request) => {
+    unanswered += 1;
+    return plainFetch(...request).finally(() => (unanswered -= 1));
+  };
+}
+
 /**
  * Export the result as `handler`.
  * @param {(task: Task) => void | Outcome | Promise<void | Outcome>} handle
@@ -35,7 +47,9 @@ export function defineHandler(handle) {
     /** @param {HostTask} task */
     async handle(task) {
       try {
+        countRequests();
         const answer = await handle(new Task(task));
+        if (unanswered > 0) throw new Error("the handler returned before a fetch was answered; await each one");
         if (answer === undefined || answer === null) return { tag: "done" };
         if (answer.tag === "skipped" || answer.tag === "deferred") return answer;
         const stray = /** @type {unknown} */ (answer);
@@ -78,14 +92,7 @@ export function defineClassifier(classify) {
 function failureOf(error) {
   if (error instanceof Failure) {
     const { reason, category, code, retryAfterMs, details } = error;
-    const text = code === undefined ? undefined : String(code);
-    return {
-      reason: String(reason),
-      category,
-      code: text,
-      retryAfterMs: millis(retryAfterMs),
-      details: Object.entries(details),
-    };
+    return { reason, category, code, retryAfterMs: millis(retryAfterMs), details: Object.entries(details) };
   }
   const { name, message, stack = "" } = Object(error);
   // `fetch` gives no cause. The host knows it, and adds it and the category.

@@ -21,9 +21,11 @@ export class Failure extends Error {
    */
   constructor(reason, category, { code, retryAfterMs, details = {} } = {}) {
     super(reason);
-    this.reason = reason;
-    this.category = category;
-    this.code = code;
+    if (typeof (category ?? "") !== "string") throw new TypeError("a Failure's second argument is its category");
+    millis(retryAfterMs);
+    this.reason = String(reason);
+    this.category = category ?? undefined;
+    this.code = code === undefined || code === null ? undefined : String(code);
     this.retryAfterMs = retryAfterMs;
     this.details = Object.fromEntries(Object.entries(details).map(([name, value]) => [name, String(value)]));
   }
@@ -52,12 +54,17 @@ export function call(work) {
   }
 }
 
-/** @param {number | undefined} ms */
+/** @param {number | undefined | null} ms */
 export function millis(ms) {
-  return ms === undefined || Number.isNaN(ms) ? undefined : BigInt(Math.round(Math.min(Math.max(ms, 0), 2 ** 53)));
+  if (ms === undefined || ms === null) return undefined;
+  if (Number.isNaN(Number(ms))) throw new TypeError(`expected milliseconds, not ${ms}`);
+  return BigInt(Math.round(Math.min(Math.max(Number(ms), 0), 2 ** 53)));
 }
 
-/** @param {string | Uint8Array} value */
+/** @param {unknown} value */
 export function bytes(value) {
-  return typeof value === "string" ? new TextEncoder().encode(value) : value;
+  if (typeof value === "string") return new TextEncoder().encode(value);
+  if (value instanceof ArrayBuffer) return new Uint8Array(value);
+  if (ArrayBuffer.isView(value)) return new Uint8Array(value.buffer, value.byteOffset, value.byteLength);
+  throw new TypeError(`expected a string or bytes, not ${typeof value}; JSON.stringify it`);
 }

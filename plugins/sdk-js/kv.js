@@ -42,4 +42,11 @@ export const remove = (key) => call(() => host.delete(key));
  * @returns {boolean}
  */
 export const swap = (key, expected, value, ttlMs) =>
-  call(() => host.swap(key, expected === undefined ? undefined : bytes(expected), bytes(value), millis(ttlMs)));
+  call(() =>
+    host.swap(
+      key,
+      expected === undefined || expected === null ? undefined : bytes(expected),
+      bytes(value),
+      millis(ttlMs),
+    ),
+  );

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::{
-    config::{Config, Draft, Environment, Report},
+    config::{self, Config, Draft, Environment, Report},
     policy::topology::Plan,
     services::Services,
     worker::Generation,
@@ -43,6 +43,8 @@ enum Refusal {
     Files(Report),
     /// It may pass by itself.
     Outside(String),
+    /// This database's migrations wait for SIGHUP.
+    Unasked(String),
 }
 
 impl Reloader {
@@ -58,11 +60,14 @@ impl Reloader {
     /// Never returns. It starts with a reload, for whatever changed while the host was starting.
     pub async fn run(&self, current: Option<&watch::Sender<Arc<Generation>>>) {
         let (mut taken_up, mut last, mut again_at) = (Stamps::new(), Stamps::new(), None);
+        let mut may_migrate_again = false;
         loop {
             let is_asked = tokio::time::timeout(POLL, self.asked.notified()).await.is_ok();
             let stamps = self.stamps().await;
             if is_asked || stamps == last && (stamps != taken_up || again_at.is_some_and(|at| at <= Instant::now())) {
-                let reloaded = self.reload(current).await;
+                let may_migrate = is_asked || may_migrate_again && stamps == taken_up;
+                let reloaded = self.reload(current, may_migrate).await;
+                may_migrate_again = may_migrate;
                 again_at = matches!(reloaded, Err(Refusal::Outside(_))).then(|| Instant::now() + TRY_AGAIN);
                 taken_up = stamps.clone();
                 self.tell(reloaded, is_asked);
@@ -72,7 +77,11 @@ impl Reloader {
     }
 
     /// Returns whether anything changed, and what is left out.
-    async fn reload(&self, current: Option<&watch::Sender<Arc<Generation>>>) -> Result<(bool, Vec<String>), Refusal> {
+    async fn reload(
+        &self,
+        current: Option<&watch::Sender<Arc<Generation>>>,
+        may_migrate: bool,
+    ) -> Result<(bool, Vec<String>), Refusal> {
         let (file, running) = (self.file.clone(), self.services.config());
         let mut draft = blocking(move || Draft::load(&file)).await?;
         *self.inputs.lock() = inputs_of(&draft.config);
@@ -94,13 +103,32 @@ impl Reloader {
             return Ok((false, left_out));
         }
 
+        // A migration cannot be undone, so one that an editor has only half saved must not run by itself.
+        let has_other_migrations = |database: &&Arc<config::Database>| {
+            running.databases.get(&database.name).is_some_and(|was| !was.migrations().eq(database.migrations()))
+        };
+        if let Some(database) =
+            config.databases.values().find(has_other_migrations).filter(|_| new.is_some() && !may_migrate)
+        {
+            return Err(Refusal::Unasked(database.name.clone()));
+        }
         let is_new =
             |database: &&Arc<_>| old.iter().flat_map(|old| &old.databases).all(|known| !Arc::ptr_eq(known, database));
         for database in new.iter().flat_map(|new| &new.databases).filter(is_new) {
             database.prepare().await.map_err(|error| Refusal::Outside(error.to_string()))?;
         }
         for (queue, was) in config.queues.iter().zip(&running.queues) {
-            if Plan::of(&config, queue) != Plan::of(&running, was) {
+            let (plan, old_plan) = (Plan::of(&config, queue), Plan::of(&running, was));
+            for binding in old_plan.bindings.iter().filter(|binding| !plan.bindings.contains(binding)) {
+                let (exchange, routing_key) = (&binding.exchange, &binding.routing_key);
+                tracing::warn!(
+                    queue = queue.name,
+                    exchange,
+                    routing_key,
+                    "a binding that is no longer configured stays on the broker"
+                );
+            }
+            if plan != old_plan {
                 let declared = self.services.topology.declare(&config, queue).await;
                 declared.map_err(|error| {
                     Refusal::Outside(format!("the queues of {} cannot be declared: {error}", queue.name))
@@ -124,6 +152,9 @@ impl Reloader {
             Ok((has_changed, left_out)) => (has_changed, Some(left_out.join("; ")).filter(|text| !text.is_empty())),
             Err(Refusal::Files(report)) => refused(report.errors().unwrap_or_default()),
             Err(Refusal::Outside(why)) => refused(why),
+            Err(Refusal::Unasked(name)) => {
+                refused(format!("the migrations of database {name} have changed; send SIGHUP to apply them"))
+            }
         };
         let is_news = std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble;
         match trouble {

@@ -87,6 +87,8 @@ tour_documents() {
     "$DEMO_DIR/reporting.db" 'SELECT CAMPAIGN_ID, VENDOR_ID, TYPE, CBRAND, STATUS FROM CAMPAIGN')
   printf '  CAMPAIGN has: %s\n' "$row"
   [ "$row" = "C1 7 WEB QW paused" ] || fail "the newest status should have stayed"
+  send report '{"reportId": "completed-report", "status": "COMPLETED", "metadata": {"reportType": "sales"}}'
+  show completed-report "done"
 }
 
 tour_payments() {

@@ -1,6 +1,6 @@
 //! Events on the documents of a collection.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -13,6 +13,8 @@ use crate::{
     tables::{COLLECTIONS, Table},
 };
 
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
@@ -20,8 +22,8 @@ pub struct Event {
     ts: Option<Box<RawValue>>,
     collection: String,
     action: Action,
-    record: Option<Record>,
-    old_record: Option<Record>,
+    record: Option<Box<RawValue>>,
+    old_record: Option<Box<RawValue>>,
 }
 
 pub fn handle(database: &str, event: Event) -> Result<Outcome> {
@@ -29,9 +31,11 @@ pub fn handle(database: &str, event: Event) -> Result<Outcome> {
     let found = COLLECTIONS.into_iter().find(|(name, _)| name == collection);
     let (_, table) =
         found.ok_or_else(|| invalid(format_args!("the collection \"{collection}\" is not campaigns or vendors")))?;
-    let (record, old_record) = (event.record.clone().unwrap_or_default(), event.old_record.clone().unwrap_or_default());
+    let (record, old_record) =
+        (record::of("record", event.record.as_deref())?, record::of("oldRecord", event.old_record.as_deref())?);
     let key = key_of(&table, &[&record, &old_record])?;
-    let moved_from = key_of(&table, &[&old_record]).ok().filter(|old| *action == Action::Update && *old != key);
+    let moved_from =
+        key_of(&table, &[&old_record, &record]).ok().filter(|old| *action == Action::Update && *old != key);
 
     let mut fields = Fields::new();
     if *action != Action::Delete {
@@ -43,6 +47,9 @@ pub fn handle(database: &str, event: Event) -> Result<Outcome> {
             fields = event.look_up(&table, &key)?.into_iter().chain(fields).collect();
         }
         map_traffic_type(&mut fields)?;
+    }
+    if let Some(old) = &moved_from {
+        fields = mirror::row(database, &table, old)?.into_iter().chain(fields).collect();
     }
 
     let time = record::time("ts", event.ts.as_deref())?;
@@ -67,6 +74,7 @@ fn key_of(table: &Table, records: &[&Record]) -> Result<Vec<String>> {
             Some(text) if text.starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(&text).is_ok() => {
                 Err(invalid(format_args!("`record.{field}` is not text or a number")))
             }
+            Some(text) if text.contains('\0') => Err(invalid(format_args!("`record.{field}` has a zero character"))),
             Some(text) => Ok(text),
         }
     };
@@ -100,7 +108,8 @@ impl Event {
         let mut values = vec![("collection", &*self.collection), ("recordid", &id)];
         values.extend(table.keys.iter().zip(key).map(|(column, value)| (column.field, &**value)));
         let fetch = || -> Result<Fields> {
-            let response = http::get(http::url(&template, &values)?).bearer_from("lookup_token").send()?;
+            let response =
+                http::get(http::url(&template, &values)?).bearer_from("lookup_token").timeout(LOOKUP_TIMEOUT).send()?;
             match response.status {
                 404 | 410 => Ok(Fields::new()),
                 _ => record::fields(table.columns, &response.error_for_status()?.json()?),
@@ -110,10 +119,10 @@ impl Event {
     }
 }
 
-/// The document store is the platform's own, so its being down is no partner's fault.
+/// The document store is the platform's own, so nothing that goes wrong there is a partner's fault, or the event's.
 fn of_the_store(failure: Failure) -> Failure {
     match failure.category.as_deref() {
         Some("transient" | "partner_api") => failure.with_category("infrastructure"),
-        _ => failure,
+        _ => failure.with_category("processing"),
     }
 }

@@ -1,12 +1,13 @@
 //! Applying a change to a row's state, and writing the row that follows from it.
 
+use serde_json::Value as Json;
 use wharfage_sdk::{
     Failure, Result, params,
     sql::{self, Value},
 };
 
 use crate::{
-    state::{Change, State},
+    state::{Change, Fields, State},
     tables::{Column, Kind, Table},
 };
 
@@ -34,12 +35,23 @@ pub fn apply(database: &str, table: &Table, key: &[String], change: Change) -> R
     sql::execute(database, SAVE, params![table.name, &row_key, serde_json::to_string(&state)?])?;
     let mut values: Vec<Value> = key.iter().map(Value::from).collect();
     if state.is_deleted() {
-        sql::execute(database, &delete(table), &values)?;
+        sql::execute(database, &format!("DELETE FROM {} WHERE {}", table.name, by_key(table)), &values)?;
     } else {
         values.extend(table.columns.iter().map(|column| value(column, state.value(column.name).flatten())));
         sql::execute(database, &upsert(table, &state), &values)?;
     }
     Ok(true)
+}
+
+/// A row as it stands, or nothing.
+pub fn row(database: &str, table: &Table, key: &[String]) -> Result<Fields> {
+    let names: Vec<_> = table.columns.iter().map(|column| column.name).collect();
+    let select = format!("SELECT {} FROM {} WHERE {}", names.join(", "), table.name, by_key(table));
+    let rows: Vec<Vec<Json>> =
+        sql::query(database, &select, &key.iter().map(Value::from).collect::<Vec<_>>())?.tuples()?;
+    let text =
+        |value: Json| (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+    Ok(names.into_iter().map(str::to_owned).zip(rows.into_iter().flatten().map(text)).collect())
 }
 
 fn value(column: &Column, text: Option<&str>) -> Value {
@@ -52,10 +64,10 @@ fn value(column: &Column, text: Option<&str>) -> Value {
     }
 }
 
-fn delete(table: &Table) -> String {
+fn by_key(table: &Table) -> String {
     let conditions: Vec<_> =
         table.keys.iter().zip(1..).map(|(key, place)| format!("{} = ${place}", key.name)).collect();
-    format!("DELETE FROM {} WHERE {}", table.name, conditions.join(" AND "))
+    conditions.join(" AND ")
 }
 
 fn upsert(table: &Table, state: &State) -> String {

@@ -6,8 +6,7 @@ use serde_json::value::RawValue;
 use wharfage_sdk::{Id, Outcome, Result, context, outbox, params, sql};
 
 use crate::{
-    mirror,
-    record::{self, Record},
+    mirror, record,
     state::{Action, Change},
     tables::REPORT,
 };
@@ -21,7 +20,7 @@ pub struct Event {
     report_id: Id,
     status: Status,
     timestamp: Option<Box<RawValue>>,
-    metadata: Option<Record>,
+    metadata: Option<Box<RawValue>>,
 }
 
 /// Of two at the same time, the later one here wins.
@@ -46,7 +45,7 @@ pub fn handle(database: &str, Event { report_id, status, timestamp, metadata }: 
     let given = record::time("timestamp", timestamp.as_deref())?;
     let time = given.map_or_else(|| Timestamp::from_millisecond(context::now_ms().cast_signed()), Ok)?;
     let (at, name, metadata) =
-        (format!("{time:.3}"), format!("{status:?}").to_uppercase(), metadata.unwrap_or_default());
+        (format!("{time:.3}"), format!("{status:?}").to_uppercase(), record::of("metadata", metadata.as_deref())?);
 
     let mut fields = record::fields(&REPORT.columns[2..], &metadata)?;
     fields.extend([("STATUS".to_owned(), Some(name.clone())), ("STATUS_DTG".to_owned(), Some(at.clone()))]);

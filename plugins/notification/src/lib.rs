@@ -46,7 +46,7 @@ fn mail(to: Vec<String>, Notification { subject, text, html, reply_to, .. }: Not
 fn post(task: &Task, webhook: &str, Notification { subject, text, payload, .. }: Notification) -> Result<Outcome> {
     let url =
         if webhook.contains("://") { webhook.to_owned() } else { context::required(&format!("webhook_{webhook}"))? };
-    let request = http::post(url).idempotency_key(task);
+    let request = http::post(url).idempotency_key(&task.id);
     let request = match (payload, text) {
         (Some(payload), _) => request.json(&payload),
         (None, Some(text)) if subject.is_some() => request.json(&json!({"subject": subject, "text": text})),

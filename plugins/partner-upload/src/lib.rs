@@ -1,8 +1,9 @@
-//! Handles UPLOAD_PARTNER_JOB: posts a job to the setting `upload_url`, with the task's id as the idempotency key.
+//! Handles UPLOAD_PARTNER_JOB: posts a job to the setting `upload_url`, with an idempotency key.
 
 use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 use wharfage_sdk::{Context, Failure, Id, Outcome, Result, Task, category, context, http};
 
 type Object = BTreeMap<String, Box<RawValue>>;
@@ -21,7 +22,11 @@ fn handle(task: &Task, mut message: Object) -> Result<Outcome> {
     let (url, job_id) = (http::url(&template, &values)?, &ids[&id_field]);
     let job = message.remove("job").filter(|job| job.get() != "null").map_or_else(|| task.json(), Ok)?;
 
-    let response = http::post(url).bearer_from("api_key").idempotency_key(task).json(&job)?.send()?;
+    // The task's own id can change if the host dies, unless the queue takes it from the job's.
+    let digest = Sha256::digest(job.get());
+    let contents: String = digest[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    let key = if task.id == **job_id { task.id.clone() } else { format!("{job_id}-{contents}") };
+    let response = http::post(url).bearer_from("api_key").idempotency_key(&key).json(&job)?.send()?;
     if let Some(deferral) = response.deferral() {
         return Ok(deferral);
     }

@@ -6,8 +6,9 @@ from wit_world.exports import classifier
 from wit_world.imports import types
 
 from . import _call, context
-from ._failure import Failure, millis
+from ._failure import Failure
 from ._task import Verdict
+from ._values import millis, optional, text
 
 classify = _call.from_app("classify")
 
@@ -33,4 +34,6 @@ def verdict_of(answer: object) -> classifier.Verdict | None:
         raise TypeError(f"classify returned {type(answer).__name__}, not None or Verdict")
     severity = None if answer.severity is None else classifier.Severity[answer.severity.upper()]
     action = None if answer.action is None else classifier.Action[answer.action.upper().replace("-", "_")]
-    return classifier.Verdict(answer.category, answer.code, severity, action, millis(answer.retry_after))
+    return classifier.Verdict(
+        text(answer.category), optional(answer.code), severity, action, millis(answer.retry_after)
+    )

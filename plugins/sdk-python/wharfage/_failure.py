@@ -33,14 +33,14 @@ class Failure(Exception):
         category: str | None = None,
         *,
         code: str | None = None,
-        retry_after: timedelta | None = None,
+        retry_after: timedelta | float | None = None,
         details: Mapping[str, object] | None = None,
     ) -> None:
         super().__init__(reason)
         self.reason = reason
         self.category = category
         self.code = code
-        self.retry_after = retry_after
+        self.retry_after = timedelta(seconds=retry_after) if isinstance(retry_after, int | float) else retry_after
         self.details = {name: str(value) for name, value in (details or {}).items()}
 
 
@@ -59,7 +59,3 @@ def call(function: Callable[Arguments, Answer], *args: Arguments.args, **kwargs:
     except Err as raised:
         error: types.HostError = raised.value
     raise HostError(cast(Kind, error.kind.name.lower()), error.message, error.code)
-
-
-def millis(time: timedelta | None) -> int | None:
-    return None if time is None else max(0, time // timedelta(milliseconds=1))

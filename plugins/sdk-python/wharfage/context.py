@@ -1,31 +1,32 @@
-"""The log, settings and the time. These need no grant. `print` also goes to the log."""
+"""The log, settings and the time. These need no grant. `print` and `logging` also go to the log."""
 
 from datetime import UTC, datetime
 
 from wit_world.imports import context
 
 from ._failure import Failure
+from ._values import text
 
 
 def debug(message: object) -> None:
-    context.log(context.Level.DEBUG, str(message))
+    context.log(context.Level.DEBUG, text(message))
 
 
 def info(message: object) -> None:
-    context.log(context.Level.INFO, str(message))
+    context.log(context.Level.INFO, text(message))
 
 
 def warn(message: object) -> None:
-    context.log(context.Level.WARN, str(message))
+    context.log(context.Level.WARN, text(message))
 
 
 def error(message: object) -> None:
-    context.log(context.Level.ERROR, str(message))
+    context.log(context.Level.ERROR, text(message))
 
 
 def setting(name: str) -> str | None:
     """A value from the plugin's `settings` or `secrets`. What is not a string comes as JSON."""
-    return context.setting(name)
+    return context.setting(text(name))
 
 
 def required(name: str) -> str:
@@ -41,9 +42,9 @@ def now() -> datetime:
 
 def stage(name: str) -> None:
     """Names the step that a tracked task has reached."""
-    context.stage(name)
+    context.stage(text(name))
 
 
 def annotate(name: str, value: object) -> None:
     """Keeps a fact on a tracked task's row."""
-    context.annotate(name, str(value))
+    context.annotate(text(name), text(value))

@@ -10,7 +10,8 @@ from typing import Any, Self
 from wit_world.imports import http
 
 from . import context
-from ._failure import Failure, call, millis
+from ._failure import Failure, call
+from ._values import data, fields, millis, text
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,16 @@ def request(
     url: str,
     *,
     headers: Mapping[str, str] | None = None,
-    body: bytes = b"",
+    body: bytes | str = b"",
     json: object = None,
     timeout: timedelta | None = None,
 ) -> Response:
     """Any status is a response, and redirects are not followed."""
-    fields = {name.lower(): value for name, value in (headers or {}).items()}
+    given = {name.lower(): value for name, value in fields(headers)}
     if json is not None:
         body = jsonlib.dumps(json, allow_nan=False).encode()
-        fields.setdefault("content-type", "application/json")
-    response = call(http.send, http.Request(method, url, list(fields.items()), body, millis(timeout)))
+        given.setdefault("content-type", "application/json")
+    response = call(http.send, http.Request(text(method), text(url), fields(given), data(body), millis(timeout)))
     return Response(response.status, dict(response.headers), response.body)
 
 

@@ -4,27 +4,24 @@ from datetime import timedelta
 
 from wit_world.imports import kv
 
-from ._failure import call, millis
+from ._failure import call
+from ._values import data, millis, text
 
 
 def get(key: str) -> bytes | None:
-    return call(kv.get, key)
+    return call(kv.get, text(key))
 
 
 def set(key: str, value: bytes | str, ttl: timedelta | None = None) -> None:
     """Sets a key, for `ttl` or for ever, if the task succeeds. This run sees the value at once."""
-    call(kv.set, key, _bytes(value), millis(ttl))
+    call(kv.set, text(key), data(value), millis(ttl))
 
 
 def delete(key: str) -> None:
     """Deletes a key, if the task succeeds."""
-    call(kv.delete, key)
+    call(kv.delete, text(key))
 
 
 def swap(key: str, expected: bytes | str | None, value: bytes | str, ttl: timedelta | None = None) -> bool:
     """Writes at once if the key holds `expected`, and says whether it did. The write outlives a failure."""
-    return call(kv.swap, key, None if expected is None else _bytes(expected), _bytes(value), millis(ttl))
-
-
-def _bytes(value: bytes | str) -> bytes:
-    return value.encode() if isinstance(value, str) else value
+    return call(kv.swap, text(key), None if expected is None else data(expected), data(value), millis(ttl))

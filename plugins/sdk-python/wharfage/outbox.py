@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from wit_world.imports import outbox
 
 from ._failure import call
+from ._values import data, fields, optional
+from ._values import text as as_text
 
 
 def send(queue: str, value: object) -> None:
@@ -16,13 +18,13 @@ def send(queue: str, value: object) -> None:
 def publish(
     exchange: str,
     routing_key: str,
-    body: bytes,
+    body: bytes | str,
     *,
     properties: Mapping[str, str] | None = None,
     headers: Mapping[str, str] | None = None,
 ) -> None:
     """Properties are such as content-type, correlation-id and type."""
-    message = outbox.Message(exchange, routing_key, [*(properties or {}).items()], [*(headers or {}).items()], body)
+    message = outbox.Message(as_text(exchange), as_text(routing_key), fields(properties), fields(headers), data(body))
     call(outbox.publish, message)
 
 
@@ -36,5 +38,9 @@ def mail(
     attachments: Sequence[tuple[str, str, bytes]] = (),
 ) -> None:
     """Each attachment is a name, a content type and the contents."""
-    files = [outbox.Attachment(*attachment) for attachment in attachments]
-    call(outbox.mail, outbox.Email([to] if isinstance(to, str) else list(to), reply_to, subject, text, html, files))
+    files = [outbox.Attachment(as_text(name), as_text(kind), data(body)) for name, kind, body in attachments]
+    recipients = [as_text(address) for address in ([to] if isinstance(to, str) else to)]
+    call(
+        outbox.mail,
+        outbox.Email(recipients, optional(reply_to), as_text(subject), as_text(text), optional(html), files),
+    )

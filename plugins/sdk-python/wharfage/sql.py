@@ -14,6 +14,7 @@ from uuid import UUID
 from wit_world.imports import sql
 
 from ._failure import HostError, call
+from ._values import text
 
 Param = bool | int | float | str | bytes | date | Decimal | UUID | dict[str, Any] | list[Any] | None
 Answer = TypeVar("Answer")
@@ -35,7 +36,7 @@ def _run(
     function: Callable[[str, str, list[sql.Value]], Answer], database: str, statement: str, params: tuple[Param, ...]
 ) -> Answer:
     try:
-        return call(function, database, statement, [_write(param) for param in params])
+        return call(function, text(database), text(statement), [_write(param) for param in params])
     except HostError as error:
         if error.kind in ("unavailable", "timed_out"):
             error.category = "infrastructure"
@@ -62,7 +63,7 @@ def _write(param: Param) -> sql.Value:
         case datetime():
             return sql.Value_Timestamp((param if param.tzinfo else param.replace(tzinfo=UTC)).isoformat())
         case str() | date():
-            return sql.Value_Text(str(param))
+            return sql.Value_Text(text(param))
         case UUID():
             return sql.Value_Uuid(str(param))
     return sql.Value_Json(json.dumps(param, allow_nan=False))
@@ -72,12 +73,12 @@ def _read(value: sql.Value) -> object:
     match value:
         case sql.Value_Null():
             return None
-        case sql.Value_Timestamp(text):
-            return datetime.fromisoformat(text)
-        case sql.Value_Decimal(text):
-            return Decimal(text)
-        case sql.Value_Uuid(text):
-            return UUID(text)
-        case sql.Value_Json(text):
-            return json.loads(text)
+        case sql.Value_Timestamp(written):
+            return datetime.fromisoformat(written)
+        case sql.Value_Decimal(written):
+            return Decimal(written)
+        case sql.Value_Uuid(written):
+            return UUID(written)
+        case sql.Value_Json(written):
+            return json.loads(written)
     return value.value

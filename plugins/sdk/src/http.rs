@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::bindings::wharfage::plugin::http::{Request, Response};
-use crate::{Failure, HostError, Outcome, Result, Task, bindings::wharfage::plugin::http, context, task::millis};
+use crate::{Failure, HostError, Outcome, Result, bindings::wharfage::plugin::http, context, task::millis};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const QUOTED_BODY: usize = 300;
@@ -67,9 +67,9 @@ impl Request {
         }
     }
 
-    /// Sends the task's id as `Idempotency-Key`, so that the server can tell a retry from a new request.
-    pub fn idempotency_key(self, task: &Task) -> Self {
-        self.header("idempotency-key", utf8_percent_encode(&task.id, ESCAPED).to_string())
+    /// Sends `key`, such as the task's id, as `Idempotency-Key`, so that the server can tell a retry from a new request.
+    pub fn idempotency_key(self, key: &str) -> Self {
+        self.header("idempotency-key", utf8_percent_encode(key, ESCAPED).to_string())
     }
 
     /// Sets the body to `value` as JSON, and the content type to match.

@@ -99,13 +99,19 @@ fn migrations(folder: &Path) -> Result<Vec<Migration>, String> {
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error.to_string()))?;
         let script = text::decode_file(&bytes).map_err(|why| unreadable(&path, why))?;
         let script = script.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
-        migrations.push(Migration { name, script, only_for });
+        if script.contains('\0') {
+            return Err(unreadable(&path, "it has a zero byte, at which SQLite would stop".to_owned()));
+        }
+        // One that has only been started must not be recorded as applied.
+        if !script.lines().all(|line| line.trim().is_empty() || line.trim_start().starts_with("--")) {
+            migrations.push(Migration { name, script, only_for });
+        }
     }
     migrations
         .sort_by_cached_key(|migration| (numbers_in(&migration.name), migration.name.clone(), migration.only_for));
     match migrations.windows(2).find(|pair| pair[0].name == pair[1].name && pair[0].only_for.is_none()) {
         Some(pair) => Err(format!("has {} twice; if one file is for an engine, each must be", pair[0].name)),
-        None if migrations.is_empty() => Err(format!("has no .sql file in it: {}", folder.display())),
+        None if migrations.is_empty() => Err(format!("has no .sql file with a statement in it: {}", folder.display())),
         None => Ok(migrations),
     }
 }
@@ -135,8 +141,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for file in ["10_c.SQL", "2_b.sqlite.sql", "2_b.postgres.sql", "1_a.up.sql", "1_a.down.sql", "._1.sql", "x.md"]
         {
-            std::fs::write(folder.path().join(file), format!("\u{feff}-- {file}\r\n")).unwrap();
+            std::fs::write(folder.path().join(file), format!("\u{feff}SQL {file}\r\n")).unwrap();
         }
+        std::fs::write(folder.path().join("3_begun.sql"), "-- To do\n\n").unwrap();
         let database = Database {
             name: "d".into(),
             url: DatabaseUrl::Sqlite("d.db".into()),
@@ -145,6 +152,8 @@ mod tests {
             migrations: migrations(folder.path()).unwrap(),
         };
         let found: Vec<_> = database.migrations().map(|one| format!("{} {}", one.name, one.script)).collect();
-        assert_eq!(found, ["1_a.up -- 1_a.up.sql", "2_b -- 2_b.sqlite.sql", "10_c -- 10_c.SQL"]);
+        assert_eq!(found, ["1_a.up SQL 1_a.up.sql", "2_b SQL 2_b.sqlite.sql", "10_c SQL 10_c.SQL"]);
+        std::fs::write(folder.path().join("4.sql"), "SQL\0SQL").unwrap();
+        assert!(migrations(folder.path()).unwrap_err().contains("4.sql: it has a zero byte"));
     }
 }

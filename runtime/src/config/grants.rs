@@ -114,6 +114,12 @@ impl std::str::FromStr for HttpGrant {
         /// Stands for `*` while the rest is parsed as a URL.
         const ANY: &str = "any-host";
         let (scheme, rest) = text.split_once("://").ok_or(FORM)?;
+        // So that one variable can be both a plugin's URL and its grant.
+        let rest = rest.split(['?', '#']).next().unwrap_or_default();
+        let rest = match rest.split_once('{') {
+            Some((before, _)) => before.rsplit_once('/').ok_or("a {placeholder} can be only in the path")?.0,
+            None => rest,
+        };
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (authority, is_any_port) = authority.strip_suffix(":*").map_or((authority, false), |host| (host, true));
         let wildcard = authority.strip_prefix('*').filter(|rest| rest.is_empty() || rest.starts_with(['.', ':']));
@@ -123,8 +129,8 @@ impl std::str::FromStr for HttpGrant {
             return Err("* can stand for the host, the start of the host before a dot, or the port");
         }
         let url = Url::parse(&format!("{scheme}://{authority}{path}")).map_err(|_| FORM)?;
-        if authority.contains('@') || url.query().is_some() || url.fragment().is_some() {
-            return Err("leave out the user, the password and the query");
+        if authority.contains('@') {
+            return Err("leave out the user and the password");
         }
         let host = url.host_str().filter(|_| matches!(url.scheme(), "http" | "https")).ok_or(FORM)?;
         Ok(Self {

@@ -65,7 +65,7 @@ pub struct Config {
     pub queues: Vec<Arc<Queue>>,
     pub plugins: BTreeMap<String, Arc<Plugin>>,
     pub routes: Vec<Arc<Route>>,
-    /// Of the file, the variables and the migrations that this was made from.
+    /// Of the file, the variables, the migrations and the databases' certificates that this was made from.
     pub fingerprint: String,
 }
 
@@ -134,6 +134,7 @@ impl Config {
         let migrations = databases.values().flat_map(|database| database.migrations());
         let inputs = (migrations.flat_map(|migration| [&*migration.name, &migration.script]))
             .chain(root.reader().environment.names_and_values())
+            .chain(databases.values().filter_map(|database| database.url.ca()))
             .chain([source]);
         let config = Self {
             broker: Broker::read(&root.section("broker")),

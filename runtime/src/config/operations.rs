@@ -37,6 +37,10 @@ impl DatabaseUrl {
         }
     }
 
+    pub(super) fn ca(&self) -> Option<&str> {
+        if let Self::Postgres { ca, .. } = self { ca.as_deref() } else { None }
+    }
+
     pub(super) fn read(section: &Section, default_file: &str) -> Self {
         let (folder, ca) = (&section.reader().folder, section.read("ca_file", |item| pem(item, "CERTIFICATE")));
         let read = |item: &Item| match item

@@ -78,8 +78,12 @@ mod tests {
     #[test]
     fn a_url_must_fit_an_entrys_scheme_host_port_and_path() {
         use Reach::*;
-        let grants =
-            ["https://*.Partner.example", "https://db.partner.example:8443", "http://10.0.0.7:*/v1/", "https://*:444"];
+        let grants = [
+            "https://*.Partner.example",
+            "https://db.partner.example:8443",
+            "http://10.0.0.7:*/v1/x{id}/y?key=1",
+            "https://*:444",
+        ];
         let grants = grants.map(|grant| grant.parse().unwrap());
         for (url, expected) in [
             ("https://api.partner.example/x?y", Some(PublicAddresses)),

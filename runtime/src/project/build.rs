@@ -61,7 +61,14 @@ fn python(folder: &Path, world: &str, output: &Path) -> Result<()> {
     })?;
     let sdk = folder.join("sdk").canonicalize().context("cannot find the folder sdk")?;
     let mut command = tool(venv.join("bin/componentize-py"), folder);
-    command.env("VIRTUAL_ENV", &venv).args(["--quiet", "--wit-path", "sdk/wit", "--world", world, "componentize"]);
+    command.env_remove("RUST_BACKTRACE").env("VIRTUAL_ENV", &venv).args([
+        "--quiet",
+        "--wit-path",
+        "sdk/wit",
+        "--world",
+        world,
+        "componentize",
+    ]);
     command.args(["wharfage_entry", "--python-path", ".", "--python-path"]).arg(sdk).arg("--output").arg(output);
     run(&mut command, "add componentize-py to requirements.txt")
 }

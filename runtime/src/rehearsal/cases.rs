@@ -151,6 +151,7 @@ impl Case {
             queue: self.queue.clone(),
             attempt: self.attempt.map(Into::into),
             settings: texts(&self.settings).collect(),
+            unset: self.settings.iter().filter(|(_, value)| value.0.is_null()).map(|(name, _)| name.clone()).collect(),
             files: files.collect(),
             keys: texts(&self.keys).collect(),
             sql: self.sql.clone(),
@@ -219,7 +220,10 @@ impl From<toml::Value> for Value {
 }
 
 fn texts(table: &BTreeMap<String, Value>) -> impl Iterator<Item = (String, String)> {
-    table.iter().map(|(name, Value(value))| (name.clone(), text::of_json(value)))
+    table
+        .iter()
+        .filter(|(_, value)| !value.0.is_null())
+        .map(|(name, Value(value))| (name.clone(), text::of_json(value)))
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {

@@ -1,27 +1,33 @@
 //! Holding a report against what a case expects.
 //!
-//! A table must match in the fields that it names, and an array item by item. Inside `body` all is
-//! exact. Outside it, names match in any letter case and style, and long texts match by a part.
+//! A table must match in the fields that it names, and an array item by item. The report's own names may be
+//! written in snake case, and its long texts match by a part. The plugin's names and values match exactly.
 
 use serde_json::{Map, Value as Json};
 
 use super::Report;
-use crate::message::text;
+use crate::message::{code, text};
 
 /// TOML has no null.
 pub const NULL: &str = "<null>";
 /// A case that names none of these expects success.
 const ENDINGS: [&str; 7] = ["outcome", "next", "category", "code", "severity", "wait", "classifiedby"];
 const MATCHED_BY_A_PART: [&str; 5] = ["reason", "text", "html", "statement", "error"];
-/// These hold the plugin's own names, so none of theirs is special.
-const OPEN_TABLES: [&str; 7] = ["details", "annotations", "keys", "headers", "properties", "rows", "params"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
     Report,
     Part,
-    Open,
+    /// Null stands for absent too.
     Exact,
+    /// The same, for values that are always text.
+    Texts,
+    /// The same, for HTTP headers, whose names have no letter case.
+    Headers,
+    /// Texts that must be there: null is a key that was deleted.
+    Keys,
+    /// Values that must be there, under names with no letter case.
+    Columns,
 }
 
 struct Comparison<'a> {
@@ -32,7 +38,12 @@ struct Comparison<'a> {
 /// Each way in which the report is not what was expected.
 pub fn differences(report: &Report, expected: &Map<String, Json>) -> Vec<String> {
     let mut comparison = Comparison { report, differences: Vec::new() };
-    if !report.succeeded() && !expected.keys().any(|name| ENDINGS.contains(&&*plain(name))) {
+    let names =
+        |ending: &[&str]| expected.iter().any(|(name, value)| ending.contains(&&*plain(name)) && !value.is_null());
+    let never_ran = report.facts["code"] == code::NO_ROUTE && !names(&["code"]);
+    if never_ran {
+        comparison.differences.push(format!("no plugin ran: {}", report.summary()));
+    } else if !report.succeeded() && !names(&ENDINGS) {
         comparison.differences.push(format!("expected success, found {}", report.summary()));
     } else {
         comparison.table("", expected, &report.facts, Manner::Report);
@@ -56,6 +67,11 @@ impl Comparison<'_> {
                 true
             }
             (Json::String(part), Json::String(whole)) if manner == Manner::Part => whole.contains(part),
+            (Json::Number(_) | Json::Bool(_) | Json::Object(_) | Json::Array(_), Json::String(found))
+                if matches!(manner, Manner::Texts | Manner::Headers | Manner::Keys) =>
+            {
+                serde_json::from_str::<Json>(found).is_ok_and(|found| found == *expected)
+            }
             (Json::Number(a), Json::Number(b)) if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
             _ => expected == found,
         };
@@ -77,11 +93,16 @@ impl Comparison<'_> {
         }
         for (name, expected) in expected {
             let inner = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-            let alike = || fields.iter().find(|(other, _)| manner != Manner::Exact && plain(other) == plain(name));
+            let is_alike = |other: &str| match manner {
+                Manner::Report => plain(other) == plain(name),
+                Manner::Headers | Manner::Columns => other.eq_ignore_ascii_case(name),
+                _ => false,
+            };
+            let alike = || fields.iter().find(|(other, _)| is_alike(other));
             match fields.get_key_value(name).or_else(alike) {
                 Some((name, found)) if manner == Manner::Report => self.field(&inner, name, expected, found),
                 Some((_, found)) => self.value(&inner, expected, found, manner),
-                None if expected.is_null() && manner != Manner::Report => {}
+                None if expected.is_null() && matches!(manner, Manner::Exact | Manner::Texts | Manner::Headers) => {}
                 None => {
                     let names = self.report.redact(&fields.keys().map(|name| &**name).collect::<Vec<_>>().join(", "));
                     self.differences.push(format!("{inner}: there is no such field among [{names}]"));
@@ -102,9 +123,12 @@ impl Comparison<'_> {
             ("wait", Json::String(wait), _) if let Ok(wait) = humantime::parse_duration(wait) => {
                 self.value(path, &text::duration(wait).into(), found, Manner::Exact);
             }
-            ("body", ..) => self.value(path, expected, found, Manner::Exact),
+            ("body" | "params", ..) => self.value(path, expected, found, Manner::Exact),
+            ("headers", ..) if path.starts_with("requests") => self.value(path, expected, found, Manner::Headers),
+            ("headers" | "details" | "annotations", ..) => self.value(path, expected, found, Manner::Texts),
+            ("keys" | "swapped", ..) => self.value(path, expected, found, Manner::Keys),
+            ("rows", ..) => self.value(path, expected, found, Manner::Columns),
             _ if MATCHED_BY_A_PART.contains(&name) => self.value(path, expected, found, Manner::Part),
-            _ if OPEN_TABLES.contains(&name) => self.value(path, expected, found, Manner::Open),
             _ => self.value(path, expected, found, Manner::Report),
         }
     }

@@ -38,13 +38,13 @@ pub fn message(bytes: &[u8]) -> Result<(Message, Option<String>)> {
     let text = files::text_of(bytes).map_err(Error::msg)?;
     let json: &RawValue = serde_json::from_str(&text).context("it is not one JSON value; --raw takes any bytes")?;
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
-    let has = |names: [&str; 2]| names.iter().all(|name| fields.contains_key(*name));
-    if has(["format_version", "exact"]) || has(["archived_at", "message"]) {
+    let has = |names: &[&str]| names.iter().all(|name| fields.contains_key(*name));
+    if has(&["format_version", "exact"]) || has(&["archived_at", "message", "queue_name"]) {
         let record = Record::parse(&text).map_err(Error::msg)?;
         Ok((record.to_message().map_err(Error::msg)?, record.queue_name))
-    } else if has(["errorMessage", "bodySize"]) {
+    } else if has(&["errorMessage", "bodySize", "bodyTruncated", "retryCount"]) {
         Ok((serde_json::from_str::<ShownLetter>(&text).context("it is not a dead letter")?.message()?, None))
-    } else if has(["messages", "asOf"]) {
+    } else if has(&["messages", "total", "asOf"]) {
         bail!("it is a list of dead letters; take one with `dlq show QUEUE ID --json`")
     } else {
         Ok((plain(json.get().to_owned().into(), true), None))

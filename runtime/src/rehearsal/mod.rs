@@ -40,6 +40,8 @@ pub struct Scene {
     pub attempt: Option<u32>,
     /// Over the route's and the plugin's.
     pub settings: Settings,
+    /// Settings to do without.
+    pub unset: Vec<String>,
     /// In place of the granted folders.
     pub files: BTreeMap<String, Files>,
     pub keys: BTreeMap<String, String>,
@@ -72,9 +74,15 @@ pub async fn perform(stage: &Stage, mut scene: Scene) -> Result<Report> {
         if !report.succeeded() {
             bail!("earlier message {number} did not succeed: {}", report.summary());
         }
+        if let Some(fault) = report.faults.first() {
+            bail!("in earlier message {number}, {}", report.redact(fault));
+        }
     }
     let mut take = Take::new(stage, &scene, &mut props, replies);
     let mut report = take.play(&scene.message, Some(scene.attempt.unwrap_or(1))).await?;
+    for left in take.observer.replies.iter() {
+        report.faults.extend(left.lock().iter().map(|reply| format!("no request took the reply for {}", reply.url)));
+    }
     for (database, sql) in &scene.queries {
         report.add_rows(props.ask(database.as_deref(), sql).await?);
     }
@@ -111,12 +119,16 @@ impl<'a, 'p> Take<'a, 'p> {
         let schedule = Schedule::of(config, queue);
         let (routed, route) = Routed::new(config, queue, &schedule, view(&sent), random_id);
         let mut report = Report::new(config, &routed);
-        let ending = match route.map(|route| (route, route.track.as_ref().map(|key| routed.key(key)))) {
-            Err(ending) => ending,
-            Ok((_, Some(Err(failure)))) => routed.refuse(failure),
-            Ok((route, _)) => {
+        let tracked = routed.route.and_then(|route| route.track.as_ref()).map(|key| routed.key(key)).transpose();
+        let ending = match (route, tracked.map(|key| key.map(|key| (routed.identity.clone(), key)))) {
+            (Err(ending), _) => ending,
+            (_, Err(failure)) => routed.refuse(failure),
+            (_, Ok(Some(tracked))) if self.props.processed.contains(&tracked) => Ending::Duplicate,
+            (Ok(route), Ok(tracked)) => {
                 let failure = self.scene.failure.clone().filter(|_| attempt.is_some());
-                self.run(&routed, route, failure, &mut report).await?
+                let ending = self.run(&routed, route, failure, &mut report).await?;
+                self.props.processed.extend(tracked.filter(|_| matches!(ending, Ending::Done(_) | Ending::Skipped(_))));
+                ending
             }
         };
         report.end(&ending, &self.observer);
@@ -132,11 +144,15 @@ impl<'a, 'p> Take<'a, 'p> {
     ) -> Result<Ending<'r>> {
         let progress = tokio::sync::watch::Sender::default();
         let task = crate::message::Task { progress: Some(progress.clone()), ..routed.task() };
-        let settings = Arc::new((*route.settings).clone().into_iter().chain(self.scene.settings.clone()).collect());
+        let settings = (*route.settings).clone().into_iter().chain(self.scene.settings.clone());
+        let settings = Arc::new(settings.filter(|(name, _)| !self.scene.unset.contains(name)).collect());
         let (outcome, took) = match failure {
-            Some(failure) => (Outcome::Failed(failure), Default::default()),
+            Some(failure) => self.stage.check_understudy().map(|()| (Outcome::Failed(failure), Default::default()))?,
             None => {
-                let plugin = self.props.cast(&route.handler.plugin, Export::Handler)?;
+                let plugin = self
+                    .props
+                    .cast(route, Some(&route.handler.plugin), Export::Handler)?
+                    .context("there is no handler")?;
                 self.props.set_keys(&plugin, &task, &self.scene.keys).await?;
                 let mut slot = plugin.slot().await;
                 (slot.sessions, slot.observer) = (self.props.sessions(&plugin).await?, Some(self.observer.clone()));
@@ -159,8 +175,10 @@ impl<'a, 'p> Take<'a, 'p> {
             Outcome::Deferred(time) => return Ok(routed.defer(time)),
             Outcome::Failed(failure) => failure,
         };
-        let Some(classifier) = routed.classifier() else { return Ok(routed.fail(failure, None, took)) };
-        let plugin = self.props.cast(classifier, Export::Classifier)?;
+        let Some(plugin) = self.props.cast(route, routed.classifier().map(|cast| &**cast), Export::Classifier)? else {
+            return Ok(routed.fail(failure, None, took));
+        };
+        let classifier = &plugin.config;
         let answer = plugin.classify(&task, &settings, &failure, Some(self.observer.clone())).await;
         let verdict = answer.unwrap_or_else(|why| {
             report.faults.push(format!("the classifier {} failed, and was skipped: {why}", classifier.name));

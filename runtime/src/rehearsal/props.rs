@@ -11,9 +11,10 @@ use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::{Files, Scene, Stage};
 use crate::{
-    config::{self, DatabaseUrl, Mount},
+    config::{self, DatabaseUrl, Mount, Route},
     db::granted::{Answer, Database, Session, SqlError},
     message::{Task, now_ms},
+    policy::route::Identity,
     sandbox::{Backends, Effects, Export, Plugin},
     store::{KeyWrites, Scope, Store, Stored},
 };
@@ -28,6 +29,9 @@ pub struct Props<'a> {
     /// Transactions on live databases, which go from run to run and are never committed.
     open: BTreeMap<String, Session>,
     has_keys: bool,
+    unset: Vec<String>,
+    /// The tracked tasks that have succeeded, each by its type, partner and key.
+    pub processed: Vec<(Identity, Vec<String>)>,
     folder: tempfile::TempDir,
 }
 
@@ -36,7 +40,17 @@ impl<'a> Props<'a> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         let store = Arc::new(Store::new(&DatabaseUrl::Sqlite(folder.path().join("store.db")))?);
         let (mounts, databases, open) = Default::default();
-        let mut props = Self { stage, store, mounts, databases, open, has_keys: false, folder };
+        let mut props = Self {
+            stage,
+            store,
+            mounts,
+            databases,
+            open,
+            has_keys: false,
+            unset: scene.unset.clone(),
+            processed: Vec::new(),
+            folder,
+        };
         for ((name, files), number) in scene.files.iter().zip(0..) {
             let is_granted = stage.config.plugins.values().any(|plugin| plugin.allow.files.contains_key(name));
             ensure!(is_granted, "files.{name} is a mount that no plugin has in allow.files");
@@ -61,14 +75,17 @@ impl<'a> Props<'a> {
     }
 
     /// The plugin, with the scene's folders in place of those that it is granted.
-    pub fn cast(&self, configured: &config::Plugin, role: Export) -> Result<Plugin> {
-        let mut plugin = configured.clone();
-        for (name, mount) in &mut plugin.allow.files {
-            *mount = self.mounts.get(name).unwrap_or(mount).clone();
-        }
-        let code = tokio::task::block_in_place(|| self.stage.code(configured, role))?;
-        let backends = Backends { store: self.store.clone(), databases: Vec::new() };
-        Ok(Plugin::new(Arc::new(plugin), code, self.stage.config.limits, backends))
+    pub fn cast(&self, route: &Route, cast: Option<&config::Plugin>, role: Export) -> Result<Option<Plugin>> {
+        let player = tokio::task::block_in_place(|| self.stage.player(&route.handler.plugin, cast, role))?;
+        Ok(player.map(|(mut plugin, code)| {
+            for (name, mount) in &mut plugin.allow.files {
+                *mount = self.mounts.get(name).unwrap_or(mount).clone();
+            }
+            plugin.settings.retain(|name, _| !self.unset.contains(name));
+            plugin.secrets.retain(|name, _| !self.unset.contains(name));
+            let backends = Backends { store: self.store.clone(), databases: Vec::new() };
+            Plugin::new(Arc::new(plugin), code, self.stage.config.limits, backends)
+        }))
     }
 
     /// Before the scene's first run.
@@ -143,7 +160,7 @@ impl<'a> Props<'a> {
         // A rehearsal changes nothing that lasts, a schema included.
         let wanted =
             if *live_databases { configured.unmigrated() } else { configured.at(DatabaseUrl::Sqlite(scratch)) };
-        let database = Database::new(Arc::new(wanted), &config.limits).map_err(Error::msg)?;
+        let database = Database::new(Arc::new(wanted), &config.limits, &[]).map_err(Error::msg)?;
         match database.prepare().await {
             Err(error) if !live_databases && !matches!(configured.url, DatabaseUrl::Sqlite(_)) => {
                 bail!("{error}; this is an empty SQLite file, unless you give --live-databases")

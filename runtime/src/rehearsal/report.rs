@@ -5,13 +5,16 @@ use std::{sync::Arc, time::Duration};
 use serde_json::{Map, Value as Json, json};
 
 use crate::{
-    config::{Config, Plugin},
+    config::{Config, Plugin, Secret},
     db::granted::{Answer, Value},
     mail::Mail,
     message::{self, Message, Progress, text},
     policy::routed::{Diagnosis, Ending, Routed},
     sandbox::{Effects, Observer, Request, redact},
 };
+
+/// These headers can hold a secret in an encoding of their own.
+const CREDENTIALS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
 
 pub struct Report {
     /// With secrets in it. Every field is there, even if it is null or empty.
@@ -32,7 +35,7 @@ impl Report {
             "plugin": routed.route.map(|route| &route.handler.plugin.name),
             "attempt": task.attempt, "maxAttempts": task.max_attempts,
             "stage": null, "annotations": {}, "logs": [], "requests": [], "sql": [],
-            "publish": [], "mail": [], "keys": {}, "queries": [], "timeMs": null, "memoryBytes": null,
+            "publish": [], "mail": [], "keys": {}, "swapped": {}, "queries": [], "timeMs": null, "memoryBytes": null,
         });
         Self { facts, faults: Vec::new(), plugins: config.plugins.values().cloned().collect() }
     }
@@ -57,7 +60,8 @@ impl Report {
             })
         };
         self.set(match ending {
-            Ending::Done(_) | Ending::Duplicate | Ending::GiveBack => json!({"outcome": "done", "next": "acknowledge"}),
+            Ending::Duplicate => json!({"outcome": "duplicate", "next": "acknowledge"}),
+            Ending::Done(_) | Ending::GiveBack => json!({"outcome": "done", "next": "acknowledge"}),
             Ending::Skipped(why) => json!({"outcome": "skipped", "next": "acknowledge", "reason": why}),
             Ending::Forward(target) => json!({"outcome": "unrouted", "next": "forward", "target": target}),
             Ending::Hold(..) => json!({"outcome": "deferred", "next": "hold"}),
@@ -65,6 +69,12 @@ impl Report {
             Ending::DeadLetter(diagnosis) => failed("dead-letter", diagnosis),
             Ending::Archive(diagnosis) => failed("archive", diagnosis),
         });
+        if let Ending::Retry(_, diagnosis) | Ending::DeadLetter(diagnosis) | Ending::Archive(diagnosis) = ending
+            && let Some(given) = diagnosis.failure.category.as_ref().filter(|_| diagnosis.classified.by == "handler")
+            && *given != diagnosis.classified.category.name
+        {
+            self.faults.push(format!("the category \"{given}\" is not defined, and counts as unknown"));
+        }
         if let Ending::Hold(wait, _) | Ending::Retry(wait, _) = ending {
             self.set(json!({"wait": text::duration(wait.total())}));
         }
@@ -84,8 +94,8 @@ impl Report {
             "memoryBytes": Some(transcript.memory).filter(|bytes| *bytes > 0),
         }));
         self.faults.extend(transcript.unanswered.iter().map(|request| format!("there is no reply for {request}")));
-        for left in observer.replies.iter() {
-            self.faults.extend(left.lock().iter().map(|reply| format!("no request took the reply for {}", reply.url)));
+        for (name, value) in &transcript.swapped {
+            self.facts["swapped"][name] = readable(value).into();
         }
     }
 
@@ -124,7 +134,11 @@ impl Report {
             Json::String(text) => self.redact(text).into(),
             Json::Array(items) => items.iter().map(|item| self.redacted(item)).collect(),
             Json::Object(fields) => {
-                fields.iter().map(|(name, value)| (self.redact(name), self.redacted(value))).collect()
+                let field = |(name, value): (&String, &Json)| match CREDENTIALS.contains(&&**name) {
+                    true => (name.clone(), Secret::REDACTED.into()),
+                    false => (self.redact(name), self.redacted(value)),
+                };
+                fields.iter().map(field).collect()
             }
             other => other.clone(),
         }

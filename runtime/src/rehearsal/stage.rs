@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 
 use crate::{
@@ -54,7 +54,13 @@ impl Stage {
     }
 
     pub fn with_understudy(self, file: &Path) -> Result<Self> {
-        Ok(Self { understudy: Some(Self::compile(file)?), ..self })
+        let code = Self::compile(file)?;
+        ensure!(
+            code.exports(Export::Handler) || code.exports(Export::Classifier),
+            "{} exports no handler and no classifier",
+            file.display()
+        );
+        Ok(Self { understudy: Some(code), ..self })
     }
 
     /// Any plugin's file, as the host would load it. This blocks.
@@ -63,23 +69,44 @@ impl Stage {
         load().map_err(|why| anyhow!("{} cannot be loaded: {why}", file.display()))
     }
 
-    pub(super) fn code(&self, plugin: &Plugin, role: Export) -> Result<Arc<Code>> {
-        let is_handler = self.config.routes.iter().any(|route| route.handler.plugin.name == plugin.name);
-        let fits = |code: &&Arc<Code>| code.exports(role) && (is_handler || !code.exports(Export::Handler));
-        let known = self.understudy.as_ref().filter(fits).cloned();
-        let code = match known.or_else(|| self.loaded.lock().get(&plugin.name).cloned()) {
-            Some(code) => code,
-            None => {
-                let one_at_a_time = Plugin { concurrency: 1, ..plugin.clone() };
-                let code = load_code(&self.sandbox, &self.config, &one_at_a_time, None);
-                let code = code.map_err(|problems| self.blank.with_only(problems))?;
-                self.loaded.lock().insert(plugin.name.clone(), code.clone());
-                code
+    /// Who plays `role` on a route whose handler is `handler`, where the configuration casts `cast`.
+    pub(super) fn player(
+        &self,
+        handler: &Plugin,
+        cast: Option<&Plugin>,
+        role: Export,
+    ) -> Result<Option<(Plugin, Arc<Code>)>> {
+        let is_own_classifier = cast.is_some_and(|cast| cast.name == handler.name);
+        let code = match (&self.understudy, role, cast) {
+            (Some(code), Export::Handler, _) if code.exports(role) => code.clone(),
+            (Some(code), Export::Classifier, _)
+                if code.exports(role) && (is_own_classifier || !code.exports(Export::Handler)) =>
+            {
+                code.clone()
             }
+            (.., Some(cast)) => self.code(cast)?,
+            (.., None) => return Ok(None),
         };
-        code.exports(role)
-            .then_some(code)
-            .context("the plugin is no handler; give it a failure to classify, with --fail")
+        ensure!(code.exports(role), "the plugin is no handler; give it a failure to classify, with --fail");
+        Ok(Some((cast.unwrap_or(handler).clone(), code)))
+    }
+
+    /// Fails if a given file would have no part in a scene whose handler does not run.
+    pub(super) fn check_understudy(&self) -> Result<()> {
+        let is_idle = self.understudy.as_ref().is_some_and(|code| !code.exports(Export::Classifier));
+        ensure!(!is_idle, "the given plugin is no classifier, and with a given failure no handler runs");
+        Ok(())
+    }
+
+    fn code(&self, plugin: &Plugin) -> Result<Arc<Code>> {
+        if let Some(code) = self.loaded.lock().get(&plugin.name) {
+            return Ok(code.clone());
+        }
+        let one_at_a_time = Plugin { concurrency: 1, ..plugin.clone() };
+        let code = load_code(&self.sandbox, &self.config, &one_at_a_time, None);
+        let code = code.map_err(|problems| self.blank.with_only(problems))?;
+        self.loaded.lock().insert(plugin.name.clone(), code.clone());
+        Ok(code)
     }
 
     pub(super) fn queue(&self, name: Option<&str>, is_routed: impl Fn(&Arc<Queue>) -> bool) -> Result<&Arc<Queue>> {

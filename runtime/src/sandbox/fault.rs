@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use wasmtime::{FrameInfo, PoolConcurrencyLimitError, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
-use super::{Plugin, capabilities::log::redact, memory::OverMemory};
+use super::{Plugin, memory::OverMemory, redact};
 use crate::message::{Failure, category, code, text};
 
 const DETAILS: usize = 16;

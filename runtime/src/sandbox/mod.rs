@@ -12,19 +12,18 @@ mod instance;
 mod memory;
 mod observer;
 mod plugin;
+mod redact;
 mod state;
 mod turns;
 mod wit;
 
 use std::{path::Path, sync::Arc};
 
-pub use capabilities::{
-    http::{Request, Response},
-    log::redact,
-};
+pub use capabilities::http::{Request, Response};
 pub use code::{Code, Export};
 pub use observer::{Observer, Reply};
 pub use plugin::{Backends, Plugin, Slot};
+pub use redact::redact;
 
 use crate::{
     db::granted::Session,

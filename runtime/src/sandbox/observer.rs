@@ -25,6 +25,8 @@ pub struct Transcript {
     /// The requests for which there was no reply.
     pub unanswered: Vec<String>,
     pub statements: Vec<Executed>,
+    /// The keys that were written at once.
+    pub swapped: Vec<(String, Vec<u8>)>,
     pub memory: usize,
 }
 
@@ -61,7 +63,7 @@ impl Observer {
             Some(Err(false)) => Err(request.error(ErrorKind::Unavailable, "cannot connect")),
             None => {
                 self.transcript.lock().unanswered.push(format!("{} {url}", request.method));
-                Err(request.error(ErrorKind::Unavailable, "the test has no reply for it"))
+                Err(request.error(ErrorKind::Unavailable, "no request leaves in this rehearsal"))
             }
         })
     }

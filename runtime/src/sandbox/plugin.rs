@@ -5,10 +5,9 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::sync::SemaphorePermit;
 
 use super::{
-    Code, Effects, Observer, Run,
-    capabilities::log::redact,
-    fault,
+    Code, Effects, Observer, Run, fault,
     instance::Instance,
+    redact,
     state::Call,
     wit::{self, types},
 };

@@ -45,9 +45,9 @@ impl Generation {
         let (config, mut databases, mut plugins, mut excused) =
             (draft.config.clone(), Vec::new(), HashMap::new(), Vec::new());
         for wanted in config.databases.values() {
-            let kept =
-                previous.and_then(|previous| previous.databases.iter().find(|database| database.config == *wanted));
-            match kept.cloned().map_or_else(|| Database::new(wanted.clone(), &config.limits), Ok) {
+            let old = previous.map_or(&[][..], |previous| &previous.databases);
+            let kept = old.iter().find(|database| database.config == *wanted);
+            match kept.cloned().map_or_else(|| Database::new(wanted.clone(), &config.limits, old), Ok) {
                 Ok(database) => databases.push(database),
                 Err(why) => {
                     draft.report.extend([Problem::error(Place::File, format!("databases.{}: {why}", wanted.name))])

@@ -53,6 +53,7 @@ pub fn report(report: &Value) -> Result<()> {
     section("HTTP requests", each("requests", request))?;
     section("SQL, not kept", each("sql", statement))?;
     section("Keys, not kept", pairs(&report["keys"]))?;
+    section("Keys swapped, which outlive a failure", pairs(&report["swapped"]))?;
     section("Messages, not sent", each("publish", message))?;
     section("Mail, not sent", each("mail", mail))
 }

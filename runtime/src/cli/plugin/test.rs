@@ -51,7 +51,7 @@ pub async fn test(common: &Common, args: Args) -> Result<()> {
 
 async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Value>> {
     let suite = Suite::read(file)?;
-    let config = suite.config.clone().or_else(|| find_config(common, file.parent()?));
+    let config = common.config.clone().or(suite.config.clone()).or_else(|| find_config(common, file.parent()?));
     let config = config
         .with_context(|| format!("there is no wharfage.toml beside or above {}; set `config` in it", file.display()))?;
     let mut stage = super::stage(&config, suite.env.clone(), args.plugin.as_deref())?;

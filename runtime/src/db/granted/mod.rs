@@ -96,20 +96,27 @@ impl SqlError {
 }
 
 impl Database {
-    pub fn new(config: Arc<config::Database>, limits: &Limits) -> Result<Arc<Self>, String> {
+    /// One that takes over a SQLite file from one of `previous` takes turns with it.
+    pub fn new(config: Arc<config::Database>, limits: &Limits, previous: &[Arc<Self>]) -> Result<Arc<Self>, String> {
         let (engine, connections) = match &config.url {
             DatabaseUrl::Sqlite(path) => (Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)), 1),
             DatabaseUrl::Postgres { url, ca } => {
                 (Engine::Postgres(postgres::Postgres::new(url, ca.as_deref(), config.connections)?), config.connections)
             }
         };
-        let permits = Arc::new(Semaphore::new(connections));
+        let same_file = previous.iter().find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);
+        let permits = same_file.map_or_else(|| Arc::new(Semaphore::new(connections)), |old| old.permits.clone());
         let (prepared, trouble) = Default::default();
         Ok(Arc::new(Self { config, row_limit: limits.rows, engine, permits, prepared, trouble }))
     }
 
     /// Connects, and applies the migrations that are due, unless that has been done.
     pub async fn prepare(&self) -> Result<(), SqlError> {
+        let _turn = if self.prepared.initialized() { None } else { self.permits.acquire().await.ok() };
+        self.prepare_in_turn().await
+    }
+
+    async fn prepare_in_turn(&self) -> Result<(), SqlError> {
         let migrate = async || match &self.engine {
             Engine::Sqlite(sqlite) => sqlite.migrate().await,
             Engine::Postgres(postgres) => postgres.migrate(&self.config).await,
@@ -129,7 +136,7 @@ impl Database {
             true => Ok(()),
             false => {
                 let database = self.clone();
-                let preparing = tokio::spawn(async move { database.prepare().await });
+                let preparing = tokio::spawn(async move { database.prepare_in_turn().await });
                 preparing.await.unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
             }
         };

@@ -48,6 +48,6 @@ impl Host for State {
 
 impl State {
     fn tidy(&self, text: &str, limit: usize) -> String {
-        text::shorten(&super::log::redact(&self.plugin, text), limit)
+        text::shorten(&crate::sandbox::redact(&self.plugin, text), limit)
     }
 }

@@ -46,12 +46,12 @@ impl Host for State {
             Some(_) => self.store.key(&scope, &key, now_ms()).await.map_err(unavailable)?,
             None => expected,
         };
-        let swapped = self
-            .store
-            .swap_key(&scope, &key, expected, &Stored { value, ttl_ms }, now_ms())
-            .await
-            .map_err(unavailable)?;
+        let stored = Stored { value, ttl_ms };
+        let swapped = self.store.swap_key(&scope, &key, expected, &stored, now_ms()).await.map_err(unavailable)?;
         if swapped {
+            if let Some(observer) = &self.call.observer {
+                observer.transcript.lock().swapped.push((key.clone(), stored.value));
+            }
             self.call.effects.keys.writes.remove(&key);
         }
         Ok(swapped)

@@ -1,11 +1,12 @@
 //! A plugin's log lines and standard streams: capped for each run, with its secrets taken out.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::sandbox::redact;
 use crate::{
-    config::{self, Limits, Secret},
+    config::{self, Limits},
     message::text,
     sandbox::{Observer, wit::context::Level},
 };
@@ -13,24 +14,6 @@ use crate::{
 /// What a line costs beside its text, so that empty lines are not free.
 const LINE_COST: usize = 64;
 const LONGEST_LINE: usize = 8 * 1024;
-
-/// Replaces each of the plugin's secrets, also as JSON or a URL would spell it.
-pub fn redact<'a>(plugin: &config::Plugin, text: &'a str) -> Cow<'a, str> {
-    let mut spellings: Vec<String> = Vec::new();
-    for secret in plugin.secrets.values().map(Secret::expose).filter(|secret| !secret.is_empty()) {
-        let json = serde_json::Value::from(secret).to_string();
-        let form: String = url::form_urlencoded::byte_serialize(secret.as_bytes()).collect();
-        spellings.extend([secret.to_owned(), json[1..json.len() - 1].to_owned(), form.replace('+', "%20"), form]);
-        // Standard output is logged line by line, so each line of a key must be known alone.
-        spellings.extend(secret.lines().filter(|line| line.len() >= 16).map(str::to_owned));
-    }
-    spellings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-    spellings.dedup();
-    let replace = |text: Cow<'a, str>, secret: &String| {
-        if text.contains(secret) { text.replace(secret, Secret::REDACTED).into() } else { text }
-    };
-    spellings.iter().fold(text.into(), replace)
-}
 
 #[derive(Clone, Copy)]
 pub enum Stream {
