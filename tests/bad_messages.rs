@@ -6,12 +6,6 @@ use base64::Engine;
 
 use crate::support::*;
 
-fn gzip(mut input: impl Read) -> Vec<u8> {
-    let mut packed = Vec::new();
-    flate2::read::GzEncoder::new(&mut input, flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
-    packed
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
     let rig = Rig::new("limits = { body = '200KiB', decompressed_body = '1MiB' }").await;
@@ -101,25 +95,4 @@ async fn crowded_headers_cost_diagnostics_and_then_go_straight_to_the_archive() 
     assert_has(record["headers"]["x-error-reason"].to_string(), "not retried, because its headers take");
     assert_eq!(record["exact"]["body_base64"], base64::prelude::BASE64_STANDARD.encode(body));
     assert_eq!(host.events("consuming").len(), 1, "no reconnect");
-}
-
-/// No client library sends these bytes, so a proxy in front of the test's own client swaps them in.
-#[tokio::test(flavor = "multi_thread")]
-async fn properties_that_are_not_utf8_neither_stop_the_consumer_nor_get_lost() {
-    let rig = Rig::new("").await;
-    let host = rig.start().await;
-    let proxy =
-        Proxy::rewriting(&from_script("WHARFAGE_TEST_AMQP_URL"), |byte| if byte == b'~' { 0xff } else { byte }).await;
-    let properties = BasicProperties::default().with_correlation_id("~~".into()).with_headers(table(json!({"~": 1})));
-    let body = br#"{"type": "TEST", "fail": {"reason": "odd"}}"#;
-    Amqp::connect(&proxy.url).await.publish_to("", &rig.queue, body, properties).await;
-    rig.send([json!({"report": rig.out})]).await;
-
-    let letter = rig.amqp.take_one(&rig.dlq).await;
-    rig.amqp.take_one(&rig.out).await;
-
-    let originals = letter.typed_header("x-wharfage-undecodable").unwrap().as_field_table().unwrap().inner();
-    assert_eq!(originals["correlation-id"], AMQPValue::ByteArray(vec![0xff, 0xff].into()));
-    assert_eq!(originals["headers"], AMQPValue::ByteArray(b"\x01\xffl\0\0\0\0\0\0\0\x01".to_vec().into()));
-    assert_eq!((letter.header("x-retries"), host.events("consuming").len()), (json!(2), 1));
 }

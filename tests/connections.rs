@@ -33,8 +33,7 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     .await;
     rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
     assert_has(rig.fails("topology apply"), "UnknownIssuer");
-    // RabbitMQ saves its list of quorum queues on a timer, and a queue that misses it never starts again.
-    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    let_new_queues_be_saved().await;
     broker.kill();
 
     rig.configure(&format!("broker = {{ ca_file = '{ca}', cert_file = '{cert}', key_file = '{key}' }}"));
@@ -76,4 +75,21 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
 
     rig.configure(&format!("broker.urls = {:?}", [&bad[2], &good]));
     rig.ok("topology apply");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_goes_silent_is_given_up_and_its_task_runs_again() {
+    let mut rig = Rig::new("").await;
+    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.env.push(("AMQP_URL", format!("{}?heartbeat=2", proxy.url)));
+    let host = rig.start().await;
+    rig.send([json!({"wait_for": "go", "report": rig.out})]).await;
+    host.wait_for("run ", 1).await;
+
+    proxy.stall();
+    until("the host to notice", async || host.get("/ready").await.0 == 503).await;
+    proxy.set_up(true);
+    rig.write("files/go", "");
+
+    assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 1);
 }

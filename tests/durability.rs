@@ -49,7 +49,7 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
     broker.start().await;
     let mut rig = Rig::on(&broker.url(), "queues.q.retry.max_attempts = 4").await;
     rig.ok("topology apply");
-    send_load(&rig).await;
+    tokio::join!(send_load(&rig), let_new_queues_be_saved());
     let host = rig.start().await;
     host.wait_for("done", 200).await;
 
@@ -139,7 +139,9 @@ async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_run_whose_delivery_is_lost_gives_up_its_slot_and_publishes_nothing() {
     let rig = Rig::new("plugins.test = { concurrency = 1, timeout = '10m' }").await;
-    let host = rig.start().await;
+    // Another part, starting up, could declare the queue again so soon that the broker carries the consumer over to it.
+    let host = Host::spawn(rig.command("run --only worker")).await;
+    host.wait_until_ready().await;
     rig.send([json!({"id": "lost", "wait_for": "go", "report": rig.out})]).await;
     host.wait_for("run ", 1).await;
 

@@ -8,16 +8,9 @@ use crate::support::*;
 
 const OWN_FILE: &str = "plugins.test.path = 'test.wasm'";
 
-fn version(number: usize) -> Vec<u8> {
-    let mut bytes = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
-    let at = bytes.windows(12).position(|window| window == b"version:0000").unwrap();
-    bytes[at + 8..at + 12].copy_from_slice(format!("{number:04}").as_bytes());
-    bytes
-}
-
 async fn rig() -> Rig {
     let rig = Rig::new(OWN_FILE).await;
-    rig.write("test.wasm", version(0));
+    rig.write("test.wasm", test_plugin(0));
     rig
 }
 
@@ -36,7 +29,7 @@ async fn a_running_task_finishes_on_the_old_version_and_compiled_code_is_cached(
     rig.send([json!({"wait_for": "go", "report": rig.out})]).await;
     host.wait_for("run 1", 1).await;
 
-    rig.write("test.wasm", version(1));
+    rig.write("test.wasm", test_plugin(1));
     host.wait_for("reloaded", 1).await;
     assert_eq!(serving(&rig).await, "version:0001 -");
     rig.write("files/go", "");
@@ -76,23 +69,26 @@ async fn whatever_is_wrong_the_old_version_serves_and_health_says_why() {
     };
 
     let classifier = std::fs::read(plugin_folder().join("partner_errors.wasm")).unwrap();
-    for (file, words) in [(&version(1)[..50_000], "cut short"), (b"", "is empty"), (&classifier, "does not export")] {
+    for (file, words) in [(&test_plugin(1)[..50_000], "cut short"), (b"", "is empty"), (&classifier, "does not export")]
+    {
         rig.write("test.wasm", file);
         shows(words).await;
     }
     std::fs::remove_file(rig.path("test.wasm")).unwrap();
     shows("No such file").await;
-    let pin =
-        format!("plugins.test = {{ sha256 = '{}', settings.region = 'eu' }}", hex::encode(Sha256::digest(version(2))));
+    let pin = format!(
+        "plugins.test = {{ sha256 = '{}', settings.region = 'eu' }}",
+        hex::encode(Sha256::digest(test_plugin(2)))
+    );
     rig.configure_over(&[OWN_FILE, &pin]);
-    rig.write("test.wasm", version(1));
+    rig.write("test.wasm", test_plugin(1));
     shows("not the pinned").await;
     rig.write("wharfage.toml", "[queues.q");
     shows("not valid TOML").await;
     rig.configure_over(&[OWN_FILE, "plugins.test.timeuot = '1s'"]);
     shows("timeuot").await;
 
-    rig.write("test.wasm", version(2));
+    rig.write("test.wasm", test_plugin(2));
     rig.configure_over(&[OWN_FILE, &pin, "queues.q.prefetch = 7"]);
     let needs = async || {
         host.wait_for_health("plugins", "degraded").await.contains("a restart is needed for queues.q.prefetch")
@@ -119,7 +115,7 @@ async fn two_hundred_reloads_under_load_lose_no_message_and_leave_memory_flat() 
         );
         rig.send(tasks).await;
         match round % 10 {
-            3 => rig.write("test.wasm", &version(0)[..round * 500]),
+            3 => rig.write("test.wasm", &test_plugin(0)[..round * 500]),
             7 => rig.write("wharfage.toml", format!("nonsense {round}")),
             _ => {}
         }
@@ -128,7 +124,7 @@ async fn two_hundred_reloads_under_load_lose_no_message_and_leave_memory_flat() 
             host.signal("HUP");
             host.wait_for("not reloaded", refusals + 1).await;
         }
-        rig.write("test.wasm", version(round % 4));
+        rig.write("test.wasm", test_plugin(round % 4));
         rig.configure_over(&[OWN_FILE, &format!("plugins.test.settings.region = 'r{round}'")]);
         host.signal("HUP");
         host.wait_for("loaded", round + 1).await;

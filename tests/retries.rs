@@ -11,10 +11,6 @@ const TIERS: &str = r#"
     bindings = [{ exchange = "${Q}.in", routing_key = "task.#" }]
 "#;
 
-fn gaps(times: &[i64]) -> Vec<i64> {
-    times.windows(2).map(|pair| pair[1] - pair[0]).collect()
-}
-
 async fn a_poison_message_is_parked_once(kind: &str) {
     let rig = Rig::new(&format!("{TIERS}kind = '{kind}'")).await;
     let mut host = rig.start().await;
@@ -191,30 +187,4 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     rig.send([json!({"fail": {"reason": "E2"}})]).await;
     until("its archive file", async || rig.archive_files().len() == 1).await;
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn what_a_producer_sets_cannot_cut_a_wait_copy_a_retry_or_change_the_count() {
-    let rig = Rig::new("queues.q.retry.delays = ['1500ms']").await;
-    let mut host = rig.start().await;
-    let sibling = format!("{}.sibling", rig.queue);
-    rig.amqp.declare(&sibling, json!({})).await;
-    let death =
-        json!([{"queue": rig.queue, "reason": "expired", "count": 9, "exchange": "", "routing-keys": [rig.queue]}]);
-    let properties = BasicProperties::default()
-        .with_expiration("1000".into())
-        .with_headers(table(json!({"CC": [sibling], "x-retries": -4, "x-death": death})));
-    rig.amqp.publish_to("", &rig.queue, br#"{"type": "TEST", "id": "a", "fail": {"reason": "odd"}}"#, properties).await;
-
-    host.wait_for("dead-lettered", 1).await;
-    host.stop().await;
-    let letter = rig.amqp.take_one(&rig.dlq).await;
-
-    let gaps = gaps(&host.runs("a"));
-    assert!(gaps.len() == 2 && gaps.iter().all(|gap| *gap >= 1500), "{gaps:?}");
-    assert_eq!(
-        (letter.properties.expiration(), letter.header("x-wharfage-original-expiration")),
-        (&None, json!("1000"))
-    );
-    assert!(rig.amqp.depth(&sibling).await.unwrap() <= 1);
 }

@@ -10,6 +10,8 @@ mod cli;
 mod config;
 mod db;
 mod dlq;
+#[cfg(test)]
+mod fuzz;
 mod health;
 mod host;
 mod mail;

@@ -28,9 +28,10 @@ conda_environment() { conda_create "$CONDA_ENV" "$ROOT/environment.yml"; }
 
 # Usage: conda_tool PACKAGE   Installs a package that only the tests or the linters need, and adds it to PATH.
 conda_tool() {
+  local prefix=$TOOLS/${1/=/-}
   mkdir -p "$TOOLS"
-  printf 'channels: [conda-forge, nodefaults]\ndependencies: [%s]\n' "$1" >"$TOOLS/$1.yml"
-  conda_create "$TOOLS/$1" "$TOOLS/$1.yml" && PATH=$PATH:$TOOLS/$1/bin
+  printf 'channels: [conda-forge, nodefaults]\ndependencies: [%s]\n' "$1" >"$prefix.yml"
+  conda_create "$prefix" "$prefix.yml" && PATH=$PATH:$prefix/bin
 }
 
 rust_is_recent() {
@@ -86,7 +87,12 @@ ${debian:+  Debian, Ubuntu:  sudo apt-get install $debian
   export "$variable=$found"
 }
 
+# RABBITMQ_VERSION asks for that one, from conda-forge.
 find_rabbitmq() {
+  if [ -z "${WHARFAGE_RABBITMQ:-}" ] && [ -n "${RABBITMQ_VERSION:-}" ]; then
+    conda_tool "rabbitmq-server=$RABBITMQ_VERSION" || fail "RABBITMQ_VERSION needs micromamba, mamba or conda"
+    export WHARFAGE_RABBITMQ=$TOOLS/rabbitmq-server-$RABBITMQ_VERSION/bin/rabbitmq-server
+  fi
   # Debian's wrapper on PATH insists on root. What it wraps does not.
   [ -n "${WHARFAGE_RABBITMQ:-}" ] || find_server WHARFAGE_RABBITMQ rabbitmq-server rabbitmq-server rabbitmq /usr/lib/rabbitmq/bin
 }
@@ -123,6 +129,14 @@ find_python() {
   PATH=$TOOLS/python/bin:$PATH
 }
 
+# Usage: python_packages REQUIREMENTS   Installs them into an environment of their own, and sets VENV to it.
+python_packages() {
+  find_python
+  VENV=$TOOLS/venv-$(basename "$(dirname "$1")")
+  [ -x "$VENV/bin/pip" ] || run python3 -m venv "$VENV"
+  run "$VENV/bin/pip" install --quiet --disable-pip-version-check -r "$1" || fail "pip could not install $1"
+}
+
 # Sets WHARFAGE_CHROMIUM to a browser's path, or to nothing for the one that Playwright downloads.
 find_chromium() {
   local name
@@ -151,14 +165,14 @@ build_plugins() {
   plugin_cargo build --locked --release --target "$WASM_TARGET"
 }
 
-# Starts a private broker, and sets AMQP_URL. It is ready after wait_for_broker.
+# Starts a private broker, and sets AMQP_URL and RABBITMQCTL. It is ready after wait_for_broker.
 start_broker() {
   local port
   pick_port port
   say "starting a private RabbitMQ on 127.0.0.1:$port"
   # shellcheck disable=SC2154 # common.sh sets scratch.
   start "$scratch/rabbitmq.log" "$ROOT/scripts/rabbitmq" "$scratch/rabbitmq" "$port"
-  export AMQP_URL=amqp://guest:guest@127.0.0.1:$port/%2f
+  export AMQP_URL=amqp://guest:guest@127.0.0.1:$port/%2f RABBITMQCTL=$scratch/rabbitmq/ctl
 }
 
 wait_for_broker() {

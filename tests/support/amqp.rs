@@ -23,11 +23,15 @@ pub struct Received {
 
 impl Amqp {
     pub async fn connect(url: &str) -> Self {
+        Self::try_to_connect(url).await.unwrap()
+    }
+
+    pub async fn try_to_connect(url: &str) -> lapin::Result<Self> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let connection = Connection::connect(url, ConnectionProperties::default()).await.unwrap();
-        let channel = connection.create_channel().await.unwrap();
-        channel.confirm_select(ConfirmSelectOptions::default()).await.unwrap();
-        Self { connection, channel }
+        let connection = Connection::connect(url, ConnectionProperties::default()).await?;
+        let channel = connection.create_channel().await?;
+        channel.confirm_select(ConfirmSelectOptions::default()).await?;
+        Ok(Self { connection, channel })
     }
 
     pub async fn publish_to(&self, exchange: &str, key: &str, body: &[u8], properties: BasicProperties) {

@@ -1,6 +1,9 @@
 //! A running `wharfage run`, watched through its log and its HTTP port.
 
-use std::process::{Child, Command};
+use std::{
+    io::Read,
+    process::{Child, Command},
+};
 
 use serde_json::Value;
 
@@ -75,7 +78,14 @@ impl Host {
     }
 
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into_owned()
+        let mut bytes = Vec::new();
+        self.open_log().read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// For reading the log as it grows, even after the host has gone.
+    pub fn open_log(&self) -> std::fs::File {
+        self.log.reopen().unwrap()
     }
 
     /// The log's entries whose message, or whose text from a plugin, starts with `start`.

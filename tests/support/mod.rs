@@ -10,6 +10,7 @@ mod server;
 mod web;
 
 use std::{
+    io::Read,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -23,7 +24,7 @@ pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
-pub use server::{OwnBroker, free_port};
+pub use server::{OwnBroker, free_port, let_new_queues_be_saved, rabbitmqctl};
 pub use web::Web;
 
 pub const ADMIN: &str = "admin-token";
@@ -38,6 +39,14 @@ pub fn root() -> PathBuf {
 
 pub fn plugin_folder() -> PathBuf {
     root().join("plugins/target/wasm32-unknown-unknown/release")
+}
+
+/// The bytes of plugins/test-plugin, changed so that it reports this version.
+pub fn test_plugin(version: usize) -> Vec<u8> {
+    let mut bytes = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
+    let at = bytes.windows(12).position(|window| window == b"version:0000").unwrap();
+    bytes[at + 8..at + 12].copy_from_slice(format!("{version:04}").as_bytes());
+    bytes
 }
 
 pub fn from_script(variable: &str) -> String {
@@ -85,4 +94,26 @@ pub async fn new_postgres_store() -> String {
     tokio::spawn(connection);
     client.batch_execute(&format!("CREATE SCHEMA {schema}")).await.unwrap();
     format!("{url}?options=-csearch_path%3D{schema}")
+}
+
+pub fn gzip(mut input: impl Read) -> Vec<u8> {
+    let mut packed = Vec::new();
+    flate2::read::GzEncoder::new(&mut input, flate2::Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
+}
+
+/// The time between each run and the next.
+pub fn gaps(times: &[i64]) -> Vec<i64> {
+    times.windows(2).map(|pair| pair[1] - pair[0]).collect()
+}
+
+/// Runs one of tests/producers.
+pub fn produce(script: &str, arguments: &[&str]) {
+    let program = if script.ends_with(".py") { from_script("WHARFAGE_TEST_PYTHON") } else { "node".to_owned() };
+    let ran = std::process::Command::new(program)
+        .arg(root().join("tests/producers").join(script))
+        .args(arguments)
+        .output()
+        .unwrap();
+    assert!(ran.status.success(), "{script}: {}", String::from_utf8_lossy(&ran.stderr));
 }

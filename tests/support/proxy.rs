@@ -1,17 +1,24 @@
 //! A loopback proxy in front of one of the tests' own servers.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpStream, tcp},
     sync::watch,
 };
 
 pub struct Proxy {
     /// The server's URL, with the proxy's port.
     pub url: String,
-    is_up: Arc<watch::Sender<bool>>,
+    state: Arc<watch::Sender<State>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Up,
+    Stalled,
+    Down,
 }
 
 impl Proxy {
@@ -24,30 +31,11 @@ impl Proxy {
         let (listener, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), url::Url::parse(url).unwrap());
         let server = url.socket_addrs(|| None).unwrap()[0];
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        let proxy = Self { url: url.into(), is_up: Arc::new(watch::Sender::new(true)) };
-        let is_up = proxy.is_up.clone();
+        let proxy = Self { url: url.into(), state: Arc::new(watch::Sender::new(State::Up)) };
+        let state = proxy.state.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let mut is_up = is_up.subscribe();
-                tokio::spawn(async move {
-                    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
-                        (client.into_split(), TcpStream::connect(server).await.unwrap().into_split());
-                    let upstream = async {
-                        let mut buffer = vec![0; 65536];
-                        while let Ok(read @ 1..) = from_client.read(&mut buffer).await
-                            && to_server
-                                .write_all(&buffer[..read].iter().copied().map(rewrite).collect::<Vec<_>>())
-                                .await
-                                .is_ok()
-                        {}
-                    };
-                    tokio::select! {
-                        biased;
-                        _ = is_up.wait_for(|is_up| !is_up) => {}
-                        () = upstream => {}
-                        _ = tokio::io::copy(&mut from_server, &mut to_client) => {}
-                    }
-                });
+                tokio::spawn(connect(client, server, rewrite, state.subscribe()));
             }
         });
         proxy
@@ -55,6 +43,41 @@ impl Proxy {
 
     /// While it is down, it cuts every connection.
     pub fn set_up(&self, is_up: bool) {
-        self.is_up.send_replace(is_up);
+        self.state.send_replace(if is_up { State::Up } else { State::Down });
+    }
+
+    /// Keeps every connection open, and passes nothing until it is set up or down.
+    pub fn stall(&self) {
+        self.state.send_replace(State::Stalled);
+    }
+}
+
+async fn connect(client: TcpStream, server: SocketAddr, rewrite: fn(u8) -> u8, state: watch::Receiver<State>) {
+    let Ok(server) = TcpStream::connect(server).await else { return };
+    let _ = (client.set_nodelay(true), server.set_nodelay(true));
+    let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
+    let mut cut = state.clone();
+    tokio::select! {
+        biased;
+        _ = cut.wait_for(|state| *state == State::Down) => {}
+        () = pass(from_client, to_server, rewrite, state.clone()) => {}
+        () = pass(from_server, to_client, |byte| byte, state) => {}
+    }
+}
+
+async fn pass(
+    mut from: tcp::OwnedReadHalf,
+    mut to: tcp::OwnedWriteHalf,
+    rewrite: impl Fn(u8) -> u8,
+    mut state: watch::Receiver<State>,
+) {
+    let mut buffer = vec![0; 65536];
+    loop {
+        let read = from.read(&mut buffer).await.unwrap_or(0);
+        buffer[..read].iter_mut().for_each(|byte| *byte = rewrite(*byte));
+        let is_up = state.wait_for(|state| *state == State::Up).await.is_ok();
+        if read == 0 || !is_up || to.write_all(&buffer[..read]).await.is_err() {
+            return;
+        }
     }
 }

@@ -84,7 +84,7 @@ impl Rig {
 
     /// What makes this test's names its own.
     pub fn tag(&self) -> &str {
-        &self.env[1].1
+        &self.env.iter().find(|(name, _)| *name == "Q").unwrap().1
     }
 
     /// The broker's name for another queue of a shipped configuration.

@@ -1,12 +1,19 @@
 //! Servers that one test has to itself.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     net::TcpListener,
+    os::unix::fs::PermissionsExt,
+    path::Path,
     process::{Child, Command},
+    sync::Arc,
+    time::Duration,
 };
 
-use super::{root, until};
+use futures_util::future::join_all;
+
+use super::{from_script, root, until};
 
 /// A port that is free now. It is below those of outgoing connections, so it stays free while its server restarts.
 pub fn free_port() -> u16 {
@@ -22,12 +29,70 @@ pub fn signal(child: &Child, name: &str) {
 pub struct OwnBroker {
     pub folder: tempfile::TempDir,
     pub port: u16,
+    epmd: Option<Arc<Epmd>>,
     script: Option<Child>,
+}
+
+/// What the nodes of a cluster find each other through. It outlives any one of them.
+struct Epmd {
+    port: u16,
+    process: Child,
+}
+
+impl Drop for Epmd {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+    }
+}
+
+/// What a broker's `ctl` prints.
+pub async fn rabbitmqctl(ctl: impl AsRef<OsStr>, arguments: &str) -> String {
+    let output = tokio::process::Command::new(ctl).arg("--quiet").args(arguments.split(' ')).output().await.unwrap();
+    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// RabbitMQ saves its list of quorum queues on a timer, and one that a crash finds unsaved never starts again.
+pub async fn let_new_queues_be_saved() {
+    tokio::time::sleep(Duration::from_secs(3)).await;
 }
 
 impl OwnBroker {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), port: free_port(), script: None }
+        Self { folder: tempfile::tempdir().unwrap(), port: free_port(), epmd: None, script: None }
+    }
+
+    pub async fn cluster() -> [Self; 3] {
+        let (server, port) = (from_script("WHARFAGE_RABBITMQ"), free_port());
+        let beside = Path::new(&server).with_file_name("epmd");
+        let mut epmd = Command::new(if beside.exists() { &beside } else { Path::new("epmd") });
+        let process = epmd.args(["-address", "127.0.0.1", "-port", &port.to_string()]).spawn().unwrap();
+        let (epmd, mut nodes) = (Arc::new(Epmd { port, process }), [(); 3].map(|()| Self::new()));
+        for node in &mut nodes {
+            node.epmd = Some(epmd.clone());
+            let cookie = node.write(".erlang.cookie", format!("cluster{port}"));
+            std::fs::set_permissions(cookie, PermissionsExt::from_mode(0o400)).unwrap();
+        }
+        join_all(nodes.iter_mut().map(Self::start)).await;
+        for node in &nodes[1..] {
+            for step in ["stop_app", "reset", &format!("join_cluster {}", nodes[0].name()), "start_app"] {
+                node.ctl(step).await;
+            }
+        }
+        nodes
+    }
+
+    pub fn name(&self) -> String {
+        format!("wharfage{}@localhost", self.port)
+    }
+
+    pub async fn ctl(&self, arguments: &str) -> String {
+        rabbitmqctl(self.folder.path().join("ctl"), arguments).await
+    }
+
+    /// While it is on, the broker blocks every connection that publishes.
+    pub async fn set_memory_alarm(&self, is_on: bool) {
+        self.ctl(&format!("set_vm_memory_high_watermark {}", if is_on { "0.00001" } else { "0.6" })).await;
     }
 
     pub fn url(&self) -> String {
@@ -44,6 +109,7 @@ impl OwnBroker {
         let log = File::create(&path).unwrap();
         let mut command = Command::new(root().join("scripts/rabbitmq"));
         command.arg(self.folder.path()).arg(self.port.to_string()).stdout(log.try_clone().unwrap()).stderr(log);
+        command.args(self.epmd.iter().map(|epmd| epmd.port.to_string()));
         let script = self.script.insert(command.spawn().unwrap());
         until("the broker to start", async || {
             let log = std::fs::read_to_string(&path).unwrap();

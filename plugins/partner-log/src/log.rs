@@ -99,4 +99,6 @@ impl fmt::Display for Summary {
 }
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod tests;

@@ -11,7 +11,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wharfage_sdk::{Failure, Outcome, Result, Task, Verdict, context, files, outbox::Message};
+use wharfage_sdk::{Failure, Outcome, Raw, Result, Task, Verdict, context, files, outbox::Message};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -80,7 +80,15 @@ static CALLS: AtomicU32 = AtomicU32::new(0);
 wharfage_sdk::handler!(handle);
 wharfage_sdk::classifier!(classify);
 
-fn handle(task: &Task, script: Script) -> Result<Outcome> {
+/// With the setting `echo` the body is no script, and the task's type, size and first bytes go to that queue.
+fn handle(task: &Task, _: Raw) -> Result<Outcome> {
+    let Some(queue) = context::setting("echo") else { return follow(task, task.json()?) };
+    let start = task.body[..task.body.len().min(1024)].escape_ascii().to_string().replace("\\\"", "\"");
+    let echo = json!({"id": task.id, "type": task.task_type, "size": task.body.len(), "start": start, "headers": task.headers.iter().cloned().collect::<Value>()});
+    wharfage_sdk::outbox::send(&queue, &echo).map(Into::into)
+}
+
+fn follow(task: &Task, script: Script) -> Result<Outcome> {
     let calls = CALLS.fetch_add(1, Ordering::Relaxed) + 1;
     context::info(format!("run {}", task.attempt));
     if let Some((line, times)) = &script.log {

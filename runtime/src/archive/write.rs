@@ -5,6 +5,7 @@ use std::{
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use flate2::{Compression, write::GzEncoder};
@@ -19,6 +20,10 @@ use crate::{
 };
 
 const LONGEST_PART: usize = 60;
+/// Where a file is until it is whole.
+const DRAFTS: &str = ".drafts";
+/// A draft this old was left by a host that was killed. Its message was never acknowledged.
+const ABANDONED: Duration = Duration::from_secs(3600);
 
 #[derive(Clone)]
 pub struct Writer {
@@ -44,11 +49,17 @@ impl Writer {
         self.off_thread(move |writer| writer.write_all(&queue, &messages, Timestamp::now())).await
     }
 
-    /// Finds out whether a file could be written now.
+    /// Finds out whether a file could be written now, and clears away abandoned drafts.
     pub async fn probe(&self) -> Result<(), WriteError> {
         self.off_thread(|writer| {
-            create_durably(&writer.config.path)?;
-            writer.draft(&writer.config.path, &Record::default())?.as_file().sync_all()
+            let drafts = writer.drafts()?;
+            for draft in fs::read_dir(&drafts)?.flatten() {
+                let age = draft.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+                if age.is_some_and(|age| age > ABANDONED) {
+                    let _ = fs::remove_file(draft.path());
+                }
+            }
+            writer.draft(&drafts, &Record::default())?.as_file().sync_all()
         })
         .await
     }
@@ -67,10 +78,10 @@ impl Writer {
     fn write_all(&self, queue: &Queue, messages: &[Message], now: Timestamp) -> io::Result<Vec<PathBuf>> {
         let folder = self.config.path.join(now.strftime("%Y/%m/%d").to_string());
         create_durably(&folder)?;
-        let mut drafts = Vec::new();
+        let (unfinished, mut drafts) = (self.drafts()?, Vec::new());
         for message in messages {
             let record = Record::of(message, queue, &self.limits, now);
-            drafts.push((self.draft(&folder, &record)?, file_stem(&record, message, &base_id(queue, message))));
+            drafts.push((self.draft(&unfinished, &record)?, file_stem(&record, message, &base_id(queue, message))));
         }
         drafts.iter().try_for_each(|(draft, _)| draft.as_file().sync_all())?;
         let ending = if self.config.gzip { "json.gz" } else { "json" };
@@ -80,6 +91,11 @@ impl Writer {
             .collect::<io::Result<_>>()?;
         fs::File::open(&folder)?.sync_all()?;
         Ok(paths)
+    }
+
+    fn drafts(&self) -> io::Result<PathBuf> {
+        let folder = self.config.path.join(DRAFTS);
+        create_durably(&folder).map(|()| folder)
     }
 
     fn draft(&self, folder: &Path, record: &Record) -> io::Result<NamedTempFile> {
@@ -135,6 +151,20 @@ fn safe_part(text: Option<&str>) -> String {
 mod tests {
     use super::*;
     use crate::config::tests::config;
+
+    #[tokio::test]
+    async fn a_draft_that_a_killed_host_left_is_cleared_away_and_a_fresh_one_is_not() {
+        let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
+        let writer =
+            Writer::new(config::Archive { path: folder.path().into(), ..config.archive.clone() }, config.limits);
+        let [old, fresh] = ["old", "fresh"].map(|name| writer.drafts().unwrap().join(name));
+        fs::File::create(&old).unwrap().set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();
+        fs::File::create(&fresh).unwrap();
+
+        writer.probe().await.unwrap();
+
+        assert_eq!((old.exists(), fresh.exists()), (false, true));
+    }
 
     #[test]
     fn hostile_names_stay_inside_the_folder_and_nothing_is_overwritten() {

@@ -132,7 +132,7 @@ async fn send(channel: &Channel, answers: Vec<Answer>) -> lapin::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -147,7 +147,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(crate::fuzz::seeded())]
 
         /// Plays the broker, which closes the channel over a tag that it no longer knows.
         #[test]

@@ -9,6 +9,7 @@ mod consume;
 mod error;
 mod frames;
 mod inbox;
+mod lock;
 mod pass;
 mod publish;
 mod stream;
@@ -16,13 +17,14 @@ mod topology;
 mod window;
 mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 pub use consume::{Delivery, Receipt, Subscription};
 pub use error::{BrokerError, PublishError};
-pub use pass::{Lock, Pass, Tag};
+pub use lock::Lock;
+pub use pass::{Pass, Tag};
 pub use topology::Depth;
 
 use crate::config;
@@ -36,6 +38,7 @@ pub struct Broker {
     /// Channels of `admin` that no refusal has closed.
     spare_channels: parking_lot::Mutex<Vec<lapin::Channel>>,
     publisher: Publisher,
+    orphaned_locks: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl Broker {
@@ -45,6 +48,7 @@ impl Broker {
             admin: Link::new(connector.clone(), "administer"),
             publisher: Publisher::new(Link::new(connector.clone(), "publish")),
             spare_channels: Default::default(),
+            orphaned_locks: Default::default(),
             connector,
         })
     }

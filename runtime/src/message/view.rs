@@ -36,7 +36,11 @@ impl<'a> View<'a> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
     use super::*;
+    use crate::fuzz::{damaged, seeded};
 
     fn select(body: &str, selector: &str) -> Option<String> {
         let mut message = Message { routing_key: "task.log".into(), ..Message::default() };
@@ -80,5 +84,51 @@ mod tests {
         assert_eq!(refusal(128), None);
         assert_eq!(refusal(129), Some(BodyError::TooDeep(128)));
         assert_eq!(refusal(1_000_000), Some(BodyError::TooDeep(128)));
+    }
+
+    const NAMES: &str = r#"[a01~/"\\ż]{0,2}"#;
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<i64>().prop_map(Value::from),
+            r#"[\[{"\\a]{0,4}"#.prop_map(Value::from)
+        ];
+        leaf.prop_recursive(5, 40, 4, |inner| {
+            let object = prop::collection::btree_map(NAMES, inner.clone(), 0..4).prop_map(Value::from_iter);
+            prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), object]
+        })
+    }
+
+    fn depth(json: &Value) -> usize {
+        match json {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn pointers_and_depth_agree_with_serde_json(json in any_json(), steps in prop::collection::vec(NAMES, 1..3), limit in 1..5_usize) {
+            let pointer: String = steps.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))).collect();
+            let expected = json.pointer(&pointer).filter(|found| !found.is_null() && *found != "").map(crate::message::text::of_json);
+            let body = json.to_string();
+            prop_assert_eq!(select(&body, &pointer), expected);
+            prop_assert_eq!(pointer.parse::<Selector>().unwrap().to_string(), pointer);
+            prop_assert_eq!(super::json::is_deeper_than(super::json::parse(body.as_bytes()).unwrap(), limit), depth(&json) > limit);
+        }
+
+        #[test]
+        fn a_damaged_body_gives_a_value_only_if_it_is_json(
+            body in damaged(br#"{"a": [{"b\u0041": "x\"y"}, 1e3], "": {"c": null}}"#.to_vec()),
+            selector in prop_oneof![Just("/a/0/bA".to_owned()), "(/|header:|property:)?[a-c0/~:ż]{0,6}"],
+        ) {
+            let (message, decoded) = (Message::default(), Ok(Bytes::from(body.clone())));
+            let found = selector.parse().ok().and_then(|selector| View::new(&message, &decoded, 3).select(&selector));
+            prop_assert!(found.is_none() || serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok());
+        }
     }
 }

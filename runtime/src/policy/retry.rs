@@ -113,10 +113,14 @@ fn nth_or_last(delays: &[Duration], n: u32) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
-    use crate::{config::tests::config, message::Failure, policy::classify::classify};
+    use crate::{
+        config::tests::config,
+        message::{Failure, Verdict},
+        policy::classify::classify,
+    };
 
     const QUEUE: &str = r#"
         queues.q = { retry = { delays = ["5s", "30s", "5m"], max_attempts = 4 }, max_hold = "1h" }
@@ -170,7 +174,43 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+        #![proptest_config(crate::fuzz::seeded())]
+
+        /// Whatever its handler and its classifier answer, and whatever counters it arrived with.
+        #[test]
+        fn every_message_leaves_the_loop_within_its_ceilings(
+            retries in prop_oneof![0..6_u32, Just(u32::MAX)],
+            owed in prop_oneof![Just(0), any::<u64>()],
+            answers in prop::collection::vec((0..9_usize, prop::option::of(any::<u64>()), any::<bool>()), 1..8),
+        ) {
+            let config = config(QUEUE);
+            let (queue, schedule) = (&config.queues[0], Schedule::of(&config, &config.queues[0]));
+            let mut journey = Journey { retries, owed: Duration::from_millis(owed), ..Journey::default() };
+            let (mut failures, mut waited) = (0, 0);
+            if let Some(wait) = schedule.resume(journey) {
+                waited += legs(&schedule, wait, &mut journey).iter().sum::<u64>();
+            }
+            for (choice, ms, insists) in answers.into_iter().cycle() {
+                let retry_after = ms.map(|ms| Duration::from_millis(ms >> (ms % 64)));
+                let wait = match ["transient", "partner_api", "greedy", "once", "validation", "made-up"].get(choice) {
+                    None => schedule.hold(retry_after, journey),
+                    Some(category) => {
+                        failures += 1;
+                        let action = insists.then_some(Action::Retry);
+                        let verdict = Verdict { category: category.to_string(), action, retry_after, ..Verdict::default() };
+                        let classified = classify(&config.categories, &Failure::default(), Some(("c", verdict)));
+                        match schedule.after_failure(&queue.retry, &classified, journey) {
+                            Next::Retry(wait) => Some(wait),
+                            _ => None,
+                        }
+                    }
+                };
+                let Some(wait) = wait else { break };
+                waited += legs(&schedule, wait, &mut journey).iter().sum::<u64>();
+                // max_hold, three retries at limits.retry_after, and as much again as the longer of those on arrival.
+                prop_assert!(failures < 4 && waited <= 3600 + 3 * 600 + 3600, "{failures} failures, {waited} s");
+            }
+        }
 
         #[test]
         fn deferring_spends_no_attempt_waits_long_enough_and_ends(ms in prop_oneof![0..400_000_u64, any::<u64>()]) {
