@@ -77,7 +77,7 @@ impl<'de> Visitor<'de> for Child<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let wanted = self.0.parse::<usize>().ok();
+        let wanted = self.0.parse::<usize>().ok().filter(|index| index.to_string() == self.0);
         let (mut found, mut index) = (None, 0);
         while let Some(item) = items.next_element()? {
             if wanted == Some(index) {

@@ -86,6 +86,11 @@ mod tests {
         assert_eq!(refusal(1_000_000), Some(BodyError::TooDeep(128)));
     }
 
+    #[test]
+    fn an_index_has_no_sign_and_no_leading_zero() {
+        assert_eq!(["/0", "/00", "/+0"].map(|pointer| select("[7]", pointer)), [Some("7".to_owned()), None, None]);
+    }
+
     const NAMES: &str = r#"[a01~/"\\ż]{0,2}"#;
 
     fn any_json() -> impl Strategy<Value = Value> {
