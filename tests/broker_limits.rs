@@ -6,6 +6,18 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn under_a_memory_alarm_acknowledging_archiving_and_purging_go_on_and_nothing_is_sent_twice() {
+    under_an_alarm(OwnBroker::set_memory_alarm).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_a_disk_alarm_acknowledging_archiving_and_purging_go_on_and_nothing_is_sent_twice() {
+    under_an_alarm(async |broker: &OwnBroker, is_on| {
+        broker.ctl(if is_on { "set_disk_free_limit 1000000GB" } else { "set_disk_free_limit 50MB" }).await;
+    })
+    .await;
+}
+
+async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     let mut broker = OwnBroker::new();
     broker.start().await;
     let rig = Rig::on(&broker.url(), "").await;
@@ -16,7 +28,7 @@ async fn under_a_memory_alarm_acknowledging_archiving_and_purging_go_on_and_noth
     host.wait_for("run ", 2).await;
     let ids = each(&host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await["messages"], "/id");
 
-    broker.set_memory_alarm(true).await;
+    set_alarm(&broker, true).await;
     rig.write("files/go", "");
     assert_eq!(host.wait_for("done", 1).await[0]["task"], "quiet");
     until("health to say so", async || host.health().await["components"]["broker"]["blocked"] == true).await;
@@ -39,7 +51,7 @@ async fn under_a_memory_alarm_acknowledging_archiving_and_purging_go_on_and_noth
     })
     .await;
 
-    broker.set_memory_alarm(false).await;
+    set_alarm(&broker, false).await;
     until("the blocked task", async || host.events("done").iter().any(|done| done["task"] == "sends")).await;
     let amqp = Amqp::connect(&broker.url()).await;
     assert_eq!((host.runs("sends").len(), amqp.depth(&rig.out).await), (1, Some(1)));
@@ -144,4 +156,45 @@ async fn a_message_that_keeps_killing_its_host_becomes_a_dead_letter() {
     }
 
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.json()["id"], "deadly");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_whose_confirm_never_comes_is_sent_again_and_its_handler_is_not_run_again() {
+    let mut rig = Rig::new("").await;
+    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.env.push(("AMQP_URL", format!("{}?heartbeat=600", proxy.url)));
+    let host = rig.start().await;
+    rig.ask(json!([])).await;
+    rig.send([json!({"id": "bad", "wait_for": "go", "fail": {"reason": "invalid"}})]).await;
+    host.wait_for("run ", 2).await;
+
+    proxy.stall();
+    rig.write("files/go", "");
+    assert_has(host.wait_for("cannot settle", 1).await[0]["error"].to_string(), "did not answer within 30s");
+    assert!(host.events("dead-lettered").is_empty());
+    proxy.set_up(true);
+
+    host.wait_for("dead-lettered", 1).await;
+    assert_eq!((rig.amqp.take_one(&rig.dlq).await.json()["id"].as_str(), host.runs("bad").len()), (Some("bad"), 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pass_gets_past_the_largest_prefetch() {
+    let mut rig = Rig::new("").await;
+    rig.ok("topology apply");
+    for part in 0..15 {
+        rig.amqp.publish(&rig.dlq, (0..4369).map(|n| format!("{}", part * 4369 + n))).await;
+    }
+    // What the acknowledgements let through must fill the inbox.
+    rig.amqp.publish(&rig.dlq, (0..100).map(|n| format!("\"large {n:02}{}\"", " ".repeat(100_000)))).await;
+    let host = rig.start_without_worker().await;
+    let list = async |query: &str| host.api(&rig.on_dlq(&format!("GET messages?{query}")), Value::Null).await;
+    until("every letter to be listed", async || list("limit=1").await["total"] == 65_535 + 100).await;
+
+    let mut ids = each(&list("limit=200&search=777").await["messages"], "/id");
+    ids.extend(each(&list("limit=1&search=large+99").await["messages"], "/id"));
+    let retried = host.api(&rig.on_dlq("POST retry"), json!({"ids": ids})).await;
+
+    assert_eq!(retried["retriedCount"], 201);
+    rig.amqp.wait_for_depth(&rig.dlq, 65_535 + 100 - 201).await;
 }

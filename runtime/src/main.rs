@@ -29,6 +29,10 @@ mod tls;
 mod topology;
 mod worker;
 
+/// glibc's allocator is slower at small objects, and keeps what a plugin's compile has freed.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     // This fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();

@@ -23,6 +23,8 @@
 
 #![warn(missing_docs)]
 
+#[cfg(all(feature = "arena", any(target_family = "wasm", test)))]
+mod arena;
 #[doc(hidden)]
 pub mod bindings;
 pub mod context;

@@ -24,6 +24,10 @@ impl Task {
 
     /// The body as `T`. One that does not fit is a `validation` failure that names the field.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        // Keeping track of the path is slow, so only a body that has failed is read that way.
+        if let Ok(value) = serde_json::from_slice(&self.body) {
+            return Ok(value);
+        }
         let invalid = |why: String| Failure::validation(format!("invalid message: {why}")).with_code("invalid_message");
         let mut reader = serde_json::Deserializer::from_slice(&self.body);
         let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(error.to_string()))?;

@@ -159,15 +159,10 @@ pub async fn list(
         ..Filter::all(&queue.name)
     };
     let (store, standing) = (&host.services.store, host.dlq.standing(&queue, Rescan::asked(refresh)).await?);
-    let messages = store
-        .letters(&filter, order.unwrap_or_default(), page(limit, offset))
-        .await?
-        .into_iter()
-        .map(Into::into)
-        .collect();
+    let (total, listed) = store.page_of_letters(filter, order.unwrap_or_default(), page(limit, offset)).await?;
     Ok(Json(Letters {
-        messages,
-        total: store.count_letters(&filter).await?,
+        messages: listed.into_iter().map(Into::into).collect(),
+        total,
         as_of: standing.as_of.map(text::time),
         warning: standing.doubt,
     }))

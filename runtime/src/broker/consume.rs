@@ -1,11 +1,11 @@
 //! Consuming a queue. Each subscription has its own connection, so that losing one resets all of its state.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use lapin::{
     Channel, Consumer,
-    options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions},
+    options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
     types::FieldTable,
 };
 use tokio::{sync::watch, task::JoinHandle};
@@ -20,18 +20,12 @@ use super::{
 };
 use crate::message::Message;
 
-const ROLL_CALL: Duration = Duration::from_secs(5);
-
 pub struct Subscription {
     queue: String,
     session: Session,
     flow: Flow,
     window: Window,
     last_tag: u64,
-    /// Deliveries are taken meanwhile, since its answer may be behind them.
-    roll_call: BoxFuture<'static, Result<u32, BrokerError>>,
-    /// The last tag at the latest roll call, if the broker then counted no consumer.
-    absent_since: Option<u64>,
     shared: Arc<Shared>,
     writer: JoinHandle<lapin::Result<()>>,
     /// Fires [`Shared::ended`].
@@ -80,8 +74,6 @@ impl Broker {
             flow,
             window: Window::new(prefetch, budget),
             last_tag: 0,
-            roll_call: roll_call(channel.clone(), queue.to_owned()),
-            absent_since: None,
             writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
             end: ended.clone().drop_guard(),
             shared: Arc::new(Shared { channel, acks, held: watch::Sender::new(0), ended }),
@@ -93,16 +85,6 @@ pub(super) async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Re
     answer(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
     answer(channel.basic_consume(wire::short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()))
         .await
-}
-
-/// After a pause, the queue's count of consumers. RabbitMQ 3 can delete a queue and tell them nothing.
-fn roll_call(channel: Channel, queue: String) -> BoxFuture<'static, Result<u32, BrokerError>> {
-    let count = async move {
-        tokio::time::sleep(ROLL_CALL).await;
-        let passive = QueueDeclareOptions::default().passive();
-        Ok(channel.queue_declare(wire::short(&queue)?, passive, FieldTable::default()).await?.consumer_count())
-    };
-    count.boxed()
 }
 
 /// Closes a channel without losing its last acknowledgements. With many of them in flight to a quorum
@@ -119,20 +101,7 @@ impl Subscription {
     pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
         loop {
             let arrival = match &mut self.flow {
-                Flow::Consuming(consumer) => tokio::select! {
-                    biased;
-                    arrival = consumer.next() => arrival,
-                    consumers = &mut self.roll_call => {
-                        self.roll_call = roll_call(self.shared.channel.clone(), self.queue.clone());
-                        // One count of zero may be only an election.
-                        let absent = (consumers? == 0).then_some(self.last_tag);
-                        if std::mem::replace(&mut self.absent_since, absent) == absent && absent.is_some() {
-                            return Err(BrokerError::Cancelled(self.queue.clone()));
-                        }
-                        continue;
-                    }
-                },
-                Flow::Cancelling(consumer) => consumer.next().await,
+                Flow::Consuming(consumer) | Flow::Cancelling(consumer) => consumer.next().await,
                 Flow::Starting(starting) => {
                     self.flow = Flow::Consuming(starting.await?);
                     continue;
@@ -170,7 +139,7 @@ impl Subscription {
         self.last_tag = tag;
         self.session.inbox.take(bytes);
         self.shared.acks.open(tag);
-        self.shared.held.send_modify(|held| *held += bytes);
+        self.shared.change_held(|held| held + bytes);
         Ok((delivery.data, Receipt { tag, bytes, is_settled: false, shared: self.shared.clone() }))
     }
 
@@ -218,6 +187,16 @@ impl Subscription {
     }
 }
 
+impl Shared {
+    /// Telling nobody is not free, and mostly nobody waits.
+    fn change_held(&self, change: impl FnOnce(usize) -> usize) {
+        self.held.send_if_modified(|held| {
+            *held = change(*held);
+            self.held.receiver_count() > 0
+        });
+    }
+}
+
 impl Receipt {
     /// Call this only once the message's outcome is durable.
     pub fn ack(mut self) {
@@ -238,6 +217,6 @@ impl Receipt {
 impl Drop for Receipt {
     fn drop(&mut self) {
         self.shared.acks.finish(self.tag, self.is_settled);
-        self.shared.held.send_modify(|held| *held -= self.bytes);
+        self.shared.change_held(|held| held - self.bytes);
     }
 }

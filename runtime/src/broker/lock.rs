@@ -43,13 +43,7 @@ impl Broker {
             match answer(channel.queue_declare(short(&name)?, QueueDeclareOptions::exclusive(), classic)).await {
                 Ok(_) => {
                     self.orphaned_locks.lock().remove(&name);
-                    // Whoever passed over this name may still be at work under the next.
-                    while self.is_being_read(queue).await? && self.is_held(&format!("{name}+")).await {
-                        if Instant::now() > deadline {
-                            return Err(BrokerError::Busy(queue.to_owned()));
-                        }
-                        tokio::time::sleep(5 * POLL).await;
-                    }
+                    self.wait_out(queue, &after(&name), deadline).await?;
                     return Ok(Lock { queue: queue.to_owned(), name, session, channel });
                 }
                 Err(BrokerError::Refused { kind: Refusal::Locked, .. }) => {}
@@ -62,12 +56,23 @@ impl Broker {
                 if self.orphaned_locks.lock().insert(name.clone()) {
                     tracing::warn!(lock = name, "passing over a lock whose holder does not read; its node may be down");
                 }
-                (name, idle_since) = (name + "+", Instant::now());
+                (name, idle_since) = (after(&name), Instant::now());
                 continue;
             }
             tokio::time::sleep(5 * POLL).await;
         }
         Err(BrokerError::Busy(queue.to_owned()))
+    }
+
+    /// Whoever passed over a lock's name may still be at work under the `next`.
+    async fn wait_out(&self, queue: &str, next: &str, deadline: Instant) -> Result<(), BrokerError> {
+        while self.is_being_read(queue).await? && self.is_held(next).await {
+            if Instant::now() > deadline {
+                return Err(BrokerError::Busy(queue.to_owned()));
+            }
+            tokio::time::sleep(5 * POLL).await;
+        }
+        Ok(())
     }
 
     /// A lock on a name that is no queue, as a migration takes, has no reader to show. So it always counts as read.
@@ -88,6 +93,10 @@ impl Broker {
             _ => read().await.map(Some),
         }
     }
+}
+
+fn after(lock: &str) -> String {
+    format!("{lock}+")
 }
 
 impl Lock {

@@ -24,7 +24,8 @@ pub struct Pass<'a> {
     consumers: SelectAll<Consumer>,
     start: Depth,
     taken: u32,
-    /// The prefetches of the consumers so far.
+    /// How many the consumers so far can deliver: their prefetches, and one for each acknowledgement. Until that many are
+    /// taken the inbox may be full, and the broker's answer to a new consumer stuck behind it.
     capacity: u32,
     began: Instant,
 }
@@ -77,9 +78,10 @@ impl Pass<'_> {
     }
 
     /// Removes messages from the queue. Each is acknowledged singly, since those between them stay.
-    pub async fn remove(&self, tags: impl IntoIterator<Item = Tag>) -> Result<(), BrokerError> {
+    pub async fn remove(&mut self, tags: impl IntoIterator<Item = Tag>) -> Result<(), BrokerError> {
         let acks: Vec<_> =
             tags.into_iter().map(|tag| self.channel.basic_ack(tag.0, BasicAckOptions::default())).collect();
+        self.capacity += acks.len() as u32;
         answer(futures_util::future::try_join_all(acks)).await.map(drop)
     }
 

@@ -6,7 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicI64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use lapin::{
@@ -28,11 +28,13 @@ const HEADROOM: usize = 4096;
 /// A larger body may be over the broker's limit, which closes the channel.
 const SHARES_A_CHANNEL: usize = 1 << 20;
 const CHANNELS_ALONE: usize = 8;
+/// A full queue refuses everything, and must not cost a new channel for each message.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
     pub link: Link,
     /// One for each exchange, so that a missing or forbidden one disturbs no other.
-    channels: Mutex<HashMap<String, (Arc<Session>, Channel)>>,
+    channels: Mutex<HashMap<String, (Arc<Session>, Channel, Instant)>>,
     alone: Semaphore,
     stamps: AtomicI64,
 }
@@ -47,12 +49,14 @@ impl Broker {
             match publisher.send(&session, &channel, message).await {
                 // A refusal closes the channel under every publish on it. Only trying alone tells whose it was.
                 Err(_) if session.is_open() && !channel.status().connected() => {}
+                Err(error @ (PublishError::Rejected | PublishError::Broker(BrokerError::Silent(_)))) => {
+                    publisher.retire(&message.exchange).await;
+                    return Err(error);
+                }
                 outcome => return outcome,
             }
         }
-        let _turn = publisher.alone.acquire().await;
-        let (session, channel) = publisher.open_channel().await?;
-        publisher.send(&session, &channel, message).await
+        Box::pin(publisher.send_alone(message)).await
     }
 }
 
@@ -63,12 +67,18 @@ impl Publisher {
 
     async fn shared_channel(&self, exchange: &str) -> Result<(Arc<Session>, Channel), BrokerError> {
         let mut channels = self.channels.lock().await;
-        if let Some(open) = channels.get(exchange).filter(|(_, channel)| channel.status().connected()) {
-            return Ok(open.clone());
+        if let Some((session, channel, _)) = channels.get(exchange).filter(|open| open.1.status().connected()) {
+            return Ok((session.clone(), channel.clone()));
         }
-        let opened = self.open_channel().await?;
-        channels.insert(exchange.to_owned(), opened.clone());
-        Ok(opened)
+        let (session, channel) = Box::pin(self.open_channel()).await?;
+        channels.insert(exchange.to_owned(), (session.clone(), channel.clone(), Instant::now()));
+        Ok((session, channel))
+    }
+
+    /// On RabbitMQ 3.10 a channel that first meets a quorum queue during an election is refused by it for ever.
+    /// The channel closes once the publishes that are on it have ended.
+    async fn retire(&self, exchange: &str) {
+        self.channels.lock().await.retain(|name, (.., opened)| name != exchange || opened.elapsed() < SHORTEST_LIFE);
     }
 
     async fn open_channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
@@ -76,6 +86,12 @@ impl Publisher {
         let channel = unless_stalled(&session, session.connection.create_channel()).await??;
         unless_stalled(&session, channel.confirm_select(ConfirmSelectOptions::default())).await??;
         Ok((session, channel))
+    }
+
+    async fn send_alone(&self, message: &Message) -> Result<(), PublishError> {
+        let _turn = self.alone.acquire().await;
+        let (session, channel) = self.open_channel().await?;
+        self.send(&session, &channel, message).await
     }
 
     async fn send(&self, session: &Session, channel: &Channel, message: &Message) -> Result<(), PublishError> {

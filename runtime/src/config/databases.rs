@@ -98,7 +98,7 @@ fn migrations(folder: &Path) -> Result<Vec<Migration>, String> {
         let Some((name, only_for)) = name_of(&path.file_name().unwrap_or_default().to_string_lossy()) else { continue };
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error.to_string()))?;
         let script = text::decode_file(&bytes).map_err(|why| unreadable(&path, why))?;
-        let script = script.replace("\r\n", "\n").replace('\r', "\n").trim().to_owned();
+        let script = text::with_line_feeds(&script).trim().to_owned();
         if script.contains('\0') {
             return Err(unreadable(&path, "it has a zero byte, at which SQLite would stop".to_owned()));
         }

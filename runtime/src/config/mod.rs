@@ -101,7 +101,7 @@ impl Draft {
 
     /// Fails only on bad syntax, after which any other complaint would be a guess.
     pub fn parse(file: &Path, source: &str, environment: &Environment) -> Result<Self, Report> {
-        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        let source = text::with_line_feeds(source);
         let (document, errors) = DeTable::parse_recoverable(&source);
         if !errors.is_empty() {
             let problems = Problem::of_syntax(&source, &errors);

@@ -47,7 +47,18 @@ pub(crate) use sql;
 pub struct Row(std::vec::IntoIter<Cell>);
 
 /// The scripts that build a schema, oldest first. A released one never changes.
-pub type Migrations = &'static [&'static str];
+pub type Migrations = &'static [Migration];
+
+pub struct Migration {
+    pub sqlite: &'static str,
+    pub postgres: &'static str,
+}
+
+impl Migration {
+    pub const fn for_both(script: &'static str) -> Self {
+        Self { sqlite: script, postgres: script }
+    }
+}
 
 /// Connects, and brings the schema up to date, when it is first used and after any failure.
 pub struct Db {
@@ -70,6 +81,10 @@ impl Db {
             }
         };
         Ok(Self { engine, down: Mutex::default() })
+    }
+
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self.engine, Engine::Sqlite(_))
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Row>, DbError> {
@@ -119,7 +134,7 @@ const VERSION_TABLE: &str = "CREATE TABLE IF NOT EXISTS wharfage_schema (version
 const VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM wharfage_schema";
 
 /// The script that takes a schema from `version` to the latest.
-fn upgrade(migrations: Migrations, version: i64) -> Result<String, String> {
+fn upgrade(migrations: Migrations, script: fn(&Migration) -> &'static str, version: i64) -> Result<String, String> {
     let due = usize::try_from(version).ok().and_then(|version| migrations.get(version..));
     let due = due.ok_or_else(|| {
         format!(
@@ -129,6 +144,7 @@ fn upgrade(migrations: Migrations, version: i64) -> Result<String, String> {
     })?;
     Ok(due
         .iter()
+        .map(script)
         .zip(version + 1..)
         .map(|(script, version)| format!("{script}\nINSERT INTO wharfage_schema VALUES ({version});\n"))
         .collect())

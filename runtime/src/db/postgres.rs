@@ -112,7 +112,7 @@ impl Postgres {
             .batch_execute(&format!("SET LOCAL client_min_messages = warning; {MIGRATION_LOCK}; {VERSION_TABLE}"))
             .await?;
         let version = transaction.query_one(VERSION, &[]).await?.try_get(0)?;
-        transaction.batch_execute(&upgrade(self.migrations, version)?).await?;
+        transaction.batch_execute(&upgrade(self.migrations, |both| both.postgres, version)?).await?;
         Ok(transaction.commit().await?)
     }
 }

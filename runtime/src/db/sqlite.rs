@@ -1,4 +1,4 @@
-//! SQLite: one connection, used off the async threads.
+//! SQLite: one connection, used off the async threads. Writes that wait for it together share a commit.
 
 use std::{
     error::Error,
@@ -12,15 +12,20 @@ use rusqlite::{
     CachedStatement, Connection, ToSql, TransactionBehavior, params_from_iter,
     types::{Assign, ValueRef},
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
 use super::{Cell, Migrations, Statement, VERSION, VERSION_TABLE, upgrade};
 
+#[derive(Clone)]
 pub struct Sqlite {
     path: Arc<PathBuf>,
     migrations: Migrations,
     open: Arc<Mutex<Option<Open>>>,
+    waiting: Arc<parking_lot::Mutex<Vec<Write>>>,
 }
+
+/// Statements, and where to say how many rows they changed.
+type Write = (Vec<Statement>, oneshot::Sender<Result<u64, String>>);
 
 pub(super) struct Open {
     pub connection: Connection,
@@ -30,11 +35,11 @@ pub(super) struct Open {
 
 impl Sqlite {
     pub fn new(path: PathBuf, migrations: Migrations) -> Self {
-        Self { path: Arc::new(path), migrations, open: Arc::default() }
+        Self { path: Arc::new(path), migrations, open: Arc::default(), waiting: Arc::default() }
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, String> {
-        self.with(move |connection| {
+        self.with(self.open.clone().lock_owned().await, move |connection| {
             let mut prepared = prepare(connection, &statement)?;
             let columns = prepared.column_count();
             let read = |row: &rusqlite::Row| (0..columns).map(|column| Ok(cell(row.get_ref(column)?))).collect();
@@ -44,25 +49,34 @@ impl Sqlite {
     }
 
     pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, String> {
-        self.with(move |connection| {
-            // Otherwise a power cut can lose the last commits, which costs a repeated run at worst.
-            let must_last = statements.iter().any(|statement| statement.must_last);
-            connection.pragma_update(None, "synchronous", if must_last { "FULL" } else { "NORMAL" })?;
-            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let mut changed = 0;
-            for statement in &statements {
-                changed += prepare(&transaction, statement)?.execute(params_from_iter(&statement.params))? as u64;
+        let (reply, answer) = oneshot::channel();
+        {
+            let mut waiting = self.waiting.lock();
+            waiting.push((statements, reply));
+            if waiting.len() == 1 {
+                tokio::spawn(self.clone().commit_waiting());
             }
-            transaction.commit().map(|()| changed)
-        })
-        .await
+        }
+        answer.await.map_err(|error| error.to_string())?
+    }
+
+    /// They fail together too: what fails a write is the disk or the file, and not the write.
+    async fn commit_waiting(self) {
+        let slot = self.open.clone().lock_owned().await;
+        let waiting = std::mem::take(&mut *self.waiting.lock());
+        let (writes, replies): (Vec<_>, Vec<_>) = waiting.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
+        let committed = self.with(slot, move |connection| commit(connection, &writes)).await;
+        for (index, reply) in replies.into_iter().enumerate() {
+            let _ = reply.send(committed.as_ref().map(|changed| changed[index]).map_err(Clone::clone));
+        }
     }
 
     async fn with<T: Send + 'static>(
         &self,
+        mut slot: OwnedMutexGuard<Option<Open>>,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, String> {
-        let (mut slot, path, migrations) = (self.open.clone().lock_owned().await, self.path.clone(), self.migrations);
+        let (path, migrations) = (self.path.clone(), self.migrations);
         let job = tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
             let kept = slot.take().filter(|open| open.is_still(&path));
             let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(migrations), Ok)?;
@@ -89,12 +103,36 @@ impl Open {
     }
 
     fn migrated(mut self, migrations: Migrations) -> Result<Self, Box<dyn Error + Send + Sync>> {
+        // Each checkpoint syncs twice, and a longer log writes a busy page to the file less often.
+        self.connection.execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY")?;
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(VERSION_TABLE)?;
-        transaction.execute_batch(&upgrade(migrations, transaction.query_row(VERSION, [], |row| row.get(0))?)?)?;
+        let version = transaction.query_row(VERSION, [], |row| row.get(0))?;
+        transaction.execute_batch(&upgrade(migrations, |both| both.sqlite, version)?)?;
         transaction.commit()?;
         Ok(self)
     }
+}
+
+/// Returns how many rows each write changed.
+fn commit(connection: &mut Connection, writes: &[Vec<Statement>]) -> rusqlite::Result<Vec<u64>> {
+    // Otherwise a power cut can lose the last commits, which costs a repeated run at worst.
+    let must_last = writes.iter().flatten().any(|statement| statement.must_last);
+    connection.pragma_update(None, "synchronous", if must_last { "FULL" } else { "NORMAL" })?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let (mut changed, mut last) = (vec![0; writes.len()], None::<(&str, CachedStatement)>);
+    for (write, changed) in writes.iter().zip(&mut changed) {
+        for statement in write {
+            let mut prepared = match last.take() {
+                Some((sql, prepared)) if sql == statement.sql => prepared,
+                _ => prepare(&transaction, statement)?,
+            };
+            *changed += prepared.execute(params_from_iter(&statement.params))? as u64;
+            last = Some((&statement.sql, prepared));
+        }
+    }
+    drop(last);
+    transaction.commit().map(|()| changed)
 }
 
 /// SQLite numbers `$2` by where it first appears, and `?2` by its digits.

@@ -132,7 +132,7 @@ impl Dlq {
     async fn carry_out(
         &self,
         queue: &Arc<Queue>,
-        pass: &Pass<'_>,
+        pass: &mut Pass<'_>,
         batch: Vec<Chosen>,
         automatic: bool,
         tally: &mut Tally,
@@ -174,7 +174,7 @@ impl Dlq {
             .map_err(|error| DlqError::Publish(copy.routing_key, error))
     }
 
-    async fn remove(&self, queue: &Queue, pass: &Pass<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
+    async fn remove(&self, queue: &Queue, pass: &mut Pass<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
         let (ids, tags): (Vec<_>, Vec<_>) = done.into_iter().map(|chosen| (chosen.id, chosen.tag)).unzip();
         pass.remove(tags).await?;
         self.forget(queue, &ids).await;

@@ -182,6 +182,7 @@ impl Dlq {
         pass.end().await?;
         read?;
         self.services.store.remove_unseen(&queue.name, began).await?;
+        self.services.recorder.wake();
         self.catalogues[&queue.name].as_of.fetch_max(began, Relaxed);
         *self.catalogues[&queue.name].verified.lock() = Some(Instant::now());
         lock.release().await;

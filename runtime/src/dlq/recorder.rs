@@ -12,6 +12,8 @@ use crate::{
 };
 
 const MOST_PENDING: usize = 32 << 20;
+/// A batch of this many letters means that the worker needs the cores more than a search does.
+const FLOOD: usize = 50;
 const LINGER: Duration = Duration::from_millis(50);
 
 pub struct Recorder {
@@ -64,12 +66,22 @@ impl Recorder {
         }
     }
 
+    /// Says that a scan may have added letters.
+    pub fn wake(&self) {
+        self.has_pending.notify_one();
+    }
+
     /// Never returns.
     pub async fn run(&self) {
         loop {
             self.has_pending.notified().await;
             tokio::time::sleep(LINGER).await;
+            let is_flood = self.pending.lock().by_queue.values().map(Vec::len).sum::<usize>() >= FLOOD;
             self.flush().await;
+            if is_flood {
+                self.wake();
+            }
+            while !is_flood && self.store.index_letters().await.unwrap_or(false) && self.pending.lock().bytes == 0 {}
         }
     }
 }

@@ -23,7 +23,7 @@ pub fn parse(body: &[u8]) -> Result<&RawValue, BodyError> {
 pub fn is_deeper_than(json: &RawValue, limit: usize) -> bool {
     let (mut depth, mut in_string) = (0_usize, false);
     let mut bytes = json.get().bytes();
-    if bytes.len() <= 2 * limit {
+    if bytes.len() <= 2 * limit || json.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
         return false;
     }
     while let Some(byte) = bytes.next() {

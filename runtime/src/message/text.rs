@@ -74,6 +74,11 @@ pub fn decode_file(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     })
 }
 
+/// `text` with a line feed for each line ending of any system.
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// A duration in the largest unit that divides it, such as `90s`. Wait queues are named with it.
 pub fn duration(duration: Duration) -> String {
     let ms = duration.as_millis();

@@ -33,6 +33,24 @@ pub enum Value {
     Void,
 }
 
+/// The value for people to read. It loses the exact type.
+impl serde::Serialize for Value {
+    fn serialize<S: serde::Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Bool(flag) => json.serialize_bool(*flag),
+            Self::F32(n) => json.serialize_f64((*n).into()),
+            Self::F64(n) => json.serialize_f64(*n),
+            Self::Timestamp(n) => json.serialize_u64(*n),
+            Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => json.serialize_str(text),
+            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => json.serialize_str(&self.to_text()),
+            Self::Array(items) => json.collect_seq(items),
+            Self::Table(table) => json.collect_map(table),
+            Self::Void => json.serialize_unit(),
+            _ => self.to_i64().serialize(json),
+        }
+    }
+}
+
 impl Value {
     /// The whole number that this holds, in any width or as digits.
     pub fn to_i64(&self) -> Option<i64> {
@@ -70,19 +88,8 @@ impl Value {
         }
     }
 
-    /// The value for people to read. It loses the exact type.
     pub fn to_json(&self) -> serde_json::Value {
-        match self {
-            Self::Bool(flag) => json!(flag),
-            Self::F32(n) => json!(n),
-            Self::F64(n) => json!(n),
-            Self::Timestamp(n) => json!(n),
-            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => json!(self.to_text()),
-            Self::Array(items) => items.iter().map(Self::to_json).collect(),
-            Self::Table(table) => Self::table_to_json(table).into(),
-            Self::Void => serde_json::Value::Null,
-            _ => json!(self.to_i64()),
-        }
+        json!(self)
     }
 
     pub fn table_to_json(table: &Table) -> serde_json::Map<String, serde_json::Value> {

@@ -35,11 +35,10 @@ impl Letter {
         let name = |header| message.header_text(header).filter(|name| !name.is_empty());
         let short = |name: Option<String>| name.map(|name| text::shorten(&name, LONGEST_NAME));
         let given_reason = given_reason(message);
-        let matched = given_reason.as_ref().and_then(|reason| by_pattern(&config.categories, reason));
         let category = short(name(headers::CATEGORY))
-            .or_else(|| Some(matched?.name.clone()))
+            .or_else(|| Some(by_pattern(&config.categories, given_reason.as_ref()?)?.name.clone()))
             .unwrap_or_else(|| category::UNKNOWN.to_owned());
-        let identity = Identity::of(queue, view);
+        let identity = std::cell::LazyCell::new(|| Identity::of(queue, view));
         Self {
             id,
             failed_at: failed_at(queue, message),
@@ -48,8 +47,8 @@ impl Letter {
             severity: short(name(headers::SEVERITY))
                 .unwrap_or_else(|| config.categories.get(&category).severity.to_string()),
             category,
-            task_type: short(name(headers::TASK_TYPE).or(identity.task_type)),
-            partner: short(name(headers::PARTNER).or(identity.partner)),
+            task_type: short(name(headers::TASK_TYPE).or_else(|| identity.task_type.clone())),
+            partner: short(name(headers::PARTNER).or_else(|| identity.partner.clone())),
             route: short(name(headers::ROUTE)),
             plugin: short(name(headers::PLUGIN)),
             digest: short(name(headers::PLUGIN_DIGEST)),

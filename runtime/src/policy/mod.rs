@@ -2,6 +2,7 @@
 
 pub mod alert;
 pub mod classify;
+pub mod group;
 pub mod http;
 pub mod letter;
 pub mod process;

@@ -47,7 +47,7 @@ impl Project {
         let file = folder.join(MANIFEST);
         let read = || {
             let bytes = std::fs::read(&file)?;
-            let source = text::decode_file(&bytes).map_err(|why| anyhow!(why))?.replace('\r', "\n");
+            let source = text::with_line_feeds(&text::decode_file(&bytes).map_err(|why| anyhow!(why))?);
             let project: Self = toml::from_str(&source).map_err(|error| anyhow!("{}", error.message()))?;
             ensure!(!project.exports.is_empty(), "`exports` needs \"handler\", \"classifier\" or both");
             check_name(&project.name).map(|()| Self { folder: folder.to_owned(), ..project })

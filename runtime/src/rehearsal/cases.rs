@@ -97,7 +97,7 @@ impl Suite {
     pub fn read(file: &Path) -> Result<Self> {
         let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
         let source = text::decode_file(&bytes).map_err(|why| anyhow!("{}: {why}", file.display()))?;
-        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        let source = text::with_line_feeds(&source);
         let suite: Self = toml::from_str(&source).map_err(|error| {
             let line =
                 error.span().and_then(|span| source.get(..span.start)).map(|before| before.matches('\n').count() + 1);

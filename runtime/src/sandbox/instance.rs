@@ -2,7 +2,7 @@
 
 use wasmtime::{Store, UpdateDeadline, component};
 
-use super::{plugin::Plugin, state::State, turns::Player};
+use super::{plugin::Plugin, state::State, turns::Player, wit::handler};
 
 /// A call gets at least one whole tick before it must take turns.
 const FIRST_SLICE: u64 = 2;
@@ -12,6 +12,8 @@ pub struct Instance {
     pub player: Player,
     /// `None` until the first call, whose deadline also covers the start.
     started: Option<component::Instance>,
+    /// Looked up at the first call.
+    pub handler: Option<handler::Guest>,
     pub partner: Option<String>,
     pub calls: u32,
 }
@@ -25,7 +27,7 @@ impl Instance {
         let player = plugin.code.turns.player();
         let waiting = player.clone();
         store.epoch_deadline_callback(move |_| Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn())));
-        Self { store, player, started: None, partner, calls: 0 }
+        Self { store, player, handler: None, started: None, partner, calls: 0 }
     }
 
     pub async fn start(&mut self, plugin: &Plugin) -> wasmtime::Result<component::Instance> {
@@ -33,7 +35,7 @@ impl Instance {
         self.calls += 1;
         match self.started {
             Some(started) => Ok(started),
-            None => Ok(*self.started.insert(plugin.code.pre.instantiate_async(&mut self.store).await?)),
+            None => Ok(*self.started.insert(Box::pin(plugin.code.pre.instantiate_async(&mut self.store)).await?)),
         }
     }
 }

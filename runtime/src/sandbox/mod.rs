@@ -55,6 +55,12 @@ pub struct Effects {
     pub keys: KeyWrites,
 }
 
+impl Effects {
+    pub fn are_only_keys(&self) -> bool {
+        self.messages.is_empty() && self.mails.is_empty() && self.sessions.is_empty()
+    }
+}
+
 pub struct Run {
     pub outcome: Outcome,
     pub effects: Effects,

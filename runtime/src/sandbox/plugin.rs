@@ -56,7 +56,7 @@ impl Plugin {
     pub async fn slot(&self) -> Slot<'_> {
         let mut slot = self.bare_slot().await;
         for database in &self.backends.databases {
-            slot.sessions.push(database.reserve(self.config.timeout).await);
+            slot.sessions.push(Box::pin(database.reserve(self.config.timeout)).await);
         }
         slot
     }
@@ -113,7 +113,11 @@ impl Slot<'_> {
             let started = instance.start(plugin).await?;
             let export = plugin.code.handler.as_ref().ok_or_else(|| wasmtime::format_err!("it exports no handler"))?;
             let task = wit::task(task, plugin.config.timeout);
-            export.load(&mut instance.store, &started)?.call_handle(&mut instance.store, &task).await
+            let handler = match &mut instance.handler {
+                Some(kept) => kept,
+                none => none.insert(export.load(&mut instance.store, &started)?),
+            };
+            handler.call_handle(&mut instance.store, &task).await
         };
         let alone = |outcome| Run { outcome, effects: Effects::default() };
         match self.call(task, settings, true, call).await {

@@ -20,7 +20,7 @@ pub struct State {
     pub memory: Memory,
     pub log: Log,
     /// Built when the guest first calls WASI, which most never do.
-    pub wasi: Option<Wasi>,
+    pub wasi: Option<Box<Wasi>>,
     pub call: Call,
 }
 

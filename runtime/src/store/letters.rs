@@ -1,32 +1,29 @@
 //! The catalogue of dead letters, in order of failure time and then id.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use super::{Entry, Filter, Page, Store, StoreError, entry::COLUMNS};
+use crate::db::{Row, Statement, sql};
 
-use super::{Page, Store, StoreError, containing};
-use crate::{
-    db::{Row, Statement, sql},
-    message::{Value, View, fingerprint},
-    policy::letter::Letter,
-};
-
-/// The catalogue is for finding and understanding letters. The queue has them whole.
-const BODY_KEPT: usize = 64 << 10;
-const COLUMNS: &str = "id, failed_at, auto_retried, retries, category, severity, task_type, partner, route, plugin, digest, code, \
-                       reason, body_hash, body_size, body_kind, properties, headers, body";
-
-/// A letter with as much of its message as the catalogue keeps.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Entry {
-    pub letter: Letter,
-    pub body_hash: String,
-    pub body_size: i64,
-    /// `json`, `text`, or `base64`. A `json` body is whole; the others may be cut short.
-    pub body_kind: String,
-    /// JSON objects.
-    pub properties: String,
-    pub headers: String,
-    pub body: String,
-}
+/// Each of a page's letters, oldest first, with its position. One that failed soon after the letter before it has how far
+/// on from that it is, since counting from there is quicker than summing spans.
+const PLACED: &str = "
+    SELECT CASE WHEN is_near THEN 1 ELSE 0 END, CAST(CASE WHEN is_near THEN
+        (SELECT COUNT(*) FROM wharfage_letters WHERE queue = $1
+            AND (failed_at, id) > (last_at, last_id) AND (failed_at, id) <= (placed_at, placed_id))
+    ELSE
+        (SELECT COALESCE(SUM(letters), 0) FROM wharfage_spans WHERE queue = $1 AND width = 65536 AND span < placed_at / 65536)
+        + (SELECT COALESCE(SUM(letters), 0) FROM wharfage_spans WHERE queue = $1 AND width = 256
+            AND span >= placed_at / 65536 * 256 AND span < placed_at / 256)
+        + (SELECT COUNT(*) FROM wharfage_letters WHERE queue = $1
+            AND failed_at >= placed_at / 256 * 256 AND (failed_at, id) < (placed_at, placed_id))
+    END AS BIGINT)";
+const LINKED: &str = "
+    SELECT failed_at AS placed_at, id AS placed_id, LAG(failed_at) OVER earlier AS last_at, LAG(id) OVER earlier AS last_id,
+        failed_at - LAG(failed_at) OVER earlier < 256 AS is_near
+    FROM page WINDOW earlier AS (ORDER BY failed_at, id)";
+/// Letters in one transaction. Other work gets the store between them.
+const AT_ONCE: usize = 1000;
+/// How many letters one call adds to SQLite's search index.
+const INDEXED_AT_ONCE: i64 = 100;
 
 pub struct Listed {
     /// Its place among all of the queue's letters, from 0.
@@ -43,27 +40,6 @@ pub struct Outline {
     pub body_hash: String,
 }
 
-/// Letters of one queue that satisfy all that is set. `partner` is the scope of a query.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub queue: String,
-    pub partner: Option<String>,
-    pub id: Option<String>,
-    pub category: Option<String>,
-    pub severity: Option<String>,
-    pub task_type: Option<String>,
-    pub route: Option<String>,
-    pub plugin: Option<String>,
-    pub code: Option<String>,
-    /// Failure times, inclusive.
-    pub since: Option<i64>,
-    pub until: Option<i64>,
-    /// Found in the reason, headers or body, in any letter case.
-    pub text: Option<String>,
-    /// Not yet in any mail, and catalogued before this time.
-    pub unreported_before: Option<i64>,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Order {
@@ -72,114 +48,18 @@ pub enum Order {
     Newest,
 }
 
-impl Entry {
-    pub fn new(letter: Letter, view: &View) -> Self {
-        let message = view.message;
-        let bytes = view.body.as_ref().copied().unwrap_or(&message.body);
-        let (body_kind, body) = match (&view.json, str::from_utf8(bytes)) {
-            (Ok(json), _) if bytes.len() <= BODY_KEPT => ("json", json.get().to_owned()),
-            (_, Ok(text)) if !text.contains('\0') => ("text", text[..text.floor_char_boundary(BODY_KEPT)].to_owned()),
-            _ => ("base64", BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_KEPT)])),
-        };
-        let mut headers = Value::table_to_json(&message.headers);
-        headers.retain(|name, _| !crate::message::headers::DELIVERY_COUNTS.contains(&name.as_str()));
-        Self {
-            letter,
-            body_hash: fingerprint(&[&message.body]),
-            body_size: bytes.len() as i64,
-            body_kind: body_kind.to_owned(),
-            properties: serde_json::to_string(&message.properties).unwrap_or_default(),
-            headers: serde_json::Value::Object(headers).to_string(),
-            body,
-        }
-    }
-
-    /// Roughly what it takes in memory.
-    pub fn size(&self) -> usize {
-        1024 + self.letter.reason.len() + self.headers.len() + self.body.len()
-    }
-
-    pub fn is_cut_short(&self) -> bool {
-        self.body_size > BODY_KEPT as i64
-    }
-
-    fn upsert(self, queue: &str, seen_at: i64) -> Statement {
-        let Self { letter, body_hash, body_size, body_kind, properties, headers, body } = self;
-        let searched_body = if body_kind == "base64" { "" } else { &body };
-        let search = [&letter.id, &letter.reason, &properties, &headers, searched_body].join("\n").to_lowercase();
-        sql!(
-            format!(
-                "INSERT INTO wharfage_letters (queue, seen_at, search, {COLUMNS}) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11,
-                 $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22) ON CONFLICT (queue, id) DO UPDATE SET seen_at = excluded.seen_at"
-            ),
-            queue, seen_at, search, letter.id, letter.failed_at, i64::from(letter.auto_retried), i64::from(letter.retries), letter.category,
-            letter.severity, letter.task_type, letter.partner, letter.route, letter.plugin, letter.digest, letter.code, letter.reason,
-            body_hash, body_size, body_kind, properties, headers, body,
-        )
-    }
-
-    fn read(row: &mut Row) -> Self {
-        let letter = Letter {
-            id: row.text(),
-            failed_at: row.int(),
-            auto_retried: row.int() != 0,
-            retries: row.int() as u32,
-            category: row.text(),
-            severity: row.text(),
-            task_type: row.optional_text(),
-            partner: row.optional_text(),
-            route: row.optional_text(),
-            plugin: row.optional_text(),
-            digest: row.optional_text(),
-            code: row.optional_text(),
-            reason: row.text(),
-        };
-        Self {
-            letter,
-            body_hash: row.text(),
-            body_size: row.int(),
-            body_kind: row.text(),
-            properties: row.text(),
-            headers: row.text(),
-            body: row.text(),
-        }
-    }
-}
-
-impl Filter {
-    pub fn all(queue: &str) -> Self {
-        Self { queue: queue.to_owned(), ..Self::default() }
-    }
-
-    /// `start` with this filter as its `WHERE` clause. The queue is `$1`.
-    fn on(&self, start: &str) -> Statement {
-        sql!(format!("{start} WHERE queue = $1"), &*self.queue)
-            .and("AND partner = ?", self.partner.as_deref())
-            .and("AND id = ?", self.id.as_deref())
-            .and("AND category = ?", self.category.as_deref())
-            .and("AND severity = ?", self.severity.as_deref())
-            .and("AND task_type = ?", self.task_type.as_deref())
-            .and("AND route = ?", self.route.as_deref())
-            .and("AND plugin = ?", self.plugin.as_deref())
-            .and("AND code = ?", self.code.as_deref())
-            .and("AND failed_at >= ?", self.since)
-            .and("AND failed_at <= ?", self.until)
-            .and("AND reported = 0 AND seen_at < ?", self.unreported_before)
-            .and("AND search LIKE ? ESCAPE '!'", self.text.as_ref().map(|text| containing(&text.to_lowercase())))
-    }
-}
-
 impl Store {
     /// Adds each entry, or notes that it was seen again.
     pub async fn add_letters(&self, queue: &str, entries: Vec<Entry>, seen_at: i64) -> Result<(), StoreError> {
-        self.db
-            .execute(entries.into_iter().map(|entry| entry.upsert(queue, seen_at)).collect::<Vec<_>>())
-            .await
-            .map(drop)
+        let mut upserts = entries.into_iter().map(|entry| entry.upsert(queue, seen_at)).peekable();
+        while upserts.peek().is_some() {
+            self.db.execute(upserts.by_ref().take(AT_ONCE).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
     }
 
     pub async fn remove_letters(&self, queue: &str, ids: &[String]) -> Result<(), StoreError> {
-        for ids in ids.chunks(1000) {
+        for ids in ids.chunks(AT_ONCE) {
             let deletes: Vec<_> = ids
                 .iter()
                 .map(|id| sql!("DELETE FROM wharfage_letters WHERE queue = $1 AND id = $2", queue, &**id))
@@ -191,31 +71,70 @@ impl Store {
 
     /// Removes what has not been seen since a scan or a purge began.
     pub async fn remove_unseen(&self, queue: &str, since: i64) -> Result<(), StoreError> {
-        self.db
-            .execute([sql!("DELETE FROM wharfage_letters WHERE queue = $1 AND seen_at < $2", queue, since)])
-            .await
-            .map(drop)
+        let unseen = sql!("SELECT id FROM wharfage_letters WHERE queue = $1 AND seen_at < $2", queue, since);
+        let ids: Vec<_> = self.db.query(unseen).await?.iter_mut().map(Row::text).collect();
+        self.remove_letters(queue, &ids).await
+    }
+
+    /// Adds some letters to SQLite's search index, and says whether there were any. This costs several times as much
+    /// as adding them did, so it is left for a quiet moment. Until then a search reads them.
+    pub async fn index_letters(&self) -> Result<bool, StoreError> {
+        let next =
+            "FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed) ORDER BY rowid LIMIT $1";
+        let index = format!("INSERT INTO wharfage_search (rowid, search) SELECT rowid, search {next}");
+        let advance = format!(
+            "UPDATE wharfage_indexed SET last_row = (SELECT MAX(number) FROM (SELECT rowid AS number {next}))
+             WHERE EXISTS (SELECT 1 {next})"
+        );
+        Ok(self.db.is_sqlite() && self.db.execute([index, advance].map(|text| sql!(text, INDEXED_AT_ONCE))).await? > 0)
+    }
+
+    /// `columns`, and then the count of the letters that `filter` takes.
+    fn counting(&self, columns: &str, filter: &Filter) -> Statement {
+        match filter.takes_whole_groups() {
+            true => filter.in_groups(sql!(format!("SELECT {columns} CAST(SUM(letters) AS BIGINT)"), &*filter.queue)),
+            false => self.filtered(&format!("SELECT {columns} COUNT(*) FROM wharfage_letters"), filter),
+        }
     }
 
     pub async fn count_letters(&self, filter: &Filter) -> Result<i64, StoreError> {
-        self.db.number(filter.on("SELECT COUNT(*) FROM wharfage_letters")).await
+        self.db.number(self.counting("", filter)).await
+    }
+
+    /// The count, and a page. Where most letters have the text, reading them in order finds a page sooner than the index does.
+    pub async fn page_of_letters(
+        &self,
+        filter: Filter,
+        order: Order,
+        page: Page,
+    ) -> Result<(i64, Vec<Listed>), StoreError> {
+        let total = self.count_letters(&filter).await?;
+        let is_common = filter.text.is_some() && 10 * total > self.count_letters(&Filter::all(&filter.queue)).await?;
+        Ok((total, self.letters(&Filter { is_common, ..filter }, order, page).await?))
     }
 
     pub async fn letters(&self, filter: &Filter, order: Order, page: Page) -> Result<Vec<Listed>, StoreError> {
-        let positions = "SELECT id AS placed, ROW_NUMBER() OVER (ORDER BY failed_at, id) - 1 AS position FROM wharfage_letters WHERE queue = $1";
-        let select = filter.on(&format!(
-            "SELECT position, {COLUMNS} FROM ({positions}) AS positions JOIN wharfage_letters ON id = placed"
-        ));
         let direction = if order == Order::Newest { "DESC" } else { "ASC" };
-        let rows =
-            self.db.query(page.of(select.then(&format!("ORDER BY failed_at {direction}, id {direction}")))).await?;
-        Ok(rows.into_iter().map(|mut row| Listed { position: row.int(), entry: Entry::read(&mut row) }).collect())
+        let chosen = self.filtered("WITH page AS (SELECT failed_at, id FROM wharfage_letters", filter);
+        let select = page.of(chosen.then(&format!("ORDER BY failed_at {direction}, id {direction}"))).then(&format!(
+            ") {PLACED}, {COLUMNS} FROM ({LINKED}) AS linked CROSS JOIN wharfage_letters
+             WHERE queue = $1 AND id = placed_id ORDER BY placed_at, placed_id"
+        ));
+        let (mut listed, mut position) = (Vec::new(), 0);
+        for mut row in self.db.query(select).await? {
+            position = row.int() * position + row.int();
+            listed.push(Listed { position, entry: Entry::read(&mut row) });
+        }
+        if order == Order::Newest {
+            listed.reverse();
+        }
+        Ok(listed)
     }
 
     /// Oldest first.
     pub async fn outlines(&self, filter: &Filter, page: Page) -> Result<Vec<Outline>, StoreError> {
-        let select = filter
-            .on("SELECT id, category, failed_at, auto_retried, body_hash FROM wharfage_letters")
+        let select = self
+            .filtered("SELECT id, category, failed_at, auto_retried, body_hash FROM wharfage_letters", filter)
             .then("ORDER BY failed_at, id");
         let read = |mut row: Row| Outline {
             id: row.text(),
@@ -237,8 +156,8 @@ impl Store {
     ) -> Result<Vec<String>, StoreError> {
         let (mut ids, mut after) = (Vec::new(), (i64::MIN, String::new()));
         while ids.len() < limit {
-            let select = filter
-                .on("SELECT failed_at, id, headers FROM wharfage_letters")
+            let select = self
+                .filtered("SELECT failed_at, id, headers FROM wharfage_letters", filter)
                 .and("AND (failed_at, id) > (?,", Some(after.0))
                 .and("?)", Some(&*after.1));
             let rows = self.db.query(Page::first(500).of(select.then("ORDER BY failed_at, id"))).await?;
@@ -259,12 +178,13 @@ impl Store {
 
     /// Each category with its count, largest first.
     pub async fn categories(&self, filter: &Filter) -> Result<Vec<(String, i64)>, StoreError> {
-        let select =
-            filter.on("SELECT category, COUNT(*) FROM wharfage_letters").then("GROUP BY category ORDER BY 2 DESC, 1");
+        let select = self.counting("category,", filter).then("GROUP BY category ORDER BY 2 DESC, 1");
         Ok(self.db.query(select).await?.into_iter().map(|mut row| (row.text(), row.int())).collect())
     }
 
     pub async fn set_reported(&self, filter: &Filter) -> Result<(), StoreError> {
-        self.db.execute([filter.on("UPDATE wharfage_letters SET reported = 1")]).await.map(drop)
+        let start =
+            "UPDATE wharfage_letters SET reported = 1 WHERE queue = $1 AND id IN (SELECT id FROM wharfage_letters";
+        self.db.execute([self.filtered(start, filter).then(")")]).await.map(drop)
     }
 }

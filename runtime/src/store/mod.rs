@@ -1,6 +1,8 @@
 //! The host's own tables. Losing them loses no message.
 
 mod audit;
+mod entry;
+mod filter;
 mod keys;
 mod letters;
 mod marks;
@@ -9,17 +11,25 @@ mod tests;
 mod trackers;
 
 pub use audit::Change;
+pub use entry::Entry;
+pub use filter::Filter;
 pub use keys::{KeyWrites, Scope, Stored};
-pub use letters::{Entry, Filter, Listed, Order, Outline};
+pub use letters::{Listed, Order, Outline};
 pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
 
 pub use crate::db::DbError as StoreError;
 use crate::{
     config::DatabaseUrl,
-    db::{Db, Migrations, Statement, sql},
+    db::{Db, Migration, Migrations, Statement, sql},
 };
 
-const MIGRATIONS: Migrations = &[include_str!("migrations/001.sql")];
+const MIGRATIONS: Migrations = &[
+    Migration::for_both(include_str!("migrations/001.sql")),
+    Migration {
+        sqlite: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.sqlite.sql")),
+        postgres: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.postgres.sql")),
+    },
+];
 
 pub struct Store {
     db: Db,

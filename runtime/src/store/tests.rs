@@ -38,6 +38,8 @@ macro_rules! on_both {
 
 on_both!(
     letters_keep_their_order_and_positions_under_any_filter,
+    counts_positions_and_searches_stay_true_as_letters_come_and_go,
+    schema_1_keeps_its_trackers_and_gets_an_empty_catalogue,
     a_scan_removes_only_what_is_older_than_itself_and_keeps_what_was_reported,
     one_claim_wins_until_its_lease_runs_out_and_only_success_makes_duplicates,
     an_import_never_undoes_a_processed_row,
@@ -106,6 +108,48 @@ async fn letters_keep_their_order_and_positions_under_any_filter(url: DatabaseUr
         (store.count_letters(&all()).await.unwrap(), store.count_letters(&Filter::all("other")).await.unwrap()),
         (2, 1)
     );
+}
+
+async fn counts_positions_and_searches_stay_true_as_letters_come_and_go(url: DatabaseUrl) {
+    let (store, mut expected) = (Store::new(&url).unwrap(), Vec::<Entry>::new());
+    let numbered = |n: i64| {
+        let body = [&b"\"an apple\""[..], b"\"a \\\"pear\\\"\"", b"apricot"][n as usize % 3];
+        entry(&format!("{n:03}"), (n * 37 % 101).pow(3) / 4, ["x", "y"][n as usize % 2], body)
+    };
+    for (added, removed, indexes) in [(0..150, 0..0, true), (140..160, 100..160, true), (160..170, 5..20, false)] {
+        store.add_letters("q", added.clone().map(numbered).collect(), 1).await.unwrap();
+        while indexes && store.index_letters().await.unwrap() {}
+        let removed: Vec<_> = removed.map(|n| format!("{n:03}")).collect();
+        store.remove_letters("q", &removed).await.unwrap();
+        expected.extend(added.map(numbered));
+        expected.retain(|entry| !removed.contains(&entry.letter.id));
+        expected.sort_by_key(|entry| (entry.letter.failed_at, entry.letter.id.clone()));
+        expected.dedup();
+
+        for (category, text) in [(None, None), (Some("x"), None), (None, Some("apple")), (Some("y"), Some("\"pear"))] {
+            let filter = Filter { category: category.map(Into::into), text: text.map(Into::into), ..Filter::all("q") };
+            let is_taken = |entry: &Entry| {
+                category.is_none_or(|name| entry.letter.category == name) && entry.body.contains(text.unwrap_or(""))
+            };
+            let taken = expected.iter().enumerate().filter(|(_, entry)| is_taken(entry));
+            let taken: Vec<_> = taken.map(|(position, entry)| format!("{}{position}", entry.letter.id)).collect();
+            assert_eq!(store.count_letters(&filter).await.unwrap(), taken.len() as i64);
+            assert_eq!(
+                found(&store, filter, Order::Oldest, Page { limit: 200, offset: 2 }).await,
+                taken[2..].join(" ")
+            );
+        }
+    }
+}
+
+async fn schema_1_keeps_its_trackers_and_gets_an_empty_catalogue(url: DatabaseUrl) {
+    let old = Store { db: Db::new(&url, &MIGRATIONS[..1]).unwrap() };
+    old.import_trackers(&[Tracker { state: State::Processed, ..tracker("k", 0) }], 1).await.unwrap();
+
+    let store = Store::new(&url).unwrap();
+
+    assert_eq!(store.claim(&tracker("k", 9000)).await.unwrap(), Claim::Duplicate);
+    assert_eq!(store.count_letters(&Filter::all("q")).await.unwrap(), 0);
 }
 
 async fn a_scan_removes_only_what_is_older_than_itself_and_keeps_what_was_reported(url: DatabaseUrl) {
@@ -221,7 +265,10 @@ async fn the_audit_log_lists_the_newest_first(url: DatabaseUrl) {
 }
 
 async fn migrations_run_once_in_order_and_a_newer_schema_is_refused(url: DatabaseUrl) {
-    const SCRIPTS: Migrations = &["CREATE TABLE t (n BIGINT); INSERT INTO t VALUES (1);", "UPDATE t SET n = n + 1;"];
+    const SCRIPTS: Migrations = &[
+        Migration::for_both("CREATE TABLE t (n BIGINT); INSERT INTO t VALUES (1);"),
+        Migration::for_both("UPDATE t SET n = n + 1;"),
+    ];
     let read = async |scripts| {
         Db::new(&url, scripts).unwrap().number(sql!("SELECT n FROM t")).await.map_err(|error| error.to_string())
     };

@@ -77,7 +77,7 @@ impl Topology {
     pub async fn publish(&self, config: &Config, queue: &Queue, message: &Message) -> Result<(), PublishError> {
         let began = Instant::now();
         match self.broker.publish(message).await {
-            Err(PublishError::Unroutable) => self.declare_since(config, queue, Some(began)).await?,
+            Err(PublishError::Unroutable) => Box::pin(self.declare_since(config, queue, Some(began))).await?,
             outcome => return outcome,
         }
         self.broker.publish(message).await

@@ -30,7 +30,7 @@ impl<'a> Job<'a> {
         };
         // The slot comes first, so that the lease need not cover the wait for it.
         match (self.wait_for_slot(route).await, tracker) {
-            (Admission::Run(slot, _), Some(tracker)) => match self.claim(route, tracker).await {
+            (Admission::Run(slot, _), Some(tracker)) => match Box::pin(self.claim(route, tracker)).await {
                 Ok(Claim::Granted(lease)) => Admission::Run(slot, Some(lease)),
                 Ok(Claim::Duplicate) => Admission::Duplicate,
                 Ok(Claim::Busy) => Admission::Hold(Some(Duration::ZERO), "another copy of it is running"),

@@ -7,7 +7,7 @@ use std::{
 
 use tokio_util::task::TaskTracker;
 
-use super::{Worker, job};
+use super::{Worker, job, jobs::Jobs};
 use crate::{
     broker::{Backoff, BrokerError, Subscription},
     config::Queue,
@@ -21,16 +21,17 @@ impl Worker {
     pub(super) async fn supervise(self: Arc<Self>, place: usize) {
         // What is used of it here changes only with a restart.
         let queue = self.generation().config.queues[place].clone();
-        let (jobs, mut backoff) = (TaskTracker::new(), Backoff::new());
+        let (mut jobs, mut backoff) = (Jobs::default(), Backoff::new());
         let mut last = None;
         while let Some(attached) = self.services.stop.run_until_cancelled(self.attach(place)).await {
             let error = match attached {
                 Ok(None) => return,
                 Ok(Some(mut subscription)) => {
                     let since = Instant::now();
-                    let Some(error) =
-                        self.services.stop.run_until_cancelled(self.consume(place, &mut subscription, &jobs)).await
-                    else {
+                    let consuming = self.consume(place, &mut subscription, &mut jobs);
+                    let ended = self.services.stop.run_until_cancelled(consuming).await;
+                    jobs.let_go();
+                    let Some(error) = ended else {
                         last = Some(subscription);
                         break;
                     };
@@ -46,7 +47,7 @@ impl Worker {
             self.note_detached(&queue, &error);
             self.services.stop.run_until_cancelled(backoff.wait()).await;
         }
-        self.drain(&queue, last, jobs).await;
+        self.drain(&queue, last, jobs.let_go()).await;
     }
 
     /// Declares the topology, and subscribes unless another program consumes this queue.
@@ -65,15 +66,10 @@ impl Worker {
         Ok(subscription)
     }
 
-    async fn consume(
-        self: &Arc<Self>,
-        place: usize,
-        subscription: &mut Subscription,
-        jobs: &TaskTracker,
-    ) -> BrokerError {
+    async fn consume(self: &Arc<Self>, place: usize, subscription: &mut Subscription, jobs: &mut Jobs) -> BrokerError {
         loop {
-            match subscription.next().await {
-                Ok(delivery) => drop(jobs.spawn(job::process(self.clone(), place, delivery))),
+            match jobs.alongside(subscription.next()).await {
+                Ok(delivery) => jobs.add(job::process(self.clone(), place, delivery)),
                 Err(error) => return error,
             }
         }
@@ -87,7 +83,7 @@ impl Worker {
     }
 
     /// Jobs that have not started give their messages back by themselves; the rest get time to finish.
-    async fn drain(&self, queue: &Queue, mut subscription: Option<Subscription>, jobs: TaskTracker) {
+    async fn drain(&self, queue: &Queue, mut subscription: Option<Subscription>, jobs: &TaskTracker) {
         jobs.close();
         let limit = self.generation().config.limits.drain;
         let finished = async {

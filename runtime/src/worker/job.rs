@@ -74,7 +74,7 @@ impl<'a> Job<'a> {
             Some((Outcome::Skipped(why), _)) => Ending::Skipped(why),
             Some((Outcome::Deferred(time), _)) => self.defer(time),
             Some((Outcome::Failed(failure), took)) => {
-                let verdict = self.verdict(route, &task, &failure).await;
+                let verdict = Box::pin(self.verdict(route, &task, &failure)).await;
                 self.fail(failure, verdict, took)
             }
         })

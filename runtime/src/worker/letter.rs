@@ -60,7 +60,10 @@ impl Job<'_> {
         ];
         for (name, value) in facts.into_iter().chain(labels) {
             if let Some(value) = value {
-                letter.set_header(name, text::shorten(&value, LONGEST_LABEL));
+                letter.set_header(
+                    name,
+                    if value.len() > LONGEST_LABEL { text::shorten(&value, LONGEST_LABEL) } else { value },
+                );
             }
         }
         letter.set_header(headers::REASON, text::shorten(&failure.reason, self.generation.config.limits.reason));

@@ -5,6 +5,7 @@ mod consume;
 mod decode;
 mod generation;
 mod job;
+mod jobs;
 mod letter;
 mod run;
 mod settle;

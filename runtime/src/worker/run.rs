@@ -36,7 +36,8 @@ impl Job<'_> {
         let plugin = self.generation.plugin(&route.handler.plugin);
         let (outcome, keys) = match run {
             None => Default::default(),
-            Some(Run { outcome, effects }) => match self.commit(plugin, effects).await {
+            Some(Run { outcome, effects }) if effects.are_only_keys() => (Some(outcome), effects.keys),
+            Some(Run { outcome, effects }) => match Box::pin(self.commit(plugin, effects)).await {
                 Ok(keys) => (Some(outcome), keys),
                 Err((code, why)) => {
                     let reason = format!("the handler succeeded, but {}", plugin.redact(&why));
@@ -49,7 +50,7 @@ impl Job<'_> {
         }
         let progress = task.progress.as_ref().map(|progress| progress.borrow().clone()).unwrap_or_default();
         let report = Report { duration_ms: Some(millis(took)), keys, ..progress.into() };
-        Some((self.record(lease.as_ref(), report, outcome).await?, took))
+        Some((Box::pin(self.record(lease.as_ref(), report, outcome)).await?, took))
     }
 
     /// The time from publication to the first run, if the producer says when that was.

@@ -25,23 +25,23 @@ enum Unsent {
 impl<'a> Job<'a> {
     /// Returns whether the delivery may be acknowledged.
     pub(super) async fn settle(&self, ending: Ending<'a>) -> bool {
+        match ending {
+            Ending::Done(took) => events::done(&self.about(), took),
+            Ending::Skipped(why) => events::skipped(&self.about(), &why),
+            Ending::Duplicate => events::duplicate(&self.about()),
+            // Here and elsewhere, what most jobs never do is boxed, so that a job stays small.
+            ending => return Box::pin(self.send_on(ending)).await,
+        }
+        true
+    }
+
+    async fn send_on(&self, ending: Ending<'a>) -> bool {
         let about = self.about();
         let (sent, diagnosis) = match ending {
+            Ending::Done(_) | Ending::Skipped(_) | Ending::Duplicate => return true,
             Ending::GiveBack => return false,
             Ending::DeadLetter(diagnosis) => return self.park(&self.queue.dead_letter_queue, diagnosis).await,
             Ending::Archive(diagnosis) => return self.park(&self.queue.archive_queue, diagnosis).await,
-            Ending::Done(took) => {
-                events::done(&about, took);
-                return true;
-            }
-            Ending::Skipped(why) => {
-                events::skipped(&about, &why);
-                return true;
-            }
-            Ending::Duplicate => {
-                events::duplicate(&about);
-                return true;
-            }
             Ending::Forward(target) => {
                 (self.deliver(self.forwarded(target)).await.map(|_| events::forwarded(&about, target)), None)
             }
@@ -78,10 +78,10 @@ impl<'a> Job<'a> {
 
     /// A letter that no queue can take goes straight into an archive file.
     async fn park(&self, queue: &str, diagnosis: Diagnosis<'_>) -> bool {
-        let (about, cause, letter) = (self.about(), diagnosis.cause(), self.letter(queue, &diagnosis));
-        match self.deliver(letter.clone()).await {
+        let (about, cause) = (self.about(), diagnosis.cause());
+        match self.deliver(self.letter(queue, &diagnosis)).await {
             Ok(sent) if queue == self.queue.dead_letter_queue => {
-                self.catalogue(&sent);
+                self.catalogue(sent);
                 self.note_parked(State::Failed).await;
                 events::dead_lettered(&about, &cause);
             }
@@ -91,16 +91,16 @@ impl<'a> Job<'a> {
             }
             Err(Unsent::ChannelGone) => return false,
             Err(Unsent::Impossible(why)) => {
-                let Some(file) = self.write_file(&letter).await else { return false };
-                archive::note_archived(&self.worker.services, self.queue, &[letter]).await;
+                let letter = self.letter(queue, &diagnosis);
+                let Some(file) = Box::pin(self.write_file(&letter)).await else { return false };
+                Box::pin(archive::note_archived(&self.worker.services, self.queue, &[letter])).await;
                 events::archived(&about, &cause, &format!("{file}, because {why}"));
             }
         }
         true
     }
 
-    fn catalogue(&self, sent: &Message) {
-        let mut sent = sent.clone();
+    fn catalogue(&self, mut sent: Message) {
         sent.properties.delivery_mode = Some(2);
         let view = View { message: &sent, body: self.view.body.clone(), json: self.view.json.clone() };
         let letter = Letter::read(&self.generation.config, self.queue, &view, base_id(self.queue, &sent));

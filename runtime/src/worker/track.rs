@@ -56,7 +56,7 @@ impl Job<'_> {
         {
             let report = Report::from(progress.borrow_and_update().clone());
             // The last report repeats all of this.
-            let _ = self.worker.services.store.report(lease, &report, now_ms()).await;
+            let _ = Box::pin(self.worker.services.store.report(lease, &report, now_ms())).await;
         }
         std::future::pending().await
     }
@@ -96,7 +96,7 @@ impl Job<'_> {
     /// Says that the task has become a letter, if it has a row and the store is up.
     pub(super) async fn note_parked(&self, state: State) {
         if let Some(id) = self.tracker_id() {
-            let _ = self.worker.services.store.set_states(&[id], state, now_ms()).await;
+            let _ = Box::pin(self.worker.services.store.set_states(&[id], state, now_ms())).await;
         }
     }
 }

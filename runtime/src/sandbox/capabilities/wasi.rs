@@ -49,7 +49,7 @@ impl Wasi {
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.log));
+        let wasi = self.wasi.get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
         WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.handles }
     }
 }

@@ -32,7 +32,7 @@ struct Hooks(Arc<Gate>);
 impl WasiHttpView for State {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         let hooks = Hooks(self.gate().clone());
-        let wasi = self.wasi.get_or_insert_with(|| Wasi::new(&self.log));
+        let wasi = self.wasi.get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(FIELDS_BYTES);
         let http = wasi.http.insert(WasiHttp { context, hooks });

@@ -1,0 +1,50 @@
+"""Runs the benchmark's parts in turn. Start it with scripts/bench."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import throughput
+from latency import latency
+from letters import letters
+from process import ROOT
+from report import Report
+
+from plugins import flight_logs, languages
+
+PARTS = {
+    "drain": throughput.drains,
+    "failures": throughput.failures,
+    "http": throughput.http,
+    "archive": throughput.archive,
+    "latency": latency,
+    "memory": throughput.memory,
+    "letters": letters,
+    "languages": languages,
+    "flight-logs": flight_logs,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
+    parser.add_argument("--rounds", type=int, default=3, help="how often to repeat each measurement")
+    parser.add_argument("--out", type=Path, default=ROOT / "target/bench", help="the folder for the report and chart")
+    args, report = parser.parse_args(), Report()
+    if unknown := [part for part in args.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}, only {', '.join(PARTS)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    args.out.mkdir(parents=True, exist_ok=True)
+    for part in args.parts or PARTS:
+        print(f"==> measuring {part}", file=sys.stderr)
+        PARTS[part](report, args.rounds)
+        (args.out / "report.md").write_text(report.markdown())
+        if part == "drain":
+            (args.out / "drain.svg").write_text(report.chart(throughput.CHARTED))
+    print(report.markdown(), end="")
+    print(f"==> the report is in {args.out}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+"""A Dramatiq actor. Run as a script, with a count and a task's JSON, it publishes."""
+
+import json
+import os
+import sys
+
+import dramatiq
+from dramatiq.brokers.rabbitmq import RabbitmqBroker
+
+broker = RabbitmqBroker(url=os.environ["AMQP_URL"], middleware=[])
+dramatiq.set_broker(broker)
+
+
+@dramatiq.actor(queue_name="dramatiq", actor_name="handle")
+def handle(task: dict[str, str]) -> None:
+    if not task["logId"].startswith("log_"):
+        raise ValueError("that is no log")
+
+
+if __name__ == "__main__":
+    for _ in range(int(sys.argv[1])):
+        handle.send(json.loads(sys.argv[2]))
+    broker.close()

@@ -1,0 +1,6 @@
+from wharfage import Failure, Task
+
+
+def handle(task: Task) -> None:
+    if not task.field("logId", str).startswith("log_"):
+        raise Failure("that is no log", "validation")
