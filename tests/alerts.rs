@@ -170,3 +170,20 @@ async fn no_email_mode_only_logs_and_alerts_can_be_turned_off() {
     assert_has(rig.fails("alerts test"), "NO_EMAIL_MODE");
     assert!(mails(&rig, 0).await.is_empty());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_closed_mailbox_does_not_keep_an_alert_from_the_others() {
+    let mut rig = rig("").await;
+    let config = std::fs::read_to_string(rig.path("wharfage.toml")).unwrap();
+    rig.configure_from(&config, "alerts.to = ['closed=@example.com', '${Q}@example.com']");
+    let host = rig.start_without_worker().await;
+
+    plant(&rig, 20, "transient").await;
+
+    assert_has(&subjects(&rig, 1).await[0], "WARNING");
+    assert_has(host.wait_for_health("mail", "degraded").await, "550");
+    assert_has(rig.ok("health"), "550");
+    plant(&rig, 30, "transient").await;
+    host.wait_for_health("dlq", "unhealthy").await;
+    assert_has(rig.fails("health"), "unhealthy");
+}

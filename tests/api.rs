@@ -21,17 +21,19 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         open.iter().map(|(call, _)| call).collect::<Vec<_>>(),
         ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
     );
-    assert_eq!(guarded.len(), 17);
+    assert_eq!(guarded.len(), 33);
 
     for (call, _) in guarded {
-        let call = call.replace("{queue}", &rig.queue).replace("{id}", "x");
+        let call = call.replace("{queue}", &rig.queue).replace("{id}", "x").replace("{plugin}", "test");
         let status = async |token| host.request(&call, token, json!({"confirm": true})).await.0;
         for token in [None, Some(""), Some("admin-toke"), Some("admin-token2")] {
             assert_eq!(status(token).await, 401, "{call} with {token:?}");
         }
         let of_viewer = status(Some(VIEWER)).await;
+        // This host has loaded no plugin.
+        let read = if call.contains("/api/plugins") { &[503][..] } else { &[200, 404] };
         assert!(
-            if call.starts_with("GET") { [200, 404].contains(&of_viewer) } else { of_viewer == 403 },
+            if call.starts_with("GET") { read.contains(&of_viewer) } else { of_viewer == 403 },
             "{call}: {of_viewer}"
         );
     }

@@ -56,6 +56,8 @@ async fn every_shipped_configuration_is_sound() {
     rig.env.extend([
         ("DEMO_DIR", rig.path("").display().to_string()),
         ("DEMO_PORT", "0".into()),
+        ("DEMO_TOKEN", "one".into()),
+        ("DEMO_SKY_TOKEN", "other".into()),
         ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
         ("PARTNER_API", "http://127.0.0.1:1".into()),
     ]);

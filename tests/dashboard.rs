@@ -1,4 +1,4 @@
-//! The dashboard in Chromium. The steps are in browser/dashboard.js.
+//! The dashboard in Chromium. The steps are in browser/.
 
 use crate::support::*;
 
@@ -22,11 +22,8 @@ async fn an_operator_signs_in_finds_a_letter_retries_it_does_a_dry_run_and_purge
     host.wait_for("dead-lettered", 61).await;
     rig.write("files/mended", "");
 
-    let mut browser = tokio::process::Command::new("node");
-    browser.arg(root().join("tests/browser/dashboard.js")).args([&host.url, &rig.queue, ADMIN, VIEWER, MARKUP]);
-    let output = browser.env("WHARFAGE_CHROMIUM", from_script("WHARFAGE_CHROMIUM")).output().await.unwrap();
+    browse("dashboard.js", [&host.url, &rig.queue, ADMIN, VIEWER, MARKUP]).await;
 
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["id"], "needle");
     assert_eq!((rig.amqp.depth(&rig.dlq).await, rig.archive_files().len()), (Some(0), 2));
     let audit = host.api("GET /api/audit", Value::Null).await["entries"].take();
@@ -34,4 +31,34 @@ async fn an_operator_signs_in_finds_a_letter_retries_it_does_a_dry_run_and_purge
         json!([each(&audit, "/action"), each(&audit, "/count")]),
         json!([["purge", "archive", "retry"], [58, 2, 1]])
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
+    let rig = Rig::new("plugins.test.owner = 'ACME'").await;
+    let host = rig.start().await;
+    rig.send((0..12).map(
+        |n| json!({"partner": "ACME", "fail": {"reason": format!("cannot parse {n} {MARKUP}"), "versions": [0]}}),
+    ))
+    .await;
+    rig.send(["ACME", "RIVAL"].map(|partner| json!({"partner": partner, "fail": {"reason": "invalid"}}))).await;
+    host.wait_for("dead-lettered", 14).await;
+    rig.write("fix.wasm", test_plugin(1));
+
+    browse("partner.js", [&host.url, ADMIN, ACME, rig.path("fix.wasm").to_str().unwrap()]).await;
+
+    host.wait_for("done", 13).await;
+    let mut actions = each(&host.api("GET /api/audit", Value::Null).await["entries"], "/action");
+    actions.reverse();
+    assert_eq!(
+        actions,
+        ["push", "trial", "promote", "startRedrive", "endRedrive", "edit", "pause", "resume", "rollback"]
+    );
+}
+
+async fn browse<const N: usize>(script: &str, arguments: [&str; N]) {
+    let mut browser = tokio::process::Command::new("node");
+    browser.arg(root().join("tests/browser").join(script)).args(arguments);
+    let output = browser.env("WHARFAGE_CHROMIUM", from_script("WHARFAGE_CHROMIUM")).output().await.unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -150,3 +150,16 @@ async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
     assert_has(mail["Subject"].to_string(), "../Żółw");
     assert_has(mail["Attachments"][0]["FileName"].to_string(), ".._Żółw");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sdk_keeps_json_in_keys_and_tells_a_conflict_from_other_errors() {
+    let (rig, _) = rig(Engine::Sqlite, "").await;
+    let _host = rig.start().await;
+    let conflicts = |table| json!({"conflicts": ["db", format!("INSERT INTO {table} VALUES ('a')")]});
+
+    let answers = rig
+        .ask(json!([{"count": "n"}, {"count": "n"}, conflicts("items"), conflicts("items"), conflicts("none")]))
+        .await;
+
+    assert_eq!(json!(answers), json!([1, 2, false, true, false]));
+}

@@ -66,6 +66,25 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
     assert_eq!((&retry["code"], &retry["wait"]), (&json!("quota"), &json!("10m")));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_readmes_plugin_and_route_handle_its_message() {
+    let (rig, readme) = (Rig::new("").await, std::fs::read_to_string(root().join("README.md")).unwrap());
+    let block = |language| crate::manual::blocks(&readme, language).remove(0);
+    // The name is its own, since all that these tests build shares one folder.
+    author(&rig.path(""), "plugin new picker --lang rust --name readme", &[]);
+    rig.write("picker/src/lib.rs", block("rust"));
+    author(&rig.path("picker"), "plugin build", &[]);
+    std::fs::rename(rig.path("picker/readme.wasm"), rig.path("picker.wasm")).unwrap();
+    rig.configure_from(&block("toml"), "queues.tasks.name = '${Q}'");
+    let _turn = PICKING.lock().await;
+    let _host = rig.start().await;
+
+    let message = readme.split("echo '").nth(1).unwrap().split('\'').next().unwrap();
+    assert!(rig.run(&format!("publish {}", rig.queue), message).ok);
+
+    assert_eq!(rig.amqp.take_one("picking").await.json(), json!({"order": "A1", "quantity": 3}));
+}
+
 /// Every new handler publishes to the one queue `picking`.
 static PICKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 

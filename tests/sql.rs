@@ -174,3 +174,43 @@ async fn waiting_for_sqlites_one_writer_spends_no_attempt() {
     rig.amqp.wait_for_depth(&rig.dlq, 2).await;
     assert_eq!(database.rows("SELECT count(*) FROM items").await, ["50"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sqlite_migration_that_rebuilds_a_table_keeps_the_rows_that_refer_to_it() {
+    let (rig, database) = rig(Engine::Sqlite, "").await;
+    let fill = "CREATE TABLE a (id INTEGER PRIMARY KEY); CREATE TABLE b (a REFERENCES a ON DELETE CASCADE);
+        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)";
+    let rebuild = "PRAGMA foreign_keys = OFF; CREATE TABLE new (id INTEGER PRIMARY KEY, more); INSERT INTO new SELECT id, 0 FROM a;
+        DROP TABLE a; ALTER TABLE new RENAME TO a";
+    rig.write("migrations/2_fill.sql", fill);
+    rig.write("migrations/3_rebuild.sql", rebuild);
+    let host = rig.start().await;
+
+    assert_eq!(rig.ask(json!([query("SELECT a FROM b")])).await, [json!([[1]])]);
+    rig.refuses(&[(query("INSERT INTO b VALUES (2)"), "FOREIGN KEY")]).await;
+
+    rig.write("migrations/4_orphan.sql", "DELETE FROM a");
+    host.signal("HUP");
+    until("the refusal", async || host.health().await.to_string().contains("rows of b that break a foreign key")).await;
+    assert_eq!(database.rows("SELECT id FROM a").await, ["1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn postgres_takes_a_dump_and_a_changed_table_and_refuses_a_migrations_own_commit() {
+    let (rig, database) = rig(Engine::Postgres, "").await;
+    rig.write(
+        "migrations/2_dump.sql",
+        "SELECT pg_catalog.set_config('search_path', '', false); CREATE TABLE public.a (n int)",
+    );
+    let host = rig.start().await;
+    let all = || json!([query("SELECT * FROM a")]);
+    assert_eq!(rig.ask(all()).await, [json!([])]);
+
+    database.rows("ALTER TABLE a ADD m int; INSERT INTO a VALUES (1, 2)").await;
+    assert_eq!(rig.ask(all()).await, [json!([[1, 2]])]);
+
+    rig.write("migrations/3_own.sql", "BEGIN; DELETE FROM a; COMMIT;");
+    host.signal("HUP");
+    until("the refusal", async || host.health().await.to_string().contains("take out its BEGIN and COMMIT")).await;
+    assert_eq!(database.rows("SELECT n FROM a").await, ["1"]);
+}

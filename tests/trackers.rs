@@ -149,3 +149,12 @@ async fn imported_rows_suppress_duplicates_and_an_export_imports_again() {
     assert_eq!(export.lines().count(), 3000);
     assert_has(rig.run("trackers import", export).stdout, "imported 0; 3000 were already processed");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_option_in_the_query_of_an_import_is_refused_and_not_ignored() {
+    let rig = Rig::new(ROUTES).await;
+    let host = rig.start().await;
+    let rows = json!({"trackers": [{"queue": "q", "taskType": "TEST", "key": ["1"]}]});
+    assert_has(host.refusal("POST /api/trackers/import?dryRun=true", rows).await, "400");
+    assert_eq!(host.api("GET /api/trackers", Value::Null).await["total"], 0);
+}

@@ -6,7 +6,7 @@ import re
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from process import RELEASE, ROOT, Process, native, output
 
@@ -17,6 +17,7 @@ admin = {{ listen = "127.0.0.1:0", tokens = [{{ name = "bench", token = "bench-t
 {more}
 [queues.tasks]
 partner_from = "/partnerCode"
+{queue}
 labels = {{ x-customer-id = "/customerId", x-log-filename = "/logFileName" }}
 [plugins.bench]
 path = "{path}"
@@ -33,15 +34,22 @@ class Site:
     """A folder with a configuration, and its queues. Both are deleted at the end of a `with`."""
 
     def __init__(
-        self, plugin: str = "", route: str = "", more: str = "", path: Path = PLUGINS / "bench_plugin.wasm"
+        self,
+        plugin: str = "",
+        route: str = "",
+        queue: str = "",
+        more: str = "",
+        path: Path = PLUGINS / "bench_plugin.wasm",
     ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
-        (self.folder / "wharfage.toml").write_text(CONFIG.format(path=path, plugin=plugin, route=route, more=more))
+        (self.folder / "wharfage.toml").write_text(
+            CONFIG.format(path=path, plugin=plugin, route=route, queue=queue, more=more)
+        )
         self.command = [RELEASE / "wharfage", "--config", self.folder / "wharfage.toml"]
         self.queues = [queue["name"] for queue in json.loads(self.run("topology", "apply", "--json"))["queues"]]
 
-    def __enter__(self) -> "Site":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,17 +5,18 @@ import sys
 from pathlib import Path
 
 import throughput
+from guests import flight_logs, languages
+from isolation import isolation
 from latency import latency
 from letters import letters
 from process import ROOT
 from report import Report
 
-from plugins import flight_logs, languages
-
 PARTS = {
     "drain": throughput.drains,
     "failures": throughput.failures,
     "http": throughput.http,
+    "isolation": isolation,
     "archive": throughput.archive,
     "latency": latency,
     "memory": throughput.memory,

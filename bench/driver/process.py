@@ -36,7 +36,7 @@ class Process:
     """A program and its children, whose output goes to a file. It is stopped at the end of a `with`."""
 
     def __init__(self, command: Command, env: Mapping[str, str] | None = None) -> None:
-        self._log = tempfile.NamedTemporaryFile()
+        self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 (the end of the `with` closes it)
         self._child = subprocess.Popen(
             [str(part) for part in command],
             env={**os.environ, **(env or {})},

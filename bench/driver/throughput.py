@@ -97,3 +97,4 @@ def memory(report: Report, _: int) -> None:
     small, large = (wharfage(count).peak_mb for count in [100_000, 1_000_000])
     report.judge("Peak MB, backlog of 100,000", small, "under", 80)
     report.judge("Peak MB, backlog of 1,000,000", large, "under", 80)
+    report.judge("Peak MB, ten times the backlog to one", large / small, "at most", 1.1)

@@ -2,8 +2,10 @@
 import rascal from "rascal";
 
 const [queue = ""] = process.argv.slice(2);
+// Rascal hands these to amqplib, though its types name only the second.
+const socketOptions = { noDelay: true, timeout: 10000 };
 const vhost = {
-  connection: { url: process.env.AMQP_URL, socketOptions: { noDelay: true } },
+  connection: { url: process.env.AMQP_URL, socketOptions },
   queues: { [queue]: { assert: false } },
   subscriptions: { tasks: { queue, prefetch: 512, contentType: "application/json" } },
 };

@@ -119,3 +119,17 @@ tests:
         eval_time: 30m
         exp_samples:
           - { labels: '{alertname="WharfageAlertMailFailing", severity="warning", queue="again"}', value: 1 }
+
+  - name: a store that stays down, and a mail server that was down for a moment
+    interval: 1m
+    input_series:
+      - { series: 'wharfage_health{instance="a", component="store"}', values: 1x10 }
+      - { series: 'wharfage_health{instance="a", component="mail"}', values: 0x5 1 1 0 0 }
+    alert_rule_test:
+      - alertname: WharfageUnhealthy
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, component: store }
+            exp_annotations:
+              summary: The store of a is not healthy
+              description: "`wharfage health` says why."

@@ -27,6 +27,14 @@ groups:
           summary: "{{ $labels.instance }} cannot read its queues"
           description: Its /api/health says why.
 
+      - alert: WharfageUnhealthy
+        expr: wharfage_health > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.component }} of {{ $labels.instance }} is not healthy"
+          description: "`wharfage health` says why."
+
       # A queue with no route is another program's to consume.
       - alert: WharfageQueueStalled
         expr: |

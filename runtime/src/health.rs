@@ -12,7 +12,7 @@ use crate::{
     message::{now_ms, text},
     policy::{
         alert::{self, Status},
-        topology::Drift,
+        drift::Drift,
     },
 };
 
@@ -87,6 +87,16 @@ async fn within<T, E: ToString>(work: impl Future<Output = Result<T, E>>) -> Res
 }
 
 impl Host {
+    /// Dead letters have their depth as a metric already.
+    pub async fn measure_health(&self) {
+        let Components { broker, plugins, store, archive, mail, .. } = self.health().await.components;
+        for (name, component) in
+            [("broker", broker.component), ("plugins", plugins), ("store", store), ("archive", archive), ("mail", mail)]
+        {
+            crate::telemetry::metrics::health(name, component.status as i64);
+        }
+    }
+
     pub async fn health(&self) -> Health {
         let config = self.services.config();
         let queues = &config.queues;
@@ -165,6 +175,7 @@ impl Host {
         let worker = self.worker.get();
         let databases = worker.into_iter().flat_map(|worker| worker.generation().databases.clone());
         let troubles: Vec<_> = (self.reloader.trouble().into_iter())
+            .chain(self.releases.get().into_iter().flat_map(|releases| releases.troubles()))
             .chain(databases.filter_map(|database| database.trouble()))
             .chain(worker.and_then(|worker| worker.unready()).map(|why| format!("loaded, but not consuming {why}")))
             .collect();

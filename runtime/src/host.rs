@@ -11,16 +11,18 @@ use tokio_util::task::TaskTracker;
 
 use crate::{
     alerts::Alerts,
-    archive::Archiver,
+    archiver::Archiver,
     config::Config,
     dlq::Dlq,
     message::now_ms,
     monitor::{self, Monitor},
+    release::Releases,
     reload::Reloader,
     services::Services,
     worker::{Generation, Worker},
 };
 
+const HEALTH_EVERY: Duration = Duration::from_secs(15);
 const SWEEP_EVERY: Duration = Duration::from_secs(600);
 
 /// What `run --only` chooses among.
@@ -41,6 +43,7 @@ pub struct Host {
     pub reloader: Reloader,
     /// Set once the plugins are loaded.
     pub worker: OnceLock<Arc<Worker>>,
+    pub releases: OnceLock<Releases>,
     /// Work that a shutdown waits for.
     pub tasks: TaskTracker,
     parts: Vec<Part>,
@@ -56,6 +59,7 @@ impl Host {
             alerts: Alerts::new(services.clone(), dlq.clone()),
             reloader: Reloader::new(file, services.clone()),
             worker: OnceLock::new(),
+            releases: OnceLock::new(),
             tasks: TaskTracker::new(),
             services,
             dlq,
@@ -75,9 +79,11 @@ impl Host {
             true,
             |host| async move { host.services.repeat(monitor::EVERY, || host.monitor.sample_all()).await },
         );
+        self.start(true, |host| async move { host.services.repeat(HEALTH_EVERY, || host.measure_health()).await });
         self.start(self.runs(Part::Api) || self.runs(Part::Alerts), |host| async move {
             host.services.repeat(monitor::EVERY, || host.dlq.mend_catalogues()).await;
         });
+        self.start(self.runs(Part::Api), |host| async move { host.dlq.run_redrives().await });
         self.start(self.runs(Part::Archive), |host| async move { host.archiver.run().await });
         self.start(self.runs(Part::Alerts) && config.alerts.enabled, |host| async move { host.alerts.run().await });
         self.start(self.runs(Part::Worker) && config.dlq.consumer, |host| async move {
@@ -108,7 +114,11 @@ impl Host {
         let current = generation.map(|generation| watch::Sender::new(Arc::new(generation)));
         let worker = async {
             if let Some(current) = &current {
-                self.worker.get_or_init(|| Worker::new(self.services.clone(), current.subscribe())).clone().run().await;
+                let worker = self.worker.get_or_init(|| Worker::new(self.services.clone(), current.clone()));
+                let releases = self.releases.get_or_init(|| Releases::new(self.services.clone(), worker.clone()));
+                // No message may meet a file that an upload has replaced, unless the store cannot say so.
+                stop.run_until_cancelled(releases.catch_up()).await;
+                tokio::join!(worker.clone().run(), releases.run());
             }
         };
         let others = async {

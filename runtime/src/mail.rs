@@ -72,6 +72,19 @@ impl Mailer {
         sent
     }
 
+    /// One closed mailbox fails a mail for everyone. Then this sends each recipient one of its own, and succeeds if any takes it.
+    pub async fn send_to_any(&self, mail: Mail) -> Result<(), String> {
+        let Err(error) = self.send(mail.clone()).await else { return Ok(()) };
+        let mut is_sent = false;
+        if mail.to.len() > 1 && error.starts_with("permanent error") {
+            for to in &mail.to {
+                is_sent |= self.send(Mail { to: vec![to.clone()], ..mail.clone() }).await.is_ok();
+            }
+            *self.last_error.lock() = Some(error.clone());
+        }
+        if is_sent { Ok(()) } else { Err(error) }
+    }
+
     /// Why the latest mail was not sent, if it was not.
     pub fn last_error(&self) -> Option<String> {
         self.last_error.lock().clone()

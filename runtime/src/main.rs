@@ -5,6 +5,7 @@
 mod alerts;
 mod api;
 mod archive;
+mod archiver;
 mod broker;
 mod cli;
 mod config;
@@ -20,6 +21,7 @@ mod monitor;
 mod policy;
 mod project;
 mod rehearsal;
+mod release;
 mod reload;
 mod sandbox;
 mod services;

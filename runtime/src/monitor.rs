@@ -82,18 +82,13 @@ impl Monitor {
                     .for_each(|plan| metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None));
                 continue;
             };
-            let mut meters: Vec<_> = config
-                .routes_of(queue)
-                .map(|route| Meters::new(&queue.name, route.task_type.as_str(), &route.handler.plugin.name))
-                .collect();
-            meters.push(Meters::new(&queue.name, "", ""));
-            let total = |kinds: &[Became]| {
-                let distinct = meters
-                    .iter()
-                    .enumerate()
-                    .filter(|(index, one)| !meters[..*index].iter().any(|other| other.is_same_series(one)));
-                distinct.flat_map(|(_, one)| kinds.iter().map(|kind| one.count(*kind))).sum()
-            };
+            // Routes with the same labels share their series.
+            let labels = config.routes_of(queue).map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
+            let labels: std::collections::BTreeSet<_> = labels.chain([("", "")]).collect();
+            let meters: Vec<_> =
+                labels.into_iter().map(|(task, plugin)| Meters::new(&queue.name, task, plugin)).collect();
+            let total =
+                |kinds: &[Became]| meters.iter().flat_map(|one| kinds.iter().map(|kind| one.count(*kind))).sum();
             let sample = Sample {
                 at: now_ms(),
                 ready: reading.ready,

@@ -141,7 +141,7 @@ impl Reloader {
         self.services.set_config(config);
         if let Some((new, current)) = new.zip(current) {
             new.log_loaded(old.as_deref());
-            current.send_replace(Arc::new(new));
+            current.send_modify(|current| *current = Arc::new(new.with_releases_of(current)));
         }
         Ok((true, left_out))
     }

@@ -5,7 +5,16 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use crate::{archive, broker::Broker, config::Config, dlq::Recorder, mail::Mailer, store::Store, topology::Topology};
+use crate::{
+    archive,
+    broker::Broker,
+    config::{Config, Queue},
+    mail::Mailer,
+    message::{Message, headers, now_ms},
+    store::{Recorder, State, Store},
+    telemetry::metrics,
+    topology::Topology,
+};
 
 /// Nothing in here connects until it is first used.
 pub struct Services {
@@ -42,6 +51,13 @@ impl Services {
     /// It must agree with the last in all that needs a restart.
     pub fn set_config(&self, config: Arc<Config>) {
         *self.config.write() = config;
+    }
+
+    /// Counts letters that have become files, and tells their trackers if the store is up.
+    pub async fn note_archived(&self, queue: &Queue, letters: &[Message]) {
+        metrics::archived(&queue.name, letters.len());
+        let trackers: Vec<_> = letters.iter().filter_map(|letter| letter.header_text(headers::TRACKER)).collect();
+        let _ = self.store.set_states(&trackers, State::Archived, now_ms()).await;
     }
 
     /// Runs `round` now, and again after each `pause`, until the host stops.

@@ -8,11 +8,18 @@ import sys
 from collections import Counter
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 tries: Counter[str] = Counter()
 
 
 class Partner(SimpleHTTPRequestHandler):
+    def do_GET(self) -> None:
+        if self.path.startswith("/sky/") and Path(self.directory, "sky/down").exists():
+            self.answer(503, {"error": "down"})
+        else:
+            super().do_GET()
+
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         key = self.headers["idempotency-key"]

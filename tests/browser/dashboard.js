@@ -1,29 +1,9 @@
 // Run by tests/dashboard.rs, against a host with 61 dead letters.
 
 import assert from "node:assert/strict";
-import { chromium } from "playwright-core";
+import { browser, button, drawer, faults, page, question, shows, signIn, url } from "./page.js";
 
-const [url, queue, admin, viewer, markup] = process.argv.slice(2);
-
-const browser = await chromium.launch({
-  executablePath: process.env.WHARFAGE_CHROMIUM || undefined,
-  args: ["--disable-quic"],
-});
-const page = await browser.newPage();
-page.setDefaultTimeout(90_000);
-const faults = [];
-page.on("pageerror", (error) => faults.push(error.message));
-page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
-page.on("request", (request) => request.url().startsWith(url) || faults.push(`it requested ${request.url()}`));
-
-const button = (name, within = page) => within.getByRole("button", { name, exact: true });
-const shows = (selector, text) => page.locator(selector, { hasText: text }).first().waitFor();
-const [drawer, question] = [page.locator("#detail"), page.locator("#ask")];
-
-async function signIn(token) {
-  await page.getByLabel("Token").fill(token);
-  await page.keyboard.press("Enter");
-}
+const [queue, admin, viewer, markup] = process.argv.slice(3);
 
 try {
   const response = await page.goto(`${url}/dlq-monitor.html`);

@@ -105,11 +105,11 @@ fn judge_memory(readings: &[u64]) -> bool {
         part[part.len() / 2]
     };
     let medians = [0, 1, 2, 3].map(median);
-    let is_flat = medians[3] <= medians[1] + medians[1] / 5;
+    let is_flat = medians[3] <= medians[1] + medians[1] / 10;
     println!(
         "{:14} {medians:?} MiB, the median of each quarter: {}",
         "memory",
-        if is_flat { "within a fifth" } else { "GROWING" }
+        if is_flat { "within a tenth" } else { "GROWING" }
     );
     is_flat
 }

@@ -29,6 +29,8 @@ pub use web::Web;
 
 pub const ADMIN: &str = "admin-token";
 pub const VIEWER: &str = "viewer-token";
+/// Of the partner ACME.
+pub const ACME: &str = "acme-token";
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);

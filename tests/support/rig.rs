@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{ADMIN, Amqp, Host, VIEWER, each, from_script, plugin_folder, root};
+use super::{ACME, ADMIN, Amqp, Host, VIEWER, each, from_script, plugin_folder, root};
 
 /// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
 const BASE: &str = r#"
@@ -128,9 +128,12 @@ impl Rig {
     fn configure_layers(&self, base: &str, overlays: &[&str]) {
         let mut config = toml::Table::new();
         let tokens = format!(
-            "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }}]"
+            "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }},
+            {{ name = 'acme', token = '{ACME}', role = 'partner', partner = 'ACME' }}]"
         );
-        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', tokens = {tokens} }}")].iter().chain(overlays)
+        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', open_status = true, tokens = {tokens} }}")]
+            .iter()
+            .chain(overlays)
         {
             merge(&mut config, layer.parse().unwrap());
         }
@@ -194,6 +197,13 @@ impl Rig {
     pub async fn start(&self) -> Host {
         let host = Host::spawn(self.command("run")).await;
         host.wait_until_ready().await;
+        host
+    }
+
+    /// Commands then talk to it.
+    pub async fn start_for_commands(&mut self) -> Host {
+        let host = self.start().await;
+        self.env.push(("WHARFAGE_URL", host.url.clone()));
         host
     }
 

@@ -54,6 +54,11 @@ impl Web {
         self.shared.lock().answers.entry(path.to_owned()).or_default().push_back((status, headers, body.to_string()));
     }
 
+    /// In place of the answers that a path had.
+    pub fn answer_from_now(&self, path: &str, status: u16) {
+        self.shared.lock().answers.insert(path.to_owned(), [(status, Vec::new(), String::new())].into());
+    }
+
     pub fn asked(&self) -> Vec<Asked> {
         self.shared.lock().asked.clone()
     }

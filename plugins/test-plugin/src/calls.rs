@@ -16,9 +16,15 @@ pub enum Call {
         headers: Vec<(String, String)>,
         timeout_ms: Option<u64>,
     },
+    /// A GET that fails unless its status is a success.
+    Fetch(String),
     Get(String),
     /// A key, its value, and milliseconds to live.
     Set(String, String, Option<u64>),
+    /// Adds one to a key's number, through the SDK's JSON helpers.
+    Count(String),
+    /// Whether a database refuses a statement as a conflict.
+    Conflicts(String, String),
     Delete(String),
     Swap(String, Option<String>, String),
     /// A database, a statement and its parameters, of which an object is tagged with its type.
@@ -38,8 +44,16 @@ impl Call {
                 let response = http::Request { headers, timeout_ms, ..request }.send()?;
                 json!([response.status, response.text()])
             }
+            Self::Fetch(url) => json!(http::get(url).send()?.error_for_status()?.status),
             Self::Get(key) => json!(kv::get(&key)?.map(String::from_utf8).transpose()?),
             Self::Set(key, value, ttl) => json!(kv::set(&key, value, ttl.map(Duration::from_millis))?),
+            Self::Count(key) => {
+                let count = kv::get_json::<u32>(&key)?.unwrap_or(0) + 1;
+                kv::set_json(&key, &count, None).map(|()| json!(count))?
+            }
+            Self::Conflicts(database, statement) => {
+                json!(sql::execute(&database, &statement, &[]).is_err_and(|error| error.is_conflict()))
+            }
             Self::Delete(key) => json!(kv::delete(&key)?),
             Self::Swap(key, expected, value) => {
                 json!(kv::swap(&key, expected.as_deref().map(str::as_bytes), value, None)?)

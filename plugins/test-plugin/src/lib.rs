@@ -71,6 +71,8 @@ struct Fail {
     times: Option<u32>,
     /// Fails only while this file is missing from the mount `files`.
     unless: Option<String>,
+    /// Fails only in these versions.
+    versions: Option<Vec<u32>>,
 }
 
 /// Tests make other versions of this plugin by changing these bytes in its file.
@@ -103,6 +105,7 @@ fn follow(task: &Task, script: Script) -> Result<Outcome> {
         let fields = |fields: &[(String, String)]| fields.iter().cloned().collect::<Value>();
         let report = json!({
             "id": task.id, "type": task.task_type, "partner": task.partner, "attempt": task.attempt, "calls": calls,
+            "is_last": task.is_last_attempt(),
             "properties": fields(&task.properties), "headers": fields(&task.headers), "body": task.json::<Value>()?,
             "region": context::setting("region"), "read": read.map(String::from_utf8).transpose()?,
             "answers": answers, "version": black_box(&VERSION).escape_ascii().to_string(),
@@ -118,15 +121,17 @@ fn follow(task: &Task, script: Script) -> Result<Outcome> {
         return Ok(Outcome::Deferred(Duration::from_millis(ms)));
     }
     match script.fail.filter(|fail| {
-        fail.times.is_none_or(|times| task.attempt <= times) && !fail.unless.as_deref().is_some_and(exists)
+        let is_this = |version: &u32| black_box(&VERSION).ends_with(format!("{version:04}").as_bytes());
+        fail.times.is_none_or(|times| task.attempt <= times)
+            && !fail.unless.as_deref().is_some_and(exists)
+            && fail.versions.as_ref().is_none_or(|versions| versions.iter().any(is_this))
     }) {
-        Some(Fail { reason, repeat, category, code, retry_after_ms, .. }) => Err(Failure {
-            reason: with_secret(&reason).repeat(repeat.unwrap_or(1)),
-            category,
-            code,
-            retry_after: retry_after_ms.map(Duration::from_millis),
-            details: vec![("attempt".to_owned(), task.attempt.to_string())],
-        }),
+        Some(Fail { reason, repeat, category, code, retry_after_ms, .. }) => {
+            let details = vec![("attempt".to_owned(), task.attempt.to_string())];
+            let failure =
+                Failure { category, code, details, ..Failure::new(with_secret(&reason).repeat(repeat.unwrap_or(1))) };
+            Err(retry_after_ms.map(Duration::from_millis).into_iter().fold(failure, Failure::with_retry_after))
+        }
         None => Ok(script.skip.map_or(Outcome::Done, Outcome::Skipped)),
     }
 }

@@ -1,78 +1,15 @@
 // What the buttons do. Whatever touches more than chosen letters asks first.
 
 import * as api from "./api.js";
-import { el, fill, find, part, table } from "./dom.js";
-import { letters, number, sentence } from "./format.js";
+import { ask, field, perform, tell } from "./dialog.js";
+import { el, table } from "./dom.js";
+import { letters, number } from "./format.js";
+import { start } from "./view.js";
 
 /** @import { Child } from "./dom.js" */
 
-const TOAST_MS = 6000;
-const dialog = find("ask", HTMLDialogElement);
-let toastTimer = 0;
-
-/** @param {string} words */
-function toast(words) {
-  fill("toast", words);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill("toast"), TOAST_MS);
-}
-
-/**
- * @param {string} title
- * @param {Child[]} body
- * @param {{label: string, typed?: string}} [agreement] Without it there is only a Close button.
- * @returns {Promise<boolean>}
- */
-function ask(title, body, agreement) {
-  const typed = agreement?.typed;
-  const yes =
-    agreement && el("button", { className: typed ? "danger" : "primary", disabled: Boolean(typed) }, agreement.label);
-  const input = el("input", { autocomplete: "off", autocapitalize: "off", spellcheck: false });
-  input.oninput = () => {
-    if (yes) yes.disabled = input.value.trim() !== typed;
-  };
-  const no = el("button", { type: "button", onclick: () => dialog.close() }, agreement ? "Cancel" : "Close");
-  const form = el(
-    "form",
-    {},
-    el("h2", { id: "ask-title" }, title),
-    ...body,
-    typed && el("label", {}, el("span", {}, "Type ", el("b", {}, typed), " to go on"), input),
-    el("div", { className: "buttons" }, no, yes),
-  );
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    dialog.close("yes");
-  });
-  dialog.returnValue = "";
-  dialog.replaceChildren(form);
-  dialog.showModal();
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }),
-  );
-}
-
-/**
- * A failure stays on screen until it is dismissed.
- * @param {Parameters<typeof api.act>} request
- */
-async function perform(...request) {
-  clearTimeout(toastTimer);
-  fill("toast", "Working…");
-  part("work").inert = true;
-  const reply = await api.act(...request).catch((error) => new Error(api.reasonOf(error)));
-  part("work").inert = false;
-  fill("toast");
-  if (!(reply instanceof Error)) return reply;
-  await ask("That did not finish", [el("p", {}, `${sentence(reply.message)}.`)]);
-  return undefined;
-}
-
 /** @param {Parameters<typeof api.act>} request */
-export async function change(...request) {
-  const reply = await perform(...request);
-  if (reply) toast(`${sentence(reply.message)}.`);
-}
+export const change = (...request) => tell(api.act(...request));
 
 /**
  * Processing always starts with a dry run.
@@ -80,7 +17,7 @@ export async function change(...request) {
  * @param {boolean} onlyLook
  */
 export async function process(queue, onlyLook) {
-  const plan = await perform(queue, "process", { dryRun: true });
+  const plan = await perform(api.act(queue, "process", { dryRun: true }));
   if (!plan) return;
   const row = (/** @type {Child} */ name, /** @type {number[]} */ ...counts) => ({
     cells: [name, ...counts.map((count) => (count === 0 ? el("span", { className: "quiet" }, "0") : number(count)))],
@@ -122,4 +59,45 @@ export async function purge(queue, count) {
   ];
   if (await ask(`Purge all ${letters(count)}?`, body, { label: "Purge", typed: queue }))
     await change(queue, "purge", { confirm: true });
+}
+
+/**
+ * @param {string} queue
+ * @param {Record<string, string>} filter
+ * @param {string} what The letters, in words.
+ */
+export async function redrive(queue, filter, what) {
+  const rate = el("input", { value: "50/s", required: true });
+  const most = el("input", { type: "number", value: "20", min: "0", max: "100", required: true });
+  const body = [
+    el("p", {}, "A few go first, and more for as long as they succeed. Letters that arrive meanwhile are left alone."),
+    field("Up to this rate", rate),
+    field("Stop when more than this percentage fail again", most),
+  ];
+  if (!(await ask(`Redrive ${what}?`, body, { label: "Redrive" }))) return;
+  const request = { filter, rate: rate.value, maxFailurePercent: most.valueAsNumber };
+  if (await perform(api.post(["dlq", queue, "redrives"], request))) location.assign(start(queue, "redrives"));
+}
+
+/**
+ * @param {string} queue
+ * @param {api.Letter} letter
+ */
+export async function edit(queue, letter) {
+  const text = el("textarea", {
+    rows: 14,
+    spellcheck: false,
+    value: letter.bodyText ?? JSON.stringify(letter.taskInfo, null, 2),
+  });
+  text.oninput = () => {
+    try {
+      if (letter.bodyText === null) JSON.parse(text.value);
+      text.setCustomValidity("");
+    } catch (error) {
+      text.setCustomValidity(api.reasonOf(error));
+    }
+  };
+  const body = [field("The new body", text), el("p", { className: "quiet" }, "The original goes to the archive.")];
+  if (await ask("Edit and retry", body, { label: "Retry" }))
+    await tell(api.post(["dlq", queue, "messages", letter.id, "edit"], { bodyText: text.value }));
 }

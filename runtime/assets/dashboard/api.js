@@ -8,13 +8,13 @@
  * @typedef {{queue: string, argument: string, wanted: string | null, actual: string | null, risk: string, remedy: string}} Drift
  * @typedef {{overall: Status, components: {dlq: Component & {queues: QueueHealth[]},
  *   broker: Component & {drift: Drift[]}, plugins: Component, store: Component, archive: Component, mail: Component}}} Health
- * @typedef {{name: string, tracked: boolean}} Queue
- * @typedef {{caller: {name: string, role: string}, queues: Queue[]}} Session
+ * @typedef {{name: string, tracked: boolean, consumed: boolean, routes: string[]}} Queue
+ * @typedef {{caller: {name: string, role: string, partner: string | null}, queues: Queue[]}} Session
  * @typedef {{at: number, ready: number, waiting: number, deadLetters: number, succeeded: number, failed: number}} Sample
  * @typedef {{messageCount: number, consumerCount: number}} Counts
- * @typedef {{dlq: Counts, work: Counts, waiting: {delayMs: number, messageCount: number}[], toArchive: number,
+ * @typedef {{dlq: Counts, work: Counts | null, waiting: {delayMs: number, messageCount: number}[], toArchive: number | null,
  *   categories: Record<string, number>, trackers: Record<string, number>, history: Sample[], warning: string | null}} Stats
- * @typedef {{id: string, position: number, taskInfo: unknown, bodyText: string | null, bodyBase64: string | null,
+ * @typedef {{id: string, position: number | null, taskInfo: unknown, bodyText: string | null, bodyBase64: string | null,
  *   bodySize: number, bodyTruncated: boolean, errorMessage: string, retryCount: number, enqueuedAt: string | null,
  *   category: string, severity: string, code: string | null, taskType: string | null, partner: string | null,
  *   route: string | null, plugin: string | null, headers: Record<string, unknown>, properties: Record<string, unknown>}} Letter
@@ -93,6 +93,24 @@ const get = (path, query = {}) =>
 
 /** @param {string} queue */
 const dlq = (queue) => `dlq/${encodeURIComponent(queue)}`;
+
+/** @param {string[]} parts */
+const pathOf = (parts) => parts.map(encodeURIComponent).join("/");
+
+/**
+ * @param {string[]} parts Of the path.
+ * @param {Record<string, string>} [query]
+ */
+export const read = (parts, query) => get(pathOf(parts), query);
+
+/**
+ * @param {string[]} parts
+ * @param {object} body A file is sent as it is.
+ */
+export const post = (parts, body) =>
+  /** @type {Promise<{message: string}>} */ (
+    call(pathOf(parts), { method: "POST", body: body instanceof File ? body : JSON.stringify(body) })
+  );
 
 export const session = () => /** @type {Promise<Session>} */ (get("queues"));
 

@@ -1,5 +1,6 @@
 // One letter, in a drawer: its failure, attempts, body and headers.
 
+import { edit } from "./actions.js";
 import * as api from "./api.js";
 import { el, empty, facts, fill, find, table } from "./dom.js";
 import { ago, clock, duration, exactly, number, text } from "./format.js";
@@ -86,8 +87,9 @@ function article(letter) {
  * Opens, changes or closes the drawer to match the view.
  * @param {View} view
  * @param {((action: "retry" | "archive", ids: string[]) => void) | undefined} act Undefined for a viewer.
+ * @param {boolean} mayArchive
  */
-export async function showDetail(view, act) {
+export async function showDetail(view, act, mayArchive) {
   const wanted = view.letter && `${view.queue} ${view.letter}`;
   if (wanted === shown) return;
   shown = wanted;
@@ -109,6 +111,7 @@ export async function showDetail(view, act) {
       {
         className,
         disabled: !act,
+        hidden: action === "archive" && Boolean(act) && !mayArchive,
         onclick: () => {
           drawer.close();
           act?.(action, [view.letter]);
@@ -116,11 +119,28 @@ export async function showDetail(view, act) {
       },
       label,
     );
+  const editButton = (/** @type {api.Letter} */ letter) =>
+    el(
+      "button",
+      {
+        disabled: !act || letter.bodyTruncated || letter.bodyBase64 !== null,
+        onclick: () => {
+          drawer.close();
+          void edit(view.queue, letter).then(() => dispatchEvent(new Event("changed")));
+        },
+      },
+      "Edit…",
+    );
   fill("detail", bar("Loading…"), el("article", {}, el("div", { className: "loading" })));
   if (!drawer.open) drawer.showModal();
   const contents = await api.letter(view.queue, view.letter).then(
     (letter) => [
-      bar(letter.taskType ?? "(no type)", button("retry", "Retry", "primary"), button("archive", "Archive")),
+      bar(
+        letter.taskType ?? "(no type)",
+        button("retry", "Retry", "primary"),
+        editButton(letter),
+        button("archive", "Archive"),
+      ),
       article(letter),
     ],
     (error) => [bar("Letter"), empty("It cannot be shown", api.reasonOf(error))],

@@ -71,7 +71,7 @@ function row(letter, mayChange) {
       id: `pick-${id}`,
       value: id,
       disabled: !mayChange,
-      ariaLabel: `Select letter ${position}`,
+      ariaLabel: `Select letter ${position ?? id}`,
     }),
     el("span", { className: "quiet" }, position),
     el("a", { id: `open-${id}`, href: href({ letter: id }) }, taskType ?? "(no type)"),
@@ -95,7 +95,14 @@ function row(letter, mayChange) {
  */
 export async function loadLetters(view, { mayChange, rescan }) {
   const order = view.order === "oldest" ? "oldest" : "newest";
-  const query = { ...paging(view), order, search: view.q, category: view.category, refresh: String(rescan) };
+  const query = {
+    ...paging(view),
+    order,
+    search: view.q,
+    category: view.category,
+    group: view.group,
+    refresh: String(rescan),
+  };
   const { messages, total } = await api.letters(view.queue, query);
   return () => {
     const sort = el(
@@ -109,10 +116,13 @@ export async function loadLetters(view, { mayChange, rescan }) {
       disabled: !mayChange,
       ariaLabel: "Select all on this page",
     });
-    const isFiltered = view.q !== "" || view.category !== "";
+    const isFiltered = view.q !== "" || view.category !== "" || view.group !== "";
     const nothing =
       isFiltered || total > 0
-        ? empty("No letter matches", el("a", { className: "chip", href: href({ q: "", category: "" }) }, "Show all"))
+        ? empty(
+            "No letter matches",
+            el("a", { className: "chip", href: href({ q: "", category: "", group: "" }) }, "Show all"),
+          )
         : empty("No dead letters", "Messages that run out of attempts appear here.");
     fill(
       "list",
@@ -145,6 +155,18 @@ export async function loadLetters(view, { mayChange, rescan }) {
             title: "Show all categories",
           },
           `${view.category} ×`,
+        ),
+      view.group &&
+        el(
+          "a",
+          {
+            id: "clear-group",
+            className: "chip",
+            ariaCurrent: "true",
+            href: href({ group: "" }),
+            title: "Show all groups",
+          },
+          "One group ×",
         ),
     );
     showPages(view, messages.length, total);

@@ -5,9 +5,12 @@ import * as api from "./api.js";
 import { showDetail } from "./detail.js";
 import { el, empty, fill, find, part, showLoading, status } from "./dom.js";
 import { clock, sentence } from "./format.js";
+import { loadGroups, loadRedrives } from "./groups.js";
+import { loadHolds } from "./holds.js";
 import { loadLetters, selected, showSelection, watchList } from "./letters.js";
 import { CARDS, showOverview } from "./overview.js";
-import { loadAudit, loadHealth, loadTrackers } from "./tables.js";
+import { loadPlugins } from "./plugins.js";
+import { loadAudit, loadHealth, loadLogs, loadTrackers } from "./tables.js";
 import { current, href, start } from "./view.js";
 
 /** @import { View } from "./view.js" */
@@ -28,7 +31,9 @@ let round = 0;
 let refreshTimer = 0;
 let typingTimer = 0;
 
-const mayChange = () => session?.caller.role === "admin";
+const isAdmin = () => session?.caller.role === "admin";
+const isPartner = () => session?.caller.role === "partner";
+const mayChange = () => isAdmin() || isPartner();
 
 /** @param {string} problem */
 function showSignIn(problem) {
@@ -58,6 +63,7 @@ async function signIn() {
   token.value = "";
   part("sign-in").hidden = true;
   part("app").hidden = false;
+  part("app").classList.toggle("partner", isPartner());
   fill("caller", mayChange() ? session.caller.name : `${session.caller.name} (read only)`);
   picker.replaceChildren(...session.queues.map(({ name }) => el("option", { value: name }, name)));
   await update();
@@ -71,9 +77,18 @@ async function signIn() {
 function showFrame(view, queue) {
   const tabs = [
     ["", "Dead letters"],
+    ["groups", "Groups"],
+    ["redrives", "Redrives"],
     ...(queue.tracked ? [["trackers", "Trackers"]] : []),
-    ["audit", "Audit"],
-    ["health", "Health"],
+    ["holds", "Holds"],
+    ["plugins", "Plugins"],
+    ["logs", "Logs"],
+    ...(isPartner()
+      ? []
+      : [
+          ["audit", "Audit"],
+          ["health", "Health"],
+        ]),
   ];
   fill(
     "tabs",
@@ -129,21 +144,25 @@ async function update(rescan = false) {
   const mine = ++round;
   clearTimeout(refreshTimer);
   showFrame(view, queue);
-  void showDetail(view, mayChange() ? actOn : undefined);
+  void showDetail(view, mayChange() ? actOn : undefined, isAdmin());
 
   /** @type {unknown[]} */
   const errors = [];
   const note = (/** @type {unknown} */ error) => void errors.push(error);
-  const askedHealth = api.health();
+  const askedHealth = isPartner() ? Promise.resolve(undefined) : api.health();
   const askedStats = api.stats(view.queue).catch(note);
-  const askedList =
-    view.tab === "trackers"
-      ? loadTrackers(view, askedStats)
-      : view.tab === "audit"
-        ? loadAudit(view)
-        : view.tab === "health"
-          ? loadHealth(askedHealth)
-          : loadLetters(view, { mayChange: mayChange(), rescan });
+  /** @type {Map<string, () => Promise<() => void>>} */
+  const tabs = new Map([
+    ["groups", () => loadGroups(view, mayChange())],
+    ["redrives", () => loadRedrives(view, mayChange())],
+    ["trackers", () => loadTrackers(view, askedStats)],
+    ["holds", () => loadHolds(queue, isAdmin())],
+    ["plugins", () => loadPlugins(mayChange())],
+    ["logs", () => loadLogs(view)],
+    ["audit", () => loadAudit(view)],
+    ["health", () => loadHealth(askedHealth)],
+  ]);
+  const askedList = tabs.get(view.tab)?.() ?? loadLetters(view, { mayChange: mayChange(), rescan });
   // Each part shows as it arrives: in an outage, health answers long before the rest.
   const list = askedList
     .then(
@@ -174,7 +193,7 @@ async function update(rescan = false) {
   if (errors.length === 0) fill("updated", `Updated ${clock(Date.now())}`);
   for (const button of part("queue-actions").querySelectorAll("button"))
     button.disabled = !mayChange() || letterCount === 0;
-  refreshTimer = setTimeout(updateIfLive, REFRESH_MS);
+  refreshTimer = setTimeout(updateIfLive, view.tab === "redrives" ? REFRESH_MS / 4 : REFRESH_MS);
 }
 
 function updateIfLive() {
@@ -194,6 +213,11 @@ async function actOn(action, ids) {
 const QUEUE_ACTIONS = {
   "dry-run": (queue) => actions.process(queue, true),
   process: (queue) => actions.process(queue, false),
+  redrive: (queue) => {
+    const { q: search, category, group } = current();
+    const chosen = Object.entries({ search, category, group }).filter(([, value]) => value !== "");
+    return actions.redrive(queue, Object.fromEntries(chosen), chosen.length > 0 ? "all that match" : "every letter");
+  },
   "retry-all": (queue) => actions.retryAll(queue, letterCount),
   purge: (queue) => actions.purge(queue, letterCount),
 };
@@ -227,7 +251,7 @@ document.addEventListener("keydown", (event) => {
   search.focus();
 });
 document.addEventListener("visibilitychange", updateIfLive);
-addEventListener("hashchange", () => update());
+for (const event of ["hashchange", "changed"]) addEventListener(event, () => update());
 watchList();
 
 if (api.hasToken()) void signIn();

@@ -16,7 +16,7 @@ const LEVELS = { healthy: "Normal", degraded: "Warning", unhealthy: "Critical" }
  * @param {number} share From 0 to 1.
  * @param {number[]} [marks]
  */
-function meter(share, marks = []) {
+export function meter(share, marks = []) {
   const bar = el("i");
   bar.style.width = `${Math.min(share, 1) * 100}%`;
   const ticks = marks.map((mark) => {
@@ -81,9 +81,9 @@ function showWaiting({ work, waiting, toArchive }) {
     el("div", { className: count === 0 ? "line quiet" : "line" }, el("span", {}, name), el("span", {}, number(count)));
   fill(
     "waiting",
-    line(work.consumerCount === 0 ? "Ready, no consumer" : "Ready", work.messageCount),
+    work && line(work.consumerCount === 0 ? "Ready, no consumer" : "Ready", work.messageCount),
     ...waiting.map((tier) => line(`Retry in ${duration(tier.delayMs)}`, tier.messageCount)),
-    toArchive > 0 && line("To archive", toArchive),
+    toArchive ? line("To archive", toArchive) : null,
   );
 }
 
@@ -128,6 +128,8 @@ function showCharts(history) {
 export function showOverview(view, stats, health) {
   if (stats) {
     if (health) showLevel(stats.dlq.messageCount, health);
+    else if (!stats.work)
+      fill("level", el("div", { className: "figure" }, el("strong", {}, number(stats.dlq.messageCount))));
     showCategories(stats, view);
     showWaiting(stats);
     showCharts(stats.history);

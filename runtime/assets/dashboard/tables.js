@@ -1,4 +1,4 @@
-// The other tabs: trackers, the audit log and health. Each fetches, and returns what shows the result.
+// The tabs for trackers, the audit log, the plugins' log and health. Each fetches, and returns what shows the result.
 
 import * as api from "./api.js";
 import { el, empty, fill, status, table } from "./dom.js";
@@ -8,7 +8,7 @@ import { href, paging, showPages } from "./view.js";
 /** @import { View } from "./view.js" */
 
 /** @param {string} time */
-const when = (time) => el("span", { title: exactly(time) }, ago(time));
+export const when = (time) => el("span", { title: exactly(time) }, ago(time));
 
 /**
  * @param {View} view
@@ -90,9 +90,41 @@ export async function loadAudit(view) {
   };
 }
 
-/** @param {Promise<api.Health>} health */
+/**
+ * @typedef {{at: string, level: string, plugin: string, partner: string | null, task: string, text: string}} Line
+ * @param {View} view
+ */
+export async function loadLogs(view) {
+  const { lines, total } = /** @type {{lines: Line[], total: number}} */ (await api.read(["logs"], paging(view)));
+  return () => {
+    const rows = lines.map((line) => ({
+      cells: [when(line.at), line.level, line.plugin, line.partner, line.task, line.text],
+    }));
+    fill(
+      "list",
+      rows.length === 0
+        ? empty("No lines", "The latest that plugins log on this replica appear here.")
+        : table(
+            [
+              ["When", "time"],
+              ["Level", "number"],
+              ["Plugin", "name"],
+              ["Partner", "name"],
+              ["Task", "name optional"],
+              ["Text", "wrap"],
+            ],
+            rows,
+          ),
+    );
+    showPages(view, rows.length, total);
+  };
+}
+
+/** @param {Promise<api.Health | undefined>} health */
 export async function loadHealth(health) {
-  const { dlq, ...others } = (await health).components;
+  const found = await health;
+  if (!found) throw new Error("health is not for partners");
+  const { dlq, ...others } = found.components;
   return () => {
     /** @type {[string, api.Component][]} */
     const components = [

@@ -5,7 +5,7 @@ import { number } from "./format.js";
 
 export const PAGE = 50;
 
-const BLANK = { queue: "", tab: "", q: "", category: "", status: "", order: "", offset: "", letter: "" };
+const BLANK = { queue: "", tab: "", q: "", category: "", group: "", status: "", order: "", offset: "", letter: "" };
 
 /** @typedef {typeof BLANK} View */
 

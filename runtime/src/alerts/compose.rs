@@ -4,7 +4,8 @@ use crate::{
     config::{Config, OnProcess, Queue},
     mail::Mail,
     message::{now_ms, text},
-    policy::{alert::Notice, letter::Letter},
+    policy::{alert::Notice, group, letter::Letter},
+    store::{Group, OpenBreaker},
 };
 
 /// Letters that nobody has been told of: those of one route, or else of `alerts.on_categories`.
@@ -14,7 +15,14 @@ pub struct Digest<'a> {
     pub examples: Vec<Letter>,
 }
 
-pub fn depth(config: &Config, queue: &Queue, notice: Notice, letters: u32, categories: &[(String, i64)]) -> Mail {
+pub fn depth(
+    config: &Config,
+    queue: &Queue,
+    notice: Notice,
+    letters: u32,
+    categories: &[(String, i64)],
+    groups: &[Group],
+) -> Mail {
     let (alerts, status) = (&config.alerts, notice.to_string().to_uppercase());
     let headline = if notice == Notice::Recovered { "DLQ Recovered" } else { "DLQ Alert" };
     let facts = format!(
@@ -26,7 +34,7 @@ pub fn depth(config: &Config, queue: &Queue, notice: Notice, letters: u32, categ
     );
     let advice = match notice {
         Notice::Recovered => "The queue is below its warning threshold again. Nothing needs doing.\n".to_owned(),
-        _ => format!("{}\n{}", breakdown(config, categories), steps(queue)),
+        _ => format!("{}\n{}{}", breakdown(config, categories), largest(groups), steps(queue)),
     };
     Mail {
         to: config.alerts.to.clone(),
@@ -69,6 +77,50 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
             footer(config, queue),
         ),
         ..Mail::default()
+    }
+}
+
+pub fn breakers(config: &Config, queue: &Queue, opened: &[OpenBreaker]) -> Mail {
+    let whose = |breaker: &OpenBreaker| {
+        let partner = breaker.partner.as_ref().map(|partner| format!("{} on ", text::shorten(partner, 60)));
+        text::printable(&format!("{}route {}", partner.unwrap_or_default(), breaker.route))
+    };
+    let line = |one: &OpenBreaker| {
+        format!("  {}, since {}\n    {}\n", whose(one), text::time(one.since), text::printable(&one.reason))
+    };
+    let headline = match opened {
+        [only] => format!("Breaker open: {}", whose(only)),
+        _ => format!("{} breakers open on {}", opened.len(), queue.name),
+    };
+    Mail {
+        to: config.alerts.to.clone(),
+        subject: format!("[{}][WARNING] {headline}", config.alerts.subject_tag),
+        text: format!(
+            "These have failed too often in a row:\n{}\nTheir messages are held, and spend no attempts. They go on by themselves once a probe \
+             succeeds, and become dead letters after {}.\nSee how they stand with: wharfage holds {}\n\n{}",
+            opened.iter().take(50).map(line).collect::<String>(),
+            text::duration(queue.max_hold),
+            queue.name,
+            footer(config, queue),
+        ),
+        ..Mail::default()
+    }
+}
+
+fn largest(groups: &[Group]) -> String {
+    let line = |Group { id, count, latest, .. }: &Group| {
+        let Letter { task_type, partner, plugin, code, reason, .. } = &latest.letter;
+        let about: Vec<_> = [task_type, partner, plugin, code].into_iter().filter_map(Option::as_deref).collect();
+        format!(
+            "  {count} of {} [{id}]\n    {}\n",
+            text::printable(&about.join(", ")),
+            text::printable(&group::pattern(reason))
+        )
+    };
+    if groups.is_empty() {
+        String::new()
+    } else {
+        format!("The largest groups\n{}\n", groups.iter().map(line).collect::<String>())
     }
 }
 

@@ -23,6 +23,7 @@ use compose::Digest;
 use throttle::Throttle;
 
 const EXAMPLES: u32 = 5;
+const GROUPS: u32 = 5;
 
 pub struct Alerts {
     services: Arc<Services>,
@@ -54,6 +55,7 @@ impl Alerts {
                 }
                 // The store reports its own failure, and the letters stay unreported until it is back.
                 let _ = self.send_digests(queue).await;
+                let _ = self.report_breakers(queue).await;
             }
         }
     }
@@ -90,13 +92,10 @@ impl Alerts {
         };
         if self.throttle.claim(&name(notice), not_since).await {
             let categories = store.categories(&Filter::all(&queue.name)).await.unwrap_or_default();
-            self.send(
-                &name(notice),
-                &notice.to_string(),
-                queue,
-                compose::depth(config, queue, notice, letters, &categories),
-            )
-            .await;
+            let groups =
+                store.groups(&Filter::all(&queue.name), Page::first(GROUPS), now_ms()).await.unwrap_or_default();
+            let mail = compose::depth(config, queue, notice, letters, &categories, &groups);
+            self.send(&[name(notice)], &notice.to_string(), queue, mail).await;
         }
     }
 
@@ -135,7 +134,7 @@ impl Alerts {
         }
         if !digest.categories.is_empty()
             && self.throttle.claim(&name, not_since).await
-            && self.send(&name, "digest", queue, compose::digest(config, queue, &digest)).await
+            && self.send(&[name], "digest", queue, compose::digest(config, queue, &digest)).await
         {
             for filter in &filters {
                 store.set_reported(filter).await?;
@@ -144,16 +143,35 @@ impl Alerts {
         Ok(())
     }
 
-    /// Ends the claim on `name`. A mail that fails does not count, and is tried again in the next round.
-    async fn send(&self, name: &str, kind: &str, queue: &Queue, mail: Mail) -> bool {
+    /// One mail for all that have opened, and none about the same breaker within the throttle.
+    async fn report_breakers(&self, queue: &Queue) -> Result<(), StoreError> {
+        let (config, mut names, mut opened) = (&self.services.config(), Vec::new(), Vec::new());
+        for breaker in self.services.store.breakers(&queue.name, None, now_ms()).await? {
+            let name =
+                format!("breaker:{}:{}:{}", queue.name, breaker.route, breaker.partner.as_deref().unwrap_or_default());
+            if self.throttle.claim(&name, now_ms() - millis(config.alerts.throttle)).await {
+                names.push(name);
+                opened.push(breaker);
+            }
+        }
+        if !opened.is_empty() {
+            self.send(&names, "breaker", queue, compose::breakers(config, queue, &opened)).await;
+        }
+        Ok(())
+    }
+
+    /// Ends the claims on `names`. A mail that fails does not count, and is tried again in the next round.
+    async fn send(&self, names: &[String], kind: &str, queue: &Queue, mail: Mail) -> bool {
         let subject = mail.subject.clone();
-        let sent = self.services.mailer.send(mail).await;
+        let sent = self.services.mailer.send_to_any(mail).await;
         match &sent {
             Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
             Err(error) => tracing::error!(queue = queue.name, subject, error, "cannot send an alert"),
         }
         metrics::alerted(&queue.name, kind, sent.is_ok());
-        self.throttle.finish(name, sent.is_ok()).await;
+        for name in names {
+            self.throttle.finish(name, sent.is_ok()).await;
+        }
         sent.is_ok()
     }
 }

@@ -7,17 +7,19 @@ use axum::{
     extract::FromRequestParts,
     http::{StatusCode, request::Parts},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::{
     ApiError, Reply,
     auth::Caller,
-    extract::{Body, Query, Served},
+    extract::{Acting, Body, Id, Served},
 };
 use crate::{
     config::Queue,
-    dlq::{Deeds, Outcome, Request},
+    dlq::{Actor, Deeds, Outcome, Request},
     host::Host,
     message::text,
 };
@@ -25,28 +27,17 @@ use crate::{
 /// A caller about to act on a queue.
 pub struct Operation {
     host: Arc<Host>,
-    actor: String,
+    actor: Actor,
     queue: Arc<Queue>,
 }
-
-/// `?maxMessages=1` would otherwise be ignored, and everything retried.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NoQuery {}
 
 impl FromRequestParts<Arc<Host>> for Operation {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
         let Served(queue) = Served::from_request_parts(parts, host).await?;
-        Query::<NoQuery>::from_request_parts(parts, host)
-            .await
-            .map_err(|_| ApiError::invalid("this route takes its arguments as a JSON body, not in the query"))?;
-        Ok(Self {
-            host: host.clone(),
-            actor: parts.extensions.get::<Caller>().map(|caller| caller.name.clone()).unwrap_or_default(),
-            queue,
-        })
+        let Acting(Caller { name, partner, .. }) = Acting::from_request_parts(parts, host).await?;
+        Ok(Self { host: host.clone(), actor: Actor { name, partner }, queue })
     }
 }
 
@@ -165,6 +156,33 @@ pub struct Ids {
 #[utoipa::path(post, path = "/api/dlq/{queue}/retry", params(("queue" = String, Path)), request_body = Ids, responses((status = OK, body = Retried)))]
 pub async fn retry(operation: Operation, Body(Ids { ids }): Body<Ids>) -> Reply<Retried> {
     operation.retry(Request::Retry { ids }).await
+}
+
+/// Exactly one of these.
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Edit {
+    /// The new body as JSON, which is sent as it is written.
+    #[schema(value_type = Option<Value>)]
+    task_info: Option<Box<RawValue>>,
+    body_text: Option<String>,
+    body_base64: Option<String>,
+}
+
+/// Retries one letter with another body, and archives the original.
+#[utoipa::path(post, path = "/api/dlq/{queue}/messages/{id}/edit", params(("queue" = String, Path), ("id" = String, Path)), request_body = Edit, responses((status = OK, body = Retried)))]
+pub async fn edit(operation: Operation, Id(id): Id, Body(edit): Body<Edit>) -> Reply<Retried> {
+    let body = match (edit.task_info, edit.body_text, edit.body_base64) {
+        (Some(json), None, None) => json.get().as_bytes().to_vec(),
+        (None, Some(text), None) => text.into_bytes(),
+        (None, None, Some(coded)) => {
+            BASE64_STANDARD.decode(coded).map_err(|error| ApiError::invalid(format!("bodyBase64 is wrong: {error}")))?
+        }
+        _ => return Err(ApiError::invalid("give the new body as one of taskInfo, bodyText and bodyBase64")),
+    };
+    let unknown = super::letters::unknown(&operation.queue, &id);
+    let reply = operation.retry(Request::Edit { id, body: body.into() }).await?;
+    if reply.missing.is_empty() { Ok(reply) } else { Err(unknown) }
 }
 
 #[derive(Serialize, ToSchema)]

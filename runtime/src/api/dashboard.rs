@@ -6,35 +6,18 @@ use axum::{
     response::Response,
     routing::get,
 };
+use include_dir::{Dir, File, include_dir};
 
 /// Nothing inline and nothing from elsewhere, and no way for a script to turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-macro_rules! assets {
-    ($($name:literal),* $(,)?) => {
-        [$((concat!("/dashboard/", $name), include_str!(concat!("../../assets/dashboard/", $name)))),*]
-    };
-}
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/dashboard");
 
 pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let page = include_str!("../../assets/dashboard/index.html");
-    let assets = assets![
-        "style.css",
-        "icon.svg",
-        "main.js",
-        "api.js",
-        "dom.js",
-        "format.js",
-        "view.js",
-        "chart.js",
-        "overview.js",
-        "letters.js",
-        "detail.js",
-        "actions.js",
-        "tables.js"
-    ];
-    [("/", page), ("/dlq-monitor.html", page)].into_iter().chain(assets).fold(
+    let page = FILES.get_file("index.html").map_or(&[][..], File::contents);
+    let assets = FILES.files().map(|file| (format!("/dashboard/{}", file.path().display()), file.contents()));
+    ["/", "/dlq-monitor.html"].map(|path| (path.to_owned(), page)).into_iter().chain(assets).fold(
         Router::new(),
         |router, (path, contents)| {
             let kind = match path.rsplit('.').next() {
@@ -43,7 +26,7 @@ pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
                 Some("svg") => "image/svg+xml",
                 _ => "text/html; charset=utf-8",
             };
-            router.route(path, get(([(header::CONTENT_TYPE, kind)], contents)))
+            router.route(&path, get(([(header::CONTENT_TYPE, kind)], contents)))
         },
     )
 }

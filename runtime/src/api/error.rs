@@ -11,7 +11,7 @@ use utoipa::{
     openapi::{Content, OpenApi, Ref, ResponseBuilder},
 };
 
-use crate::{broker::BrokerError, dlq::DlqError, store::StoreError};
+use crate::{broker::BrokerError, dlq::DlqError, release::ReleaseError, store::StoreError};
 
 #[derive(Serialize, ToSchema)]
 pub struct ApiError {
@@ -44,12 +44,28 @@ impl From<DlqError> for ApiError {
         let (status, code) = match &error {
             DlqError::Broker(BrokerError::Busy(_)) => (StatusCode::CONFLICT, "busy"),
             DlqError::Unreadable(_) => (StatusCode::CONFLICT, "unreadable_queue"),
+            DlqError::NotOwn(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            DlqError::Redriving => (StatusCode::CONFLICT, "redrive_under_way"),
+            DlqError::NoneMatch => (StatusCode::NOT_FOUND, "no_letters"),
             DlqError::Moved => (StatusCode::CONFLICT, "positions_changed"),
             DlqError::Broker(_) => (StatusCode::SERVICE_UNAVAILABLE, "broker_unavailable"),
             DlqError::Publish(..) => (StatusCode::SERVICE_UNAVAILABLE, "publish_failed"),
             DlqError::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),
             DlqError::Archive(_) => (StatusCode::SERVICE_UNAVAILABLE, "archive_unavailable"),
             DlqError::Stopping => (StatusCode::SERVICE_UNAVAILABLE, "shutting_down"),
+        };
+        Self::new(status, code, error.to_string())
+    }
+}
+
+impl From<ReleaseError> for ApiError {
+    fn from(error: ReleaseError) -> Self {
+        let (status, code) = match error {
+            ReleaseError::Store(error) => return error.into(),
+            ReleaseError::Pinned(_) => (StatusCode::CONFLICT, "pinned"),
+            ReleaseError::Conflict(_) => (StatusCode::CONFLICT, "release_conflict"),
+            ReleaseError::Unloadable(_) => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_plugin"),
+            ReleaseError::UnknownVersion(_) => (StatusCode::NOT_FOUND, "unknown_version"),
         };
         Self::new(status, code, error.to_string())
     }

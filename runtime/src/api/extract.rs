@@ -9,7 +9,7 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 
-use super::ApiError;
+use super::{ApiError, auth::Caller};
 use crate::{config::Queue, host::Host, message::text, store::Page};
 
 const LONGEST_PAGE: u32 = 1000;
@@ -21,11 +21,24 @@ impl FromRequestParts<Arc<Host>> for Served {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
-        let path = Path::<HashMap<String, String>>::from_request_parts(parts, host)
-            .await
-            .map_err(|refusal| ApiError::invalid(refusal.body_text()))?;
-        served(host, path.get("queue").map_or("", String::as_str)).map(Self)
+        served(host, &in_path(parts, "queue").await?).map(Self)
     }
+}
+
+/// The path's `{id}`.
+pub struct Id(pub String);
+
+impl<S: Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        in_path(parts, "id").await.map(Self)
+    }
+}
+
+pub async fn in_path(parts: &mut Parts, name: &str) -> Result<String, ApiError> {
+    let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
+    Ok(path.map_err(|refusal| ApiError::invalid(refusal.body_text()))?.remove(name).unwrap_or_default())
 }
 
 pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
@@ -58,6 +71,20 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
         axum::extract::Query::try_from_uri(&uri)
             .map(|query| Self(query.0))
             .map_err(|refusal| ApiError::invalid(refusal.body_text()))
+    }
+}
+
+/// The caller of a route that changes something. It has no query: `?maxMessages=1` would be ignored, and everything retried.
+pub struct Acting(pub Caller);
+
+impl<S: Sync> FromRequestParts<S> for Acting {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        if parts.uri.query().is_some_and(|query| !query.is_empty()) {
+            return Err(ApiError::invalid("this route takes its arguments as a JSON body, not in the query"));
+        }
+        parts.extensions.get().cloned().map(Self).ok_or_else(|| ApiError::invalid("this route needs a token"))
     }
 }
 

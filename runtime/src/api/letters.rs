@@ -2,49 +2,37 @@
 
 use std::sync::Arc;
 
-use axum::{
-    Json,
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{Extension, Json, extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
     ApiError, Reply,
-    extract::{Query, Served, page},
+    auth::Caller,
+    extract::{Id, Query, Served, page},
+    selection::choosing,
 };
 use crate::{
+    config::Queue,
     dlq::Rescan,
     host::Host,
-    message::{now_ms, text},
-    store::{Filter, Listed, Order, Page},
+    message::text,
+    policy::group,
+    store::{Entry, Filter, Listed, Order, Page},
 };
 
-#[derive(Deserialize, IntoParams)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct ListQuery {
-    /// 50 by default, and at most 1000.
-    limit: Option<u32>,
-    offset: Option<u32>,
-    order: Option<Order>,
-    /// Scan the queue first.
-    refresh: Option<bool>,
-    /// Text to find in the id, reason, properties, headers or body, in any letter case.
-    #[serde(alias = "q")]
-    search: Option<String>,
-    category: Option<String>,
-    severity: Option<String>,
-    task_type: Option<String>,
-    partner: Option<String>,
-    route: Option<String>,
-    plugin: Option<String>,
-    code: Option<String>,
-    /// A failure time: RFC 3339, a date, or how long ago, such as 2h.
-    since: Option<String>,
-    until: Option<String>,
+choosing! {
+    #[derive(Deserialize, IntoParams)]
+    #[into_params(parameter_in = Query)]
+    pub struct ListQuery {
+        /// 50 by default, and at most 1000.
+        limit: Option<u32>,
+        offset: Option<u32>,
+        order: Option<Order>,
+        /// Scan the queue first.
+        refresh: Option<bool>,
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -64,8 +52,9 @@ pub struct Letters {
 #[schema(as = Letter)]
 pub struct LetterReply {
     id: String,
-    /// From 0, oldest first, among all of the queue's letters whatever the filter.
-    position: i64,
+    /// From 0, oldest first, among all of the queue's letters whatever the filter. A partner is not told.
+    position: Option<i64>,
+    group: String,
     /// The body, if it is JSON of up to 64 KiB.
     #[schema(value_type = Option<Value>)]
     task_info: Option<Box<RawValue>>,
@@ -85,18 +74,27 @@ pub struct LetterReply {
     partner: Option<String>,
     route: Option<String>,
     plugin: Option<String>,
+    /// Of the version that failed it.
+    plugin_digest: Option<String>,
     #[schema(value_type = Object)]
     headers: Option<Box<RawValue>>,
     #[schema(value_type = Object)]
     properties: Option<Box<RawValue>>,
 }
 
-impl From<Listed> for LetterReply {
-    fn from(Listed { position, entry }: Listed) -> Self {
+impl LetterReply {
+    pub fn listed(Listed { position, entry }: Listed, caller: &Caller) -> Self {
+        Self { position: Some(position).filter(|_| caller.partner.is_none()), ..entry.into() }
+    }
+}
+
+impl From<Entry> for LetterReply {
+    fn from(entry: Entry) -> Self {
         let body = |kind| (entry.body_kind == kind).then(|| entry.body.clone());
         let raw = |json| RawValue::from_string(json).ok();
         Self {
-            position,
+            position: None,
+            group: group::id(&entry.letter),
             task_info: body("json").and_then(raw),
             body_text: body("text"),
             body_base64: body("base64"),
@@ -113,6 +111,7 @@ impl From<Listed> for LetterReply {
             partner: entry.letter.partner,
             route: entry.letter.route,
             plugin: entry.letter.plugin,
+            plugin_digest: entry.letter.digest,
             headers: raw(entry.headers),
             properties: raw(entry.properties),
         }
@@ -124,47 +123,18 @@ impl From<Listed> for LetterReply {
 pub async fn list(
     State(host): State<Arc<Host>>,
     Served(queue): Served,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<ListQuery>,
 ) -> Reply<Letters> {
-    let ListQuery {
-        limit,
-        offset,
-        order,
-        refresh,
-        search,
-        category,
-        severity,
-        task_type,
-        partner,
-        route,
-        plugin,
-        code,
-        since,
-        until,
-    } = query;
-    let time = |given: Option<String>| {
-        given.map(|given| text::parse_time(&given, now_ms())).transpose().map_err(ApiError::invalid)
-    };
-    let filter = Filter {
-        category,
-        severity,
-        task_type,
-        partner,
-        route,
-        plugin,
-        code,
-        text: search,
-        since: time(since)?,
-        until: time(until)?,
-        ..Filter::all(&queue.name)
-    };
-    let (store, standing) = (&host.services.store, host.dlq.standing(&queue, Rescan::asked(refresh)).await?);
-    let (total, listed) = store.page_of_letters(filter, order.unwrap_or_default(), page(limit, offset)).await?;
+    let (store, filter) = (&host.services.store, query.filter(&queue, &caller)?);
+    let standing = host.dlq.standing(&queue, caller.rescan(query.refresh)).await?;
+    let (total, listed) =
+        store.page_of_letters(filter, query.order.unwrap_or_default(), page(query.limit, query.offset)).await?;
     Ok(Json(Letters {
-        messages: listed.into_iter().map(Into::into).collect(),
+        messages: listed.into_iter().map(|listed| LetterReply::listed(listed, &caller)).collect(),
         total,
         as_of: standing.as_of.map(text::time),
-        warning: standing.doubt,
+        warning: caller.warning(standing.doubt),
     }))
 }
 
@@ -173,18 +143,16 @@ pub async fn list(
 pub async fn show(
     State(host): State<Arc<Host>>,
     Served(queue): Served,
-    path: Path<(String, String)>,
+    Extension(caller): Extension<Caller>,
+    Id(id): Id,
 ) -> Reply<LetterReply> {
-    let Path((_, id)) = path;
     host.dlq.standing(&queue, Rescan::IfSmall).await?;
-    let filter = Filter { id: Some(id.clone()), ..Filter::all(&queue.name) };
+    let filter = Filter { id: Some(id.clone()), partner: caller.partner.clone(), ..Filter::all(&queue.name) };
     let found = host.services.store.letters(&filter, Order::Oldest, Page::first(1)).await?.pop();
-    let gone = || {
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            "unknown_letter",
-            format!("{} has no letter \"{id}\"; it may have been retried or archived", queue.dead_letter_queue),
-        )
-    };
-    Ok(Json(found.ok_or_else(gone)?.into()))
+    Ok(Json(LetterReply::listed(found.ok_or_else(|| unknown(&queue, &id))?, &caller)))
+}
+
+pub fn unknown(queue: &Queue, id: &str) -> ApiError {
+    let message = format!("{} has no letter \"{id}\"; it may have been retried or archived", queue.dead_letter_queue);
+    ApiError::new(StatusCode::NOT_FOUND, "unknown_letter", message)
 }

@@ -1,13 +1,22 @@
 //! The HTTP front on `admin.listen`.
 
 mod actions;
+mod audit;
 mod auth;
 mod dashboard;
 mod error;
 mod extract;
+mod groups;
+mod holds;
 mod letters;
+mod logs;
+mod plugins;
 mod queues;
+mod redrives;
+mod selection;
 mod status;
+mod token_file;
+mod tracker_import;
 mod trackers;
 
 use std::sync::Arc;
@@ -19,12 +28,13 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub use auth::{read_token_file, tokens};
+pub use token_file::{read_token_file, tokens};
 
 use crate::{
     config::Token,
     host::{Host, Part},
 };
+use auth::Door;
 use error::ApiError;
 
 type Api = OpenApiRouter<Arc<Host>>;
@@ -36,12 +46,12 @@ struct Document;
 
 /// The probes and metrics are served whichever parts run.
 pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
-    let open = Api::with_openapi(Document::openapi())
-        .routes(routes!(status::live))
-        .routes(routes!(status::ready))
-        .routes(routes!(status::health))
-        .routes(routes!(status::metrics));
-    let router = if host.runs(Part::Api) { with_api(open, tokens) } else { open.into() };
+    let tokens = Arc::new(tokens);
+    let probes = Api::with_openapi(Document::openapi()).routes(routes!(status::live)).routes(routes!(status::ready));
+    let status = Api::new().routes(routes!(status::health)).routes(routes!(status::metrics));
+    let door = if host.services.config().admin.open_status { Door::Open } else { Door::Staff };
+    let open = probes.merge(status.route_layer(middleware::from_fn_with_state((tokens.clone(), door), auth::guard)));
+    let router = if host.runs(Part::Api) { with_api(open, &tokens) } else { open.into() };
     router
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
@@ -50,32 +60,48 @@ pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
         .with_state(host)
 }
 
-fn with_api(open: Api, tokens: Vec<Token>) -> Router<Arc<Host>> {
-    let guarded = Api::new()
+fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
+    // Each of these must keep to its caller's partner.
+    let for_all = Api::new()
         .routes(routes!(queues::list))
         .routes(routes!(queues::stats))
-        .routes(routes!(queues::audit))
         .routes(routes!(letters::list))
         .routes(routes!(letters::show))
+        .routes(routes!(groups::list))
         .routes(routes!(actions::retry_all))
-        .routes(routes!(actions::retry_by_position))
         .routes(routes!(actions::retry_by_header))
         .routes(routes!(actions::retry))
+        .routes(routes!(actions::edit))
+        .routes(routes!(redrives::list, redrives::start))
+        .routes(routes!(redrives::show))
+        .routes(routes!(redrives::cancel))
+        .routes(routes!(holds::list))
+        .routes(routes!(logs::list))
+        .routes(routes!(plugins::list))
+        .routes(routes!(plugins::show))
+        .routes(routes!(plugins::push))
+        .routes(routes!(plugins::trial))
+        .routes(routes!(plugins::promote))
+        .routes(routes!(plugins::rollback))
+        .routes(routes!(trackers::list));
+    let for_staff = Api::new()
+        .routes(routes!(audit::audit))
+        .routes(routes!(actions::retry_by_position))
         .routes(routes!(actions::archive))
         .routes(routes!(actions::process))
         .routes(routes!(actions::purge))
-        .routes(routes!(trackers::list))
+        .routes(routes!(holds::pause))
+        .routes(routes!(holds::resume))
         .routes(routes!(trackers::export))
-        .routes(routes!(trackers::import))
+        .routes(routes!(tracker_import::import))
         .routes(routes!(trackers::reset));
-    let ((open, mut document), (guarded, guarded_paths)) = (open.split_for_parts(), guarded.split_for_parts());
-    document.merge(guarded_paths);
+    let guard = |door| middleware::from_fn_with_state((tokens.clone(), door), auth::guard);
+    let all = open.merge(for_all.route_layer(guard(Door::Any))).merge(for_staff.route_layer(guard(Door::Staff)));
+    let (router, mut document) = all.split_for_parts();
     document
         .components
         .get_or_insert_default()
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     error::document(&mut document);
-    let guarded = guarded.route("/api/openapi.json", get(Json(document)));
-    open.merge(guarded.route_layer(middleware::from_fn_with_state(Arc::new(tokens), auth::guard)))
-        .merge(dashboard::files())
+    router.route("/api/openapi.json", get(Json(document)).route_layer(guard(Door::Any))).merge(dashboard::files())
 }

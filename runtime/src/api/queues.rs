@@ -1,4 +1,4 @@
-//! Overviews: the queues, one queue's figures, and the audit log.
+//! Overviews: the queues, and one queue's figures.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,15 +9,14 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     Reply,
     auth::Caller,
-    extract::{Query, Served, page, served},
+    extract::{Query, Served},
     letters::LetterReply,
 };
 use crate::{
-    dlq::Rescan,
     host::Host,
     message::text,
     monitor::{Sample, Tier},
-    store::{Change, Filter, Order, Page, TrackerFilter},
+    store::{Filter, Order, Page, TrackerFilter},
 };
 
 const RECENT_FAILURES: u32 = 10;
@@ -36,6 +35,7 @@ struct QueueNames {
     archive_queue: String,
     consumed: bool,
     tracked: bool,
+    routes: Vec<String>,
 }
 
 /// The configured queues, and whose token this is.
@@ -48,8 +48,9 @@ pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Ca
         archive_queue: queue.archive_queue.clone(),
         consumed: queue.consume,
         tracked: config.routes_of(queue).any(|route| route.track.is_some()),
+        routes: config.routes_of(queue).filter(|_| caller.partner.is_none()).map(|route| route.name.clone()).collect(),
     });
-    Json(Queues { caller, queues: queues.collect() })
+    Json(Queues { queues: queues.collect(), caller })
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -65,12 +66,13 @@ pub struct StatsQuery {
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Stats {
+    /// For a partner, its own letters. It is told of no other queue's depth.
     dlq: QueueCounts,
-    work: QueueCounts,
+    work: Option<QueueCounts>,
     /// The wait queues, shortest first.
     waiting: Vec<Tier>,
     /// Letters that have left the dead-letter queue and are not yet files.
-    to_archive: u32,
+    to_archive: Option<u32>,
     /// Dead letters by category.
     categories: BTreeMap<String, i64>,
     /// Tracked keys by status.
@@ -95,12 +97,15 @@ struct QueueCounts {
 pub async fn stats(
     State(host): State<Arc<Host>>,
     Served(queue): Served,
+    Extension(caller): Extension<Caller>,
     Query(query): Query<StatsQuery>,
 ) -> Reply<Stats> {
-    let (store, all) = (&host.services.store, Filter::all(&queue.name));
-    let standing = host.dlq.standing(&queue, Rescan::asked(query.refresh)).await;
-    let reading = host.monitor.read(&queue).await?;
-    let trackers = TrackerFilter { queue: Some(queue.name.clone()), ..TrackerFilter::default() };
+    let (store, partner) = (&host.services.store, caller.partner.clone());
+    let standing = host.dlq.standing(&queue, caller.rescan(query.refresh)).await;
+    let reading = if partner.is_none() { Some(host.monitor.read(&queue).await?) } else { None };
+    let trackers =
+        TrackerFilter { queue: Some(queue.name.clone()), partner: partner.clone(), ..TrackerFilter::default() };
+    let all = Filter { partner, ..Filter::all(&queue.name) };
     let stored = tokio::try_join!(
         store.categories(&all),
         store.count_trackers(&trackers),
@@ -108,67 +113,31 @@ pub async fn stats(
     );
     let (as_of, doubt) =
         standing.map_or_else(|error| (None, Some(error.to_string())), |standing| (standing.as_of, standing.doubt));
-    let warning = stored.as_ref().err().map(ToString::to_string).or(doubt);
-    let (categories, trackers, recent) = stored.unwrap_or_default();
+    let warning = caller.warning(stored.as_ref().err().map(ToString::to_string).or(doubt));
+    let (categories, trackers, recent) = if reading.is_some() { stored.unwrap_or_default() } else { stored? };
+    let counts = |(message_count, consumer_count), name: &str| QueueCounts {
+        message_count,
+        consumer_count,
+        queue_name: name.to_owned(),
+    };
+    let own = (categories.iter().map(|(_, count)| *count as u32).sum(), 0);
     Ok(Json(Stats {
-        dlq: QueueCounts {
-            message_count: reading.letters,
-            consumer_count: reading.letter_consumers,
-            queue_name: queue.dead_letter_queue.clone(),
+        dlq: counts(
+            reading.as_ref().map_or(own, |read| (read.letters, read.letter_consumers)),
+            &queue.dead_letter_queue,
+        ),
+        work: reading.as_ref().map(|read| counts((read.ready, read.consumers), &queue.name)),
+        to_archive: reading.as_ref().map(|read| read.to_archive),
+        history: if query.history == Some(true) && reading.is_some() {
+            host.monitor.history(&queue)
+        } else {
+            Vec::new()
         },
-        work: QueueCounts {
-            message_count: reading.ready,
-            consumer_count: reading.consumers,
-            queue_name: queue.name.clone(),
-        },
-        waiting: reading.tiers,
-        to_archive: reading.to_archive,
+        waiting: reading.map(|read| read.tiers).unwrap_or_default(),
         categories: categories.into_iter().collect(),
         trackers,
-        recent_failures: recent.into_iter().map(Into::into).collect(),
-        history: if query.history == Some(true) { host.monitor.history(&queue) } else { Vec::new() },
+        recent_failures: recent.into_iter().map(|listed| LetterReply::listed(listed, &caller)).collect(),
         as_of: as_of.map(text::time),
         warning,
     }))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct AuditQuery {
-    queue: Option<String>,
-    limit: Option<u32>,
-    offset: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Audit {
-    entries: Vec<AuditEntry>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct AuditEntry {
-    at: String,
-    actor: String,
-    action: String,
-    queue: Option<String>,
-    count: u64,
-    detail: String,
-}
-
-/// Every change, newest first.
-#[utoipa::path(get, path = "/api/audit", params(AuditQuery), responses((status = OK, body = Audit)))]
-pub async fn audit(State(host): State<Arc<Host>>, Query(query): Query<AuditQuery>) -> Reply<Audit> {
-    let queue = query.queue.map(|name| served(&host, &name)).transpose()?;
-    let changes =
-        host.services.store.changes(queue.as_ref().map(|queue| &*queue.name), page(query.limit, query.offset)).await?;
-    let entry = |(at, Change { actor, action, queue, count, detail })| AuditEntry {
-        at: text::time(at),
-        actor,
-        action,
-        queue,
-        count,
-        detail,
-    };
-    Ok(Json(Audit { entries: changes.into_iter().map(entry).collect() }))
 }

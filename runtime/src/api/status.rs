@@ -1,4 +1,4 @@
-//! The routes that need no token: probes, health and metrics.
+//! Probes, health and metrics.
 
 use std::sync::Arc;
 

@@ -40,7 +40,7 @@ impl Record {
             }
             (None, body) => {
                 message.body = guessed_body(body.as_ref().map_or("", |body| body.get())).into();
-                message.headers = self.readable_headers().map(guessed_table).unwrap_or_default();
+                message.headers = self.readable_headers().map(Value::guessed_table).unwrap_or_default();
                 let facts = [
                     (headers::CATEGORY, &self.error_category),
                     (headers::SEVERITY, &self.severity),
@@ -116,37 +116,9 @@ fn value(typed: &Typed) -> Result<Value, String> {
 
 /// Other writers keep a body that they did not parse as a string, or as Node.js writes a buffer.
 fn guessed_body(json: &str) -> Vec<u8> {
-    match serde_json::from_str(json).as_ref().map(guessed) {
+    match serde_json::from_str(json).as_ref().map(Value::guessed) {
         Ok(Value::Text(bytes) | Value::Bytes(bytes)) => bytes,
         _ => without_spaces(json).into(),
-    }
-}
-
-fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
-    object.iter().map(|(name, json)| (name.clone(), guessed(json))).collect()
-}
-
-/// Knows how Node.js writes timestamps and buffers.
-fn guessed(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::Void,
-        Json::Bool(flag) => Value::Bool(*flag),
-        Json::Number(n) => n.as_i64().map_or_else(|| Value::F64(n.as_f64().unwrap_or_default()), Value::I64),
-        Json::String(text) => text.as_str().into(),
-        Json::Array(items) => Value::Array(items.iter().map(guessed).collect()),
-        Json::Object(_)
-            if json["!"] == "timestamp"
-                && let Some(time) = json["value"].as_u64() =>
-        {
-            Value::Timestamp(time)
-        }
-        Json::Object(_)
-            if json["type"] == "Buffer"
-                && let Ok(data) = serde_json::from_value(json["data"].clone()) =>
-        {
-            Value::Bytes(data)
-        }
-        Json::Object(object) => Value::Table(guessed_table(object)),
     }
 }
 

@@ -55,6 +55,8 @@ pub struct Delivery {
 
 /// The right to acknowledge one delivery. Dropped unused, it puts the message back in its queue.
 pub struct Receipt {
+    /// How many deliveries of its size can be unsettled at once.
+    pub prefetch: u16,
     tag: u64,
     bytes: usize,
     is_settled: bool,
@@ -140,7 +142,8 @@ impl Subscription {
         self.session.inbox.take(bytes);
         self.shared.acks.open(tag);
         self.shared.change_held(|held| held + bytes);
-        Ok((delivery.data, Receipt { tag, bytes, is_settled: false, shared: self.shared.clone() }))
+        let prefetch = self.window.prefetch.min(self.window.fitting(bytes));
+        Ok((delivery.data, Receipt { prefetch, tag, bytes, is_settled: false, shared: self.shared.clone() }))
     }
 
     /// The consumer's stream ends when the broker has agreed, or the channel is gone.

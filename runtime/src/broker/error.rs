@@ -73,6 +73,9 @@ pub enum PublishError {
 
 impl From<lapin::Error> for PublishError {
     fn from(error: lapin::Error) -> Self {
+        if matches!(error.kind(), ErrorKind::SerialisationError(_)) {
+            return Self::TooLarge(format!("AMQP cannot carry it: {error}"));
+        }
         match error.into() {
             BrokerError::Refused { kind: Refusal::Precondition, text } if text.contains("message size") => {
                 Self::TooLarge(text)

@@ -31,10 +31,12 @@ const CHANNELS_ALONE: usize = 8;
 /// A full queue refuses everything, and must not cost a new channel for each message.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
+type Opened = (Arc<Session>, Channel, Instant);
+
 pub struct Publisher {
     pub link: Link,
     /// One for each exchange, so that a missing or forbidden one disturbs no other.
-    channels: Mutex<HashMap<String, (Arc<Session>, Channel, Instant)>>,
+    channels: Mutex<HashMap<String, Opened>>,
     alone: Semaphore,
     stamps: AtomicI64,
 }

@@ -17,7 +17,10 @@ use super::{
 use crate::{
     config::QueueKind,
     message::Value,
-    policy::topology::{BindingPlan, Difference, Found, Plan, QueuePlan, Role, TYPE},
+    policy::{
+        drift::{Difference, Found},
+        topology::{BindingPlan, Plan, QueuePlan, Role, TYPE},
+    },
 };
 
 const SPARE_CHANNELS: usize = 4;

@@ -58,7 +58,7 @@ impl Window {
     }
 
     /// Half of the budget, since what an earlier consumer delivered may take the other half.
-    fn fitting(&self, bytes: usize) -> u16 {
+    pub fn fitting(&self, bytes: usize) -> u16 {
         (self.budget / 2 / bytes.max(1)).clamp(1, self.configured.into()) as u16
     }
 }

@@ -77,9 +77,14 @@ impl<'a> Cursor<'a> {
     }
 
     fn entry(&mut self, depth: usize) -> Option<Option<(String, Value)>> {
-        let name = str::from_utf8(self.short()?).ok().map(str::to_owned);
+        let name = sendable(self.short()?);
         Some(name.zip(self.value(depth)?))
     }
+}
+
+/// The broker relays any bytes in a short string, but lapin sends only UTF-8 with no NUL.
+fn sendable(bytes: &[u8]) -> Option<String> {
+    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).map(str::to_owned)
 }
 
 #[derive(Default)]
@@ -91,9 +96,9 @@ struct Reader {
 impl Reader {
     fn text(&mut self, name: &str, cursor: &mut Cursor) -> Option<String> {
         let bytes = cursor.short()?;
-        Some(str::from_utf8(bytes).map(str::to_owned).unwrap_or_else(|_| {
+        Some(sendable(bytes).unwrap_or_else(|| {
             self.originals.insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
-            text::shorten(&String::from_utf8_lossy(bytes), SHORT_STRING)
+            text::shorten(&String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}"), SHORT_STRING)
         }))
     }
 
@@ -279,6 +284,16 @@ mod tests {
         assert!(bytes.len() + 20 <= header_frame_size(&message));
         message.set_header(headers::STAMP, 7);
         assert_eq!(read_properties(&bytes), message);
+    }
+
+    #[test]
+    fn a_nul_in_a_property_or_a_headers_name_is_kept_as_bytes_and_the_message_can_be_sent_again() {
+        let message = read_properties(b"\x24\0\0\0\0\x05\x02a\0b\x01\x03id\0");
+
+        assert_eq!(message.properties.correlation_id.as_deref(), Some("id\u{fffd}"));
+        let originals = [("correlation-id", &b"id\0"[..]), ("headers", b"\x02a\0b\x01")];
+        let originals = originals.map(|(name, bytes)| (name.to_owned(), Value::Bytes(bytes.to_vec())));
+        assert_eq!(read_properties(&encoded(&message)).headers[headers::UNDECODABLE], Value::Table(originals.into()));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use anyhow::{Context, Error, Result, ensure};
 use super::{Common, output};
 use crate::{
     alerts::test_mail,
-    mail::{Mail, Mailer},
+    mail::{Mail, Mailbox, Mailer},
     message::text,
 };
 
@@ -15,7 +15,7 @@ pub enum Command {
     Test {
         /// Instead of alerts.to; may be repeated
         #[arg(long, value_name = "ADDRESS")]
-        to: Vec<lettre::message::Mailbox>,
+        to: Vec<Mailbox>,
     },
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, Url};
 use serde_json::{Value, value::RawValue};
 
-use super::{Common, output};
+use super::{Common, output, selection::Selection};
 use crate::{
     api,
     config::{Role, Secret},
@@ -66,8 +66,26 @@ impl Remote {
 
 impl Client {
     pub async fn get(&self, path: &[&str], query: &[(&str, Option<String>)]) -> Result<Answer> {
-        let query: Vec<_> = query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))).collect();
-        self.send(self.request(Method::GET, path)?.query(&query)).await
+        self.send(self.request(Method::GET, path)?.query(query)).await
+    }
+
+    pub async fn get_chosen(
+        &self,
+        path: &[&str],
+        chosen: &Selection,
+        query: &[(&str, Option<String>)],
+    ) -> Result<Answer> {
+        self.send(self.request(Method::GET, path)?.query(chosen).query(query)).await
+    }
+
+    pub async fn upload(&self, path: &[&str], bytes: Vec<u8>) -> Result<Answer> {
+        let _spinner = output::progress(None, "uploading and compiling");
+        self.send(self.request(Method::POST, path)?.header("content-type", "application/wasm").body(bytes)).await
+    }
+
+    /// Posts, and prints the reply's message.
+    pub async fn tell(&self, path: &[&str], body: &Value) -> Result<()> {
+        self.print(&self.change(Method::POST, path, body).await?, message)
     }
 
     pub async fn change(&self, method: Method, path: &[&str], body: &impl serde::Serialize) -> Result<Answer> {
@@ -130,6 +148,10 @@ fn lenient(json: &str, depth: u8) -> Result<Value> {
         Some(b'[') if depth < 3 => serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(inner).collect(),
         _ => Ok(json.into()),
     })
+}
+
+pub fn message(reply: &Value) -> Result<()> {
+    output::line(text::printable(&cell(&reply["message"])))
 }
 
 /// A value for a table's cell. Null is empty.

@@ -1,14 +1,16 @@
-//! `wharfage dlq` and `wharfage audit`, through the API.
+//! `wharfage dlq`, through the API.
 
-use std::{io::IsTerminal, time::Duration};
+use std::{io::IsTerminal, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::Method;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    client::{Answer, Client, cell, entries, items},
-    output,
+    client::{Answer, Client, cell, entries, items, message},
+    input, output,
+    selection::Selection,
 };
 use crate::message::text;
 
@@ -18,10 +20,28 @@ pub enum Command {
     Stats { queue: Option<String> },
     /// List dead letters, oldest first. Consumes nothing
     List(List),
+    /// List the ways in which letters have failed, the commonest first
+    Groups {
+        queue: String,
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+        #[command(flatten)]
+        selection: Selection,
+    },
     /// Show one letter's failure, attempts, headers and body
     Show { queue: String, id: String },
     /// Send letters back to their queue, with their attempts reset
     Retry(Retry),
+    /// Retry one letter with another body, and archive the original
+    Edit {
+        queue: String,
+        id: String,
+        /// The new body, as JSON. By default, standard input
+        file: Option<PathBuf>,
+        /// Send the bytes as they are, JSON or not
+        #[arg(long)]
+        raw: bool,
+    },
     /// Write letters to archive files, and take them out of the queue
     Archive {
         queue: String,
@@ -60,20 +80,8 @@ pub struct List {
     /// Scan the queue first
     #[arg(long)]
     refresh: bool,
-    /// Text to find in the reason, headers or body
-    #[arg(long, value_name = "TEXT")]
-    search: Option<String>,
-    #[arg(long)]
-    category: Option<String>,
-    #[arg(long)]
-    task_type: Option<String>,
-    #[arg(long)]
-    partner: Option<String>,
-    #[arg(long)]
-    code: Option<String>,
-    /// A time, a date, or how long ago, such as 2h
-    #[arg(long, value_name = "WHEN")]
-    since: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
 }
 
 #[derive(clap::Args)]
@@ -108,6 +116,14 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         }
         Command::Stats { queue: None } => return all_stats(client).await,
         Command::List(args) => return list(client, args).await,
+        Command::Groups { queue, limit, selection } => {
+            let query = [("limit", Some(limit.to_string()))];
+            return client.print(&client.get_chosen(&["dlq", &queue, "groups"], &selection, &query).await?, groups);
+        }
+        Command::Edit { queue, id, file, raw } => {
+            let body = json!({"bodyBase64": BASE64_STANDARD.encode(new_body(file, raw)?)});
+            return client.tell(&["dlq", &queue, "messages", &id, "edit"], &body).await;
+        }
         Command::Show { queue, id } => {
             let answer = client.get(&["dlq", &queue, "messages", &id], &[]).await?;
             return client.print(&answer, |letter| show(letter, &answer.text));
@@ -139,11 +155,67 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         if entries(&reply["categories"]).next().is_some() {
             counts("CATEGORY", &reply["categories"])?;
         }
-        output::line(text::printable(&cell(&reply["message"])))
+        message(reply)
     })?;
     let missing: Vec<_> = items(&answer.json["missing"]).map(cell).collect();
     ensure!(body.get("ids").is_none() || missing.is_empty(), "the queue has no letter {}", missing.join(", "));
     Ok(())
+}
+
+fn new_body(file: Option<PathBuf>, is_raw: bool) -> Result<Vec<u8>> {
+    let (name, bytes) = input::read(file)?;
+    if is_raw {
+        return Ok(bytes);
+    }
+    let values =
+        input::json_values(&bytes, false).with_context(|| format!("{name} is no new body, unless with --raw"))?;
+    ensure!(values.len() == 1, "{name} has {} JSON values, and a body is one", values.len());
+    Ok(values.concat())
+}
+
+fn groups(reply: &Value) -> Result<()> {
+    let row = |group: &Value| {
+        let [id, count, trend, first, last, task_type, partner, plugin, category, code, pattern] = [
+            "id",
+            "count",
+            "trend",
+            "firstSeen",
+            "lastSeen",
+            "taskType",
+            "partner",
+            "plugin",
+            "category",
+            "code",
+            "pattern",
+        ]
+        .map(|name| cell(&group[name]));
+        let [first, last] = [first, last].map(|time| output::brief_time(&time));
+        [
+            id,
+            count,
+            trend,
+            first,
+            last,
+            text::shorten(&task_type, 32),
+            text::shorten(&partner, 16),
+            plugin,
+            category,
+            output::first_line(&if code.is_empty() { pattern } else { format!("{code}: {pattern}") }),
+        ]
+    };
+    let heads = [
+        "GROUP",
+        "COUNT",
+        "TREND",
+        "FIRST (UTC)",
+        "LAST (UTC)",
+        "TASK TYPE",
+        "PARTNER",
+        "PLUGIN",
+        "CATEGORY",
+        "REASON",
+    ];
+    output::page(heads, items(&reply["groups"]).map(row).collect(), None, "dead letters")
 }
 
 fn confirmed(queue: &str) -> Result<bool> {
@@ -164,7 +236,12 @@ fn stats(stats: &Value) -> Result<()> {
     let row = |queue: &Value| [cell(&queue["queueName"]), cell(&queue["messageCount"]), cell(&queue["consumerCount"])];
     output::table(
         ["QUEUE", "MESSAGES", "CONSUMERS"],
-        [&stats["work"]].into_iter().chain(items(&stats["waiting"])).chain([&stats["dlq"]]).map(row),
+        [&stats["work"]]
+            .into_iter()
+            .chain(items(&stats["waiting"]))
+            .chain([&stats["dlq"]])
+            .filter(|queue| !queue.is_null())
+            .map(row),
     )?;
     output::line("")?;
     let used = [("CATEGORY", &stats["categories"]), ("TRACKERS", &stats["trackers"])]
@@ -182,9 +259,9 @@ async fn all_stats(client: &Client) -> Result<()> {
     let row = |stats: &Value| {
         let waiting: u64 = items(&stats["waiting"]).filter_map(|tier| tier["messageCount"].as_u64()).sum();
         [
-            cell(&stats["work"]["queueName"]),
+            cell(&stats[if stats["work"].is_null() { "dlq" } else { "work" }]["queueName"]),
             cell(&stats["work"]["messageCount"]),
-            waiting.to_string(),
+            if stats["work"].is_null() { String::new() } else { waiting.to_string() },
             cell(&stats["dlq"]["messageCount"]),
         ]
     };
@@ -199,12 +276,6 @@ async fn list(client: &Client, args: List) -> Result<()> {
         ("offset", args.offset.map(|offset| offset.to_string())),
         ("order", args.newest.then(|| "newest".to_owned())),
         ("refresh", args.refresh.then(|| "true".to_owned())),
-        ("search", args.search),
-        ("category", args.category),
-        ("taskType", args.task_type),
-        ("partner", args.partner),
-        ("code", args.code),
-        ("since", args.since),
     ];
     let row = |letter: &Value| {
         let [position, id, time, task_type, partner, category, reason] =
@@ -220,7 +291,7 @@ async fn list(client: &Client, args: List) -> Result<()> {
             output::first_line(&reason),
         ]
     };
-    client.print(&client.get(&["dlq", &args.queue, "messages"], &query).await?, |page| {
+    client.print(&client.get_chosen(&["dlq", &args.queue, "messages"], &args.selection, &query).await?, |page| {
         output::page(
             ["#", "ID", "FAILED (UTC)", "TASK TYPE", "PARTNER", "CATEGORY", "REASON"],
             items(&page["messages"]).map(row).collect(),
@@ -234,6 +305,7 @@ fn show(letter: &Value, text: &str) -> Result<()> {
     let facts = [
         "id",
         "position",
+        "group",
         "enqueuedAt",
         "taskType",
         "partner",
@@ -275,28 +347,4 @@ fn show(letter: &Value, text: &str) -> Result<()> {
         .into_iter()
         .filter(|(name, _)| !letter[name].is_null() && letter[name] != false);
     output::block(&format!("Body{}", notes.map(|(_, note)| note).collect::<String>()), body.unwrap_or_default())
-}
-
-#[derive(clap::Args)]
-pub struct AuditArgs {
-    queue: Option<String>,
-    #[arg(long, default_value_t = 50)]
-    limit: u32,
-}
-
-pub async fn audit(client: &Client, args: AuditArgs) -> Result<()> {
-    let row = |entry: &Value| {
-        let [at, actor, action, queue, count, detail] =
-            ["at", "actor", "action", "queue", "count", "detail"].map(|name| cell(&entry[name]));
-        [output::brief_time(&at), actor, action, queue, count, output::first_line(&detail)]
-    };
-    let answer = client.get(&["audit"], &[("queue", args.queue), ("limit", Some(args.limit.to_string()))]).await?;
-    client.print(&answer, |log| {
-        output::page(
-            ["WHEN (UTC)", "WHO", "WHAT", "QUEUE", "COUNT", "DETAIL"],
-            items(&log["entries"]).map(row).collect(),
-            None,
-            "changes",
-        )
-    })
 }

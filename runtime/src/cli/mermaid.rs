@@ -1,6 +1,6 @@
 //! The topology as a Mermaid flowchart.
 
-use super::topology::worst;
+use super::output::worst;
 use crate::{
     config::Config,
     message::text,

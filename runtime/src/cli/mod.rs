@@ -2,16 +2,22 @@
 
 mod alerts;
 mod archive;
+mod audit;
 mod check;
 mod client;
 mod dlq;
+mod health;
+mod holds;
 mod input;
+mod logs;
 mod mermaid;
 mod output;
 mod plugin;
 mod probe;
 mod publish;
+mod redrive;
 mod run;
+mod selection;
 mod topology;
 mod trackers;
 
@@ -58,7 +64,7 @@ enum Command {
     Check,
     /// Write a configuration and a starter plugin
     Init(plugin::Init),
-    /// Write, build and test plugins. Needs no broker
+    /// Write, build and test plugins, with no broker; and release them to a running host
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Show, declare, rebuild or test the queues, exchanges and bindings
@@ -73,6 +79,24 @@ enum Command {
         #[command(subcommand)]
         command: dlq::Command,
     },
+    /// Send dead letters back at a safe pace, through a running host
+    Redrive {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: redrive::Command,
+    },
+    #[command(flatten)]
+    Holds(holds::Command),
+    /// Show what plugins have lately logged on a running host
+    Logs {
+        #[command(flatten)]
+        args: logs::Args,
+        #[command(flatten)]
+        remote: client::Remote,
+    },
+    /// Show each component of a running host, and fail if one is unhealthy
+    Health(client::Remote),
     /// Look up, move and reset the rows that suppress duplicates, through a running host
     Trackers {
         #[command(flatten)]
@@ -85,7 +109,7 @@ enum Command {
         #[command(flatten)]
         remote: client::Remote,
         #[command(flatten)]
-        args: dlq::AuditArgs,
+        args: audit::Args,
     },
     /// List, restore and prune archive files
     #[command(subcommand)]
@@ -93,8 +117,13 @@ enum Command {
     /// Try the alert mail
     #[command(subcommand)]
     Alerts(alerts::Command),
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// What the host runs to compile an upload
+    #[command(hide = true)]
+    Compile { cache: PathBuf },
 }
 
 impl Common {
@@ -130,10 +159,16 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
             Command::Topology(command) => topology::execute(&common, command).await,
             Command::Publish(args) => publish::publish(&common, args).await,
             Command::Dlq { remote, command } => dlq::execute(&remote.connect(&common)?, command).await,
+            Command::Redrive { remote, command } => redrive::execute(&remote.connect(&common)?, command).await,
+            Command::Holds(command) => holds::execute(&common, command).await,
+            Command::Logs { remote, args } => logs::logs(&remote.connect(&common)?, args).await,
+            Command::Health(remote) => health::health(&remote.connect(&common)?).await,
+            Command::Compile { cache } => crate::release::compile_alone(&cache),
             Command::Trackers { remote, command } => trackers::execute(&remote.connect(&common)?, command).await,
-            Command::Audit { remote, args } => dlq::audit(&remote.connect(&common)?, args).await,
+            Command::Audit { remote, args } => audit::audit(&remote.connect(&common)?, args).await,
             Command::Archive(command) => archive::execute(&common, command).await,
             Command::Alerts(command) => alerts::execute(&common, command).await,
+            Command::Schema => output::line(crate::config::JSON_SCHEMA.trim_end()),
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "wharfage", &mut script);

@@ -79,3 +79,8 @@ pub fn progress(total: Option<u64>, doing: &str) -> ProgressBar {
     bar.enable_steady_tick(std::time::Duration::from_millis(120));
     bar
 }
+
+/// The longest that a route can take to make a dead letter.
+pub fn worst(config: &crate::config::Config, route: &crate::config::Route) -> String {
+    humantime::format_duration(crate::policy::retry::worst_case(config, route)).to_string()
+}

@@ -59,7 +59,7 @@ async fn probe_one(config: &Config, queue: &Queue, retry: &Retry) -> Result<(u32
     let services = Services::new(draft.config.clone())?;
     let (generation, _) = Generation::load(Sandbox::new(None), services.store.clone(), draft)?;
     let plan = Plan::of(&generation.config, &generation.config.queues[0]);
-    let (_current, generation) = tokio::sync::watch::channel(Arc::new(generation));
+    let generation = tokio::sync::watch::Sender::new(Arc::new(generation));
     let proof = async {
         let proof = tokio::select! {
             proof = prove(&services, &plan) => proof,

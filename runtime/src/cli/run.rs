@@ -35,6 +35,9 @@ pub struct Args {
 pub async fn run(common: &Common, args: Args) -> Result<()> {
     telemetry::start(if common.json { telemetry::Format::Json } else { args.log_format }, &args.log)
         .map_err(Error::msg)?;
+    if let Err(error) = tokio::task::block_in_place(telemetry::trace::start) {
+        tracing::warn!(error, "traces are not exported");
+    }
     let draft = Draft::load(common.file())?;
     if draft.report.has_errors() {
         // Loading adds the plugins' errors, so that all are shown at once.
@@ -47,7 +50,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     let (admin, stop) = (&config.admin, &host.services.stop);
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
-    let tokens = if host.runs(Part::Api) { api::tokens(admin)? } else { Vec::new() };
+    let tokens = if host.runs(Part::Api) || !admin.open_status { api::tokens(admin)? } else { Vec::new() };
     let listener = TcpListener::bind(admin.listen)
         .await
         .with_context(|| format!("cannot listen on {} (admin.listen)", admin.listen))?;
@@ -61,6 +64,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     if let Some(loaded) = stop.run_until_cancelled(loading).await {
         host.run(loaded??.map(|(generation, _)| generation).inspect(|generation| generation.log_loaded(None))).await;
     }
+    tokio::task::block_in_place(telemetry::trace::finish);
     tracing::info!("stopped");
     Ok(())
 }

@@ -9,8 +9,9 @@ use crate::{
     config::{Config, Route},
     message::{Value, millis, text},
     policy::{
+        drift::Found,
         retry::worst_case,
-        topology::{Found, Plan, QueuePlan, Role},
+        topology::{Plan, QueuePlan, Role},
     },
     topology,
 };
@@ -122,14 +123,10 @@ fn show(config: &Config, plans: &[Plan]) -> Result<()> {
             route.handler.plugin.name.clone(),
             route.retry.max_attempts.to_string(),
             delays.join(", "),
-            worst(config, route),
+            output::worst(config, route),
         ]
     };
     output::table(["ROUTE", "HANDLER", "ATTEMPTS", "DELAYS", "WORST CASE"], config.routes.iter().map(row))
-}
-
-pub fn worst(config: &Config, route: &Route) -> String {
-    humantime::format_duration(worst_case(config, route)).to_string()
 }
 
 fn as_json(config: &Config, plans: &[Plan]) -> serde_json::Value {

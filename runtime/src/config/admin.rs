@@ -12,6 +12,8 @@ pub struct Admin {
     pub listen: SocketAddr,
     public_url: Option<String>,
     pub tokens: Vec<Token>,
+    /// Whether health and metrics need no token.
+    pub open_status: bool,
     /// Holds the one admin token, if `tokens` is empty.
     pub token_file: PathBuf,
 }
@@ -21,6 +23,8 @@ pub struct Token {
     pub name: String,
     pub secret: Secret,
     pub role: Role,
+    /// Set for the role `partner`, and for no other.
+    pub partner: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, utoipa::ToSchema, strum::EnumString, strum::VariantNames)]
@@ -30,6 +34,8 @@ pub enum Role {
     Admin,
     /// May read everything, and change nothing.
     Viewer,
+    /// May see and redrive its own letters, and release its own plugins.
+    Partner,
 }
 
 impl Admin {
@@ -47,8 +53,11 @@ impl Admin {
         Self {
             listen: listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 4100))),
             public_url: section
-                .read("public_url", |item| super::host::url(item, &["https", "http"]))
+                .read("public_url", |item| item.url(&["https", "http"]))
                 .map(|url| url.expose().trim_end_matches('/').to_owned()),
+            open_status: section
+                .read("open_status", Item::flag)
+                .unwrap_or_else(|| tokens.iter().all(|token| token.role != Role::Partner)),
             tokens,
             token_file: section
                 .read("token_file", Item::path)
@@ -80,6 +89,12 @@ fn token(item: &Item, earlier: &[Token]) -> Option<Token> {
         }
         secret => Some(Secret::new(secret.to_owned())),
     });
-    let role = section.require("role", "\"admin\" or \"viewer\"").and_then(|item| item.choice());
-    Some(Token { name: name?, secret: secret?, role: role? })
+    let role = section.require("role", "\"admin\", \"viewer\" or \"partner\"").and_then(|item| item.choice());
+    let partner = match role {
+        Some(Role::Partner) => Some(section.require("partner", "\"ACME\"")?.word()?),
+        _ => section.read("partner", |item| {
+            role.and_then(|_| item.refuse("would not limit this token", "set role = \"partner\", or leave the key out"))
+        }),
+    };
+    Some(Token { name: name?, secret: secret?, role: role?, partner })
 }

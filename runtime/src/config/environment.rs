@@ -46,7 +46,7 @@ impl Environment {
 
     /// Returns the numbers of the lines that do not parse. dotenvy's own errors quote values.
     fn read_dotenv(&mut self, source: &str) -> Vec<usize> {
-        let source = text::with_line_feeds(&source);
+        let source = text::with_line_feeds(source);
         let mut bad_lines = Vec::new();
         for entry in dotenvy::from_read_iter(source.as_bytes()) {
             match entry {

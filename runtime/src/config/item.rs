@@ -7,7 +7,7 @@ use toml::de::DeValue;
 
 use super::{
     Place, Problem, Secret,
-    section::{Reader, Section},
+    section::{Reader, Section, Shape},
 };
 use crate::message::{SHORT_STRING, Selector, text};
 
@@ -61,6 +61,7 @@ impl<'a> Item<'a> {
 
     /// The values of an array. A lone value counts as an array of one.
     pub fn list(&self) -> Vec<Self> {
+        self.reader.note(&self.path, Shape::List);
         let Raw::Toml(DeValue::Array(values)) = self.raw else {
             return vec![self.clone()];
         };
@@ -77,6 +78,7 @@ impl<'a> Item<'a> {
 
     /// Any single value as text. Every other type is parsed from this, so each can come from `${NAME}`.
     pub fn text(&self) -> Option<String> {
+        self.reader.note(&self.path, Shape::Text);
         match self.raw {
             Raw::Variable(value) => Some(value.trim().to_owned()),
             Raw::Toml(DeValue::String(written)) => match self.reader.environment.expand(written) {
@@ -96,6 +98,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn json(&self) -> Option<serde_json::Value> {
+        self.reader.note(&self.path, Shape::Anything);
         match self.raw {
             Raw::Toml(DeValue::Table(_)) => {
                 let entries = self.section().entries().into_iter();
@@ -128,6 +131,7 @@ impl<'a> Item<'a> {
             long if long.len() > SHORT_STRING => {
                 self.refuse(format!("is {} bytes long", long.len()), "AMQP allows 255")
             }
+            short if short.contains('\0') => self.refuse("has a NUL character", "take it out"),
             short => Some(short),
         }
     }
@@ -137,6 +141,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn flag(&self) -> Option<bool> {
+        self.reader.note(&self.path, Shape::Flag);
         self.parse("is not true or false", |text| match &*text.to_lowercase() {
             "true" | "1" | "yes" | "on" => Ok(true),
             "false" | "0" | "no" | "off" => Ok(false),
@@ -145,6 +150,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn number<T: FromStr + PartialOrd + std::fmt::Display>(&self, range: RangeInclusive<T>) -> Option<T> {
+        self.reader.note(&self.path, Shape::Number(range.start().to_string(), range.end().to_string()));
         self.parse("is not an allowed number", |text| {
             let number = text.parse().ok().filter(|number| range.contains(number));
             number.ok_or_else(|| format!("write a whole number from {} to {}", range.start(), range.end()))
@@ -152,6 +158,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn duration(&self) -> Option<Duration> {
+        self.reader.note(&self.path, Shape::Quantity);
         self.parse("is not an allowed duration", |text| match humantime::parse_duration(text) {
             // humantime reads a capital M as months, which nobody who writes 5M for a delay means.
             Ok(_) if text.ends_with('M') => Err("write m for minutes, and months as days".to_owned()),
@@ -170,6 +177,7 @@ impl<'a> Item<'a> {
     }
 
     pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
+        self.reader.note(&self.path, Shape::Quantity);
         self.parse("is not an allowed size", |text| {
             let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
             let hint = || {
@@ -183,11 +191,44 @@ impl<'a> Item<'a> {
         })
     }
 
+    /// A URL that may hold a password, so that no message repeats it.
+    pub fn url(&self, schemes: &[&str]) -> Option<Secret> {
+        let written = self.text()?.trim().to_owned();
+        let hint =
+            format!("write {}://user:password@host:port, and percent-encode any @ : / ? # in the password", schemes[0]);
+        match url::Url::parse(&written) {
+            Ok(url) if !schemes.contains(&url.scheme()) => {
+                self.refuse(format!("must start with {}://", schemes.join(":// or ")), hint)
+            }
+            // An unescaped / ? or # ends the authority early, and the rest would be logged as a path.
+            Ok(url) if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') => {
+                self.refuse("is not a URL", hint)
+            }
+            Ok(_) => Some(Secret::new(written)),
+            Err(error) => self.refuse(format!("is not a URL: {error}"), hint),
+        }
+    }
+
+    pub fn pem(&self, label: &str) -> Option<String> {
+        let path = self.path()?;
+        match std::fs::read(&path) {
+            Ok(bytes) => match text::decode_file(&bytes) {
+                Ok(pem) if pem.contains(&format!("{label}-----")) && !pem.contains("ENCRYPTED") => {
+                    Some(pem.into_owned())
+                }
+                _ => self.refuse(format!("has no {label} in it"), "the file must be PEM, and not encrypted"),
+            },
+            Err(error) => self
+                .refuse(format!("cannot be read: {}: {error}", path.display()), "paths start from this file's folder"),
+        }
+    }
+
     pub fn selector(&self) -> Option<Selector> {
         self.parse("is not a selector", str::parse)
     }
 
     pub fn choice<T: FromStr + strum::VariantNames>(&self) -> Option<T> {
+        self.reader.note(&self.path, Shape::Choice(T::VARIANTS));
         let text = self.text()?;
         let unknown =
             || self.report(self.problem(format!("cannot be \"{text}\"")).suggest(&text, T::VARIANTS.iter().copied()));

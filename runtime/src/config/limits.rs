@@ -16,6 +16,9 @@ pub struct Limits {
     /// Half for bodies as delivered, half for their decompression.
     pub in_flight: usize,
     pub plugin_file: usize,
+    /// For an uploaded plugin.
+    pub compile_time: Duration,
+    pub compile_memory: usize,
     pub reason: usize,
     /// Per run.
     pub log: usize,
@@ -46,6 +49,8 @@ impl Limits {
             json_depth: section.read("json_depth", |item| item.number(1..=100_000)).unwrap_or(128),
             in_flight: size("in_flight", MIB..=1024 * GIB, 256 * MIB),
             plugin_file: size("plugin_file", KIB..=GIB, Self::PLUGIN_FILE),
+            compile_time: time("compile_time", 300),
+            compile_memory: size("compile_memory", MIB..=1024 * GIB, 2 * GIB),
             reason: size("reason", 256..=32 * KIB, 4 * KIB),
             log: size("log", KIB..=64 * MIB, 64 * KIB),
             outbox: size("outbox", KIB..=GIB, 16 * MIB),

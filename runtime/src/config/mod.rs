@@ -1,21 +1,28 @@
 //! The configuration file, compiled to checked types. Nothing past this module validates again.
 
 mod admin;
+mod alerts;
+mod archive;
+mod broker;
 mod categories;
+mod database_url;
 mod databases;
+mod dlq;
 mod environment;
 mod glob;
 mod grants;
-mod host;
+mod isolation;
 mod item;
 mod limits;
-mod operations;
+mod mail;
 mod plugins;
 mod problem;
 mod queues;
 mod restart;
 mod retry;
 mod routes;
+#[cfg(test)]
+mod schema;
 mod secret;
 mod section;
 #[cfg(test)]
@@ -30,23 +37,31 @@ use std::{
 use toml::de::DeTable;
 
 pub use admin::{Admin, Role, Token};
+pub use alerts::Alerts;
+pub use archive::Archive;
+pub use broker::Broker;
 pub use categories::{Categories, Category, OnProcess, Pattern};
+pub use database_url::DatabaseUrl;
 pub use databases::{Database, Migration};
+pub use dlq::Dlq;
 pub use environment::Environment;
 pub use glob::Glob;
 pub use grants::{Grants, HostPattern, HttpGrant, Mount};
-pub use host::{Archive, Broker};
+pub use isolation::{Breaker, Rate};
 pub use limits::Limits;
-pub use operations::{Alerts, DatabaseUrl, Dlq, Mail};
+pub use mail::Mail;
 pub use plugins::{Plugin, Settings};
 pub use problem::{Place, Problem, Report};
 pub use queues::{Queue, QueueKind, Unmatched};
 pub use retry::Retry;
-pub use routes::Route;
+pub use routes::{PluginUse, Route};
 pub use secret::Secret;
 
 use crate::message::{fingerprint, text};
 use section::{Reader, Section};
+
+/// For editors. `schema` makes it.
+pub const JSON_SCHEMA: &str = include_str!("../../assets/templates/init/wharfage.schema.json");
 
 #[derive(Debug)]
 pub struct Config {
@@ -160,8 +175,7 @@ impl Config {
 
     /// A queue by its name on the broker, or by its key in the file.
     pub fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
-        let named = self.queues.iter().find(|queue| queue.name == name);
-        named.or_else(|| self.queues.iter().find(|queue| queue.key == name))
+        queues::find(&self.queues, name)
     }
 
     pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {

@@ -96,7 +96,16 @@ impl Queue {
 }
 
 pub(super) fn read(section: &Section) -> Vec<Arc<Queue>> {
-    section.entries().iter().map(|(key, item)| Arc::new(Queue::read(key, &item.section()))).collect()
+    let entries = section.entries();
+    let read = |(key, item): &(&str, Item)| {
+        let queue = Queue::read(key, &item.section());
+        if queue.name != *key && entries.iter().any(|(other, _)| *other == queue.name) {
+            let complaint = format!("has the name \"{}\", which is another queue's key", queue.name);
+            item.refuse::<()>(complaint, "routes and commands take either, so give that queue another key");
+        }
+        Arc::new(queue)
+    };
+    entries.iter().map(read).collect()
 }
 
 fn label(name: &str, item: &Item) -> Option<(String, Selector)> {
@@ -229,4 +238,9 @@ pub(super) fn illegal_name(name: &str) -> Option<&'static str> {
     } else {
         name.contains(char::is_control).then_some("a queue's name has no control characters")
     }
+}
+
+/// By its name on the broker, or else by its key in the file.
+pub(super) fn find<'a>(queues: &'a [Arc<Queue>], name: &str) -> Option<&'a Arc<Queue>> {
+    queues.iter().find(|queue| queue.name == name).or_else(|| queues.iter().find(|queue| queue.key == name))
 }

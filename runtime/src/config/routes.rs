@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Config, Glob, Mount, Place, Plugin, Problem, Queue, Retry, Settings, Unmatched,
+    Breaker, Config, Glob, Mount, Place, Plugin, Problem, Queue, Rate, Retry, Settings, Unmatched,
     item::Item,
     plugins,
     retry::RetryOverride,
@@ -29,6 +29,9 @@ pub struct Route {
     /// The selectors of a tracker's key, if the route is tracked.
     pub track: Option<Vec<Selector>>,
     pub notify_on_dead_letter: bool,
+    /// Both apply to each partner by itself.
+    pub breaker: Option<Breaker>,
+    pub rate_limit: Option<Rate>,
 }
 
 /// A plugin, and where a route names it.
@@ -62,6 +65,8 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
         let retry = RetryOverride::read(&section.section("retry"));
         let track = section.read("track", track);
         let notify_on_dead_letter = section.read("notify_on_dead_letter", Item::flag).unwrap_or(false);
+        let breaker = section.read("breaker", Breaker::read);
+        let rate_limit = section.read("rate_limit", |item| item.parse("is not a rate", str::parse));
         let (Some(queue), Some(task_type), Some(handler), true) = (queue, task_type, handler, when_is_whole) else {
             continue;
         };
@@ -77,6 +82,8 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
             retry: retry.over(&queue.retry),
             track,
             notify_on_dead_letter,
+            breaker,
+            rate_limit,
         };
         if let Some((why, hint)) = route.why_unreachable(queue, &routes) {
             root.reader().report(item.problem(format!("can never match: {why}")).hint(hint));
@@ -93,8 +100,7 @@ fn unused_name(stem: &str, routes: &[Arc<Route>]) -> String {
 
 fn find_queue<'a>(item: &Item, queues: &'a [Arc<Queue>]) -> Option<&'a Arc<Queue>> {
     let key = item.text()?;
-    let found = queues.iter().find(|queue| queue.key == key).or_else(|| queues.iter().find(|queue| queue.name == key));
-    found.or_else(|| {
+    super::queues::find(queues, &key).or_else(|| {
         let problem = item
             .problem(format!("names the queue \"{key}\", which is not configured"))
             .hint(format!("add [queues.{key}]"));

@@ -14,11 +14,42 @@ pub struct Reader<'a> {
     /// What relative paths start from.
     pub folder: PathBuf,
     problems: RefCell<Vec<Problem>>,
+    #[cfg(test)]
+    pub shapes: RefCell<Vec<(String, Shape)>>,
+}
+
+/// How a key was asked for, or its value read. A test makes the JSON Schema from these.
+#[derive(Clone, PartialEq)]
+pub enum Shape {
+    Key,
+    Required,
+    Table,
+    /// A table whose keys are the user's own.
+    Map,
+    List,
+    Anything,
+    Text,
+    Flag,
+    Number(String, String),
+    Choice(&'static [&'static str]),
+    /// A number and its unit.
+    Quantity,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(environment: &'a Environment, folder: PathBuf) -> Self {
-        Self { environment, folder, problems: RefCell::default() }
+        Self {
+            environment,
+            folder,
+            problems: RefCell::default(),
+            #[cfg(test)]
+            shapes: RefCell::default(),
+        }
+    }
+
+    pub fn note(&self, _path: &str, _shape: Shape) {
+        #[cfg(test)]
+        self.shapes.borrow_mut().push((_path.to_owned(), _shape));
     }
 
     pub fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
@@ -49,6 +80,7 @@ pub struct Section<'a> {
 
 impl<'a> Section<'a> {
     pub fn new(reader: &'a Reader<'a>, path: String, place: Place, table: Option<&'a DeTable<'a>>) -> Self {
+        reader.note(&path, Shape::Table);
         Self { reader, path, place, table, asked: RefCell::default() }
     }
 
@@ -58,6 +90,7 @@ impl<'a> Section<'a> {
 
     pub fn get(&self, key: &'a str) -> Option<Item<'a>> {
         self.asked.borrow_mut().push(key);
+        self.reader.note(&self.path_to(key), Shape::Key);
         let (name, value) = self.table?.get_key_value(key)?;
         Some(Item::new(self.reader, self.path_to(key), Place::Offset(name.span().start), Raw::Toml(value.get_ref())))
     }
@@ -73,6 +106,7 @@ impl<'a> Section<'a> {
     }
 
     pub fn require(&self, key: &'a str, example: &str) -> Option<Item<'a>> {
+        self.reader.note(&self.path_to(key), Shape::Required);
         let item = self.get(key);
         if item.is_none() && self.table.is_some() {
             let problem = Problem::error(self.place.clone(), format!("{} has no `{key}`", self.path));
@@ -102,6 +136,7 @@ impl<'a> Section<'a> {
 
     /// Every entry of a table whose keys are the user's own.
     pub fn entries(&self) -> Vec<(&'a str, Item<'a>)> {
+        self.reader.note(&self.path, Shape::Map);
         let keys = self.table.into_iter().flat_map(|table| table.keys());
         keys.filter_map(|key| Some((&**key.get_ref(), self.get(key.get_ref())?))).collect()
     }

@@ -100,3 +100,8 @@ fn narrower_routes_may_come_before_wider_ones() {
     );
     assert_eq!(report, "");
 }
+
+#[test]
+fn one_queues_name_cannot_be_anothers_key() {
+    assert!(report("queues = { a.name = 'b', b.name = 'c' }").contains("another queue's key"));
+}

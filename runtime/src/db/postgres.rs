@@ -8,7 +8,7 @@ use std::{
 
 use bytes::BytesMut;
 use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, RecyclingMethod, Runtime};
-use futures_util::future::try_join_all;
+use futures_util::future::{try_join, try_join_all};
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
@@ -16,7 +16,11 @@ use super::{Cell, Migrations, Statement, VERSION, VERSION_TABLE, upgrade};
 use crate::{config::Secret, message::text};
 
 const CONNECTIONS: usize = 8;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For each of the URL's hosts, unless it has a `connect_timeout`; and then for the handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Or a replica that loses its power in a transaction would keep the others from the catalogue for hours.
+const NEVER_IDLE: &str = "SET LOCAL idle_in_transaction_session_timeout = '30s'";
 /// Replicas that start together migrate one at a time. The number spells "wharfage".
 pub(super) const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(8604234240469264229)";
 
@@ -45,12 +49,21 @@ pub(super) fn pool(
     size: usize,
     recycling_method: RecyclingMethod,
 ) -> Result<(Pool, MakeRustlsConnect), String> {
-    let config: tokio_postgres::Config = url.expose().parse().map_err(|error| text::causes(&error))?;
+    if url.expose().contains("sslrootcert=") {
+        return Err("take sslrootcert out of the URL, and name that file as ca_file".to_owned());
+    }
+    // The driver knows neither mode, and here `require` verifies in full.
+    let url = ["sslmode=verify-full", "sslmode=verify-ca"]
+        .iter()
+        .fold(url.expose().to_owned(), |url, mode| url.replace(mode, "sslmode=require"));
+    let mut config: tokio_postgres::Config = url.parse().map_err(|error| text::causes(&error))?;
+    let for_each = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+    let timeout = for_each * config.connect_timeout(for_each).get_hosts().len().max(1) as u32 + HANDSHAKE_TIMEOUT;
     let tls = MakeRustlsConnect::new(crate::tls::client_config(ca)?);
     let pool = Pool::builder(Manager::from_config(config, tls.clone(), ManagerConfig { recycling_method }))
         .max_size(size)
-        .create_timeout(Some(CONNECT_TIMEOUT))
-        .recycle_timeout(Some(CONNECT_TIMEOUT))
+        .create_timeout(Some(timeout))
+        .recycle_timeout(Some(for_each + HANDSHAKE_TIMEOUT))
         .runtime(Runtime::Tokio1);
     Ok((pool.build().map_err(|error| error.to_string())?, tls))
 }
@@ -81,7 +94,7 @@ impl Postgres {
             }
             let pipelined: Vec<_> =
                 prepared.iter().map(|(statement, params)| transaction.execute(statement, params)).collect();
-            let changed = try_join_all(pipelined).await?;
+            let ((), changed) = try_join(transaction.batch_execute(NEVER_IDLE), try_join_all(pipelined)).await?;
             transaction.commit().await.map(|()| changed.iter().sum())
         })
         .await
@@ -145,4 +158,17 @@ impl ToSql for Cell {
     }
 
     to_sql_checked!();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_providers_url_is_taken_and_each_host_gets_the_whole_timeout() {
+        let pool = |url: &str| pool(&Secret::new(url.to_owned()), None, 1, RecyclingMethod::Fast).map(|(pool, _)| pool);
+        let create = |url| pool(url).unwrap().timeouts().create.unwrap().as_secs();
+        assert_eq!(["postgres://a/d?sslmode=verify-full", "postgres://a,b/d?connect_timeout=15"].map(create), [3, 31]);
+        assert!(pool("postgres://a/d?sslrootcert=ca.pem").is_err_and(|why| why.contains("ca_file")));
+    }
 }

@@ -3,16 +3,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Dlq, DlqError};
+use super::{Dlq, DlqError, edit};
 use crate::{
     broker::{BrokerError, Pass, PublishError, Tag},
     config::{OnProcess, Queue},
     message::{Message, headers, now_ms},
     policy::{
+        drift::Found,
         letter::{Occurrences, base_id, base_of, redriven},
-        topology::Found,
     },
     services::Services,
 };
@@ -30,6 +31,20 @@ pub enum Choice {
     Ids(HashMap<String, Vec<(String, OnProcess)>>),
 }
 
+/// What is different about the copies that a pass sends back.
+pub enum Manner {
+    Plain,
+    /// Marked, so that they are not retried automatically again.
+    Automatic,
+    /// Marked, so that the worker tells this job how they fare.
+    Job(String),
+    /// With another body, which must leave them this partner's. The original is archived.
+    Edited {
+        body: Bytes,
+        partner: Option<String>,
+    },
+}
+
 #[derive(Default)]
 pub struct Tally {
     pub retried: u64,
@@ -38,6 +53,8 @@ pub struct Tally {
     pub missing: Vec<String>,
     /// Left in the queue, because no copy of them can be published.
     pub too_large: u64,
+    /// The ids of those retried, for a job.
+    pub sent: Vec<String>,
 }
 
 struct Chosen {
@@ -76,12 +93,12 @@ impl Choice {
 }
 
 impl Dlq {
-    /// `tally` counts what was done even if this then fails. `automatic` marks retries so that they are not repeated.
+    /// `tally` counts what was done even if this then fails.
     pub(super) async fn act(
         &self,
         queue: &Arc<Queue>,
         mut choice: Choice,
-        automatic: bool,
+        manner: &Manner,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         if choice.is_spent() {
@@ -90,7 +107,7 @@ impl Dlq {
         let lock = self.lock_to_read(queue).await?;
         self.services.recorder.flush().await;
         let mut pass = lock.pass().await?;
-        let walked = self.walk(queue, &mut pass, &mut choice, automatic, tally).await;
+        let walked = self.walk(queue, &mut pass, &mut choice, manner, tally).await;
         pass.end().await?;
         if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
             tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
@@ -108,7 +125,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         pass: &mut Pass<'_>,
         choice: &mut Choice,
-        automatic: bool,
+        manner: &Manner,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -122,11 +139,11 @@ impl Dlq {
             bytes += message.body.len();
             batch.push(Chosen { id, deed, message, tag });
             if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
-                self.carry_out(queue, pass, std::mem::take(&mut batch), automatic, tally).await?;
+                self.carry_out(queue, pass, std::mem::take(&mut batch), manner, tally).await?;
                 bytes = 0;
             }
         }
-        self.carry_out(queue, pass, batch, automatic, tally).await
+        self.carry_out(queue, pass, batch, manner, tally).await
     }
 
     async fn carry_out(
@@ -134,7 +151,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         pass: &mut Pass<'_>,
         batch: Vec<Chosen>,
-        automatic: bool,
+        manner: &Manner,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         let (to_archive, to_retry): (Vec<_>, Vec<_>) =
@@ -143,10 +160,10 @@ impl Dlq {
             let messages: Vec<_> = to_archive.iter().map(|chosen| chosen.message.clone()).collect();
             self.services.archive.write(queue, messages.clone()).await?;
             tally.archived += self.remove(queue, pass, to_archive).await?;
-            crate::archive::note_archived(&self.services, queue, &messages).await;
+            self.services.note_archived(queue, &messages).await;
         }
 
-        let sends: Vec<_> = to_retry.iter().map(|chosen| self.retry(queue, chosen, automatic)).collect();
+        let sends: Vec<_> = to_retry.iter().map(|chosen| self.retry(queue, chosen, manner)).collect();
         let (outcomes, mut sent, mut failure) = (join_all(sends).await, Vec::new(), None);
         for (chosen, outcome) in to_retry.into_iter().zip(outcomes) {
             match outcome {
@@ -155,19 +172,29 @@ impl Dlq {
                 Err(error) => failure = Some(error),
             }
         }
+        if matches!(manner, Manner::Job(_)) {
+            tally.sent.extend(sent.iter().map(|chosen| chosen.id.clone()));
+        }
         tally.retried += self.remove(queue, pass, sent).await?;
         failure.map_or(Ok(()), Err)
     }
 
-    async fn retry(&self, queue: &Queue, chosen: &Chosen, automatic: bool) -> Result<(), DlqError> {
+    async fn retry(&self, queue: &Arc<Queue>, chosen: &Chosen, manner: &Manner) -> Result<(), DlqError> {
         let Services { topology, .. } = &*self.services;
         let config = &self.services.config();
         let longest_wait = config.tiers(queue).last().map(|tier| queue.wait_queue(*tier));
         let wait = longest_wait
             .filter(|wait| chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages));
         let mut copy = redriven(queue, &chosen.message, wait.as_ref().unwrap_or(&queue.name));
-        if automatic {
-            copy.set_header(headers::AUTO_RETRIED, now_ms());
+        match manner {
+            Manner::Plain => {}
+            Manner::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
+            Manner::Job(job) => copy.set_header(headers::REDRIVE, format!("{job} {}", chosen.id)),
+            Manner::Edited { body, partner } => {
+                copy = edit::edited(config, queue, copy, body.clone(), partner.as_deref())?;
+                self.services.archive.write(queue, vec![chosen.message.clone()]).await?;
+                crate::telemetry::metrics::archived(&queue.name, 1);
+            }
         }
         let sent = tokio::time::timeout(PUBLISH_PATIENCE, topology.publish(config, queue, &copy)).await;
         sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))

@@ -2,20 +2,21 @@
 
 mod act;
 mod catalogue;
-mod recorder;
+mod edit;
+mod redrive;
 mod requests;
 
 use std::{collections::HashMap, sync::Arc};
 
 pub use catalogue::Rescan;
-pub use recorder::Recorder;
-pub use requests::{Deeds, Outcome, Request};
+pub use redrive::Plan;
+pub use requests::{Actor, Deeds, Outcome, Request};
 
 use crate::{
     archive::WriteError,
     broker::{BrokerError, Lock, PublishError},
     config::Queue,
-    policy::topology::Found,
+    policy::drift::Found,
     services::Services,
     store::StoreError,
 };
@@ -24,6 +25,7 @@ pub struct Dlq {
     services: Arc<Services>,
     /// Has every configured queue, by its name.
     catalogues: HashMap<String, catalogue::Freshness>,
+    has_new_redrive: tokio::sync::Notify,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +42,12 @@ pub enum DlqError {
     Unreadable(String),
     #[error("the letters at those positions are no longer the ones given; list them again")]
     Moved,
+    #[error("the edited message would no longer be one of partner {0}")]
+    NotOwn(String),
+    #[error("a redrive of these letters is under way; wait for it, or cancel it")]
+    Redriving,
+    #[error("no dead letter matches")]
+    NoneMatch,
     #[error("the host is shutting down")]
     Stopping,
 }
@@ -48,7 +56,7 @@ impl Dlq {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
         let catalogues =
             services.config().queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
-        Arc::new(Self { services, catalogues })
+        Arc::new(Self { services, catalogues, has_new_redrive: Default::default() })
     }
 
     /// The lock on a dead-letter queue that is known to be safe to read.

@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
 use super::{
     Dlq, DlqError, Rescan,
-    act::{Choice, Tally},
+    act::{Choice, Manner, Tally},
 };
 use crate::{
     config::{OnProcess, Queue},
@@ -16,6 +19,13 @@ use crate::{
 
 /// The name in the audit log for what `DLQ_CONSUMER_ENABLED` does.
 const AUTOMATIC: &str = "dlq-consumer";
+
+/// Who asks, and the partner whose letters alone they may touch.
+#[derive(Clone)]
+pub struct Actor {
+    pub name: String,
+    pub partner: Option<String>,
+}
 
 /// A `most` takes the oldest.
 #[derive(Debug)]
@@ -36,6 +46,10 @@ pub enum Request {
     },
     Retry {
         ids: Vec<String>,
+    },
+    Edit {
+        id: String,
+        body: Bytes,
     },
     Archive {
         ids: Vec<String>,
@@ -73,6 +87,9 @@ impl Request {
             Self::RetryPositions { start, end, .. } => ("retryByPosition", format!("{start} to {end}")),
             Self::RetryByHeader { name, value, most } => ("retryByHeader", format!("{name} = {value} {}", limit(most))),
             Self::Retry { ids } => ("retry", ids.join(" ")),
+            Self::Edit { id, body } => {
+                ("edit", format!("{id}, to a body with sha256 {}", hex::encode(Sha256::digest(body))))
+            }
             Self::Archive { ids } => ("archive", ids.join(" ")),
             Self::Process { most, .. } => ("process", limit(most)),
             Self::Purge => ("purge", String::new()),
@@ -81,26 +98,37 @@ impl Request {
 }
 
 impl Dlq {
-    pub async fn perform(&self, actor: &str, queue: &Arc<Queue>, request: Request) -> Outcome {
+    pub async fn perform(&self, actor: &Actor, queue: &Arc<Queue>, request: Request) -> Outcome {
         let ((action, detail), mut outcome) = (request.describe(), Outcome::default());
         let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
-        outcome.error = self.attempt(queue, request, &mut outcome).await.err();
+        outcome.error = self.attempt(queue, actor.partner.clone(), request, &mut outcome).await.err();
         if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0) {
-            self.audit(actor, action, queue, &detail, &outcome).await;
+            self.audit(&actor.name, action, queue, &detail, &outcome).await;
         }
         outcome
     }
 
-    async fn attempt(&self, queue: &Arc<Queue>, request: Request, outcome: &mut Outcome) -> Result<(), DlqError> {
-        let (store, all) = (&self.services.store, Filter::all(&queue.name));
+    async fn attempt(
+        &self,
+        queue: &Arc<Queue>,
+        partner: Option<String>,
+        request: Request,
+        outcome: &mut Outcome,
+    ) -> Result<(), DlqError> {
+        let (store, all) = (&self.services.store, Filter { partner: partner.clone(), ..Filter::all(&queue.name) });
+        let (mut manner, mut foreign) = (Manner::Plain, Vec::new());
         let each = |ids: Vec<String>, deed| Choice::of(ids.into_iter().map(|id| (id, deed)));
         let ids_of = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| outline.id).collect::<Vec<_>>();
         let choice = match request {
             Request::Purge => return self.purge(queue, outcome).await,
-            Request::Retry { ids } => each(ids, OnProcess::Retry),
-            Request::Archive { ids } => each(ids, OnProcess::Archive),
-            Request::RetryAll { most: None } => Choice::RetryAll(Occurrences::default()),
-            Request::RetryAll { most } => each(ids_of(self.oldest(queue, most).await?), OnProcess::Retry),
+            Request::Retry { ids } => each(self.within(queue, &all, ids, &mut foreign).await?, OnProcess::Retry),
+            Request::Edit { id, body } => {
+                manner = Manner::Edited { body, partner };
+                each(self.within(queue, &all, vec![id], &mut foreign).await?, OnProcess::Retry)
+            }
+            Request::Archive { ids } => each(self.within(queue, &all, ids, &mut foreign).await?, OnProcess::Archive),
+            Request::RetryAll { most: None } if partner.is_none() => Choice::RetryAll(Occurrences::default()),
+            Request::RetryAll { most } => each(ids_of(self.oldest(queue, &all, most).await?), OnProcess::Retry),
             Request::RetryPositions { start, end, ids } => {
                 // As a listing would, so that the positions are those that it showed.
                 self.sync(queue, Rescan::IfSmall).await?;
@@ -122,7 +150,7 @@ impl Dlq {
                 )
             }
             Request::Process { dry_run, most } => {
-                let deeds = self.triage(self.oldest(queue, most).await?, outcome);
+                let deeds = self.triage(self.oldest(queue, &all, most).await?, outcome);
                 if dry_run {
                     outcome.tally.archived =
                         deeds.iter().filter(|(_, deed)| *deed == OnProcess::Archive).count() as u64;
@@ -134,12 +162,34 @@ impl Dlq {
                 Choice::of(deeds.into_iter().map(|(letter, deed)| (letter.id, deed)))
             }
         };
-        self.act(queue, choice, false, &mut outcome.tally).await
+        let acted = self.act(queue, choice, &manner, &mut outcome.tally).await;
+        outcome.tally.missing.extend(foreign);
+        acted
     }
 
-    async fn oldest(&self, queue: &Queue, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
+    /// The `ids` that are in scope. The others go to `foreign`, and are reported as if there were no such letter.
+    async fn within(
+        &self,
+        queue: &Queue,
+        scope: &Filter,
+        ids: Vec<String>,
+        foreign: &mut Vec<String>,
+    ) -> Result<Vec<String>, DlqError> {
+        if scope.partner.is_none() {
+            return Ok(ids);
+        }
+        self.sync(queue, Rescan::IfSmall).await?;
+        let mut own = Vec::new();
+        for id in ids {
+            let found = self.services.store.count_letters(&Filter { id: Some(id.clone()), ..scope.clone() }).await?;
+            if found > 0 { &mut own } else { &mut *foreign }.push(id);
+        }
+        Ok(own)
+    }
+
+    async fn oldest(&self, queue: &Queue, scope: &Filter, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
         self.sync(queue, Rescan::IfDifferent).await?;
-        Ok(self.services.store.outlines(&Filter::all(&queue.name), Page::first(most.unwrap_or(u32::MAX))).await?)
+        Ok(self.services.store.outlines(scope, Page::first(most.unwrap_or(u32::MAX))).await?)
     }
 
     /// The letters that `process` does not keep, each with what it does.
@@ -203,7 +253,7 @@ impl Dlq {
             }
         }
         store.set_marks(marks, now_ms()).await?;
-        self.act(queue, Choice::of(deeds), true, &mut outcome.tally).await
+        self.act(queue, Choice::of(deeds), &Manner::Automatic, &mut outcome.tally).await
     }
 
     async fn audit(&self, actor: &str, action: &str, queue: &Queue, detail: &str, outcome: &Outcome) {

@@ -43,6 +43,15 @@ pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
     Ok(without_byte_order_mark(body))
 }
 
+/// Gives `message` a body that is not compressed.
+pub fn replace(message: &mut Message, body: Bytes) {
+    if is_compressed(message) {
+        message.properties.content_encoding = None;
+        message.headers.remove("compression");
+    }
+    message.body = body;
+}
+
 /// Spring writes `gzip, UTF-8` as the content encoding; Celery uses a header of its own.
 fn is_compressed(message: &Message) -> bool {
     let names_compression = |marks: &str| {

@@ -40,6 +40,8 @@ pub const CODE: &str = "x-wharfage-code";
 pub const CLASSIFIED_BY: &str = "x-wharfage-classified-by";
 pub const TRACKER: &str = "x-wharfage-tracker";
 pub const AUTO_RETRIED: &str = "x-wharfage-auto-retried";
+/// The job that sent a letter back, a space, and the id that the letter had.
+pub const REDRIVE: &str = "x-wharfage-redrive";
 pub const DETAILS: &str = "x-wharfage-details";
 
 /// The label that names a letter's archive file, where a queue defines it.

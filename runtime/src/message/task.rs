@@ -19,6 +19,8 @@ pub struct Task {
     pub headers: Fields,
     pub body: Bytes,
     pub hops: u32,
+    /// The W3C headers that continue its trace.
+    pub trace: Fields,
     /// Where its progress goes, if it is tracked.
     pub progress: Option<tokio::sync::watch::Sender<Progress>>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 pub type Table = BTreeMap<String, Value>;
 
@@ -94,6 +94,34 @@ impl Value {
 
     pub fn table_to_json(table: &Table) -> serde_json::Map<String, serde_json::Value> {
         table.iter().map(|(name, value)| (name.clone(), value.to_json())).collect()
+    }
+
+    pub fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
+        object.iter().map(|(name, json)| (name.clone(), Self::guessed(json))).collect()
+    }
+
+    /// From JSON, which has lost the exact type. Knows how Node.js writes timestamps and buffers.
+    pub fn guessed(json: &Json) -> Self {
+        match json {
+            Json::Null => Self::Void,
+            Json::Bool(flag) => Self::Bool(*flag),
+            Json::Number(n) => n.as_i64().map_or_else(|| Self::F64(n.as_f64().unwrap_or_default()), Self::I64),
+            Json::String(text) => text.as_str().into(),
+            Json::Array(items) => Self::Array(items.iter().map(Self::guessed).collect()),
+            Json::Object(_)
+                if json["!"] == "timestamp"
+                    && let Some(time) = json["value"].as_u64() =>
+            {
+                Self::Timestamp(time)
+            }
+            Json::Object(_)
+                if json["type"] == "Buffer"
+                    && let Ok(data) = serde_json::from_value(json["data"].clone()) =>
+            {
+                Self::Bytes(data)
+            }
+            Json::Object(object) => Self::Table(Self::guessed_table(object)),
+        }
     }
 
     /// The bytes that a table takes in a frame.

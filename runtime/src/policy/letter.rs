@@ -169,7 +169,7 @@ fn readdressed(queue: &Queue, letter: &Message, target: &str) -> Message {
 pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = readdressed(queue, letter, target);
     Journey::default().write(&mut copy);
-    for name in headers::DIAGNOSIS {
+    for name in headers::DIAGNOSIS.into_iter().chain([headers::REDRIVE]) {
         copy.headers.remove(name);
     }
     copy

@@ -30,6 +30,7 @@ pub enum Next {
 }
 
 /// The wait queues of one work queue, and the ceilings on using them.
+#[derive(Clone)]
 pub struct Schedule {
     /// Shortest first, and never empty.
     tiers: Vec<Duration>,
@@ -76,7 +77,7 @@ impl Schedule {
     }
 
     /// The longest tier that fits in `time`, or else the shortest.
-    fn longest_within(&self, time: Duration) -> Duration {
+    pub fn longest_within(&self, time: Duration) -> Duration {
         let fitting = self.tiers.partition_point(|tier| *tier <= time);
         self.tiers.get(fitting.saturating_sub(1)).copied().unwrap_or_default()
     }

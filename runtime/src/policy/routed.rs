@@ -18,7 +18,7 @@ pub const LONGEST_VALUE: usize = 1024;
 
 pub struct Routed<'a> {
     config: &'a Config,
-    schedule: &'a Schedule,
+    pub schedule: &'a Schedule,
     pub queue: &'a Arc<Queue>,
     pub view: View<'a>,
     pub id: String,
@@ -104,6 +104,7 @@ impl<'a> Routed<'a> {
                 .collect(),
             body: self.view.body.as_ref().map(|body| (*body).clone()).unwrap_or_default(),
             hops: message.hops(),
+            trace: Vec::new(),
             progress: self.route.is_some_and(|route| route.track.is_some()).then(Default::default),
         }
     }

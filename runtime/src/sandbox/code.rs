@@ -40,7 +40,7 @@ pub struct Code {
     pub digest: String,
     pub size: usize,
     pub was_cached: bool,
-    pub(super) concurrency: u32,
+    pub concurrency: u32,
     pub(super) pre: InstancePre<State>,
     pub(super) turns: Turns,
     pub(super) handler: Option<handler::GuestIndices>,

@@ -14,7 +14,6 @@ pub struct Instance {
     started: Option<component::Instance>,
     /// Looked up at the first call.
     pub handler: Option<handler::Guest>,
-    pub partner: Option<String>,
     pub calls: u32,
 }
 
@@ -24,10 +23,10 @@ impl Instance {
         store.limiter(|state| &mut state.memory);
         // Lists can overlap in the guest's memory, so without this a small guest could make the host copy without end.
         store.set_hostcall_fuel(plugin.config.memory);
-        let player = plugin.code.turns.player();
+        let player = plugin.code.turns.player(partner);
         let waiting = player.clone();
         store.epoch_deadline_callback(move |_| Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn())));
-        Self { store, player, handler: None, started: None, partner, calls: 0 }
+        Self { store, player, handler: None, started: None, calls: 0 }
     }
 
     pub async fn start(&mut self, plugin: &Plugin) -> wasmtime::Result<component::Instance> {

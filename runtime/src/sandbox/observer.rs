@@ -1,4 +1,4 @@
-//! Watching a run for `plugin run` and `plugin test`, and answering its requests in place of the network.
+//! Watching a run for `plugin run`, `test` and `trial`, and answering its requests in place of the network.
 
 use parking_lot::Mutex;
 
@@ -13,6 +13,8 @@ pub struct Observer {
     pub transcript: Mutex<Transcript>,
     /// With these, no request leaves. Each answers one, and those that are left were not asked for.
     pub replies: Option<Mutex<Vec<Reply>>>,
+    /// Nothing may take effect: only GET and HEAD leave, and a swap of a key waits like any other write.
+    pub is_trial: bool,
 }
 
 /// Secrets are taken out of the logs, and out of nothing else.
@@ -49,6 +51,10 @@ pub struct Reply {
 impl Observer {
     /// `None` if the request is to leave.
     pub(super) fn answer(&self, request: &Request) -> Option<Result<Response, HostError>> {
+        if self.is_trial && ![http::Method::GET, http::Method::HEAD].contains(&request.method) {
+            self.transcript.lock().unanswered.push(request.method.to_string());
+            return Some(Err(request.error(ErrorKind::Unavailable, "a trial sends only GET and HEAD")));
+        }
         let (mut replies, url) = (self.replies.as_ref()?.lock(), request.url.as_str());
         let fits = |reply: &Reply| {
             reply.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method.as_str()))

@@ -19,6 +19,7 @@ use crate::{
     telemetry::metrics,
 };
 
+#[derive(Clone)]
 pub struct Plugin {
     pub config: Arc<config::Plugin>,
     pub code: Arc<Code>,
@@ -28,6 +29,7 @@ pub struct Plugin {
 }
 
 /// Where a plugin's keys and rows are.
+#[derive(Clone)]
 pub struct Backends {
     pub store: Arc<Store>,
     /// Those that it is granted, in the order of their names.
@@ -45,6 +47,19 @@ pub struct Slot<'a> {
 impl Plugin {
     pub fn new(config: Arc<config::Plugin>, code: Arc<Code>, limits: Limits, backends: Backends) -> Self {
         Self { memory: metrics::plugin_memory(&config.name), config, code, limits, backends }
+    }
+
+    /// Another version, with the same grants.
+    pub fn with_code(&self, code: Arc<Code>) -> Self {
+        Self { code, ..self.clone() }
+    }
+
+    /// The same, but it takes no kept instance and leaves none.
+    pub fn for_one_use(&self, code: Arc<Code>) -> Self {
+        Self {
+            config: Arc::new(config::Plugin { reuse: 1, ..config::Plugin::clone(&self.config) }),
+            ..self.with_code(code)
+        }
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -94,7 +109,7 @@ impl Plugin {
         // One from before a reload has the old grants.
         idle.retain(|instance| Arc::ptr_eq(&instance.store.data().plugin, &self.config));
         if let Some(kept) =
-            idle.iter().rposition(|instance| instance.partner == *partner).and_then(|index| idle.remove(index))
+            idle.iter().rposition(|instance| instance.player.partner() == partner).and_then(|index| idle.remove(index))
         {
             return kept;
         }

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::{self, Limits, Settings},
-    message::{Progress, Task},
+    message::{Fields, Progress, Task},
     store::Store,
 };
 
@@ -30,6 +30,7 @@ pub struct Call {
     pub task_id: String,
     pub partner: Option<String>,
     pub hops: u32,
+    pub trace: Fields,
     pub progress: Option<tokio::sync::watch::Sender<Progress>>,
     /// Classifiers get no capability but `context`, even if their plugin has grants as a handler.
     pub is_handler: bool,
@@ -49,6 +50,7 @@ impl Call {
             task_id: task.id.clone(),
             partner: task.partner.clone(),
             hops: task.hops,
+            trace: task.trace.clone(),
             progress: task.progress.clone(),
             is_handler,
             route_settings: route_settings.clone(),
@@ -72,7 +74,7 @@ impl State {
     }
 
     pub fn begin(&mut self, call: Call) {
-        self.log.begin(&call.task_id, call.observer.clone());
+        self.log.begin(&call);
         self.call = call;
     }
 

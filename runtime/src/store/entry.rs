@@ -7,7 +7,7 @@ use serde::Serializer;
 
 use crate::{
     db::{Row, Statement, sql},
-    message::{View, fingerprint, headers},
+    message::{Message, Value, View, fingerprint, headers},
     policy::{group, letter::Letter},
 };
 
@@ -57,6 +57,20 @@ impl Entry {
     /// Roughly what it takes in memory.
     pub fn size(&self) -> usize {
         1024 + self.letter.reason.len() + self.headers.len() + self.body.len()
+    }
+
+    /// As far as the catalogue has it: decompressed, and with the types of its headers guessed.
+    pub fn message(&self) -> Message {
+        let body = match &*self.body_kind {
+            "base64" => BASE64_STANDARD.decode(&self.body).unwrap_or_default(),
+            _ => self.body.clone().into(),
+        };
+        Message {
+            properties: serde_json::from_str(&self.properties).unwrap_or_default(),
+            headers: Value::guessed_table(&serde_json::from_str(&self.headers).unwrap_or_default()),
+            body: body.into(),
+            ..Message::default()
+        }
     }
 
     pub fn is_cut_short(&self) -> bool {

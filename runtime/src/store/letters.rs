@@ -90,7 +90,7 @@ impl Store {
     }
 
     /// `columns`, and then the count of the letters that `filter` takes.
-    fn counting(&self, columns: &str, filter: &Filter) -> Statement {
+    pub(super) fn counting(&self, columns: &str, filter: &Filter) -> Statement {
         match filter.takes_whole_groups() {
             true => filter.in_groups(sql!(format!("SELECT {columns} CAST(SUM(letters) AS BIGINT)"), &*filter.queue)),
             false => self.filtered(&format!("SELECT {columns} COUNT(*) FROM wharfage_letters"), filter),

@@ -3,9 +3,14 @@
 mod audit;
 mod entry;
 mod filter;
+mod groups;
+mod holds;
 mod keys;
 mod letters;
 mod marks;
+mod recorder;
+mod redrives;
+mod releases;
 #[cfg(test)]
 mod tests;
 mod trackers;
@@ -13,8 +18,13 @@ mod trackers;
 pub use audit::Change;
 pub use entry::Entry;
 pub use filter::Filter;
+pub use groups::Group;
+pub use holds::{OpenBreaker, Pause};
 pub use keys::{KeyWrites, Scope, Stored};
 pub use letters::{Listed, Order, Outline};
+pub use recorder::Recorder;
+pub use redrives::{Fate, JobState, Redrive};
+pub use releases::{Basis, FILE, Release, Version};
 pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
 
 pub use crate::db::DbError as StoreError;
@@ -29,6 +39,7 @@ const MIGRATIONS: Migrations = &[
         sqlite: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.sqlite.sql")),
         postgres: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.postgres.sql")),
     },
+    Migration::for_both(include_str!("migrations/003.sql")),
 ];
 
 pub struct Store {

@@ -94,6 +94,10 @@ pub fn archived(about: &About, cause: &Cause, to: &str) {
     event!(warn, about, to, category = cause.category, code = cause.code, reason = cause.reason, "archived");
 }
 
+pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
+    event!(info, about, sha256, reason, "the canary failed; the active version runs it instead");
+}
+
 pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
     event!(warn, about, classifier, reason, "the classifier failed, and is passed over");
 }

@@ -26,6 +26,8 @@ struct Metrics {
     memory: Histograms,
     archived: Family<Labels, Counter>,
     alerts: Family<Labels, Counter>,
+    breakers: Family<Labels, Gauge>,
+    health: Family<Labels, Gauge>,
 }
 
 static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
@@ -62,6 +64,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         ),
         archived: registered!("archived", "Letters written to archive files", counters()),
         alerts: registered!("alerts", "Alert mails", counters()),
+        breakers: registered!("open_breakers", "Partners whose breaker is open", Family::<Labels, Gauge>::default()),
+        health: registered!("health", "0 healthy, 1 degraded, 2 unhealthy", Family::<Labels, Gauge>::default()),
         registry,
     }
 });
@@ -93,6 +97,7 @@ pub enum Became {
 }
 
 /// One route's series, looked up once so that counting a message allocates nothing.
+#[derive(Clone)]
 pub struct Meters {
     labels: Labels,
     messages: Vec<Counter>,
@@ -119,11 +124,6 @@ impl Meters {
 
     pub fn count(&self, became: Became) -> u64 {
         self.messages[became as usize].get()
-    }
-
-    /// Routes with the same labels share their series.
-    pub fn is_same_series(&self, other: &Self) -> bool {
-        self.labels == other.labels
     }
 
     pub(super) fn became(&self, became: Became) {
@@ -174,4 +174,12 @@ pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
             ("result", if was_sent { "sent" } else { "failed" }),
         ]))
         .inc();
+}
+
+pub fn open_breakers(queue: &str, route: &str, count: usize) {
+    METRICS.breakers.get_or_create(&labels([("queue", queue), ("route", route)])).set(count as i64);
+}
+
+pub fn health(component: &str, level: i64) {
+    METRICS.health.get_or_create(&labels([("component", component)])).set(level);
 }

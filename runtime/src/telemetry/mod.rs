@@ -1,7 +1,9 @@
-//! The log and the metrics. The log goes to standard error, as text or as one JSON object to a line.
+//! The log, the metrics and traces. The log goes to standard error, as text or as one JSON object to a line.
 
 pub mod events;
 pub mod metrics;
+pub mod recent;
+pub mod trace;
 
 use std::io::IsTerminal;
 

@@ -14,8 +14,9 @@ use crate::{
     config::{Config, Queue},
     message::{Message, fingerprint, now_ms},
     policy::{
+        drift::Found,
         letter::{own_id, relocated, time_left},
-        topology::{Found, Plan, QueuePlan, Role, staging_of},
+        topology::{Plan, QueuePlan, Role, staging_of},
     },
 };
 

@@ -14,7 +14,10 @@ use crate::{
     broker::{Broker, BrokerError, PublishError},
     config::{Config, Queue},
     message::{Message, text},
-    policy::topology::{Drift, Found, Plan, Role, staging_of},
+    policy::{
+        drift::{Drift, Found},
+        topology::{Plan, Role, staging_of},
+    },
 };
 
 pub struct Topology {

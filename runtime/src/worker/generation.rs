@@ -2,22 +2,25 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use super::{Canary, Released, load_code, unexported};
 use crate::{
     config::{self, Config, Draft, Place, Problem, Report, Route},
     db::granted::Database,
     policy::retry::Schedule,
-    sandbox::{Backends, Code, Export, Plugin, Sandbox},
-    store::Store,
+    sandbox::{Backends, Plugin, Sandbox},
+    store::{Basis, Store},
     telemetry::metrics::Meters,
 };
 
+#[derive(Clone)]
 pub struct Generation {
     pub config: Arc<Config>,
-    sandbox: Arc<Sandbox>,
+    pub sandbox: Arc<Sandbox>,
     store: Arc<Store>,
     pub databases: Vec<Arc<Database>>,
-    /// Has every plugin of `config`.
+    /// Has every plugin of `config`, as its file has it.
     plugins: HashMap<String, Plugin>,
+    released: HashMap<String, Released>,
     /// Has every queue of `config`, by its key.
     schedules: HashMap<String, Schedule>,
     /// By queue key, and then by route name. Messages that no route takes count under the empty name.
@@ -83,7 +86,7 @@ impl Generation {
             routed.chain([(String::new(), Meters::new(&queue.name, "", ""))]).collect()
         };
         let meters = config.queues.iter().map(|queue| (queue.key.clone(), meters_of(queue))).collect();
-        Ok((Self { config, sandbox, store, databases, plugins, schedules, meters }, report))
+        Ok((Self { config, sandbox, store, databases, plugins, released: HashMap::new(), schedules, meters }, report))
     }
 
     /// Its plugins whose code `other` does not have.
@@ -93,7 +96,7 @@ impl Generation {
                 .and_then(|other| other.plugins.get(&plugin.config.name))
                 .is_some_and(|old| Arc::ptr_eq(&old.code, &plugin.code))
         };
-        self.config.plugins.values().map(|plugin| self.plugin(plugin)).filter(move |plugin| !is_known(plugin))
+        self.config.plugins.values().map(|plugin| self.file(plugin)).filter(move |plugin| !is_known(plugin))
     }
 
     pub fn log_loaded(&self, since: Option<&Self>) {
@@ -102,8 +105,42 @@ impl Generation {
         }
     }
 
+    /// The version that serves.
     pub fn plugin(&self, plugin: &config::Plugin) -> &Plugin {
+        self.released(&plugin.name).map_or_else(|| self.file(plugin), |released| &released.active)
+    }
+
+    pub fn file(&self, plugin: &config::Plugin) -> &Plugin {
         &self.plugins[&plugin.name]
+    }
+
+    pub fn basis(&self, plugin: &config::Plugin) -> Basis {
+        Basis::of(plugin, &self.file(plugin).code.digest)
+    }
+
+    pub fn released(&self, plugin: &str) -> Option<&Released> {
+        self.released.get(plugin)
+    }
+
+    pub(super) fn canary(&self, plugin: &config::Plugin) -> Option<&Canary> {
+        self.released(&plugin.name)?.canary.as_ref()
+    }
+
+    /// A release is left out if its plugin has since been pinned, given another file or owner, or asked for more than it exports.
+    pub fn set_released(&mut self, plugin: &str, released: Option<&Released>) {
+        self.released.remove(plugin);
+        if let Some((file, released)) = self.plugins.get(plugin).zip(released)
+            && file.config.sha256.is_none()
+            && self.basis(&file.config) == released.basis
+            && released.codes().all(|code| unexported(&self.config, plugin, code).next().is_none())
+        {
+            self.released.insert(plugin.to_owned(), released.under(file));
+        }
+    }
+
+    pub fn with_releases_of(mut self, other: &Self) -> Self {
+        other.released.iter().for_each(|(plugin, released)| self.set_released(plugin, Some(released)));
+        self
     }
 
     pub fn meters(&self, queue: &config::Queue, route: Option<&Route>) -> &Meters {
@@ -112,47 +149,5 @@ impl Generation {
 
     pub fn schedule(&self, queue: &config::Queue) -> &Schedule {
         &self.schedules[&queue.key]
-    }
-}
-
-/// A plugin's file, if it loads and exports all that the routes ask of it.
-pub fn load_code(
-    sandbox: &Sandbox,
-    config: &Config,
-    plugin: &config::Plugin,
-    old: Option<&Arc<Code>>,
-) -> Result<Arc<Code>, Vec<Problem>> {
-    // The draft has an error for a missing path already.
-    let path = plugin.path.as_ref().ok_or_else(Vec::new)?;
-    let problem = |why: String, hint: &str| {
-        let message = format!("plugin {} cannot be loaded from {}: {why}", plugin.name, path.display());
-        vec![Problem::error(plugin.place.clone(), message).hint(hint)]
-    };
-    let bytes = Code::read(path, config.limits.plugin_file)
-        .map_err(|why| problem(why, "build the plugin first; paths start from this file's folder"))?;
-    let code = Code::load(sandbox, &bytes, plugin.sha256.as_deref(), plugin.concurrency, old).map_err(|why| {
-        match plugin.sha256 {
-            Some(_) => problem(why, "put the pinned file there, or pin the digest of a plugin that loads"),
-            None => problem(why, "a plugin is a WebAssembly component or wasm32 module built against plugin.wit"),
-        }
-    })?;
-    let uses =
-        config.routes.iter().flat_map(|route| [Export::Handler, Export::Classifier].into_iter().zip(route.plugins()));
-    let missing = uses.filter(|(export, used)| used.plugin.name == plugin.name && !code.exports(*export)).map(
-        |(export, used)| {
-            let hint = match [Export::Handler, Export::Classifier].into_iter().find(|other| code.exports(*other)) {
-                Some(other) => format!("it is a {other}: name it as a route's `{other}`"),
-                None => format!("in Rust, add wharfage_sdk::{export}!(your_function)"),
-            };
-            Problem::error(
-                used.place.clone(),
-                format!("plugin {} does not export wharfage:plugin/{export}", plugin.name),
-            )
-            .hint(hint)
-        },
-    );
-    match missing.collect::<Vec<_>>() {
-        none if none.is_empty() => Ok(code),
-        problems => Err(problems),
     }
 }

@@ -4,6 +4,7 @@
 //! While they take longer, each gets a task of its own, and so all the cores.
 
 use std::{
+    panic::AssertUnwindSafe,
     pin::pin,
     sync::{
         Arc,
@@ -12,7 +13,7 @@ use std::{
     time::Instant,
 };
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio_util::task::TaskTracker;
 
 /// In microseconds of computing: what a quick job may take, how far beyond that jobs may lately have gone, and the
@@ -34,6 +35,8 @@ pub struct Jobs {
 
 impl Jobs {
     pub fn add(&mut self, job: impl Future<Output = ()> + Send + 'static) {
+        // A panic must cost only its own delivery, which then goes back to the queue.
+        let job = AssertUnwindSafe(job).catch_unwind().map(drop);
         let (owed, mut job, mut allowed) = (self.owed.clone(), Box::pin(job), ALLOWANCE);
         let before = owed.load(Relaxed);
         owed.store(before.saturating_sub(ALLOWANCE / 2).min(2 * MOST_OWED), Relaxed);
@@ -72,5 +75,18 @@ impl Jobs {
     pub fn let_go(&mut self) -> &TaskTracker {
         self.apart.spawn(std::mem::take(&mut self.near).collect::<()>());
         &self.apart
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_job_that_panics_leaves_the_others_running() {
+        let (mut jobs, (tell, told)) = (Jobs::default(), tokio::sync::oneshot::channel());
+        jobs.add(async { panic!("on purpose") });
+        jobs.add(async { tell.send(7).unwrap() });
+        assert_eq!(jobs.alongside(told).await, Ok(7));
     }
 }

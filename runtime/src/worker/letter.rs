@@ -16,6 +16,7 @@ impl Job<'_> {
         let mut copy = self.view.message.readdressed(queue);
         journey.write(&mut copy);
         copy.set_header(headers::TASK_ID, self.id.as_str());
+        self.new_trace.get().into_iter().flatten().for_each(|(name, value)| copy.set_header(name, value.as_str()));
         for name in headers::DIAGNOSIS {
             copy.headers.remove(name);
         }

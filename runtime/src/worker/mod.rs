@@ -4,36 +4,47 @@ mod admit;
 mod consume;
 mod decode;
 mod generation;
+mod holds;
 mod job;
 mod jobs;
+mod lane;
+mod lanes;
 mod letter;
+mod load;
+mod released;
 mod run;
 mod settle;
 mod track;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 pub use decode::Decoder;
-pub use generation::{Generation, load_code};
+pub use generation::Generation;
+pub use holds::Load;
+pub use load::{load_code, unexported};
+pub use released::{Canary, Released};
 
-use crate::services::Services;
+use crate::{services::Services, store::Pause};
 
 pub struct Worker {
     services: Arc<Services>,
     /// A delivery keeps the generation that was current when its run began.
-    generation: watch::Receiver<Arc<Generation>>,
+    generation: watch::Sender<Arc<Generation>>,
     /// For each consumed queue, the bytes of deliveries that it may hold.
     budget: usize,
     decoder: Decoder,
+    lanes: lanes::Lanes,
+    pauses: RwLock<Vec<Pause>>,
+    loading_pauses: tokio::sync::Mutex<()>,
     /// The queues that have no consumer now, and why.
     detached: Mutex<BTreeMap<String, String>>,
 }
 
 impl Worker {
-    pub fn new(services: Arc<Services>, generation: watch::Receiver<Arc<Generation>>) -> Arc<Self> {
+    pub fn new(services: Arc<Services>, generation: watch::Sender<Arc<Generation>>) -> Arc<Self> {
         let config = generation.borrow().config.clone();
         let detached = config.queues.iter().map(|queue| (queue.name.clone(), "connecting".to_owned())).collect();
         Arc::new(Self {
@@ -41,20 +52,33 @@ impl Worker {
             generation,
             budget: config.limits.in_flight / 2 / config.queues.iter().filter(|queue| queue.consume).count().max(1),
             decoder: Decoder::new(config.limits),
+            lanes: Default::default(),
+            pauses: Default::default(),
+            loading_pauses: Default::default(),
             detached: Mutex::new(detached),
         })
     }
 
     /// Consumes every queue until told to stop, and then drains.
     pub async fn run(self: Arc<Self>) {
+        self.services.stop.run_until_cancelled(self.load_pauses()).await;
         let places = 0..self.generation().config.queues.len();
         let supervisors: tokio::task::JoinSet<_> = places.map(|place| self.clone().supervise(place)).collect();
-        supervisors.join_all().await;
+        tokio::join!(supervisors.join_all(), self.keep_holds());
     }
 
     /// Why a queue is not being consumed, if one is not.
     pub fn unready(&self) -> Option<String> {
         self.detached.lock().iter().next().map(|(queue, why)| format!("{queue}: {why}"))
+    }
+
+    /// With `None` the plugin's file serves.
+    pub fn release(&self, plugin: &str, released: Option<&Released>) {
+        self.generation.send_modify(|current| {
+            let mut next = Generation::clone(current);
+            next.set_released(plugin, released);
+            *current = Arc::new(next);
+        });
     }
 
     pub fn generation(&self) -> Arc<Generation> {

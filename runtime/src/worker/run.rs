@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
-use super::job::Job;
+use super::{job::Job, lanes::Place};
 use crate::{
     config::Route,
     mail::Mail,
@@ -19,6 +19,7 @@ impl Job<'_> {
     /// whose delivery is lost ends with nothing, since the broker is handing the message out again.
     pub(super) async fn run(
         &self,
+        place: &mut Place<'_>,
         slot: Slot<'_>,
         lease: Option<Lease>,
         route: &Route,
@@ -31,7 +32,13 @@ impl Job<'_> {
             () = self.receipt.lost() => None,
             never = self.follow(lease.as_ref().zip(task.progress.as_ref().map(watch::Sender::subscribe))) => match never {},
         };
-        let took = started.elapsed();
+        let (took, timeout) = (started.elapsed(), route.handler.plugin.timeout);
+        // A classifier or a mail server can hang too, so the lane counts those as part of the run.
+        let is_classified = route.classifier.is_some() && matches!(run, Some(Run { outcome: Outcome::Failed(_), .. }));
+        let has_mail = !is_classified && run.as_ref().is_some_and(|run| !run.effects.mails.is_empty());
+        if !is_classified && !has_mail {
+            place.ran(took, timeout);
+        }
         self.about().meters.ran(took, lag);
         let plugin = self.generation.plugin(&route.handler.plugin);
         let (outcome, keys) = match run {
@@ -45,6 +52,9 @@ impl Job<'_> {
                 }
             },
         };
+        if has_mail {
+            place.ran(started.elapsed(), timeout);
+        }
         if lease.is_none() && keys.writes.is_empty() {
             return Some((outcome?, took));
         }

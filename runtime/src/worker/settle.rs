@@ -2,14 +2,13 @@
 
 use super::job::Job;
 use crate::{
-    archive,
     broker::{Backoff, PublishError},
     message::{Failure, Message, View, category, code},
     policy::{
+        drift::Found,
         letter::{Letter, base_id},
         retry::Wait,
         routed::{Diagnosis, Ending},
-        topology::Found,
     },
     store::{Entry, State},
     telemetry::events,
@@ -93,7 +92,7 @@ impl<'a> Job<'a> {
             Err(Unsent::Impossible(why)) => {
                 let letter = self.letter(queue, &diagnosis);
                 let Some(file) = Box::pin(self.write_file(&letter)).await else { return false };
-                Box::pin(archive::note_archived(&self.worker.services, self.queue, &[letter])).await;
+                Box::pin(self.worker.services.note_archived(self.queue, &[letter])).await;
                 events::archived(&about, &cause, &format!("{file}, because {why}"));
             }
         }

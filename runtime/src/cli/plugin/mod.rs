@@ -1,5 +1,6 @@
-//! `wharfage plugin` and `wharfage init`: the author's loop. None of it needs a broker.
+//! `wharfage plugin` and `wharfage init`: the author's loop, which needs no broker.
 
+mod release;
 mod run;
 mod show;
 mod test;
@@ -52,6 +53,8 @@ pub enum Command {
     Run(run::Args),
     /// Run the cases in tests.toml, with canned replies, files and settings
     Test(test::Args),
+    #[command(flatten)]
+    Release(release::Command),
 }
 
 #[derive(clap::Args)]
@@ -79,6 +82,7 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
         Command::Inspect { plugin } => inspect(common, &plugin),
         Command::Run(args) => run::run(common, args).await,
         Command::Test(args) => test::test(common, args).await,
+        Command::Release(command) => release::execute(common, command).await,
     }
 }
 
@@ -133,14 +137,19 @@ fn build(common: &Common, project: &Project) -> Result<Value> {
     Ok(describe(&file, &code))
 }
 
+/// A file as it is, or the one that a plugin's folder builds.
+fn built_file(plugin: &Path) -> Result<PathBuf> {
+    if !plugin.is_dir() {
+        return Ok(plugin.to_owned());
+    }
+    match &projects(plugin)?[..] {
+        [only] => Ok(only.output()),
+        _ => anyhow::bail!("there are several plugins in {}; name one", plugin.display()),
+    }
+}
+
 fn inspect(common: &Common, plugin: &Path) -> Result<()> {
-    let file = match plugin.is_dir() {
-        false => plugin.to_owned(),
-        true => match &projects(plugin)?[..] {
-            [only] => only.output(),
-            _ => anyhow::bail!("there are several plugins in {}; name one", plugin.display()),
-        },
-    };
+    let file = built_file(plugin)?;
     let code = Stage::compile(&file)?;
     let facts = describe(&file, &code);
     if common.json {

@@ -23,6 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const CAN_REACH_THE_STORE: &str = "SELECT 1 FROM pg_class WHERE relname = 'wharfage_schema' \
                                    AND has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE')";
 
+/// A commit reads a held cursor to its end, so while this one is open a script's own `COMMIT` fails and undoes it all.
+const NO_COMMIT: &str =
+    "DECLARE wharfage_no_commit CURSOR WITH HOLD FOR SELECT ('wharfage_no_commit' || random())::int";
+/// Or the locks of a host that has lost its power would last for hours.
+const KEEPALIVE: &str =
+    "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+/// Among other things, a prepared statement whose columns have changed.
+const STALE_PLAN: &str = "0A000";
+
 pub struct Postgres {
     pool: Pool,
     tls: MakeRustlsConnect,
@@ -50,13 +59,23 @@ impl Postgres {
             return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
         }
         if config.migrations().next().is_some() {
-            client.batch_execute(&format!("{MIGRATION_LOCK}; {MIGRATIONS_TABLE}")).await?;
+            client.batch_execute(&format!("{MIGRATION_LOCK}; {MIGRATIONS_TABLE}; {KEEPALIVE}; {NO_COMMIT}")).await?;
             let applied =
                 client.query(APPLIED, &[]).await?.into_iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
             for (migration, digest) in due(config, applied.collect::<Result<_, SqlError>>()?)? {
-                client.batch_execute(&migration.script).await.map_err(|error| of_migration(migration, error))?;
+                let explain = |mut error: SqlError| {
+                    if error.message.contains("wharfage_no_commit") {
+                        error.message =
+                            "take out its BEGIN and COMMIT: the host has one transaction for all".to_owned();
+                    }
+                    of_migration(migration, error)
+                };
+                client.batch_execute(&migration.script).await.map_err(|error| explain(error.into()))?;
+                // What pg_dump writes empties it.
+                client.batch_execute("RESET search_path").await?;
                 client.execute(RECORD, &[&migration.name, &digest]).await?;
             }
+            client.batch_execute("CLOSE wharfage_no_commit").await?;
         }
         transaction.commit().await
     }
@@ -68,7 +87,7 @@ impl Postgres {
         timeout: Duration,
     ) -> Result<Box<Transaction>, SqlError> {
         let ms = (timeout + PATIENCE).as_millis().min(i32::MAX as u128);
-        self.open(permit, &format!("BEGIN; SET LOCAL statement_timeout = {ms}; SAVEPOINT statement"))
+        self.open(permit, &format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement"))
             .await
             .map(Box::new)
     }
@@ -86,7 +105,13 @@ impl Transaction {
     pub async fn run(&mut self, statement: Statement) -> Result<Answer, Failed> {
         let fatal = |error| Failed { error, is_fatal: true };
         let client = self.client().map_err(fatal)?;
-        let answer = run(client, &statement).await;
+        let mut answer = run(client, &statement).await;
+        if answer.as_ref().is_err_and(|error| error.code.as_deref() == Some(STALE_PLAN))
+            && client.batch_execute("ROLLBACK TO statement").await.is_ok()
+        {
+            client.statement_cache.clear();
+            answer = run(client, &statement).await;
+        }
         let next = match &answer {
             Ok(_) => "RELEASE statement; SAVEPOINT statement",
             // The server may go on sending rows for ever.

@@ -24,7 +24,7 @@ use super::{
 use crate::{config, db::sqlite::Open};
 
 /// The heap limit is for the whole process. It stops a row of many values that are each within `limits.rows`.
-const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA hard_heap_limit = 1073741824";
+const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA hard_heap_limit = 1073741824";
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
 
 pub struct Sqlite {
@@ -71,7 +71,8 @@ impl Sqlite {
     fn open_and_migrate(&self) -> Result<Open, SqlError> {
         let unavailable = |error| SqlError::new(Kind::Unavailable, format!("{}: {error}", self.path.display()));
         let mut open = Open::new(&self.path).map_err(unavailable)?;
-        open.connection.execute_batch(SETTINGS)?;
+        // A script cannot turn them off inside a transaction, and a table that it rebuilds would take its children with it.
+        open.connection.execute_batch(&format!("{SETTINGS}; PRAGMA foreign_keys = OFF"))?;
         let transaction = open.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         if transaction.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'wharfage_schema'")?.exists([])? {
             return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
@@ -82,10 +83,19 @@ impl Sqlite {
                 transaction.prepare(APPLIED)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
             for (migration, digest) in due(&self.config, applied)? {
                 transaction.execute_batch(&migration.script).map_err(|error| of_migration(migration, error))?;
+                let mut check = transaction.prepare("PRAGMA foreign_key_check")?;
+                if let Some(table) = check.query_map([], |row| row.get::<_, String>(0))?.next() {
+                    let why = format!(
+                        "it leaves rows of {} that break a foreign key; in a migration nothing cascades",
+                        table?
+                    );
+                    return Err(of_migration(migration, SqlError::new(Kind::Conflict, why)));
+                }
                 transaction.execute(RECORD, [&migration.name, &digest])?;
             }
         }
         transaction.commit()?;
+        open.connection.execute_batch("PRAGMA foreign_keys = ON")?;
         open.connection
             .set_limit(Limit::SQLITE_LIMIT_LENGTH, self.row_limit.max(1 << 20).try_into().unwrap_or(i32::MAX))?;
         open.connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;

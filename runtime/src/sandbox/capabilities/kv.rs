@@ -38,6 +38,14 @@ impl Host for State {
         value: Vec<u8>,
         ttl_ms: Option<u64>,
     ) -> Result<bool, HostError> {
+        if self.call.observer.as_ref().is_some_and(|observer| observer.is_trial) {
+            let holds_it = self.get(key.clone()).await? == expected;
+            return if holds_it {
+                self.write_key(key, Some(Stored { value, ttl_ms })).map(|()| true)
+            } else {
+                Ok(false)
+            };
+        }
         let scope = self.scope_for(&key)?;
         self.reserve_keys(key.len() + value.len())?;
         // It compares with what `get` would return, and then takes the place of this run's earlier write.

@@ -8,7 +8,8 @@ use crate::sandbox::redact;
 use crate::{
     config::{self, Limits},
     message::text,
-    sandbox::{Observer, wit::context::Level},
+    sandbox::{Observer, state::Call, wit::context::Level},
+    telemetry::recent,
 };
 
 /// What a line costs beside its text, so that empty lines are not free.
@@ -29,6 +30,7 @@ struct Inner {
     plugin: Arc<config::Plugin>,
     limits: Limits,
     task_id: String,
+    partner: Option<String>,
     /// Takes the lines in place of the log.
     observer: Option<Arc<Observer>>,
     /// `None` once the cap has been reported.
@@ -44,6 +46,7 @@ impl Log {
             plugin,
             limits,
             task_id: String::new(),
+            partner: None,
             observer: None,
             room: None,
             partial: Default::default(),
@@ -51,10 +54,11 @@ impl Log {
         })))
     }
 
-    pub fn begin(&self, task_id: &str, observer: Option<Arc<Observer>>) {
+    pub fn begin(&self, call: &Call) {
         let mut log = self.0.lock();
-        task_id.clone_into(&mut log.task_id);
-        log.observer = observer;
+        log.task_id.clone_from(&call.task_id);
+        log.partner.clone_from(&call.partner);
+        log.observer.clone_from(&call.observer);
         log.room = Some(log.limits.log);
         log.last_words.clear();
     }
@@ -116,6 +120,7 @@ impl Inner {
                     observer.transcript.lock().logs.extend(self.admit(line).map(|text| ($level.as_str(), text)));
                 } else if tracing::enabled!(target: "plugin", $level) && let Some(text) = self.admit(line) {
                     tracing::event!(target: "plugin", $level, plugin = self.plugin.name, task = self.task_id, text);
+                    recent::add($level.as_str(), &self.plugin.name, self.partner.as_deref(), &self.task_id, &text);
                 }
             };
         }

@@ -62,6 +62,9 @@ impl Host for State {
         let (task_id, place) = (&self.call.task_id, self.call.effects.messages.len() + 1);
         message.properties.message_id = Some(format!("{task_id}:{place}"));
         message.set_header(headers::HOPS, i64::from(self.call.hops + 1));
+        if !message.headers.contains_key("traceparent") {
+            self.call.trace.iter().for_each(|(name, value)| message.set_header(name, value.as_str()));
+        }
         self.call.effects.messages.push(message);
         Ok(())
     }
@@ -112,6 +115,8 @@ fn properties(given: Fields) -> Result<Properties, HostError> {
 fn short(what: &str, text: String) -> Result<String, HostError> {
     if text.len() > SHORT_STRING {
         Err(invalid(format!("{what} is {} bytes long, and AMQP allows 255", text.len())))
+    } else if text.contains('\0') {
+        Err(invalid(format!("{what} has a NUL character")))
     } else {
         Ok(text)
     }

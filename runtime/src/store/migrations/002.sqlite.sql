@@ -12,6 +12,8 @@ END;
 CREATE VIRTUAL TABLE wharfage_search USING fts5 (
     search, content = '', contentless_delete = 1, detail = none, tokenize = 'trigram case_sensitive 1'
 );
+-- A search skips whole pages of the runs that most letters have, so small pages keep it quick.
+INSERT INTO wharfage_search (wharfage_search, rank) VALUES ('pgsz', 128);
 CREATE TABLE wharfage_indexed (last_row BIGINT NOT NULL);
 INSERT INTO wharfage_indexed VALUES (0);
 

@@ -14,13 +14,14 @@ use url::Url;
 use super::{granted, invalid, over_limit, quoted};
 use crate::{
     config,
-    message::{Failure, category, text},
+    message::{Failure, Fields, category, text},
     policy::http::reach,
     sandbox::{
-        Observer,
+        Observer, redact,
         state::State,
         wit::{self, ErrorKind, HostError},
     },
+    telemetry::trace::{KeyValue, Span, SpanKind},
 };
 
 /// Only `wasi:http` can have more than one under way. The rest wait.
@@ -43,6 +44,7 @@ pub struct Gate {
     plugin: Arc<config::Plugin>,
     is_handler: bool,
     observer: Option<Arc<Observer>>,
+    trace: Fields,
     limit: usize,
     /// The bytes of bodies that the host may yet hold for this run.
     room: Arc<Semaphore>,
@@ -103,6 +105,7 @@ impl State {
                 plugin: self.plugin.clone(),
                 is_handler: self.call.is_handler,
                 observer: self.call.observer.clone(),
+                trace: self.call.trace.clone(),
                 limit: self.limits.http,
                 room: Arc::new(Semaphore::new(self.limits.http)),
                 under_way: Semaphore::new(REQUESTS_AT_ONCE),
@@ -116,8 +119,18 @@ impl State {
 impl Gate {
     pub(super) async fn send(&self, mut request: Request) -> Result<Response, HostError> {
         request.headers.remove(header::CONTENT_LENGTH);
+        let span = self.continue_trace(&mut request);
         let sent = self.closed.run_until_cancelled(self.pass(&request)).await;
         let sent = sent.unwrap_or_else(|| Err(request.error(ErrorKind::TimedOut, "its run has ended")));
+        match sent.as_ref().map(Response::status) {
+            Ok(status) => {
+                span.note(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
+                if status.as_u16() >= 400 {
+                    span.fail(status.as_str(), "");
+                }
+            }
+            Err(error) => span.fail("no_answer", &redact(&self.plugin, &error.message)),
+        }
         if let Some(observer) = &self.observer {
             let answer =
                 sent.as_ref().map(|response| response.status().as_u16()).map_err(|error| error.message.clone());
@@ -125,6 +138,26 @@ impl Gate {
             observer.transcript.lock().requests.push((request, answer));
         }
         sent
+    }
+
+    /// A plugin's own `traceparent` stands. The span has no path or query, which can hold secrets.
+    fn continue_trace(&self, request: &mut Request) -> Span {
+        let (span, context) = Span::begin(self.trace.clone(), SpanKind::Client, || {
+            let method = text::shorten(request.method.as_str(), 20);
+            let server = text::shorten(&redact(&self.plugin, request.url.host_str().unwrap_or_default()), 300);
+            (
+                method.clone(),
+                vec![KeyValue::new("http.request.method", method), KeyValue::new("server.address", server)],
+            )
+        });
+        if !request.headers.contains_key("traceparent") {
+            let header = |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(value.try_into().ok());
+            for (name, value) in context.into_iter().filter_map(header) {
+                // A map that is full has no room for a request either.
+                let _ = request.headers.try_insert(name, value);
+            }
+        }
+        span
     }
 
     async fn pass(&self, request: &Request) -> Result<Response, HostError> {

@@ -6,10 +6,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{
-    message::now_ms,
-    store::{Entry, Store},
-};
+use super::{Entry, Store};
+use crate::message::now_ms;
 
 const MOST_PENDING: usize = 32 << 20;
 /// A batch of this many letters means that the worker needs the cores more than a search does.

@@ -5,15 +5,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 
-use super::{WriteError, files};
 use crate::{
+    archive::{WriteError, files},
     broker::{Backoff, BrokerError, Delivery, Subscription},
     config::Queue,
-    message::{Message, headers, now_ms},
-    policy::{letter::base_id, topology::Found},
+    message::now_ms,
+    policy::{drift::Found, letter::base_id},
     services::Services,
-    store::{Change, State},
-    telemetry::metrics,
+    store::Change,
 };
 
 /// Each file of a batch is open until the batch is synced.
@@ -107,7 +106,7 @@ impl Archiver {
             let ids: Vec<_> = messages.iter().map(|message| base_id(queue, message)).collect();
             // If the store is down, a scan mends it later.
             let _ = self.services.store.remove_letters(&queue.name, &ids).await;
-            note_archived(&self.services, queue, &messages).await;
+            self.services.note_archived(queue, &messages).await;
         }
         Ok(())
     }
@@ -137,11 +136,4 @@ impl Archiver {
             Err(error) => tracing::warn!(error = error.to_string(), "cannot prune the archive"),
         }
     }
-}
-
-/// Counts letters that have become files, and tells their trackers if the store is up.
-pub async fn note_archived(services: &Services, queue: &Queue, letters: &[Message]) {
-    metrics::archived(&queue.name, letters.len());
-    let trackers: Vec<_> = letters.iter().filter_map(|letter| letter.header_text(headers::TRACKER)).collect();
-    let _ = services.store.set_states(&trackers, State::Archived, now_ms()).await;
 }

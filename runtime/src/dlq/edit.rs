@@ -1,0 +1,36 @@
+//! A letter with another body.
+
+use bytes::Bytes;
+
+use super::DlqError;
+use crate::{
+    config::{Config, Queue},
+    message::{Message, View, body, headers},
+    policy::route::Identity,
+};
+
+/// With a `partner`, the message must still be that one's.
+pub fn edited(
+    config: &Config,
+    queue: &Queue,
+    mut copy: Message,
+    body: Bytes,
+    partner: Option<&str>,
+) -> Result<Message, DlqError> {
+    body::replace(&mut copy, body);
+    // These were read from the old body, and would outlive it if the new one has none.
+    if copy.headers.contains_key(headers::TASK_ID) {
+        let selected = [Some(&queue.task_type_from), queue.partner_from.as_ref()];
+        for name in [headers::TASK_TYPE, headers::PARTNER] {
+            if !selected.contains(&Some(&crate::message::Selector::Header(name.to_owned()))) {
+                copy.headers.remove(name);
+            }
+        }
+    }
+    let decoded = body::decode(&copy, config.limits.decompressed_body);
+    let identity = Identity::of(queue, &View::new(&copy, &decoded, config.limits.json_depth));
+    match partner {
+        Some(partner) if identity.partner.as_deref() != Some(partner) => Err(DlqError::NotOwn(partner.to_owned())),
+        _ => Ok(copy),
+    }
+}

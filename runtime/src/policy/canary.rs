@@ -1,0 +1,51 @@
+//! Whether a canary fails more often than the version that it is to replace.
+
+const FEWEST_FAILURES: u64 = 5;
+/// How many standard deviations apart the rates must be. The question is asked every second, so chance must be rare.
+const SURE: f64 = 3.0;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
+pub struct Runs {
+    pub runs: u64,
+    pub failures: u64,
+}
+
+impl Runs {
+    fn failure_rate(self) -> f64 {
+        self.failures as f64 / self.runs.max(1) as f64
+    }
+}
+
+/// The low end of the Wilson interval of the canary's rate, against the other's rate.
+pub fn is_worse(canary: Runs, stable: Runs) -> bool {
+    let (rate, spread) = (canary.failure_rate(), SURE * SURE / canary.runs.max(1) as f64);
+    let at_least =
+        (rate + spread / 2.0 - (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt()) / (1.0 + spread);
+    canary.failures >= FEWEST_FAILURES && at_least > stable.failure_rate()
+}
+
+/// Whether the canary takes the run with this number. Its runs are evenly spread.
+pub fn takes(percent: u32, run: u64) -> bool {
+    run % 100 * u64::from(percent) % 100 < u64::from(percent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_rate_that_is_surely_higher_is_worse() {
+        let worse = |[failures, runs]: [u64; 2], [others, of]: [u64; 2]| {
+            is_worse(Runs { runs, failures }, Runs { runs: of, failures: others })
+        };
+        assert!(
+            worse([5, 5], [0, 45]) && worse([5, 5], [0, 0]) && worse([10, 10], [45, 90]) && worse([30, 100], [90, 900])
+        );
+        assert!(!worse([4, 4], [0, 36]) && !worse([15, 100], [90, 900]) && !worse([99, 99], [891, 891]));
+    }
+
+    #[test]
+    fn a_canary_takes_its_share_exactly() {
+        assert!((1..100).all(|percent| (0..100).filter(|run| takes(percent, *run)).count() == percent as usize));
+    }
+}

@@ -1,0 +1,152 @@
+//! A queue as the broker has it, and the risk where that differs from the plan.
+
+use std::{collections::BTreeMap, fmt};
+
+use super::topology::{
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY, TTL, TYPE, staging_of,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub plan: QueuePlan,
+    pub messages: u32,
+    /// Arguments and flags that differ from the plan. `None` if the broker would not say which.
+    pub drift: Option<BTreeMap<String, Difference>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Difference {
+    pub wanted: Option<String>,
+    pub actual: Option<String>,
+}
+
+impl Found {
+    pub fn differs_in(&self, argument: &str) -> bool {
+        self.drift.as_ref().is_none_or(|drift| drift.contains_key(argument))
+    }
+
+    /// Whether a message put into this wait queue comes back to the work queue.
+    pub fn returns_messages(&self) -> bool {
+        let has_ttl = self.drift.as_ref().is_some_and(|drift| drift.get(TTL).is_none_or(|ttl| ttl.actual.is_some()));
+        has_ttl && !self.differs_in(DEAD_LETTER_EXCHANGE) && !self.differs_in(DEAD_LETTER_KEY)
+    }
+
+    /// Whether the queue can be read again and again. A delivery limit would discard what is put back.
+    pub fn is_safe_to_read(&self) -> bool {
+        !self.differs_in(DELIVERY_LIMIT)
+    }
+
+    pub fn warnings(&self) -> Vec<Drift> {
+        let warning = |argument: &str, wanted, actual, risk| Drift {
+            queue: self.plan.name.clone(),
+            argument: argument.to_owned(),
+            wanted,
+            actual,
+            risk,
+            remedy: remedy(self.plan.role),
+            impairs: match self.plan.role {
+                Role::Work | Role::Output => false,
+                Role::Wait => [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument),
+                Role::DeadLetter | Role::Archive => {
+                    [TTL, DEAD_LETTER_EXCHANGE, DELIVERY_LIMIT, "arguments"].contains(&argument)
+                }
+            },
+        };
+        match &self.drift {
+            _ if self.plan.role == Role::Output => Vec::new(),
+            None => vec![warning(
+                "arguments",
+                Some("ours".into()),
+                Some("others".into()),
+                "the broker does not say which differ",
+            )],
+            Some(drift) => (drift.iter())
+                .map(|(name, Difference { wanted, actual })| {
+                    warning(name, wanted.clone(), actual.clone(), risk(self.plan.role, name, actual.as_deref()))
+                })
+                .collect(),
+        }
+    }
+}
+
+/// One way in which an adopted queue differs from the configuration.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, utoipa::ToSchema)]
+pub struct Drift {
+    pub queue: String,
+    pub argument: String,
+    pub wanted: Option<String>,
+    pub actual: Option<String>,
+    pub risk: &'static str,
+    pub remedy: &'static str,
+    /// Whether it keeps the host from doing what is configured.
+    pub impairs: bool,
+}
+
+impl Drift {
+    pub fn unfinished_migration(queue: &str, messages: u32) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            argument: format!("the depth of {}", staging_of(queue)),
+            wanted: None,
+            actual: Some(messages.to_string()),
+            risk: "a migration was cut short, and those messages are neither listed nor retried",
+            remedy: remedy(Role::DeadLetter),
+            impairs: true,
+        }
+    }
+}
+
+impl fmt::Display for Drift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |value: &Option<String>| value.as_ref().map_or("unset".to_owned(), |value| format!("\"{value}\""));
+        let Self { queue, argument, wanted, actual, risk, remedy, .. } = self;
+        write!(
+            f,
+            "{queue} is used as it is: {argument} is {}, not {}. Risk: {risk}. Remedy: {remedy}.",
+            shown(actual),
+            shown(wanted)
+        )
+    }
+}
+
+fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
+    match (role, argument, actual) {
+        (_, "durable", _) => "a broker restart deletes the queue with its messages",
+        (_, "auto_delete" | "x-expires", _) => "the broker deletes the queue with its messages once it is unused",
+        (_, TYPE, Some("quorum")) => "none to messages",
+        (_, TYPE, _) => "its messages are not replicated, and what the broker moves out of it is not confirmed",
+        (Role::Wait, TTL, None) | (Role::Wait, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
+            "retries would never come back, so they become dead letters instead"
+        }
+        (Role::Wait, TTL, _) => "retries wait for another time than the configured one",
+        (Role::DeadLetter, TTL, _) => "the configured retention is not in effect",
+        (Role::DeadLetter, DEAD_LETTER_EXCHANGE, None) => "letters that expire are discarded, not archived",
+        (Role::DeadLetter, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
+            "letters that expire are archived only if an existing binding leads to the archive queue"
+        }
+        (Role::DeadLetter | Role::Archive, DELIVERY_LIMIT, _) => {
+            "reading the queue repeatedly would discard letters, so the host does not read it"
+        }
+        (Role::Work, DEAD_LETTER_EXCHANGE, None) => "what the broker itself expires or gives up on is discarded",
+        (Role::Work, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
+            "what the broker itself expires or gives up on may miss the dead-letter queue"
+        }
+        (Role::Work, DELIVERY_LIMIT, _) => "the broker gives up on a message after another number of redeliveries",
+        (_, STRATEGY | OVERFLOW, _) => {
+            "what the broker moves out of the queue is not confirmed, and a crash can lose it"
+        }
+        (_, TTL | "x-max-length" | "x-max-length-bytes", Some(_)) => {
+            "the broker drops or refuses messages past this limit"
+        }
+        _ => "the queue does not behave as configured",
+    }
+}
+
+fn remedy(role: Role) -> &'static str {
+    match role {
+        Role::Work | Role::Output => {
+            "make the queue's `kind` and `arguments` match, set a broker policy, or move producers to a new queue"
+        }
+        Role::Wait | Role::DeadLetter | Role::Archive => "stop the hosts and run `wharfage topology migrate`",
+    }
+}

@@ -1,0 +1,206 @@
+//! Uploads, trials, canaries and rollbacks.
+
+use crate::support::*;
+
+/// Pushes that version of the tests' plugin, and returns its digest.
+fn push(rig: &Rig, version: usize) -> String {
+    rig.write("upload.wasm", test_plugin(version));
+    rig.json("plugin push test upload.wasm")["version"].as_str().unwrap().to_owned()
+}
+
+async fn serving(rig: &Rig) -> usize {
+    rig.send([json!({"report": rig.out})]).await;
+    rig.amqp.take_one(&rig.out).await.json()["version"].as_str().unwrap()[8..].parse().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
+    let mut rig =
+        Rig::new(&format!("store.url = '{}'\nplugins.test.path = 'test.wasm'", new_postgres_store().await)).await;
+    rig.write("test.wasm", test_plugin(0));
+    let (other, mut first) = (rig.start().await, rig.start_for_commands().await);
+    let (one, two) = (push(&rig, 1), push(&rig, 2));
+    assert_eq!(serving(&rig).await, 0);
+
+    rig.ok(&format!("plugin promote test {}", &one[..8]));
+    first.stop().await;
+    assert_eq!(other.wait_for("released", 1).await[0]["version"], one);
+    assert_eq!(serving(&rig).await, 1);
+    drop(other);
+
+    let restarted = rig.start_for_commands().await;
+    assert_eq!(serving(&rig).await, 1);
+    rig.ok("plugin promote test");
+    assert_eq!(serving(&rig).await, 2);
+    rig.configure_over(&[&std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(), "plugins.test.concurrency = 3"]);
+    restarted.wait_for("reloaded", 1).await;
+    assert_eq!(serving(&rig).await, 2);
+
+    rig.write("test.wasm", test_plugin(3));
+    restarted.wait_for("reloaded", 2).await;
+    assert_eq!(serving(&rig).await, 3);
+    let versions = rig.json("plugin versions test")["versions"].take();
+    assert_eq!(
+        json!([each(&versions, "/version"), each(&versions, "/role")]),
+        json!([["file", two, one], ["active", "previous", null]])
+    );
+    assert_has(rig.ok("plugin rollback test"), "file was rolled back to");
+    assert_eq!(serving(&rig).await, 2);
+    assert_has(rig.fails("plugin rollback test"), "no earlier version");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_owners_upload_lapses_when_the_plugin_is_no_longer_its_own() {
+    let mut rig = Rig::new("plugins.test.owner = 'ACME'").await;
+    let mut host = rig.start_for_commands().await;
+    let digest = push(&rig, 1);
+    rig.ok("plugin promote test");
+
+    rig.configure("");
+
+    host.wait_for("reloaded", 1).await;
+    assert_eq!(serving(&rig).await, 0);
+    host.stop().await;
+    let _restarted = rig.start_for_commands().await;
+    assert_eq!(serving(&rig).await, 0);
+    assert_has(rig.fails("plugin rollback test"), "no earlier version");
+    assert_has(rig.fails(&format!("plugin promote test {digest}")), "has no version");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_refused() {
+    let mut rig = Rig::new("").await;
+    let digest = rig.json(&format!("plugin inspect {}/test_plugin.wasm", plugin_folder().display()))["sha256"].take();
+    rig.configure(&format!("plugins.pinned = {{ path = '${{PLUGIN_DIR}}/test_plugin.wasm', sha256 = {digest} }}\nlimits.plugin_file = '8MiB'"));
+    let _host = rig.start_for_commands().await;
+    assert_has(rig.fails("plugin promote test"), "no upload");
+    push(&rig, 1);
+    assert_has(rig.fails("plugin push pinned upload.wasm"), "plugins.pinned.sha256");
+    assert_has(rig.fails("plugin push missing upload.wasm"), "which has pinned, test");
+    assert_has(rig.fails("plugin promote test fff0"), "no version \"fff0\"");
+    assert_has(rig.fails("plugin promote test --canary 100%"), "from 1% to 99%");
+    let classifier = std::fs::read(plugin_folder().join("partner_errors.wasm")).unwrap();
+    for (bytes, words) in [
+        (b"text".to_vec(), "not WebAssembly"),
+        (test_plugin(2)[..5000].to_vec(), "cut short"),
+        (classifier, "a route needs a handler"),
+        (vec![0; (8 << 20) + 1], "limits.plugin_file"),
+    ] {
+        rig.write("bad.wasm", bytes);
+        assert_has(rig.fails("plugin push test bad.wasm"), words);
+    }
+
+    rig.ok("plugin promote test");
+
+    assert_eq!(serving(&rig).await, 1);
+    rig.refuses(&[(json!({"get": "key"}), "plugins.test.allow.kv")]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn compiling_an_upload_ends_at_its_limits() {
+    for (limit, value) in [("compile_time", "1ms"), ("compile_memory", "1MiB")] {
+        let mut rig = Rig::new(&format!("limits.{limit} = '{value}'")).await;
+        let _host = rig.start_for_commands().await;
+        rig.write("upload.wasm", test_plugin(1));
+        assert_has(rig.fails("plugin push test upload.wasm"), &format!("limits.{limit}"));
+        assert_eq!(serving(&rig).await, 0);
+    }
+}
+
+on_both_engines!(a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key);
+async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(engine: Engine) {
+    let (mut rig, web) = (Rig::new("").await, Web::start().await);
+    let database = Database::new(engine, &rig).await;
+    rig.write("migrations/1.sql", "CREATE TABLE t (n BIGINT)");
+    rig.configure(&format!(
+        "databases.d = {{ url = '{}', migrations = 'migrations' }}
+         plugins.test = {{ owner = 'ACME', allow = {{ kv = true, sql = ['d'], http = ['{}'] }} }}
+         routes = [{{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }}]",
+        database.url(),
+        web.url
+    ));
+    let host = rig.start_for_commands().await;
+    let effects = json!([{"set": ["set", "1", null]}, {"swap": ["swap", null, "1"]}, {"execute": ["d", "INSERT INTO t VALUES (1)", []]},
+        {"http": {"url": format!("{}/read", web.url)}}]);
+    let letter = |(id, (partner, calls, fail)): (usize, (&str, &Value, &Value))| {
+        (
+            json!({"type": "TEST", "id": id, "partner": partner, "calls": calls, "report": rig.out, "fail": fail}),
+            json!({}),
+        )
+    };
+    let (post, still) =
+        (json!([{"try": {"http": {"url": web.url, "method": "POST"}}}]), json!({"reason": "row 7 is invalid"}));
+    let mended = json!({"reason": "invalid", "versions": [0]});
+    let kinds = [
+        (("ACME", &effects, &mended), 6),
+        (("ACME", &effects, &still), 3),
+        (("ACME", &post, &mended), 1),
+        (("OTHER", &effects, &mended), 2),
+    ];
+    rig.plant(kinds.into_iter().flat_map(|(kind, count)| vec![kind; count]).enumerate().map(letter)).await;
+    let before = rig.json("dlq list q")["messages"].take();
+    push(&rig, 1);
+
+    let trial = rig.json("plugin trial test");
+
+    assert_eq!(trial["message"], "6 of 10 would succeed; 1 inconclusive");
+    assert_eq!(
+        json!([each(&trial["groups"], "/count"), each(&trial["groups"], "/category")]),
+        json!([[3, 1], ["validation", null]])
+    );
+    assert_eq!(trial["groups"][0]["pattern"], "row # is invalid");
+    assert_eq!(web.calls(), ["GET /read"; 9]);
+    assert_has(rig.ok("plugin trial test file --search INSERT"), "0 of 9 would succeed");
+    assert_has(rig.fails("plugin trial test --partner OTHER"), "only on the letters of its owner");
+    assert_eq!(rig.json("dlq list q --refresh")["messages"], before);
+    assert_eq!(
+        [rig.amqp.depth(&rig.queue).await, rig.amqp.depth(&rig.out).await, rig.amqp.depth(&rig.dlq).await],
+        [0, 0, 12].map(Some)
+    );
+    assert_eq!(database.rows("SELECT COUNT(*) FROM t").await, ["0"]);
+    let store = Database::Sqlite(rig.path("state/wharfage.db"));
+    assert_eq!(
+        store.rows("SELECT COUNT(*) FROM wharfage_keys UNION ALL SELECT COUNT(*) FROM wharfage_trackers").await,
+        ["0", "0"]
+    );
+    assert!(host.events("run ").is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_canary_that_always_fails_is_rolled_back_and_leaves_no_dead_letter() {
+    let mut rig = Rig::new("queues.q.retry.max_attempts = 1\nroutes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]").await;
+    let host = rig.start_for_commands().await;
+    push(&rig, 1);
+    assert_has(rig.ok("plugin promote test --canary 10%"), "is a canary at 10%");
+
+    rig.send((0..200).map(|id| json!({"id": id, "report": rig.out, "fail": {"reason": "invalid", "versions": [1]}})))
+        .await;
+
+    let reports: Vec<_> = rig.amqp.take(&rig.out, 200).await.iter().map(Received::json).collect();
+    assert!(reports.iter().all(|report| report["version"] == "version:0000" && report["attempt"] == 1));
+    host.wait_for("rolled back", 1).await;
+    let plugin = rig.json("plugin versions test");
+    assert_has(plugin["message"].to_string(), "was rolled back: it failed");
+    assert_eq!([&plugin["active"], &plugin["canary"]], [&json!("file"), &Value::Null]);
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
+    assert!((5..=40).contains(&host.events("the canary failed").len()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_for_commands().await;
+    let canary = push(&rig, 1);
+    rig.ok("plugin promote test --canary 50%");
+
+    rig.send((0..60).map(|_| json!({"fail": {"reason": "invalid"}}))).await;
+    host.wait_for("dead-lettered", 60).await;
+
+    let scored = async || Some(host.api("GET /api/plugins/test", Value::Null).await["canary"].take());
+    until("every run to be counted", async || {
+        scored().await.is_some_and(|found| found["runs"] == 30 && found["active"]["runs"] == 30)
+    })
+    .await;
+    assert_has(rig.ok("plugin versions"), "it has failed 30 of 30 runs");
+    assert_has(rig.ok("plugin rollback test"), &format!("the canary {} was rolled back", &canary[..12]));
+}
