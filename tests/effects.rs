@@ -152,7 +152,7 @@ async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_sdk_keeps_json_in_keys_and_tells_a_conflict_from_other_errors() {
+async fn the_sdk_keeps_json_in_keys_and_knows_a_conflict_and_the_last_attempt() {
     let (rig, _) = rig(Engine::Sqlite, "").await;
     let _host = rig.start().await;
     let conflicts = |table| json!({"conflicts": ["db", format!("INSERT INTO {table} VALUES ('a')")]});
@@ -162,4 +162,6 @@ async fn the_sdk_keeps_json_in_keys_and_tells_a_conflict_from_other_errors() {
         .await;
 
     assert_eq!(json!(answers), json!([1, 2, false, true, false]));
+    rig.send([json!({"report": rig.out, "fail": {"reason": "timeout", "times": 2}})]).await;
+    assert_eq!(rig.amqp.take_one(&rig.out).await.json()["is_last"], true);
 }

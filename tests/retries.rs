@@ -84,7 +84,7 @@ async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_
     host.stop().await;
 
     assert_eq!((&report["attempt"], &report["properties"]["routing-key"]), (&json!(3), &json!("task.log")));
-    assert_eq!(report["is_last"], true);
+    assert_eq!(report["is_last"], false);
     assert_eq!(host.runs(report["id"].as_str().unwrap()).len(), 3, "the random id is the same on every attempt");
     for queue in [&rig.queue, &rig.dlq, &rig.out] {
         assert_eq!(rig.amqp.depth(queue).await, Some(0));
