@@ -140,6 +140,7 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
         ),
         ("a failure that does not come", format!("{sends}\nexpect.category = 'validation'")),
         ("a misspelt field", format!("{sends}\nexpect.publish = [{{ queu = 'a' }}]")),
+        ("a misspelt ending", "body = { type = 'TEST', fail.reason = 'invalid' }\nexpect.catgory = 'validation'".into()),
         ("too few", format!("{sends}\nexpect.publish = []")),
         ("a part of a body's text", format!("{sends}\nexpect.publish = [{{ body.text = 'who' }}]")),
         ("a log line", format!("{sends}\nexpect.logs = ['run 1', 'run 2']")),
@@ -160,7 +161,7 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
 
     let ran = rig.run("plugin test", "");
 
-    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 17 cases failed\n"));
+    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 18 cases failed\n"));
     insta::assert_snapshot!("test", ran.stdout);
     assert_has(rig.ok("plugin test --only passes"), "1 passed");
     for (file, words) in

@@ -85,6 +85,31 @@ async fn the_readmes_plugin_and_route_handle_its_message() {
     assert_eq!(rig.amqp.take_one("picking").await.json(), json!({"order": "A1", "quantity": 3}));
 }
 
+#[test]
+fn the_manuals_rust_plugin_asks_once_for_a_rate_and_books_with_it() {
+    let (folder, page) =
+        (tempfile::tempdir().unwrap(), std::fs::read_to_string(root().join("docs/plugins.md")).unwrap());
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    author(folder.path(), "plugin new --name manual", &[]);
+    write("src/lib.rs", &crate::manual::blocks(&page, "rust")[0]);
+    write(
+        "wharfage.toml",
+        "queues.q = {}\ndatabases.books.url = 'sqlite:books.db'\nroutes = [{ queue = 'q', task_type = '*', handler = 'p' }]
+         [plugins.p]\npath = 'manual.wasm'\nsettings.rate_url = 'http://127.0.0.1/{currency}'
+         allow = { http = ['http://127.0.0.1'], kv = true, sql = ['books'] }",
+    );
+    write(
+        "tests.toml",
+        "[[cases]]\nname = 'twice'\nsql.books = ['CREATE TABLE invoices (id TEXT, cents REAL)']
+         earlier = [{ id = 'A', currency = 'PLN', cents = 400 }]\nbody = { id = 'B', currency = 'PLN', cents = 40 }
+         http = [{ url = 'http://127.0.0.1/PLN', body = '0.25' }]
+         expect.queries = [{ sql = 'SELECT SUM(cents) AS total FROM invoices', rows = [{ total = 110.0 }] }]",
+    );
+    author(folder.path(), "plugin build", &[]);
+
+    assert_has(author(folder.path(), "plugin test", &[]), "1 passed");
+}
+
 /// Every new handler publishes to the one queue `picking`.
 static PICKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
@@ -136,6 +161,14 @@ fn careless_javascript() {
     let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
     run.args(["plugin", "run", "--offline", "message.json"]).current_dir(&folder).env("XDG_CACHE_HOME", cache());
     assert_has(String::from_utf8(run.output().unwrap().stdout).unwrap(), "await each one");
+
+    let contract = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
+    let (before, source) = (contract(), std::fs::read_to_string(folder.path().join("index.js")).unwrap());
+    std::fs::write(folder.path().join("index.js"), format!("import fs from 'node:fs';\nglobalThis.fs = fs;\n{source}"))
+        .unwrap();
+    let built = Command::new(env!("CARGO_BIN_EXE_wharfage")).args(["plugin", "build"]).current_dir(&folder).output();
+    assert_has(String::from_utf8(built.unwrap().stderr).unwrap(), "imports node:fs, which the sandbox does not have");
+    assert!(contract() == before && !folder.path().join("sdk/wit/deps").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -150,6 +183,8 @@ async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
     assert_has(author(&rig.path("site"), "check", &[]), "is sound");
     assert_has(author(&rig.path("site"), "plugin test", &[]), "5 passed");
     assert_has(author(&rig.path("site/plugins/starter"), "plugin run message.json", &[]), "to the queue picking");
+    assert_has(author(&rig.path("site/plugins/starter/src"), "plugin test", &[]), "5 passed");
+    assert_has(author(&rig.path("site"), "plugin new plugins/second", &[]), "site/wharfage.toml, and mend the path");
 }
 
 async fn the_example_passes_its_tests_and_uses_every_capability_for_real(language: &str) {

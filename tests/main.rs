@@ -35,6 +35,7 @@ mod reload;
 mod replicas;
 mod retries;
 mod sandbox;
+mod slips;
 mod sql;
 mod story;
 mod support;

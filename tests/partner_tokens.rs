@@ -164,7 +164,10 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
         assert_eq!(as_acme(&host, &edit, json!({"bodyText": body})).await.0, 403, "{body}");
     }
     assert!(rig.archive_files().is_empty());
-    assert_eq!(as_acme(&host, &edit, json!({"taskInfo": {"id": 3, "partner": "ACME"}})).await.1["retriedCount"], 1);
+    assert_eq!(
+        as_acme(&host, &edit, json!({"taskInfo": {"type": "TEST", "id": 3, "partner": "ACME"}})).await.1["retriedCount"],
+        1
+    );
     assert_eq!(host.wait_for("done", 1).await[0]["partner"], "ACME");
 }
 

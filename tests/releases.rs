@@ -18,7 +18,7 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     let mut rig =
         Rig::new(&format!("store.url = '{}'\nplugins.test.path = 'test.wasm'", new_postgres_store().await)).await;
     rig.write("test.wasm", test_plugin(0));
-    let (other, mut first) = (rig.start().await, rig.start_for_commands().await);
+    let (mut other, mut first) = (rig.start().await, rig.start_for_commands().await);
     let (one, two) = (push(&rig, 1), push(&rig, 2));
     assert_eq!(serving(&rig).await, 0);
 
@@ -26,7 +26,7 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     first.stop().await;
     assert_eq!(other.wait_for("released", 1).await[0]["version"], one);
     assert_eq!(serving(&rig).await, 1);
-    drop(other);
+    other.stop().await;
 
     let restarted = rig.start_for_commands().await;
     assert_eq!(serving(&rig).await, 1);
@@ -75,6 +75,7 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
     let _host = rig.start_for_commands().await;
     assert_has(rig.fails("plugin promote test"), "no upload");
     push(&rig, 1);
+    assert_has(rig.ok("plugin push test upload.wasm"), "refused if it calls them: http, kv, sql, mail");
     assert_has(rig.fails("plugin push pinned upload.wasm"), "plugins.pinned.sha256");
     assert_has(rig.fails("plugin push missing upload.wasm"), "which has pinned, test");
     assert_has(rig.fails("plugin promote test fff0"), "no version \"fff0\"");
@@ -202,5 +203,6 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
     })
     .await;
     assert_has(rig.ok("plugin versions"), "it has failed 30 of 30 runs");
+    assert_has(rig.ok("logs"), "the canary failed: invalid");
     assert_has(rig.ok("plugin rollback test"), &format!("the canary {} was rolled back", &canary[..12]));
 }

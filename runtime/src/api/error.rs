@@ -45,6 +45,7 @@ impl From<DlqError> for ApiError {
             DlqError::Broker(BrokerError::Busy(_)) => (StatusCode::CONFLICT, "busy"),
             DlqError::Unreadable(_) => (StatusCode::CONFLICT, "unreadable_queue"),
             DlqError::NotOwn(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            DlqError::BadEdit(_) => return Self::invalid(error.to_string()),
             DlqError::Redriving => (StatusCode::CONFLICT, "redrive_under_way"),
             DlqError::NoneMatch => (StatusCode::NOT_FOUND, "no_letters"),
             DlqError::Moved => (StatusCode::CONFLICT, "positions_changed"),

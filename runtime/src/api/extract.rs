@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{ApiError, auth::Caller};
 use crate::{config::Queue, host::Host, message::text, store::Page};
 
-const LONGEST_PAGE: u32 = 1000;
+pub const LONGEST_PAGE: u32 = 1000;
 
 /// The configured queue that the path's `{queue}` names.
 pub struct Served(pub Arc<Queue>);
@@ -44,7 +44,11 @@ pub async fn in_path(parts: &mut Parts, name: &str) -> Result<String, ApiError> 
 pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
     let config = &host.services.config();
     config.queue(name).cloned().ok_or_else(|| {
-        let known: Vec<_> = config.queues.iter().map(|queue| &*queue.name).collect();
+        let named = |queue: &Arc<Queue>| match queue.key == queue.name {
+            true => queue.name.clone(),
+            false => format!("{} ({})", queue.name, queue.key),
+        };
+        let known: Vec<_> = config.queues.iter().map(named).collect();
         ApiError::new(
             StatusCode::NOT_FOUND,
             "unknown_queue",

@@ -117,6 +117,19 @@ async fn changed(host: &Host, queue: &Queue, actor: String, action: &str, detail
     }
 }
 
+/// A partner can be paused before its first message, but an unknown one is more likely misspelt.
+fn doubt(host: &Host, partner: &str) -> Option<String> {
+    let mut known = host.worker.get().map(|worker| worker.partners()).unwrap_or_default();
+    known.extend(host.services.config().partners().map(str::to_owned));
+    if known.iter().any(|name| name == partner) {
+        return None;
+    }
+    Some(match known.iter().find(|name| name.to_lowercase() == partner.to_lowercase()) {
+        Some(name) => format!(". Letter case matters, so this does not hold partner {name}"),
+        None => ". Check the name: this replica has not seen it lately".to_owned(),
+    })
+}
+
 /// Holds messages on every replica, with no attempt spent. Those that are running finish.
 #[utoipa::path(post, path = "/api/queues/{queue}/pause", params(("queue" = String, Path)), request_body = Option<Target>, responses((status = OK, body = Changed)))]
 pub async fn pause(
@@ -137,6 +150,7 @@ pub async fn pause(
     }
     let reason = text::shorten(&reason.unwrap_or_default(), LONGEST_TEXT);
     let detail = if reason.is_empty() { what.clone() } else { format!("{what}: {reason}") };
+    let doubt = partner.as_deref().and_then(|partner| doubt(&host, partner)).unwrap_or_default();
     let pause =
         Pause { queue: queue.name.clone(), route, partner, actor: caller.name.clone(), reason, since: now_ms() };
     if !host.services.store.pause(pause).await? {
@@ -146,7 +160,7 @@ pub async fn pause(
     let limit = text::duration(queue.max_hold);
     Ok(Json(Changed {
         success: true,
-        message: format!("paused {what}; a message that is held for {limit} becomes a dead letter"),
+        message: format!("paused {what}; a message that is held for {limit} becomes a dead letter{doubt}"),
     }))
 }
 

@@ -153,6 +153,9 @@ pub async fn show(
 }
 
 pub fn unknown(queue: &Queue, id: &str) -> ApiError {
-    let message = format!("{} has no letter \"{id}\"; it may have been retried or archived", queue.dead_letter_queue);
+    let message = format!(
+        "{} has no letter \"{id}\"; give its whole id, unless it has been retried or archived",
+        queue.dead_letter_queue
+    );
     ApiError::new(StatusCode::NOT_FOUND, "unknown_letter", message)
 }

@@ -28,6 +28,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
+pub use extract::LONGEST_PAGE;
 pub use token_file::{read_token_file, tokens};
 
 use crate::{

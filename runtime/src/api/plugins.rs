@@ -211,7 +211,12 @@ pub async fn push(
     let too_large = format!("the file is over {} (limits.plugin_file)", text::size(limit));
     let bytes = bytes.map_err(|_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", too_large))?;
     let code = releases(&host)?.push(&caller.name, &plugin, bytes.into()).await?;
-    let message = format!("pushed version {} of {}; it serves once it is promoted", brief(&code.digest), plugin.name);
+    let mut message =
+        format!("pushed version {} of {}; it serves once it is promoted", brief(&code.digest), plugin.name);
+    let ungranted: Vec<_> = code.capabilities().into_iter().filter(|key| !plugin.allow.has(key)).collect();
+    if !ungranted.is_empty() {
+        message += &format!(". Not granted, so refused if it calls them: {}", ungranted.join(", "));
+    }
     Ok(Json(Pushed { version: code.digest.clone(), size: code.size, message }))
 }
 

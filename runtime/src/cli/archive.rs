@@ -61,7 +61,7 @@ pub struct List {
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
     #[arg(long, default_value_t = 50)]
-    limit: usize,
+    limit: u32,
 }
 
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
@@ -142,7 +142,7 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
         .rev()
         .filter(|found| found.archived_at.is_none() || found.archived_at >= since)
     {
-        if rows.len() == args.limit {
+        if rows.len() == args.limit as usize {
             break;
         }
         let file = found.path.strip_prefix(folder).unwrap_or(&found.path).display().to_string();
@@ -179,7 +179,12 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
         .iter()
         .map(row)
         .map(|[file, queue, category, reason]| [file, queue, category, output::first_line(&reason)]);
-    output::page(["FILE", "QUEUE", "CATEGORY", "REASON"], rows.collect(), None, "archive files")
+    output::page(
+        ["FILE", "QUEUE", "CATEGORY", "REASON"],
+        rows.collect(),
+        output::Extent::UpTo(args.limit),
+        "archive files",
+    )
 }
 
 async fn restore(
@@ -192,7 +197,8 @@ async fn restore(
     let config = &services.config();
     let read = |path: &PathBuf| -> Result<(&Queue, Message)> {
         let record = files::read(path).map_err(Error::msg)?;
-        let name = queue.or(record.queue_name.as_deref()).unwrap_or_default();
+        let name = (queue.or(record.queue_name.as_deref()))
+            .with_context(|| format!("{} names no queue; choose one with --queue", path.display()))?;
         let queue = config.queue(name).with_context(|| {
             format!("{}: the queue \"{name}\" is not configured; choose one with --queue", path.display())
         })?;

@@ -11,8 +11,10 @@ use super::{
 #[derive(clap::Args)]
 pub struct Args {
     queue: Option<String>,
-    #[arg(long, default_value_t = 50)]
+    #[arg(long, default_value_t = 50, value_parser = output::page_size())]
     limit: u32,
+    #[arg(long, default_value_t = 0)]
+    offset: u32,
 }
 
 pub async fn audit(client: &Client, args: Args) -> Result<()> {
@@ -21,12 +23,13 @@ pub async fn audit(client: &Client, args: Args) -> Result<()> {
             ["at", "actor", "action", "queue", "count", "detail"].map(|name| cell(&entry[name]));
         [output::brief_time(&at), actor, action, queue, count, output::first_line(&detail)]
     };
-    let answer = client.get(&["audit"], &[("queue", args.queue), ("limit", Some(args.limit.to_string()))]).await?;
+    let [limit, offset] = [args.limit, args.offset].map(|number| Some(number.to_string()));
+    let answer = client.get(&["audit"], &[("queue", args.queue), ("limit", limit), ("offset", offset)]).await?;
     client.print(&answer, |log| {
         output::page(
             ["WHEN (UTC)", "WHO", "WHAT", "QUEUE", "COUNT", "DETAIL"],
             items(&log["entries"]).map(row).collect(),
-            None,
+            output::Extent::UpTo(args.limit),
             "changes",
         )
     })

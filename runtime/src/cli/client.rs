@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{Method, Url};
+use reqwest::{Method, StatusCode, Url};
 use serde_json::{Value, value::RawValue};
 
 use super::{Common, output, selection::Selection};
 use crate::{
     api,
-    config::{Role, Secret},
+    config::{Draft, Role, Secret},
     message::text,
 };
 
 #[derive(clap::Args)]
 pub struct Remote {
     /// The host's API. By default, admin.listen of the configuration
-    #[arg(long, global = true, env = "WHARFAGE_URL")]
+    #[arg(long, global = true, env = "WHARFAGE_URL", value_parser = api_url)]
     url: Option<Url>,
     /// By default, the configuration's first admin token, or its token file
     #[arg(long, global = true, env = "WHARFAGE_TOKEN", hide_env_values = true)]
@@ -26,7 +26,8 @@ pub struct Remote {
 pub struct Client {
     http: reqwest::Client,
     url: Url,
-    token: Secret,
+    /// With where it came from. Health may need none.
+    token: Option<(Secret, String)>,
     wants_json: bool,
 }
 
@@ -36,24 +37,37 @@ pub struct Answer {
     pub json: Value,
 }
 
+fn api_url(text: &str) -> Result<Url, &'static str> {
+    let url = text.parse().ok().filter(|url: &Url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or("write it as http://127.0.0.1:4100")
+}
+
+/// The API's address, and a token. A host goes on with its last good configuration, so errors in other parts do not matter here.
+fn configured(common: &Common, given: Option<(Secret, String)>) -> Result<(Url, (Secret, String))> {
+    const FLAGS: &str = "with --url and --token, this command needs no configuration";
+    let Draft { config, report } = Draft::load(common.file()).map_err(|report| report.noting(FLAGS))?;
+    let admin = &config.admin;
+    let first = admin.tokens.first().filter(|_| !report.has_errors());
+    let listed = admin.tokens.iter().find(|token| token.role == Role::Admin).or(first);
+    let listed =
+        listed.map(|token| (token.secret.clone(), format!("\"{}\" of {}", token.name, common.file().display())));
+    let in_file =
+        || Ok((api::read_token_file(&admin.token_file)?, format!("the one in {}", admin.token_file.display())));
+    let token: Result<_> = given.or(listed).map_or_else(in_file, Ok);
+    match report.errors() {
+        Some(_) if token.is_err() => return Err(report.noting(FLAGS).into()),
+        Some(errors) => eprintln!("warning: the configuration has errors: {errors}"),
+        None => {}
+    }
+    Ok((admin.local_url().parse()?, token.context("no token: start the host once, or give --token")?))
+}
+
 impl Remote {
-    /// With both a URL and a token, no configuration is needed.
     pub fn connect(self, common: &Common) -> Result<Client> {
-        let (url, token) = match (self.url, self.token.map(Secret::new)) {
-            (Some(url), Some(token)) => (url, token),
-            (url, token) => {
-                let admin = &common.load()?.admin;
-                let configured = admin.tokens.iter().find(|token| token.role == Role::Admin).or(admin.tokens.first());
-                let token = token.or(configured.map(|token| token.secret.clone()));
-                let token = token.map_or_else(
-                    || {
-                        api::read_token_file(&admin.token_file)
-                            .context("no token: start the host once, or give --token")
-                    },
-                    Ok,
-                )?;
-                (url.map_or_else(|| admin.local_url().parse(), Ok)?, token)
-            }
+        let given = self.token.map(|token| (Secret::new(token), "that of --token or WHARFAGE_TOKEN".to_owned()));
+        let (url, token) = match self.url {
+            Some(url) if given.is_some() || (common.config.is_none() && !common.file().exists()) => (url, given),
+            url => configured(common, given).map(|(local, token)| (url.unwrap_or(local), Some(token)))?,
         };
         let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
         if url.scheme() == "http" {
@@ -113,23 +127,27 @@ impl Client {
             .pop_if_empty()
             .push("api")
             .extend(path);
-        Ok(self.http.request(method, url).bearer_auth(self.token.expose()))
+        let request = self.http.request(method, url);
+        Ok(self.token.iter().fold(request, |request, (token, _)| request.bearer_auth(token.expose())))
     }
 
     async fn send(&self, request: reqwest::RequestBuilder) -> Result<Answer> {
         let origin = self.url.origin().ascii_serialization();
-        let response = request
-            .send()
-            .await
-            .map_err(reqwest::Error::without_url)
-            .with_context(|| format!("cannot reach the host at {origin}; is `wharfage run` up?"))?;
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
+            anyhow!("cannot reach the host at {origin}: {cause}; is `wharfage run` up?")
+        })?;
         let (status, text) = (response.status(), response.text().await?);
         let json =
             lenient(&text, 0).with_context(|| format!("{origin} answered {status}, and not as Wharfage does"))?;
-        if !status.is_success() {
-            bail!("{}", json["message"].as_str().unwrap_or(status.as_str()));
+        match &self.token {
+            _ if status.is_success() => Ok(Answer { text, json }),
+            _ if status != StatusCode::UNAUTHORIZED => bail!("{}", json["message"].as_str().unwrap_or(status.as_str())),
+            Some((_, source)) => {
+                bail!("the token is wrong: it is {source}, and {origin} reads its own only as it starts")
+            }
+            None => bail!("{origin} needs a token: give --token, or name its configuration with --config"),
         }
-        Ok(Answer { text, json })
     }
 }
 

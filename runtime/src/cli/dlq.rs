@@ -1,15 +1,15 @@
 //! `wharfage dlq`, through the API.
 
-use std::{io::IsTerminal, path::PathBuf, time::Duration};
+use std::{io::IsTerminal, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use reqwest::Method;
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{
     client::{Answer, Client, cell, entries, items, message},
-    input, output,
+    input, letter, output,
     selection::Selection,
 };
 use crate::message::text;
@@ -23,13 +23,19 @@ pub enum Command {
     /// List the ways in which letters have failed, the commonest first
     Groups {
         queue: String,
-        #[arg(long, default_value_t = 50)]
+        #[arg(long, default_value_t = 50, value_parser = output::page_size())]
         limit: u32,
         #[command(flatten)]
         selection: Selection,
     },
     /// Show one letter's failure, attempts, headers and body
-    Show { queue: String, id: String },
+    Show {
+        queue: String,
+        id: String,
+        /// Only the body, as `edit` takes it
+        #[arg(long, conflicts_with = "json")]
+        body: bool,
+    },
     /// Send letters back to their queue, with their attempts reset
     Retry(Retry),
     /// Retry one letter with another body, and archive the original
@@ -85,7 +91,10 @@ pub struct List {
 }
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("which").required(true))]
+#[command(
+    group = clap::ArgGroup::new("which").required(true),
+    override_usage = "wharfage dlq retry [OPTIONS] <QUEUE> <IDS|--all|--position <FIRST[-LAST]>|--header <NAME=VALUE>>"
+)]
 pub struct Retry {
     queue: String,
     #[arg(group = "which")]
@@ -118,15 +127,16 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         Command::List(args) => return list(client, args).await,
         Command::Groups { queue, limit, selection } => {
             let query = [("limit", Some(limit.to_string()))];
-            return client.print(&client.get_chosen(&["dlq", &queue, "groups"], &selection, &query).await?, groups);
+            let answer = client.get_chosen(&["dlq", &queue, "groups"], &selection, &query).await?;
+            return client.print(&answer, |reply| groups(reply, limit, &selection));
         }
         Command::Edit { queue, id, file, raw } => {
             let body = json!({"bodyBase64": BASE64_STANDARD.encode(new_body(file, raw)?)});
             return client.tell(&["dlq", &queue, "messages", &id, "edit"], &body).await;
         }
-        Command::Show { queue, id } => {
+        Command::Show { queue, id, body } => {
             let answer = client.get(&["dlq", &queue, "messages", &id], &[]).await?;
-            return client.print(&answer, |letter| show(letter, &answer.text));
+            return if body { letter::write_body(&answer) } else { client.print(&answer, |_| letter::show(&answer)) };
         }
         Command::Retry(Retry { queue, all: true, max, .. }) => {
             (Method::POST, queue, "retryAll", json!({"maxMessages": max}))
@@ -159,6 +169,7 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
     })?;
     let missing: Vec<_> = items(&answer.json["missing"]).map(cell).collect();
     ensure!(body.get("ids").is_none() || missing.is_empty(), "the queue has no letter {}", missing.join(", "));
+    ensure!(route != "retryByPosition" || answer.json["retriedCount"] != 0, "the queue has no letter there");
     Ok(())
 }
 
@@ -167,13 +178,13 @@ fn new_body(file: Option<PathBuf>, is_raw: bool) -> Result<Vec<u8>> {
     if is_raw {
         return Ok(bytes);
     }
-    let values =
-        input::json_values(&bytes, false).with_context(|| format!("{name} is no new body, unless with --raw"))?;
+    let values = input::json_values(&bytes, false)
+        .with_context(|| format!("nothing was sent from {name} (--raw sends any bytes)"))?;
     ensure!(values.len() == 1, "{name} has {} JSON values, and a body is one", values.len());
     Ok(values.concat())
 }
 
-fn groups(reply: &Value) -> Result<()> {
+fn groups(reply: &Value, limit: u32, selection: &Selection) -> Result<()> {
     let row = |group: &Value| {
         let [id, count, trend, first, last, task_type, partner, plugin, category, code, pattern] = [
             "id",
@@ -215,7 +226,7 @@ fn groups(reply: &Value) -> Result<()> {
         "CATEGORY",
         "REASON",
     ];
-    output::page(heads, items(&reply["groups"]).map(row).collect(), None, "dead letters")
+    output::page(heads, items(&reply["groups"]).map(row).collect(), output::Extent::UpTo(limit), selection.letters())
 }
 
 fn confirmed(queue: &str) -> Result<bool> {
@@ -251,22 +262,24 @@ fn stats(stats: &Value) -> Result<()> {
 }
 
 async fn all_stats(client: &Client) -> Result<()> {
-    let mut all = Vec::new();
-    for queue in items(&client.get(&["queues"], &[]).await?.json["queues"]) {
-        all.push(client.get(&["dlq", &cell(&queue["name"]), "stats"], &[]).await?);
+    let queues = client.get(&["queues"], &[]).await?.json;
+    let (names, mut all): (Vec<_>, _) =
+        (items(&queues["queues"]).map(|queue| cell(&queue["name"])).collect(), Vec::new());
+    for name in &names {
+        all.push(client.get(&["dlq", name, "stats"], &[]).await?);
     }
     let text = format!("[{}]", all.iter().map(|one| &*one.text).collect::<Vec<_>>().join(","));
-    let row = |stats: &Value| {
+    let row = |(name, stats): (String, &Value)| {
         let waiting: u64 = items(&stats["waiting"]).filter_map(|tier| tier["messageCount"].as_u64()).sum();
         [
-            cell(&stats[if stats["work"].is_null() { "dlq" } else { "work" }]["queueName"]),
+            name,
             cell(&stats["work"]["messageCount"]),
             if stats["work"].is_null() { String::new() } else { waiting.to_string() },
             cell(&stats["dlq"]["messageCount"]),
         ]
     };
     client.print(&Answer { text, json: all.into_iter().map(|one| one.json).collect() }, |all| {
-        output::table(["QUEUE", "READY", "WAITING", "DEAD LETTERS"], items(all).map(row))
+        output::table(["QUEUE", "READY", "WAITING", "DEAD LETTERS"], names.into_iter().zip(items(all)).map(row))
     })
 }
 
@@ -295,56 +308,8 @@ async fn list(client: &Client, args: List) -> Result<()> {
         output::page(
             ["#", "ID", "FAILED (UTC)", "TASK TYPE", "PARTNER", "CATEGORY", "REASON"],
             items(&page["messages"]).map(row).collect(),
-            page["total"].as_u64(),
-            "dead letters",
+            output::Extent::Of(page["total"].as_u64().unwrap_or(0)),
+            args.selection.letters(),
         )
     })
-}
-
-fn show(letter: &Value, text: &str) -> Result<()> {
-    let facts = [
-        "id",
-        "position",
-        "group",
-        "enqueuedAt",
-        "taskType",
-        "partner",
-        "category",
-        "severity",
-        "code",
-        "route",
-        "plugin",
-        "retryCount",
-        "bodySize",
-    ];
-    output::facts(facts.map(|name| (name, cell(&letter[name]))))?;
-    output::block("Reason", &cell(&letter["errorMessage"]))?;
-    let history = &letter["headers"][crate::message::headers::HISTORY];
-    if items(history).next().is_some() {
-        let row = |run: &Value| {
-            let took = text::duration(Duration::from_millis(run["duration-ms"].as_u64().unwrap_or(0)));
-            [
-                cell(&run["attempt"]),
-                run["at"].as_i64().map(text::time).unwrap_or_default(),
-                took,
-                cell(&run["category"]),
-                output::first_line(&cell(&run["reason"])),
-            ]
-        };
-        output::line("")?;
-        output::table(["ATTEMPT", "ENDED", "TOOK", "CATEGORY", "REASON"], items(history).map(row))?;
-    }
-    output::line("")?;
-    let fields = entries(&letter["properties"])
-        .chain(entries(&letter["headers"]))
-        .filter(|(_, value)| *value != history || history.is_null());
-    output::facts(fields.map(|(name, value)| (name.as_str(), text::shorten(&cell(value), 200))))?;
-    // From the reply's own text, so that numbers keep their digits.
-    let raw: std::collections::HashMap<String, &RawValue> = serde_json::from_str(text)?;
-    let body =
-        letter["bodyText"].as_str().or(letter["bodyBase64"].as_str()).or(raw.get("taskInfo").map(|json| json.get()));
-    let notes = [("bodyBase64", " (Base64)"), ("bodyTruncated", " (its start)")]
-        .into_iter()
-        .filter(|(name, _)| !letter[name].is_null() && letter[name] != false);
-    output::block(&format!("Body{}", notes.map(|(_, note)| note).collect::<String>()), body.unwrap_or_default())
 }

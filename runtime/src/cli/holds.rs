@@ -76,7 +76,7 @@ fn holds(reply: &Value) -> Result<()> {
     output::page(
         ["HOLD", "ROUTE", "PARTNER", "SINCE (UTC)", "REASON"],
         rows.collect(),
-        None,
+        output::Extent::Whole,
         "pauses, and no open breakers",
     )?;
     output::line("")?;
@@ -85,7 +85,7 @@ fn holds(reply: &Value) -> Result<()> {
     output::page(
         ["ROUTE", "PARTNER", "RUNNING", "WAITING", "SLOW"],
         loads.collect(),
-        None,
+        output::Extent::Whole,
         "messages in flight on this replica",
     )
 }

@@ -16,7 +16,7 @@ pub struct Args {
     /// A task's id
     #[arg(long, value_name = "ID")]
     task: Option<String>,
-    #[arg(long, default_value_t = 50)]
+    #[arg(long, default_value_t = 50, value_parser = output::page_size())]
     limit: u32,
 }
 
@@ -27,6 +27,6 @@ pub async fn logs(client: &Client, Args { partner, plugin, task, limit }: Args) 
             .map(|line| ["at", "level", "plugin", "partner", "task", "text"].map(|name| cell(&line[name])))
             .collect();
         rows.reverse();
-        output::page(["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"], rows, None, "lines")
+        output::page(["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"], rows, output::Extent::UpTo(limit), "lines")
     })
 }

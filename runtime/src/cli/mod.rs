@@ -9,6 +9,7 @@ mod dlq;
 mod health;
 mod holds;
 mod input;
+mod letter;
 mod logs;
 mod mermaid;
 mod output;

@@ -1,15 +1,27 @@
 //! Standard output, for people and for scripts.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::message::text;
 
-/// A reader that has gone away, as `head` does, is no error.
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
+    written(writeln!(io::stdout(), "{text}"))
+}
+
+/// Outside bytes: as they are for a file or a pipe, and harmless for a terminal.
+pub fn bytes(bytes: &[u8]) -> Result<()> {
+    if io::stdout().is_terminal() {
+        return String::from_utf8_lossy(bytes).lines().try_for_each(|part| line(text::printable(part)));
+    }
+    written(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()))
+}
+
+/// A reader that has gone away, as `head` does, is no error.
+fn written(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
@@ -29,17 +41,33 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     line(table.trim_fmt())
 }
 
-/// A table of some of `total` things, or a line to say that there are none.
-pub fn page<const N: usize>(header: [&str; N], rows: Vec<[String; N]>, total: Option<u64>, things: &str) -> Result<()> {
+/// How much of a list a page may be.
+pub enum Extent {
+    Whole,
+    Of(u64),
+    /// Nobody counted the rest.
+    UpTo(u32),
+}
+
+/// A table, which says if it is not the whole list; or a line to say that there are no `things`.
+pub fn page<const N: usize>(header: [&str; N], rows: Vec<[String; N]>, extent: Extent, things: &str) -> Result<()> {
     let shown = rows.len() as u64;
     if shown > 0 {
         table(header, rows)?;
     }
-    match total {
-        Some(total) if total > shown => line(format!("{shown} of {total} {things}; see --limit and --offset")),
+    match extent {
+        Extent::Of(total) if total > shown => line(format!("{shown} of {total} {things}; see --limit and --offset")),
+        Extent::UpTo(limit) if shown >= limit.into() => {
+            line(format!("there may be more than these {shown}; see --limit"))
+        }
         _ if shown == 0 => line(format!("no {things}")),
         _ => Ok(()),
     }
+}
+
+/// A `--limit` that the API will not cut.
+pub fn page_size() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(crate::api::LONGEST_PAGE))
 }
 
 /// Names and their values, leaving out the empty ones.

@@ -29,7 +29,7 @@ pub enum Command {
         /// Only so many of the oldest
         #[arg(long, value_name = "N")]
         max: Option<u32>,
-        /// Show progress until it ends, and fail unless it finishes
+        /// Show progress until it ends, and fail if it stops or any letter fails again
         #[arg(long)]
         wait: bool,
         #[command(flatten)]
@@ -41,7 +41,7 @@ pub enum Command {
     Show {
         queue: String,
         id: String,
-        /// Show progress until it ends, and fail unless it finishes
+        /// Show progress until it ends, and fail if it stops or any letter fails again
         #[arg(long)]
         wait: bool,
     },
@@ -67,6 +67,7 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         output::line(text::printable(&format!("redrive {} {}", cell(&job["id"]), cell(&job["message"]))))
     })?;
     ensure!(!wait || answer.json["state"] == "finished", "the redrive did not finish");
+    ensure!(!wait || answer.json["failed"] == 0, "not every letter succeeded");
     Ok(())
 }
 
@@ -90,5 +91,5 @@ fn list(reply: &Value) -> Result<()> {
         row
     };
     let heads = ["ID", "STARTED (UTC)", "BY", "STATE", "TOTAL", "SUCCEEDED", "FAILED", "LETTERS", "NOTE"];
-    output::page(heads, items(&reply["redrives"]).map(row).collect(), None, "redrives")
+    output::page(heads, items(&reply["redrives"]).map(row).collect(), output::Extent::Whole, "redrives")
 }

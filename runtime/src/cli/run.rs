@@ -59,6 +59,9 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
 
     draft.report.log_warnings();
     let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());
+    if has_worker {
+        tracing::info!("loading the plugins; a large one that is not in the cache takes a while to compile");
+    }
     let load = move || Generation::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
     let loading = tokio::task::spawn_blocking(move || has_worker.then(load).transpose());
     if let Some(loaded) = stop.run_until_cancelled(loading).await {

@@ -32,6 +32,14 @@ pub struct Selection {
     until: Option<String>,
 }
 
+impl Selection {
+    /// What to call them, so that a misspelt filter does not pass for an empty queue.
+    pub fn letters(&self) -> &'static str {
+        let is_whole = super::client::entries(&serde_json::json!(self)).all(|(_, value)| value.is_null());
+        if is_whole { "dead letters" } else { "dead letters that match" }
+    }
+}
+
 /// `20` or `20%`.
 pub fn percent(text: &str) -> Result<u32, String> {
     text.trim_end_matches('%')

@@ -64,7 +64,12 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
             ];
             let header = ["ID", "TASK TYPE", "PARTNER", "KEY", "STATUS", "ATTEMPTS", "CHANGED (UTC)", "LAST ERROR"];
             client.print(&client.get(&["trackers"], &query).await?, |page| {
-                output::page(header, items(&page["trackers"]).map(row).collect(), page["total"].as_u64(), "trackers")
+                output::page(
+                    header,
+                    items(&page["trackers"]).map(row).collect(),
+                    output::Extent::Of(page["total"].as_u64().unwrap_or(0)),
+                    "trackers",
+                )
             })
         }
         Command::Export { queue } => {

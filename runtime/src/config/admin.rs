@@ -5,7 +5,9 @@ use std::{
     path::PathBuf,
 };
 
-use super::{Secret, item::Item, section::Section};
+use super::{Problem, Secret, item::Item, section::Section};
+
+const SHORTEST_SAFE: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admin {
@@ -48,7 +50,18 @@ impl Admin {
         });
         let mut tokens = Vec::new();
         for item in section.get("tokens").map(|item| item.list()).unwrap_or_default() {
-            tokens.extend(token(&item, &tokens));
+            let token = token(&item, &tokens);
+            let is_exposed = listen.is_some_and(|address| !address.ip().is_loopback());
+            if let Some(short) =
+                token.as_ref().filter(|token| is_exposed && token.secret.expose().len() < SHORTEST_SAFE)
+            {
+                let message =
+                    format!("the token \"{}\" is short enough to guess, and other machines can try", short.name);
+                section
+                    .reader()
+                    .report(Problem::warning(item.place.clone(), message).hint("use `openssl rand -hex 24`"));
+            }
+            tokens.extend(token);
         }
         Self {
             listen: listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 4100))),

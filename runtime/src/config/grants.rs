@@ -18,6 +18,22 @@ pub struct Grants {
     pub mail: Vec<Glob>,
 }
 
+impl Grants {
+    /// Whether anything is granted under this key of `allow`.
+    pub fn has(&self, key: &str) -> bool {
+        let Self { http, files, kv, sql, publish, mail } = self;
+        let counts = [
+            ("http", http.len()),
+            ("files", files.len()),
+            ("kv", usize::from(*kv)),
+            ("sql", sql.len()),
+            ("publish", publish.len()),
+            ("mail", mail.len()),
+        ];
+        counts.iter().any(|(name, count)| *name == key && *count > 0)
+    }
+}
+
 /// A folder, whose path may hold [`Mount::PARTNER`].
 #[derive(Clone, Debug)]
 pub struct Mount {

@@ -170,12 +170,19 @@ impl Config {
         };
         queues::check_names(&config, root.reader());
         routes::check_use(&config, root.reader());
+        plugins::check_owners(&config, root.reader());
         config
     }
 
     /// A queue by its name on the broker, or by its key in the file.
     pub fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
         queues::find(&self.queues, name)
+    }
+
+    /// Those that have a token or own a plugin.
+    pub fn partners(&self) -> impl Iterator<Item = &str> {
+        let owners = self.plugins.values().filter_map(|plugin| plugin.owner.as_deref());
+        self.admin.tokens.iter().filter_map(|token| token.partner.as_deref()).chain(owners)
     }
 
     pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Database, Grants, Mail, Place, Secret,
+    Config, Database, Grants, Mail, Place, Problem, Secret,
     item::Item,
     limits::{GIB, MIB},
-    section::Section,
+    section::{Reader, Section},
 };
 
 /// Values as a plugin reads them: strings as they are, anything else as JSON.
@@ -70,6 +70,20 @@ pub(super) fn read(
         .iter()
         .map(|(name, item)| (name.to_string(), Arc::new(Plugin::read(name, &item.section(), databases, mail))))
         .collect()
+}
+
+pub(super) fn check_owners(config: &Config, reader: &Reader) {
+    for (plugin, owner) in config.plugins.values().filter_map(|plugin| Some((plugin, plugin.owner.as_deref()?))) {
+        if let Some(other) =
+            config.partners().find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase())
+        {
+            let message =
+                format!("the owner of plugins.{} is {owner}, which is another partner than {other}", plugin.name);
+            reader.report(
+                Problem::warning(plugin.place.clone(), message).hint("letter case matters in a partner's name"),
+            );
+        }
+    }
 }
 
 pub(super) fn settings(section: &Section) -> Settings {

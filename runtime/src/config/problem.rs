@@ -98,6 +98,14 @@ impl Report {
         Self { file: self.file.clone(), line_starts: self.line_starts.clone(), problems }
     }
 
+    /// With a last word for the user.
+    pub fn noting(mut self, note: &str) -> Self {
+        if let Some(last) = self.problems.last_mut() {
+            last.hint = Some(last.hint.take().map_or(note.to_owned(), |hint| format!("{hint}; or {note}")));
+        }
+        self
+    }
+
     pub fn has_errors(&self) -> bool {
         self.problems.iter().any(|problem| problem.is_error)
     }

@@ -6,10 +6,10 @@ use super::DlqError;
 use crate::{
     config::{Config, Queue},
     message::{Message, View, body, headers},
-    policy::route::Identity,
+    policy::route::{Identity, Routing, route},
 };
 
-/// With a `partner`, the message must still be that one's.
+/// A route must take the message. With a `partner`, it must still be that one's.
 pub fn edited(
     config: &Config,
     queue: &Queue,
@@ -28,9 +28,11 @@ pub fn edited(
         }
     }
     let decoded = body::decode(&copy, config.limits.decompressed_body);
-    let identity = Identity::of(queue, &View::new(&copy, &decoded, config.limits.json_depth));
-    match partner {
-        Some(partner) if identity.partner.as_deref() != Some(partner) => Err(DlqError::NotOwn(partner.to_owned())),
+    let view = View::new(&copy, &decoded, config.limits.json_depth);
+    let identity = Identity::of(queue, &view);
+    match (partner, route(config, queue, &view, &identity)) {
+        (Some(partner), _) if identity.partner.as_deref() != Some(partner) => Err(DlqError::NotOwn(partner.to_owned())),
+        (_, Routing::Refuse(failure)) if queue.consume => Err(DlqError::BadEdit(failure.reason)),
         _ => Ok(copy),
     }
 }

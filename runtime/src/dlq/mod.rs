@@ -44,6 +44,8 @@ pub enum DlqError {
     Moved,
     #[error("the edited message would no longer be one of partner {0}")]
     NotOwn(String),
+    #[error("the letter was left as it is, since the edited one would fail at once: {0}")]
+    BadEdit(String),
     #[error("a redrive of these letters is under way; wait for it, or cancel it")]
     Redriving,
     #[error("no dead letter matches")]

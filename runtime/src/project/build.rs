@@ -27,6 +27,7 @@ impl Project {
             (true, false) => "task-handler",
             (false, _) => "error-classifier",
         };
+        eprintln!("building {}", self.name);
         match self.language {
             Language::Rust => rust(&folder, output),
             Language::Python => python(&folder, world, output),
@@ -84,12 +85,25 @@ fn javascript(folder: &Path, world: &str, output: &Path) -> Result<()> {
     let jco = || tool(folder.join("node_modules/.bin/jco"), folder);
     let types = ["guest-types", "sdk/wit", "--world-name", "handler-and-classifier", "--out-dir", "types"];
     capture(jco().args(types), NEEDS_JCO)?;
-    let arguments = ["componentize", "index.js", "--bundle", "--bundle-config", "sdk/bundle.js", "--wit", "sdk/wit"];
-    capture(
-        jco().args(arguments).args(["--disable", "fetch-event", "--world-name", world, "--out"]).arg(output),
-        NEEDS_JCO,
-    )
-    .map(drop)
+    // jco adds to the contract whatever of Node the source imports, so it gets a copy.
+    let copy = tempfile::tempdir()?;
+    let contract = copy.path().join("plugin.wit");
+    fs::copy(folder.join("sdk/wit/plugin.wit"), &contract).context("cannot read sdk/wit/plugin.wit")?;
+    let mut command = jco();
+    command
+        .args(["componentize", "index.js", "--bundle", "--bundle-config", "sdk/bundle.js", "--wit"])
+        .arg(copy.path());
+    let built =
+        capture(command.args(["--disable", "fetch-event", "--world-name", world, "--out"]).arg(output), NEEDS_JCO);
+    let contract = fs::read_to_string(contract)?;
+    let modules = contract.split("import jco:node/").skip(1).filter_map(|rest| rest.split(['@', ';']).next());
+    let modules: Vec<_> = modules.map(|name| format!("node:{name}")).collect();
+    ensure!(
+        modules.is_empty(),
+        "it or one of its packages imports {}, which the sandbox does not have; use the modules in sdk/",
+        modules.join(", ")
+    );
+    built.map(drop)
 }
 
 /// Runs `how`, unless what `list` asks for was installed into this same folder before.

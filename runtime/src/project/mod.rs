@@ -74,7 +74,8 @@ impl Project {
     }
 }
 
-/// `folder` if it has `file`, and otherwise each folder in its `plugins` that has.
+/// `folder` if it has `file`, and otherwise each folder in its `plugins` that has. Failing that, the present folder stands for
+/// the nearest above it that has.
 pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
     let folder = folder.strip_prefix(".").unwrap_or(folder);
     if folder.join(file).is_file() {
@@ -83,6 +84,10 @@ pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
     let inside = folder.join("plugins").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let mut found: Vec<_> = inside.filter(|folder| folder.join(file).is_file()).collect();
     found.sort();
+    if found.is_empty() && folder.as_os_str().is_empty() {
+        let here = std::env::current_dir().unwrap_or_default();
+        found.extend(here.ancestors().find(|above| above.join(file).is_file()).map(Path::to_owned));
+    }
     found
 }
 

@@ -80,7 +80,7 @@ fn layer_at(layer: &str, folder: &Path) -> Files {
 fn write(mut files: Files) -> Result<()> {
     let exists = |path: &Path| path.symlink_metadata().is_ok();
     files.retain(|path, _| !(exists(path) && (path.ends_with("README.md") || path.ends_with(".gitignore"))));
-    if let Some(taken) = files.keys().find(|path| exists(path)) {
+    if let Some(taken) = files.keys().filter(|path| exists(path)).min_by_key(|path| !path.ends_with("wharfage.toml")) {
         bail!("{} exists already, so nothing was written; choose another folder", taken.display());
     }
     files.iter().try_for_each(|(path, text)| {

@@ -45,6 +45,11 @@ pub fn differences(report: &Report, expected: &Map<String, Json>) -> Vec<String>
         comparison.differences.push(format!("no plugin ran: {}", report.summary()));
     } else if !report.succeeded() && !names(&ENDINGS) {
         comparison.differences.push(format!("expected success, found {}", report.summary()));
+        // One of these may be a misspelt ending.
+        let is_known =
+            |name: &str| report.facts.as_object().into_iter().flatten().any(|(known, _)| plain(known) == plain(name));
+        let unknown = expected.clone().into_iter().filter(|(name, _)| !is_known(name));
+        comparison.table("", &unknown.collect(), &report.facts, Manner::Report);
     } else {
         comparison.table("", expected, &report.facts, Manner::Report);
     }

@@ -96,6 +96,8 @@ pub fn archived(about: &About, cause: &Cause, to: &str) {
 
 pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
     event!(info, about, sha256, reason, "the canary failed; the active version runs it instead");
+    let line = format!("the canary failed: {reason}");
+    super::recent::add("WARN", about.plugin.unwrap_or_default(), about.partner, about.task, &line);
 }
 
 pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {

@@ -96,4 +96,9 @@ impl Worker {
         loads.sort_by(|a, b| (&a.route, &a.partner).cmp(&(&b.route, &b.partner)));
         loads
     }
+
+    /// Those that have had a message lately.
+    pub fn partners(&self) -> Vec<String> {
+        self.lanes.read(|lane| lane.partner.clone())
+    }
 }

@@ -20,8 +20,9 @@ pub fn load_code(
         let message = format!("plugin {} cannot be loaded from {}: {why}", plugin.name, path.display());
         vec![Problem::error(plugin.place.clone(), message).hint(hint)]
     };
-    let bytes = Code::read(path, config.limits.plugin_file)
-        .map_err(|why| problem(why, "build the plugin first; paths start from this file's folder"))?;
+    let bytes = Code::read(path, config.limits.plugin_file).map_err(|why| {
+        problem(why, "run `wharfage plugin build`, or mend the path, which starts from this file's folder")
+    })?;
     let code = Code::load(sandbox, &bytes, plugin.sha256.as_deref(), plugin.concurrency, old).map_err(|why| {
         match plugin.sha256 {
             Some(_) => problem(why, "put the pinned file there, or pin the digest of a plugin that loads"),

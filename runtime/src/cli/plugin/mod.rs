@@ -73,7 +73,14 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
             let what = format!("the {kind} {} in {lang}", project.name);
             let run =
                 format!("plugin run message.json{}", if kind == Export::Classifier { " --fail quota" } else { "" });
-            tell_next(common, &folder, &what, &["plugin build", "plugin test", &run])
+            tell_next(common, &folder, &what, &["plugin build", "plugin test", &run])?;
+            match find_config(common, &folder.join("..")).and_then(|site| site.canonicalize().ok()) {
+                Some(site) if !common.json => output::line(text::printable(&format!(
+                    "Its tests use its own wharfage.toml. To serve it, copy its plugin and route into {}, and mend the path.",
+                    site.display()
+                ))),
+                _ => Ok(()),
+            }
         }
         Command::Build { folder } => {
             let built = projects(&folder)?.iter().map(|project| build(common, project)).collect::<Result<Vec<_>>>()?;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -75,6 +75,7 @@ pub enum Command {
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Push { on, file } => {
+            ensure!(!on.plugin.ends_with(".wasm"), "name the plugin first: wharfage plugin push NAME {}", on.plugin);
             let (client, file) = (on.remote.connect(common)?, super::built_file(&file)?);
             let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             client.print(&client.upload(&["plugins", &on.plugin, "versions"], bytes).await?, message)
@@ -129,7 +130,12 @@ fn versions(plugins: &[&Value]) -> Result<()> {
         [cell(&plugin["name"]), brief(&name).to_owned(), role, size, by, output::brief_time(&at)]
     };
     let rows = plugins.iter().flat_map(|plugin| items(&plugin["versions"]).map(move |version| row(plugin, version)));
-    output::page(["PLUGIN", "VERSION", "ROLE", "SIZE", "BY", "UPLOADED (UTC)"], rows.collect(), None, "plugins")?;
+    output::page(
+        ["PLUGIN", "VERSION", "ROLE", "SIZE", "BY", "UPLOADED (UTC)"],
+        rows.collect(),
+        output::Extent::Whole,
+        "plugins",
+    )?;
     for plugin in plugins.iter().filter(|plugin| plugin["message"] != "") {
         let canary = &plugin["canary"];
         let score = |runs: &Value| format!("{} of {}", runs["failures"], runs["runs"]);
