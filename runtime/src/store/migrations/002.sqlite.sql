@@ -14,6 +14,8 @@ CREATE VIRTUAL TABLE wharfage_search USING fts5 (
 );
 -- A search skips whole pages of the runs that most letters have, so small pages keep it quick.
 INSERT INTO wharfage_search (wharfage_search, rank) VALUES ('pgsz', 128);
+-- By default the index is rewritten whenever a tenth of it is deleted, which is most of the cost of emptying a deep queue.
+INSERT INTO wharfage_search (wharfage_search, rank) VALUES ('deletemerge', 60);
 CREATE TABLE wharfage_indexed (last_row BIGINT NOT NULL);
 INSERT INTO wharfage_indexed VALUES (0);
 
