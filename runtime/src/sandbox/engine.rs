@@ -75,6 +75,8 @@ fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
 }
 
 fn pool(instances: u32) -> PoolingAllocationConfig {
+    // What is not kept is faulted in again, and Python writes to over 1 MiB in a run. Without the scan, all that is kept is copied.
+    let resident = if PoolingAllocationConfig::is_pagemap_scan_available() { 4 << 20 } else { 1 << 20 };
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(instances)
         .total_stacks(instances)
@@ -87,7 +89,7 @@ fn pool(instances: u32) -> PoolingAllocationConfig {
         .max_tables_per_component(TABLES_PER_INSTANCE)
         .max_tables_per_module(TABLES_PER_INSTANCE)
         .table_elements(TABLE_ELEMENTS)
-        .linear_memory_keep_resident(1 << 20)
+        .linear_memory_keep_resident(resident)
         .table_keep_resident(64 << 10)
         .pagemap_scan(Enabled::Auto);
     pool

@@ -101,16 +101,29 @@ impl Store {
         self.db.number(self.counting("", filter)).await
     }
 
-    /// The count, and a page. Where most letters have the text, reading them in order finds a page sooner than the index does.
+    /// The count, and a page.
     pub async fn page_of_letters(
         &self,
         filter: Filter,
         order: Order,
         page: Page,
     ) -> Result<(i64, Vec<Listed>), StoreError> {
-        let total = self.count_letters(&filter).await?;
-        let is_common = filter.text.is_some() && 10 * total > self.count_letters(&Filter::all(&filter.queue)).await?;
-        Ok((total, self.letters(&Filter { is_common, ..filter }, order, page).await?))
+        let (total, filter) = match filter.text {
+            Some(_) => self.narrowed(filter).await?,
+            None => (self.count_letters(&filter).await?, filter),
+        };
+        Ok((total, if total == 0 { Vec::new() } else { self.letters(&filter, order, page).await? }))
+    }
+
+    /// Counts a search, and confines it to the time of its matches. Where many letters of that time have the text, reading
+    /// them in order finds a page sooner than asking the index again.
+    async fn narrowed(&self, filter: Filter) -> Result<(i64, Filter), StoreError> {
+        let found = self.db.query(self.counting("MIN(failed_at), MAX(failed_at),", &filter)).await?.pop();
+        let [since, until, total] = found.map_or([0; 3], |mut row| [row.int(), row.int(), row.int()]);
+        let time = Filter { since: Some(since), until: Some(until), ..Filter::all(&filter.queue) };
+        let around = self.filtered("SELECT COUNT(*) FROM (SELECT 1 FROM wharfage_letters", &time);
+        let around = self.db.number(around.and("LIMIT ?) AS around", Some(10 * total))).await?;
+        Ok((total, Filter { since: time.since, until: time.until, is_common: around < 10 * total, ..filter }))
     }
 
     pub async fn letters(&self, filter: &Filter, order: Order, page: Page) -> Result<Vec<Listed>, StoreError> {
