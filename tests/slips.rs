@@ -12,6 +12,12 @@ async fn commands_reach_a_host_past_a_broken_or_missing_configuration_and_say_wh
     let paused = rig.run("pause q", "");
     assert_has(paused.stdout, "paused queue");
     assert_has(paused.stderr, "warning: the configuration has errors: wharfage.toml:1: unknown key bogus");
+    let url = rig.env.pop().unwrap();
+    rig.write("wharfage.toml", format!("bogus = 1\n{}", sound.replace("127.0.0.1:0", &host.url["http://".len()..])));
+    assert_has(rig.ok("holds q"), "paused");
+    rig.write("wharfage.toml", sound.replace("listen =", "lisen ="));
+    assert_has(rig.fails("resume q"), "did you mean `listen`?; or with --url");
+    rig.env.push(url);
     rig.write("wharfage.toml", "[oops");
     assert_has(rig.fails("resume q"), "with --url and --token, this command needs no configuration");
     rig.write("wharfage.toml", sound.replace(ADMIN, "changed"));

@@ -13,7 +13,7 @@ CALLS = 31
 
 
 def calls(host: Host, size: int) -> dict[str, float]:
-    """Milliseconds for each kind of call. No search is made twice."""
+    """Milliseconds for each kind of call. The searches vary from call to call."""
     kinds = {
         "list": lambda _: ("messages", size),
         "list of one partner": lambda turn: (f"messages?partner=P{turn % 10}&order=newest", size // 10),

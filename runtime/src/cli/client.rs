@@ -42,8 +42,9 @@ fn api_url(text: &str) -> Result<Url, &'static str> {
     url.ok_or("write it as http://127.0.0.1:4100")
 }
 
-/// The API's address, and a token. A host goes on with its last good configuration, so errors in other parts do not matter here.
-fn configured(common: &Common, given: Option<(Secret, String)>) -> Result<(Url, (Secret, String))> {
+/// The API's address, and a token. A host goes on with its last good configuration, so other errors do not matter here,
+/// unless they may be why the file has no address: the default could be another host's.
+fn configured(common: &Common, url: Option<Url>, given: Option<(Secret, String)>) -> Result<(Url, (Secret, String))> {
     const FLAGS: &str = "with --url and --token, this command needs no configuration";
     let Draft { config, report } = Draft::load(common.file()).map_err(|report| report.noting(FLAGS))?;
     let admin = &config.admin;
@@ -55,11 +56,16 @@ fn configured(common: &Common, given: Option<(Secret, String)>) -> Result<(Url, 
         || Ok((api::read_token_file(&admin.token_file)?, format!("the one in {}", admin.token_file.display())));
     let token: Result<_> = given.or(listed).map_or_else(in_file, Ok);
     match report.errors() {
-        Some(_) if token.is_err() => return Err(report.noting(FLAGS).into()),
+        Some(_) if token.is_err() || (url.is_none() && !admin.states_listen) => {
+            return Err(report.noting(FLAGS).into());
+        }
         Some(errors) => eprintln!("warning: the configuration has errors: {errors}"),
         None => {}
     }
-    Ok((admin.local_url().parse()?, token.context("no token: start the host once, or give --token")?))
+    Ok((
+        url.map_or_else(|| admin.local_url().parse(), Ok)?,
+        token.context("no token: start the host once, or give --token")?,
+    ))
 }
 
 impl Remote {
@@ -67,7 +73,7 @@ impl Remote {
         let given = self.token.map(|token| (Secret::new(token), "that of --token or WHARFAGE_TOKEN".to_owned()));
         let (url, token) = match self.url {
             Some(url) if given.is_some() || (common.config.is_none() && !common.file().exists()) => (url, given),
-            url => configured(common, given).map(|(local, token)| (url.unwrap_or(local), Some(token)))?,
+            url => configured(common, url, given).map(|(url, token)| (url, Some(token)))?,
         };
         let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
         if url.scheme() == "http" {

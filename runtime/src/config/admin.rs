@@ -12,6 +12,8 @@ const SHORTEST_SAFE: usize = 16;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admin {
     pub listen: SocketAddr,
+    /// Otherwise `listen` is the default.
+    pub states_listen: bool,
     public_url: Option<String>,
     pub tokens: Vec<Token>,
     /// Whether health and metrics need no token.
@@ -65,6 +67,7 @@ impl Admin {
         }
         Self {
             listen: listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 4100))),
+            states_listen: listen.is_some(),
             public_url: section
                 .read("public_url", |item| item.url(&["https", "http"]))
                 .map(|url| url.expose().trim_end_matches('/').to_owned()),
