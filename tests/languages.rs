@@ -92,15 +92,17 @@ fn the_manuals_rust_plugin_asks_once_for_a_rate_and_books_with_it() {
     let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
     author(folder.path(), "plugin new --name manual", &[]);
     write("src/lib.rs", &crate::manual::blocks(&page, "rust")[0]);
+    write("1_invoices.sql", "CREATE TABLE invoices (id TEXT, cents REAL)");
     write(
         "wharfage.toml",
-        "queues.q = {}\ndatabases.books.url = 'sqlite:books.db'\nroutes = [{ queue = 'q', task_type = '*', handler = 'p' }]
+        "queues.q = {}\nroutes = [{ queue = 'q', task_type = '*', handler = 'p' }]
+         databases.books = { url = 'sqlite:books.db', migrations = '.' }
          [plugins.p]\npath = 'manual.wasm'\nsettings.rate_url = 'http://127.0.0.1/{currency}'
          allow = { http = ['http://127.0.0.1'], kv = true, sql = ['books'] }",
     );
     write(
         "tests.toml",
-        "[[cases]]\nname = 'twice'\nsql.books = ['CREATE TABLE invoices (id TEXT, cents REAL)']
+        "[[cases]]\nname = 'twice'
          earlier = [{ id = 'A', currency = 'PLN', cents = 400 }]\nbody = { id = 'B', currency = 'PLN', cents = 40 }
          http = [{ url = 'http://127.0.0.1/PLN', body = '0.25' }]
          expect.queries = [{ sql = 'SELECT SUM(cents) AS total FROM invoices', rows = [{ total = 110.0 }] }]",

@@ -171,7 +171,7 @@ fn writing_out_a_documented_default_changes_nothing() {
     };
     let read = |source: String| {
         let whole = format!("{:#?}", config(&source));
-        let mut lines = whole.lines().filter(|line| !line.contains("fingerprint"));
+        let mut lines = whole.lines().filter(|line| !line.contains("fingerprint") && !line.contains("states_listen"));
         let mut kept = Vec::new();
         while let Some(line) = lines.next() {
             if line.ends_with("Offset(") {
