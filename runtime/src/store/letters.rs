@@ -16,9 +16,10 @@ const PLACED: &str = "
         + (SELECT COUNT(*) FROM wharfage_letters WHERE queue = $1
             AND failed_at >= placed_at / 256 * 256 AND (failed_at, id) < (placed_at, placed_id))
     END AS BIGINT)";
+/// SQLite ends a range at an id only if that is not a bare column. Otherwise it reads on through every letter of the same time.
 const LINKED: &str = "
-    SELECT failed_at AS placed_at, id AS placed_id, LAG(failed_at) OVER earlier AS last_at, LAG(id) OVER earlier AS last_id,
-        failed_at - LAG(failed_at) OVER earlier < 256 AS is_near
+    SELECT failed_at AS placed_at, id || '' AS placed_id, LAG(failed_at) OVER earlier AS last_at,
+        LAG(id) OVER earlier AS last_id, failed_at - LAG(failed_at) OVER earlier < 256 AS is_near
     FROM page WINDOW earlier AS (ORDER BY failed_at, id)";
 /// Letters in one transaction. Other work gets the store between them.
 const AT_ONCE: usize = 1000;
@@ -200,4 +201,16 @@ impl Store {
             "UPDATE wharfage_letters SET reported = 1 WHERE queue = $1 AND id IN (SELECT id FROM wharfage_letters";
         self.db.execute([self.filtered(start, filter).then(")")]).await.map(drop)
     }
+}
+
+#[tokio::test]
+async fn a_position_is_counted_no_further_than_its_letter() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::new(&super::DatabaseUrl::Sqlite(folder.path().join("store.db"))).unwrap();
+    let explain = format!("EXPLAIN QUERY PLAN WITH page AS (SELECT * FROM wharfage_letters) {PLACED} FROM ({LINKED})");
+
+    let steps = store.db.query(sql!(explain, "q")).await.unwrap();
+
+    let plan: Vec<_> = steps.into_iter().map(|mut row| (row.int(), row.int(), row.int(), row.text()).3).collect();
+    assert_eq!(plan.iter().filter(|step| step.contains("(failed_at,id)<(?,?)")).count(), 2, "{plan:#?}");
 }
