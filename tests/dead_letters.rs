@@ -1,5 +1,7 @@
 //! Listing a dead-letter queue, and each way of clearing it.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use futures_util::StreamExt;
 use lapin::options::{BasicConsumeOptions, BasicRejectOptions};
 
@@ -272,6 +274,29 @@ async fn odd_bodies_are_listed_as_they_are_and_reach_no_terminal_raw() {
         .collect();
     assert_has(&shown, "12345678901234567890123");
     assert!([table, json, shown].iter().all(|output| !output.contains(['\u{1b}', '\u{9b}', '\0'])));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_without_worker().await;
+    rig.plant((0..500).map(|n| letter(n, "processing", HOUR))).await;
+    let (refresh, list) = (rig.on_dlq("GET messages?refresh=true"), rig.on_dlq("GET messages"));
+    let is_scanning = AtomicBool::new(true);
+
+    let scans = async {
+        for _ in 0..5 {
+            host.api(&refresh, Value::Null).await;
+        }
+        is_scanning.store(false, Relaxed);
+    };
+    let lists = async {
+        while is_scanning.load(Relaxed) {
+            let listed = host.api(&list, Value::Null).await;
+            assert_eq!(json!([listed["total"], listed["warning"]]), json!([500, null]));
+        }
+    };
+    tokio::join!(scans, lists);
 }
 
 #[tokio::test(flavor = "multi_thread")]

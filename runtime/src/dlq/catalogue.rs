@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -29,6 +29,8 @@ const BATCH: usize = 4 << 20;
 pub struct Freshness {
     /// When the catalogue was last known to match the queue, or 0.
     as_of: AtomicI64,
+    /// The depth when no pass last hid it.
+    depth: AtomicU32,
     /// Callers that find the same difference wait here, and then find it mended.
     scanning: tokio::sync::Mutex<()>,
     /// When this host last saw every letter. `None` at the start, and once a listed letter has turned out to be gone.
@@ -108,7 +110,8 @@ impl Dlq {
             (_, Some((depth, _))) => rescan == Rescan::IfDifferent || depth <= SMALL,
         };
         let mut found = self.difference(queue).await?;
-        if wants_scan(found) {
+        // The pass that hides a small queue may be this host's own scan, which is soon over.
+        if wants_scan(found) || (found.is_none() && freshness.depth.load(Relaxed) <= SMALL) {
             let _scanning = freshness.scanning.lock().await;
             found = self.difference(queue).await?;
             if wants_scan(found) {
@@ -132,6 +135,9 @@ impl Dlq {
         let catalogued = store.count_letters(&Filter::all(&queue.name)).await?;
         let found = depth?.map(|depth| (depth.messages, i64::from(depth.messages) - catalogued));
         let freshness = &self.catalogues[&queue.name];
+        if let Some((depth, _)) = found {
+            freshness.depth.store(depth, Relaxed);
+        }
         if found == Some((0, 0)) {
             *freshness.verified.lock() = Some(Instant::now());
         }
