@@ -46,6 +46,8 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     );
     assert_has(rig.ok("plugin rollback test"), "file was rolled back to");
     assert_eq!(serving(&rig).await, 2);
+    let audit = restarted.api("GET /api/audit", Value::Null).await;
+    assert_eq!(each(&audit["entries"], "/action")[..2], ["rollback", "activateFile"]);
     assert_has(rig.fails("plugin rollback test"), "no earlier version");
 }
 

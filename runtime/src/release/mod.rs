@@ -93,7 +93,7 @@ impl Releases {
         refuse_if_pinned(plugin)?;
         let version = self.resolve(plugin, version).await?;
         let code = self.code(&self.worker.generation(), &plugin.name, &version).await?;
-        let was = self.release(&plugin.name).await?;
+        let was = self.settled(&plugin.name).await?;
         let name = brief(&version).to_owned();
         let next = match percent {
             _ if was.active == version => return Err(ReleaseError::Conflict(format!("version {name} serves already"))),
@@ -114,7 +114,7 @@ impl Releases {
     /// Ends the canary if there is one, and else goes back to the version that served before.
     pub async fn roll_back(&self, actor: &str, plugin: &config::Plugin) -> Result<Release, ReleaseError> {
         refuse_if_pinned(plugin)?;
-        let was = self.release(&plugin.name).await?;
+        let was = self.settled(&plugin.name).await?;
         let mut codes = Vec::new();
         let next = match (was.canary.clone(), was.previous.clone()) {
             (Some(canary), _) => {
@@ -143,6 +143,12 @@ impl Releases {
             Some(stored) => superseded(stored, basis),
             None => Release { plugin: plugin.to_owned(), basis, active: FILE.to_owned(), ..Release::default() },
         })
+    }
+
+    /// The release to change. A new file's takeover is stored first, or storing it later would look like a rival change.
+    async fn settled(&self, plugin: &str) -> Result<Release, StoreError> {
+        self.follow(None).await?;
+        self.release(plugin).await
     }
 
     pub fn troubles(&self) -> Vec<String> {
