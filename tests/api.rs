@@ -96,6 +96,23 @@ async fn with_no_tokens_the_first_start_writes_one_that_only_its_owner_can_read(
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_are_catalogued() {
+    let mut rig = Rig::new("").await;
+    rig.ok("topology apply");
+    let (channel, exclusive) = (rig.amqp.channel.clone(), lapin::options::QueueDeclareOptions::exclusive());
+    channel.queue_declare(format!("{}.lock", rig.dlq).into(), exclusive, Default::default()).await.unwrap();
+    rig.plant((0..50).map(|n| (json!(n), json!({})))).await;
+    let host = rig.start_without_worker().await;
+    host.wait_for_health("dlq", "unhealthy").await;
+
+    let _scan = channel.basic_consume((&*rig.dlq).into(), "".into(), Default::default(), Default::default()).await;
+    rig.amqp.wait_for_depth(&rig.dlq, 0).await;
+
+    let count = async || host.health().await["components"]["dlq"]["messageCount"].as_u64();
+    assert_eq!(eventually("the depth", count).await, 50);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
     let rig = Rig::new("queues.calm = { name = '${Q}.calm', consume = false, retention = 'forever' }").await;
     let host = rig.start().await;

@@ -204,6 +204,7 @@ impl Dlq {
     async fn remove(&self, queue: &Queue, pass: &mut Pass<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
         let (ids, tags): (Vec<_>, Vec<_>) = done.into_iter().map(|chosen| (chosen.id, chosen.tag)).unzip();
         pass.remove(tags).await?;
+        self.catalogues[&queue.name].removed(ids.len());
         self.forget(queue, &ids).await;
         Ok(ids.len() as u64)
     }

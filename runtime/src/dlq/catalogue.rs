@@ -29,7 +29,7 @@ const BATCH: usize = 4 << 20;
 pub struct Freshness {
     /// When the catalogue was last known to match the queue, or 0.
     as_of: AtomicI64,
-    /// The depth when no pass last hid it.
+    /// The depth when no pass last hid it, less the letters that this host has removed since.
     depth: AtomicU32,
     /// Callers that find the same difference wait here, and then find it mended.
     scanning: tokio::sync::Mutex<()>,
@@ -41,6 +41,11 @@ pub struct Freshness {
 impl Freshness {
     pub fn distrust(&self) {
         *self.verified.lock() = None;
+    }
+
+    pub fn removed(&self, letters: usize) {
+        let letters = letters.try_into().unwrap_or(u32::MAX);
+        let _ = self.depth.fetch_update(Relaxed, Relaxed, |depth| Some(depth.saturating_sub(letters)));
     }
 
     fn is_unverified(&self, depth: u32) -> bool {
@@ -81,12 +86,15 @@ impl Dlq {
     /// How many letters the queue has, those that a pass is holding included, and how many consumers.
     pub async fn depth(&self, queue: &Queue) -> Result<(u32, u32), BrokerError> {
         let Services { broker, store, .. } = &*self.services;
+        let last = &self.catalogues[&queue.name].depth;
         if let Some(depth) = broker.full_depth(&queue.dead_letter_queue).await? {
+            last.store(depth.messages, Relaxed);
             return Ok((depth.messages, depth.consumers));
         }
         let visible = broker.depth(&queue.dead_letter_queue).await?.unwrap_or_default().messages;
         let catalogued = store.count_letters(&Filter::all(&queue.name)).await.unwrap_or(0);
-        Ok((visible.max(catalogued.try_into().unwrap_or(u32::MAX)), 0))
+        // A scan hides the very letters that the catalogue lacks.
+        Ok((visible.max(catalogued.try_into().unwrap_or(u32::MAX)).max(last.load(Relaxed)), 0))
     }
 
     /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.

@@ -215,6 +215,7 @@ impl Dlq {
         recorder.flush().await;
         let began = now_ms();
         outcome.purged = lock.purge().await?.into();
+        self.catalogues[&queue.name].removed(usize::MAX);
         // If the store is down, a scan mends it later.
         let _ = store.remove_unseen(&queue.name, began + 1).await;
         lock.release().await;
