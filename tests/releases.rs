@@ -102,7 +102,7 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
 #[tokio::test(flavor = "multi_thread")]
 async fn compiling_an_upload_ends_at_its_limits() {
     for (limit, value) in [("compile_time", "1ms"), ("compile_memory", "1MiB")] {
-        let mut rig = Rig::new(&format!("limits.{limit} = '{value}'")).await;
+        let mut rig = Rig::new(&format!("limits.{limit} = '{value}'\ncache.path = 'cache'")).await;
         let _host = rig.start_for_commands().await;
         rig.write("upload.wasm", test_plugin(1));
         assert_has(rig.fails("plugin push test upload.wasm"), &format!("limits.{limit}"));
@@ -187,6 +187,45 @@ async fn a_canary_that_always_fails_is_rolled_back_and_leaves_no_dead_letter() {
     assert_eq!([&plugin["active"], &plugin["canary"]], [&json!("file"), &Value::Null]);
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
     assert!((5..=40).contains(&host.events("the canary failed").len()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_the_host_has_ended_a_canary_only_a_named_version_is_promoted_or_rolled_back() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_for_commands().await;
+    let good = push(&rig, 1);
+    rig.ok("plugin promote test");
+    let bad = push(&rig, 2);
+    rig.ok("plugin promote test --canary 50%");
+    assert_has(rig.fails(&format!("plugin rollback test {good}")), &format!("would now end {}", &bad[..12]));
+    rig.send((0..40).map(|_| json!({"fail": {"reason": "invalid", "versions": [2]}}))).await;
+    host.wait_for("rolled back", 1).await;
+
+    assert_has(rig.fails("plugin rollback test"), &format!("To roll back {} too, name it", &good[..12]));
+    assert_has(rig.fails(&format!("plugin rollback test {bad}")), &format!("would now end {}", &good[..12]));
+    assert_has(rig.fails("plugin promote test"), &format!("To promote {} all the same, name it", &bad[..12]));
+    assert_eq!(serving(&rig).await, 1);
+
+    rig.ok(&format!("plugin rollback test {}", &good[..8]));
+    assert_eq!(serving(&rig).await, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn after_a_canarys_rollback_a_bare_promote_takes_only_what_was_uploaded_since() {
+    let mut rig = Rig::new("").await;
+    let _host = rig.start_for_commands().await;
+    let (canary, untried) = (push(&rig, 1), push(&rig, 2));
+    rig.ok(&format!("plugin promote test {canary} --canary 50%"));
+    rig.ok("plugin rollback test");
+
+    let ended = format!("the canary {} was rolled back", &canary[..12]);
+    assert_has(rig.fails(&format!("plugin rollback test {canary}")), &format!("{ended}, and there is no earlier"));
+    assert_has(rig.fails("plugin promote test"), &format!("{ended}. To promote {} all the same", &untried[..12]));
+    assert_eq!(serving(&rig).await, 0);
+
+    push(&rig, 3);
+    rig.ok("plugin promote test");
+    assert_eq!(serving(&rig).await, 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -80,10 +80,13 @@ async function promote(plugin, { version, role }) {
     );
 }
 
-/** @param {string} plugin */
-async function rollBack(plugin) {
-  if (await ask(`Roll ${plugin} back?`, [], { label: "Roll back" }))
-    await tell(api.post(["plugins", plugin, "rollback"], {}));
+/**
+ * @param {string} plugin
+ * @param {string} version The one to end
+ */
+async function rollBack(plugin, version) {
+  if (await ask(`Roll back ${version.slice(0, 12)} of ${plugin}?`, [], { label: "Roll back" }))
+    await tell(api.post(["plugins", plugin, "rollback"], { version }));
 }
 
 /**
@@ -92,7 +95,8 @@ async function rollBack(plugin) {
  */
 function rows({ name, owner, pinned, message, versions, canary }, mayRelease) {
   const failed = (/** @type {Runs} */ { failures, runs }) => `${number(failures)} of ${number(runs)}`;
-  const canRollBack = versions.some(({ role }) => role === "canary" || role === "previous");
+  const inRole = (/** @type {string} */ wanted) => versions.find(({ role }) => role === wanted);
+  const ending = inRole("canary") ?? (inRole("previous") && inRole("active"));
   const buttons = (/** @type {(HTMLElement | false)[]} */ ...all) =>
     mayRelease && !pinned && el("div", { className: "buttons" }, ...all);
   const head = [
@@ -102,7 +106,7 @@ function rows({ name, owner, pinned, message, versions, canary }, mayRelease) {
     sentence(message),
     buttons(
       button(`upload-${name}`, "Upload…", () => upload(name)),
-      canRollBack && button(`back-${name}`, "Roll back", () => rollBack(name)),
+      !!ending && button(`back-${name}`, "Roll back", () => rollBack(name, ending.version)),
     ),
   ];
   const row = (/** @type {Version} */ one) => [

@@ -294,17 +294,21 @@ pub async fn promote(
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct Rollback {
+    /// The version to end. The call is refused if a rollback would end another.
+    version: Option<String>,
+}
 
 /// Ends the canary, or else goes back to the version that served before.
-#[utoipa::path(post, path = "/api/plugins/{plugin}/rollback", params(("plugin" = String, Path)), request_body = Option<Nothing>, responses((status = OK, body = PluginReply)))]
+#[utoipa::path(post, path = "/api/plugins/{plugin}/rollback", params(("plugin" = String, Path)), request_body = Option<Rollback>, responses((status = OK, body = PluginReply)))]
 pub async fn rollback(
     State(host): State<Arc<Host>>,
     Named(plugin): Named,
     Acting(caller): Acting,
-    Body(Nothing {}): Body<Nothing>,
+    Body(body): Body<Rollback>,
 ) -> Reply<PluginReply> {
     // It must not wait for a trial.
     let _busy = Busy::doing(&plugin, "a rollback")?;
-    Ok(Json(described(&host, &plugin, releases(&host)?.roll_back(&caller.name, &plugin).await?).await?))
+    let release = releases(&host)?.roll_back(&caller.name, &plugin, body.version.as_deref()).await?;
+    Ok(Json(described(&host, &plugin, release).await?))
 }

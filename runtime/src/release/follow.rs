@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{ReleaseError, Releases, at_hand, brief, superseded};
+use super::{ReleaseError, Releases, at_hand, canary_ended, superseded};
 use crate::{
     config,
     policy::canary,
@@ -114,8 +114,8 @@ impl Releases {
             return Ok(Some(release));
         };
         let note = format!(
-            "the canary {} was rolled back: it failed {} of {} runs, and the active version {} of {}",
-            brief(version),
+            "{}: it failed {} of {} runs, and the active version {} of {}",
+            canary_ended(version),
             canary.failures,
             canary.runs,
             stable.failures,

@@ -55,6 +55,13 @@ pub fn brief(version: &str) -> &str {
     version.get(..12).unwrap_or(version)
 }
 
+/// Only the note of a canary's rollback starts so.
+const THE_CANARY: &str = "the canary ";
+
+fn canary_ended(version: &str) -> String {
+    format!("{THE_CANARY}{} was rolled back", brief(version))
+}
+
 impl Releases {
     pub fn new(services: Arc<Services>, worker: Arc<Worker>) -> Self {
         Self {
@@ -91,12 +98,18 @@ impl Releases {
         percent: Option<u32>,
     ) -> Result<Release, ReleaseError> {
         refuse_if_pinned(plugin)?;
-        let version = self.resolve(plugin, version).await?;
+        let (is_named, version) = (version.is_some(), self.resolve(plugin, version).await?);
         let code = self.code(&self.worker.generation(), &plugin.name, &version).await?;
         let was = self.settled(&plugin.name).await?;
         let name = brief(&version).to_owned();
+        let uploads = self.services.store.versions(plugin).await?;
+        let is_new = uploads.first().is_some_and(|latest| latest.uploaded_at > was.changed_at);
         let next = match percent {
             _ if was.active == version => return Err(ReleaseError::Conflict(format!("version {name} serves already"))),
+            // The caller may mean the canary, and not know that the host or someone else has ended it.
+            None if !is_named && !is_new && was.note.starts_with(THE_CANARY) => {
+                return Err(ReleaseError::Conflict(format!("{}. To promote {name} all the same, name it", was.note)));
+            }
             Some(percent) => {
                 Release { canary: Some(version), percent, note: format!("{name} is a canary at {percent}%"), ..was }
             }
@@ -111,22 +124,34 @@ impl Releases {
         self.change(actor, "promote", next, vec![code]).await
     }
 
-    /// Ends the canary if there is one, and else goes back to the version that served before.
-    pub async fn roll_back(&self, actor: &str, plugin: &config::Plugin) -> Result<Release, ReleaseError> {
+    /// Ends the canary if there is one, and else goes back to the version that served before. `version` is the one to end.
+    pub async fn roll_back(
+        &self,
+        actor: &str,
+        plugin: &config::Plugin,
+        version: Option<&str>,
+    ) -> Result<Release, ReleaseError> {
         refuse_if_pinned(plugin)?;
         let was = self.settled(&plugin.name).await?;
+        let refuse = |why: String| {
+            let ended = if was.note.starts_with(THE_CANARY) { format!("{}, and ", was.note) } else { String::new() };
+            Err(ReleaseError::Conflict(ended + &why))
+        };
+        let ending = was.canary.as_ref().unwrap_or(&was.active);
+        let is_another = version.is_some() && self.resolve(plugin, version).await? != *ending;
         let mut codes = Vec::new();
         let next = match (was.canary.clone(), was.previous.clone()) {
-            (Some(canary), _) => {
-                Release { canary: None, note: format!("the canary {} was rolled back", brief(&canary)), ..was }
+            (None, None) => return refuse("there is no earlier version; promote one by name".into()),
+            _ if is_another => return refuse(format!("a rollback would now end {}, not that version", brief(ending))),
+            (Some(canary), _) => Release { canary: None, note: canary_ended(&canary), ..was },
+            (None, Some(_)) if version.is_none() && was.note.starts_with(THE_CANARY) => {
+                let (note, active) = (&was.note, brief(&was.active));
+                return Err(ReleaseError::Conflict(format!("{note}. To roll back {active} too, name it")));
             }
             (None, Some(previous)) => {
                 codes.push(self.code(&self.worker.generation(), &plugin.name, &previous).await?);
                 let note = format!("{} was rolled back to {}", brief(&was.active), brief(&previous));
                 Release { previous: None, active: previous, note, ..was }
-            }
-            (None, None) => {
-                return Err(ReleaseError::Conflict("there is no earlier version; promote one by name".into()));
             }
         };
         self.change(actor, "rollback", next, codes).await

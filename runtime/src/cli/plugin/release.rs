@@ -63,7 +63,12 @@ pub enum Command {
         canary: Option<u32>,
     },
     /// End the canary, or else go back to the version that served before
-    Rollback(On),
+    Rollback {
+        #[command(flatten)]
+        on: On,
+        /// The version to end: the start of its digest, or `file`. Nothing changes if a rollback would end another
+        version: Option<String>,
+    },
     /// List a plugin's versions, or those of every plugin, and say which serve
     Versions {
         plugin: Option<String>,
@@ -91,8 +96,8 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
             let body = json!({"version": version, "canaryPercent": canary});
             on.remote.connect(common)?.tell(&["plugins", &on.plugin, "promote"], &body).await
         }
-        Command::Rollback(on) => {
-            on.remote.connect(common)?.tell(&["plugins", &on.plugin, "rollback"], &json!({})).await
+        Command::Rollback { on, version } => {
+            on.remote.connect(common)?.tell(&["plugins", &on.plugin, "rollback"], &json!({"version": version})).await
         }
         Command::Versions { plugin, remote } => {
             let client = remote.connect(common)?;
