@@ -19,6 +19,9 @@ async fn under_a_disk_alarm_acknowledging_archiving_and_purging_go_on_and_nothin
 
 async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     let mut broker = OwnBroker::new();
+    // As RabbitMQ 4.3 does, it refuses a transient queue that is not exclusive.
+    broker
+        .write("advanced.config", "[{rabbit, [{permit_deprecated_features, #{transient_nonexcl_queues => false}}]}].");
     broker.start().await;
     let rig = Rig::on(&broker.url(), "").await;
     let host = rig.start().await;
@@ -33,17 +36,7 @@ async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     assert_eq!(host.wait_for("done", 1).await[0]["task"], "quiet");
     until("health to say so", async || host.health().await["components"]["broker"]["blocked"] == true).await;
 
-    let (retry, one) = (rig.on_dlq("POST retry"), json!({"ids": [ids[0]]}));
-    let (refusal, queues) = tokio::join!(host.refusal(&retry, one), async {
-        let list =
-            async || Some(broker.ctl("list_queues name durable exclusive").await).filter(|list| list.contains(".lock"));
-        eventually("the lock", list).await
-    });
-    assert_has(refusal, "503");
-    assert!(
-        !queues.contains("false\tfalse"),
-        "RabbitMQ 4.3 refuses a transient queue that is not exclusive:\n{queues}"
-    );
+    assert_has(host.refusal(&rig.on_dlq("POST retry"), json!({"ids": [ids[0]]})).await, "503");
     assert_eq!(host.api(&rig.on_dlq("POST archive"), json!({"ids": [ids[1]]})).await["archivedCount"], 1);
     assert_eq!(host.api(&rig.on_dlq("DELETE purge"), json!({"confirm": true})).await["purgedCount"], 2);
     until("the acknowledgement", async || {
@@ -189,7 +182,9 @@ async fn a_pass_gets_past_the_largest_prefetch() {
     rig.amqp.publish(&rig.dlq, (0..100).map(|n| format!("\"large {n:02}{}\"", " ".repeat(100_000)))).await;
     let host = rig.start_without_worker().await;
     let list = async |query: &str| host.api(&rig.on_dlq(&format!("GET messages?{query}")), Value::Null).await;
-    until("every letter to be listed", async || list("limit=1").await["total"] == 65_535 + 100).await;
+    let listed = async || list("limit=1").await["total"].as_u64().unwrap() as usize;
+    count_to("the letters", 65_535 + 100, listed).await;
+    assert_eq!(listed().await, 65_535 + 100);
 
     let mut ids = each(&list("limit=200&search=777").await["messages"], "/id");
     ids.extend(each(&list("limit=1&search=large+99").await["messages"], "/id"));

@@ -81,7 +81,7 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
 async fn a_connection_that_goes_silent_is_given_up_and_its_task_runs_again() {
     let mut rig = Rig::new("").await;
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
-    rig.env.push(("AMQP_URL", format!("{}?heartbeat=2", proxy.url)));
+    rig.env.push(("AMQP_URL", format!("{}?heartbeat=5", proxy.url)));
     let host = rig.start().await;
     rig.send([json!({"wait_for": "go", "report": rig.out})]).await;
     host.wait_for("run ", 1).await;

@@ -93,7 +93,8 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
             rig.amqp.publish(&rig.named(queue), bodies).await;
         }
         let settled = || ["\"message\":\"done\"", "\"message\":\"skipped\""].map(|end| host.log().matches(end).count());
-        until("every event", async || settled().iter().sum::<usize>() == events.len()).await;
+        count_to("the events", events.len(), async || settled().iter().sum()).await;
+        assert_eq!(settled().iter().sum::<usize>(), events.len());
 
         let campaigns = sorted(&database, "SELECT CAMPAIGN_ID, VENDOR_ID, STATUS, PRODUCT, CBRAND FROM CAMPAIGN").await;
         assert_eq!(campaigns, campaigns_after(&documents));

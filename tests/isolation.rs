@@ -75,7 +75,7 @@ async fn a_breaker_holds_one_partner_without_spending_attempts_and_past_max_hold
         assert_eq!((letter.kind(), letter.header("x-retries")), ("transient host.max_hold".into(), json!(0)));
         assert_has(letter.reason(), "its breaker is open");
     }
-    assert_eq!((host.events("done").len(), of_partner(host.events("held"), "B").len()), (20, 0));
+    assert_eq!((host.wait_for("done", 20).await.len(), of_partner(host.events("held"), "B").len()), (20, 0));
     until("the metric", async || host.get("/metrics").await.1.contains("route=\"tasks\"} 1")).await;
 }
 

@@ -4,15 +4,6 @@ use std::{path::Path, process::Command};
 
 use crate::support::*;
 
-/// The plugins' compiled code is kept from run to run, and the host takes it from there too.
-fn cache() -> std::path::PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
-}
-
-fn cache_setting() -> String {
-    format!("cache.path = '{}'", cache().join("wharfage").display())
-}
-
 /// Runs a command as an author would, with the machine's own environment.
 #[track_caller]
 fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
@@ -21,7 +12,7 @@ fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String 
         .current_dir(folder)
         .env("PATH", from_script("WHARFAGE_TEST_PLUGIN_PATH"))
         .env("CARGO_TARGET_DIR", root().join("plugins/target"))
-        .env("XDG_CACHE_HOME", cache())
+        .env("XDG_CACHE_HOME", caches())
         .envs(variables.iter().copied())
         .env_remove("SMTP_URL")
         .output()
@@ -52,7 +43,7 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
         ]
     ";
     let generated = std::fs::read_to_string(rig.path("My Picker/wharfage.toml")).unwrap();
-    rig.configure_from(&generated, &format!("{}\n{overlay}", cache_setting()));
+    rig.configure_from(&generated, overlay);
     let _turn = PICKING.lock().await;
     let host = rig.start().await;
 
@@ -161,7 +152,7 @@ fn careless_javascript() {
     let folder = careless_code_gets_clear_errors_and_fresh_random_numbers("js", "index.js");
     std::fs::write(folder.path().join("message.json"), r#"{"type": "ORDER_PLACED", "do": "no await"}"#).unwrap();
     let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
-    run.args(["plugin", "run", "--offline", "message.json"]).current_dir(&folder).env("XDG_CACHE_HOME", cache());
+    run.args(["plugin", "run", "--offline", "message.json"]).current_dir(&folder).env("XDG_CACHE_HOME", caches());
     assert_has(String::from_utf8(run.output().unwrap().stdout).unwrap(), "await each one");
 
     let contract = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
@@ -197,9 +188,8 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
     let (web, folder) = (Web::start().await, examples.display());
     web.answer("/PLN", 200, &[], json!({"euros": 0.25}));
     let overlay = format!(
-        "databases.books.migrations = '{folder}/migrations'\n{}\n\
-         plugins.invoice = {{ path = '{folder}/{language}/invoice.wasm', allow.files.texts = '{folder}/texts' }}",
-        cache_setting()
+        "databases.books.migrations = '{folder}/migrations'\n\
+         plugins.invoice = {{ path = '{folder}/{language}/invoice.wasm', allow.files.texts = '{folder}/texts' }}"
     );
     let mut rig = Rig::shipped("plugins/examples/wharfage.toml", "invoices", &overlay).await;
     let database = Database::new(Engine::Postgres, &rig).await;

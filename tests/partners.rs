@@ -83,9 +83,9 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     let host = rig.start().await;
     let last = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
     rig.amqp.publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last).await;
-    assert_eq!(web.asked()[0].headers["idempotency-key"], "1");
     let parked = rig.named("payments.parked");
     assert_eq!(rig.amqp.take_one(&parked).await.properties.expiration(), &None);
+    assert_eq!(web.asked().last().unwrap().headers["idempotency-key"], "1");
     let dlq = host.health().await["components"]["dlq"].take();
     assert_eq!((&dlq["queueName"], dlq.get("retentionDays")), (&json!(parked), Some(&Value::Null)));
 }

@@ -24,6 +24,7 @@ async fn serving(rig: &Rig) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_running_task_finishes_on_the_old_version_and_compiled_code_is_cached() {
     let rig = rig().await;
+    rig.configure_over(&[OWN_FILE, "cache.path = 'cache'"]);
     rig.write("files/other", "");
     let mut host = rig.start().await;
     rig.send([json!({"wait_for": "go", "report": rig.out})]).await;

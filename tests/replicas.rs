@@ -57,8 +57,9 @@ async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_tr
         assert_eq!(hosts[oldest + 1].get("/ready").await.0, 200);
         hosts.push(rig.start().await);
     }
-    until("every copy to end", async || count(&hosts, &["done", "duplicate", "dead-lettered"]) == 1200).await;
-    assert_eq!(["done", "duplicate", "retrying"].map(|event| count(&hosts, &[event])), [540, 540, 0]);
+    count_to("the copies", 1200, async || count(&hosts, &["done", "duplicate", "dead-lettered"])).await;
+    let counts = ["done", "duplicate", "dead-lettered", "retrying"].map(|event| count(&hosts, &[event]));
+    assert_eq!(counts, [540, 540, 120, 0]);
     mails_to(rig.tag(), 1).await;
 
     rig.write("files/fixed", "");
@@ -103,12 +104,12 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
     nodes[0].kill();
     rig.write("files/go", "");
 
-    let all_ended = async || {
+    let ended = async || {
         let events =
             hosts.iter().flat_map(|host| ["done", "dead-lettered", "duplicate"].map(|event| host.events(event)));
-        events.flatten().map(|event| event["task"].to_string()).collect::<BTreeSet<_>>().len() == 1500
+        events.flatten().map(|event| event["task"].to_string()).collect::<BTreeSet<_>>().len()
     };
-    until("every task to end on the other nodes", all_ended).await;
+    count_to("the tasks, on the other nodes", 1500, ended).await;
     rig.write("files/fixed", "");
     let call = rig.on_dlq("POST retryAll");
     let replies = join_all(hosts.iter().map(|host| host.api(&call, Value::Null))).await;

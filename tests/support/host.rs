@@ -7,7 +7,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{ADMIN, eventually, http, server::signal, until};
+use super::{ADMIN, count_to, eventually, http, server::signal, until};
 
 pub struct Host {
     child: Child,
@@ -101,10 +101,8 @@ impl Host {
     }
 
     pub async fn wait_for(&self, start: &str, count: usize) -> Vec<Value> {
-        eventually(&format!("{count} of {start:?} in the log"), async || {
-            Some(self.events(start)).filter(|found| found.len() >= count)
-        })
-        .await
+        count_to(&format!("{start:?} in the log"), count, async || self.events(start).len()).await;
+        self.events(start)
     }
 
     /// When each run of a task began, in epoch milliseconds.

@@ -43,6 +43,11 @@ pub fn plugin_folder() -> PathBuf {
     root().join("plugins/target/wasm32-unknown-unknown/release")
 }
 
+/// The XDG_CACHE_HOME of every command. Hosts keep their compiled code there too, so a plugin is compiled once for all tests.
+pub fn caches() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
+}
+
 /// The bytes of plugins/test-plugin, changed so that it reports this version.
 pub fn test_plugin(version: usize) -> Vec<u8> {
     let mut bytes = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
@@ -55,16 +60,33 @@ pub fn from_script(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run the tests with scripts/test"))
 }
 
+/// Polls until `probe` succeeds. Its error is how far things have come, and each advance renews the patience.
+async fn poll<T>(what: &str, mut probe: impl AsyncFnMut() -> Result<T, usize>) -> T {
+    let (mut reached, mut since) = (0, Instant::now());
+    loop {
+        let began = Instant::now();
+        match probe().await {
+            Ok(found) => return found,
+            Err(now) if now > reached => (reached, since) = (now, Instant::now()),
+            Err(_) => assert!(since.elapsed() < PATIENCE, "gave up waiting for {what}, with {reached} seen"),
+        }
+        // A costly probe must leave the processor to what it is waiting for.
+        tokio::time::sleep((began.elapsed() * 2).clamp(Duration::from_millis(25), Duration::from_millis(250))).await;
+    }
+}
+
 /// Polls until `probe` gives something.
 pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        if let Some(found) = probe().await {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(25)).await;
-    }
+    poll(what, async || probe().await.ok_or(0)).await
+}
+
+/// Polls until `count` reaches `goal`. However slow the machine, it gives up only when the count stands still.
+pub async fn count_to(what: &str, goal: usize, mut count: impl AsyncFnMut() -> usize) {
+    let probe = async || match count().await {
+        now if now < goal => Err(now),
+        _ => Ok(()),
+    };
+    poll(&format!("{goal} of {what}"), probe).await;
 }
 
 pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {

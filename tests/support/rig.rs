@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{ACME, ADMIN, Amqp, Host, VIEWER, each, from_script, plugin_folder, root};
+use super::{ACME, ADMIN, Amqp, Host, VIEWER, caches, each, from_script, plugin_folder, root};
 
 /// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
 const BASE: &str = r#"
@@ -57,6 +57,7 @@ impl Rig {
             ("AMQP_URL", url.to_owned()),
             ("Q", queue.clone()),
             ("PLUGIN_DIR", plugin_folder().display().to_string()),
+            ("XDG_CACHE_HOME", caches().display().to_string()),
         ];
         let folder = tempfile::tempdir().unwrap();
         let rig = Self {
@@ -131,10 +132,11 @@ impl Rig {
             "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }},
             {{ name = 'acme', token = '{ACME}', role = 'partner', partner = 'ACME' }}]"
         );
-        for layer in [base, &format!("admin = {{ listen = '127.0.0.1:0', open_status = true, tokens = {tokens} }}")]
-            .iter()
-            .chain(overlays)
-        {
+        let common = format!(
+            "admin = {{ listen = '127.0.0.1:0', open_status = true, tokens = {tokens} }}\ncache.path = {}",
+            toml::Value::from(caches().join("wharfage").display().to_string())
+        );
+        for layer in [base, &common].iter().chain(overlays) {
             merge(&mut config, layer.parse().unwrap());
         }
         self.write("wharfage.toml", config.to_string());

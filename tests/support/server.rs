@@ -54,7 +54,7 @@ pub async fn rabbitmqctl(ctl: impl AsRef<OsStr>, arguments: &str) -> String {
 
 /// RabbitMQ saves its list of quorum queues on a timer, and one that a crash finds unsaved never starts again.
 pub async fn let_new_queues_be_saved() {
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    tokio::time::sleep(Duration::from_secs(8)).await;
 }
 
 impl OwnBroker {
