@@ -31,13 +31,18 @@ launch() {
 # Usage: start LOG COMMAND...   Runs COMMAND in the background until this script ends.
 start() { launch "${@:2}" >>"$1" 2>&1; }
 
+# Waits for the latest of the commands that were started, and gives its status.
+finish() {
+  local status=0 last=$((${#children[@]} - 1))
+  wait "${children[last]}" || status=$?
+  unset "children[last]"
+  return "$status"
+}
+
 # Runs a long command so that a signal to this script is acted on at once, not when the command ends.
 run() {
-  local status=0
   launch "$@"
-  wait "$!" || status=$?
-  unset "children[${#children[@]}-1]"
-  return "$status"
+  finish
 }
 
 stop_children() {

@@ -156,6 +156,9 @@ host_cargo() {
   cd "$ROOT" && run env PATH="$HOST_PATH" cargo "$@"
 }
 
+# With an example among the targets, cargo picks features as it does for the tests, so both use one build of the host.
+build_debug_host() { host_cargo build --locked --bin wharfage --example native; }
+
 plugin_cargo() {
   cd "$ROOT/plugins" && run env PATH="$PLUGIN_PATH" CARGO_TARGET_DIR="$ROOT/plugins/target" cargo "$@"
 }
