@@ -1,11 +1,10 @@
 """From publication to the handler, at a steady rate."""
 
 import re
-import time
 from datetime import datetime
 
 from host import QUEUE, Site
-from meter import expect, expect_empty
+from meter import expect, expect_empty, wait_for_acks
 from peers import PEERS
 from process import Process, native
 from report import Report
@@ -16,7 +15,7 @@ RATE, COUNT = 1000, 8000
 def delays(consumer: Process, queue: str) -> str:
     consumer.wait_for("consuming")
     native("fill", queue, COUNT, "TIME", "--rate", RATE)
-    time.sleep(0.5)
+    wait_for_acks(queue)
     return consumer.log()
 
 

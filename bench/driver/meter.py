@@ -1,10 +1,11 @@
 """Timing a consumer from outside, by its queue's depth, so that all are timed alike."""
 
+import os
 import subprocess
 import time
 from dataclasses import dataclass
 
-from process import PATIENCE, RELEASE, Process, native, until
+from process import PATIENCE, RELEASE, Process, native, output, until
 
 
 @dataclass
@@ -20,6 +21,13 @@ def depth(queue: str) -> int:
 
 def wait_for_depth(queue: str, count: int) -> None:
     until(f"{count} messages in {queue}", lambda: depth(queue) == count)
+
+
+def wait_for_acks(queue: str) -> None:
+    """An empty queue is not enough: Celery can hold its last acknowledgements for ten seconds."""
+    unacknowledged = [os.environ["RABBITMQCTL"], "-s", "list_channels", "messages_unacknowledged"]
+    wait_for_depth(queue, 0)
+    until(f"the last acknowledgements on {queue}", lambda: not any(map(int, output(*unacknowledged).split())))
 
 
 def expect(what: str, found: object, wanted: object) -> None:

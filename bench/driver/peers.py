@@ -3,11 +3,10 @@
 import json
 import os
 import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from meter import Drain, drain, expect_empty, wait_for_depth
+from meter import Drain, drain, expect_empty, wait_for_acks, wait_for_depth
 from process import RELEASE, ROOT, Command, Process, native, output
 
 PEERS = ROOT / "bench/peers"
@@ -44,7 +43,7 @@ class Peer:
         wait_for_depth(self.queue, self.count)
         with Process(self.command, {"PYTHONPATH": str(PEERS), **self.env}) as consumer:
             found = drain(consumer, self.queue, self.count)
-            time.sleep(0.3 + 1000 / found.per_second)
+            wait_for_acks(self.queue)
         expect_empty(self.queue)
         native("delete", self.queue)
         return found
