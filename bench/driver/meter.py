@@ -23,11 +23,16 @@ def wait_for_depth(queue: str, count: int) -> None:
     until(f"{count} messages in {queue}", lambda: depth(queue) == count)
 
 
+def unacknowledged() -> int:
+    """By consumers only: the bare loop holds a sample letter on the channel that it publishes on."""
+    channels = output(os.environ["RABBITMQCTL"], "-s", "list_channels", "consumer_count", "messages_unacknowledged")
+    return sum(int(held) for consumers, held in map(str.split, channels.splitlines()) if int(consumers))
+
+
 def wait_for_acks(queue: str) -> None:
     """An empty queue is not enough: Celery can hold its last acknowledgements for ten seconds."""
-    unacknowledged = [os.environ["RABBITMQCTL"], "-s", "list_channels", "messages_unacknowledged"]
     wait_for_depth(queue, 0)
-    until(f"the last acknowledgements on {queue}", lambda: not any(map(int, output(*unacknowledged).split())))
+    until(f"the last acknowledgements on {queue}", lambda: unacknowledged() == 0)
 
 
 def expect(what: str, found: object, wanted: object) -> None:
