@@ -9,13 +9,16 @@ use std::{error::Error, fs::File, hint::black_box, io::BufReader, time::Instant}
 mod source {
     pub mod clock;
     pub mod digits;
+    pub mod flight;
     pub mod igc;
     pub mod lines;
     pub mod log;
     pub mod nmea;
+    pub mod position;
+    pub mod speed;
     pub mod track;
 }
-use source::{clock, digits, igc, lines, log, nmea, track};
+use source::{clock, digits, flight, igc, lines, log, nmea, position, speed, track};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, file, times] = &std::env::args().collect::<Vec<_>>()[..] else { return Err("usage: FILE TIMES".into()) };

@@ -6,6 +6,9 @@ const DAY: i64 = 86_400_000;
 /// A time up to this far before the last is out of order. One further back is on the next day.
 const BACKWARDS: i64 = 3_600_000;
 
+/// GPS counts weeks in ten bits, so a receiver's date can be wrong by a multiple of this.
+const WEEK_ROLLOVER: i64 = 1024 * 7 * DAY;
+
 /// Counts milliseconds from the midnight before the first fix.
 #[derive(Clone, Copy, Default)]
 pub struct Clock {
@@ -21,9 +24,15 @@ impl Clock {
     }
 
     /// The clock once it has gone on to this time, or `None` if that is before the last.
-    pub fn advanced(self, time_of_day: i64, date: Option<Date>) -> Option<Self> {
+    pub fn advanced(mut self, time_of_day: i64, date: Option<Date>) -> Option<Self> {
         let midnight = date.and_then(midnight);
-        let dated = midnight.zip(self.origin).map(|(midnight, origin)| midnight - origin + time_of_day);
+        let mut dated = midnight.zip(self.origin).map(|(midnight, origin)| midnight - origin + time_of_day);
+        if let Some((dated, last)) = dated.as_mut().zip(self.last) {
+            let error = rollover_error(*dated - last);
+            *dated -= error;
+            // A receiver that has missed a rollover is behind, so the later of the two dates is the right one.
+            self.origin = self.origin.map(|origin| origin + error.max(0));
+        }
         let at = match (self.last, dated) {
             (None, dated) => dated.unwrap_or(time_of_day),
             (Some(last), Some(dated)) if dated >= last => dated,
@@ -40,6 +49,12 @@ impl Clock {
     pub fn timestamp(&self, at: i64) -> Option<Timestamp> {
         Timestamp::UNIX_EPOCH.checked_add(SignedDuration::from_millis(self.origin? + at)).ok()
     }
+}
+
+/// How much of a step in time is whole rollovers. It is 0 unless less than a day is left over.
+fn rollover_error(step: i64) -> i64 {
+    let nearest = (step + WEEK_ROLLOVER / 2).div_euclid(WEEK_ROLLOVER) * WEEK_ROLLOVER;
+    if (step - nearest).abs() < DAY { nearest } else { 0 }
 }
 
 fn midnight(date: Date) -> Option<i64> {

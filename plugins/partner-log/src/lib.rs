@@ -3,10 +3,13 @@
 
 mod clock;
 mod digits;
+mod flight;
 mod igc;
 mod lines;
 mod log;
 mod nmea;
+mod position;
+mod speed;
 mod track;
 
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead};
 
-/// Far longer than any record of either format. The rest of a longer line is dropped.
+/// Far longer than any record of either format. The rest of a longer line is dropped, up to any `$`.
 const LONGEST: usize = 2048;
 
 /// Calls `each` with every line that is not blank, trimmed, until it returns false.
@@ -31,6 +31,9 @@ pub fn for_each(mut input: impl BufRead, mut each: impl FnMut(&[u8]) -> bool) ->
                 b'\r' | b'\n' if !end_line(&mut line) => return Ok(()),
                 b'\r' | b'\n' | 0 | 0x1a => {}
                 _ if line.len() < LONGEST => line.push(byte),
+                // An NMEA sentence can follow a long binary message.
+                b'$' if !end_line(&mut line) => return Ok(()),
+                b'$' => line.push(byte),
                 _ => {}
             }
         }

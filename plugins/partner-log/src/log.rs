@@ -6,10 +6,11 @@ use serde::Serialize;
 use wharfage_sdk::{Failure, Result};
 
 use crate::{
+    flight::Figures,
     igc::{self, Igc},
     lines,
     nmea::{self, Nmea},
-    track::{Figures, Track},
+    track::Track,
 };
 
 /// A log shows its format within this many lines.
@@ -46,7 +47,7 @@ impl Reader {
 }
 
 pub fn summarise(input: impl BufRead) -> Result<Summary> {
-    let (mut reader, mut preamble, mut track) = (None::<Reader>, Vec::new(), Track::new());
+    let (mut reader, mut preamble, mut track) = (None::<Reader>, Vec::new(), Track::default());
     lines::for_each(input, |line| {
         if reader.is_none() {
             reader = Reader::for_line(line);

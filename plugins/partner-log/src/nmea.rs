@@ -61,10 +61,15 @@ fn is_same_moment(a: &Fix, b: &Fix) -> bool {
     a.time_of_day == b.time_of_day && a.date.zip(b.date).is_none_or(|(a, b)| a == b)
 }
 
-/// The fields of the sentence on a line, if its checksum is right or it has none. Loggers put
-/// times and tags before the `$` and after the checksum.
+/// The fields of the sentence on a line. Loggers put times and tags around a sentence, and receivers
+/// put binary messages before it, in which any byte can be a `$`.
 fn fields(line: &[u8]) -> Option<Vec<&[u8]>> {
-    let start = line.iter().position(|byte| *byte == b'$').or((line[0] == b'!').then_some(0))?;
+    let mut starts = (0..line.len()).filter(|at| line[*at] == b'$' || (*at == 0 && line[0] == b'!'));
+    starts.find_map(|start| fields_from(line, start))
+}
+
+/// The fields of the sentence that starts at `start`, if its checksum is right or it has none.
+fn fields_from(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
     let mut parts = line[start + 1..].splitn(2, |byte| *byte == b'*');
     let body = parts.next()?;
     let is_intact = match parts.next() {

@@ -173,3 +173,73 @@ fn one_wrong_time_costs_only_its_own_fix() {
     assert_eq!(pick(log(0, "150000", "010726"), "fixes startedAt"), json!([9, "2026-07-01T12:00:01Z"]));
     assert_eq!(pick(log(9, "120009", "010736"), "fixes endedAt"), json!([9, "2026-07-01T12:00:08Z"]));
 }
+
+/// An IGC log with a fix each second, flying north at 0.006′ a second, which is 40 km/h.
+/// `error` gives how far each fix is off to the north, in thousandths of a minute.
+fn northwards(fixes: i64, error: impl Fn(i64) -> i64) -> String {
+    let fix = |second: i64| {
+        let latitude = 50 * 60_000 + 6 * second + error(second);
+        let time = format!("10{:02}{:02}", second / 60, second % 60);
+        format!("B{time}{:02}{:05}N00800000EA0100001000\n", latitude / 60_000, latitude % 60_000)
+    };
+    format!("AXXX001\nHFDTE050126\n{}", (0..fixes).map(fix).collect::<String>())
+}
+
+#[test]
+fn positions_that_no_aircraft_could_reach_are_rejected_wherever_they_are() {
+    let figures = "fixes rejectedLines distanceKm maxSpeedKmh";
+    let off_by =
+        |error: i64, wrong: std::ops::Range<i64>| northwards(20, |at| if wrong.contains(&at) { error } else { 0 });
+    let far = -25 * 60_000;
+    assert_eq!(pick(off_by(far, 10..11), figures), json!([19, 1, 0.211, 40.0]));
+    assert_eq!(pick(off_by(far, 0..1), figures), json!([19, 1, 0.2, 40.0]));
+    assert_eq!(pick(off_by(far, 0..4), figures), json!([16, 4, 0.167, 40.0]));
+    assert_eq!(pick(off_by(far, 19..20), figures), json!([19, 1, 0.2, 40.0]));
+    // By the end of these eight, an aircraft could have covered the 3.7 km.
+    assert_eq!(pick(off_by(2000, 6..14), figures), json!([12, 8, 0.211, 40.0]));
+    assert_eq!(summary(off_by(far, 10..11))["boundingBox"]["south"], 50.0);
+}
+
+#[test]
+fn a_jump_that_lasts_keeps_both_parts_and_adds_no_distance() {
+    let log = northwards(200, |at| if at >= 100 { 60_000 } else { 0 });
+    assert_eq!(pick(log, "fixes rejectedLines distanceKm maxSpeedKmh"), json!([200, 0, 2.203, 40.0]));
+}
+
+#[test]
+fn top_speed_is_free_of_spikes_and_jitter() {
+    let top = |log: String| summary(log)["maxSpeedKmh"].as_f64().unwrap();
+    for spike in 0..31 {
+        let speed = top(northwards(31, |at| if at == spike { 150 } else { 0 }));
+        assert!((40.0..49.0).contains(&speed), "{speed} km/h with a spike at {spike}");
+    }
+    // A parked aircraft whose receiver wanders 2 m to and fro, ten times a second.
+    let parked = (0..300).map(|tenth| {
+        let time = format!("1000{:02}.{}", tenth / 10, tenth % 10);
+        nmea(&[&format!("GPRMC,{time},A,5000.00{},N,00800.0,E,0,0,050126,,", tenth % 2)])
+    });
+    assert!(top(parked.collect()) < 2.0);
+}
+
+#[test]
+fn a_date_that_is_off_by_a_week_rollover_is_corrected() {
+    for wrong in [0..5, 15..20] {
+        let sentence = |second: i32| {
+            let date = if wrong.contains(&second) { "220506" } else { "050126" };
+            nmea(&[&format!("GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,{date},,")])
+        };
+        assert_eq!(
+            pick((0..20).map(sentence).collect::<String>(), "fixes durationSeconds startedAt"),
+            json!([20, 19, "2026-01-05T10:00:00Z"])
+        );
+    }
+}
+
+#[test]
+fn sentences_are_found_after_binary_messages() {
+    for binary in [&b"\xb5b\x01\x02\x1c\0$\x11*\x11\x0e\xb0"[..], &[0x11; 3000]] {
+        let sentence = |second| nmea(&[&format!("GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,050126,,")]);
+        let log: Vec<u8> = (0..10).flat_map(|second| [binary, sentence(second).as_bytes()].concat()).collect();
+        assert_eq!(pick(log, "fixes"), json!([10]));
+    }
+}
