@@ -11,7 +11,7 @@ import { HostError, call } from "./failure.js";
  * Returns the number of rows changed.
  * @param {string} database
  * @param {string} statement
- * @param {unknown[]} [params] An object or an array goes as JSON.
+ * @param {unknown[]} [params] An array is an array where PostgreSQL needs one. Elsewhere it goes as JSON, as an object does.
  */
 export function execute(database, statement, params = []) {
   return Number(run(() => host.execute(database, statement, params.map(write))));
@@ -61,7 +61,7 @@ function write(param) {
   }
   if (param instanceof Uint8Array) return { tag: "blob", val: param };
   if (param instanceof Date) return { tag: "timestamp", val: param.toISOString() };
-  return { tag: "json", val: JSON.stringify(param) };
+  return { tag: "json", val: JSON.stringify(param, (_, item) => (typeof item === "bigint" ? String(item) : item)) };
 }
 
 /** @param {host.Value} value */

@@ -1,6 +1,8 @@
 """The databases that `allow.sql` grants. A run has one transaction in each, committed only if the task succeeds.
 
-Parameters are written $1, $2 and so on. A statement that fails is undone, and raises a HostError: a lost database is
+Parameters are written $1, $2 and so on. A list is an array where PostgreSQL needs one, and JSON elsewhere.
+
+A statement that fails is undone, and raises a HostError: a lost database is
 `infrastructure`, a value that does not fit is `validation`, and a broken constraint (kind "conflict") is `processing`.
 """
 
@@ -66,7 +68,14 @@ def _write(param: Param) -> sql.Value:
             return sql.Value_Text(text(param))
         case UUID():
             return sql.Value_Uuid(str(param))
-    return sql.Value_Json(json.dumps(param, allow_nan=False))
+    return sql.Value_Json(json.dumps(param, allow_nan=False, default=_write_item))
+
+
+def _write_item(item: object) -> str:
+    """An item of a list or a dict that JSON has no type for, as the text that it would have as a parameter."""
+    if isinstance(item, date | Decimal | UUID):
+        return str(getattr(_write(item), "value", item))
+    raise TypeError(f"a {type(item).__name__} cannot be part of a parameter")
 
 
 def _read(value: sql.Value) -> object:

@@ -10,7 +10,13 @@
 
 use std::fmt;
 
-use serde::de::DeserializeOwned;
+use serde::{
+    Deserializer,
+    de::{
+        DeserializeOwned, IntoDeserializer, Visitor,
+        value::{MapDeserializer, SeqDeserializer},
+    },
+};
 use serde_json::Value as Json;
 
 pub use crate::bindings::wharfage::plugin::sql::{Rows, Value};
@@ -73,18 +79,72 @@ impl Rows {
     /// Each row as a struct whose fields are named as the columns are, in lower case.
     pub fn structs<T: DeserializeOwned>(self) -> Result<Vec<T>> {
         let names: Vec<_> = self.columns.iter().map(|name| name.to_lowercase()).collect();
-        self.rows.into_iter().map(|row| typed(names.iter().zip(row.into_iter().map(json)).collect())).collect()
+        let named =
+            |row: Vec<Value>| MapDeserializer::new(names.iter().map(String::as_str).zip(row.into_iter().map(Cell)));
+        self.rows.into_iter().map(|row| typed(named(row))).collect()
     }
 
     /// Each row as a tuple.
     pub fn tuples<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        self.rows.into_iter().map(|row| typed(row.into_iter().map(json).collect())).collect()
+        self.rows.into_iter().map(|row| typed(SeqDeserializer::new(row.into_iter().map(Cell)))).collect()
     }
 }
 
-fn typed<T: DeserializeOwned>(row: Json) -> Result<T> {
+fn typed<'de, T: DeserializeOwned>(row: impl Deserializer<'de, Error = serde_json::Error>) -> Result<T> {
     serde_path_to_error::deserialize(row)
         .map_err(|error| Failure::processing(format!("a row does not fit its type: {error}")))
+}
+
+/// One value of a row. JSON, which includes PostgreSQL's arrays, is read as text unless the field is a list.
+struct Cell(Value);
+
+impl IntoDeserializer<'_, serde_json::Error> for Cell {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> Deserializer<'de> for Cell {
+    type Error = serde_json::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        json(self.0).deserialize_any(visitor)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        match self.0 {
+            Value::Json(list) => list.parse::<Json>()?.deserialize_seq(visitor),
+            other => json(other).deserialize_seq(visitor),
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
+        if matches!(self.0, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        json(self.0).deserialize_newtype_struct(name, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> serde_json::Result<V::Value> {
+        json(self.0).deserialize_enum(name, variants, visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple
+        tuple_struct map struct identifier ignored_any
+    }
 }
 
 fn json(value: Value) -> Json {
@@ -118,6 +178,31 @@ values! {
     Blob: &[u8], Vec<u8>;
 }
 
+/// A list goes as JSON. PostgreSQL takes it as an array where the statement needs one, as in `id = ANY($1)`.
+macro_rules! lists {
+    ($($item:ty),+) => {$(
+        impl From<&[$item]> for Value {
+            fn from(items: &[$item]) -> Self {
+                Self::Json(Json::from(items).to_string())
+            }
+        }
+
+        impl From<Vec<$item>> for Value {
+            fn from(items: Vec<$item>) -> Self {
+                items.as_slice().into()
+            }
+        }
+
+        impl From<&Vec<$item>> for Value {
+            fn from(items: &Vec<$item>) -> Self {
+                items.as_slice().into()
+            }
+        }
+    )+};
+}
+
+lists!(bool, i32, u32, i64, f64, &str, String);
+
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
@@ -149,5 +234,18 @@ mod tests {
         let failure =
             Failure::from(Error(HostError { kind: ErrorKind::Unavailable, code: None, message: "gone".into() }));
         assert_eq!(failure, Failure::infrastructure("gone").with_code("unavailable"));
+    }
+
+    #[test]
+    fn a_list_goes_as_json_and_comes_back_as_a_list_or_as_text() {
+        let row = params![vec!["a", "b"], &[1_i64, 2][..], None::<Vec<i64>>, vec![true]].to_vec();
+        let rows = Rows { columns: Vec::new(), rows: vec![row] };
+        let [(names, numbers, nothing, text)] =
+            &rows.tuples::<(Vec<String>, Option<Vec<i64>>, Option<Vec<i64>>, String)>().unwrap()[..]
+        else {
+            panic!("there is not one row")
+        };
+        assert_eq!(names, &["a", "b"]);
+        assert_eq!((numbers, nothing, text.as_str()), (&Some(vec![1, 2]), &None, "[true]"));
     }
 }
