@@ -79,16 +79,21 @@ impl Code {
             return Ok(same.clone());
         }
         let cannot_start = |error: wasmtime::Error| format!("cannot start the sandbox: {error:#}");
-        let engine = engine::new(concurrency, sandbox.cache.as_ref()).map_err(cannot_start)?;
-        let hits = || sandbox.cache.as_ref().map(wasmtime::Cache::cache_hits);
-        let (hits_before, component, mut linker) = (hits(), engine::compile(&engine, bytes)?, Linker::new(&engine));
+        let engine = engine::new(concurrency).map_err(cannot_start)?;
+        let cached = sandbox.cache.as_ref().and_then(|cache| cache.load(&engine, &digest));
+        let was_cached = cached.is_some();
+        let component = cached.map_or_else(|| engine::compile(&engine, bytes), Ok)?;
+        if let Some(cache) = sandbox.cache.as_ref().filter(|_| !was_cached) {
+            cache.save(&engine, &digest, &component);
+        }
+        let mut linker = Linker::new(&engine);
         capabilities::link(&mut linker).map_err(cannot_start)?;
         let pre = linker
             .instantiate_pre(&component)
             .map_err(|error| format!("it needs what this host does not offer: {error:#}"))?;
         Ok(Arc::new(Self {
             size: bytes.len(),
-            was_cached: hits() > hits_before,
+            was_cached,
             handler: handler::GuestIndices::new(&pre).ok(),
             classifier: classifier::GuestIndices::new(&pre).ok(),
             slots: previous

@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use wasmtime::{Cache, Config, Enabled, Engine, EngineWeak, Module, PoolingAllocationConfig, component::Component};
+use wasmtime::{Config, Enabled, Engine, EngineWeak, Module, PoolingAllocationConfig, component::Component};
 
 /// How often a running guest is asked to let others run.
 const TICK: Duration = Duration::from_millis(5);
@@ -32,10 +32,10 @@ static TICKING: LazyLock<std::io::Result<Arc<Mutex<Vec<EngineWeak>>>>> = LazyLoc
 
 /// Makes room for `instances` at once. Where the address space is too small for a pool of
 /// that size, instances are allocated on demand, which is slower.
-pub fn new(instances: u32, cache: Option<&Cache>) -> wasmtime::Result<Engine> {
+pub fn new(instances: u32) -> wasmtime::Result<Engine> {
     let common = || {
         let mut config = Config::new();
-        config.epoch_interruption(true).wasm_memory64(false).cache(cache.cloned());
+        config.epoch_interruption(true).wasm_memory64(false);
         config
     };
     let engine = Engine::new(common().allocation_strategy(pool(instances))).or_else(|error| {
@@ -47,7 +47,7 @@ pub fn new(instances: u32, cache: Option<&Cache>) -> wasmtime::Result<Engine> {
     Ok(engine)
 }
 
-/// Takes seconds for a large plugin that is not in the cache: keep it off the async threads.
+/// Takes seconds for a large plugin: keep it off the async threads.
 pub fn compile(engine: &Engine, bytes: &[u8]) -> Result<Component, String> {
     let component = match bytes {
         [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {

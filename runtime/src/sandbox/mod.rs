@@ -34,14 +34,14 @@ use crate::{
 
 /// What all plugins share: the cores, and the cache of compiled code.
 pub struct Sandbox {
-    cache: Option<wasmtime::Cache>,
+    cache: Option<cache::Cache>,
     turns: turns::Turns,
 }
 
 impl Sandbox {
     /// Works without the cache, and logs why, if its folder cannot be used.
     pub fn new(cache: Option<&Path>) -> Arc<Self> {
-        Arc::new(Self { cache: cache.and_then(cache::open), turns: turns::Turns::new() })
+        Arc::new(Self { cache: cache.and_then(cache::Cache::open), turns: turns::Turns::new() })
     }
 }
 
