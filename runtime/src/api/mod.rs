@@ -14,6 +14,7 @@ mod plugins;
 mod queues;
 mod redrives;
 mod selection;
+mod server;
 mod status;
 mod token_file;
 mod tracker_import;
@@ -29,6 +30,7 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub use extract::LONGEST_PAGE;
+pub use server::serve;
 pub use token_file::{read_token_file, tokens};
 
 use crate::{

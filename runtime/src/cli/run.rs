@@ -55,7 +55,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         .await
         .with_context(|| format!("cannot listen on {} (admin.listen)", admin.listen))?;
     tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
-    tokio::spawn(axum::serve(listener, api::router(host.clone(), tokens)).into_future());
+    tokio::spawn(api::serve(listener, api::router(host.clone(), tokens)));
 
     draft.report.log_warnings();
     let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());
