@@ -16,10 +16,12 @@ use crate::{
     host::Host,
     message::text,
     monitor::{Sample, Tier},
-    store::{Filter, Order, Page, TrackerFilter},
+    store::{self, Filter, Order, Page, TrackerFilter},
 };
 
 const RECENT_FAILURES: u32 = 10;
+/// A stage of `partner-log`. Clients read its count beside those of the states, so it is there even when it is 0.
+const DOWNLOADED: &str = "downloaded";
 
 #[derive(Serialize, ToSchema)]
 pub struct Queues {
@@ -114,7 +116,10 @@ pub async fn stats(
     let (as_of, doubt) =
         standing.map_or_else(|error| (None, Some(error.to_string())), |standing| (standing.as_of, standing.doubt));
     let warning = caller.warning(stored.as_ref().err().map(ToString::to_string).or(doubt));
-    let (categories, trackers, recent) = if reading.is_some() { stored.unwrap_or_default() } else { stored? };
+    let (categories, mut trackers, recent) = if reading.is_some() { stored.unwrap_or_default() } else { stored? };
+    for status in <store::State as strum::VariantNames>::VARIANTS.iter().chain(&[DOWNLOADED]) {
+        trackers.entry((*status).to_owned()).or_default();
+    }
     let counts = |(message_count, consumer_count), name: &str| QueueCounts {
         message_count,
         consumer_count,

@@ -70,9 +70,8 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     }
 });
 
-/// prometheus-client writes values as they are.
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
-    pairs.map(|(name, value)| (name, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))).to_vec()
+    pairs.map(|(name, value)| (name, value.to_owned())).to_vec()
 }
 
 /// In the OpenMetrics text format.
