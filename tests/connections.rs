@@ -1,26 +1,21 @@
 //! Reaching the broker: TLS, several URLs, wrong credentials, and a broker with limits of its own.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send() {
     let (mut broker, tls_port) = (OwnBroker::new(), free_port());
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    let (ca, cert, key) = (
-        broker.write("ca.pem", authority.pem()),
-        broker.write("cert.pem", certificate.pem()),
-        broker.write("key.pem", key.serialize_pem()),
-    );
+    let authority = Authority::new();
+    let server = Certificate::self_signed("broker", &["127.0.0.1"]);
+    let client = authority.sign("wharfage");
+    let ca = broker.write("ca.pem", authority.pem());
+    let server_cert = broker.write("server.pem", server.pem);
+    let server_key = broker.write("server-key.pem", server.key);
+    let cert = broker.write("cert.pem", client.pem);
+    let key = broker.write("key.pem", client.key);
     let tls = format!(
-        "listeners.ssl.default = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {ca}\nssl_options.certfile = {cert}\n\
-         ssl_options.keyfile = {key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n"
+        "listeners.ssl.default = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {ca}\nssl_options.certfile = {server_cert}\n\
+         ssl_options.keyfile = {server_key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n"
     );
     broker.write("extra.conf", &tls);
     broker.start().await;
@@ -32,16 +27,16 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     ])
     .await;
     rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
-    assert_has(rig.fails("topology apply"), "UnknownIssuer");
+    assert_has(rig.fails("topology apply"), "invalid peer certificate");
     let_new_queues_be_saved().await;
     broker.kill();
 
-    rig.configure(&format!("broker = {{ ca_file = '{ca}', cert_file = '{cert}', key_file = '{key}' }}"));
+    rig.configure(&format!("broker = {{ ca_file = '{server_cert}', cert_file = '{cert}', key_file = '{key}' }}"));
     let host = Host::spawn(rig.command("run")).await;
-    until("the reason to show", async || {
-        host.get("/ready").await.1.contains(&format!("cannot connect to 127.0.0.1:{tls_port}"))
-    })
-    .await;
+    assert_has(host.wait_for_health("broker", "unhealthy").await, &format!("cannot connect to 127.0.0.1:{tls_port}"));
+    host.wait_for("not consuming", 1).await;
+    let (status, reason) = host.get("/ready").await;
+    assert!(status == 503 && reason.contains("not being consumed") && !reason.contains("127.0.0.1"), "{reason}");
     broker.write("extra.conf", tls + "max_message_size = 50000\n");
     broker.start().await;
 

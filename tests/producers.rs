@@ -141,3 +141,86 @@ async fn a_number_in_a_header_counts_at_any_width_and_as_text() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn json_in_a_declared_charset_reaches_the_plugin_as_utf_8_and_other_text_as_it_is() {
+    let rig = echoing("*", "").await;
+    let _host = rig.start().await;
+    let typed = |content_type: &str| BasicProperties::default().with_content_type(content_type.into());
+    let latin = b"{\"type\":\"Andr\xe9\"}";
+
+    let seen = echo(&rig, latin, typed("application/json; charset=\"ISO-8859-1\"")).await;
+    assert_eq!([&seen["type"], &seen["properties"]["content-type"]], ["André", "application/json; charset=\"utf-8\""]);
+    let seen =
+        echo(&rig, &gzip(&latin[..]), typed("application/json").with_content_encoding("gzip, windows-1252".into()))
+            .await;
+    assert_eq!([&seen["type"], &seen["properties"]["content-encoding"]], ["André", "gzip, UTF-8"]);
+    let seen = echo(&rig, b"a;\xe9", typed("text/csv; charset=ISO-8859-1")).await;
+    assert_eq!(seen["properties"]["content-type"], "text/csv; charset=ISO-8859-1");
+
+    let celerys = BasicProperties::default().with_headers(table(json!({"compression": "application/x-bz2"})));
+    for (properties, code, words) in [
+        (typed("application/json; charset=IBM037"), "bad_charset", "\"IBM037\""),
+        (typed("application/json; charset=Shift_JIS"), "bad_charset", "not valid Shift_JIS"),
+        (typed("application/json").with_content_encoding("zstd".into()), "bad_compression", "compressed with zstd"),
+        (celerys, "bad_compression", "compressed with bzip2"),
+    ] {
+        rig.amqp.publish_to("", &rig.queue, latin, properties).await;
+        let letter = rig.amqp.take_one(&rig.dlq).await;
+        assert_eq!((letter.kind(), &letter.body[..]), (format!("validation host.{code}"), &latin[..]));
+        assert_has(letter.reason(), words);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_route_takes_the_type_that_it_names_and_its_metrics_name_it_exactly() {
+    let types =
+        [r"urn:message:MassTransit:Fault[[Shop:OrderPlaced]]", r"Fault[[Shop:Order-Placed]]", r"App\Message\Order[]"];
+    let route = |name| format!("{{ queue = 'q', task_type = '{name}', handler = 'test' }}");
+    let rig = Rig::new(&format!("routes = [{}]", types.map(route).join(", "))).await;
+    let host = rig.start().await;
+    rig.send(types.map(|name| json!({"type": name}))).await;
+    until("each to be settled", async || host.events("done").len() + host.events("dead-lettered").len() == 3).await;
+    assert_eq!(host.events("done").len(), 3);
+    assert_has(host.get("/metrics").await.1, r#"task="App\\Message\\Order[]""#);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_without_worker().await;
+    let symfony = |stamp| format!(r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\{stamp}");
+    let with_times = [
+        json!({"MT-Fault-Message": "why", "MT-Fault-Timestamp": "2026-01-05T10:06:20.1234567Z"}),
+        json!({"NServiceBus.ExceptionInfo.Message": "why", "NServiceBus.TimeOfFailure": "2026-01-05 10:06:20:123456 Z"}),
+        json!({"exception-message": "why", "failed-at": "1767607580123"}),
+        json!({"retry_info": r#"{"error_message": "why", "failed_at": "2026-01-05T11:06:20.123+01:00"}"#}),
+        json!({
+            symfony("ErrorDetailsStamp"): r#"[{"exceptionMessage": "before"}, {"exceptionMessage": "why"}]"#,
+            symfony("RedeliveryStamp"): r#"[{"redeliveredAt": "2026-01-05T10:06:20.123+00:00"}]"#,
+        }),
+    ];
+    let without = [
+        json!({"rbs2-error-details": "why"}),
+        json!({"cap-exception": "why"}),
+        json!({"reason_poisoned": "why"}),
+        json!({"rascal": {"error": {"message": "why"}}}),
+        json!({"MT-Fault-Message": "", "MT-Fault-ExceptionType": "why"}),
+    ];
+    rig.plant(with_times.into_iter().chain(without).map(|headers| (json!({}), headers))).await;
+    let easynetq = BasicProperties::default().with_type("EasyNetQ.SystemMessages.Error, EasyNetQ".into());
+    rig.amqp
+        .publish_to("", &rig.dlq, br#"{"Exception": "why", "DateTime": "2026-01-05T10:06:20.123Z"}"#, easynetq)
+        .await;
+    let list =
+        async |host: &Host| host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await["messages"].take();
+
+    let letters = list(&host).await;
+    assert_eq!(each(&letters, "/errorMessage"), ["why"; 11]);
+    assert_eq!(each(&letters, "/enqueuedAt")[5..], ["2026-01-05T10:06:20.123Z"; 6]);
+
+    // A catalogue from a version that could not read them is corrected.
+    drop(host);
+    Database::Sqlite(rig.path("state/wharfage.db")).rows("UPDATE wharfage_letters SET reason = 'gave no reason'").await;
+    assert_eq!(each(&list(&Host::spawn(rig.command("run --only api")).await).await, "/errorMessage"), ["why"; 11]);
+}

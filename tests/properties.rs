@@ -199,3 +199,42 @@ async fn a_migration_carries_a_letter_with_undecodable_bytes() {
 
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.body, POISON);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_priority_travels_in_a_header_through_the_hosts_queues_and_the_plugin_still_sees_it() {
+    let mut rig = Rig::new("queues.q.retry = { delays = ['100ms', '1h'] }").await;
+    let mut host = rig.start().await;
+    let send = async |task: Value| {
+        rig.amqp
+            .publish_to("", &rig.queue, task.to_string().as_bytes(), BasicProperties::default().with_priority(9))
+            .await;
+    };
+    send(json!({"type": "TEST", "fail": {"reason": "timeout", "times": 1}, "report": rig.out})).await;
+    let seen = rig.amqp.take_one(&rig.out).await.json();
+    assert_eq!((&seen["attempt"], &seen["properties"]["priority"]), (&json!(2), &json!("9")));
+
+    send(json!({"type": "TEST", "fail": {"reason": "timeout"}})).await;
+    assert_eq!(rig.amqp.take_one(&rig.named("retry.1h")).await.properties.priority(), &None);
+
+    send(json!({"type": "TEST", "fail": {"reason": "invalid"}})).await;
+    host.wait_for("dead-lettered", 1).await;
+    host.stop().await;
+    let host = rig.start_without_worker().await;
+    host.api(&rig.on_dlq("POST retryAll"), json!({})).await;
+    assert_eq!(rig.amqp.take_one(&rig.queue).await.properties.priority(), &Some(9));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partners_with_the_same_task_id_publish_different_message_ids() {
+    let rig = Rig::new("").await;
+    let _host = rig.start().await;
+    let mut ids = Vec::new();
+    for (partner, id) in
+        [("A", "1001"), ("B", "1001"), ("A", "1:2"), ("A:1", "2"), (&"x".repeat(300), &"y".repeat(200))]
+    {
+        rig.send([json!({"partner": partner, "id": id, "publish": [{"to": rig.out}]})]).await;
+        ids.push(rig.amqp.take_one(&rig.out).await.properties.message_id().clone().unwrap().to_string());
+    }
+    assert_eq!(ids[..3], ["A:1001:1", "B:1001:1", "A:1:2:1"]);
+    assert_ne!(ids[2], ids[3]);
+}

@@ -37,6 +37,7 @@ async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() 
     rig.env.extend([
         ("OTEL_EXPORTER_OTLP_ENDPOINT", web.url.clone()),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json".into()),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip".into()),
     ]);
     let mut host = rig.start().await;
 
@@ -44,6 +45,10 @@ async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() 
     let [own, _] = trace_one(&rig, &web, "").await;
     host.stop().await;
 
+    assert_eq!(
+        web.asked().iter().find(|asked| asked.call == "POST /v1/traces").unwrap().headers["content-encoding"],
+        "gzip"
+    );
     let exports: Vec<_> =
         web.asked().into_iter().filter(|asked| asked.call == "POST /v1/traces").map(|asked| asked.body).collect();
     assert!(exports.iter().all(|export| export.contains("\"wharfage\"") && !export.contains("key=k")));

@@ -14,6 +14,7 @@ async fn row(host: &Host, query: &str) -> Value {
 async fn two_copies_run_once(store: &str) {
     let rig = Rig::new(&format!("{ROUTES}store.url = '{store}'\nqueues.q.labels.x-log = '/key'")).await;
     let host = rig.start().await;
+    assert_eq!(host.api(&rig.on_dlq("GET stats"), Value::Null).await["trackers"]["downloaded"], 0);
     let task = |partner| json!({"key": 7, "partner": partner, "stage": "downloaded", "annotate": ["job", "J1"], "wait_for": "go", "report": rig.out});
     rig.send([task("A"), task("A")]).await;
 

@@ -1,4 +1,4 @@
-// Messages and mail, to what `allow.publish` and `allow.mail` grant. They are sent only if the task succeeds.
+// Messages and mail, to what `allow.publish` and `allow.mail` grant. They are sent only once the handler has succeeded.
 
 import * as host from "wharfage:plugin/outbox@1.0.0";
 

@@ -10,7 +10,10 @@ use crate::{
     broker::{Backoff, BrokerError, Delivery, Subscription},
     config::Queue,
     message::now_ms,
-    policy::{drift::Found, letter::base_id},
+    policy::{
+        drift::Found,
+        letter::{base_id, hit_delivery_limit},
+    },
     services::Services,
     store::Change,
 };
@@ -19,6 +22,7 @@ use crate::{
 const BATCH: usize = 128;
 const BUDGET: usize = 64 << 20;
 const LINGER: Duration = Duration::from_millis(10);
+const PROBE_EVERY: Duration = Duration::from_secs(15);
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct Archiver {
@@ -45,11 +49,15 @@ impl Archiver {
     pub async fn run(&self) {
         let config = self.services.config();
         let drains = join_all(config.queues.iter().map(|queue| self.supervise(queue)));
-        tokio::join!(drains, self.services.repeat(PRUNE_EVERY, || self.prune()));
+        tokio::join!(
+            drains,
+            self.services.repeat(PRUNE_EVERY, || self.prune()),
+            self.services.repeat(PROBE_EVERY, || self.services.archive.probe())
+        );
     }
 
     pub fn trouble(&self) -> Option<String> {
-        self.troubles.lock().values().next().cloned()
+        self.troubles.lock().values().next().cloned().or_else(|| self.services.archive.trouble())
     }
 
     async fn supervise(&self, queue: &Arc<Queue>) {
@@ -100,6 +108,9 @@ impl Archiver {
             }
             let (messages, receipts): (Vec<_>, Vec<_>) =
                 batch.into_iter().map(|Delivery { message, receipt }| (message, receipt)).unzip();
+            if messages.iter().any(|letter| hit_delivery_limit(queue, letter)) {
+                self.services.topology.note_policy_limit(&queue.dead_letter_queue, None);
+            }
             self.services.archive.write(queue, messages.clone()).await?;
             receipts.into_iter().for_each(|receipt| receipt.ack());
             *backoff = Backoff::new();

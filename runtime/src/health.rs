@@ -100,27 +100,33 @@ impl Host {
     pub async fn health(&self) -> Health {
         let config = self.services.config();
         let queues = &config.queues;
-        let (depths, store) = tokio::join!(
-            join_all(queues.iter().map(|queue| within(self.dlq.depth(queue)))),
-            within(self.services.store.ping())
+        let (broker, depths, store) = tokio::join!(
+            biased;
+            within(self.services.broker.ping()),
+            join_all(queues.iter().map(|queue| tokio::time::timeout(PATIENCE, self.dlq.depth(queue)))),
+            within(self.services.store.check())
         );
+        // A queue that is slow to answer is that queue's trouble, if the broker itself answers.
+        let broker_error = broker
+            .err()
+            .or_else(|| depths.iter().find_map(|depth| Some(depth.as_ref().ok()?.as_ref().err()?.to_string())));
         let all: Vec<_> = queues
             .iter()
             .zip(&depths)
-            .map(|(queue, depth)| self.queue_health(queue, depth.as_ref().ok().map(|depth| depth.0)))
+            .map(|(queue, depth)| self.queue_health(queue, depth.iter().flatten().next().map(|depth| depth.0)))
             .collect();
         let components = Components {
             dlq: DlqHealth {
                 worst: all.iter().rev().max_by_key(|queue| (queue.component.status, queue.message_count)).cloned(),
                 queues: all,
             },
-            broker: self.broker_health(depths.into_iter().find_map(Result::err)),
+            broker: self.broker_health(broker_error),
             plugins: self.plugins_health(),
             store: store
                 .map_or_else(|error| component(Status::Degraded, error), |()| component(Status::Healthy, "reachable")),
             archive: match self.archiver.trouble() {
-                _ if !self.runs(Part::Archive) => component(Status::Healthy, "not run by this process"),
                 Some(trouble) => component(Status::Degraded, trouble),
+                None if !self.runs(Part::Archive) => component(Status::Healthy, "not run by this process"),
                 None => component(Status::Healthy, "writable"),
             },
             mail: self.mail_health(),
@@ -141,6 +147,11 @@ impl Host {
         let days = queue.retention.map(|retention| retention.as_secs_f64() / 86_400.0);
         QueueHealth {
             component: match letters {
+                Some(letters) if self.services.topology.has_policy_limit(&queue.dead_letter_queue) => component(
+                    alert::status(&config.alerts, letters).max(Status::Degraded),
+                    text::count(letters, "dead letter", "dead letters")
+                        + "; not scanned, because a policy sets a delivery limit",
+                ),
                 Some(letters) => component(
                     alert::status(&config.alerts, letters),
                     text::count(letters, "dead letter", "dead letters"),
@@ -176,6 +187,11 @@ impl Host {
         let databases = worker.into_iter().flat_map(|worker| worker.generation().databases.clone());
         let troubles: Vec<_> = (self.reloader.trouble().into_iter())
             .chain(self.releases.get().into_iter().flat_map(|releases| releases.troubles()))
+            .chain(
+                worker
+                    .and_then(|worker| worker.shortage())
+                    .map(|why| format!("tasks were held in the last minute: {why}")),
+            )
             .chain(databases.filter_map(|database| database.trouble()))
             .chain(worker.and_then(|worker| worker.unready()).map(|why| format!("loaded, but not consuming {why}")))
             .collect();

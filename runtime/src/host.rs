@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 
@@ -75,28 +76,19 @@ impl Host {
     pub async fn run(self: &Arc<Self>, generation: Option<Generation>) {
         let Services { stop, recorder, broker, .. } = &*self.services;
         let config = &self.services.config();
-        self.start(
-            true,
-            |host| async move { host.services.repeat(monitor::EVERY, || host.monitor.sample_all()).await },
-        );
+        self.start(true, |host| async move {
+            host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.monitor.sample(queue)).await
+        });
         self.start(true, |host| async move { host.services.repeat(HEALTH_EVERY, || host.measure_health()).await });
         self.start(self.runs(Part::Api) || self.runs(Part::Alerts), |host| async move {
-            host.services.repeat(monitor::EVERY, || host.dlq.mend_catalogues()).await;
+            host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.dlq.mend_catalogue(queue)).await;
         });
         self.start(self.runs(Part::Api), |host| async move { host.dlq.run_redrives().await });
         self.start(self.runs(Part::Archive), |host| async move { host.archiver.run().await });
         self.start(self.runs(Part::Alerts) && config.alerts.enabled, |host| async move { host.alerts.run().await });
         self.start(self.runs(Part::Worker) && config.dlq.consumer, |host| async move {
-            // A round ends by itself at shutdown. Cutting it short would repeat a batch.
-            while host
-                .services
-                .stop
-                .run_until_cancelled(tokio::time::sleep(host.services.config().dlq.interval))
-                .await
-                .is_some()
-            {
-                host.dlq.process_automatically().await;
-            }
+            let places = 0..host.services.config().queues.len();
+            join_all(places.map(|place| host.process_dead_letters(place))).await;
         });
         self.start(self.runs(Part::Worker), |host| async move {
             let sweep = || async { while let Ok(true) = host.services.store.sweep_keys(now_ms()).await {} };
@@ -133,6 +125,14 @@ impl Host {
         tokio::join!(recorder.flush(), broker.close());
     }
 
+    /// A round ends by itself at shutdown. Cutting it short would repeat a batch.
+    async fn process_dead_letters(&self, place: usize) {
+        let services = &self.services;
+        while services.stop.run_until_cancelled(tokio::time::sleep(services.config().dlq.interval)).await.is_some() {
+            self.dlq.process_automatically(&services.config().queues[place]).await;
+        }
+    }
+
     fn start<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
         is_wanted: bool,
@@ -143,12 +143,12 @@ impl Host {
         }
     }
 
-    /// Why the host is not taking messages, if it is not.
-    pub fn unready(&self) -> Option<String> {
+    /// Why the host is not taking messages, if it is not. Anyone may read this, so it names no address or user.
+    pub fn unready(&self) -> Option<&'static str> {
         match self.worker.get() {
-            _ if self.services.stop.is_cancelled() => Some("shutting down".to_owned()),
-            None => self.runs(Part::Worker).then(|| "loading plugins".to_owned()),
-            Some(worker) => worker.unready(),
+            _ if self.services.stop.is_cancelled() => Some("shutting down"),
+            None => self.runs(Part::Worker).then_some("loading plugins"),
+            Some(worker) => worker.unready().map(|_| "a queue is not being consumed; /api/health and the log say why"),
         }
     }
 }

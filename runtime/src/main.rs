@@ -23,6 +23,7 @@ mod project;
 mod rehearsal;
 mod release;
 mod reload;
+mod resources;
 mod sandbox;
 mod services;
 mod store;

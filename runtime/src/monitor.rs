@@ -67,41 +67,39 @@ impl Monitor {
     }
 
     /// Also declares again whatever has been deleted.
-    pub async fn sample_all(&self) {
+    pub async fn sample(&self, queue: Arc<Queue>) {
+        let queue = &*queue;
         let Services { topology, .. } = &*self.services;
         let config = &self.services.config();
-        for queue in &config.queues {
-            let mut reading = self.read(queue).await;
-            if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true) {
-                reading = topology.declare(config, queue).await.and(self.read(queue).await);
-            }
-            let Ok(reading) = reading else {
-                Plan::of(config, queue)
-                    .queues
-                    .iter()
-                    .for_each(|plan| metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None));
-                continue;
-            };
-            // Routes with the same labels share their series.
-            let labels = config.routes_of(queue).map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
-            let labels: std::collections::BTreeSet<_> = labels.chain([("", "")]).collect();
-            let meters: Vec<_> =
-                labels.into_iter().map(|(task, plugin)| Meters::new(&queue.name, task, plugin)).collect();
-            let total =
-                |kinds: &[Became]| meters.iter().flat_map(|one| kinds.iter().map(|kind| one.count(*kind))).sum();
-            let sample = Sample {
-                at: now_ms(),
-                ready: reading.ready,
-                waiting: reading.tiers.iter().map(|tier| tier.message_count).sum(),
-                dead_letters: reading.letters,
-                succeeded: total(&[Became::Done, Became::Skipped, Became::Duplicate, Became::Forwarded]),
-                failed: total(&[Became::Retried, Became::DeadLettered, Became::Archived]),
-            };
-            let mut history = self.history.lock();
-            let history = history.entry(queue.name.clone()).or_default();
-            history.push_back(sample);
-            history.drain(..history.len().saturating_sub(KEPT));
+
+        let mut reading = self.read(queue).await;
+        if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true) {
+            reading = topology.declare(config, queue).await.and(self.read(queue).await);
         }
+        let Ok(reading) = reading else {
+            Plan::of(config, queue)
+                .queues
+                .iter()
+                .for_each(|plan| metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None));
+            return;
+        };
+        // Routes with the same labels share their series.
+        let labels = config.routes_of(queue).map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
+        let labels: std::collections::BTreeSet<_> = labels.chain([("", "")]).collect();
+        let meters: Vec<_> = labels.into_iter().map(|(task, plugin)| Meters::new(&queue.name, task, plugin)).collect();
+        let total = |kinds: &[Became]| meters.iter().flat_map(|one| kinds.iter().map(|kind| one.count(*kind))).sum();
+        let sample = Sample {
+            at: now_ms(),
+            ready: reading.ready,
+            waiting: reading.tiers.iter().map(|tier| tier.message_count).sum(),
+            dead_letters: reading.letters,
+            succeeded: total(&[Became::Done, Became::Skipped, Became::Duplicate, Became::Forwarded]),
+            failed: total(&[Became::Retried, Became::DeadLettered, Became::Archived]),
+        };
+        let mut history = self.history.lock();
+        let history = history.entry(queue.name.clone()).or_default();
+        history.push_back(sample);
+        history.drain(..history.len().saturating_sub(KEPT));
     }
 
     pub async fn read(&self, queue: &Queue) -> Result<Reading, BrokerError> {

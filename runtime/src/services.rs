@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
@@ -69,5 +70,13 @@ impl Services {
             }
         };
         self.stop.run_until_cancelled(for_ever).await;
+    }
+
+    /// Runs `round` for each queue now, and again after each `pause`, until the host stops.
+    /// A queue that is slow delays no other.
+    pub async fn repeat_for_each_queue<F: Future>(&self, pause: Duration, round: impl Fn(Arc<Queue>) -> F) {
+        let round = &round;
+        let places = 0..self.config().queues.len();
+        join_all(places.map(|place| self.repeat(pause, move || round(self.config().queues[place].clone())))).await;
     }
 }

@@ -1,16 +1,138 @@
-//! The TLS settings of the host's PostgreSQL and HTTP clients.
+//! Which servers the host's TLS clients trust, and how the clients identify themselves.
+
+use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
+use x509_cert::{
+    Certificate,
+    der::{Decode, oid::db::rfc4519::COMMON_NAME},
+    ext::pkix::SubjectAltName,
 };
 
-/// `ca` is PEM, trusted beside the system's certificates.
-pub fn client_config(ca: Option<&str>) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.unwrap_or_default().as_bytes()).flatten());
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+use crate::config::TlsFiles;
+
+/// Whether a server's certificate must be for the name by which the server was reached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HostName {
+    Checked,
+    /// libpq's `verify-ca`. Anyone can get a certificate from a public authority, so those are still checked.
+    IgnoredForNamedCa,
+}
+
+/// Trusts the system's authorities, the authorities in `ca_file`, and a server's own certificate in `ca_file`.
+///
+/// rustls alone refuses the last when it is marked as an authority, as `openssl req -x509` marks it.
+#[derive(Debug)]
+pub struct Verifier {
+    all_roots: RootCertStore,
+    named_roots: RootCertStore,
+    named: Vec<CertificateDer<'static>>,
+    host_name: HostName,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConfig, String> {
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(files, host_name)?));
+    let Some((chain, key)) = &files.identity else { return Ok(builder.with_no_client_auth()) };
+    let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
+        .map_err(|error| format!("key_file cannot be used: {error}"))?;
+    builder
+        .with_client_auth_cert(certificates(chain, "cert_file")?, key)
+        .map_err(|error| format!("cert_file and key_file cannot be used: {error}"))
+}
+
+fn certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+    let parsed: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    parsed.map_err(|error| format!("{setting} cannot be used: {error}"))
+}
+
+impl Verifier {
+    pub fn new(files: &TlsFiles, host_name: HostName) -> Result<Self, String> {
+        let named = certificates(files.ca.as_deref().unwrap_or_default(), "ca_file")?;
+        let mut named_roots = RootCertStore::empty();
+        named_roots.add_parsable_certificates(named.iter().cloned());
+        let mut all_roots = named_roots.clone();
+        all_roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
+        Ok(Self { all_roots, named_roots, named, host_name, algorithms })
+    }
+
+    /// The user has vouched for this very certificate, so only its dates and its name are left to check.
+    fn verify_named(&self, certificate: &CertificateDer, server: &ServerName, now: UnixTime) -> Result<(), Error> {
+        let fields = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate;
+        if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
+            return Err(CertificateError::NotValidYet.into());
+        }
+        if now.as_secs() > fields.validity.not_after.to_unix_duration().as_secs() {
+            return Err(CertificateError::Expired.into());
+        }
+        // As for libpq, the common name counts when there are no alternative names.
+        let subject = fields.subject.0.iter().flat_map(|part| part.0.iter());
+        let is_common_name = matches!(fields.get::<SubjectAltName>(), Ok(None))
+            && subject
+                .filter(|attribute| attribute.oid == COMMON_NAME)
+                .any(|name| name.value.value().eq_ignore_ascii_case(server.to_str().as_bytes()));
+        if is_common_name || self.host_name == HostName::IgnoredForNamedCa {
+            return Ok(());
+        }
+        verify_server_name(&ParsedCertificate::try_from(certificate)?, server)
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        server: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if self.named.contains(certificate) {
+            return self.verify_named(certificate, server, now).map(|()| ServerCertVerified::assertion());
+        }
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        let verify_chain =
+            |roots| verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all);
+        if self.host_name == HostName::Checked || verify_chain(&self.named_roots).is_err() {
+            verify_chain(&self.all_roots)?;
+            verify_server_name(&parsed, server)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }

@@ -105,6 +105,41 @@ find_mailpit() {
   [ -n "${WHARFAGE_MAILPIT:-}" ] || find_server WHARFAGE_MAILPIT mailpit "" mailpit
 }
 
+# conda-forge has no PgBouncer. Debian's package is unpacked, because installing it would start a service.
+find_pgbouncer() {
+  local prefix=$TOOLS/pgbouncer package
+  WHARFAGE_PGBOUNCER=$(PATH=$PATH:/usr/sbin:$prefix command -v "${WHARFAGE_PGBOUNCER:-pgbouncer}") && export WHARFAGE_PGBOUNCER && return
+  if have apt-get; then
+    say "unpacking Debian's PgBouncer into $prefix"
+    mkdir -p "$prefix"
+    [ "$(id -u)" != 0 ] || run apt-get update -qq
+    # shellcheck disable=SC2046 # Each word is a package.
+    (cd "$prefix" && apt-get download -qq pgbouncer $(apt-cache depends pgbouncer | grep -oE 'lib(event|c-?ares)\S*') 2>/dev/null) ||
+      fail "apt-get could not download pgbouncer"
+    for package in "$prefix"/*.deb; do dpkg-deb --extract "$package" "$prefix"; done
+    printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$(echo "$prefix"/usr/lib/*-linux-*)" "$prefix/usr/sbin/pgbouncer" >"$prefix/pgbouncer"
+    chmod +x "$prefix/pgbouncer"
+  elif have brew; then
+    say "installing pgbouncer with Homebrew"
+    run brew install pgbouncer >&2 || true
+  fi
+  WHARFAGE_PGBOUNCER=$(PATH=$PATH:$prefix command -v pgbouncer) || fail "PgBouncer is needed. Install it, or set WHARFAGE_PGBOUNCER to its path."
+  export WHARFAGE_PGBOUNCER
+}
+
+# Usage: choose_other_user FOLDER   Sets the array as_user to a command that runs a server which refuses to be root.
+# A user namespace keeps root's access to the files. Where there is none, the user nobody is given FOLDER.
+choose_other_user() {
+  as_user=(env)
+  [ "$(id -u)" = 0 ] || return 0
+  as_user=(unshare --map-user=65534 --map-group=65534)
+  if ! "${as_user[@]}" true 2>/dev/null; then
+    as_user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    chmod o+x "$(dirname "$1")"
+    chown 65534 "$1"
+  fi
+}
+
 # Usage: in_docker PORT ARGUMENT...   Runs a container until this script ends, and then exits.
 in_docker() {
   container=wharfage-$1

@@ -5,6 +5,7 @@ use std::{
     process::{Child, Command},
 };
 
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::Value;
 
 use super::{ADMIN, count_to, eventually, http, server::signal, until};
@@ -117,6 +118,16 @@ impl Host {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    /// Sets a soft limit of the running process, and returns the one that it had.
+    pub fn set_limit(&self, resource: Resource, limit: Option<u64>) -> Option<u64> {
+        let limit = Rlimit { current: limit, maximum: getrlimit(resource).maximum };
+        prlimit(Some(Pid::from_child(&self.child)), resource, limit).unwrap().current
+    }
+
+    pub fn open_descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
 
     pub fn signal(&self, name: &str) {

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod amqp;
+mod certificates;
 mod database;
 mod host;
 mod mailpit;
@@ -16,6 +17,7 @@ use std::{
 };
 
 pub use amqp::{Amqp, Received, table};
+pub use certificates::{Authority, Certificate};
 pub(crate) use database::on_both_engines;
 pub use database::{Database, Engine};
 pub use host::Host;
@@ -24,7 +26,7 @@ pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
-pub use server::{OwnBroker, free_port, let_new_queues_be_saved, rabbitmqctl};
+pub use server::{OwnBroker, OwnServer, free_port, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl};
 pub use web::Web;
 
 pub const ADMIN: &str = "admin-token";
@@ -33,7 +35,7 @@ pub const VIEWER: &str = "viewer-token";
 pub const ACME: &str = "acme-token";
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()

@@ -1,6 +1,12 @@
 //! A loopback proxy in front of one of the tests' own servers.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -12,6 +18,7 @@ pub struct Proxy {
     /// The server's URL, with the proxy's port.
     pub url: String,
     state: Arc<watch::Sender<State>>,
+    connections: Arc<AtomicUsize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -31,14 +38,22 @@ impl Proxy {
         let (listener, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), url::Url::parse(url).unwrap());
         let server = url.socket_addrs(|| None).unwrap()[0];
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        let proxy = Self { url: url.into(), state: Arc::new(watch::Sender::new(State::Up)) };
+        let proxy =
+            Self { url: url.into(), state: Arc::new(watch::Sender::new(State::Up)), connections: Arc::default() };
         let state = proxy.state.clone();
+        let connections = proxy.connections.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
+                connections.fetch_add(1, Relaxed);
                 tokio::spawn(connect(client, server, rewrite, state.subscribe()));
             }
         });
         proxy
+    }
+
+    /// How many connections it has accepted in all.
+    pub fn connections(&self) -> usize {
+        self.connections.load(Relaxed)
     }
 
     /// While it is down, it cuts every connection.

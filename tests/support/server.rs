@@ -25,6 +25,65 @@ pub fn signal(child: &Child, name: &str) {
     assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status().unwrap().success());
 }
 
+/// A server other than a broker, run by one of scripts/ until it is dropped.
+pub struct OwnServer {
+    pub folder: tempfile::TempDir,
+    pub port: u16,
+    script: Child,
+}
+
+impl OwnServer {
+    pub async fn postgres() -> Self {
+        Self::start("postgres", "ready to accept connections", |command, folder, port| {
+            command.arg(folder.join("data")).arg(port);
+        })
+        .await
+    }
+
+    /// In transaction mode, before the shared PostgreSQL.
+    pub async fn pgbouncer() -> Self {
+        let postgres = url::Url::parse(&from_script("WHARFAGE_TEST_POSTGRES_URL")).unwrap().port().unwrap();
+        Self::start("pgbouncer", "process up", |command, folder, port| {
+            command.arg(folder).arg(port).arg(postgres.to_string());
+        })
+        .await
+    }
+
+    /// `environment` is Mailpit's own settings.
+    pub async fn mailpit(environment: &[(&str, String)]) -> Self {
+        Self::start("mailpit", "accessible via", |command, _, port| {
+            command.arg(port).arg(free_port().to_string()).envs(environment.iter().cloned());
+        })
+        .await
+    }
+
+    async fn start(script: &str, ready: &str, arguments: impl FnOnce(&mut Command, &Path, String)) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let port = free_port();
+        let path = folder.path().join("console.log");
+        let log = File::create(&path).unwrap();
+        let mut command = Command::new(root().join("scripts").join(script));
+        arguments(command.stdout(log.try_clone().unwrap()).stderr(log), folder.path(), port.to_string());
+        let mut server = Self { script: command.spawn().unwrap(), folder, port };
+        until(&format!("{script} to start"), async || {
+            let log = std::fs::read_to_string(&path).unwrap();
+            assert!(server.script.try_wait().unwrap().is_none(), "{script} exited:\n{log}");
+            log.contains(ready)
+        })
+        .await;
+        server
+    }
+}
+
+impl Drop for OwnServer {
+    fn drop(&mut self) {
+        if self.script.try_wait().unwrap().is_none() {
+            signal(&self.script, "TERM");
+            self.script.wait().unwrap();
+        }
+    }
+}
+
 /// A broker that a test may kill or configure.
 pub struct OwnBroker {
     pub folder: tempfile::TempDir,
@@ -50,6 +109,10 @@ pub async fn rabbitmqctl(ctl: impl AsRef<OsStr>, arguments: &str) -> String {
     let output = tokio::process::Command::new(ctl).arg("--quiet").args(arguments.split(' ')).output().await.unwrap();
     assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+pub async fn shared_rabbitmqctl(arguments: &str) -> String {
+    rabbitmqctl(from_script("WHARFAGE_TEST_RABBITMQCTL"), arguments).await
 }
 
 /// RabbitMQ saves its list of quorum queues on a timer, and one that a crash finds unsaved never starts again.

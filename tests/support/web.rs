@@ -72,8 +72,12 @@ async fn serve(
     State(shared): State<Arc<Mutex<Shared>>>,
     ConnectInfo(from): ConnectInfo<SocketAddr>,
     (method, uri, headers): (Method, Uri, HeaderMap),
-    body: String,
+    body: axum::body::Bytes,
 ) -> Response<String> {
+    let body = match headers.get("content-encoding").is_some_and(|encoding| encoding == "gzip") {
+        true => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
+        false => String::from_utf8(body.into()).unwrap(),
+    };
     let (status, headers, body) = {
         let mut shared = shared.lock();
         shared.asked.push(Asked { call: format!("{method} {uri}"), headers, body, from, at: super::now_ms() });

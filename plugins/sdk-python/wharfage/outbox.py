@@ -1,4 +1,4 @@
-"""Messages and mail, to what `allow.publish` and `allow.mail` grant. They are sent only if the task succeeds."""
+"""Messages and mail, to what `allow.publish` and `allow.mail` grant. They are sent only once the handler has succeeded."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-//! Mail to the addresses that `allow.mail` grants. It is sent only if the task succeeds.
+//! Mail to the addresses that `allow.mail` grants. It is sent only once the handler has succeeded.
 
 pub use crate::bindings::wharfage::plugin::outbox::{Attachment, Email};
 use crate::{HostError, bindings::wharfage::plugin::outbox};

@@ -1,4 +1,4 @@
-//! Publishing to what `allow.publish` grants. Messages are sent only if the task succeeds.
+//! Publishing to what `allow.publish` grants. Messages are sent only once the handler has succeeded.
 
 use serde::Serialize;
 

@@ -86,7 +86,8 @@ wharfage_sdk::classifier!(classify);
 fn handle(task: &Task, _: Raw) -> Result<Outcome> {
     let Some(queue) = context::setting("echo") else { return follow(task, task.json()?) };
     let start = task.body[..task.body.len().min(1024)].escape_ascii().to_string().replace("\\\"", "\"");
-    let echo = json!({"id": task.id, "type": task.task_type, "size": task.body.len(), "start": start, "headers": task.headers.iter().cloned().collect::<Value>()});
+    let echo = json!({"id": task.id, "type": task.task_type, "size": task.body.len(), "start": start,
+        "headers": task.headers.iter().cloned().collect::<Value>(), "properties": task.properties.iter().cloned().collect::<Value>()});
     wharfage_sdk::outbox::send(&queue, &echo).map(Into::into)
 }
 

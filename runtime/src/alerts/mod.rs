@@ -5,7 +5,9 @@ mod throttle;
 
 use std::{collections::HashMap, sync::Arc};
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 pub use compose::test_mail;
 
@@ -37,30 +39,41 @@ impl Alerts {
         Self { throttle: Throttle::new(services.store.clone()), watches: Mutex::default(), services, dlq }
     }
 
-    /// A round is never cut short: a mail that was sent but not recorded would be sent again.
+    /// Each queue has rounds of its own, so that a slow one delays no other's alerts.
     pub async fn run(&self) {
         let Services { stop, recorder, .. } = &*self.services;
+        let urgent = watch::Sender::new(());
+        let relay = async {
+            while stop.run_until_cancelled(recorder.urgent.notified()).await.is_some() {
+                urgent.send_replace(());
+            }
+        };
+        let places = 0..self.services.config().queues.len();
+        tokio::join!(join_all(places.map(|place| self.watch_queue(place, urgent.subscribe()))), relay);
+    }
+
+    /// A round is never cut short: a mail that was sent but not recorded would be sent again.
+    async fn watch_queue(&self, place: usize, mut urgent: watch::Receiver<()>) {
         let mut interval = tokio::time::interval(self.services.config().alerts.interval);
         interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let is_regular = tokio::select! {
                 biased;
-                () = stop.cancelled() => return,
+                () = self.services.stop.cancelled() => return,
                 _ = interval.tick() => true,
-                () = recorder.urgent.notified() => false,
+                _ = urgent.changed() => false,
             };
-            for queue in &self.services.config().queues {
-                if is_regular {
-                    self.check_depth(queue).await;
-                }
-                // The store reports its own failure, and the letters stay unreported until it is back.
-                let _ = self.send_digests(queue).await;
-                let _ = self.report_breakers(queue).await;
+            let queue = &self.services.config().queues[place];
+            if is_regular {
+                self.check_depth(queue).await;
             }
+            // The store reports its own failure, and the letters stay unreported until it is back.
+            let _ = self.send_digests(queue).await;
+            let _ = self.report_breakers(queue).await;
         }
     }
 
-    async fn check_depth(&self, queue: &Queue) {
+    async fn check_depth(&self, queue: &Arc<Queue>) {
         let Services { store, topology, stop, .. } = &*self.services;
         let config = &self.services.config();
         let reading = async {
@@ -166,7 +179,9 @@ impl Alerts {
         let sent = self.services.mailer.send_to_any(mail).await;
         match &sent {
             Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
-            Err(error) => tracing::error!(queue = queue.name, subject, error, "cannot send an alert"),
+            Err(error) => {
+                tracing::error!(queue = queue.name, subject, error = error.to_string(), "cannot send an alert")
+            }
         }
         metrics::alerted(&queue.name, kind, sent.is_ok());
         for name in names {

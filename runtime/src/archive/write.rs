@@ -1,15 +1,17 @@
 //! Writing archive files so that each is whole and on disk before its message is acknowledged.
 
 use std::{
+    collections::BTreeMap,
     fs,
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flate2::{Compression, write::GzEncoder};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
 use super::record::Record;
@@ -25,10 +27,21 @@ const DRAFTS: &str = ".drafts";
 /// A draft this old was left by a host that was killed. Its message was never acknowledged.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
+/// A failed write counts against health for this long, unless the next one succeeds.
+const FAILURE_STANDS_FOR: Duration = Duration::from_secs(300);
+
 #[derive(Clone)]
 pub struct Writer {
     config: config::Archive,
     limits: Limits,
+    /// Why the latest write of each kind failed, and when. A small probe can succeed where a letter does not.
+    failures: Arc<Mutex<BTreeMap<Writing, (String, Instant)>>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Writing {
+    LettersOf(String),
+    Probe,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,18 +53,24 @@ pub struct WriteError {
 
 impl Writer {
     pub fn new(config: config::Archive, limits: Limits) -> Self {
-        Self { config, limits }
+        Self { config, limits, failures: Arc::default() }
+    }
+
+    /// Why files are not being written, if they are not.
+    pub fn trouble(&self) -> Option<String> {
+        self.failures.lock().values().find(|(_, at)| at.elapsed() < FAILURE_STANDS_FOR).map(|(why, _)| why.clone())
     }
 
     /// Returns the path of each message's file. If it fails, none of them counts as archived.
     pub async fn write(&self, queue: &Arc<Queue>, messages: Vec<Message>) -> Result<Vec<PathBuf>, WriteError> {
         let queue = queue.clone();
-        self.off_thread(move |writer| writer.write_all(&queue, &messages, Timestamp::now())).await
+        let writing = Writing::LettersOf(queue.name.clone());
+        self.off_thread(writing, move |writer| writer.write_all(&queue, &messages, Timestamp::now())).await
     }
 
     /// Finds out whether a file could be written now, and clears away abandoned drafts.
     pub async fn probe(&self) -> Result<(), WriteError> {
-        self.off_thread(|writer| {
+        self.off_thread(Writing::Probe, |writer| {
             let drafts = writer.drafts()?;
             for draft in fs::read_dir(&drafts)?.flatten() {
                 let age = draft.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
@@ -66,12 +85,19 @@ impl Writer {
 
     async fn off_thread<T: Send + 'static>(
         &self,
+        writing: Writing,
         work: impl FnOnce(Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T, WriteError> {
         let writer = self.clone();
         let done = tokio::task::spawn_blocking(|| work(writer)).await;
-        done.unwrap_or_else(|error| Err(error.into()))
-            .map_err(|cause| WriteError { folder: self.config.path.clone(), cause })
+        let done = done
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|cause| WriteError { folder: self.config.path.clone(), cause });
+        match &done {
+            Ok(_) => self.failures.lock().remove(&writing),
+            Err(error) => self.failures.lock().insert(writing, (error.to_string(), Instant::now())),
+        };
+        done
     }
 
     /// Writes all before it syncs any, which lets the file system commit them together.

@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures_util::future::try_join_all;
 use lapin::{
     Channel,
-    options::{BasicAckOptions, BasicRejectOptions},
+    options::{BasicAckOptions, BasicNackOptions},
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -121,7 +121,8 @@ async fn send(channel: &Channel, answers: Vec<Answer>) -> lapin::Result<()> {
     let send_one = async |answer: &Answer| match *answer {
         Answer::Through(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: true }).await,
         Answer::One(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: false }).await,
-        Answer::Requeue(tag) => channel.basic_reject(tag, BasicRejectOptions { requeue: true }).await,
+        // From RabbitMQ 4.3 a reject counts towards the delivery limit, and a nack does not.
+        Answer::Requeue(tag) => channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue: true }).await,
     };
     let (requeues, acks) = answers.split_at(answers.partition_point(|answer| matches!(answer, Answer::Requeue(_))));
     for group in [requeues, acks] {

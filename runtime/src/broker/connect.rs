@@ -10,9 +10,9 @@ use std::{
 
 use async_rs::{Runtime, Tokio, util::RuntimeParts};
 use lapin::{
-    AsyncTcpStream, Connection, ConnectionProperties, ErrorKind,
-    tcp::{AMQPUriTcpExt, OwnedIdentity, OwnedTLSConfig},
-    uri::AMQPUri,
+    AsyncTcpStream, Channel, Connection, ConnectionProperties, ErrorKind,
+    tcp::RustlsConnector,
+    uri::{AMQPScheme, AMQPUri},
 };
 use tokio::sync::{Mutex, oneshot};
 
@@ -22,7 +22,11 @@ use super::{
     inbox::Inbox,
     stream::{Filtered, FilteredReactor},
 };
-use crate::{config, message::text};
+use crate::{
+    config,
+    message::text,
+    tls::{self, HostName},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,7 +38,8 @@ const FAILURE_STANDS_FOR: Duration = Duration::from_millis(100);
 
 pub struct Connector {
     uris: Vec<AMQPUri>,
-    tls: OwnedTLSConfig,
+    /// `None` if no URL uses TLS.
+    tls: Option<RustlsConnector>,
     /// The URL that answered last, which is tried first.
     preferred: AtomicUsize,
 }
@@ -44,6 +49,8 @@ pub struct Session {
     pub connection: Connection,
     pub returns: Returns,
     pub inbox: Arc<Inbox>,
+    /// How many channels its [`Link`] has opened on it.
+    channels_opened: AtomicUsize,
     _cut: oneshot::Sender<()>,
 }
 
@@ -61,15 +68,11 @@ impl Connector {
             }
             Ok(uri)
         };
-        let identity = config
-            .identity
-            .as_ref()
-            .map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.clone().into(), key: key.expose().into() });
-        Ok(Self {
-            uris: config.urls.iter().map(parse).collect::<Result<_, BrokerError>>()?,
-            tls: OwnedTLSConfig { identity, cert_chain: config.ca.clone() },
-            preferred: AtomicUsize::new(0),
-        })
+        let uris: Vec<_> = config.urls.iter().map(parse).collect::<Result<_, BrokerError>>()?;
+        let uses_tls = uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS);
+        let tls = uses_tls.then(|| tls::client_config(&config.tls, HostName::Checked)).transpose();
+        let tls = tls.map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
+        Ok(Self { uris, tls: tls.map(RustlsConnector::from), preferred: AtomicUsize::new(0) })
     }
 
     /// Tries each URL in turn.
@@ -93,7 +96,13 @@ impl Connector {
     }
 
     async fn open_uri(&self, uri: &AMQPUri, purpose: &str) -> lapin::Result<Session> {
-        let socket = uri.connect_with_config_async(self.tls.as_ref(), &Runtime::tokio_current()).await?;
+        let host = &uri.authority.host;
+        let tokio = Runtime::tokio_current();
+        let mut socket =
+            AsyncTcpStream::connect(&tokio, tokio.to_socket_addrs((host.clone(), uri.authority.port))).await?;
+        if let Some(tls) = self.tls.as_ref().filter(|_| uri.scheme == AMQPScheme::AMQPS) {
+            socket = socket.into_rustls(tls, host).await?;
+        }
         let (returns, inbox, (cut, on_cut)) = (Returns::default(), Arc::new(Inbox::default()), oneshot::channel());
         let stream =
             parking_lot::Mutex::new(Some(Filtered::new(socket, Filter::new(returns.clone()), inbox.clone(), on_cut)));
@@ -104,7 +113,7 @@ impl Connector {
         let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), FilteredReactor(Tokio::current())));
         let properties = ConnectionProperties::default().with_connection_name(format!("wharfage: {purpose}").into());
         let connection = Connection::connector(uri.clone(), runtime, connect, properties).await?;
-        Ok(Session { connection, returns, inbox, _cut: cut })
+        Ok(Session { connection, returns, inbox, channels_opened: AtomicUsize::new(0), _cut: cut })
     }
 }
 
@@ -125,6 +134,20 @@ fn explain(uri: &AMQPUri, error: &lapin::Error) -> String {
 impl Session {
     pub fn is_open(&self) -> bool {
         self.connection.status().connected()
+    }
+
+    /// Whether every channel id has been used. lapin keeps a closed channel's error under its id,
+    /// and would give that error to the next channel with the same id.
+    pub fn is_spent(&self) -> bool {
+        self.channels_opened.load(Relaxed) >= usize::from(self.connection.configuration().channel_max())
+    }
+
+    /// Closes the connection once the requests that are on it have ended.
+    async fn close_when_unused(self: Arc<Self>) {
+        while self.is_open() && Arc::strong_count(&self) > 1 {
+            tokio::time::sleep(CLOSE_TIMEOUT).await;
+        }
+        self.close().await;
     }
 
     pub async fn close(&self) {
@@ -159,16 +182,30 @@ impl Link {
         Self { connector, purpose, state: Mutex::new(State::Unused) }
     }
 
-    pub async fn session(&self) -> Result<Arc<Session>, BrokerError> {
+    /// A new channel, with the connection that it is on.
+    pub async fn channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
+        let session = self.reserve_channel().await?;
+        let channel = answer(session.connection.create_channel()).await?;
+        Ok((session, channel))
+    }
+
+    /// A connection on which the caller may open one channel.
+    pub async fn reserve_channel(&self) -> Result<Arc<Session>, BrokerError> {
         let mut state = self.state.lock().await;
-        match &*state {
-            State::Opened(session) if session.is_open() => return Ok(session.clone()),
+        let session = match &*state {
+            State::Opened(session) if session.is_open() && !session.is_spent() => session.clone(),
             State::Failed(when, error) if when.elapsed() < FAILURE_STANDS_FOR => return Err(error.clone()),
-            _ => {}
-        }
-        let opened = self.connector.open(self.purpose).await.map(Arc::new);
-        *state = opened.clone().map_or_else(|error| State::Failed(Instant::now(), error), State::Opened);
-        opened
+            _ => {
+                let opened = self.connector.open(self.purpose).await.map(Arc::new);
+                let next = opened.clone().map_or_else(|error| State::Failed(Instant::now(), error), State::Opened);
+                if let State::Opened(last) = std::mem::replace(&mut *state, next) {
+                    tokio::spawn(last.close_when_unused());
+                }
+                opened?
+            }
+        };
+        session.channels_opened.fetch_add(1, Relaxed);
+        Ok(session)
     }
 
     /// The connection, unless there is none or it is being opened.

@@ -83,7 +83,7 @@ impl Broker {
     }
 }
 
-pub(super) async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
+async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
     answer(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
     answer(channel.basic_consume(wire::short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()))
         .await

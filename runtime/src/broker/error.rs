@@ -7,7 +7,7 @@ use lapin::{
     protocol::{AMQPErrorKind, AMQPSoftError},
 };
 
-use crate::message::text;
+use crate::{message::text, policy::topology::Role};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BrokerError {
@@ -20,8 +20,20 @@ pub enum BrokerError {
     Lost(String),
     #[error("the broker did not answer within {}", text::duration(*.0))]
     Silent(Duration),
-    #[error("the broker ended the consumer of {0}: the queue was deleted, or lost its node")]
+    #[error("{0} does not answer: it is busy, or has no leader")]
+    Unresponsive(String),
+    #[error(
+        "the broker ended the consumer of {0}: the queue was deleted or lost its node, or a delivery outlasted the \
+         broker's consumer timeout"
+    )]
     Cancelled(String),
+    #[error(
+        "{queue} is a {kind}, so it cannot be the {role} queue: the messages that it holds would be skipped. Name a \
+         classic or a quorum queue in its place"
+    )]
+    UnsupportedType { queue: String, kind: String, role: Role },
+    #[error("reading {queue} gave {seen} of its {expected} messages, so it has not finished; try again")]
+    EndedShort { queue: String, seen: u32, expected: u32 },
     #[error("the broker has no queue {0}")]
     Missing(String),
     #[error("another operation on {0} is under way; try again when it has ended")]

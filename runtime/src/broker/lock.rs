@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use lapin::{
     Channel,
-    options::{BasicGetOptions, QueueDeclareOptions, QueueDeleteOptions, QueuePurgeOptions},
-    types::FieldTable,
+    options::{QueueDeclareOptions, QueueDeleteOptions, QueuePurgeOptions},
 };
 
 use super::{
     Broker, BrokerError, Depth,
     connect::{Session, answer},
     error::Refusal,
+    topology::count,
     wire::{self, short},
 };
 use crate::policy::topology::{TYPE, lock_of};
@@ -105,20 +105,6 @@ impl Lock {
         answer(self.channel.queue_purge(short(&self.queue)?, QueuePurgeOptions::default())).await
     }
 
-    /// Deletes the queue if it has no consumer and reading it finds nothing. A count of 0 is no proof, and quorum queues refuse `if-empty`.
-    pub async fn delete_if_empty(&self) -> Result<bool, BrokerError> {
-        if self.settled_depth(0).await?.consumers > 0 {
-            return Ok(false);
-        }
-        let channel = answer(self.session.connection.create_channel()).await?;
-        if let Some(found) = answer(channel.basic_get(short(&self.queue)?, BasicGetOptions::default())).await? {
-            self.session.inbox.take(found.data.len());
-            answer(channel.close(200, "OK".into())).await?;
-            return Ok(false);
-        }
-        answer(channel.queue_delete(short(&self.queue)?, QueueDeleteOptions::default())).await.map(|_| true)
-    }
-
     /// If this fails or is never called, the lock ends with its connection.
     pub async fn release(self) {
         if let Ok(name) = short(&self.name) {
@@ -127,16 +113,11 @@ impl Lock {
         self.session.close().await;
     }
 
-    pub(super) async fn depth(&self) -> Result<Depth, BrokerError> {
-        let passive = QueueDeclareOptions::default().passive();
-        Ok(answer(self.channel.queue_declare(short(&self.queue)?, passive, FieldTable::default())).await?.into())
-    }
-
     /// The depth once consumers beyond the `expected` have gone and given back what they held.
     pub(super) async fn settled_depth(&self, expected: u32) -> Result<Depth, BrokerError> {
         let deadline = Instant::now() + SETTLING;
         loop {
-            let depth = self.depth().await?;
+            let depth = answer(count(&self.channel, &self.queue)).await?;
             if depth.consumers <= expected || Instant::now() > deadline {
                 return Ok(depth);
             }

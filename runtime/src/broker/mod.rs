@@ -4,6 +4,7 @@
 //! disk alarm blocks every connection that publishes, with its acknowledgements.
 
 mod acks;
+mod adopt;
 mod connect;
 mod consume;
 mod error;
@@ -28,15 +29,19 @@ pub use pass::{Pass, Tag};
 pub use topology::Depth;
 
 use crate::config;
-use connect::{Connector, Link};
+use connect::{Connector, Link, Session};
 use publish::Publisher;
+
+/// How many requests the `admin` connection carries at once. Each needs a channel.
+const ADMIN_REQUESTS: usize = 16;
 
 /// Connects when it is first used, and again whenever a connection has been lost.
 pub struct Broker {
     connector: Arc<Connector>,
     admin: Link,
     /// Channels of `admin` that no refusal has closed.
-    spare_channels: parking_lot::Mutex<Vec<lapin::Channel>>,
+    spare_channels: parking_lot::Mutex<Vec<(Arc<Session>, lapin::Channel)>>,
+    requests: tokio::sync::Semaphore,
     publisher: Publisher,
     orphaned_locks: parking_lot::Mutex<HashSet<String>>,
 }
@@ -48,6 +53,7 @@ impl Broker {
             admin: Link::new(connector.clone(), "administer"),
             publisher: Publisher::new(Link::new(connector.clone(), "publish")),
             spare_channels: Default::default(),
+            requests: tokio::sync::Semaphore::new(ADMIN_REQUESTS),
             orphaned_locks: Default::default(),
             connector,
         })

@@ -1,21 +1,30 @@
 //! Reading through a queue without consuming it.
+//!
+//! A pass ends when it has seen as many messages as the queue counted at its start. Silence proves
+//! nothing, and neither does a count of zero, because a busy quorum queue gives both. So a pass that
+//! hears nothing makes a [`Check`], and ends early only if that shows that nothing more is coming.
 
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream::SelectAll};
-use lapin::{Channel, Consumer, options::BasicAckOptions};
-
-use super::{
-    BrokerError, Depth, Lock,
-    connect::answer,
-    consume::{close_after_acks, consume},
-    wire,
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::SelectAll};
+use lapin::{
+    Channel, Consumer,
+    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeleteOptions},
+    types::{AMQPValue, FieldTable},
 };
+
+use super::{BrokerError, Depth, Lock, connect::answer, consume::close_after_acks, topology::count, wire};
 use crate::message::Message;
 
 /// Well under the broker's `consumer_timeout`.
 const LONGEST_PASS: Duration = Duration::from_secs(15 * 60);
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// After this long with no delivery, the pass checks whether more are coming.
 const QUIET: Duration = Duration::from_millis(500);
+/// The time that a delivery gets to follow the answer to a check.
+const GRACE: Duration = Duration::from_millis(50);
+/// Above that of other programs' consumers, so that a message that the pass puts back returns to the pass.
+const CONSUMER_PRIORITY: i32 = 1_000_000;
 
 /// One walk over what a queue held when it began. What is not acknowledged goes back at the end.
 pub struct Pass<'a> {
@@ -23,14 +32,33 @@ pub struct Pass<'a> {
     channel: Channel,
     consumers: SelectAll<Consumer>,
     start: Depth,
+    /// How many deliveries make the pass whole. `None` until a count other than zero has been read.
+    expected: Option<u32>,
     taken: u32,
-    /// How many the consumers so far can deliver: their prefetches, and one for each acknowledgement. Until that many are
-    /// taken the inbox may be full, and the broker's answer to a new consumer stuck behind it.
-    capacity: u32,
+    /// How many deliveries have been acknowledged or put back.
+    answered: u32,
+    /// The sum of the consumers' prefetches. Until that many deliveries are unanswered the inbox may be
+    /// full, and the broker's answer to a new consumer stuck behind it.
+    prefetch: u32,
+    check: Option<Check>,
+    /// How many consumers of other programs the queue had at the latest count.
+    other_consumers: u32,
     began: Instant,
 }
 
+/// A new consumer, and then a count. The queue accepts a consumer only after all that was asked of
+/// it before, and the count is a true one only if it includes that consumer.
+type Check = BoxFuture<'static, Result<(Consumer, Depth), BrokerError>>;
+
+/// Names a delivery of a pass. A later delivery has a greater tag.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tag(u64);
+
+enum Event {
+    Delivered(Message, Tag),
+    Checked(Consumer, Depth),
+    Quiet,
+}
 
 impl Lock {
     pub async fn pass(&self) -> Result<Pass<'_>, BrokerError> {
@@ -41,8 +69,12 @@ impl Lock {
             channel,
             consumers: SelectAll::new(),
             start,
+            expected: Some(start.messages).filter(|messages| *messages > 0),
             taken: 0,
-            capacity: 0,
+            answered: 0,
+            prefetch: 0,
+            check: None,
+            other_consumers: start.consumers,
             began: Instant::now(),
         })
     }
@@ -51,44 +83,138 @@ impl Lock {
 impl Pass<'_> {
     /// `None` once it has seen as many as the queue held at the start, or all that are left of them.
     pub async fn next(&mut self) -> Result<Option<(Message, Tag)>, BrokerError> {
-        let mut empty_readings = 0;
-        while self.taken < self.start.messages && empty_readings < 3 {
+        let waiting_since = Instant::now();
+        let mut is_drained = false;
+        while self.expected.is_none_or(|expected| self.taken < expected) {
             if self.began.elapsed() > LONGEST_PASS {
                 return Err(BrokerError::TooSlow(LONGEST_PASS));
             }
-            // With no prefetch a quorum queue stops at 2,000, and a prefetch cannot exceed 65,535.
-            if self.taken >= self.capacity {
-                let window = u16::try_from(self.start.messages - self.taken).unwrap_or(u16::MAX);
-                self.consumers.push(consume(&self.channel, &self.lock.queue, window).await?);
-                self.capacity += u32::from(window);
+            if waiting_since.elapsed() > LONGEST_SILENCE {
+                return Err(BrokerError::Unresponsive(self.lock.queue.clone()));
             }
-            match tokio::time::timeout(QUIET, self.consumers.next()).await {
-                Ok(Some(delivery)) => {
-                    let delivery = delivery?;
-                    self.taken += 1;
-                    self.lock.session.inbox.take(delivery.data.len());
-                    return Ok(Some((wire::open_envelope(delivery.data.into()), Tag(delivery.delivery_tag))));
-                }
-                Ok(None) => return Err(BrokerError::Cancelled(self.lock.queue.clone())),
-                // Some may have expired since the start.
-                Err(_) => empty_readings = if self.lock.depth().await?.messages == 0 { empty_readings + 1 } else { 0 },
+            self.make_room().await?;
+            match self.next_event(if is_drained { GRACE } else { QUIET }).await? {
+                Event::Delivered(message, tag) => return Ok(Some((message, tag))),
+                Event::Checked(consumer, depth) => is_drained = self.take_check(consumer, depth),
+                Event::Quiet if is_drained => break,
+                Event::Quiet => self.start_check(),
             }
         }
         Ok(None)
+    }
+
+    /// Goes on to whatever has arrived in the queue since the pass began.
+    pub fn extend(&mut self) {
+        self.expected = None;
+    }
+
+    pub fn has_other_consumers(&self) -> bool {
+        self.other_consumers > 0
     }
 
     /// Removes messages from the queue. Each is acknowledged singly, since those between them stay.
     pub async fn remove(&mut self, tags: impl IntoIterator<Item = Tag>) -> Result<(), BrokerError> {
         let acks: Vec<_> =
             tags.into_iter().map(|tag| self.channel.basic_ack(tag.0, BasicAckOptions::default())).collect();
-        self.capacity += acks.len() as u32;
+        self.answered += acks.len() as u32;
         answer(futures_util::future::try_join_all(acks)).await.map(drop)
     }
 
-    /// Returns once the queue has the rest back. After this the lock cannot read again.
-    pub async fn end(self) -> Result<(), BrokerError> {
-        self.lock.session.inbox.abandon();
-        close_after_acks(&self.channel, &self.lock.queue).await?;
-        self.lock.settled_depth(self.start.consumers).await.map(drop)
+    /// Puts one message back in a way that counts towards a delivery limit on every version of
+    /// RabbitMQ. Unless the broker discards the message, [`Self::next`] gives it again.
+    pub async fn put_back(&mut self, tag: Tag) -> Result<(), BrokerError> {
+        self.answered += 1;
+        self.extend();
+        answer(self.channel.basic_reject(tag.0, BasicRejectOptions { requeue: true })).await
     }
+
+    /// Returns once the queue has the rest back. After this the lock cannot read again.
+    /// `is_whole` says that the caller read to the end, and relies on having seen everything.
+    pub async fn end(mut self, is_whole: bool) -> Result<(), BrokerError> {
+        self.lock.session.inbox.abandon();
+        if let Some(check) = self.check.take() {
+            answer(check).await?;
+        }
+        close_after_acks(&self.channel, &self.lock.queue).await?;
+        let left = self.lock.settled_depth(self.start.consumers).await?.messages;
+        // Messages that expired explain a short pass. Messages that are still there do not.
+        if is_whole && self.taken < self.start.messages && left > self.taken - self.answered {
+            let queue = self.lock.queue.clone();
+            return Err(BrokerError::EndedShort { queue, seen: self.taken, expected: self.start.messages });
+        }
+        Ok(())
+    }
+
+    /// Deletes the queue, which the pass must have emptied. Quorum queues refuse `if-empty`. The pass
+    /// puts nothing back first, because RabbitMQ 4.3 can hide such a message from counts and consumers.
+    pub async fn delete_queue(self) -> Result<(), BrokerError> {
+        let queue = wire::short(&self.lock.queue)?;
+        answer(self.channel.queue_delete(queue, QueueDeleteOptions::default())).await.map(drop)
+    }
+
+    /// Adds a consumer when the others are full. With no prefetch a quorum queue stops at 2,000, and
+    /// a prefetch cannot exceed 65,535.
+    async fn make_room(&mut self) -> Result<(), BrokerError> {
+        if self.taken - self.answered < self.prefetch || self.check.is_some() {
+            return Ok(());
+        }
+        let Some(expected) = self.expected else {
+            self.start_check();
+            return Ok(());
+        };
+        let window = u16::try_from(expected - self.taken).unwrap_or(u16::MAX);
+        self.consumers.push(answer(consume(&self.channel, &self.lock.queue, window)).await?);
+        self.prefetch += u32::from(window);
+        Ok(())
+    }
+
+    /// The check runs beside the deliveries, because its answer may be queued behind a great many of them.
+    fn start_check(&mut self) {
+        let channel = self.channel.clone();
+        let queue = self.lock.queue.clone();
+        self.check.get_or_insert_with(|| {
+            async move { Ok((consume(&channel, &queue, 1).await?, count(&channel, &queue).await?)) }.boxed()
+        });
+    }
+
+    /// Returns whether the check shows that the queue has sent all that it has.
+    fn take_check(&mut self, consumer: Consumer, depth: Depth) -> bool {
+        self.check = None;
+        self.consumers.push(consumer);
+        self.prefetch += 1;
+        let Some(others) = depth.consumers.checked_sub(self.consumers.len() as u32) else { return false };
+        self.other_consumers = others;
+        if depth.messages > 0 {
+            // The count leaves out what the consumers hold, and they are full while messages wait.
+            self.expected.get_or_insert(self.answered + self.prefetch + depth.messages);
+        }
+        depth.messages == 0
+    }
+
+    async fn next_event(&mut self, patience: Duration) -> Result<Event, BrokerError> {
+        let check = async {
+            match &mut self.check {
+                Some(check) => check.await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            delivery = self.consumers.next(), if !self.consumers.is_empty() => {
+                let delivery = delivery.ok_or_else(|| BrokerError::Cancelled(self.lock.queue.clone()))??;
+                self.taken += 1;
+                self.lock.session.inbox.take(delivery.data.len());
+                Ok(Event::Delivered(wire::open_envelope(delivery.data.into()), Tag(delivery.delivery_tag)))
+            }
+            checked = check => checked.map(|(consumer, depth)| Event::Checked(consumer, depth)),
+            () = tokio::time::sleep(patience) => Ok(Event::Quiet),
+        }
+    }
+}
+
+async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
+    let mut arguments = FieldTable::default();
+    arguments.insert("x-priority".into(), AMQPValue::LongInt(CONSUMER_PRIORITY));
+    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
+    Ok(channel.basic_consume(wire::short(queue)?, "".into(), BasicConsumeOptions::default(), arguments).await?)
 }

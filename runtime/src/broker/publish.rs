@@ -69,9 +69,11 @@ impl Publisher {
 
     async fn shared_channel(&self, exchange: &str) -> Result<(Arc<Session>, Channel), BrokerError> {
         let mut channels = self.channels.lock().await;
-        if let Some((session, channel, _)) = channels.get(exchange).filter(|open| open.1.status().connected()) {
+        let is_usable = |(session, channel, _): &Opened| channel.status().connected() && !session.is_spent();
+        if let Some((session, channel, _)) = channels.get(exchange).filter(|opened| is_usable(opened)) {
             return Ok((session.clone(), channel.clone()));
         }
+        channels.retain(|_, opened| is_usable(opened));
         let (session, channel) = Box::pin(self.open_channel()).await?;
         channels.insert(exchange.to_owned(), (session.clone(), channel.clone(), Instant::now()));
         Ok((session, channel))
@@ -84,7 +86,7 @@ impl Publisher {
     }
 
     async fn open_channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
-        let session = self.link.session().await?;
+        let session = self.link.reserve_channel().await?;
         let channel = unless_stalled(&session, session.connection.create_channel()).await??;
         unless_stalled(&session, channel.confirm_select(ConfirmSelectOptions::default())).await??;
         Ok((session, channel))

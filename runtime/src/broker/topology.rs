@@ -1,10 +1,13 @@
-//! Declaring a [`Plan`]. What exists already is adopted as it is, and never changed or deleted.
+//! Declaring a [`Plan`], and asking about queues.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use lapin::{
     Channel, ExchangeKind,
-    options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions},
+    options::{
+        BasicGetOptions, BasicQosOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions,
+        QueueDeleteOptions,
+    },
     types::FieldTable,
 };
 
@@ -14,16 +17,15 @@ use super::{
     error::Refusal,
     wire::{self, short},
 };
-use crate::{
-    config::QueueKind,
-    message::Value,
-    policy::{
-        drift::{Difference, Found},
-        topology::{BindingPlan, Plan, QueuePlan, Role, TYPE},
-    },
+use crate::policy::{
+    drift::Found,
+    topology::{BindingPlan, Plan},
 };
 
-const SPARE_CHANNELS: usize = 4;
+/// The broker waits this long for a quorum queue's count, and then reports no messages and no consumers.
+const COUNT_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a queue may be too busy to count before that is an error.
+const BUSY_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Depth {
@@ -50,17 +52,35 @@ impl Broker {
         Ok(found)
     }
 
-    /// `None` if there is no such queue.
+    /// Succeeds if the broker answers, whatever the state of its queues.
+    pub async fn ping(&self) -> Result<(), BrokerError> {
+        self.ask(round_trip).await
+    }
+
+    /// `None` if there is no such queue. While the queue is too busy to count, this asks again.
     pub async fn depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
-        let passive = QueueDeclareOptions::default().passive();
-        match self
-            .ask(async |channel| Ok(channel.queue_declare(short(queue)?, passive, FieldTable::default()).await?))
-            .await
-        {
-            Ok(queue) => Ok(Some(queue.into())),
-            Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => Ok(None),
-            Err(error) => Err(error),
+        let deadline = Instant::now() + BUSY_PATIENCE;
+        while Instant::now() < deadline {
+            match self.ask(async |channel| count_unless_busy(channel, queue).await).await {
+                Ok(Some(depth)) => return Ok(Some(depth)),
+                Ok(None) => {}
+                Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => return Ok(None),
+                Err(error) => return Err(error),
+            }
         }
+        Err(BrokerError::Unresponsive(queue.to_owned()))
+    }
+
+    /// Checks a count of zero, which a quorum queue also gives while it has no leader.
+    /// If there is a message after all, it is delivered once and goes back.
+    pub async fn is_empty(&self, queue: &str) -> Result<bool, BrokerError> {
+        let (session, channel) = self.admin.channel().await?;
+        let Some(found) = answer(channel.basic_get(short(queue)?, BasicGetOptions::default())).await? else {
+            return Ok(true);
+        };
+        session.inbox.take(found.data.len());
+        answer(channel.close(200, "OK".into())).await?;
+        Ok(false)
     }
 
     /// Deletes a queue with whatever is in it.
@@ -71,68 +91,20 @@ impl Broker {
     }
 
     /// A refusal closes its channel, so each request has one to itself.
-    async fn ask<T>(&self, request: impl AsyncFnOnce(&Channel) -> Result<T, BrokerError>) -> Result<T, BrokerError> {
-        let spare =
-            std::iter::from_fn(|| self.spare_channels.lock().pop()).find(|channel| channel.status().connected());
-        let channel = match spare {
-            Some(channel) => channel,
-            None => answer(self.admin.session().await?.connection.create_channel()).await?,
+    pub(super) async fn ask<T>(
+        &self,
+        request: impl AsyncFnOnce(&Channel) -> Result<T, BrokerError>,
+    ) -> Result<T, BrokerError> {
+        let _permit = self.requests.acquire().await;
+        let spare = std::iter::from_fn(|| self.spare_channels.lock().pop())
+            .find(|(session, channel)| channel.status().connected() && !session.is_spent());
+        let (session, channel) = match spare {
+            Some(spare) => spare,
+            None => self.admin.channel().await?,
         };
         let answered = answer(request(&channel)).await?;
-        let mut spares = self.spare_channels.lock();
-        if spares.len() < SPARE_CHANNELS {
-            spares.push(channel);
-        }
+        self.spare_channels.lock().push((session, channel));
         Ok(answered)
-    }
-
-    /// AMQP cannot ask for a queue's arguments, but each refused declare names one that differs.
-    /// This takes over the broker's value and declares again, until the two agree.
-    async fn declare(&self, plan: &QueuePlan) -> Result<Found, BrokerError> {
-        let found = |messages, drift| Found { plan: plan.clone(), messages, drift };
-        if plan.role == Role::Output
-            && let Some(depth) = self.depth(&plan.name).await?
-        {
-            return Ok(found(depth.messages, None));
-        }
-        let (mut arguments, mut options) = (plan.arguments(), QueueDeclareOptions::durable());
-        let (mut drift, mut named) = (BTreeMap::new(), BTreeSet::new());
-        loop {
-            let refusal = match self
-                .ask(async |channel| {
-                    Ok(channel.queue_declare(short(&plan.name)?, options, wire::table(&arguments)?).await?)
-                })
-                .await
-            {
-                Ok(queue) => return Ok(found(queue.message_count(), Some(drift))),
-                Err(refusal) => refusal,
-            };
-            let BrokerError::Refused { kind: Refusal::Precondition, text } = &refusal else { return Err(refusal) };
-            let Some((name, actual)) = mismatch(text).filter(|(name, _)| named.insert(name.clone())) else {
-                return Ok(found(self.depth(&plan.name).await?.ok_or(refusal)?.messages, None));
-            };
-            let mut wanted = arguments.get(&name).map(Value::to_text);
-            match &*name {
-                "durable" => wanted = Some(std::mem::replace(&mut options.durable, false).to_string()),
-                "auto_delete" => wanted = Some(std::mem::replace(&mut options.auto_delete, true).to_string()),
-                TYPE => {
-                    let kind = if actual == Some("quorum".into()) { QueueKind::Quorum } else { QueueKind::Classic };
-                    let (before, after) = (plan.arguments(), QueuePlan { kind, ..plan.clone() }.arguments());
-                    arguments.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
-                    arguments.extend(after.into_iter().filter(|(name, _)| !before.contains_key(name)));
-                }
-                _ => {}
-            }
-            match &actual {
-                Some(value) if name.starts_with("x-") => arguments.insert(name.clone(), value.clone()),
-                _ => arguments.remove(&name),
-            };
-            // RabbitMQ 3 reports no type for a classic queue that was declared without one.
-            let actual = actual.map(|value| value.to_text()).or((name == TYPE).then(|| QueueKind::Classic.to_string()));
-            if wanted != actual {
-                drift.insert(name, Difference { wanted, actual });
-            }
-        }
     }
 
     async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
@@ -158,51 +130,26 @@ impl Broker {
     }
 }
 
-/// The argument that a refusal names, and the queue's value for it. The broker cuts long refusals short.
-fn mismatch(refusal: &str) -> Option<(String, Option<Value>)> {
-    let (name, rest) = refusal.split_once("inequivalent arg '")?.1.split_once('\'')?;
-    let current = rest.rsplit_once(" but current is ")?.1;
-    if current == "none" {
-        return Some((name.to_owned(), None));
-    }
-    let typed =
-        current.strip_prefix("the value '").and_then(|typed| typed.strip_suffix('\'')?.rsplit_once("' of type '"));
-    let (value, kind) = typed.or_else(|| Some((current.strip_prefix('\'')?.strip_suffix('\'')?, "")))?;
-    let is_text = kind == "longstr" || name.starts_with("x-dead-letter");
-    let value = match (value.parse(), value.parse()) {
-        (Ok(number), _) if !is_text => Value::I64(number),
-        (_, Ok(flag)) if !is_text => Value::Bool(flag),
-        _ => value.into(),
-    };
-    Some((name.to_owned(), Some(value)))
+/// The broker's count, as it is. A busy quorum queue gives zeros.
+pub(super) async fn count(channel: &Channel, queue: &str) -> Result<Depth, BrokerError> {
+    let passive = QueueDeclareOptions::default().passive();
+    Ok(channel.queue_declare(short(queue)?, passive, FieldTable::default()).await?.into())
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refusal_gives_the_current_value_unless_it_was_cut_short() {
-        let current = |name: &str, ending: &str| {
-            mismatch(&format!(
-                "PRECONDITION_FAILED - inequivalent arg '{name}' for queue 'q' in vhost '/': received {ending}"
-            ))
-            .map(|found| found.1)
-        };
-        assert_eq!(
-            current("x-message-ttl", "'1' but current is '31536000000'"),
-            Some(Some(Value::I64(31_536_000_000)))
-        );
-        assert_eq!(
-            current("x-max-length", "none but current is the value '5' of type 'byte'"),
-            Some(Some(Value::I64(5)))
-        );
-        assert_eq!(
-            current("x-dead-letter-exchange", "none but current is the value '' of type 'longstr'"),
-            Some(Some("".into()))
-        );
-        assert_eq!(current("x-dead-letter-routing-key", "'a' but current is '7'"), Some(Some("7".into())));
-        assert_eq!(current("x-overflow", "the value 'a' of type 'longstr' but current is none"), Some(None));
-        assert_eq!(current("x-message-ttl", "'1' but current is '3153..."), None);
+/// `None` for zeros that came only when the broker had given up on the queue. The time of a
+/// request that involves no queue tells those from zeros that came over a slow network.
+async fn count_unless_busy(channel: &Channel, queue: &str) -> Result<Option<Depth>, BrokerError> {
+    let asked = Instant::now();
+    let depth = count(channel, queue).await?;
+    let took = asked.elapsed();
+    if depth != Depth::default() || took < COUNT_TIMEOUT {
+        return Ok(Some(depth));
     }
+    let asked = Instant::now();
+    round_trip(channel).await?;
+    Ok((took.saturating_sub(asked.elapsed()) < COUNT_TIMEOUT / 2).then_some(depth))
+}
+
+async fn round_trip(channel: &Channel) -> Result<(), BrokerError> {
+    Ok(channel.basic_qos(1, BasicQosOptions::default()).await?)
 }

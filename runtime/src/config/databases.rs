@@ -98,7 +98,7 @@ fn migrations(folder: &Path) -> Result<Vec<Migration>, String> {
         let Some((name, only_for)) = name_of(&path.file_name().unwrap_or_default().to_string_lossy()) else { continue };
         let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error.to_string()))?;
         let script = text::decode_file(&bytes).map_err(|why| unreadable(&path, why))?;
-        let script = text::with_line_feeds(&script).trim().to_owned();
+        let script = without_psql_guards(&text::with_line_feeds(&script)).trim().to_owned();
         if script.contains('\0') {
             return Err(unreadable(&path, "it has a zero byte, at which SQLite would stop".to_owned()));
         }
@@ -114,6 +114,15 @@ fn migrations(folder: &Path) -> Result<Vec<Migration>, String> {
         None if migrations.is_empty() => Err(format!("has no .sql file with a statement in it: {}", folder.display())),
         None => Ok(migrations),
     }
+}
+
+/// `pg_dump` wraps its script in `\restrict KEY` and `\unrestrict KEY`. Only `psql` knows them, and the key is random.
+fn without_psql_guards(script: &str) -> String {
+    let is_guard = |line: &str| {
+        let key = line.strip_prefix("\\restrict ").or_else(|| line.strip_prefix("\\unrestrict "));
+        key.is_some_and(|key| key.trim().bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    };
+    script.split_inclusive('\n').filter(|line| !is_guard(line)).collect()
 }
 
 /// A migration's name and its engine. Other tools keep scripts that undo a migration in the same folder.

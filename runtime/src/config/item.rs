@@ -137,7 +137,14 @@ impl<'a> Item<'a> {
     }
 
     pub fn path(&self) -> Option<PathBuf> {
-        Some(self.reader.folder.join(self.word()?))
+        let written = self.word()?;
+        match written.split_once("://") {
+            Some((scheme, _)) if !scheme.contains('/') => self.refuse(
+                format!("must be a path on this machine, and {scheme}:// starts a URL"),
+                "mount the storage, and name the folder or file there",
+            ),
+            _ => Some(self.reader.folder.join(written)),
+        }
     }
 
     pub fn flag(&self) -> Option<bool> {
@@ -194,9 +201,13 @@ impl<'a> Item<'a> {
     /// A URL that may hold a password, so that no message repeats it.
     pub fn url(&self, schemes: &[&str]) -> Option<Secret> {
         let written = self.text()?.trim().to_owned();
+        self.check_url(&written, schemes).map(|()| Secret::new(written))
+    }
+
+    pub fn check_url(&self, written: &str, schemes: &[&str]) -> Option<()> {
         let hint =
             format!("write {}://user:password@host:port, and percent-encode any @ : / ? # in the password", schemes[0]);
-        match url::Url::parse(&written) {
+        match url::Url::parse(written) {
             Ok(url) if !schemes.contains(&url.scheme()) => {
                 self.refuse(format!("must start with {}://", schemes.join(":// or ")), hint)
             }
@@ -204,7 +215,7 @@ impl<'a> Item<'a> {
             Ok(url) if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') => {
                 self.refuse("is not a URL", hint)
             }
-            Ok(_) => Some(Secret::new(written)),
+            Ok(_) => Some(()),
             Err(error) => self.refuse(format!("is not a URL: {error}"), hint),
         }
     }

@@ -33,6 +33,8 @@ pub struct Limits {
     pub api_request: usize,
     pub hops: u32,
     pub retry_after: Duration,
+    /// How far ahead a message may ask to be run.
+    pub delay: Duration,
     pub slot_wait: Duration,
     pub drain: Duration,
 }
@@ -60,6 +62,7 @@ impl Limits {
             api_request: size("api_request", KIB..=GIB, MIB),
             hops: section.read("hops", |item| item.number(1..=1_000_000)).unwrap_or(32),
             retry_after: time("retry_after", 6 * 3600),
+            delay: time("delay", 30 * 86_400),
             slot_wait: time("slot_wait", 600),
             drain: time("drain", 30),
         }

@@ -2,13 +2,16 @@
 
 use lettre::message::Mailbox;
 
-use super::{Secret, item::Item, section::Section};
+use super::{Secret, TlsFiles, item::Item, section::Section};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mail {
     /// Its URL, and the sender.
     pub server: Option<(Secret, Mailbox)>,
     pub log_only: bool,
+    pub tls: TlsFiles,
+    /// How many connections to the server may be open at once.
+    pub connections: usize,
 }
 
 impl Mail {
@@ -19,6 +22,9 @@ impl Mail {
         Self {
             server: smtp_url.and_then(|item| smtp(&item)).zip(from.and_then(|item| mailbox(&item))),
             log_only: section.overridden("log_only", "NO_EMAIL_MODE").and_then(|item| item.flag()).unwrap_or(false),
+            tls: TlsFiles::read_ca(section),
+            // Exchange Online allows three.
+            connections: section.read("connections", |item| item.number(1..=256)).unwrap_or(3),
         }
     }
 }

@@ -27,6 +27,7 @@ mod secret;
 mod section;
 #[cfg(test)]
 pub mod tests;
+mod tls;
 
 use std::{
     collections::BTreeMap,
@@ -41,7 +42,7 @@ pub use alerts::Alerts;
 pub use archive::Archive;
 pub use broker::Broker;
 pub use categories::{Categories, Category, OnProcess, Pattern};
-pub use database_url::DatabaseUrl;
+pub use database_url::{DatabaseUrl, PostgresUrl};
 pub use databases::{Database, Migration};
 pub use dlq::Dlq;
 pub use environment::Environment;
@@ -56,6 +57,7 @@ pub use queues::{Queue, QueueKind, Unmatched};
 pub use retry::Retry;
 pub use routes::{PluginUse, Route};
 pub use secret::Secret;
+pub use tls::TlsFiles;
 
 use crate::message::{fingerprint, text};
 use section::{Reader, Section};
@@ -149,7 +151,7 @@ impl Config {
         let migrations = databases.values().flat_map(|database| database.migrations());
         let inputs = (migrations.flat_map(|migration| [&*migration.name, &migration.script]))
             .chain(root.reader().environment.names_and_values())
-            .chain(databases.values().filter_map(|database| database.url.ca()))
+            .chain(databases.values().filter_map(|database| database.url.tls()).flat_map(TlsFiles::contents))
             .chain([source]);
         let config = Self {
             broker: Broker::read(&root.section("broker")),

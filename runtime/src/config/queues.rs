@@ -25,6 +25,10 @@ pub struct Queue {
     pub task_type_from: Selector,
     pub partner_from: Option<Selector>,
     pub id_from: Option<Selector>,
+    /// Where a message says the earliest time at which it may run.
+    pub not_before_from: Option<Selector>,
+    /// Where a message says the time from which it must not run.
+    pub expires_from: Option<Selector>,
     pub labels: Vec<(String, Selector)>,
     pub unmatched: Unmatched,
     pub prefetch: u16,
@@ -66,18 +70,21 @@ impl Queue {
 
     fn read(key: &str, section: &Section) -> Self {
         let name = section.read("name", Item::word).unwrap_or_else(|| key.to_owned());
+        let kind = section.read("kind", Item::choice).unwrap_or(QueueKind::Quorum);
         let retention = section.read("retention", Item::duration_or_forever);
         let retention_days = section.variable("DLQ_RETENTION_DAYS").and_then(|item| item.number(1..=3650));
         Self {
             key: key.to_owned(),
             place: section.place.clone(),
-            kind: section.read("kind", Item::choice).unwrap_or(QueueKind::Quorum),
+            kind,
             consume: section.read("consume", Item::flag).unwrap_or(true),
             task_type_from: section
                 .read("task_type_from", Item::selector)
                 .unwrap_or(Selector::Pointer(vec!["type".to_owned()])),
             partner_from: section.read("partner_from", Item::selector),
             id_from: section.read("id_from", Item::selector),
+            not_before_from: section.read("not_before_from", Item::selector),
+            expires_from: section.read("expires_from", Item::selector),
             labels: section.section("labels").entries().iter().filter_map(|(name, item)| label(name, item)).collect(),
             unmatched: section.read("unmatched", unmatched).unwrap_or(Unmatched::DeadLetter),
             prefetch: section.read("prefetch", |item| item.number(1..=u16::MAX)).unwrap_or(512),
@@ -88,7 +95,7 @@ impl Queue {
                 .read("dead_letter_queue", Item::word)
                 .unwrap_or_else(|| format!("{name}_failed")),
             archive_queue: section.read("archive_queue", Item::word).unwrap_or_else(|| format!("{name}_archive")),
-            arguments: arguments(&section.section("arguments"), forbidden_queue_argument),
+            arguments: arguments(&section.section("arguments"), |name| forbidden_queue_argument(kind, name)),
             bindings: section.list("bindings", |item| binding(&item.section())).unwrap_or_default(),
             name,
         }
@@ -126,8 +133,21 @@ fn unmatched(item: &Item) -> Option<Unmatched> {
     })
 }
 
-fn forbidden_queue_argument(name: &str) -> Option<&'static str> {
+fn forbidden_queue_argument(kind: QueueKind, name: &str) -> Option<&'static str> {
     match name {
+        "x-max-priority" | "x-queue-mode" | "x-queue-version" | "x-queue-master-locator"
+            if kind == QueueKind::Quorum =>
+        {
+            Some("the broker refuses it on a quorum queue; take it out, or set kind = \"classic\"")
+        }
+        "x-delivery-limit" | "x-quorum-initial-group-size" | "x-max-in-memory-length" | "x-max-in-memory-bytes"
+            if kind == QueueKind::Classic =>
+        {
+            Some("the broker refuses it on a classic queue; take it out, or set kind = \"quorum\"")
+        }
+        "x-max-age" | "x-stream-max-segment-size-bytes" | "x-initial-cluster-size" => {
+            Some("it is for streams, and a work queue cannot be a stream")
+        }
         "x-queue-type" => Some("set the queue's `kind`"),
         "x-expires" => Some("it would delete the queue with its messages"),
         "x-dead-letter-exchange" | "x-dead-letter-routing-key" | "x-dead-letter-strategy" => {
@@ -137,7 +157,7 @@ fn forbidden_queue_argument(name: &str) -> Option<&'static str> {
     }
 }
 
-fn arguments(section: &Section, forbidden: fn(&str) -> Option<&'static str>) -> Table {
+fn arguments(section: &Section, forbidden: impl Fn(&str) -> Option<&'static str>) -> Table {
     let argument = |(name, item): (&str, Item)| {
         if let Some(hint) = forbidden(name).or((name.len() > SHORT_STRING).then_some("AMQP allows names of 255 bytes"))
         {

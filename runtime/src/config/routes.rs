@@ -209,6 +209,15 @@ pub(super) fn check_use(config: &Config, reader: &Reader) {
             );
             reader.report(problem.hint("add a [[routes]] table, or set consume = false"));
         }
+        let is_for_celery = queue.consume && queue.task_type_from == Selector::Header("task".to_owned());
+        if is_for_celery && (queue.not_before_from.is_none() || queue.expires_from.is_none()) {
+            let message = format!(
+                "queues.{} seems to take Celery tasks, and would run delayed ones early or expired ones late",
+                queue.key
+            );
+            let hint = "set not_before_from = \"header:eta\" and expires_from = \"header:expires\"";
+            reader.report(Problem::warning(queue.place.clone(), message).hint(hint));
+        }
         for route in config.routes_of(queue) {
             let warn = |message: String, hint: &str| {
                 reader.report(Problem::warning(route.handler.place.clone(), message).hint(hint))

@@ -1,25 +1,54 @@
 //! SQLite and PostgreSQL behind one small interface. Statements are written once, with `$1`, `$2`, ...
 
 pub mod granted;
+mod pool;
 mod postgres;
 mod sqlite;
 
 use std::{
     borrow::Cow,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use crate::config::DatabaseUrl;
+use crate::{
+    config::DatabaseUrl,
+    message::{now_ms, text},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// After a failure, calls fail at once for this long. Then one is let through to try.
 const REST: Duration = Duration::from_secs(1);
 
+/// A full disk still takes some small writes, so a failure of the disk counts against health for this long.
+const DISK_FAILURE_STANDS_FOR: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the store is unavailable: {0}")]
-pub struct DbError(String);
+#[error("the store is unavailable: {message}")]
+pub struct DbError {
+    message: String,
+    /// Whether the database answered, but its disk is full or failing.
+    is_of_disk: bool,
+}
+
+impl DbError {
+    fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), is_of_disk: false }
+    }
+}
+
+/// A schema's scripts, and what has become of the schema while this process ran.
+struct Schema {
+    migrations: Migrations,
+    was_seen: AtomicBool,
+    /// When a database that had the schema was found empty.
+    lost_at: OnceLock<i64>,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cell {
@@ -65,6 +94,9 @@ pub struct Db {
     engine: Engine,
     /// The last failure, and until when it stands.
     down: Mutex<Option<(DbError, Instant)>>,
+    /// The latest failure of the disk, and when it was.
+    disk_failure: Mutex<Option<(DbError, Instant)>>,
+    schema: Arc<Schema>,
 }
 
 enum Engine {
@@ -74,13 +106,29 @@ enum Engine {
 
 impl Db {
     pub fn new(url: &DatabaseUrl, migrations: Migrations) -> Result<Self, DbError> {
+        let schema = Arc::new(Schema { migrations, was_seen: AtomicBool::new(false), lost_at: OnceLock::new() });
         let engine = match url {
-            DatabaseUrl::Sqlite(path) => Engine::Sqlite(sqlite::Sqlite::new(path.clone(), migrations)),
-            DatabaseUrl::Postgres { url, ca } => {
-                Engine::Postgres(postgres::Postgres::new(url, ca.as_deref(), migrations).map_err(DbError)?)
+            DatabaseUrl::Sqlite(path) => Engine::Sqlite(sqlite::Sqlite::new(path.clone(), schema.clone())),
+            DatabaseUrl::Postgres { url, tls } => {
+                Engine::Postgres(postgres::Postgres::new(url, tls, schema.clone()).map_err(DbError::new)?)
             }
         };
-        Ok(Self { engine, down: Mutex::default() })
+        Ok(Self { engine, down: Mutex::default(), disk_failure: Mutex::default(), schema })
+    }
+
+    /// What is wrong with a database even though its latest statement succeeded.
+    pub fn lasting_trouble(&self) -> Option<String> {
+        let disk_failure = self.disk_failure.lock().clone().filter(|(_, at)| at.elapsed() < DISK_FAILURE_STANDS_FOR);
+        let of_disk =
+            disk_failure.map(|(error, _)| format!("some writes have failed in the last minute: {}", error.message));
+        of_disk.or_else(|| {
+            Some(format!(
+                "the store was deleted or emptied, and began again at {}. Its trackers, keys, pauses, releases and audit \
+                 log are gone, so tasks that were done can run again. Restore a backup or accept the loss, and restart \
+                 the host",
+                text::time(*self.schema.lost_at.get()?)
+            ))
+        })
     }
 
     pub fn is_sqlite(&self) -> bool {
@@ -111,18 +159,21 @@ impl Db {
     }
 
     /// Keeps a dead database from costing every caller a timeout.
-    async fn guarded<T>(&self, work: impl Future<Output = Result<T, String>>) -> Result<T, DbError> {
+    async fn guarded<T>(&self, work: impl Future<Output = Result<T, DbError>>) -> Result<T, DbError> {
         if let Some((error, until)) = &mut *self.down.lock() {
             if Instant::now() < *until {
                 return Err(error.clone());
             }
             *until = Instant::now() + REST;
         }
-        let timed_out = |_| Err(format!("no answer within {} s", TIMEOUT.as_secs()));
-        let done = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(timed_out).map_err(DbError);
+        let timed_out = |_| Err(DbError::new(format!("no answer within {} s", TIMEOUT.as_secs())));
+        let done = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(timed_out);
+        if let Some(error) = done.as_ref().err().filter(|error| error.is_of_disk) {
+            *self.disk_failure.lock() = Some((error.clone(), Instant::now()));
+        }
         let failure = done.as_ref().err().map(|error| (error.clone(), Instant::now() + REST));
         match (std::mem::replace(&mut *self.down.lock(), failure), &done) {
-            (None, Err(error)) => tracing::warn!(error = error.0, "the store is unavailable"),
+            (None, Err(error)) => tracing::warn!(error = error.message, "the store is unavailable"),
             (Some(_), Ok(_)) => tracing::info!("the store is back"),
             _ => {}
         }
@@ -132,6 +183,16 @@ impl Db {
 
 const VERSION_TABLE: &str = "CREATE TABLE IF NOT EXISTS wharfage_schema (version BIGINT PRIMARY KEY)";
 const VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM wharfage_schema";
+
+impl Schema {
+    /// Notes that the database had `version`, and now has the latest. `was_seen` is from before `version` was read.
+    fn note_migrated_from(&self, version: i64, was_seen: bool) {
+        self.was_seen.store(true, Relaxed);
+        if was_seen && version == 0 && self.lost_at.set(now_ms()).is_ok() {
+            tracing::error!("the store was deleted or emptied; going on with an empty one");
+        }
+    }
+}
 
 /// The script that takes a schema from `version` to the latest.
 fn upgrade(migrations: Migrations, script: fn(&Migration) -> &'static str, version: i64) -> Result<String, String> {

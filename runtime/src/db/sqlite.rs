@@ -4,28 +4,28 @@ use std::{
     error::Error,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use rusqlite::{
-    CachedStatement, Connection, ToSql, TransactionBehavior, params_from_iter,
+    CachedStatement, Connection, ErrorCode, ToSql, TransactionBehavior, params_from_iter,
     types::{Assign, ValueRef},
 };
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
-use super::{Cell, Migrations, Statement, VERSION, VERSION_TABLE, upgrade};
+use super::{Cell, DbError, Schema, Statement, VERSION, VERSION_TABLE, upgrade};
 
 #[derive(Clone)]
 pub struct Sqlite {
     path: Arc<PathBuf>,
-    migrations: Migrations,
+    schema: Arc<Schema>,
     open: Arc<Mutex<Option<Open>>>,
     waiting: Arc<parking_lot::Mutex<Vec<Write>>>,
 }
 
 /// Statements, and where to say how many rows they changed.
-type Write = (Vec<Statement>, oneshot::Sender<Result<u64, String>>);
+type Write = (Vec<Statement>, oneshot::Sender<Result<u64, DbError>>);
 
 pub(super) struct Open {
     pub connection: Connection,
@@ -34,11 +34,11 @@ pub(super) struct Open {
 }
 
 impl Sqlite {
-    pub fn new(path: PathBuf, migrations: Migrations) -> Self {
-        Self { path: Arc::new(path), migrations, open: Arc::default(), waiting: Arc::default() }
+    pub fn new(path: PathBuf, schema: Arc<Schema>) -> Self {
+        Self { path: Arc::new(path), schema, open: Arc::default(), waiting: Arc::default() }
     }
 
-    pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, String> {
+    pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, DbError> {
         self.with(self.open.clone().lock_owned().await, move |connection| {
             let mut prepared = prepare(connection, &statement)?;
             let columns = prepared.column_count();
@@ -48,7 +48,7 @@ impl Sqlite {
         .await
     }
 
-    pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, String> {
+    pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, DbError> {
         let (reply, answer) = oneshot::channel();
         {
             let mut waiting = self.waiting.lock();
@@ -57,7 +57,7 @@ impl Sqlite {
                 tokio::spawn(self.clone().commit_waiting());
             }
         }
-        answer.await.map_err(|error| error.to_string())?
+        answer.await.map_err(DbError::new)?
     }
 
     /// They fail together too: what fails a write is the disk or the file, and not the write.
@@ -75,16 +75,26 @@ impl Sqlite {
         &self,
         mut slot: OwnedMutexGuard<Option<Open>>,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, String> {
-        let (path, migrations) = (self.path.clone(), self.migrations);
+    ) -> Result<T, DbError> {
+        let path = self.path.clone();
+        let schema = self.schema.clone();
         let job = tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
             let kept = slot.take().filter(|open| open.is_still(&path));
-            let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(migrations), Ok)?;
+            let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(&schema), Ok)?;
             let done = work(&mut open.connection)?;
             *slot = Some(open);
             Ok(done)
         });
-        job.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| format!("{}: {error}", self.path.display()))
+        job.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+            DbError {
+                message: format!("{}: {error}", self.path.display()),
+                is_of_disk: matches!(
+                    code,
+                    Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseCorrupt)
+                ),
+            }
+        })
     }
 }
 
@@ -102,14 +112,15 @@ impl Open {
         path.metadata().is_ok_and(|file| file.ino() == self.inode)
     }
 
-    fn migrated(mut self, migrations: Migrations) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    fn migrated(mut self, schema: &Schema) -> Result<Self, Box<dyn Error + Send + Sync>> {
         // Each checkpoint syncs twice, and a longer log writes a busy page to the file less often.
         self.connection.execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY")?;
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(VERSION_TABLE)?;
         let version = transaction.query_row(VERSION, [], |row| row.get(0))?;
-        transaction.execute_batch(&upgrade(migrations, |both| both.sqlite, version)?)?;
+        transaction.execute_batch(&upgrade(schema.migrations, |both| both.sqlite, version)?)?;
         transaction.commit()?;
+        schema.note_migrated_from(version, schema.was_seen.load(Relaxed));
         Ok(self)
     }
 }

@@ -1,14 +1,14 @@
 //! The one way in which letters leave a dead-letter queue: a pass that acts on those chosen, and
 //! returns the rest.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Dlq, DlqError, edit};
+use super::{Dlq, DlqError, edit, reader::Reader};
 use crate::{
-    broker::{BrokerError, Pass, PublishError, Tag},
+    broker::{PublishError, Tag},
     config::{OnProcess, Queue},
     message::{Message, headers, now_ms},
     policy::{
@@ -20,8 +20,6 @@ use crate::{
 
 const BATCH_LETTERS: usize = 128;
 const BATCH_BYTES: usize = 16 << 20;
-/// A broker that blocks publishers must not keep the lock from a purge or an archive, which would relieve it.
-const PUBLISH_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Which letters to act on, and how. `Keep` is never chosen.
 pub enum Choice {
@@ -53,7 +51,7 @@ pub struct Tally {
     pub missing: Vec<String>,
     /// Left in the queue, because no copy of them can be published.
     pub too_large: u64,
-    /// The ids of those retried, for a job.
+    /// The ids of those retried by a job or automatically.
     pub sent: Vec<String>,
 }
 
@@ -106,9 +104,9 @@ impl Dlq {
         }
         let lock = self.lock_to_read(queue).await?;
         self.services.recorder.flush().await;
-        let mut pass = lock.pass().await?;
-        let walked = self.walk(queue, &mut pass, &mut choice, manner, tally).await;
-        pass.end().await?;
+        let mut reader = self.reader(queue, &lock).await?;
+        let walked = self.walk(queue, &mut reader, &mut choice, manner, tally).await;
+        reader.end().await?;
         if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
             tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
             self.forget(queue, &tally.missing).await;
@@ -123,14 +121,14 @@ impl Dlq {
     async fn walk(
         &self,
         queue: &Arc<Queue>,
-        pass: &mut Pass<'_>,
+        reader: &mut Reader<'_>,
         choice: &mut Choice,
         manner: &Manner,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while !choice.is_spent()
-            && let Some((message, tag)) = pass.next().await?
+            && let Some((message, tag)) = reader.next().await?
         {
             if self.services.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
@@ -139,17 +137,17 @@ impl Dlq {
             bytes += message.body.len();
             batch.push(Chosen { id, deed, message, tag });
             if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
-                self.carry_out(queue, pass, std::mem::take(&mut batch), manner, tally).await?;
+                self.carry_out(queue, reader, std::mem::take(&mut batch), manner, tally).await?;
                 bytes = 0;
             }
         }
-        self.carry_out(queue, pass, batch, manner, tally).await
+        self.carry_out(queue, reader, batch, manner, tally).await
     }
 
     async fn carry_out(
         &self,
         queue: &Arc<Queue>,
-        pass: &mut Pass<'_>,
+        reader: &mut Reader<'_>,
         batch: Vec<Chosen>,
         manner: &Manner,
         tally: &mut Tally,
@@ -159,7 +157,7 @@ impl Dlq {
         if !to_archive.is_empty() {
             let messages: Vec<_> = to_archive.iter().map(|chosen| chosen.message.clone()).collect();
             self.services.archive.write(queue, messages.clone()).await?;
-            tally.archived += self.remove(queue, pass, to_archive).await?;
+            tally.archived += self.remove(queue, reader, to_archive).await?;
             self.services.note_archived(queue, &messages).await;
         }
 
@@ -172,10 +170,10 @@ impl Dlq {
                 Err(error) => failure = Some(error),
             }
         }
-        if matches!(manner, Manner::Job(_)) {
+        if matches!(manner, Manner::Job(_) | Manner::Automatic) {
             tally.sent.extend(sent.iter().map(|chosen| chosen.id.clone()));
         }
-        tally.retried += self.remove(queue, pass, sent).await?;
+        tally.retried += self.remove(queue, reader, sent).await?;
         failure.map_or(Ok(()), Err)
     }
 
@@ -196,14 +194,12 @@ impl Dlq {
                 crate::telemetry::metrics::archived(&queue.name, 1);
             }
         }
-        let sent = tokio::time::timeout(PUBLISH_PATIENCE, topology.publish(config, queue, &copy)).await;
-        sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))
-            .map_err(|error| DlqError::Publish(copy.routing_key, error))
+        self.publish(queue, &copy).await
     }
 
-    async fn remove(&self, queue: &Queue, pass: &mut Pass<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
+    async fn remove(&self, queue: &Queue, reader: &mut Reader<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
         let (ids, tags): (Vec<_>, Vec<_>) = done.into_iter().map(|chosen| (chosen.id, chosen.tag)).unzip();
-        pass.remove(tags).await?;
+        reader.remove(tags).await?;
         self.catalogues[&queue.name].removed(ids.len());
         self.forget(queue, &ids).await;
         Ok(ids.len() as u64)

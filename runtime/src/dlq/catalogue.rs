@@ -2,18 +2,24 @@
 
 use std::{
     collections::VecDeque,
-    sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicI64, AtomicU32, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 
-use super::{Dlq, DlqError};
+use super::{Dlq, DlqError, reader::Reader};
 use crate::{
-    broker::{BrokerError, Pass},
+    broker::{BrokerError, Depth},
     config::{Config, Queue},
     message::{Message, View, body, now_ms},
-    policy::letter::{Letter, Occurrences, base_id},
+    policy::{
+        drift::Found,
+        letter::{Letter, Occurrences, base_id},
+    },
     services::Services,
     store::{Entry, Filter},
 };
@@ -36,6 +42,8 @@ pub struct Freshness {
     /// When this host last saw every letter. `None` at the start, and once a listed letter has turned out to be gone.
     verified: Mutex<Option<Instant>>,
     watch: Mutex<Differences>,
+    /// The most times that a letter has been seen to survive being put back.
+    pub returns_survived: AtomicU32,
 }
 
 impl Freshness {
@@ -87,7 +95,7 @@ impl Dlq {
     pub async fn depth(&self, queue: &Queue) -> Result<(u32, u32), BrokerError> {
         let Services { broker, store, .. } = &*self.services;
         let last = &self.catalogues[&queue.name].depth;
-        if let Some(depth) = broker.full_depth(&queue.dead_letter_queue).await? {
+        if let Some(depth) = self.believable_depth(queue).await? {
             last.store(depth.messages, Relaxed);
             return Ok((depth.messages, depth.consumers));
         }
@@ -97,8 +105,22 @@ impl Dlq {
         Ok((visible.max(catalogued.try_into().unwrap_or(u32::MAX)).max(last.load(Relaxed)), 0))
     }
 
+    /// The depth, or `None` while a pass hides part of it. A queue with no leader counts zero, so a
+    /// queue that seems to have emptied by itself is asked for a letter.
+    async fn believable_depth(&self, queue: &Queue) -> Result<Option<Depth>, BrokerError> {
+        let Services { broker, topology, .. } = &*self.services;
+        let name = &queue.dead_letter_queue;
+        let depth = broker.full_depth(name).await?;
+        let has_emptied = depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
+        let may_read = topology.holds(name, Found::is_safe_to_read) && !topology.has_policy_limit(name);
+        if has_emptied && may_read && !broker.is_empty(name).await? {
+            return Ok(None);
+        }
+        Ok(depth)
+    }
+
     /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.
-    pub async fn standing(&self, queue: &Queue, rescan: Rescan) -> Result<Standing, DlqError> {
+    pub async fn standing(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Standing, DlqError> {
         let doubt = match self.sync(queue, rescan).await {
             Ok(doubt) => doubt,
             Err(error @ DlqError::Store(_)) => return Err(error),
@@ -109,7 +131,7 @@ impl Dlq {
     }
 
     /// Returns why the catalogue may still be out of date.
-    pub(super) async fn sync(&self, queue: &Queue, rescan: Rescan) -> Result<Option<String>, DlqError> {
+    pub(super) async fn sync(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Option<String>, DlqError> {
         let freshness = &self.catalogues[&queue.name];
         let wants_scan = |found: Option<(u32, i64)>| match (rescan, found) {
             (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
@@ -137,8 +159,9 @@ impl Dlq {
 
     /// The depth, and by how much it exceeds the catalogue. `None` while a pass is on.
     async fn difference(&self, queue: &Queue) -> Result<Option<(u32, i64)>, DlqError> {
-        let Services { broker, store, recorder, .. } = &*self.services;
-        let (now, depth) = (now_ms(), broker.full_depth(&queue.dead_letter_queue).await);
+        let Services { store, recorder, .. } = &*self.services;
+        let now = now_ms();
+        let depth = self.believable_depth(queue).await;
         recorder.flush().await;
         let catalogued = store.count_letters(&Filter::all(&queue.name)).await?;
         let found = depth?.map(|depth| (depth.messages, i64::from(depth.messages) - catalogued));
@@ -155,45 +178,40 @@ impl Dlq {
         Ok(found)
     }
 
-    /// One look at each queue. While letters pour in, the counts never quite agree, so a large queue is
+    /// One look at a queue. While letters pour in, the counts never quite agree, so a large queue is
     /// scanned only for a difference that holds still or is large itself.
-    pub async fn mend_catalogues(&self) {
-        for queue in &self.services.config().queues {
-            let Ok(Some((depth, difference))) = self.difference(queue).await else { continue };
-            let freshness @ Freshness { watch, .. } = &self.catalogues[&queue.name];
-            let is_due = {
-                let Differences { latest, rest_until } = &mut *watch.lock();
-                latest.push_front(difference);
-                latest.truncate(READINGS_TO_PERSIST);
-                let counts = |other: &i64| *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10));
-                let persists = latest.len() == READINGS_TO_PERSIST && latest.iter().all(counts);
-                let (is_unverified, has_rested) =
-                    (freshness.is_unverified(depth), rest_until.is_none_or(|until| until < Instant::now()));
-                if depth <= SMALL {
-                    difference != 0 || is_unverified
-                } else {
-                    (persists || is_unverified) && has_rested
-                }
-            };
-            if is_due {
-                let began = Instant::now();
-                if let Err(error) = self.sync(queue, Rescan::IfDifferent).await {
-                    tracing::debug!(queue = queue.name, error = error.to_string(), "cannot scan the dead letters");
-                }
-                watch.lock().rest_until = Some(Instant::now() + 10 * began.elapsed());
+    pub async fn mend_catalogue(&self, queue: Arc<Queue>) {
+        let Ok(Some((depth, difference))) = self.difference(&queue).await else { return };
+        let freshness @ Freshness { watch, .. } = &self.catalogues[&queue.name];
+        let is_due = {
+            let Differences { latest, rest_until } = &mut *watch.lock();
+            latest.push_front(difference);
+            latest.truncate(READINGS_TO_PERSIST);
+            let counts = |other: &i64| *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10));
+            let persists = latest.len() == READINGS_TO_PERSIST && latest.iter().all(counts);
+            let is_unverified = freshness.is_unverified(depth);
+            let has_rested = rest_until.is_none_or(|until| until < Instant::now());
+            if depth <= SMALL { difference != 0 || is_unverified } else { (persists || is_unverified) && has_rested }
+        };
+        if is_due {
+            let _permit = self.automatic_scans.acquire().await;
+            let began = Instant::now();
+            if let Err(error) = self.sync(&queue, Rescan::IfDifferent).await {
+                tracing::debug!(queue = queue.name, error = error.to_string(), "cannot scan the dead letters");
             }
+            watch.lock().rest_until = Some(Instant::now() + 10 * began.elapsed());
         }
     }
 
-    async fn scan(&self, queue: &Queue) -> Result<(), DlqError> {
+    async fn scan(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {
         let lock = self.lock_to_read(queue).await?;
         self.services.recorder.flush().await;
         // Rows from before the scan must be older than it, even on a coarse clock.
         tokio::time::sleep(Duration::from_millis(2)).await;
         let began = now_ms();
-        let mut pass = lock.pass().await?;
-        let read = self.catalogue_all(queue, &mut pass).await;
-        pass.end().await?;
+        let mut reader = self.reader(queue, &lock).await?;
+        let read = self.catalogue_all(queue, &mut reader).await;
+        reader.end().await?;
         read?;
         self.services.store.remove_unseen(&queue.name, began).await?;
         self.services.recorder.wake();
@@ -203,18 +221,26 @@ impl Dlq {
         Ok(())
     }
 
-    async fn catalogue_all(&self, queue: &Queue, pass: &mut Pass<'_>) -> Result<(), DlqError> {
-        let Services { store, .. } = &*self.services;
+    async fn catalogue_all(&self, queue: &Queue, reader: &mut Reader<'_>) -> Result<(), DlqError> {
         let config = &self.services.config();
         let (mut occurrences, mut batch, mut bytes) = (Occurrences::default(), Vec::new(), 0);
-        while let Some((message, _)) = pass.next().await? {
+        while let Some((message, _)) = reader.next().await? {
             let entry = entry(config, queue, &message, occurrences.id(base_id(queue, &message)));
             bytes += entry.size();
             batch.push(entry);
             if bytes > BATCH {
-                store.add_letters(&queue.name, std::mem::take(&mut batch), now_ms()).await?;
+                self.catalogue_batch(queue, std::mem::take(&mut batch)).await?;
                 bytes = 0;
             }
+        }
+        self.catalogue_batch(queue, batch).await
+    }
+
+    async fn catalogue_batch(&self, queue: &Queue, batch: Vec<Entry>) -> Result<(), DlqError> {
+        let store = &self.services.store;
+        // The rows that a host finds at its first scan may be from a version that understood less of each letter.
+        if self.catalogues[&queue.name].as_of.load(Relaxed) == 0 {
+            store.remove_misread(&queue.name, &batch).await?;
         }
         Ok(store.add_letters(&queue.name, batch, now_ms()).await?)
     }

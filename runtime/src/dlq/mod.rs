@@ -3,10 +3,11 @@
 mod act;
 mod catalogue;
 mod edit;
+mod reader;
 mod redrive;
 mod requests;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub use catalogue::Rescan;
 pub use redrive::Plan;
@@ -14,18 +15,24 @@ pub use requests::{Actor, Deeds, Outcome, Request};
 
 use crate::{
     archive::WriteError,
-    broker::{BrokerError, Lock, PublishError},
+    broker::{BrokerError, PublishError},
     config::Queue,
-    policy::drift::Found,
+    message::Message,
     services::Services,
     store::StoreError,
 };
+
+/// A broker that blocks publishers must not keep the lock from a purge or an archive, which would relieve it.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(20);
+/// How many queues are scanned unasked at once. Each scan has a connection and buffers of its own.
+const AUTOMATIC_SCANS: usize = 4;
 
 pub struct Dlq {
     services: Arc<Services>,
     /// Has every configured queue, by its name.
     catalogues: HashMap<String, catalogue::Freshness>,
     has_new_redrive: tokio::sync::Notify,
+    automatic_scans: tokio::sync::Semaphore,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +47,11 @@ pub enum DlqError {
     Publish(String, PublishError),
     #[error("{0} has a delivery limit, so reading it would discard letters; run `wharfage topology migrate`")]
     Unreadable(String),
+    #[error(
+        "a policy gives {0} a delivery limit, so reading it would discard letters; take `delivery-limit` out of the \
+         policy, and restart the host"
+    )]
+    PolicyLimit(String),
     #[error("the letters at those positions are no longer the ones given; list them again")]
     Moved,
     #[error("the edited message would no longer be one of partner {0}")]
@@ -58,19 +70,18 @@ impl Dlq {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
         let catalogues =
             services.config().queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
-        Arc::new(Self { services, catalogues, has_new_redrive: Default::default() })
+        Arc::new(Self {
+            services,
+            catalogues,
+            has_new_redrive: Default::default(),
+            automatic_scans: tokio::sync::Semaphore::new(AUTOMATIC_SCANS),
+        })
     }
 
-    /// The lock on a dead-letter queue that is known to be safe to read.
-    async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
-        let Services { topology, broker, .. } = &*self.services;
-        let config = &self.services.config();
-        if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {
-            topology.declare(config, queue).await?;
-            if !topology.holds(&queue.dead_letter_queue, Found::is_safe_to_read) {
-                return Err(DlqError::Unreadable(queue.dead_letter_queue.clone()));
-            }
-        }
-        Ok(broker.lock(&queue.dead_letter_queue).await?)
+    async fn publish(&self, queue: &Queue, copy: &Message) -> Result<(), DlqError> {
+        let config = self.services.config();
+        let sent = tokio::time::timeout(PUBLISH_PATIENCE, self.services.topology.publish(&config, queue, copy)).await;
+        sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))
+            .map_err(|error| DlqError::Publish(copy.routing_key.clone(), error))
     }
 }

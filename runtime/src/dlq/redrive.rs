@@ -3,10 +3,12 @@
 //! A job lives in the store, and any replica takes its next step. No pass is open between two steps.
 
 use std::{
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -39,7 +41,7 @@ pub struct Plan {
 
 impl Dlq {
     /// Returns the job's id.
-    pub async fn start_redrive(&self, actor: &str, queue: &Queue, plan: Plan) -> Result<String, DlqError> {
+    pub async fn start_redrive(&self, actor: &str, queue: &Arc<Queue>, plan: Plan) -> Result<String, DlqError> {
         let (store, Plan { filter, selection, most, rate, max_failure_percent }) = (&self.services.store, plan);
         self.sync(queue, Rescan::IfDifferent).await?;
         if store.count_letters(&filter).await? == 0 {
@@ -80,20 +82,38 @@ impl Dlq {
         Ok(())
     }
 
-    /// Until the host stops. A step is never cut short.
-    pub async fn run_redrives(&self) {
+    /// Runs until the host stops. Each queue takes one step at a time, and no queue waits for another.
+    /// A step is never cut short.
+    pub async fn run_redrives(self: &Arc<Self>) {
         let stop = &self.services.stop;
+        let mut steps = JoinSet::new();
+        let mut busy_queues = HashSet::new();
         while let Some(jobs) = stop.run_until_cancelled(self.services.store.running_redrives()).await {
             // The store reports its own failures.
-            let (jobs, config) = (jobs.unwrap_or_default(), self.services.config());
+            let mut jobs = jobs.unwrap_or_default();
             let pause = if jobs.is_empty() { IDLE_POLL } else { POLL };
-            for job in jobs.into_iter().filter(|job| job.due_at <= now_ms() && !stop.is_cancelled()) {
-                if let Some(queue) = config.queues.iter().find(|queue| queue.name == job.queue) {
-                    let _ = self.step(queue, job).await;
+            let config = self.services.config();
+            jobs.sort_by_key(|job| job.due_at);
+            for job in jobs.into_iter().filter(|job| job.due_at <= now_ms()) {
+                let Some(queue) = config.queues.iter().find(|queue| queue.name == job.queue).cloned() else { continue };
+                if busy_queues.insert(queue.name.clone()) {
+                    let dlq = self.clone();
+                    steps.spawn(async move {
+                        let _ = dlq.step(&queue, job).await;
+                        queue
+                    });
                 }
             }
             stop.run_until_cancelled(tokio::time::timeout(pause, self.has_new_redrive.notified())).await;
+            while let Some(ended) = steps.try_join_next() {
+                match ended {
+                    Ok(queue) => busy_queues.retain(|busy| *busy != queue.name),
+                    // A step that panicked does not say which queue was its own. The claims still keep steps apart.
+                    Err(_) => busy_queues.clear(),
+                }
+            }
         }
+        while steps.join_next().await.is_some() {}
     }
 
     async fn step(&self, queue: &Arc<Queue>, mut job: Redrive) -> Result<(), DlqError> {
@@ -161,7 +181,7 @@ impl Dlq {
         Ok(())
     }
 
-    async fn watch_elsewhere(&self, queue: &Queue, job: &mut Redrive) -> Result<(), DlqError> {
+    async fn watch_elsewhere(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
         if job.emptied_at == 0 {
             match self.services.broker.depth(&queue.name).await?.is_some_and(|depth| depth.messages > 0) {
                 true => job.note = format!("waiting for {} to empty", queue.name),

@@ -1,6 +1,9 @@
 //! What can be asked of a dead-letter queue: choosing the letters, and auditing the result.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
@@ -19,6 +22,8 @@ use crate::{
 
 /// The name in the audit log for what `DLQ_CONSUMER_ENABLED` does.
 const AUTOMATIC: &str = "dlq-consumer";
+/// A body counts as retried until no letter with that body has been seen for a day.
+const RETRIED_MARK_MS: i64 = 24 * 3_600_000;
 
 /// Who asks, and the partner whose letters alone they may touch.
 #[derive(Clone)]
@@ -170,7 +175,7 @@ impl Dlq {
     /// The `ids` that are in scope. The others go to `foreign`, and are reported as if there were no such letter.
     async fn within(
         &self,
-        queue: &Queue,
+        queue: &Arc<Queue>,
         scope: &Filter,
         ids: Vec<String>,
         foreign: &mut Vec<String>,
@@ -187,7 +192,7 @@ impl Dlq {
         Ok(own)
     }
 
-    async fn oldest(&self, queue: &Queue, scope: &Filter, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
+    async fn oldest(&self, queue: &Arc<Queue>, scope: &Filter, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
         self.sync(queue, Rescan::IfDifferent).await?;
         Ok(self.services.store.outlines(scope, Page::first(most.unwrap_or(u32::MAX))).await?)
     }
@@ -222,39 +227,48 @@ impl Dlq {
         Ok(())
     }
 
-    /// One round of `process` on every queue, which retries no letter twice.
-    pub async fn process_automatically(&self) {
-        for queue in &self.services.config().queues {
-            let mut outcome = Outcome::default();
-            outcome.error = self.process_once(queue, &mut outcome).await.err();
-            if outcome.changed() > 0 {
-                self.audit(AUTOMATIC, "process", queue, "", &outcome).await;
-            } else if let Some(error) = outcome.error {
-                tracing::warn!(queue = queue.name, error = error.to_string(), "cannot process the dead letters");
-            }
+    /// One round of `process`, which retries no letter twice.
+    pub async fn process_automatically(&self, queue: &Arc<Queue>) {
+        let mut outcome = Outcome::default();
+        outcome.error = self.process_once(queue, &mut outcome).await.err();
+        if outcome.changed() > 0 {
+            self.audit(AUTOMATIC, "process", queue, "", &outcome).await;
+        } else if let Some(error) = outcome.error {
+            tracing::warn!(queue = queue.name, error = error.to_string(), "cannot process the dead letters");
         }
     }
 
+    /// Another program may drop our header when it fails a message again, so the letters of a queue that
+    /// is only watched are also known by their bodies. A mark in the store says that a body has been retried.
     async fn process_once(&self, queue: &Arc<Queue>, outcome: &mut Outcome) -> Result<(), DlqError> {
         let store = &self.services.store;
         self.sync(queue, Rescan::IfSmall).await?;
         let letters = store.outlines(&Filter::all(&queue.name), Page::first(u32::MAX)).await?;
-        let (mut deeds, mut marks) = (Vec::new(), Vec::new());
+        let prefix = format!("retried:{}:", queue.name);
+        store.forget_marks(&prefix, now_ms() - RETRIED_MARK_MS).await?;
+
+        let mut deeds = Vec::new();
+        let mut marks_by_letter = HashMap::new();
+        let mut marks_to_renew = Vec::new();
         for (letter, deed) in self.triage(letters, outcome) {
-            // Another program may drop our header when it fails the message again, so its letters are also known by their bodies.
-            let mark = (deed != OnProcess::Archive && !queue.consume)
-                .then(|| format!("retried:{}:{}", queue.name, letter.body_hash));
-            let was_retried = match &mark {
-                Some(mark) => letter.auto_retried || store.mark(mark).await? > 0,
-                None => letter.auto_retried,
-            };
-            if deed == OnProcess::Archive || !was_retried {
-                deeds.push((letter.id, deed));
-                marks.extend(mark);
+            if deed != OnProcess::Archive && letter.auto_retried {
+                continue;
             }
+            if deed != OnProcess::Archive && !queue.consume {
+                let mark = format!("{prefix}{}", letter.body_hash);
+                let marked_at = store.mark(&mark).await?;
+                if marked_at > 0 {
+                    marks_to_renew.extend((now_ms() - marked_at > RETRIED_MARK_MS / 24).then_some(mark));
+                    continue;
+                }
+                marks_by_letter.insert(letter.id.clone(), mark);
+            }
+            deeds.push((letter.id, deed));
         }
-        store.set_marks(marks, now_ms()).await?;
-        self.act(queue, Choice::of(deeds), &Manner::Automatic, &mut outcome.tally).await
+        let acted = self.act(queue, Choice::of(deeds), &Manner::Automatic, &mut outcome.tally).await;
+        let retried = outcome.tally.sent.iter().filter_map(|id| marks_by_letter.remove(id));
+        store.set_marks(retried.chain(marks_to_renew).collect::<Vec<_>>(), now_ms()).await?;
+        acted
     }
 
     async fn audit(&self, actor: &str, action: &str, queue: &Queue, detail: &str, outcome: &Outcome) {

@@ -1,17 +1,27 @@
 //! Sending mail over SMTP.
 
-use std::time::Duration;
+mod pool;
+mod smtp;
 
+use std::sync::Arc;
+
+use lettre::message::{self, MultiPart, SinglePart};
 pub use lettre::message::{Mailbox, header::ContentType};
-use lettre::{
-    AsyncSmtpTransport, AsyncTransport, Tokio1Executor,
-    message::{self, MultiPart, SinglePart},
-};
 use parking_lot::Mutex;
 
 use crate::{config, message::text};
+use pool::Pool;
+use smtp::Server;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum MailError {
+    /// The server will never take this mail.
+    #[error("{0}")]
+    Refused(String),
+    /// The same mail may be sent later.
+    #[error("{0}")]
+    Failed(String),
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Mail {
@@ -34,17 +44,15 @@ pub struct Attachment {
 
 pub struct Mailer {
     /// `None` if mail is only logged.
-    server: Option<(AsyncSmtpTransport<Tokio1Executor>, Mailbox)>,
-    last_error: Mutex<Option<String>>,
+    server: Option<(Arc<Pool>, Mailbox)>,
+    last_error: Mutex<Option<MailError>>,
 }
 
 impl Mailer {
     pub fn new(config: &config::Mail) -> Result<Self, String> {
-        let connect = |(url, from): &(config::Secret, Mailbox)| match AsyncSmtpTransport::<Tokio1Executor>::from_url(
-            url.expose(),
-        ) {
-            Ok(builder) => Ok((builder.build(), from.clone())),
-            Err(error) => Err(format!("mail.smtp_url cannot be used: {}", text::causes(&error))),
+        let connect = |(url, from): &(config::Secret, Mailbox)| match Server::new(url, &config.tls) {
+            Ok(server) => Ok((Pool::new(server, config.connections), from.clone())),
+            Err(why) => Err(format!("mail.smtp_url cannot be used: {why}")),
         };
         Ok(Self {
             server: config.server.as_ref().filter(|_| !config.log_only).map(connect).transpose()?,
@@ -57,26 +65,22 @@ impl Mailer {
     }
 
     /// Returns the server's answer, or `None` if the mail was only logged.
-    pub async fn send(&self, mail: Mail) -> Result<Option<String>, String> {
-        let Some((transport, from)) = self.server.as_ref().filter(|_| !mail.to.is_empty()) else {
+    pub async fn send(&self, mail: Mail) -> Result<Option<String>, MailError> {
+        let Some((pool, from)) = self.server.as_ref().filter(|_| !mail.to.is_empty()) else {
             tracing::warn!(subject = mail.subject, text = mail.text, "mail is logged, not sent");
             return Ok(None);
         };
-        let message = mail.into_message(from).map_err(|error| error.to_string())?;
-        let sent = match tokio::time::timeout(TIMEOUT, transport.send(message)).await {
-            Ok(Ok(answer)) => Ok(Some(format!("{} {}", answer.code(), answer.message().collect::<Vec<_>>().join(" ")))),
-            Ok(Err(error)) => Err(text::causes(&error)),
-            Err(_) => Err(format!("the mail server did not answer within {}", text::duration(TIMEOUT))),
-        };
-        *self.last_error.lock() = sent.clone().err();
-        sent
+        let message = mail.into_message(from).map_err(|error| MailError::Refused(error.to_string()))?;
+        let sent = pool.send(&message).await;
+        *self.last_error.lock() = sent.as_ref().err().cloned();
+        sent.map(|reply| Some(format!("{} {}", reply.code(), reply.message().collect::<Vec<_>>().join(" "))))
     }
 
     /// One closed mailbox fails a mail for everyone. Then this sends each recipient one of its own, and succeeds if any takes it.
-    pub async fn send_to_any(&self, mail: Mail) -> Result<(), String> {
+    pub async fn send_to_any(&self, mail: Mail) -> Result<(), MailError> {
         let Err(error) = self.send(mail.clone()).await else { return Ok(()) };
         let mut is_sent = false;
-        if mail.to.len() > 1 && error.starts_with("permanent error") {
+        if mail.to.len() > 1 && matches!(error, MailError::Refused(_)) {
             for to in &mail.to {
                 is_sent |= self.send(Mail { to: vec![to.clone()], ..mail.clone() }).await.is_ok();
             }
@@ -86,7 +90,7 @@ impl Mailer {
     }
 
     /// Why the latest mail was not sent, if it was not.
-    pub fn last_error(&self) -> Option<String> {
+    pub fn last_error(&self) -> Option<MailError> {
         self.last_error.lock().clone()
     }
 }

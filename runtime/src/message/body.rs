@@ -3,9 +3,22 @@
 use std::io::Read;
 
 use bytes::Bytes;
+use encoding_rs::Encoding;
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
-use super::{Message, code, text};
+use super::{Message, charset, code, json, text};
+
+/// Compressions that the host does not undo, by the words that producers mark them with.
+const OTHER_COMPRESSIONS: [(&str, &[&str]); 8] = [
+    ("Brotli", &["br", "brotli"]),
+    ("bzip2", &["bz2", "bzip", "bzip2"]),
+    ("LZ4", &["lz4"]),
+    ("LZMA", &["lzma"]),
+    ("Snappy", &["snappy"]),
+    ("xz", &["xz"]),
+    ("ZIP", &["zip"]),
+    ("zstd", &["zstd", "zstandard"]),
+];
 
 /// Why a body cannot be handed to a plugin, or read as JSON.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -24,6 +37,12 @@ pub enum BodyError {
     InflatesTooFar(usize),
     #[error("the body is marked as compressed, but does not decompress: {0}")]
     Corrupt(String),
+    #[error("the body is compressed with {name} (\"{mark}\"), and the host undoes only gzip, zlib and deflate")]
+    OtherCompression { name: &'static str, mark: String },
+    #[error("the body's charset is \"{0}\", which the host does not know")]
+    UnknownCharset(String),
+    #[error("the body is not valid {0}, which is its declared charset")]
+    NotInCharset(String),
 }
 
 impl BodyError {
@@ -32,34 +51,65 @@ impl BodyError {
             Self::Empty => code::EMPTY_BODY,
             Self::Binary(_) | Self::NotJson(_) => code::INVALID_JSON,
             Self::TooDeep(_) | Self::TooLarge { .. } | Self::InflatesTooFar(_) => code::OVER_LIMIT,
-            Self::Corrupt(_) => code::BAD_COMPRESSION,
+            Self::Corrupt(_) | Self::OtherCompression { .. } => code::BAD_COMPRESSION,
+            Self::UnknownCharset(_) | Self::NotInCharset(_) => code::BAD_CHARSET,
         }
     }
 }
 
-/// The body decompressed to at most `limit` bytes, as UTF-8 if it had a byte order mark.
+/// The body decompressed to at most `limit` bytes. It is UTF-8 if it had a byte order mark, or is JSON in a declared charset.
 pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
+    if let Some(error) = other_compression(message) {
+        return Err(error);
+    }
     let body = if is_compressed(message) { inflate(&message.body, limit)? } else { message.body.clone() };
-    Ok(without_byte_order_mark(body))
+    match json_in_declared_charset(message, &body)? {
+        Some(json) if json.len() > limit => Err(BodyError::InflatesTooFar(limit)),
+        Some(json) => Ok(json.into()),
+        None => Ok(without_byte_order_mark(body)),
+    }
 }
 
-/// Gives `message` a body that is not compressed.
+/// Gives `message` a body in UTF-8 that is not compressed.
 pub fn replace(message: &mut Message, body: Bytes) {
-    if is_compressed(message) {
+    if is_compressed(message) || other_compression(message).is_some() {
         message.properties.content_encoding = None;
         message.headers.remove("compression");
     }
+    charset::declare_utf8(&mut message.properties);
     message.body = body;
 }
 
 /// Spring writes `gzip, UTF-8` as the content encoding; Celery uses a header of its own.
+fn compression_marks(message: &Message) -> impl Iterator<Item = String> {
+    let marks = message.properties.content_encoding.clone().into_iter().chain(message.header_text("compression"));
+    marks.map(|mark| mark.to_ascii_lowercase())
+}
+
 fn is_compressed(message: &Message) -> bool {
-    let names_compression = |marks: &str| {
-        let marks = marks.to_ascii_lowercase();
-        ["gzip", "zlib", "deflate"].iter().any(|name| marks.contains(name))
-    };
-    message.properties.content_encoding.as_deref().is_some_and(names_compression)
-        || message.header_text("compression").as_deref().is_some_and(names_compression)
+    compression_marks(message).any(|mark| ["gzip", "zlib", "deflate"].iter().any(|name| mark.contains(name)))
+}
+
+fn other_compression(message: &Message) -> Option<BodyError> {
+    compression_marks(message).find_map(|mark| {
+        let has = |word: &&str| mark.split(|c: char| !c.is_ascii_alphanumeric()).any(|part| part == *word);
+        let (name, _) = OTHER_COMPRESSIONS.iter().find(|(_, words)| words.iter().any(has))?;
+        Some(BodyError::OtherCompression { name, mark: text::shorten(&mark, 80) })
+    })
+}
+
+/// The body as UTF-8, if it is JSON that declares another charset. Other bodies reach the plugin as they are,
+/// since formats such as XML name their charset inside.
+fn json_in_declared_charset(message: &Message, body: &[u8]) -> Result<Option<String>, BodyError> {
+    let Some(name) = charset::declared(&message.properties) else { return Ok(None) };
+    let content_type = message.properties.content_type.as_deref().unwrap_or_default();
+    let says_json = content_type.to_ascii_lowercase().contains("json");
+    match Encoding::for_label_no_replacement(name.as_bytes()).map(|encoding| encoding.decode(body)) {
+        Some((text, _, false)) if says_json || json::parse(text.as_bytes()).is_ok() => Ok(Some(text.into_owned())),
+        Some(_) if says_json => Err(BodyError::NotInCharset(name.to_owned())),
+        None if says_json && str::from_utf8(body).is_err() => Err(BodyError::UnknownCharset(name.to_owned())),
+        _ => Ok(None),
+    }
 }
 
 /// The bytes decide the format, because producers say "gzip" for zlib and "deflate" for both.

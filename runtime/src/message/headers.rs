@@ -21,6 +21,7 @@ pub const UNDECODABLE: &str = "x-wharfage-undecodable";
 pub const ORIGINAL_EXCHANGE: &str = "x-wharfage-original-exchange";
 pub const ORIGINAL_ROUTING_KEY: &str = "x-wharfage-original-routing-key";
 pub const ORIGINAL_EXPIRATION: &str = "x-wharfage-original-expiration";
+pub const ORIGINAL_PRIORITY: &str = "x-wharfage-original-priority";
 pub const ORIGINAL_USER_ID: &str = "x-wharfage-original-user-id";
 pub const ORIGINAL_CC: &str = "x-wharfage-original-cc";
 pub const ORIGINAL_BCC: &str = "x-wharfage-original-bcc";

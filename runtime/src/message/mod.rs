@@ -1,6 +1,7 @@
 //! Messages as the host sees them, free of any broker's or sandbox's types.
 
 pub mod body;
+pub mod charset;
 pub mod headers;
 mod journey;
 mod json;
@@ -92,7 +93,7 @@ impl Message {
             "content-type" => own.content_type.clone(),
             "content-encoding" => own.content_encoding.clone(),
             "delivery-mode" => own.delivery_mode.map(|mode| mode.to_string()),
-            "priority" => own.priority.map(|priority| priority.to_string()),
+            "priority" => self.priority().map(|priority| priority.to_string()),
             "correlation-id" => own.correlation_id.clone(),
             "reply-to" => own.reply_to.clone(),
             "message-id" => own.message_id.clone(),
@@ -107,8 +108,25 @@ impl Message {
         }
     }
 
-    /// A copy that goes to `queue` alone and stays there. Whatever would expire it, copy it
-    /// elsewhere or have it refused moves into a header.
+    /// The priority that the producer gave it.
+    fn priority(&self) -> Option<u8> {
+        self.properties.priority.or_else(|| self.header_number(headers::ORIGINAL_PRIORITY)?.try_into().ok())
+    }
+
+    /// Undoes what [`Self::readdressed`] did to the priority, for a copy that goes to a consumer.
+    pub fn restore_priority(&mut self) {
+        self.properties.priority = self.priority();
+        self.headers.remove(headers::ORIGINAL_PRIORITY);
+    }
+
+    /// How often a quorum queue has had this message put back.
+    pub fn delivery_count(&self) -> u32 {
+        self.header_count(headers::DELIVERY_COUNTS[0])
+    }
+
+    /// A copy that goes to `queue` alone and stays there. Whatever would expire it, copy it elsewhere or
+    /// have it refused moves into a header. So does its priority: a quorum queue expires only its next
+    /// message, so one with a high priority would keep older ones from expiring.
     pub fn readdressed(&self, queue: &str) -> Self {
         let mut copy = self.clone();
         let exchange = std::mem::take(&mut copy.exchange);
@@ -122,6 +140,7 @@ impl Message {
         }
         let moved = [
             (headers::ORIGINAL_EXPIRATION, copy.properties.expiration.take().map(Value::from)),
+            (headers::ORIGINAL_PRIORITY, copy.properties.priority.take().map(|priority| i64::from(priority).into())),
             (headers::ORIGINAL_USER_ID, copy.properties.user_id.take().map(Value::from)),
             (headers::ORIGINAL_CC, copy.headers.remove("CC")),
             (headers::ORIGINAL_BCC, copy.headers.remove("BCC")),

@@ -13,6 +13,8 @@ pub struct Task {
     pub task_type: String,
     pub queue: String,
     pub partner: Option<String>,
+    /// Whether the id came from `id_from`, so that another partner's task may have the same one.
+    pub id_is_partners_own: bool,
     pub attempt: u32,
     pub max_attempts: u32,
     pub properties: Fields,
@@ -108,6 +110,9 @@ pub mod code {
     pub const EMPTY_BODY: &str = "host.empty_body";
     pub const INVALID_JSON: &str = "host.invalid_json";
     pub const BAD_COMPRESSION: &str = "host.bad_compression";
+    pub const BAD_CHARSET: &str = "host.bad_charset";
+    pub const BAD_TIME: &str = "host.bad_time";
+    pub const EXPIRED: &str = "host.expired";
     pub const OVER_LIMIT: &str = "host.over_limit";
     pub const NO_ROUTE: &str = "host.no_route";
     pub const TIMEOUT: &str = "host.timeout";

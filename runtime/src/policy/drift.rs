@@ -1,14 +1,17 @@
 //! A queue as the broker has it, and the risk where that differs from the plan.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use super::topology::{
     DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY, TTL, TYPE, staging_of,
 };
+use crate::config::QueueKind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub plan: QueuePlan,
+    /// The type that the queue has, which may not be the plan's.
+    pub kind: QueueKind,
     pub messages: u32,
     /// Arguments and flags that differ from the plan. `None` if the broker would not say which.
     pub drift: Option<BTreeMap<String, Difference>>,
@@ -34,6 +37,14 @@ impl Found {
     /// Whether the queue can be read again and again. A delivery limit would discard what is put back.
     pub fn is_safe_to_read(&self) -> bool {
         !self.differs_in(DELIVERY_LIMIT)
+    }
+
+    /// How long a message stays, by the queue's own argument. A policy's TTL cannot be seen.
+    pub fn ttl(&self) -> Option<Duration> {
+        match self.drift.as_ref().and_then(|drift| drift.get(TTL)) {
+            Some(difference) => difference.actual.as_ref()?.parse().ok().map(Duration::from_millis),
+            None => self.plan.ttl,
+        }
     }
 
     pub fn warnings(&self) -> Vec<Drift> {
@@ -83,6 +94,19 @@ pub struct Drift {
 }
 
 impl Drift {
+    /// `limit` is the number of times that a letter could be put back before the broker discarded it.
+    pub fn limited_by_policy(queue: &str, limit: Option<u32>) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            argument: "the delivery limit of its policy".to_owned(),
+            wanted: None,
+            actual: Some(limit.map_or_else(|| "set".to_owned(), |limit| format!("at most {limit}"))),
+            risk: "reading the queue repeatedly would discard letters, so the host has stopped scanning it",
+            remedy: "take `delivery-limit` and any delayed retry out of the queue's policy, and restart the host",
+            impairs: true,
+        }
+    }
+
     pub fn unfinished_migration(queue: &str, messages: u32) -> Self {
         Self {
             queue: queue.to_owned(),

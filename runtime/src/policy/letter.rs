@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{classify::by_pattern, route::Identity};
+use super::{classify::by_pattern, frameworks, route::Identity};
 use crate::{
     config::{Config, Queue},
     message::{Journey, Message, Table, Value, View, category, fingerprint, headers, text},
@@ -34,14 +34,14 @@ impl Letter {
         let message = view.message;
         let name = |header| message.header_text(header).filter(|name| !name.is_empty());
         let short = |name: Option<String>| name.map(|name| text::shorten(&name, LONGEST_NAME));
-        let given_reason = given_reason(message);
+        let given_reason = given_reason(message, Some(view));
         let category = short(name(headers::CATEGORY))
             .or_else(|| Some(by_pattern(&config.categories, given_reason.as_ref()?)?.name.clone()))
             .unwrap_or_else(|| category::UNKNOWN.to_owned());
         let identity = std::cell::LazyCell::new(|| Identity::of(queue, view));
         Self {
             id,
-            failed_at: failed_at(queue, message),
+            failed_at: failed_at(queue, message, Some(view)),
             auto_retried: message.headers.contains_key(headers::AUTO_RETRIED),
             retries: message.header_count(headers::RETRIES),
             severity: short(name(headers::SEVERITY))
@@ -61,9 +61,10 @@ impl Letter {
     }
 }
 
-fn given_reason(message: &Message) -> Option<String> {
+fn given_reason(message: &Message, view: Option<&View>) -> Option<String> {
     let names = [headers::REASON, "x-error-message", "x-exception-message"];
-    names.iter().find_map(|name| message.header_text(name).filter(|reason| !reason.is_empty()))
+    let given = names.iter().find_map(|name| message.header_text(name).filter(|reason| !reason.is_empty()));
+    given.or_else(|| frameworks::reason(message, view))
 }
 
 /// A new letter's id: random, with an ending that depends on its body.
@@ -86,7 +87,12 @@ pub fn base_id(queue: &Queue, message: &Message) -> String {
         let mut lasting = Value::table_to_json(&message.headers);
         lasting.retain(|name, _| !headers::SET_BY_BROKER.contains(&name.as_str()));
         let properties = crate::message::Properties { expiration: None, ..message.properties.clone() };
-        let description = serde_json::json!([lasting, properties, failed_at(queue, message)]).to_string();
+        let description = serde_json::json!([
+            lasting,
+            properties,
+            recorded_time(queue, message).or_else(|| message.published_at()).map_or(0, valid_time)
+        ])
+        .to_string();
         fingerprint(&[description.as_bytes(), &message.body])
     })
 }
@@ -108,17 +114,34 @@ impl Occurrences {
     }
 }
 
-/// The broker's records of the message's deaths, the latest first, leaving out its expiry from the dead-letter queue.
-fn deaths<'a>(queue: &'a Queue, message: &'a Message) -> impl Iterator<Item = &'a Table> {
+/// The broker's records of the message's deaths, the latest first.
+fn all_deaths(message: &Message) -> impl Iterator<Item = &Table> {
     let entries = match message.headers.get("x-death") {
         Some(Value::Array(entries)) => &entries[..],
         _ => &[],
     };
-    let tables = entries.iter().filter_map(|entry| if let Value::Table(death) = entry { Some(death) } else { None });
-    tables.filter(|death| death.get("queue").is_none_or(|name| name.to_text() != queue.dead_letter_queue))
+    entries.iter().filter_map(|entry| if let Value::Table(death) = entry { Some(death) } else { None })
 }
 
-fn failed_at(queue: &Queue, message: &Message) -> i64 {
+/// The same, leaving out the message's departure from the dead-letter queue.
+fn deaths<'a>(queue: &'a Queue, message: &'a Message) -> impl Iterator<Item = &'a Table> {
+    all_deaths(message).filter(|death| death.get("queue").is_none_or(|name| name.to_text() != queue.dead_letter_queue))
+}
+
+/// When a letter failed, or 0 if it does not say. `view` is for a framework that says so in the body.
+pub fn failed_at(queue: &Queue, message: &Message, view: Option<&View>) -> i64 {
+    // A framework's time may be left over from an earlier failure, and so may the broker's.
+    let of_framework =
+        frameworks::failed_at(message, view).filter(|_| !message.headers.contains_key(headers::FAILED_AT));
+    recorded_time(queue, message).max(of_framework).or_else(|| message.published_at()).map_or(0, valid_time)
+}
+
+fn valid_time(time: i64) -> i64 {
+    if jiff::Timestamp::from_millisecond(time).is_ok() { time.max(0) } else { 0 }
+}
+
+/// When a letter failed by the host's and the broker's headers. It is part of a foreign letter's id, so it must not change.
+fn recorded_time(queue: &Queue, message: &Message) -> Option<i64> {
     let of_header = |name| {
         let value = message.headers.get(name)?;
         value
@@ -130,12 +153,14 @@ fn failed_at(queue: &Queue, message: &Message) -> i64 {
     // Beside a category, the first death is this one. Alone, it is left over from before a retry.
     let first_death = || of_header(headers::FIRST_DEATH_TIME);
     let of_its_writer = || first_death().filter(|_| message.headers.contains_key(headers::CATEGORY));
-    let time = of_header(headers::FAILED_AT)
-        .or_else(of_its_writer)
-        .or_else(of_broker)
-        .or_else(first_death)
-        .or_else(|| message.published_at());
-    time.filter(|time| jiff::Timestamp::from_millisecond(*time).is_ok()).unwrap_or(0).max(0)
+    of_header(headers::FAILED_AT).or_else(of_its_writer).or_else(of_broker).or_else(first_death)
+}
+
+/// Whether the broker moved a letter out of the dead-letter queue for having been put back too often.
+pub fn hit_delivery_limit(queue: &Queue, letter: &Message) -> bool {
+    let is = |death: &Table, name: &str, value: &str| death.get(name).is_some_and(|found| found.to_text() == value);
+    all_deaths(letter)
+        .any(|death| is(death, "queue", &queue.dead_letter_queue) && is(death, "reason", "delivery_limit"))
 }
 
 fn brokers_reason(queue: &Queue, message: &Message) -> String {
@@ -168,6 +193,10 @@ fn readdressed(queue: &Queue, letter: &Message, target: &str) -> Message {
 /// A copy for `target` with its attempts and holds reset.
 pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = readdressed(queue, letter, target);
+    // Another program's consumer would not know the header, even after a wait queue.
+    if target == queue.name || !queue.consume {
+        copy.restore_priority();
+    }
     Journey::default().write(&mut copy);
     for name in headers::DIAGNOSIS.into_iter().chain([headers::REDRIVE]) {
         copy.headers.remove(name);
@@ -179,8 +208,11 @@ pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
 pub fn relocated(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = readdressed(queue, letter, target);
     if deaths(queue, letter).next().is_some() {
-        copy.set_header(headers::FAILED_AT, failed_at(queue, letter));
-        if given_reason(letter).is_none() {
+        copy.set_header(headers::FAILED_AT, failed_at(queue, letter, None));
+        let body = Ok(letter.body.clone());
+        // No JSON is nested deeper than it is long.
+        let body_depth = letter.body.len();
+        if given_reason(letter, Some(&View::new(letter, &body, body_depth))).is_none() {
             // With a reason and no category, it would be classified by the reason's words.
             copy.set_header(headers::REASON, brokers_reason(queue, letter));
             copy.headers.entry(headers::CATEGORY.to_owned()).or_insert_with(|| category::UNKNOWN.into());
@@ -192,7 +224,9 @@ pub fn relocated(queue: &Queue, letter: &Message, target: &str) -> Message {
 /// How much of its retention a letter has left, if it has an age.
 pub fn time_left(queue: &Queue, letter: &Message, now: i64) -> Option<i64> {
     let retention = crate::message::millis(queue.retention?);
-    Some(failed_at(queue, letter)).filter(|time| *time > 0).map(|time| (time + retention - now).clamp(0, retention))
+    Some(failed_at(queue, letter, None))
+        .filter(|time| *time > 0)
+        .map(|time| (time + retention - now).clamp(0, retention))
 }
 
 #[cfg(test)]

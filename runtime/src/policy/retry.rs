@@ -65,6 +65,12 @@ impl Schedule {
         })
     }
 
+    /// The next leg of a wait that the message itself asks for. It counts as no hold, and the
+    /// message carries no remainder, because its time is read again at each delivery.
+    pub fn delay(&self, time: Duration, journey: Journey) -> Wait {
+        Wait { tier: self.longest_within(time), journey }
+    }
+
     /// The next leg of a wait that is longer than one tier, if the message is in the middle of one.
     pub fn resume(&self, journey: Journey) -> Option<Wait> {
         let owed = journey.owed.min(self.max_hold.max(self.max_retry_after));

@@ -6,10 +6,13 @@ use super::{
     classify::{Classified, classify},
     retry::{Next, Schedule, Wait},
     route::{self, Identity, Routing},
+    timing,
 };
 use crate::{
     config::{Config, Plugin, Queue, Route},
-    message::{Failure, Journey, PROPERTY_NAMES, Selector, Task, Verdict, View, category, code, headers, text},
+    message::{
+        Failure, Journey, PROPERTY_NAMES, Selector, Task, Verdict, View, category, charset, code, headers, now_ms, text,
+    },
     telemetry::events::Cause,
 };
 
@@ -49,7 +52,8 @@ pub struct Diagnosis<'a> {
 }
 
 impl<'a> Routed<'a> {
-    /// Also returns the route to run, or the ending of a message that has none. `new_id` is for one that gives no id.
+    /// Also returns the route to run, or the ending of a message that has none or may not run now.
+    /// `new_id` is for one that gives no id.
     pub fn new(
         config: &'a Config,
         queue: &'a Arc<Queue>,
@@ -70,11 +74,23 @@ impl<'a> Routed<'a> {
             identity,
         };
         let next = match routing {
-            Routing::Route(route) => Ok(&**route),
+            Routing::Route(route) => match routed.time_to_wait() {
+                Ok(None) => Ok(&**route),
+                Ok(Some(time)) => Err(Ending::Hold(schedule.delay(time, routed.journey), "it is not due yet")),
+                Err(failure) => Err(routed.refuse(failure)),
+            },
             Routing::Forward(target) => Err(Ending::Forward(target)),
             Routing::Refuse(failure) => Err(routed.refuse(failure)),
         };
         (routed, next)
+    }
+
+    /// How long it is until the message is due. The error is why it can never run.
+    pub fn time_to_wait(&self) -> Result<Option<Duration>, Failure> {
+        if self.queue.not_before_from.is_none() && self.queue.expires_from.is_none() {
+            return Ok(None);
+        }
+        timing::time_to_wait(self.queue, &self.view, self.config.limits.delay, now_ms())
     }
 
     pub fn attempt_number(&self) -> u32 {
@@ -90,11 +106,13 @@ impl<'a> Routed<'a> {
             task_type: self.identity.task_type.clone().unwrap_or_default(),
             queue: self.queue.name.clone(),
             partner: self.identity.partner.clone(),
+            id_is_partners_own: self.identity.partner.is_some()
+                && self.queue.id_from.as_ref().is_some_and(|selector| self.view.select(selector).is_some()),
             attempt: self.attempt_number().min(max_attempts),
             max_attempts,
             properties: PROPERTY_NAMES
                 .iter()
-                .filter_map(|name| Some((name.to_string(), message.property(name)?)))
+                .filter_map(|name| Some((name.to_string(), self.property(name)?)))
                 .collect(),
             headers: message
                 .headers
@@ -107,6 +125,16 @@ impl<'a> Routed<'a> {
             trace: Vec::new(),
             progress: self.route.is_some_and(|route| route.track.is_some()).then(Default::default),
         }
+    }
+
+    /// A property as the plugin sees it. JSON reaches the plugin as UTF-8, whatever charset it came in.
+    fn property(&self, name: &str) -> Option<String> {
+        let value = self.view.message.property(name)?;
+        Some(match name {
+            "content-type" if self.view.json.is_ok() => charset::content_type_for_utf8(value),
+            "content-encoding" if self.view.json.is_ok() => charset::content_encoding_for_utf8(value),
+            _ => value,
+        })
     }
 
     /// The values of a tracker's key, or the failure if one is wanting.

@@ -110,7 +110,7 @@ impl<'a, 'p> Take<'a, 'p> {
         let decoded = decoder.decode(message).await;
         let view = |message| View::new(message, &decoded.body, config.limits.json_depth);
         let is_routed = |queue: &Arc<Queue>| {
-            Routed::new(config, queue, &Schedule::of(config, queue), view(message), random_id).1.is_ok()
+            Routed::new(config, queue, &Schedule::of(config, queue), view(message), random_id).0.route.is_some()
         };
         let queue = self.stage.queue(self.scene.queue.as_deref(), is_routed)?;
         let mut sent = redriven(queue, &Message { routing_key: queue.name.clone(), ..message.clone() }, &queue.name);

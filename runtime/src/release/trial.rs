@@ -14,7 +14,7 @@ use crate::{
         classify::classify,
         group,
         letter::redriven,
-        routed::{Diagnosis, Routed},
+        routed::{Diagnosis, Ending, Routed},
     },
     sandbox::{Observer, Plugin},
     store::{Entry, Filter, Order, Page},
@@ -120,7 +120,12 @@ async fn try_one(
     let body = Ok(message.body.clone());
     let view = View::new(&message, &body, config.limits.json_depth);
     let (routed, route) = Routed::new(config, queue, generation.schedule(queue), view, random_id);
-    let route = route.ok().filter(|route| route.handler.plugin.name == candidate.config.name)?;
+    routed.route.filter(|route| route.handler.plugin.name == candidate.config.name)?;
+    let route = match route {
+        Ok(route) => route,
+        Err(Ending::Retry(_, why) | Ending::DeadLetter(why) | Ending::Archive(why)) => return Some((id, why.into())),
+        Err(_) => return Some((id, Finding::Inconclusive("it is not due yet".to_owned()))),
+    };
     let observer = Arc::new(Observer { is_trial: true, ..Observer::default() });
     let task = routed.task();
     let outcome = match route.track.as_ref().map(|key| routed.key(key)) {

@@ -6,7 +6,10 @@ use wasmtime::{FrameInfo, PoolConcurrencyLimitError, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use super::{Plugin, memory::OverMemory, redact};
-use crate::message::{Failure, category, code, text};
+use crate::{
+    message::{Failure, category, code, text},
+    resources,
+};
 
 const DETAILS: usize = 16;
 const NAME_BYTES: usize = 64;
@@ -53,7 +56,9 @@ pub fn timed_out(plugin: &Plugin) -> Failure {
 /// `last_words` is what the guest last wrote to standard error, or logged as a panic.
 pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<String>) -> Failure {
     let name = &plugin.config.name;
-    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some() {
+    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some()
+        || error.chain().any(|cause| resources::is_shortage(cause))
+    {
         return Failure::host(
             category::INFRASTRUCTURE,
             code::SANDBOX,

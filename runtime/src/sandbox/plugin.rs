@@ -5,7 +5,9 @@ use std::{borrow::Cow, sync::Arc, time::Duration};
 use tokio::sync::SemaphorePermit;
 
 use super::{
-    Code, Effects, Observer, Run, fault,
+    Code, Effects, Observer, Run,
+    capabilities::http,
+    fault,
     instance::Instance,
     redact,
     state::Call,
@@ -46,6 +48,9 @@ pub struct Slot<'a> {
 
 impl Plugin {
     pub fn new(config: Arc<config::Plugin>, code: Arc<Code>, limits: Limits, backends: Backends) -> Self {
+        if !config.allow.http.is_empty() {
+            http::prepare();
+        }
         Self { memory: metrics::plugin_memory(&config.name), config, code, limits, backends }
     }
 

@@ -29,6 +29,7 @@ pub struct State {
 pub struct Call {
     pub task_id: String,
     pub partner: Option<String>,
+    pub id_is_partners_own: bool,
     pub hops: u32,
     pub trace: Fields,
     pub progress: Option<tokio::sync::watch::Sender<Progress>>,
@@ -49,6 +50,7 @@ impl Call {
         Self {
             task_id: task.id.clone(),
             partner: task.partner.clone(),
+            id_is_partners_own: task.id_is_partners_own,
             hops: task.hops,
             trace: task.trace.clone(),
             progress: task.progress.clone(),

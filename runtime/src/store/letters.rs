@@ -70,6 +70,24 @@ impl Store {
         Ok(())
     }
 
+    /// Removes the rows that give another reason, time or kind of body than these entries for the same letters.
+    pub async fn remove_misread(&self, queue: &str, entries: &[Entry]) -> Result<(), StoreError> {
+        let delete = |Entry { letter, body_kind, .. }: &Entry| {
+            sql!(
+                "DELETE FROM wharfage_letters WHERE queue = $1 AND id = $2 AND (reason <> $3 OR failed_at <> $4 OR body_kind <> $5)",
+                queue,
+                &*letter.id,
+                &*letter.reason,
+                letter.failed_at,
+                &**body_kind,
+            )
+        };
+        for entries in entries.chunks(AT_ONCE) {
+            self.db.execute(entries.iter().map(delete).collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+
     /// Removes what has not been seen since a scan or a purge began.
     pub async fn remove_unseen(&self, queue: &str, since: i64) -> Result<(), StoreError> {
         let unseen = sql!("SELECT id FROM wharfage_letters WHERE queue = $1 AND seen_at < $2", queue, since);

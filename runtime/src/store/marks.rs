@@ -37,4 +37,11 @@ impl Store {
         };
         self.db.execute(names.into_iter().map(set).collect::<Vec<_>>()).await.map(drop)
     }
+
+    /// Deletes the marks whose names start with `prefix`, and which were last set before `time`.
+    pub async fn forget_marks(&self, prefix: &str, time: i64) -> Result<(), StoreError> {
+        let delete =
+            sql!("DELETE FROM wharfage_marks WHERE substr(name, 1, length($1)) = $1 AND at < $2", prefix, time);
+        self.db.execute([delete]).await.map(drop)
+    }
 }

@@ -30,7 +30,7 @@ pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
 pub use crate::db::DbError as StoreError;
 use crate::{
     config::DatabaseUrl,
-    db::{Db, Migration, Migrations, Statement, sql},
+    db::{Db, Migration, Migrations, Statement},
 };
 
 const MIGRATIONS: Migrations = &[
@@ -57,8 +57,10 @@ impl Store {
         Ok(Self { db: Db::new(url, MIGRATIONS)? })
     }
 
-    pub async fn ping(&self) -> Result<(), StoreError> {
-        self.db.query(sql!("SELECT version FROM wharfage_schema")).await.map(drop)
+    /// Fails unless the store can be written to, has room, and has kept what it held.
+    pub async fn check(&self) -> Result<(), String> {
+        self.set_marks(["health".to_owned()], crate::message::now_ms()).await.map_err(|error| error.to_string())?;
+        self.db.lasting_trouble().map_or(Ok(()), Err)
     }
 }
 

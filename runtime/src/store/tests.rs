@@ -3,6 +3,7 @@
 use futures_util::future::join_all;
 
 use super::*;
+use crate::db::sql;
 use crate::{
     config::Secret,
     message::{Message, View, random_id},
@@ -15,7 +16,10 @@ async fn postgres() -> DatabaseUrl {
     tokio::spawn(connection);
     let schema = format!("s{}", random_id());
     client.batch_execute(&format!("CREATE SCHEMA {schema}")).await.unwrap();
-    DatabaseUrl::Postgres { url: Secret::new(format!("{url}?options=-csearch_path%3D{schema}")), ca: None }
+    DatabaseUrl::Postgres {
+        url: crate::config::PostgresUrl(Secret::new(format!("{url}?options=-csearch_path%3D{schema}"))),
+        tls: Default::default(),
+    }
 }
 
 macro_rules! on_both {

@@ -170,6 +170,12 @@ impl Store {
         Ok(if self.db.number(processed).await? == 1 { Claim::Duplicate } else { Claim::Busy })
     }
 
+    /// Extends a lease, unless it has ended or another run has taken it.
+    pub async fn renew(&self, lease: &Lease, until: i64) -> Result<(), StoreError> {
+        let text = "UPDATE wharfage_trackers SET lease_until = $1 WHERE id = $2 AND lease = $3 AND lease_until > 0";
+        self.db.execute([sql!(text, until, &*lease.tracker, &*lease.token)]).await.map(drop)
+    }
+
     /// A run that has lost its lease may still report success, but nothing else.
     pub async fn report(&self, lease: &Lease, report: &Report, now: i64) -> Result<(), StoreError> {
         let update = sql!("UPDATE wharfage_trackers SET updated_at = $1", now)

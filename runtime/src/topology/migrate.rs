@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 
 use crate::{
-    broker::Broker,
+    broker::{Broker, Pass},
     config::{Config, Queue},
     message::{Message, fingerprint, now_ms},
     policy::{
@@ -117,33 +117,60 @@ async fn empty_and_delete(
     progress: &(dyn Fn(&str, u64) + Sync),
     mut copy: impl FnMut(&Message) -> Option<Message>,
 ) -> Result<()> {
+    let lock = broker.lock(source).await?;
+    let mut pass = lock.pass().await?;
     for _ in 0..ROUNDS {
-        let lock = broker.lock(source).await?;
-        if lock.delete_if_empty().await? {
+        let mut moved = 0;
+        loop {
+            let batch = move_batch(broker, source, &mut pass, &mut copy).await?;
+            progress(source, batch.messages);
+            moved += batch.messages;
+            if batch.is_last {
+                break;
+            }
+        }
+        if pass.has_other_consumers() {
+            bail!("{source} has consumers; stop every host and other consumer of it first");
+        }
+        if moved == 0 {
+            pass.delete_queue().await?;
             lock.release().await;
             return Ok(());
         }
-        let (mut pass, mut is_over) = (lock.pass().await?, false);
-        while !is_over {
-            let (mut copies, mut tags, mut bytes) = (Vec::new(), Vec::new(), 0);
-            while !is_over && tags.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-                match pass.next().await? {
-                    Some((message, tag)) => {
-                        bytes += message.body.len();
-                        copies.extend(copy(&message));
-                        tags.push(tag);
-                    }
-                    None => is_over = true,
-                }
-            }
-            try_join_all(copies.iter().map(|copy| broker.publish(copy)))
-                .await
-                .map_err(|error| anyhow::anyhow!("a message of {source} cannot be moved: {error}"))?;
-            progress(source, tags.len() as u64);
-            pass.remove(tags).await?;
-        }
-        pass.end().await?;
-        lock.release().await;
+        pass.extend();
     }
     bail!("messages keep arriving in {source}; stop what sends them, and run this again")
+}
+
+struct Batch {
+    messages: u64,
+    is_last: bool,
+}
+
+async fn move_batch(
+    broker: &Broker,
+    source: &str,
+    pass: &mut Pass<'_>,
+    copy: &mut impl FnMut(&Message) -> Option<Message>,
+) -> Result<Batch> {
+    let mut copies = Vec::new();
+    let mut tags = Vec::new();
+    let mut bytes = 0;
+    let mut is_last = false;
+    while !is_last && tags.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
+        match pass.next().await? {
+            Some((message, tag)) => {
+                bytes += message.body.len();
+                copies.extend(copy(&message));
+                tags.push(tag);
+            }
+            None => is_last = true,
+        }
+    }
+    try_join_all(copies.iter().map(|copy| broker.publish(copy)))
+        .await
+        .map_err(|error| anyhow::anyhow!("a message of {source} cannot be moved: {error}"))?;
+    let messages = tags.len() as u64;
+    pass.remove(tags).await?;
+    Ok(Batch { messages, is_last })
 }

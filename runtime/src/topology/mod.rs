@@ -8,7 +8,8 @@ use std::{
     time::Instant,
 };
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Semaphore;
 
 use crate::{
     broker::{Broker, BrokerError, PublishError},
@@ -20,17 +21,31 @@ use crate::{
     },
 };
 
+/// Creating a quorum queue is slow, so only a few plans are declared at once.
+const DECLARES_AT_ONCE: usize = 4;
+
+/// When the latest declare of a work queue's plan began. It is locked during a declare.
+type Applied = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
 pub struct Topology {
     broker: Arc<Broker>,
-    /// When the latest declare of each work queue's plan began.
-    applied: tokio::sync::Mutex<HashMap<String, Instant>>,
+    applied: Mutex<HashMap<String, Applied>>,
+    declares: Semaphore,
+    /// The dead-letter queues that have discarded a letter that was put back.
+    limited: RwLock<BTreeMap<String, Drift>>,
     /// Each queue as the broker has it, with what is wrong with it.
     found: RwLock<BTreeMap<String, (Found, Vec<Drift>)>>,
 }
 
 impl Topology {
     pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, applied: Default::default(), found: Default::default() }
+        Self {
+            broker,
+            applied: Default::default(),
+            declares: Semaphore::new(DECLARES_AT_ONCE),
+            limited: Default::default(),
+            found: Default::default(),
+        }
     }
 
     /// Declares all that `queue` needs, and logs each difference the first time that it is seen.
@@ -40,10 +55,12 @@ impl Topology {
 
     /// Hundreds of publishes fail together when a queue is deleted. One declare that began after them serves them all.
     async fn declare_since(&self, config: &Config, queue: &Queue, since: Option<Instant>) -> Result<(), BrokerError> {
-        let mut applied = self.applied.lock().await;
-        if applied.get(&queue.name).zip(since).is_some_and(|(began, since)| *began >= since) {
+        let applied = self.applied.lock().entry(queue.name.clone()).or_default().clone();
+        let mut applied = applied.lock().await;
+        if applied.zip(since).is_some_and(|(began, since)| began >= since) {
             return Ok(());
         }
+        let _permit = self.declares.acquire().await;
         let began = Instant::now();
         for found in self.broker.apply(&Plan::of(config, queue)).await? {
             let (name, mut warnings) = (found.plan.name.clone(), found.warnings());
@@ -54,16 +71,9 @@ impl Topology {
             }
             let known =
                 self.found.write().insert(name, (found, warnings.clone())).map(|(_, known)| known).unwrap_or_default();
-            for drift in warnings.iter().filter(|drift| !known.contains(drift)) {
-                tracing::warn!(
-                    queue = drift.queue,
-                    argument = drift.argument,
-                    "{}",
-                    text::printable(&drift.to_string())
-                );
-            }
+            warnings.iter().filter(|drift| !known.contains(drift)).for_each(log);
         }
-        applied.insert(queue.name.clone(), began);
+        *applied = Some(began);
         Ok(())
     }
 
@@ -72,8 +82,28 @@ impl Topology {
         self.found.read().get(queue).is_some_and(|(found, _)| test(found))
     }
 
+    /// A queue as the broker had it at the latest declare.
+    pub fn found(&self, queue: &str) -> Option<Found> {
+        self.found.read().get(queue).map(|(found, _)| found.clone())
+    }
+
+    /// Records that a policy gives `queue` a delivery limit. AMQP cannot show that a policy has changed
+    /// without risking more letters, so this stands until the host restarts.
+    pub fn note_policy_limit(&self, queue: &str, limit: Option<u32>) {
+        let mut limited = self.limited.write();
+        if !limited.contains_key(queue) {
+            log(limited.entry(queue.to_owned()).or_insert(Drift::limited_by_policy(queue, limit)));
+        }
+    }
+
+    pub fn has_policy_limit(&self, queue: &str) -> bool {
+        self.limited.read().contains_key(queue)
+    }
+
     pub fn drift(&self) -> Vec<Drift> {
-        self.found.read().values().flat_map(|(_, warnings)| warnings.clone()).collect()
+        let mut drift: Vec<_> = self.limited.read().values().cloned().collect();
+        drift.extend(self.found.read().values().flat_map(|(_, warnings)| warnings.clone()));
+        drift
     }
 
     /// Publishes to one of the queues around `queue`. If no queue takes the message, declares them and tries once more.
@@ -85,4 +115,8 @@ impl Topology {
         }
         self.broker.publish(message).await
     }
+}
+
+fn log(drift: &Drift) {
+    tracing::warn!(queue = drift.queue, argument = drift.argument, "{}", text::printable(&drift.to_string()));
 }

@@ -48,6 +48,8 @@ impl<'a> Job<'a> {
         if !Arc::ptr_eq(self.generation, &self.worker.generation.borrow()) {
             return Err(Refusal::Outdated);
         }
+        // It may have expired while it waited.
+        self.time_to_wait().map_err(Refusal::Fail)?;
         // A pause may have begun while it waited, or the breaker opened.
         if !is_through {
             self.pass_gates(route, &place)?;

@@ -16,11 +16,12 @@ use super::{
 use crate::{
     broker::{Delivery, Receipt},
     config::Route,
-    message::{Action, Failure, Fields, Outcome, Task, Verdict, View, headers, random_id, text},
+    message::{Action, Failure, Fields, Outcome, Task, Verdict, View, code, headers, random_id, text},
     policy::{
         breaker::{self, Gate},
         routed::{Ending, Routed},
     },
+    resources,
     store::Fate,
     telemetry::{
         events::{self, About},
@@ -101,6 +102,12 @@ impl<'a> Job<'a> {
             let Some((outcome, took)) = self.run(&mut place, slot, lease, route, &task).await else {
                 return Some(Ending::GiveBack);
             };
+            if let Outcome::Failed(failure) = &outcome
+                && let Some(ending) = self.hold_for_shortage(failure)
+            {
+                span.fail(code::SANDBOX, &failure.reason);
+                return Some(ending);
+            }
             if let Some(canary) = canary.take() {
                 canary.note(candidate.is_some(), matches!(outcome, Outcome::Failed(_)));
             }
@@ -114,6 +121,19 @@ impl<'a> Job<'a> {
             }
             return Some(self.conclude(route, &mut place, &task, outcome, took).await);
         }
+    }
+
+    /// A run that failed for want of the host's own resources spends no attempt, and counts against no breaker or canary.
+    fn hold_for_shortage(&self, failure: &Failure) -> Option<Ending<'a>> {
+        let why = if resources::lacks_descriptors() {
+            "the host has run out of file descriptors"
+        } else if failure.code.as_deref() == Some(code::SANDBOX) {
+            "the host has no resources left for a sandbox"
+        } else {
+            return None;
+        };
+        self.worker.note_shortage(why, &failure.reason);
+        Some(self.hold(None, why))
     }
 
     async fn conclude(
@@ -131,6 +151,12 @@ impl<'a> Job<'a> {
             Outcome::Failed(failure) => {
                 let (began, verdict) = (Instant::now(), Box::pin(self.verdict(route, task, &failure)).await);
                 place.ran(took + began.elapsed(), route.handler.plugin.timeout);
+                // The classifier may have failed to start, and its verdict could have saved the message.
+                if route.classifier.is_some()
+                    && let Some(ending) = self.hold_for_shortage(&failure)
+                {
+                    return ending;
+                }
                 self.fail(failure, verdict, took)
             }
         };

@@ -37,6 +37,7 @@ impl Job<'_> {
 
     pub(super) fn forwarded(&self, queue: &str) -> Message {
         let mut copy = self.view.message.readdressed(queue);
+        copy.restore_priority();
         copy.set_header(headers::HOPS, i64::from(self.view.message.hops()) + 1);
         copy
     }

@@ -16,7 +16,11 @@ mod run;
 mod settle;
 mod track;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -28,6 +32,9 @@ pub use load::{load_code, unexported};
 pub use released::{Canary, Released};
 
 use crate::{services::Services, store::Pause};
+
+/// A shortage of the host's resources counts against health for this long after it last held a task.
+const SHORTAGE_STANDS_FOR: Duration = Duration::from_secs(60);
 
 pub struct Worker {
     services: Arc<Services>,
@@ -41,6 +48,8 @@ pub struct Worker {
     loading_pauses: tokio::sync::Mutex<()>,
     /// The queues that have no consumer now, and why.
     detached: Mutex<BTreeMap<String, String>>,
+    /// What the host last ran short of, and when.
+    shortage: Mutex<Option<(&'static str, Instant)>>,
 }
 
 impl Worker {
@@ -56,6 +65,7 @@ impl Worker {
             pauses: Default::default(),
             loading_pauses: Default::default(),
             detached: Mutex::new(detached),
+            shortage: Mutex::default(),
         })
     }
 
@@ -70,6 +80,18 @@ impl Worker {
     /// Why a queue is not being consumed, if one is not.
     pub fn unready(&self) -> Option<String> {
         self.detached.lock().iter().next().map(|(queue, why)| format!("{queue}: {why}"))
+    }
+
+    /// Why tasks are being held for want of the host's own resources, if they are.
+    pub fn shortage(&self) -> Option<&'static str> {
+        self.shortage.lock().filter(|(_, at)| at.elapsed() < SHORTAGE_STANDS_FOR).map(|(why, _)| why)
+    }
+
+    fn note_shortage(&self, why: &'static str, error: &str) {
+        if self.shortage() != Some(why) {
+            tracing::warn!(why, error, "holding tasks");
+        }
+        *self.shortage.lock() = Some((why, Instant::now()));
     }
 
     /// With `None` the plugin's file serves.

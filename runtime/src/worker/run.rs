@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::{job::Job, lanes::Place};
 use crate::{
     config::Route,
-    mail::Mail,
+    mail::{Mail, MailError},
     message::{Failure, Message, Outcome, Task, category, code, headers, millis, now_ms},
     sandbox::{Effects, Plugin, Run, Slot},
     store::{KeyWrites, Lease, Report},
@@ -25,12 +25,27 @@ impl Job<'_> {
         route: &Route,
         task: &Task,
     ) -> Option<(Outcome, Duration)> {
+        tokio::select! {
+            biased;
+            ran = self.run_and_record(place, slot, lease.as_ref(), route, task) => ran,
+            never = self.keep_lease(lease.as_ref(), route) => match never {},
+        }
+    }
+
+    async fn run_and_record(
+        &self,
+        place: &mut Place<'_>,
+        slot: Slot<'_>,
+        lease: Option<&Lease>,
+        route: &Route,
+        task: &Task,
+    ) -> Option<(Outcome, Duration)> {
         let (started, lag) = (Instant::now(), self.lag());
         let run = tokio::select! {
             biased;
             run = slot.handle(task, &route.settings) => Some(run).filter(|_| self.receipt.is_live()),
             () = self.receipt.lost() => None,
-            never = self.follow(lease.as_ref().zip(task.progress.as_ref().map(watch::Sender::subscribe))) => match never {},
+            never = self.follow(lease.zip(task.progress.as_ref().map(watch::Sender::subscribe))) => match never {},
         };
         let (took, timeout) = (started.elapsed(), route.handler.plugin.timeout);
         // A classifier or a mail server can hang too, so the lane counts those as part of the run.
@@ -46,9 +61,9 @@ impl Job<'_> {
             Some(Run { outcome, effects }) if effects.are_only_keys() => (Some(outcome), effects.keys),
             Some(Run { outcome, effects }) => match Box::pin(self.commit(plugin, effects)).await {
                 Ok(keys) => (Some(outcome), keys),
-                Err((code, why)) => {
-                    let reason = format!("the handler succeeded, but {}", plugin.redact(&why));
-                    (Some(Outcome::Failed(Failure::host(category::INFRASTRUCTURE, code, reason))), KeyWrites::default())
+                Err(failure) => {
+                    let reason = format!("the handler succeeded, but {}", plugin.redact(&failure.reason));
+                    (Some(Outcome::Failed(Failure { reason, ..failure })), KeyWrites::default())
                 }
             },
         };
@@ -60,7 +75,7 @@ impl Job<'_> {
         }
         let progress = task.progress.as_ref().map(|progress| progress.borrow().clone()).unwrap_or_default();
         let report = Report { duration_ms: Some(millis(took)), keys, ..progress.into() };
-        Some((Box::pin(self.record(lease.as_ref(), report, outcome)).await?, took))
+        Some((Box::pin(self.record(lease, report, outcome)).await?, took))
     }
 
     /// The time from publication to the first run, if the producer says when that was.
@@ -71,16 +86,25 @@ impl Job<'_> {
     }
 
     /// Sends before it commits, or a retry could find the work done and skip the send. Returns the keys,
-    /// which go last, with the tracker. An error is a code and its reason.
-    async fn commit(&self, plugin: &Plugin, effects: Effects) -> Result<KeyWrites, (&'static str, String)> {
+    /// which go last, with the tracker.
+    async fn commit(&self, plugin: &Plugin, effects: Effects) -> Result<KeyWrites, Failure> {
         let Effects { messages, mails, sessions, keys } = effects;
         let sent = join_all(messages.iter().map(|message| self.send(message))).await;
-        sent.into_iter().collect::<Result<(), _>>().map_err(|why| (code::OUTBOX, why))?;
+        let sent: Result<(), _> = sent.into_iter().collect();
+        sent.map_err(|why| Failure::host(category::INFRASTRUCTURE, code::OUTBOX, why))?;
         for mail in mails {
-            self.mail(plugin, mail).await.map_err(|why| (code::OUTBOX, format!("its mail was not sent: {why}")))?;
+            self.mail(plugin, mail).await.map_err(|error| {
+                let category = match error {
+                    MailError::Refused(_) => category::VALIDATION,
+                    MailError::Failed(_) => category::INFRASTRUCTURE,
+                };
+                Failure::host(category, code::OUTBOX, format!("its mail was not sent: {error}"))
+            })?;
         }
         for session in sessions {
-            session.commit().await.map_err(|why| (code::SQL, format!("its transaction was not committed: {why}")))?;
+            session.commit().await.map_err(|why| {
+                Failure::host(category::INFRASTRUCTURE, code::SQL, format!("its transaction was not committed: {why}"))
+            })?;
         }
         Ok(keys)
     }
@@ -95,11 +119,11 @@ impl Job<'_> {
         })
     }
 
-    async fn mail(&self, plugin: &Plugin, mut mail: Mail) -> Result<(), String> {
+    async fn mail(&self, plugin: &Plugin, mut mail: Mail) -> Result<(), MailError> {
         let mailer = &self.worker.services.mailer;
         if mailer.only_logs() {
             if !self.generation.config.mail.log_only {
-                return Err("mail.smtp_url was not set when the host started".to_owned());
+                return Err(MailError::Failed("mail.smtp_url was not set when the host started".to_owned()));
             }
             (mail.subject, mail.text) = (plugin.redact(&mail.subject).into(), plugin.redact(&mail.text).into());
         }

@@ -13,8 +13,11 @@ use crate::{
     store::{Claim, Lease, Report, State, StoreError, Tracker},
 };
 
-/// Beyond the handler's timeout, for its outbox and the commit.
+/// A new lease lasts this much longer than the handler's timeout.
 const LEASE_MARGIN: Duration = Duration::from_secs(5);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// A renewed lease outlasts a few renewals that fail or are slow.
+const RENEWED_FOR: Duration = Duration::from_secs(15);
 /// A success is worth a few tries to record, since the alternative is to run it again.
 const COMMIT_TRIES: u32 = 6;
 
@@ -44,6 +47,20 @@ impl Job<'_> {
         let now = now_ms();
         let lease_until = now + millis(route.handler.plugin.timeout + LEASE_MARGIN);
         self.worker.services.store.claim(&Tracker { created_at: now, updated_at: now, lease_until, ..tracker }).await
+    }
+
+    /// Renews the lease for as long as the outbox and the commit go on past the handler's timeout. Never returns.
+    pub(super) async fn keep_lease(&self, lease: Option<&Lease>, route: &Route) -> std::convert::Infallible {
+        let Some(lease) = lease else { return std::future::pending().await };
+        Box::pin(async {
+            tokio::time::sleep(route.handler.plugin.timeout).await;
+            loop {
+                // The store reports its own failures.
+                let _ = self.worker.services.store.renew(lease, now_ms() + millis(RENEWED_FOR)).await;
+                tokio::time::sleep(RENEW_EVERY).await;
+            }
+        })
+        .await
     }
 
     /// Writes each stage as the plugin names it. Never returns.

@@ -8,6 +8,6 @@ export const handler = defineHandler(async (task) => {
   if (quantity < 0) throw new Failure("the quantity is negative", "validation", { code: "negative_quantity" });
   if (quantity === 0) return skipped("there is nothing to pick");
   context.info(`picking ${order} on attempt ${task.attempt}`);
-  // This is sent only if the task succeeds.
+  // This is sent only once the handler has succeeded.
   outbox.send("picking", { order, quantity, warehouse: context.required("warehouse") });
 });

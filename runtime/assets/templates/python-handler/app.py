@@ -9,6 +9,6 @@ def handle(task: Task) -> Skipped | None:
     if quantity == 0:
         return Skipped("there is nothing to pick")
     context.info(f"picking {order} on attempt {task.attempt}")
-    # This is sent only if the task succeeds.
+    # This is sent only once the handler has succeeded.
     outbox.send("picking", {"order": order, "quantity": quantity, "warehouse": context.required("warehouse")})
     return None

@@ -9,7 +9,7 @@ use tokio_postgres::{
     types::{Format, FromSql, IsNull, Kind as Shape, ToSql, Type, to_sql_checked},
 };
 
-use super::{Kind, SqlError, Value};
+use super::{Kind, SqlError, Value, arrays};
 use crate::message::text;
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -23,8 +23,14 @@ pub fn read(row: &Row, column: usize) -> Result<Value, SqlError> {
 
 /// Parameters go as text, so that the server converts each to whatever type its place calls for.
 impl ToSql for Value {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
-        Ok(self.to_text().map_or(IsNull::Yes, |text| {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+        let text = match (self, base_of(kind).kind()) {
+            (Self::Json(list), Shape::Array(element)) if list.trim_start().starts_with('[') => {
+                Some(arrays::literal(list, base_of(element))?)
+            }
+            _ => self.to_text(),
+        };
+        Ok(text.map_or(IsNull::Yes, |text| {
             out.extend_from_slice(text.as_bytes());
             IsNull::No
         }))
@@ -44,6 +50,7 @@ impl ToSql for Value {
 impl<'a> FromSql<'a> for Value {
     fn from_sql(kind: &Type, raw: &'a [u8]) -> Result<Self, Failure> {
         let text = |raw: &[u8]| String::from_utf8(raw.to_vec());
+        let kind = base_of(kind);
         Ok(match *kind {
             Type::VOID => Self::Null,
             Type::BOOL => Self::Boolean(bool::from_sql(kind, raw)?),
@@ -61,6 +68,16 @@ impl<'a> FromSql<'a> for Value {
             Type::TIMESTAMP => Self::timestamp(TimeZone::UTC.to_timestamp(civil::DateTime::from_sql(kind, raw)?)?),
             Type::DATE => Self::Text(civil::Date::from_sql(kind, raw)?.to_string()),
             Type::TIME => Self::Text(civil::Time::from_sql(kind, raw)?.to_string()),
+            Type::OID => Self::Integer(u32::from_sql(kind, raw)?.into()),
+            Type::INTERVAL => Self::Text(interval(raw).ok_or("the interval is damaged")?),
+            Type::INET | Type::CIDR => {
+                let network = postgres_protocol::types::inet_from_sql(raw)?;
+                let is_one_host =
+                    *kind == Type::INET && network.netmask() == if network.addr().is_ipv4() { 32 } else { 128 };
+                let mask = if is_one_host { String::new() } else { format!("/{}", network.netmask()) };
+                Self::Text(format!("{}{mask}", network.addr()))
+            }
+            _ if let Shape::Array(element) = kind.kind() => Self::Json(arrays::to_json(raw, element)?),
             _ if <String as FromSql>::accepts(kind) || matches!(kind.kind(), Shape::Enum(_)) => Self::Text(text(raw)?),
             _ => return Err(format!("a plugin cannot read the type {kind}; cast it to text, or use to_json").into()),
         })
@@ -73,6 +90,46 @@ impl<'a> FromSql<'a> for Value {
     fn accepts(_: &Type) -> bool {
         true
     }
+}
+
+/// The type that a domain is made from.
+fn base_of(kind: &Type) -> &Type {
+    if let Shape::Domain(inner) = kind.kind() { base_of(inner) } else { kind }
+}
+
+/// On the wire: microseconds, days and months, each with its own sign. The text is what `psql` shows.
+fn interval(raw: &[u8]) -> Option<String> {
+    let (micros, rest) = raw.split_first_chunk()?;
+    let (days, months) = rest.split_first_chunk()?;
+    let micros = i64::from_be_bytes(*micros);
+    let days = i32::from_be_bytes(*days);
+    let months = i32::from_be_bytes(months.try_into().ok()?);
+    match (months, days, micros) {
+        (i32::MAX, i32::MAX, i64::MAX) => return Some("infinity".to_owned()),
+        (i32::MIN, i32::MIN, i64::MIN) => return Some("-infinity".to_owned()),
+        _ => {}
+    }
+    let mut parts = Vec::new();
+    // A part that follows a negative one shows its plus sign.
+    let mut plus = "";
+    for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {
+        if count != 0 {
+            parts.push(format!(
+                "{}{count} {unit}{}",
+                if count > 0 { plus } else { "" },
+                if count == 1 { "" } else { "s" }
+            ));
+            plus = if count < 0 { "+" } else { "" };
+        }
+    }
+    if micros != 0 || parts.is_empty() {
+        let sign = if micros < 0 { "-" } else { plus };
+        let seconds = micros.unsigned_abs() / 1_000_000;
+        let fraction = format!(".{:06}", micros.unsigned_abs() % 1_000_000);
+        let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
+        parts.push(format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60));
+    }
+    Some(parts.join(" "))
 }
 
 /// On the wire: a count, the first digit's power, the sign and the scale, and then digits in base 10,000.

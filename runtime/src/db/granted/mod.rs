@@ -1,6 +1,8 @@
 //! The databases that plugins are granted. A run gets one transaction in each, which the caller commits or drops.
 
+mod arrays;
 mod columns;
+mod pooler;
 mod postgres;
 mod sqlite;
 mod statement;
@@ -100,8 +102,8 @@ impl Database {
     pub fn new(config: Arc<config::Database>, limits: &Limits, previous: &[Arc<Self>]) -> Result<Arc<Self>, String> {
         let (engine, connections) = match &config.url {
             DatabaseUrl::Sqlite(path) => (Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)), 1),
-            DatabaseUrl::Postgres { url, ca } => {
-                (Engine::Postgres(postgres::Postgres::new(url, ca.as_deref(), config.connections)?), config.connections)
+            DatabaseUrl::Postgres { url, tls } => {
+                (Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?), config.connections)
             }
         };
         let same_file = previous.iter().find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);

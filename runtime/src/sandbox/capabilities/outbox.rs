@@ -14,6 +14,8 @@ use crate::{
 
 /// What a message costs beside its contents, so that empty ones are not free.
 const MESSAGE_COST: usize = 1024;
+/// What fits into a message id beside the longest task id.
+const LONGEST_PARTNER: usize = 40;
 const HEADER_COST: usize = 64;
 const LARGEST_HEADERS: usize = 64 << 10;
 
@@ -59,8 +61,9 @@ impl Host for State {
             )));
         }
         self.reserve_outbox(message.body.len() + headers_size + message.headers.len() * HEADER_COST)?;
-        let (task_id, place) = (&self.call.task_id, self.call.effects.messages.len() + 1);
-        message.properties.message_id = Some(format!("{task_id}:{place}"));
+        let partner = self.call.partner.as_deref().filter(|_| self.call.id_is_partners_own);
+        let place = self.call.effects.messages.len() + 1;
+        message.properties.message_id = Some(message_id(partner, &self.call.task_id, place));
         message.set_header(headers::HOPS, i64::from(self.call.hops + 1));
         if !message.headers.contains_key("traceparent") {
             self.call.trace.iter().for_each(|(name, value)| message.set_header(name, value.as_str()));
@@ -85,6 +88,18 @@ impl State {
         }
         self.call.outbox_bytes = total;
         Ok(())
+    }
+}
+
+/// The id by which consumers drop duplicates. It is the same for every run of a task, and differs between tasks.
+fn message_id(partner: Option<&str>, task_id: &str, place: usize) -> String {
+    match partner {
+        None => format!("{task_id}:{place}"),
+        // A partner's name comes from the message. A long one would not fit, and a colon would blur where it ends.
+        Some(partner) if partner.len() > LONGEST_PARTNER || partner.contains([':', '\0']) => {
+            format!("{}:{task_id}:{place}", message::fingerprint(&[partner.as_bytes()]))
+        }
+        Some(partner) => format!("{partner}:{task_id}:{place}"),
     }
 }
 

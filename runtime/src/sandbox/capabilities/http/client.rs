@@ -11,9 +11,11 @@ use url::Host;
 
 use super::Request;
 use crate::{
+    config::TlsFiles,
     message::text,
     policy::http::{Reach, is_public},
     sandbox::wit::{ErrorKind, HostError},
+    tls::{self, HostName},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,10 +40,16 @@ impl Resolve for OnlyPublic {
     }
 }
 
+/// Builds the clients now. They read the system's certificates once, which fails when no file descriptor is free.
+pub fn prepare() {
+    LazyLock::force(&TO_ANY);
+    LazyLock::force(&TO_PUBLIC);
+}
+
 /// A proxy would resolve names out of our sight, so there is none.
 fn client(reach: Reach) -> Result<Client, String> {
     let builder = Client::builder()
-        .tls_backend_preconfigured(crate::tls::client_config(None)?)
+        .tls_backend_preconfigured(tls::client_config(&TlsFiles::default(), HostName::Checked)?)
         .no_proxy()
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)

@@ -11,6 +11,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+pub use client::prepare;
+
 use super::{granted, invalid, over_limit, quoted};
 use crate::{
     config,

@@ -1,0 +1,48 @@
+//! The charset that a message declares for its body.
+//!
+//! Most producers put it in the content type, as `application/json; charset=ISO-8859-1`. Spring puts
+//! it in the content encoding, as `ISO-8859-1` or `gzip, ISO-8859-1`.
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::Properties;
+
+/// The declared charset's name, unless it is UTF-8.
+pub fn declared(properties: &Properties) -> Option<&str> {
+    let of_type = properties.content_type.as_deref().and_then(in_content_type);
+    of_type.or_else(|| in_content_encoding(properties.content_encoding.as_deref()?)).filter(|name| !is_utf8(name))
+}
+
+/// Changes the properties to describe a body that is now UTF-8.
+pub fn declare_utf8(properties: &mut Properties) {
+    properties.content_type = properties.content_type.take().map(content_type_for_utf8);
+    properties.content_encoding = properties.content_encoding.take().map(content_encoding_for_utf8);
+}
+
+pub fn content_type_for_utf8(content_type: String) -> String {
+    match in_content_type(&content_type) {
+        Some(name) if !is_utf8(name) => content_type.replace(name, "utf-8"),
+        _ => content_type,
+    }
+}
+
+pub fn content_encoding_for_utf8(content_encoding: String) -> String {
+    match in_content_encoding(&content_encoding) {
+        Some(name) if !is_utf8(name) => content_encoding.replace(name, "UTF-8"),
+        _ => content_encoding,
+    }
+}
+
+fn in_content_type(content_type: &str) -> Option<&str> {
+    let mut parameters = content_type.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
+    let (_, name) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
+    Some(name.trim().trim_matches('"')).filter(|name| !name.is_empty())
+}
+
+fn in_content_encoding(content_encoding: &str) -> Option<&str> {
+    content_encoding.split([',', ':']).map(str::trim).find(|name| Encoding::for_label(name.as_bytes()).is_some())
+}
+
+fn is_utf8(name: &str) -> bool {
+    Encoding::for_label(name.as_bytes()) == Some(UTF_8)
+}

@@ -1,0 +1,46 @@
+//! Certificates for the tests' own servers and clients.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+
+/// A certificate and its key, as PEM.
+pub struct Certificate {
+    pub pem: String,
+    pub key: String,
+}
+
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+fn parameters(common_name: &str, alternative_names: &[&str]) -> CertificateParams {
+    let names: Vec<_> = alternative_names.iter().map(|name| name.to_string()).collect();
+    let mut parameters = CertificateParams::new(names).unwrap();
+    parameters.distinguished_name = DistinguishedName::new();
+    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters
+}
+
+impl Certificate {
+    /// It is marked as an authority, as `openssl req -x509` marks it.
+    pub fn self_signed(common_name: &str, alternative_names: &[&str]) -> Self {
+        let mut parameters = parameters(common_name, alternative_names);
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let key = KeyPair::generate().unwrap();
+        Self { pem: parameters.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+    }
+}
+
+impl Authority {
+    pub fn new() -> Self {
+        let mut parameters = parameters("test authority", &[]);
+        parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    pub fn sign(&self, name: &str) -> Certificate {
+        let key = KeyPair::generate().unwrap();
+        Certificate { pem: parameters(name, &[name]).signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+    }
+}

@@ -1,0 +1,60 @@
+//! Messages that say when they may run.
+
+use crate::support::*;
+
+const TIMES: &str =
+    "[queues.q]\nnot_before_from = '/at'\nexpires_from = '/until'\nmax_hold = '200ms'\nretry.max_attempts = 1";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
+    let rig = Rig::new(TIMES).await;
+    let host = rig.start().await;
+    let at = now_ms() + 2000;
+    let written = jiff::Timestamp::from_millisecond(at).unwrap().to_string();
+    rig.send([json!({"id": "epoch", "at": at, "until": null}), json!({"id": "text", "at": written})]).await;
+
+    host.wait_for("done", 2).await;
+    for task in ["epoch", "text"] {
+        assert!(matches!(host.runs(task)[..], [ran] if ran >= at), "{task} ran at {:?}, not {at}", host.runs(task));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
+    let rig = Rig::new(TIMES).await;
+    let host = rig.start().await;
+    let day = 86_400_000;
+    for (task, code, words) in [
+        (json!({"until": "2020-01-05T10:00:00+01:00"}), "expired", "expired at 2020-01-05T09:00:00"),
+        (json!({"at": now_ms() + 2 * day, "until": now_ms() + day}), "expired", "before it may run"),
+        (json!({"at": now_ms() + 31 * day}), "over_limit", "more than 30d away (limits.delay)"),
+        (json!({"at": "05/01/2026"}), "bad_time", "/at is \"05/01/2026\""),
+    ] {
+        rig.send([task]).await;
+        let letter = rig.amqp.take_one(&rig.dlq).await;
+        assert_eq!(letter.kind(), format!("validation host.{code}"));
+        assert_has(letter.reason(), words);
+    }
+    assert_eq!(host.events("run ").len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them() {
+    let celery = "routes = [{ queue = 'q', task_type = '*', handler = 'test' }]\n\
+        [queues.q]\ntask_type_from = 'header:task'\nid_from = 'header:id'\nretry.delays = ['30m']";
+    let rig = Rig::new(celery).await;
+    let warnings = || {
+        let ran = rig.run("check", "");
+        ran.stdout + &ran.stderr
+    };
+    assert_has(warnings(), "not_before_from = \"header:eta\"");
+    rig.configure(&format!("{celery}\nnot_before_from = 'header:eta'\nexpires_from = 'header:expires'"));
+    assert!(!warnings().contains("Celery"));
+
+    produce("celery_client.py", &[&from_script("WHARFAGE_TEST_AMQP_URL"), &rig.queue, "timed"]);
+    let host = rig.start().await;
+    rig.amqp.wait_for_depth(&rig.named("retry.30m"), 1).await;
+    assert_eq!(host.wait_for("held", 1).await[0]["task"], "later");
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
+    assert_eq!(host.events("run ").len(), 0);
+}

@@ -1,0 +1,166 @@
+//! Reading a dead-letter queue loses nothing and skips nothing, whatever the broker does meanwhile.
+
+use crate::support::*;
+
+const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 'forever'";
+
+async fn plant(rig: &Rig, count: usize) {
+    rig.plant((0..count).map(|n| (json!({"type": "TEST", "id": n}), json!({"x-error-reason": "invalid"})))).await;
+}
+
+async fn scan(host: &Host, rig: &Rig) -> (u16, String) {
+    host.request(&rig.on_dlq("GET messages?refresh=true"), Some(ADMIN), Value::Null).await
+}
+
+async fn limit_deliveries(queue: &str, limit: u32) {
+    shared_rabbitmqctl(&format!(r#"set_policy {queue} ^{queue}$ {{"delivery-limit":{limit}}}"#)).await;
+}
+
+/// `action` is `suspend` or `resume`. A suspended queue behaves as a very busy one does.
+async fn control_process(queue: &str, action: &str) {
+    let lookup = format!(r#"{{ok,Q}}=rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>,queue,<<"{queue}">>))"#);
+    shared_rabbitmqctl(&format!("eval {lookup},{{Name,_}}=amqqueue:get_pid(Q),sys:{action}(Name).")).await;
+}
+
+async fn assert_has_each_letter_once(rig: &Rig, count: usize) {
+    rig.amqp.wait_for_depth(&rig.dlq, count as u32).await;
+    let letters = rig.amqp.take(&rig.dlq, count).await;
+    let mut ids: Vec<_> = letters.iter().map(|letter| letter.json()["id"].as_u64().unwrap()).collect();
+    ids.sort();
+    assert_eq!(ids, (0..count as u64).collect::<Vec<_>>());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scans() {
+    let mut broker = OwnBroker::new();
+    let relaxed = "[{rabbit, [{quorum_relaxed_checks_on_redeclaration, true}]}].";
+    broker.write("advanced.config", relaxed);
+    broker.start().await;
+    let mut rig = Rig::on(&broker.url(), &format!("{WATCH_ONLY}\nkind = 'classic'")).await;
+    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum"})).await;
+    plant(&rig, 30).await;
+    let host = rig.start_without_worker().await;
+
+    for _ in 0..25 {
+        scan(&host, &rig).await;
+    }
+
+    assert_has_each_letter_once(&rig, 30).await;
+    assert_has(host.wait_for_health("broker", "degraded").await, "x-delivery-limit");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
+    // The last is a policy that comes when the letters are past its limit already.
+    for (limit, scans_before) in [(20, 0), (40, 0), (2, 4)] {
+        let mut rig = Rig::new(WATCH_ONLY).await;
+        let host = rig.start_without_worker().await;
+        plant(&rig, 30).await;
+        for _ in 0..scans_before {
+            assert_eq!(scan(&host, &rig).await.0, 200);
+        }
+        limit_deliveries(&rig.dlq, limit).await;
+
+        for _ in 0..45 {
+            scan(&host, &rig).await;
+        }
+
+        assert_has_each_letter_once(&rig, 30).await;
+        assert_has(scan(&host, &rig).await.1, "take `delivery-limit` out of the policy");
+        assert_has(host.wait_for_health("broker", "degraded").await, "the host has stopped scanning it");
+        assert_has(host.wait_for_health("dlq", "degraded").await, "a policy sets a delivery limit");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
+    // The broker's refusal is cut short when it holds a long name.
+    for (ending, role, padding) in [
+        ("", "work", 0),
+        ("_failed", "dead-letter", 0),
+        ("_archive", "archive", 0),
+        (".retry.100ms", "wait", 0),
+        ("", "work", 150),
+    ] {
+        let mut rig = Rig::new("").await;
+        let name = rig.queue.clone() + &"x".repeat(padding);
+        rig.env.push(("Q", name.clone()));
+        rig.amqp.declare(&format!("{name}{ending}"), json!({"x-queue-type": "stream"})).await;
+        assert_has(
+            rig.fails("topology apply"),
+            &format!("{name}{ending} is a stream, so it cannot be the {role} queue"),
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_can_be_published_to_and_health_names_one_that_is_a_work_queue() {
+    let rig = Rig::new("queues.s = { name = '${Q}.stream' }").await;
+    for name in [&rig.out, &rig.named("stream")] {
+        rig.amqp.declare(name, json!({"x-queue-type": "stream"})).await;
+    }
+    let host = Host::spawn(rig.command("run")).await;
+    until("health to name it", async || host.health().await.to_string().contains(".stream is a stream")).await;
+    assert_eq!(host.get("/ready").await.0, 503);
+
+    host.wait_for("consuming", 1).await;
+    rig.send([json!({"report": rig.out})]).await;
+    host.wait_for("done", 1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_queue_is_not_taken_for_empty_and_its_redrive_delays_no_other() {
+    let mut rig = Rig::new("queues.other = { name = '${Q}.other', consume = false }").await;
+    let host = rig.start_for_commands().await;
+    plant(&rig, 100).await;
+    rig.amqp.publish(&rig.named("other_failed"), ["{}"]).await;
+    assert_eq!(scan(&host, &rig).await.0, 200);
+    rig.ok("redrive start q --rate 10/s");
+    host.wait_for("done", 1).await;
+
+    control_process(&rig.dlq, "suspend").await;
+    // The job's next step is due meanwhile, and meets the busy queue.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    let health = host.health().await["components"].take();
+    rig.ok("redrive start other");
+    rig.amqp.take_one(&rig.named("other")).await;
+    control_process(&rig.dlq, "resume").await;
+
+    assert_eq!(health["dlq"]["queues"][0]["message"], "its depth cannot be read");
+    let ended = async || {
+        Some(host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take())
+            .filter(|job| job["state"] != "running")
+    };
+    let job = eventually("the job to end", ended).await;
+    assert_eq!([&job["succeeded"], &job["skipped"]], [100, 0], "{job}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
+    let rig =
+        Rig::new(&format!("dlq = {{ consumer = true, interval = '100ms' }}\n{WATCH_ONLY}\nkind = 'classic'")).await;
+    rig.amqp.declare(&rig.queue, json!({"x-max-length": 0, "x-overflow": "reject-publish"})).await;
+    let host = rig.start().await;
+    let letter = || (json!({"n": 1}), json!({"x-error-category": "transient", "x-first-death-time": now_ms()}));
+    rig.plant([letter()]).await;
+    host.wait_for("cannot process the dead letters", 1).await;
+
+    rig.amqp.delete(&rig.queue).await;
+    rig.amqp.wait_for_depth(&rig.queue, 1).await;
+
+    let store = Database::Sqlite(rig.path("state/wharfage.db"));
+    let age = "UPDATE wharfage_marks SET at = at - 25 * 3600000 WHERE name LIKE 'retried:%' RETURNING name";
+    until("the mark", async || !store.rows(age).await.is_empty()).await;
+    rig.plant([letter()]).await;
+    rig.amqp.wait_for_depth(&rig.queue, 2).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_migration_puts_no_message_back_before_it_deletes_a_queue() {
+    // RabbitMQ 4.3 can hide a message that is put back. Here a delivery limit of 0 makes it vanish instead.
+    let rig = Rig::new(WATCH_ONLY).await;
+    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum", "x-delivery-limit": 0})).await;
+    plant(&rig, 3).await;
+    rig.ok("topology migrate");
+    assert_has_each_letter_once(&rig, 3).await;
+}
