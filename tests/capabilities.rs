@@ -24,7 +24,10 @@ async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
             (&report["properties"]["reply-to"], &report["headers"]),
             (&json!("me"), &json!({"list": "[1,\"a\"]"}))
         );
-        assert_eq!((sent.properties.message_id(), sent.properties.delivery_mode()), (&Some("7:1".into()), &Some(2)));
+        assert_eq!(
+            (sent.properties.message_id(), sent.properties.delivery_mode()),
+            (&Some("ACME:7:1".into()), &Some(2))
+        );
     }
 }
 

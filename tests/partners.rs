@@ -89,3 +89,19 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     let dlq = host.health().await["components"]["dlq"].take();
     assert_eq!((&dlq["queueName"], dlq.get("retentionDays")), (&json!(parked), Some(&Value::Null)));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_partners_notifications_with_one_id_have_different_idempotency_keys() {
+    let web = Web::start().await;
+    web.answer("/ops", 200, &[], "");
+    let overlay = "queues.notifications.partner_from = '/partner'";
+    let mut rig = Rig::shipped("config/notification.toml", "notifications", overlay).await;
+    rig.env.push(("OPS_WEBHOOK", format!("{}/ops", web.url)));
+    for partner in ["A", "B"] {
+        let task =
+            json!({"type": "SEND_NOTIFICATION", "id": 1001, "partner": partner, "webhook": "ops", "text": "Hello"});
+        assert!(rig.run("plugin run", task.to_string()).ok);
+    }
+    let keys: Vec<_> = web.asked().iter().map(|asked| asked.headers["idempotency-key"].clone()).collect();
+    assert_eq!(keys, ["A:1001", "B:1001"]);
+}

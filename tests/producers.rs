@@ -155,8 +155,13 @@ async fn json_in_a_declared_charset_reaches_the_plugin_as_utf_8_and_other_text_a
         echo(&rig, &gzip(&latin[..]), typed("application/json").with_content_encoding("gzip, windows-1252".into()))
             .await;
     assert_eq!([&seen["type"], &seen["properties"]["content-encoding"]], ["André", "gzip, UTF-8"]);
-    let seen = echo(&rig, b"a;\xe9", typed("text/csv; charset=ISO-8859-1")).await;
-    assert_eq!(seen["properties"]["content-type"], "text/csv; charset=ISO-8859-1");
+    let seen = echo(&rig, "{\"type\":\"André\"}".as_bytes(), typed("application/json; charset=us-ascii")).await;
+    assert_eq!(seen["type"], "André");
+    let seen = echo(&rig, b"1\n\"\xe9\"", typed("application/x-ndjson; charset=ISO-8859-1")).await;
+    assert_eq!(
+        (&seen["size"], &seen["properties"]["content-type"]),
+        (&json!(5), &json!("application/x-ndjson; charset=ISO-8859-1"))
+    );
 
     let celerys = BasicProperties::default().with_headers(table(json!({"compression": "application/x-bz2"})));
     for (properties, code, words) in [

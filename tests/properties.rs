@@ -238,3 +238,12 @@ async fn partners_with_the_same_task_id_publish_different_message_ids() {
     assert_eq!(ids[..3], ["A:1001:1", "B:1001:1", "A:1:2:1"]);
     assert_ne!(ids[2], ids[3]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_retry_on_classic_queues_keeps_its_priority() {
+    let rig = Rig::new("queues.q = { kind = 'classic', arguments.x-max-priority = 9, retry.delays = ['1h'] }").await;
+    let _host = rig.start().await;
+    let task = json!({"type": "TEST", "fail": {"reason": "timeout"}}).to_string();
+    rig.amqp.publish_to("", &rig.queue, task.as_bytes(), BasicProperties::default().with_priority(9)).await;
+    assert_eq!(rig.amqp.take_one(&rig.named("retry.1h")).await.properties.priority(), &Some(9));
+}

@@ -51,8 +51,8 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
-    // The last is a policy that comes when the letters are past its limit already.
-    for (limit, scans_before) in [(20, 0), (40, 0), (2, 4)] {
+    // Of 33 and 34, one is met between two tests. The last policy comes when the letters are past its limit already.
+    for (limit, scans_before) in [(20, 0), (33, 0), (34, 0), (2, 4)] {
         let mut rig = Rig::new(WATCH_ONLY).await;
         let host = rig.start_without_worker().await;
         plant(&rig, 30).await;
@@ -70,6 +70,29 @@ async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
         assert_has(host.wait_for_health("broker", "degraded").await, "the host has stopped scanning it");
         assert_has(host.wait_for_health("dlq", "degraded").await, "a policy sets a delivery limit");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration() {
+    let mut rig = Rig::new("").await;
+    rig.amqp.declare(&rig.dlq, json!({})).await;
+    rig.plant((0..60).map(|n| (json!({"id": n}), json!({"x-first-death-time": now_ms() + n})))).await;
+    rig.ok("topology migrate");
+    limit_deliveries(&rig.dlq, 40).await;
+    let host = rig.start_without_worker().await;
+    assert_eq!(scan(&host, &rig).await.0, 200);
+
+    let mut retried = 0;
+    while host.request(&rig.on_dlq("POST retryAll"), Some(ADMIN), json!({"maxMessages": 1})).await.0 == 200 {
+        retried += 1;
+        assert!(retried < 40, "the limit was not found");
+    }
+
+    assert_has(host.wait_for_health("broker", "degraded").await, "the host has stopped scanning it");
+    let moved = rig.amqp.depth(&rig.queue).await.unwrap();
+    assert!(moved >= 5, "only {moved} were retried");
+    // A leader that met the limit is also in the archive, as a second copy.
+    rig.amqp.wait_for_depth(&rig.dlq, 60 - moved).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -46,7 +46,9 @@ fn mail(to: Vec<String>, Notification { subject, text, html, reply_to, .. }: Not
 fn post(task: &Task, webhook: &str, Notification { subject, text, payload, .. }: Notification) -> Result<Outcome> {
     let url =
         if webhook.contains("://") { webhook.to_owned() } else { context::required(&format!("webhook_{webhook}"))? };
-    let request = http::post(url).idempotency_key(&task.id);
+    // Two partners can give their notifications the same id.
+    let key = task.partner.as_ref().map_or_else(|| task.id.clone(), |partner| format!("{partner}:{}", task.id));
+    let request = http::post(url).idempotency_key(&key);
     let request = match (payload, text) {
         (Some(payload), _) => request.json(&payload),
         (None, Some(text)) if subject.is_some() => request.json(&json!({"subject": subject, "text": text})),

@@ -35,7 +35,10 @@ pub struct Pass<'a> {
     /// How many deliveries make the pass whole. `None` until a count other than zero has been read.
     expected: Option<u32>,
     taken: u32,
-    /// How many deliveries have been acknowledged or put back.
+    /// How many had been taken when the pass first came to an end.
+    seen: Option<u32>,
+    removed: u32,
+    /// How many deliveries have been removed or put back.
     answered: u32,
     /// The sum of the consumers' prefetches. Until that many deliveries are unanswered the inbox may be
     /// full, and the broker's answer to a new consumer stuck behind it.
@@ -55,7 +58,7 @@ type Check = BoxFuture<'static, Result<(Consumer, Depth), BrokerError>>;
 pub struct Tag(u64);
 
 enum Event {
-    Delivered(Message, Tag),
+    Delivered(Box<Message>, Tag),
     Checked(Consumer, Depth),
     Quiet,
 }
@@ -71,6 +74,8 @@ impl Lock {
             start,
             expected: Some(start.messages).filter(|messages| *messages > 0),
             taken: 0,
+            seen: None,
+            removed: 0,
             answered: 0,
             prefetch: 0,
             check: None,
@@ -94,12 +99,13 @@ impl Pass<'_> {
             }
             self.make_room().await?;
             match self.next_event(if is_drained { GRACE } else { QUIET }).await? {
-                Event::Delivered(message, tag) => return Ok(Some((message, tag))),
+                Event::Delivered(message, tag) => return Ok(Some((*message, tag))),
                 Event::Checked(consumer, depth) => is_drained = self.take_check(consumer, depth),
                 Event::Quiet if is_drained => break,
                 Event::Quiet => self.start_check(),
             }
         }
+        self.seen.get_or_insert(self.taken);
         Ok(None)
     }
 
@@ -116,6 +122,7 @@ impl Pass<'_> {
     pub async fn remove(&mut self, tags: impl IntoIterator<Item = Tag>) -> Result<(), BrokerError> {
         let acks: Vec<_> =
             tags.into_iter().map(|tag| self.channel.basic_ack(tag.0, BasicAckOptions::default())).collect();
+        self.removed += acks.len() as u32;
         self.answered += acks.len() as u32;
         answer(futures_util::future::try_join_all(acks)).await.map(drop)
     }
@@ -138,9 +145,10 @@ impl Pass<'_> {
         close_after_acks(&self.channel, &self.lock.queue).await?;
         let left = self.lock.settled_depth(self.start.consumers).await?.messages;
         // Messages that expired explain a short pass. Messages that are still there do not.
-        if is_whole && self.taken < self.start.messages && left > self.taken - self.answered {
+        let seen = self.seen.unwrap_or(self.taken);
+        if is_whole && seen < self.start.messages && left > seen.saturating_sub(self.removed) {
             let queue = self.lock.queue.clone();
-            return Err(BrokerError::EndedShort { queue, seen: self.taken, expected: self.start.messages });
+            return Err(BrokerError::EndedShort { queue, seen, expected: self.start.messages });
         }
         Ok(())
     }
@@ -204,7 +212,7 @@ impl Pass<'_> {
                 let delivery = delivery.ok_or_else(|| BrokerError::Cancelled(self.lock.queue.clone()))??;
                 self.taken += 1;
                 self.lock.session.inbox.take(delivery.data.len());
-                Ok(Event::Delivered(wire::open_envelope(delivery.data.into()), Tag(delivery.delivery_tag)))
+                Ok(Event::Delivered(wire::open_envelope(delivery.data.into()).into(), Tag(delivery.delivery_tag)))
             }
             checked = check => checked.map(|(consumer, depth)| Event::Checked(consumer, depth)),
             () = tokio::time::sleep(patience) => Ok(Event::Quiet),

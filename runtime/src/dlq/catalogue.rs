@@ -11,7 +11,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Dlq, DlqError, reader::Reader};
+use super::{
+    Dlq, DlqError,
+    reader::{LimitTests, Reader},
+};
 use crate::{
     broker::{BrokerError, Depth},
     config::{Config, Queue},
@@ -42,8 +45,7 @@ pub struct Freshness {
     /// When this host last saw every letter. `None` at the start, and once a listed letter has turned out to be gone.
     verified: Mutex<Option<Instant>>,
     watch: Mutex<Differences>,
-    /// The most times that a letter has been seen to survive being put back.
-    pub returns_survived: AtomicU32,
+    pub limit_tests: Mutex<LimitTests>,
 }
 
 impl Freshness {

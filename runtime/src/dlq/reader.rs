@@ -1,45 +1,61 @@
 //! Reading a dead-letter queue in a way that finds a policy's delivery limit before it costs letters.
 //!
 //! Each pass puts the letters back, and a quorum queue discards a letter that has been put back more
-//! often than its limit. AMQP does not show a limit that a policy sets. So before a pass ends, it puts
-//! back the most-read letter alone, several times, while it keeps that letter in memory. If the letter
-//! does not return, the reader publishes it again and the host stops reading the queue.
+//! often than its limit. AMQP does not show a limit that a policy sets. So one letter, the leader, is
+//! kept well ahead of the others: before a pass ends, it puts that letter back alone and waits for it
+//! to return. If the leader does not return, the reader publishes it again from memory, and the host
+//! stops reading the queue.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
 
 use super::{Dlq, DlqError};
 use crate::{
     broker::{Lock, Pass, Tag},
     config::{Queue, QueueKind},
-    message::{Message, millis, now_ms},
+    message::{Message, headers, millis, now_ms},
     policy::{
         drift::Found,
         letter::{base_id, failed_at, relocated},
     },
 };
 
-/// The first test finds every limit up to this one. RabbitMQ's default is 20.
-const SMALL_LIMITS: u32 = 25;
+/// How many more times than any other letter the leader is put back. RabbitMQ's default limit is 20.
+const LEAD: u32 = 25;
+/// A pass that stops early must read on to make the test, so only one in this many does.
+const PASSES_BETWEEN_TESTS: u32 = 5;
+const MOST_RETURNS_IN_A_TEST: u32 = 200;
 /// How much of a queue stays in memory, to be rescued if its letters turn out to be past the limit already.
 const KEPT_LETTERS: usize = 1000;
 const KEPT_BYTES: usize = 8 << 20;
-/// A letter this near its expiry is not used for the test, since expiring would look like being discarded.
+/// A letter this near its expiry cannot lead, since expiring would look like being discarded.
 const NEAR_EXPIRY: Duration = Duration::from_secs(30 * 60);
+
+/// What the tests of one queue remember from pass to pass.
+#[derive(Default)]
+pub struct LimitTests {
+    /// How many more passes may stop early before the next test.
+    untested_passes_left: u32,
+    /// The leader as it was last seen. The end of a pass puts it back unwatched, which may have discarded it.
+    last_leader: Option<Message>,
+}
 
 pub struct Reader<'a> {
     dlq: &'a Dlq,
     queue: &'a Arc<Queue>,
+    tests: &'a Mutex<LimitTests>,
     found: Found,
     pass: Pass<'a>,
     /// The first of the letters that the pass holds.
     kept: BTreeMap<Tag, Message>,
     kept_bytes: usize,
     /// Of the letters that the pass holds, the one that has been put back most often.
-    most_read: Option<(Message, Tag)>,
+    leader: Option<(Message, Tag)>,
+    /// The most times that any other letter has been put back.
+    runner_up_count: u32,
+    /// The last test's leader, until this pass meets it.
+    missing_leader: Option<Message>,
     has_delivery_counts: bool,
     is_at_end: bool,
 }
@@ -67,14 +83,19 @@ impl Dlq {
         if self.services.topology.has_policy_limit(name) {
             return Err(DlqError::PolicyLimit(name.clone()));
         }
+        let tests = &self.catalogues[&queue.name].limit_tests;
+        let missing_leader = tests.lock().last_leader.clone();
         Ok(Reader {
+            tests,
+            missing_leader,
+            runner_up_count: 0,
             dlq: self,
             queue,
             found: self.services.topology.found(name).ok_or_else(|| DlqError::Unreadable(name.clone()))?,
             pass: lock.pass().await?,
             kept: BTreeMap::new(),
             kept_bytes: 0,
-            most_read: None,
+            leader: None,
             has_delivery_counts: false,
             is_at_end: false,
         })
@@ -96,10 +117,11 @@ impl Reader<'_> {
         for tag in &tags {
             self.kept_bytes -= self.kept.remove(tag).map_or(0, |letter| letter.body.len());
         }
-        if self.most_read.take_if(|(_, tag)| tags.contains(tag)).is_some() {
+        if let Some((removed, _)) = self.leader.take_if(|(_, tag)| tags.contains(tag)) {
+            self.tests.lock().last_leader.take_if(|last| is_same(self.queue, last, &removed));
             let candidates = self.kept.iter().filter(|(_, letter)| !self.may_expire(letter));
             let next = candidates.max_by_key(|(_, letter)| letter.delivery_count());
-            self.most_read = next.map(|(tag, letter)| (letter.clone(), *tag));
+            self.leader = next.map(|(tag, letter)| (letter.clone(), *tag));
         }
         Ok(self.pass.remove(tags).await?)
     }
@@ -117,35 +139,43 @@ impl Reader<'_> {
     }
 
     fn hold(&mut self, letter: &Message, tag: Tag) {
-        self.has_delivery_counts |= letter.delivery_count() > 0;
+        let count = letter.delivery_count();
+        self.has_delivery_counts |= count > 0;
         if self.found.kind == QueueKind::Classic {
             return;
         }
+        self.missing_leader.take_if(|missing| is_same(self.queue, missing, letter));
         if self.kept.len() < KEPT_LETTERS && self.kept_bytes + letter.body.len() <= KEPT_BYTES {
             self.kept_bytes += letter.body.len();
             self.kept.insert(tag, letter.clone());
         }
-        // Among equals the last is taken, because the test moves the letter behind the others.
-        let leads = self.most_read.as_ref().is_none_or(|(most, _)| letter.delivery_count() >= most.delivery_count());
-        if leads && !self.may_expire(letter) {
-            self.most_read = Some((letter.clone(), tag));
+        // Among equals the last one leads, because the test moves the leader behind the others.
+        let leading_count = self.leader.as_ref().map_or(0, |(leader, _)| leader.delivery_count());
+        if count >= leading_count && !self.may_expire(letter) {
+            self.leader = Some((letter.clone(), tag));
+            self.runner_up_count = self.runner_up_count.max(leading_count);
+        } else {
+            self.runner_up_count = self.runner_up_count.max(count);
         }
     }
 
     fn may_expire(&self, letter: &Message) -> bool {
+        // On a copy of the host's, an expiration only stands for what is left of the queue's own TTL.
+        let own_ttl = letter.properties.expiration.as_ref().filter(|_| !letter.headers.contains_key(headers::FORMAT));
         let age = Some(failed_at(self.queue, letter, None)).filter(|time| *time > 0).map_or(0, |time| now_ms() - time);
-        let is_near = |ttl| millis(ttl) - age < millis(NEAR_EXPIRY);
-        letter.properties.expiration.is_some() || self.found.ttl().is_some_and(is_near)
+        // A letter that is long past its TTL and still here must have arrived later than it failed.
+        let is_near = |ttl: i64| ttl.min((ttl - age).abs()) < millis(NEAR_EXPIRY);
+        own_ttl.and_then(|ttl| ttl.parse().ok()).into_iter().chain(self.found.ttl().map(millis)).any(is_near)
     }
 
-    /// A scan always tests, since a policy can be set at any time. A pass that stopped early would have to
-    /// read on, so it tests only when a letter is about to be put back more often than any has survived.
+    /// A pass that has read everything always tests, since a policy can be set at any time.
     fn is_test_due(&self) -> bool {
-        let Some((letter, _)) = &self.most_read else { return false };
-        let count = letter.delivery_count();
-        let survived = self.dlq.catalogues[&self.queue.name].returns_survived.load(Relaxed);
-        let is_useful = self.is_at_end || (count >= survived && is_likely_limit(count));
-        is_useful && !self.pass.has_other_consumers() && !self.dlq.services.stop.is_cancelled()
+        let mut tests = self.tests.lock();
+        tests.untested_passes_left = tests.untested_passes_left.saturating_sub(1);
+        self.found.kind == QueueKind::Quorum
+            && (self.is_at_end || tests.untested_passes_left == 0)
+            && !self.pass.has_other_consumers()
+            && !self.dlq.services.stop.is_cancelled()
     }
 
     async fn test_for_limit(&mut self) -> Result<(), DlqError> {
@@ -153,44 +183,50 @@ impl Reader<'_> {
         while !self.is_at_end {
             self.next().await?;
         }
-        let Some((mut letter, mut tag)) = self.most_read.take() else { return Ok(()) };
-        let survived = &self.dlq.catalogues[&self.queue.name].returns_survived;
-        let first_count = letter.delivery_count();
-        loop {
-            let count = letter.delivery_count();
-            self.kept.remove(&tag);
-            match self.put_back_alone(&letter, tag).await? {
-                Some(returned) => (letter, tag) = returned,
+        let Some((mut leader, mut tag)) = self.leader.take() else { return Ok(()) };
+        self.kept.remove(&tag);
+        // If a limit took the last leader, going further than that one did will meet the same limit.
+        let past_missing = self.missing_leader.as_ref().map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
+        let goal = past_missing.max(self.runner_up_count.saturating_add(LEAD));
+        for returns in 0..MOST_RETURNS_IN_A_TEST {
+            // Should this pass be cut off before the leader returns, the next test still has the letter.
+            self.tests.lock().last_leader = Some(leader.clone());
+            match self.put_back_alone(&leader, tag).await? {
+                Some(returned) => (leader, tag) = returned,
                 // If the first return failed, the limit may be anywhere below, and any letter past it.
-                None => return self.rescue(letter, if count == first_count { 0 } else { count }).await,
+                None if returns == 0 => return self.rescue(leader, 0).await,
+                None => return self.rescue(leader.clone(), leader.delivery_count()).await,
             }
-            let next = letter.delivery_count();
-            let known = survived.fetch_max(next, Relaxed);
-            // The pass's own end puts the letter back unwatched, so the count must not be left at a likely limit.
-            if next <= count || next < known || !is_likely_limit(next) {
-                return Ok(());
+            // The pass's own end puts the leader back unwatched, so it is not left at a likely limit.
+            if leader.delivery_count() > goal && !is_likely_limit(leader.delivery_count()) {
+                break;
             }
         }
+        *self.tests.lock() = LimitTests { untested_passes_left: PASSES_BETWEEN_TESTS, last_leader: Some(leader) };
+        Ok(())
     }
 
     /// Returns the letter as it was delivered again, or `None` if the broker discarded it.
     async fn put_back_alone(&mut self, letter: &Message, tag: Tag) -> Result<Option<(Message, Tag)>, DlqError> {
-        let id = base_id(self.queue, letter);
         self.pass.put_back(tag).await?;
         while let Some((arrival, tag)) = self.pass.next().await? {
-            if base_id(self.queue, &arrival) == id {
+            if is_same(self.queue, letter, &arrival) {
                 return Ok(Some((arrival, tag)));
             }
         }
         Ok(None)
     }
 
-    /// Publishes the discarded letter again, and replaces the letters that have been put back `doomed_from`
+    /// Publishes the discarded leaders again, and replaces the letters that have been put back `doomed_from`
     /// times or more with copies, whose counts start again.
     async fn rescue(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
         let name = &self.queue.dead_letter_queue;
         self.dlq.services.topology.note_policy_limit(name, Some(discarded.delivery_count()));
         self.republish(&discarded).await?;
+        let met_limit = |last: &Message| last.delivery_count() + PASSES_BETWEEN_TESTS >= doomed_from;
+        if let Some(last) = self.missing_leader.take().filter(met_limit) {
+            self.republish(&last).await?;
+        }
         for (tag, letter) in std::mem::take(&mut self.kept) {
             if letter.delivery_count() >= doomed_from {
                 self.republish(&letter).await?;
@@ -210,7 +246,12 @@ impl Reader<'_> {
     }
 }
 
+/// Whether two deliveries are of one letter, or of identical ones.
+fn is_same(queue: &Queue, one: &Message, other: &Message) -> bool {
+    one.body == other.body && base_id(queue, one) == base_id(queue, other)
+}
+
 /// Whether someone would choose this number as a delivery limit.
 fn is_likely_limit(count: u32) -> bool {
-    count <= SMALL_LIMITS || count.is_multiple_of(5) || count.is_power_of_two()
+    count.is_multiple_of(5) || count.is_power_of_two()
 }

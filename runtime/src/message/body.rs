@@ -102,8 +102,7 @@ fn other_compression(message: &Message) -> Option<BodyError> {
 /// since formats such as XML name their charset inside.
 fn json_in_declared_charset(message: &Message, body: &[u8]) -> Result<Option<String>, BodyError> {
     let Some(name) = charset::declared(&message.properties) else { return Ok(None) };
-    let content_type = message.properties.content_type.as_deref().unwrap_or_default();
-    let says_json = content_type.to_ascii_lowercase().contains("json");
+    let says_json = charset::declares_json(&message.properties);
     match Encoding::for_label_no_replacement(name.as_bytes()).map(|encoding| encoding.decode(body)) {
         Some((text, _, false)) if says_json || json::parse(text.as_bytes()).is_ok() => Ok(Some(text.into_owned())),
         Some(_) if says_json => Err(BodyError::NotInCharset(name.to_owned())),

@@ -13,6 +13,12 @@ pub fn declared(properties: &Properties) -> Option<&str> {
     of_type.or_else(|| in_content_encoding(properties.content_encoding.as_deref()?)).filter(|name| !is_utf8(name))
 }
 
+/// Whether the content type is that of one JSON value, such as `application/json` or `application/cloudevents+json`.
+pub fn declares_json(properties: &Properties) -> bool {
+    let media_type = properties.content_type.as_deref().unwrap_or_default().split(';').next().unwrap_or_default();
+    media_type.trim().rsplit(['/', '+']).next().is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
+}
+
 /// Changes the properties to describe a body that is now UTF-8.
 pub fn declare_utf8(properties: &mut Properties) {
     properties.content_type = properties.content_type.take().map(content_type_for_utf8);
@@ -43,6 +49,7 @@ fn in_content_encoding(content_encoding: &str) -> Option<&str> {
     content_encoding.split([',', ':']).map(str::trim).find(|name| Encoding::for_label(name.as_bytes()).is_some())
 }
 
+/// ASCII is a part of UTF-8. encoding_rs would read it as windows-1252, as browsers do.
 fn is_utf8(name: &str) -> bool {
-    Encoding::for_label(name.as_bytes()) == Some(UTF_8)
+    name.to_ascii_lowercase().ends_with("ascii") || Encoding::for_label(name.as_bytes()) == Some(UTF_8)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{classify::by_pattern, frameworks, route::Identity};
 use crate::{
-    config::{Config, Queue},
+    config::{Config, Queue, QueueKind},
     message::{Journey, Message, Table, Value, View, category, fingerprint, headers, text},
 };
 
@@ -193,8 +193,8 @@ fn readdressed(queue: &Queue, letter: &Message, target: &str) -> Message {
 /// A copy for `target` with its attempts and holds reset.
 pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = readdressed(queue, letter, target);
-    // Another program's consumer would not know the header, even after a wait queue.
-    if target == queue.name || !queue.consume {
+    // Only a quorum wait queue minds a priority, and another program's consumer would not know the header.
+    if target == queue.name || queue.kind == QueueKind::Classic || !queue.consume {
         copy.restore_priority();
     }
     Journey::default().write(&mut copy);

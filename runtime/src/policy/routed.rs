@@ -130,9 +130,10 @@ impl<'a> Routed<'a> {
     /// A property as the plugin sees it. JSON reaches the plugin as UTF-8, whatever charset it came in.
     fn property(&self, name: &str) -> Option<String> {
         let value = self.view.message.property(name)?;
+        let is_json = || self.view.json.is_ok() || charset::declares_json(&self.view.message.properties);
         Some(match name {
-            "content-type" if self.view.json.is_ok() => charset::content_type_for_utf8(value),
-            "content-encoding" if self.view.json.is_ok() => charset::content_encoding_for_utf8(value),
+            "content-type" if is_json() => charset::content_type_for_utf8(value),
+            "content-encoding" if is_json() => charset::content_encoding_for_utf8(value),
             _ => value,
         })
     }

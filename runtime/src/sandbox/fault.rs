@@ -56,9 +56,7 @@ pub fn timed_out(plugin: &Plugin) -> Failure {
 /// `last_words` is what the guest last wrote to standard error, or logged as a panic.
 pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<String>) -> Failure {
     let name = &plugin.config.name;
-    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some()
-        || error.chain().any(|cause| resources::is_shortage(cause))
-    {
+    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some() || error.chain().any(resources::is_shortage) {
         return Failure::host(
             category::INFRASTRUCTURE,
             code::SANDBOX,

@@ -119,6 +119,7 @@ async fn empty_and_delete(
 ) -> Result<()> {
     let lock = broker.lock(source).await?;
     let mut pass = lock.pass().await?;
+    let mut empty_rounds = 0;
     for _ in 0..ROUNDS {
         let mut moved = 0;
         loop {
@@ -132,7 +133,9 @@ async fn empty_and_delete(
         if pass.has_other_consumers() {
             bail!("{source} has consumers; stop every host and other consumer of it first");
         }
-        if moved == 0 {
+        // In a cluster a delivery can lag behind the count that says that there is none, so one round is no proof.
+        empty_rounds = if moved == 0 { empty_rounds + 1 } else { 0 };
+        if empty_rounds == 2 {
             pass.delete_queue().await?;
             lock.release().await;
             return Ok(());

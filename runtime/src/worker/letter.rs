@@ -2,6 +2,7 @@
 
 use super::job::Job;
 use crate::{
+    config::QueueKind,
     message::{Attempt, Journey, Message, Value, headers, now_ms, random_id, text},
     policy::{letter::new_id, routed::Diagnosis},
 };
@@ -14,6 +15,10 @@ impl Job<'_> {
     /// A copy that goes on with this task. A failed run is added to its history.
     pub(super) fn copy(&self, queue: &str, journey: Journey, diagnosis: Option<&Diagnosis>) -> Message {
         let mut copy = self.view.message.readdressed(queue);
+        // The host's classic queues ignore priorities, so there the retry can return with its own.
+        if self.queue.kind == QueueKind::Classic {
+            copy.restore_priority();
+        }
         journey.write(&mut copy);
         copy.set_header(headers::TASK_ID, self.id.as_str());
         self.new_trace.get().into_iter().flatten().for_each(|(name, value)| copy.set_header(name, value.as_str()));

@@ -120,6 +120,10 @@ impl Job<'_> {
     }
 
     async fn mail(&self, plugin: &Plugin, mut mail: Mail) -> Result<(), MailError> {
+        // Each mail can wait long for a connection. Once the delivery is lost, the next run sends the rest.
+        if !self.receipt.is_live() {
+            return Err(MailError::Failed("the broker has taken the task back".to_owned()));
+        }
         let mailer = &self.worker.services.mailer;
         if mailer.only_logs() {
             if !self.generation.config.mail.log_only {

@@ -27,7 +27,8 @@ impl PoolerWatch {
     pub fn is_usable(&self, connection: &Object, process: &str) -> bool {
         let has_moved = self.processes.lock().get(&Object::id(connection)).is_some_and(|known| known != process);
         self.is_behind_pooler.fetch_or(has_moved, Relaxed);
-        !has_moved
+        // Behind a pooler, another connection may also have removed them.
+        !self.must_close(connection)
     }
 
     pub fn note_prepared(&self, connection: &Object, process: &str, statement: &Statement) {
