@@ -103,5 +103,5 @@ async fn two_partners_notifications_with_one_id_have_different_idempotency_keys(
         assert!(rig.run("plugin run", task.to_string()).ok);
     }
     let keys: Vec<_> = web.asked().iter().map(|asked| asked.headers["idempotency-key"].clone()).collect();
-    assert_eq!(keys, ["A:1001", "B:1001"]);
+    assert_eq!(keys, ["A%3A1001", "B%3A1001"]);
 }

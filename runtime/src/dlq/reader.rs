@@ -197,8 +197,9 @@ impl Reader<'_> {
                 None if returns == 0 => return self.rescue(leader, 0).await,
                 None => return self.rescue(leader.clone(), leader.delivery_count()).await,
             }
-            // The pass's own end puts the leader back unwatched, so it is not left at a likely limit.
-            if leader.delivery_count() > goal && !is_likely_limit(leader.delivery_count()) {
+            // Until the next test the leader is put back unwatched, so it is not left just short of a likely limit.
+            let count = leader.delivery_count();
+            if count > goal && !(count..count.saturating_add(PASSES_BETWEEN_TESTS)).any(is_likely_limit) {
                 break;
             }
         }
@@ -253,5 +254,5 @@ fn is_same(queue: &Queue, one: &Message, other: &Message) -> bool {
 
 /// Whether someone would choose this number as a delivery limit.
 fn is_likely_limit(count: u32) -> bool {
-    count.is_multiple_of(5) || count.is_power_of_two()
+    count.is_multiple_of(10) || count.is_multiple_of(25) || count.is_power_of_two()
 }

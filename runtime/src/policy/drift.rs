@@ -98,9 +98,9 @@ impl Drift {
     pub fn limited_by_policy(queue: &str, limit: Option<u32>) -> Self {
         Self {
             queue: queue.to_owned(),
-            argument: "the delivery limit of its policy".to_owned(),
-            wanted: None,
-            actual: Some(limit.map_or_else(|| "set".to_owned(), |limit| format!("at most {limit}"))),
+            argument: "its policy's delivery limit".to_owned(),
+            wanted: Some("unlimited".to_owned()),
+            actual: Some(limit.map_or_else(|| "finite".to_owned(), |limit| format!("at most {limit}"))),
             risk: "reading the queue repeatedly would discard letters, so the host has stopped scanning it",
             remedy: "take `delivery-limit` and any delayed retry out of the queue's policy, and restart the host",
             impairs: true,
