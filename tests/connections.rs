@@ -27,7 +27,7 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     ])
     .await;
     rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
-    assert_has(rig.fails("topology apply"), "invalid peer certificate");
+    assert_has(rig.fails("topology apply"), "put its certificate or its authority's in ca_file");
     let_new_queues_be_saved().await;
     broker.kill();
 

@@ -41,6 +41,7 @@ async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
     let letter = rig.amqp.take_one(&rig.dlq).await;
     assert_eq!((&*letter.kind(), host.events("run ").len()), ("validation host.outbox", 1));
     assert_has(letter.reason(), "550");
+    assert_has(letter.reason(), "to closed=mailbox@example.com");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -58,3 +58,13 @@ async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them(
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
     assert_eq!(host.events("run ").len(), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_runs_in_a_window_that_is_shorter_than_any_wait_queue() {
+    let rig = Rig::new(&format!("{TIMES}\nretry.delays = ['1h']")).await;
+    let host = rig.start().await;
+    let at = now_ms() + 1000;
+    rig.send([json!({"id": "brief", "at": at, "until": at + 600_000})]).await;
+    host.wait_for("done", 1).await;
+    assert!(host.runs("brief")[0] >= at);
+}

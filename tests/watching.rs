@@ -50,6 +50,16 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
+    let mut rig = Rig::new(WATCH_ONLY).await;
+    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum"})).await;
+    plant(&rig, 3).await;
+    let host = rig.start_without_worker().await;
+    assert_has(rig.ok("dlq list q"), "may be out of date");
+    assert_has(host.health().await["components"]["dlq"]["message"].to_string(), "3 dead letters; not scanned");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
     // Of 33 and 34, one is met between two tests. The last policy comes when the letters are past its limit already.
     for (limit, scans_before) in [(20, 0), (33, 0), (34, 0), (2, 4)] {

@@ -147,6 +147,15 @@ impl Host {
         let days = queue.retention.map(|retention| retention.as_secs_f64() / 86_400.0);
         QueueHealth {
             component: match letters {
+                Some(letters)
+                    if self.services.topology.holds(&queue.dead_letter_queue, |found| !found.is_safe_to_read()) =>
+                {
+                    component(
+                        alert::status(&config.alerts, letters),
+                        text::count(letters, "dead letter", "dead letters")
+                            + "; not scanned, because the queue may have a delivery limit",
+                    )
+                }
                 Some(letters) if self.services.topology.has_policy_limit(&queue.dead_letter_queue) => component(
                     alert::status(&config.alerts, letters).max(Status::Degraded),
                     text::count(letters, "dead letter", "dead letters")

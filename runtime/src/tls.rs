@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError, RootCertStore,
+    SignatureScheme, WantsVerifier,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -40,18 +41,41 @@ pub struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// For plugins' requests, which have no TLS files.
+pub fn public_client_config() -> Result<ClientConfig, String> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Ok(builder()?.with_root_certificates(roots).with_no_client_auth())
+}
+
+fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
+    builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())
+}
+
 pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConfig, String> {
-    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier::new(files, host_name)?));
+    let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier::new(files, host_name)?));
     let Some((chain, key)) = &files.identity else { return Ok(builder.with_no_client_auth()) };
     let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
         .map_err(|error| format!("key_file cannot be used: {error}"))?;
     builder
         .with_client_auth_cert(certificates(chain, "cert_file")?, key)
         .map_err(|error| format!("cert_file and key_file cannot be used: {error}"))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; to trust this server, put its certificate or its authority's in ca_file")]
+struct Untrusted(String);
+
+/// `Other` is how rustls refuses a self-signed certificate.
+fn with_remedy(error: Error) -> Error {
+    use CertificateError::{BadSignature, Other, UnknownIssuer};
+    match error {
+        Error::InvalidCertificate(UnknownIssuer | BadSignature | Other(_)) => {
+            Error::Other(OtherError(Arc::new(Untrusted(error.to_string()))))
+        }
+        error => error,
+    }
 }
 
 fn certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, String> {
@@ -108,7 +132,7 @@ impl ServerCertVerifier for Verifier {
         let verify_chain =
             |roots| verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all);
         if self.host_name == HostName::Checked || verify_chain(&self.named_roots).is_err() {
-            verify_chain(&self.all_roots)?;
+            verify_chain(&self.all_roots).map_err(with_remedy)?;
             verify_server_name(&parsed, server)?;
         }
         Ok(ServerCertVerified::assertion())

@@ -226,7 +226,12 @@ fn groups(reply: &Value, limit: u32, selection: &Selection) -> Result<()> {
         "CATEGORY",
         "REASON",
     ];
-    output::page(heads, items(&reply["groups"]).map(row).collect(), output::Extent::UpTo(limit), selection.letters())
+    output::page(
+        heads,
+        items(&reply["groups"]).map(row).collect(),
+        output::Extent::UpTo(limit),
+        selection.letters(reply),
+    )
 }
 
 fn confirmed(queue: &str) -> Result<bool> {
@@ -309,7 +314,7 @@ async fn list(client: &Client, args: List) -> Result<()> {
             ["#", "ID", "FAILED (UTC)", "TASK TYPE", "PARTNER", "CATEGORY", "REASON"],
             items(&page["messages"]).map(row).collect(),
             output::Extent::Of(page["total"].as_u64().unwrap_or(0)),
-            args.selection.letters(),
+            args.selection.letters(page),
         )
     })
 }

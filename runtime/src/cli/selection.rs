@@ -33,8 +33,11 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// What to call them, so that a misspelt filter does not pass for an empty queue.
-    pub fn letters(&self) -> &'static str {
+    /// What to call the letters of `reply`, so that neither a misspelt filter nor an unread queue passes for an empty queue.
+    pub fn letters(&self, reply: &serde_json::Value) -> &'static str {
+        if reply["warning"].is_string() {
+            return "dead letters in the catalogue, which may be out of date";
+        }
         let is_whole = super::client::entries(&serde_json::json!(self)).all(|(_, value)| value.is_null());
         if is_whole { "dead letters" } else { "dead letters that match" }
     }

@@ -83,8 +83,8 @@ impl Queue {
                 .unwrap_or(Selector::Pointer(vec!["type".to_owned()])),
             partner_from: section.read("partner_from", Item::selector),
             id_from: section.read("id_from", Item::selector),
-            not_before_from: section.read("not_before_from", Item::selector),
-            expires_from: section.read("expires_from", Item::selector),
+            not_before_from: section.read("not_before_from", time_selector),
+            expires_from: section.read("expires_from", time_selector),
             labels: section.section("labels").entries().iter().filter_map(|(name, item)| label(name, item)).collect(),
             unmatched: section.read("unmatched", unmatched).unwrap_or(Unmatched::DeadLetter),
             prefetch: section.read("prefetch", |item| item.number(1..=u16::MAX)).unwrap_or(512),
@@ -121,6 +121,15 @@ fn label(name: &str, item: &Item) -> Option<(String, Selector)> {
             .refuse("cannot be a label", "a label is a header: at most 255 bytes, and not one that the host sets");
     }
     Some((name.to_owned(), item.selector()?))
+}
+
+fn time_selector(item: &Item) -> Option<Selector> {
+    match item.selector()? {
+        Selector::Property("expiration") => {
+            item.refuse("needs a time, and that property is a duration", "the broker itself expires such messages")
+        }
+        selector => Some(selector),
+    }
 }
 
 fn unmatched(item: &Item) -> Option<Unmatched> {

@@ -137,7 +137,9 @@ fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
     match (role, argument, actual) {
         (_, "durable", _) => "a broker restart deletes the queue with its messages",
         (_, "auto_delete" | "x-expires", _) => "the broker deletes the queue with its messages once it is unused",
-        (_, TYPE, Some("quorum")) => "none to messages",
+        (_, TYPE, Some("quorum")) => {
+            "none to messages while it stays a quorum queue, which `kind = \"quorum\"` ensures"
+        }
         (_, TYPE, _) => "its messages are not replicated, and what the broker moves out of it is not confirmed",
         (Role::Wait, TTL, None) | (Role::Wait, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
             "retries would never come back, so they become dead letters instead"

@@ -6,7 +6,7 @@ use super::{
     classify::{Classified, classify},
     retry::{Next, Schedule, Wait},
     route::{self, Identity, Routing},
-    timing,
+    timing::{self, Pending},
 };
 use crate::{
     config::{Config, Plugin, Queue, Route},
@@ -76,7 +76,13 @@ impl<'a> Routed<'a> {
         let next = match routing {
             Routing::Route(route) => match routed.time_to_wait() {
                 Ok(None) => Ok(&**route),
-                Ok(Some(time)) => Err(Ending::Hold(schedule.delay(time, routed.journey), "it is not due yet")),
+                Ok(Some(Pending { until_due, until_expiry })) => match schedule.delay(until_due, routed.journey) {
+                    // Even the shortest wait queue could return it too late, so the worker waits with it in memory.
+                    wait if wait.tier > until_due && until_expiry.is_some_and(|left| left < 2 * wait.tier) => {
+                        Ok(&**route)
+                    }
+                    wait => Err(Ending::Hold(wait, "it is not due yet")),
+                },
                 Err(failure) => Err(routed.refuse(failure)),
             },
             Routing::Forward(target) => Err(Ending::Forward(target)),
@@ -86,7 +92,7 @@ impl<'a> Routed<'a> {
     }
 
     /// How long it is until the message is due. The error is why it can never run.
-    pub fn time_to_wait(&self) -> Result<Option<Duration>, Failure> {
+    pub fn time_to_wait(&self) -> Result<Option<Pending>, Failure> {
         if self.queue.not_before_from.is_none() && self.queue.expires_from.is_none() {
             return Ok(None);
         }

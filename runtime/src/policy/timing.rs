@@ -9,8 +9,14 @@ use crate::{
     message::{Failure, Selector, View, category, code, epoch_ms, text},
 };
 
+/// The times that are left to a message that is not due yet.
+pub struct Pending {
+    pub until_due: Duration,
+    pub until_expiry: Option<Duration>,
+}
+
 /// How long the message must still wait, if at all. The error is why it can never run.
-pub fn time_to_wait(queue: &Queue, view: &View, longest: Duration, now: i64) -> Result<Option<Duration>, Failure> {
+pub fn time_to_wait(queue: &Queue, view: &View, longest: Duration, now: i64) -> Result<Option<Pending>, Failure> {
     let refusal = |code, reason: String| Failure::host(category::VALIDATION, code, reason);
     let expires = time_at(view, queue.expires_from.as_ref())?;
     if let Some(expires) = expires.filter(|expires| *expires <= now) {
@@ -30,7 +36,10 @@ pub fn time_to_wait(queue: &Queue, view: &View, longest: Duration, now: i64) -> 
             format!("the task is to run at {}, which is more than {limit} away (limits.delay)", text::time(start));
         return Err(refusal(code::OVER_LIMIT, reason));
     }
-    Ok(Some(wait))
+    Ok(Some(Pending {
+        until_due: wait,
+        until_expiry: expires.map(|expires| Duration::from_millis(expires.abs_diff(now))),
+    }))
 }
 
 /// The selected time in epoch milliseconds, if the message has one.

@@ -41,6 +41,13 @@ impl<'a> Job<'a> {
     /// One that is running again, after a canary, has been through the breaker and had its turn.
     pub(super) async fn admit(&self, route: &Route, plugin: &'a Plugin, is_again: bool) -> Result<Pass<'a>, Refusal> {
         let tracker = route.track.as_ref().map(|key| self.tracker(key)).transpose().map_err(Refusal::Fail)?;
+        while let Some(pending) = self.time_to_wait().map_err(Refusal::Fail)? {
+            let until_due = async {
+                sleep(pending.until_due).await;
+                Ok(())
+            };
+            Box::pin(self.patiently(until_due)).await?;
+        }
         let mut place = self.enter(route);
         let is_through = is_again || self.pass_gates(route, &place)?;
         let interval = route.rate_limit.filter(|_| !is_again).map(|rate| rate.interval());

@@ -93,12 +93,15 @@ impl Job<'_> {
         let sent: Result<(), _> = sent.into_iter().collect();
         sent.map_err(|why| Failure::host(category::INFRASTRUCTURE, code::OUTBOX, why))?;
         for mail in mails {
-            self.mail(plugin, mail).await.map_err(|error| {
-                let category = match error {
-                    MailError::Refused(_) => category::VALIDATION,
-                    MailError::Failed(_) => category::INFRASTRUCTURE,
-                };
-                Failure::host(category, code::OUTBOX, format!("its mail was not sent: {error}"))
+            let recipients: Vec<_> = mail.to.iter().map(|mailbox| mailbox.email.to_string()).collect();
+            self.mail(plugin, mail).await.map_err(|error| match error {
+                MailError::Refused(why) => {
+                    let reason = format!("its mail was not sent: {why} (to {})", recipients.join(", "));
+                    Failure::host(category::VALIDATION, code::OUTBOX, reason)
+                }
+                MailError::Failed(why) => {
+                    Failure::host(category::INFRASTRUCTURE, code::OUTBOX, format!("its mail was not sent: {why}"))
+                }
             })?;
         }
         for session in sessions {

@@ -11,11 +11,10 @@ use url::Host;
 
 use super::Request;
 use crate::{
-    config::TlsFiles,
     message::text,
     policy::http::{Reach, is_public},
     sandbox::wit::{ErrorKind, HostError},
-    tls::{self, HostName},
+    tls,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -49,7 +48,7 @@ pub fn prepare() {
 /// A proxy would resolve names out of our sight, so there is none.
 fn client(reach: Reach) -> Result<Client, String> {
     let builder = Client::builder()
-        .tls_backend_preconfigured(tls::client_config(&TlsFiles::default(), HostName::Checked)?)
+        .tls_backend_preconfigured(tls::public_client_config()?)
         .no_proxy()
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
