@@ -106,6 +106,33 @@ async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_letter_that_is_slow_to_return_is_not_taken_for_a_discarded_one() {
+    let mut rig = Rig::new(WATCH_ONLY).await;
+    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.env.push(("AMQP_URL", proxy.url.clone()));
+    let host = rig.start_without_worker().await;
+    rig.plant([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))]).await;
+
+    // Each stall starts a check, and its answer may come only after the letter has been put back again.
+    let stutter = async {
+        loop {
+            proxy.stall();
+            tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+            proxy.set_up(true);
+            tokio::time::sleep(std::time::Duration::from_millis(60)).await;
+        }
+    };
+    tokio::select! {
+        (status, reply) = scan(&host, &rig) => assert_eq!(status, 200, "{reply}"),
+        () = stutter => {}
+    }
+    proxy.set_up(true);
+
+    assert_eq!(scan(&host, &rig).await.0, 200);
+    assert_has_each_letter_once(&rig, 1).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
     // The broker's refusal is cut short when it holds a long name.
     for (ending, role, padding) in [

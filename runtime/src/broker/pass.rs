@@ -44,6 +44,8 @@ pub struct Pass<'a> {
     /// full, and the broker's answer to a new consumer stuck behind it.
     prefetch: u32,
     check: Option<Check>,
+    /// Whether `check` began before the latest [`Self::extend`], and so says nothing of what came since.
+    is_check_stale: bool,
     /// How many consumers of other programs the queue had at the latest count.
     other_consumers: u32,
     began: Instant,
@@ -79,6 +81,7 @@ impl Lock {
             answered: 0,
             prefetch: 0,
             check: None,
+            is_check_stale: false,
             other_consumers: start.consumers,
             began: Instant::now(),
         })
@@ -112,6 +115,7 @@ impl Pass<'_> {
     /// Goes on to whatever has arrived in the queue since the pass began.
     pub fn extend(&mut self) {
         self.expected = None;
+        self.is_check_stale = self.check.is_some();
     }
 
     pub fn has_other_consumers(&self) -> bool {
@@ -190,6 +194,9 @@ impl Pass<'_> {
         self.check = None;
         self.consumers.push(consumer);
         self.prefetch += 1;
+        if std::mem::take(&mut self.is_check_stale) {
+            return false;
+        }
         let Some(others) = depth.consumers.checked_sub(self.consumers.len() as u32) else { return false };
         self.other_consumers = others;
         if depth.messages > 0 {

@@ -26,6 +26,8 @@ const LEAD: u32 = 25;
 /// A pass that stops early must read on to make the test, so only one in this many does.
 const PASSES_BETWEEN_TESTS: u32 = 5;
 const MOST_RETURNS_IN_A_TEST: u32 = 200;
+/// Mistaking a slow leader for a discarded one would stop all work on the queue, so the queue must prove empty this often.
+const LOOKS_FOR_LEADER: u32 = 4;
 /// How much of a queue stays in memory, to be rescued if its letters turn out to be past the limit already.
 const KEPT_LETTERS: usize = 1000;
 const KEPT_BYTES: usize = 8 << 20;
@@ -210,10 +212,13 @@ impl Reader<'_> {
     /// Returns the letter as it was delivered again, or `None` if the broker discarded it.
     async fn put_back_alone(&mut self, letter: &Message, tag: Tag) -> Result<Option<(Message, Tag)>, DlqError> {
         self.pass.put_back(tag).await?;
-        while let Some((arrival, tag)) = self.pass.next().await? {
-            if is_same(self.queue, letter, &arrival) {
-                return Ok(Some((arrival, tag)));
+        for _ in 0..LOOKS_FOR_LEADER {
+            while let Some((arrival, tag)) = self.pass.next().await? {
+                if is_same(self.queue, letter, &arrival) {
+                    return Ok(Some((arrival, tag)));
+                }
             }
+            self.pass.extend();
         }
         Ok(None)
     }
