@@ -1,5 +1,7 @@
 //! Reading a dead-letter queue loses nothing and skips nothing, whatever the broker does meanwhile.
 
+use lapin::options::QueueDeclareOptions;
+
 use crate::support::*;
 
 const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 'forever'";
@@ -169,11 +171,38 @@ async fn a_stream_can_be_published_to_and_health_names_one_that_is_a_work_queue(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_busy_queue_is_not_taken_for_empty_and_its_redrive_delays_no_other() {
+async fn a_redrive_that_waits_for_its_queue_delays_no_other_queues() {
     let mut rig = Rig::new("queues.other = { name = '${Q}.other', consume = false }").await;
     let host = rig.start_for_commands().await;
     plant(&rig, 100).await;
     rig.amqp.publish(&rig.named("other_failed"), ["{}"]).await;
+    rig.ok("redrive start q --rate 10/s");
+    host.wait_for("done", 1).await;
+
+    // This is what another replica's long operation looks like. A step waits 30 s for it, and then leaves a note.
+    let replica = eventually("the lock", async || {
+        let replica = Amqp::connect(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+        let lock = format!("{}.lock", rig.dlq);
+        let declared = replica.channel.queue_declare(lock.into(), QueueDeclareOptions::exclusive(), Default::default());
+        declared.await.is_ok().then_some(replica)
+    })
+    .await;
+    let reading =
+        replica.channel.basic_consume(rig.dlq.as_str().into(), "".into(), Default::default(), Default::default());
+    let _consumer = reading.await.unwrap();
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    rig.ok("redrive start other");
+    rig.amqp.take_one(&rig.named("other")).await;
+
+    let job = host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take();
+    assert!(job["state"] == "running" && !job.to_string().contains("another operation"), "{job}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_for_commands().await;
+    plant(&rig, 100).await;
     assert_eq!(scan(&host, &rig).await.0, 200);
     rig.ok("redrive start q --rate 10/s");
     host.wait_for("done", 1).await;
@@ -182,8 +211,6 @@ async fn a_busy_queue_is_not_taken_for_empty_and_its_redrive_delays_no_other() {
     // The job's next step is due meanwhile, and meets the busy queue.
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     let health = host.health().await["components"].take();
-    rig.ok("redrive start other");
-    rig.amqp.take_one(&rig.named("other")).await;
     control_process(&rig.dlq, "resume").await;
 
     assert_eq!(health["dlq"]["queues"][0]["message"], "its depth cannot be read");
