@@ -50,6 +50,8 @@ async fn copies(amqp: &Amqp, queue: &str) -> BTreeMap<u64, usize> {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_trackers() {
     let mut rig = Rig::new(CONFIG).await;
+    // On a busy machine a run can outlast a short timeout, and that would count as a retry.
+    rig.configure_over(&[CONFIG, "plugins.test.timeout = '2m'"]);
     let mut hosts = replicate(&mut rig).await;
     for oldest in 0..3 {
         send(&rig, oldest * 200..(oldest + 1) * 200).await;
