@@ -23,6 +23,7 @@ mod http;
 mod isolation;
 mod languages;
 mod limits;
+mod locks;
 mod mail;
 mod manual;
 mod migration;

@@ -6,7 +6,6 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use lapin::options::QueueDeclareOptions;
 
 use crate::support::*;
 
@@ -97,12 +96,7 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
     send(&rig, 200..1495).await;
     rig.send((1495..1500).map(|id| json!({"id": id, "wait_for": "go", "publish": [{"to": rig.out}]}))).await;
     // The node dies under the lock on the dead letters too, as it would in the middle of a scan.
-    let lock = async || {
-        let (holder, name) = (Amqp::connect(&nodes[0].url()).await, format!("{}.lock", rig.dlq));
-        let declared = holder.channel.queue_declare(name.into(), QueueDeclareOptions::exclusive(), Default::default());
-        declared.await.is_ok().then_some(holder)
-    };
-    let _holder = eventually("the lock", lock).await;
+    let _holder = Amqp::holding(&nodes[0].url(), &format!("{}.lock", rig.dlq)).await;
     nodes[0].kill();
     rig.write("files/go", "");
 

@@ -2,13 +2,13 @@
 
 use futures_util::{StreamExt, future::join_all};
 use lapin::{
-    BasicProperties, Channel, Connection, ConnectionProperties,
+    BasicProperties, Channel, Connection, ConnectionProperties, Consumer,
     options::*,
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
 
-use super::{PATIENCE, until};
+use super::{PATIENCE, eventually, until};
 
 pub struct Amqp {
     connection: Connection,
@@ -32,6 +32,26 @@ impl Amqp {
         let channel = connection.create_channel().await?;
         channel.confirm_select(ConfirmSelectOptions::default()).await?;
         Ok(Self { connection, channel })
+    }
+
+    /// Waits for the lock of this name, as another replica would, and holds it until the connection closes.
+    pub async fn holding(url: &str, lock: &str) -> Self {
+        let take = async || {
+            let holder = Self::connect(url).await;
+            let options = QueueDeclareOptions::exclusive();
+            holder.channel.queue_declare(lock.into(), options, FieldTable::default()).await.is_ok().then_some(holder)
+        };
+        eventually(lock, take).await
+    }
+
+    /// Holds all of the queue's messages unacknowledged, as a scan does, until the connection closes.
+    pub async fn start_reading(&self, queue: &str) -> Consumer {
+        let options = BasicConsumeOptions::default();
+        self.channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await.unwrap()
+    }
+
+    pub async fn close(self) {
+        self.connection.close(200, "OK".into()).await.unwrap();
     }
 
     pub async fn publish_to(&self, exchange: &str, key: &str, body: &[u8], properties: BasicProperties) {
