@@ -17,19 +17,32 @@ fn mailing(address: &str, subject: impl ToString) -> Value {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn many_mails_share_three_connections_and_a_closed_one_costs_no_attempt() {
+async fn many_mails_share_as_many_connections_as_are_allowed() {
+    for (setting, allowed) in [("", 3), ("mail.connections = 1", 1)] {
+        let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+        let rig = rig(&smtp.url, setting).await;
+        let host = rig.start().await;
+        rig.send((0..40).map(|n| mailing(&rig.queue, n))).await;
+        host.wait_for("done", 40).await;
+        let connections = smtp.connections();
+        // On a busy machine, a connection may be closed as idle and opened again.
+        assert!(connections.most_at_once <= allowed && connections.in_all < 10, "{connections:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_the_mail_server_has_closed_costs_no_attempt() {
     let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
     let rig = rig(&smtp.url, "").await;
     let host = rig.start().await;
-    rig.send((0..40).map(|n| mailing(&rig.queue, n))).await;
-    host.wait_for("done", 40).await;
-    assert!(smtp.connections() <= 3, "{} connections", smtp.connections());
+    rig.send([mailing(&rig.queue, "before")]).await;
+    host.wait_for("done", 1).await;
 
     smtp.set_up(false);
     tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     smtp.set_up(true);
     rig.send([mailing(&rig.queue, "after")]).await;
-    assert_eq!(mails_to(&rig.queue, 41).await.len(), 41);
+    assert_eq!(mails_to(&rig.queue, 2).await.len(), 2);
     assert_eq!(host.events("retrying").len(), 0);
 }
 
@@ -52,10 +65,10 @@ async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
     let host = rig.start().await;
     smtp.stall();
     rig.send([mailing(&rig.queue, "once"), mailing(&rig.queue, "once")]).await;
-    until("the mail to be under way", async || smtp.connections() > 0).await;
+    until("the mail to be under way", async || smtp.connections().in_all > 0).await;
     // The first lease is for the timeout and 5 s more.
     tokio::time::sleep(std::time::Duration::from_secs(8)).await;
-    assert_eq!(smtp.connections(), 1);
+    assert_eq!(smtp.connections().in_all, 1);
 
     smtp.set_up(true);
     host.wait_for("duplicate", 1).await;

@@ -70,12 +70,11 @@ async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
     let (mut rig, database) = rig(schema, overlay).await;
     let store = Database::new(Engine::Postgres, &rig).await;
     let socket = bouncer.folder.path().display();
+    let addresses = format!("127.0.0.1:{},127.0.0.1:{}", free_port(), bouncer.port);
+    let by_socket = format!("host={socket}&port={}", bouncer.port);
     rig.env.extend([
-        (
-            "DB",
-            format!("postgres://postgres@127.0.0.1:{},127.0.0.1:{}/{}", free_port(), bouncer.port, name_of(&database)),
-        ),
-        ("STORE", format!("postgres://postgres:unused@/{}?host={socket}&port={}", name_of(&store), bouncer.port)),
+        ("DB", format!("postgres://postgres@{addresses}/{}?connect_timeout=30", name_of(&database))),
+        ("STORE", format!("postgres://postgres:unused@/{}?{by_socket}&connect_timeout=30", name_of(&store))),
     ]);
     let hosts = [rig.start().await, rig.start().await];
 

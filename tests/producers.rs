@@ -191,6 +191,22 @@ async fn a_route_takes_the_type_that_it_names_and_its_metrics_name_it_exactly() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_message_that_dramatiq_rejected_or_masstransit_skipped_has_a_reason() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_without_worker().await;
+    let rejected = json!({"x-death": [{"reason": "rejected", "queue": "default", "count": 1}]});
+    rig.plant([(json!({"options": {"traceback": "why"}}), rejected), (json!({}), json!({"MT-Reason": "dead-letter"}))])
+        .await;
+
+    let letters = host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await["messages"].take();
+
+    let reasons = each(&letters, "/errorMessage");
+    for reason in ["why", "MassTransit skipped it, because no consumer takes its type"] {
+        assert!(reasons.contains(&reason.into()), "{reasons:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;

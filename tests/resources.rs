@@ -32,10 +32,13 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
     assert_eq!(host.get("/live").await.0, 200);
     assert!(host.open_descriptors() < 128, "{} descriptors are open", host.open_descriptors());
 
-    let [silent, slow, served] = sockets.last_chunk_mut().unwrap();
+    let [silent, slow, served, unfinished] = sockets.last_chunk_mut().unwrap();
     slow.write_all(b"GET /live HTTP/1.1\r\nHost").await.unwrap();
     served.write_all(b"GET /live HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-    for socket in [silent, slow, served] {
+    let head = format!("{} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}", rig.on_dlq("POST retryAll"));
+    let part_of_body = "Content-Type: application/json\r\nContent-Length: 20\r\n\r\n{";
+    unfinished.write_all(format!("{head}\r\n{part_of_body}").as_bytes()).await.unwrap();
+    for socket in [silent, slow, served, unfinished] {
         let mut reply = Vec::new();
         let closed = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut reply)).await;
         assert!(closed.is_ok(), "a connection stayed open");
@@ -44,12 +47,13 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
-    let rig = Rig::new("queues.q.retry.max_attempts = 1").await;
+    // The delay lets the test end the shortage between two runs, and not in the middle of one.
+    let rig = Rig::new("queues.q.retry = { max_attempts = 1, delays = ['3s'] }").await;
     rig.write("files/a", "text");
     let host = rig.start().await;
     // A host that has yet to open its publishing connection could not even hold a task.
     rig.send([json!({"type": "UNROUTED"})]).await;
-    rig.amqp.take_one(&rig.dlq).await;
+    host.wait_for("dead-lettered", 1).await;
 
     // The first meets the shortage as its sandbox starts, and the second as it opens a file.
     for (round, task) in
@@ -60,13 +64,14 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
         rig.send([task]).await;
         until("the task to be settled", async || {
             assert_eq!(host.events("dead-lettered").len(), 1);
-            host.events("held").len() > held + 1 || host.events("done").len() > round
+            host.events("held").len() > held || host.events("done").len() > round
         })
         .await;
         host.set_limit(Resource::Nofile, limit);
         assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 1);
+        host.wait_for("done", round + 1).await;
     }
-    assert_has(host.wait_for_health("plugins", "degraded").await, "run out of file descriptors");
+    host.wait_until_degraded_by("plugins", "run out of file descriptors").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

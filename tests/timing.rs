@@ -39,6 +39,22 @@ async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_task_that_expires_while_it_waits_for_a_retry_is_not_run_again() {
+    let rig = Rig::new("[queues.q]\nexpires_from = '/until'\nretry = { delays = ['1s'], max_attempts = 1000 }").await;
+    let _host = rig.start().await;
+    rig.send([json!({"until": now_ms() + 5000, "fail": {"reason": "odd"}})]).await;
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_ceiling_on_a_wait_can_be_lowered() {
+    let rig = Rig::new(&format!("limits.delay = '1h'\n{TIMES}")).await;
+    let _host = rig.start().await;
+    rig.send([json!({"at": now_ms() + 2 * 3_600_000})]).await;
+    assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "more than 1h away (limits.delay)");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them() {
     let celery = "routes = [{ queue = 'q', task_type = '*', handler = 'test' }]\n\
         [queues.q]\ntask_type_from = 'header:task'\nid_from = 'header:id'\nretry.delays = ['30m']";

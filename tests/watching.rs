@@ -1,7 +1,5 @@
 //! Reading a dead-letter queue loses nothing and skips nothing, whatever the broker does meanwhile.
 
-use lapin::options::QueueDeclareOptions;
-
 use crate::support::*;
 
 const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 'forever'";
@@ -48,7 +46,7 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
     }
 
     assert_has_each_letter_once(&rig, 30).await;
-    assert_has(host.wait_for_health("broker", "degraded").await, "x-delivery-limit");
+    host.wait_until_degraded_by("broker", "x-delivery-limit").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -58,7 +56,8 @@ async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
     plant(&rig, 3).await;
     let host = rig.start_without_worker().await;
     assert_has(rig.ok("dlq list q"), "may be out of date");
-    assert_has(host.health().await["components"]["dlq"]["message"].to_string(), "3 dead letters; not scanned");
+    let message = async || host.health().await["components"]["dlq"]["message"].to_string();
+    until("health to say so", async || message().await.contains("3 dead letters; not scanned")).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -79,8 +78,8 @@ async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
 
         assert_has_each_letter_once(&rig, 30).await;
         assert_has(scan(&host, &rig).await.1, "take `delivery-limit` out of the policy");
-        assert_has(host.wait_for_health("broker", "degraded").await, "the host has stopped scanning it");
-        assert_has(host.wait_for_health("dlq", "degraded").await, "a policy sets a delivery limit");
+        host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+        host.wait_until_degraded_by("dlq", "a policy sets a delivery limit").await;
     }
 }
 
@@ -100,11 +99,14 @@ async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration
         assert!(retried < 40, "the limit was not found");
     }
 
-    assert_has(host.wait_for_health("broker", "degraded").await, "the host has stopped scanning it");
-    let moved = rig.amqp.depth(&rig.queue).await.unwrap();
-    assert!(moved >= 5, "only {moved} were retried");
+    host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
     // A leader that met the limit is also in the archive, as a second copy.
-    rig.amqp.wait_for_depth(&rig.dlq, 60 - moved).await;
+    let moved = eventually("each letter to be in one of the two queues", async || {
+        let moved = rig.amqp.depth(&rig.queue).await?;
+        (moved + rig.amqp.depth(&rig.dlq).await? == 60).then_some(moved)
+    })
+    .await;
+    assert!(moved >= 5, "only {moved} were retried");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -176,20 +178,12 @@ async fn a_redrive_that_waits_for_its_queue_delays_no_other_queues() {
     let host = rig.start_for_commands().await;
     plant(&rig, 100).await;
     rig.amqp.publish(&rig.named("other_failed"), ["{}"]).await;
-    rig.ok("redrive start q --rate 10/s");
+    rig.ok("redrive start q --rate 1/s");
     host.wait_for("done", 1).await;
 
     // This is what another replica's long operation looks like. A step waits 30 s for it, and then leaves a note.
-    let replica = eventually("the lock", async || {
-        let replica = Amqp::connect(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
-        let lock = format!("{}.lock", rig.dlq);
-        let declared = replica.channel.queue_declare(lock.into(), QueueDeclareOptions::exclusive(), Default::default());
-        declared.await.is_ok().then_some(replica)
-    })
-    .await;
-    let reading =
-        replica.channel.basic_consume(rig.dlq.as_str().into(), "".into(), Default::default(), Default::default());
-    let _consumer = reading.await.unwrap();
+    let replica = Amqp::holding(&from_script("WHARFAGE_TEST_AMQP_URL"), &format!("{}.lock", rig.dlq)).await;
+    let _reading = replica.start_reading(&rig.dlq).await;
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     rig.ok("redrive start other");
     rig.amqp.take_one(&rig.named("other")).await;

@@ -78,6 +78,12 @@ impl Host {
         eventually(&format!("{component} to be {status}"), probe).await["message"].as_str().unwrap().to_owned()
     }
 
+    /// Waits until `component` is degraded, with `words` in its message. Another reason may show first.
+    pub async fn wait_until_degraded_by(&self, component: &str, words: &str) {
+        let says_so = async || self.wait_for_health(component, "degraded").await.contains(words);
+        until(&format!("{component} to say {words:?}"), says_so).await;
+    }
+
     pub fn log(&self) -> String {
         let mut bytes = Vec::new();
         self.open_log().read_to_end(&mut bytes).unwrap();

@@ -2,10 +2,7 @@
 
 use std::{
     net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
 };
 
 use tokio::{
@@ -18,7 +15,14 @@ pub struct Proxy {
     /// The server's URL, with the proxy's port.
     pub url: String,
     state: Arc<watch::Sender<State>>,
-    connections: Arc<AtomicUsize>,
+    connections: Arc<Mutex<Connections>>,
+}
+
+/// Counts of the connections that a proxy has accepted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Connections {
+    pub in_all: usize,
+    pub most_at_once: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,17 +47,20 @@ impl Proxy {
         let state = proxy.state.clone();
         let connections = proxy.connections.clone();
         tokio::spawn(async move {
+            let mut open = Vec::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.fetch_add(1, Relaxed);
-                tokio::spawn(connect(client, server, rewrite, state.subscribe()));
+                open.push(tokio::spawn(connect(client, server, rewrite, state.subscribe())));
+                open.retain(|connection| !connection.is_finished());
+                let mut connections = connections.lock().unwrap();
+                connections.in_all += 1;
+                connections.most_at_once = connections.most_at_once.max(open.len());
             }
         });
         proxy
     }
 
-    /// How many connections it has accepted in all.
-    pub fn connections(&self) -> usize {
-        self.connections.load(Relaxed)
+    pub fn connections(&self) -> Connections {
+        *self.connections.lock().unwrap()
     }
 
     /// While it is down, it cuts every connection.
