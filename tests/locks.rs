@@ -1,4 +1,6 @@
-//! The lock on a dead-letter queue, when a dead node has left one behind. The tests play the other replicas.
+//! The lock on a dead-letter queue. The tests play the other replicas.
+//!
+//! A lock whose process is suspended answers as one on a dead node does. `replicas.rs` kills a real node.
 
 use std::time::Duration;
 
@@ -11,8 +13,30 @@ async fn replica(rig: &Rig, suffix: &str) -> Amqp {
     Amqp::holding(&from_script("WHARFAGE_TEST_AMQP_URL"), &format!("{}.{suffix}", rig.dlq)).await
 }
 
+/// `action` is `suspend` or `resume`.
+async fn control_first_lock(rig: &Rig, action: &str) {
+    let lookup = format!(r#"{{ok,Q}}=rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>,queue,<<"{}.lock">>))"#, rig.dlq);
+    shared_rabbitmqctl(&format!("eval {lookup},sys:{action}(amqqueue:get_pid(Q)).")).await;
+}
+
 async fn plant_five_letters(rig: &Rig) {
     rig.plant((0..5).map(|id| (json!({"type": "TEST", "id": id}), json!({})))).await;
+}
+
+async fn retry_all(host: &Host, rig: &Rig) -> Value {
+    host.api(&rig.on_dlq("POST retryAll"), Value::Null).await["retriedCount"].take()
+}
+
+/// Asks the host to retry five letters. It must retry none during the `seconds` before `holder` lets go, and then all.
+async fn assert_waits_for(host: &Host, rig: &Rig, holder: Amqp, seconds: u64) {
+    plant_five_letters(rig).await;
+    let let_go = async {
+        sleep(Duration::from_secs(seconds)).await;
+        assert_eq!(rig.amqp.depth(&rig.queue).await, Some(0));
+        holder.close().await;
+    };
+    let (retried, ()) = tokio::join!(retry_all(host, rig), let_go);
+    assert_eq!(retried, 5);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -20,6 +44,7 @@ async fn an_orphaned_lock_is_passed_over_while_another_replica_keeps_scanning_un
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let _orphan = replica(&rig, "lock").await;
+    control_first_lock(&rig, "suspend").await;
     plant_five_letters(&rig).await;
     let keep_scanning = async {
         loop {
@@ -31,52 +56,57 @@ async fn an_orphaned_lock_is_passed_over_while_another_replica_keeps_scanning_un
         }
     };
 
-    let call = rig.on_dlq("POST retryAll");
-    let reply = tokio::select! {
-        reply = host.api(&call, Value::Null) => reply,
+    let retried = tokio::select! {
+        retried = retry_all(&host, &rig) => retried,
         never = keep_scanning => never,
     };
 
-    assert_eq!(reply["retriedCount"], 5);
+    control_first_lock(&rig, "resume").await;
+    assert_eq!(retried, 5);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_host_that_has_passed_over_a_lock_waits_for_a_live_replica_that_now_holds_it() {
+async fn an_orphaned_lock_beside_another_programs_consumer_is_not_taken_for_an_operation() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    // Both names are held for a while when the dead node has just returned.
-    let under_first_name = replica(&rig, "lock").await;
-    let under_next_name = replica(&rig, "lock+").await;
-    let _reading = under_next_name.start_reading(&rig.dlq).await;
-    plant_five_letters(&rig).await;
-    let read_in_turn = async {
-        sleep(Duration::from_secs(2)).await;
-        let _reading = under_first_name.start_reading(&rig.dlq).await;
-        under_next_name.close().await;
-        sleep(Duration::from_secs(6)).await;
-        under_first_name.close().await;
-    };
+    assert_eq!(retry_all(&host, &rig).await, 0);
+    let _orphan = replica(&rig, "lock").await;
+    control_first_lock(&rig, "suspend").await;
+    let _consumer = rig.amqp.start_reading(&rig.dlq).await;
 
-    let call = rig.on_dlq("POST retryAll");
-    let (reply, ()) = tokio::join!(host.api(&call, Value::Null), read_in_turn);
+    let listing = host.api(&rig.on_dlq("GET messages"), Value::Null).await;
 
-    assert_eq!(reply["retriedCount"], 5);
+    control_first_lock(&rig, "resume").await;
+    assert!(!listing.to_string().contains("under way"), "{listing}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_live_replica_that_does_not_read_keeps_its_lock() {
+    let mut rig = Rig::new("").await;
+    // The wait takes more channels than one connection has ids for.
+    rig.env.push(("AMQP_URL", format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL"))));
+    let host = rig.start_without_worker().await;
+    assert_waits_for(&host, &rig, replica(&rig, "lock").await, 13).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_name_that_was_an_orphan_is_respected_once_a_live_replica_holds_it() {
+    let mut rig = Rig::new("").await;
+    let host = rig.start_without_worker().await;
+    let holder = replica(&rig, "lock").await;
+    control_first_lock(&rig, "suspend").await;
+    assert_eq!(retry_all(&host, &rig).await, 0);
+
+    control_first_lock(&rig, "resume").await;
+
+    assert_waits_for(&host, &rig, holder, 4).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_that_finds_the_first_name_free_waits_for_a_replica_that_still_reads_under_the_next() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    let under_next_name = replica(&rig, "lock+").await;
-    let _reading = under_next_name.start_reading(&rig.dlq).await;
-    plant_five_letters(&rig).await;
-    let finish_reading = async {
-        sleep(Duration::from_secs(5)).await;
-        under_next_name.close().await;
-    };
-
-    let call = rig.on_dlq("POST retryAll");
-    let (reply, ()) = tokio::join!(host.api(&call, Value::Null), finish_reading);
-
-    assert_eq!(reply["retriedCount"], 5);
+    let holder = replica(&rig, "lock+").await;
+    let _reading = holder.start_reading(&rig.dlq).await;
+    assert_waits_for(&host, &rig, holder, 4).await;
 }

@@ -49,7 +49,7 @@ pub struct Session {
     pub connection: Connection,
     pub returns: Returns,
     pub inbox: Arc<Inbox>,
-    /// How many channels its [`Link`] has opened on it.
+    /// How many channels have been opened on it, or reserved by its [`Link`].
     channels_opened: AtomicUsize,
     _cut: oneshot::Sender<()>,
 }
@@ -139,7 +139,17 @@ impl Session {
     /// Whether every channel id has been used. lapin keeps a closed channel's error under its id,
     /// and would give that error to the next channel with the same id.
     pub fn is_spent(&self) -> bool {
-        self.channels_opened.load(Relaxed) >= usize::from(self.connection.configuration().channel_max())
+        self.has_fewer_channels_left_than(1)
+    }
+
+    pub fn has_fewer_channels_left_than(&self, needed: usize) -> bool {
+        self.channels_opened.load(Relaxed) + needed > usize::from(self.connection.configuration().channel_max())
+    }
+
+    /// Opens a channel on a session that belongs to no [`Link`].
+    pub async fn channel(&self) -> Result<Channel, BrokerError> {
+        self.channels_opened.fetch_add(1, Relaxed);
+        answer(self.connection.create_channel()).await
     }
 
     /// Closes the connection once the requests that are on it have ended.
