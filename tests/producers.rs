@@ -195,15 +195,21 @@ async fn a_message_that_dramatiq_rejected_or_masstransit_skipped_has_a_reason() 
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let rejected = json!({"x-death": [{"reason": "rejected", "queue": "default", "count": 1}]});
-    rig.plant([(json!({"options": {"traceback": "why"}}), rejected), (json!({}), json!({"MT-Reason": "dead-letter"}))])
-        .await;
+    let traceback =
+        "Traceback (most recent call last):\n  File \"connection.py\", line 1, in run\n    run()\nKeyError: 7\n";
+    rig.plant([
+        (json!({"options": {"traceback": traceback}}), rejected),
+        (json!({}), json!({"MT-Reason": "dead-letter"})),
+    ])
+    .await;
 
     let letters = host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await["messages"].take();
 
     let reasons = each(&letters, "/errorMessage");
-    for reason in ["why", "MassTransit skipped it, because no consumer takes its type"] {
+    for reason in ["KeyError: 7", "MassTransit skipped it, because no consumer takes its type"] {
         assert!(reasons.contains(&reason.into()), "{reasons:?}");
     }
+    assert_eq!(each(&letters, "/category"), ["unknown"; 2]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use super::timing::parse_time;
 use crate::message::{Message, Selector, View};
-use Source::{Body, Header, InHeader};
+use Source::{Body, Header, InHeader, PythonTraceback};
 
 /// The `type` property of the message that EasyNetQ wraps a failed one in.
 const EASYNETQ_ERROR: &str = "EasyNetQ.SystemMessages.Error";
@@ -17,6 +17,8 @@ enum Source {
     InHeader(&'static str, &'static str),
     /// A pointer into the body, for messages that pass the test.
     Body(fn(&Message) -> bool, &'static str),
+    /// The exception at the end of the traceback that another source holds.
+    PythonTraceback(&'static Source),
 }
 
 /// The first that a message has is its reason.
@@ -32,7 +34,7 @@ const REASONS: [Source; 17] = [
     InHeader("retry_info", "/error_message"), // Sneakers
     InHeader("retry_info", "/error"),
     Body(is_easynetq_error, "/Exception"),
-    Body(was_rejected, "/options/traceback"), // Dramatiq
+    PythonTraceback(&Body(was_rejected, "/options/traceback")), // Dramatiq
     // An exception with no message still has a type or a trace.
     Header("MT-Fault-ExceptionType"),
     Header("NServiceBus.ExceptionInfo.ExceptionType"),
@@ -78,6 +80,14 @@ fn was_rejected(message: &Message) -> bool {
     message.headers.contains_key("x-death")
 }
 
+/// The lines after the last frame. The frames would hide the reason, and their file names could match a category.
+fn final_exception(traceback: &str) -> String {
+    let last_frame = traceback.rsplit_once("\n  File ").map(|(_, frame)| frame);
+    let Some(last_frame) = last_frame else { return traceback.to_owned() };
+    let exception: Vec<_> = last_frame.lines().skip(1).skip_while(|line| line.starts_with(' ')).collect();
+    exception.join("\n")
+}
+
 impl Source {
     fn read(&self, message: &Message, view: Option<&View>) -> Option<String> {
         let text = match self {
@@ -89,6 +99,7 @@ impl Source {
             }
             Body(applies, pointer) if applies(message) => view?.select(&pointer.parse::<Selector>().ok()?),
             Body(..) => None,
+            PythonTraceback(source) => Some(final_exception(&source.read(message, view)?)),
         };
         text.filter(|text| !text.trim().is_empty())
     }
