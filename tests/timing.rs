@@ -41,8 +41,9 @@ async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_expires_while_it_waits_for_a_retry_is_not_run_again() {
     let rig = Rig::new("[queues.q]\nexpires_from = '/until'\nretry = { delays = ['1s'], max_attempts = 1000 }").await;
-    let _host = rig.start().await;
-    rig.send([json!({"until": now_ms() + 5000, "fail": {"reason": "odd"}})]).await;
+    let host = rig.start().await;
+    rig.send([json!({"until": now_ms() + 15_000, "fail": {"reason": "odd"}})]).await;
+    host.wait_for("retrying", 1).await;
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
 }
 
@@ -73,6 +74,20 @@ async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them(
     assert_eq!(host.wait_for("held", 1).await[0]["task"], "later");
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
     assert_eq!(host.events("run ").len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn with_the_manuals_policy_a_task_that_the_broker_expires_in_celerys_queue_is_a_dead_letter() {
+    let rig = Rig::new("queues.q.kind = 'classic'").await;
+    rig.amqp.declare(&rig.queue, json!({})).await;
+    rig.ok("topology apply");
+    let manual = std::fs::read_to_string(root().join("docs/messages.md")).unwrap();
+    let command = manual.lines().find_map(|line| line.strip_prefix("rabbitmqctl ")).unwrap();
+    shared_rabbitmqctl(&command.replace("celery", &rig.queue).replace('\'', "")).await;
+
+    rig.amqp.publish_to("", &rig.queue, b"[]", BasicProperties::default().with_expiration("1".into())).await;
+
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.body, b"[]");
 }
 
 #[tokio::test(flavor = "multi_thread")]
