@@ -21,7 +21,7 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         open.iter().map(|(call, _)| call).collect::<Vec<_>>(),
         ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
     );
-    assert_eq!(guarded.len(), 33);
+    assert_eq!(guarded.len(), 34);
 
     for (call, _) in guarded {
         let call = call.replace("{queue}", &rig.queue).replace("{id}", "x").replace("{plugin}", "test");

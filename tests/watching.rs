@@ -62,8 +62,8 @@ async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
-    // Of 33 and 34, one is met between two tests. The last policy comes when the letters are past its limit already.
-    for (limit, scans_before) in [(20, 0), (33, 0), (34, 0), (2, 4)] {
+    // Of 33 and 34, one is met between two tests. The last two policies find the letters at or past their limit.
+    for (limit, scans_before) in [(20, 0), (33, 0), (34, 0), (2, 4), (0, 1)] {
         let mut rig = Rig::new(WATCH_ONLY).await;
         let host = rig.start_without_worker().await;
         plant(&rig, 30).await;
@@ -80,6 +80,91 @@ async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
         assert_has(scan(&host, &rig).await.1, "take `delivery-limit` out of the policy");
         host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
         host.wait_until_degraded_by("dlq", "a policy sets a delivery limit").await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() {
+    let mut rig = Rig::new(WATCH_ONLY).await;
+    rig.ok("topology apply");
+    limit_deliveries(&rig.dlq, 2).await;
+    // Only the first thousand can be rescued, so the rest survive only if the queue is not read again.
+    plant(&rig, 1100).await;
+    for _ in 0..4 {
+        let mut host = rig.start_without_worker().await;
+        scan(&host, &rig).await;
+        host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+        host.stop().await;
+    }
+    rig.amqp.wait_for_depth(&rig.dlq, 1100).await;
+
+    let other = rig.start_without_worker().await;
+    other.wait_until_degraded_by("broker", &format!("run `wharfage dlq rescan {}`", rig.queue)).await;
+    let host = rig.start_without_worker().await;
+    assert_has(rig.fails("dlq rescan q"), "take `delivery-limit` out of the policy");
+    shared_rabbitmqctl(&format!("clear_policy {}", rig.dlq)).await;
+    assert_has(rig.ok("dlq rescan q"), "its automatic scans are on");
+    assert_eq!(each(&rig.json("audit q")["entries"], "/action"), ["rescan"; 2]);
+
+    assert_eq!(scan(&host, &rig).await.0, 200);
+    other.wait_for_health("broker", "healthy").await;
+    drop((host, other));
+    assert_has_each_letter_once(&rig, 1100).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_succeeds() {
+    let mut rig = Rig::new("").await;
+    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.env.push(("AMQP_URL", proxy.url.clone()));
+    let host = rig.start_without_worker().await;
+    let death = json!({"queue": rig.dlq, "reason": "delivery_limit", "time": now_ms() / 1000 - 60});
+    let discard = async |body: &[u8]| {
+        let properties = BasicProperties::default().with_headers(table(json!({"x-death": [death]})));
+        rig.amqp.publish_to("", &format!("{}_archive", rig.queue), body, properties).await;
+    };
+    discard(b"first").await;
+    host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+
+    proxy.set_up(false);
+    rig.fails("dlq rescan q");
+    proxy.set_up(true);
+    until("the scans to be refused", async || scan(&host, &rig).await.0 == 409).await;
+
+    rig.ok("dlq rescan q");
+    discard(b"late").await;
+    until("both letters to be archived", async || rig.archive_files().len() >= 2).await;
+    assert_eq!(scan(&host, &rig).await.0, 200);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn letters_that_a_policys_limit_finds_past_saving_are_counted_in_the_log() {
+    let mut rig = Rig::new(WATCH_ONLY).await;
+    rig.ok("topology apply");
+    limit_deliveries(&rig.dlq, 0).await;
+    plant(&rig, 1010).await;
+    let host = rig.start_without_worker().await;
+
+    let lost = host.wait_for("a policy's delivery limit may have discarded", 1).await[0]["letters"].take();
+
+    // The first thousand are saved, and so is the last, which the test was made with.
+    assert_eq!(lost, 9);
+    rig.amqp.wait_for_depth(&rig.dlq, 1001).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn health_names_every_queue_that_is_not_read_and_a_remedy_that_keeps_it_replicated() {
+    let classic = "consume = false, kind = 'classic', retention = 'forever'";
+    let queues =
+        format!("routes = []\nqueues.q = {{ {classic} }}\nqueues.other = {{ name = '${{Q}}.other', {classic} }}");
+    let mut rig = Rig::new(&queues).await;
+    let names = [rig.dlq.clone(), rig.named("other_failed")];
+    for name in &names {
+        rig.amqp.declare(name, json!({"x-queue-type": "quorum"})).await;
+    }
+    let host = rig.start_without_worker().await;
+    for words in [&names[0], &names[1], "set `kind = \"quorum\"`"] {
+        host.wait_until_degraded_by("broker", words).await;
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     message::now_ms,
     policy::{
         drift::Found,
-        letter::{base_id, hit_delivery_limit},
+        letter::{base_id, hit_delivery_limit_at},
     },
     services::Services,
     store::Change,
@@ -108,8 +108,8 @@ impl Archiver {
             }
             let (messages, receipts): (Vec<_>, Vec<_>) =
                 batch.into_iter().map(|Delivery { message, receipt }| (message, receipt)).unzip();
-            if messages.iter().any(|letter| hit_delivery_limit(queue, letter)) {
-                self.services.topology.note_policy_limit(&queue.dead_letter_queue, None);
+            if let Some(time) = messages.iter().filter_map(|letter| hit_delivery_limit_at(queue, letter)).max() {
+                self.services.policy_limits.note_past_discard(queue, time).await;
             }
             self.services.archive.write(queue, messages.clone()).await?;
             receipts.into_iter().for_each(|receipt| receipt.ack());

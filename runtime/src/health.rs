@@ -156,7 +156,7 @@ impl Host {
                             + "; not scanned, because the queue may have a delivery limit",
                     )
                 }
-                Some(letters) if self.services.topology.has_policy_limit(&queue.dead_letter_queue) => component(
+                Some(letters) if self.services.policy_limits.has(queue) => component(
                     alert::status(&config.alerts, letters).max(Status::Degraded),
                     text::count(letters, "dead letter", "dead letters")
                         + "; not scanned, because a policy sets a delivery limit",
@@ -180,11 +180,15 @@ impl Host {
     }
 
     fn broker_health(&self, error: Option<String>) -> BrokerHealth {
-        let (blocked, drift) = (self.services.broker.is_blocked(), self.services.topology.drift());
+        let blocked = self.services.broker.is_blocked();
+        let config = self.services.config();
+        let limited = config.queues.iter().filter(|queue| self.services.policy_limits.has(queue));
+        let mut drift: Vec<_> = limited.map(|queue| Drift::limited_by_policy(queue)).collect();
+        drift.extend(self.services.topology.drift());
         let component = match (error, drift.iter().find(|drift| drift.impairs)) {
             (Some(error), _) => component(Status::Unhealthy, error),
             _ if blocked => component(Status::Unhealthy, "it is blocking publishers: it is short of memory or disk"),
-            (None, Some(drift)) => component(Status::Degraded, drift.to_string()),
+            (None, Some(first)) => component(Status::Degraded, first.with_other_impaired_queues(&drift)),
             (None, None) if drift.is_empty() => component(Status::Healthy, "connected"),
             (None, None) => component(Status::Healthy, "connected; some queues are used as they were found"),
         };

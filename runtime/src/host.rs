@@ -13,7 +13,7 @@ use tokio_util::task::TaskTracker;
 use crate::{
     alerts::Alerts,
     archiver::Archiver,
-    config::Config,
+    config::{Config, Queue},
     dlq::Dlq,
     message::now_ms,
     monitor::{self, Monitor},
@@ -80,6 +80,11 @@ impl Host {
             host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.monitor.sample(queue)).await
         });
         self.start(true, |host| async move { host.services.repeat(HEALTH_EVERY, || host.measure_health()).await });
+        self.start(true, |host| async move {
+            let limits = &host.services.policy_limits;
+            let refresh = |queue: Arc<Queue>| async move { limits.refresh(&queue).await };
+            host.services.repeat_for_each_queue(monitor::EVERY, refresh).await;
+        });
         self.start(self.runs(Part::Api) || self.runs(Part::Alerts), |host| async move {
             host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.dlq.mend_catalogue(queue)).await;
         });

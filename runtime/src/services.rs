@@ -14,7 +14,7 @@ use crate::{
     message::{Message, headers, now_ms},
     store::{Recorder, State, Store},
     telemetry::metrics,
-    topology::Topology,
+    topology::{PolicyLimits, Topology},
 };
 
 /// Nothing in here connects until it is first used.
@@ -22,6 +22,7 @@ pub struct Services {
     config: RwLock<Arc<Config>>,
     pub broker: Arc<Broker>,
     pub topology: Topology,
+    pub policy_limits: PolicyLimits,
     pub store: Arc<Store>,
     pub recorder: Recorder,
     pub archive: archive::Writer,
@@ -34,6 +35,7 @@ impl Services {
         let (broker, store) = (Arc::new(Broker::new(&config.broker)?), Arc::new(Store::new(&config.store)?));
         Ok(Arc::new(Self {
             topology: Topology::new(broker.clone()),
+            policy_limits: PolicyLimits::new(store.clone()),
             recorder: Recorder::new(store.clone()),
             archive: archive::Writer::new(config.archive.clone(), config.limits),
             stop: CancellationToken::new(),

@@ -1,4 +1,4 @@
-//! The routes that take letters out of a dead-letter queue.
+//! The routes that act on a dead-letter queue.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -282,4 +282,17 @@ pub async fn purge(operation: Operation, Body(body): Body<Purge>) -> Reply<Purge
     }
     let purged_count = operation.perform(Request::Purge).await?.purged;
     Ok(Json(Purged { success: true, purged_count, message: format!("purged {}", letters(purged_count)) }))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Rescanned {
+    success: bool,
+    message: String,
+}
+
+/// Reads the queue again, after a policy's delivery limit that stopped the scans has been removed.
+#[utoipa::path(post, path = "/api/dlq/{queue}/rescan", params(("queue" = String, Path)), responses((status = OK, body = Rescanned)))]
+pub async fn rescan(operation: Operation) -> Reply<Rescanned> {
+    operation.perform(Request::ResumeScans).await?;
+    Ok(Json(Rescanned { success: true, message: "scanned the queue; its automatic scans are on".to_owned() }))
 }

@@ -43,7 +43,7 @@ impl From<DlqError> for ApiError {
     fn from(error: DlqError) -> Self {
         let (status, code) = match &error {
             DlqError::Broker(BrokerError::Busy(_)) => (StatusCode::CONFLICT, "busy"),
-            DlqError::Unreadable(_) | DlqError::PolicyLimit(_) => (StatusCode::CONFLICT, "unreadable_queue"),
+            DlqError::Unreadable(_) | DlqError::PolicyLimit { .. } => (StatusCode::CONFLICT, "unreadable_queue"),
             DlqError::NotOwn(_) => (StatusCode::FORBIDDEN, "forbidden"),
             DlqError::BadEdit(_) => return Self::invalid(error.to_string()),
             DlqError::Redriving => (StatusCode::CONFLICT, "redrive_under_way"),

@@ -93,6 +93,7 @@ fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
         .routes(routes!(actions::archive))
         .routes(routes!(actions::process))
         .routes(routes!(actions::purge))
+        .routes(routes!(actions::rescan))
         .routes(routes!(holds::pause))
         .routes(routes!(holds::resume))
         .routes(routes!(trackers::export))

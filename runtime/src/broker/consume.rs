@@ -92,6 +92,7 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
 /// Closes a channel without losing its last acknowledgements. With many of them in flight to a quorum
 /// queue the broker holds the rest back, and forgets those when the channel closes. Starting and
 /// cancelling a consumer both go through the queue's log, so they end after all that came before.
+/// That consumer may take one message, which then goes back.
 pub(super) async fn close_after_acks(channel: &Channel, queue: &str) -> Result<(), BrokerError> {
     let barrier = consume(channel, queue, 1).await?;
     answer(channel.basic_cancel(barrier.tag(), BasicCancelOptions::default())).await?;

@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::SelectAll};
 use lapin::{
     Channel, Consumer,
-    options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions, QueueDeleteOptions},
+    options::{
+        BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions,
+        QueueDeleteOptions,
+    },
     types::{AMQPValue, FieldTable},
 };
 
@@ -48,6 +51,7 @@ pub struct Pass<'a> {
     is_check_stale: bool,
     /// How many consumers of other programs the queue had at the latest count.
     other_consumers: u32,
+    has_stopped_receiving: bool,
     began: Instant,
 }
 
@@ -68,7 +72,7 @@ enum Event {
 impl Lock {
     pub async fn pass(&self) -> Result<Pass<'_>, BrokerError> {
         let start = self.settled_depth(0).await?;
-        let channel = answer(self.session.connection.create_channel()).await?;
+        let channel = self.session.channel().await?;
         Ok(Pass {
             lock: self,
             channel,
@@ -83,6 +87,7 @@ impl Lock {
             check: None,
             is_check_stale: false,
             other_consumers: start.consumers,
+            has_stopped_receiving: false,
             began: Instant::now(),
         })
     }
@@ -139,6 +144,19 @@ impl Pass<'_> {
         answer(self.channel.basic_reject(tag.0, BasicRejectOptions { requeue: true })).await
     }
 
+    /// Leaves later arrivals in the queue. The pass cannot read on. It can still remove what it holds, but only
+    /// as fast as the queue confirms publishes, because its end no longer waits for a backlog of acknowledgements.
+    pub async fn stop_receiving(&mut self) -> Result<(), BrokerError> {
+        self.has_stopped_receiving = true;
+        if let Some(check) = self.check.take() {
+            self.consumers.push(answer(check).await?.0);
+        }
+        for consumer in self.consumers.iter().map(Consumer::tag).collect::<Vec<_>>() {
+            answer(self.channel.basic_cancel(consumer, BasicCancelOptions::default())).await?;
+        }
+        Ok(())
+    }
+
     /// Returns once the queue has the rest back. After this the lock cannot read again.
     /// `is_whole` says that the caller read to the end, and relies on having seen everything.
     pub async fn end(mut self, is_whole: bool) -> Result<(), BrokerError> {
@@ -146,7 +164,11 @@ impl Pass<'_> {
         if let Some(check) = self.check.take() {
             answer(check).await?;
         }
-        close_after_acks(&self.channel, &self.lock.queue).await?;
+        if self.has_stopped_receiving {
+            answer(self.channel.close(200, "OK".into())).await?;
+        } else {
+            close_after_acks(&self.channel, &self.lock.queue).await?;
+        }
         let left = self.lock.settled_depth(self.start.consumers).await?.messages;
         // Messages that expired explain a short pass. Messages that are still there do not.
         let seen = self.seen.unwrap_or(self.taken);

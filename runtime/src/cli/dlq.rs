@@ -71,6 +71,8 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Read the queue again, after removing a policy's delivery limit that stopped the scans
+    Rescan { queue: String },
 }
 
 #[derive(clap::Args)]
@@ -159,6 +161,7 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
             ensure!(yes || confirmed(&queue)?, "nothing was purged; type the queue's name when asked, or give --yes");
             (Method::DELETE, queue, "purge", json!({"confirm": true}))
         }
+        Command::Rescan { queue } => (Method::POST, queue, "rescan", json!({})),
     };
     let answer = client.change(method, &["dlq", &queue, route], &body).await?;
     client.print(&answer, |reply| {

@@ -110,11 +110,11 @@ impl Dlq {
     /// The depth, or `None` while a pass hides part of it. A queue with no leader counts zero, so a
     /// queue that seems to have emptied by itself is asked for a letter.
     async fn believable_depth(&self, queue: &Queue) -> Result<Option<Depth>, BrokerError> {
-        let Services { broker, topology, .. } = &*self.services;
+        let Services { broker, topology, policy_limits, .. } = &*self.services;
         let name = &queue.dead_letter_queue;
         let depth = broker.full_depth(name).await?;
         let has_emptied = depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
-        let may_read = topology.holds(name, Found::is_safe_to_read) && !topology.has_policy_limit(name);
+        let may_read = topology.holds(name, Found::is_safe_to_read) && !policy_limits.has(queue);
         if has_emptied && may_read && !broker.is_empty(name).await? {
             return Ok(None);
         }
@@ -203,6 +203,22 @@ impl Dlq {
             }
             watch.lock().rest_until = Some(Instant::now() + 10 * began.elapsed());
         }
+    }
+
+    /// Reads a queue again after an operator has taken the delivery limit out of its policy.
+    /// If that scan fails, the scans stay stopped.
+    pub(super) async fn resume_scans(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {
+        let limits = &self.services.policy_limits;
+        limits.refresh(queue).await;
+        let were_stopped = limits.has(queue);
+        limits.clear(queue).await?;
+        let scanned = self.sync(queue, Rescan::Always).await;
+        if scanned.is_err() && were_stopped {
+            limits.note(queue);
+            limits.refresh(queue).await;
+        }
+        scanned?;
+        self.refuse_policy_limit(queue).await
     }
 
     async fn scan(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {

@@ -45,13 +45,16 @@ pub enum DlqError {
     Archive(#[from] WriteError),
     #[error("a letter cannot be sent to {0}: {1}")]
     Publish(String, PublishError),
-    #[error("{0} has a delivery limit, so reading it would discard letters; run `wharfage topology migrate`")]
+    #[error(
+        "{0} has a delivery limit, so reading it would discard letters; set `kind = \"quorum\"`, and run \
+         `wharfage topology migrate`"
+    )]
     Unreadable(String),
     #[error(
-        "a policy gives {0} a delivery limit, so reading it would discard letters; take `delivery-limit` out of the \
-         policy, and restart the host"
+        "a policy gives {dead_letter_queue} a delivery limit, so reading it would discard letters; take `delivery-limit` out of the \
+         policy, and run `wharfage dlq rescan {queue}`"
     )]
-    PolicyLimit(String),
+    PolicyLimit { queue: String, dead_letter_queue: String },
     #[error("the letters at those positions are no longer the ones given; list them again")]
     Moved,
     #[error("the edited message would no longer be one of partner {0}")]

@@ -3,8 +3,8 @@
 //! Each pass puts the letters back, and a quorum queue discards a letter that has been put back more
 //! often than its limit. AMQP does not show a limit that a policy sets. So one letter, the leader, is
 //! kept well ahead of the others: before a pass ends, it puts that letter back alone and waits for it
-//! to return. If the leader does not return, the reader publishes it again from memory, and the host
-//! stops reading the queue.
+//! to return. If the leader does not return, the reader publishes it again from memory, and every
+//! replica stops reading the queue.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -52,6 +52,8 @@ pub struct Reader<'a> {
     /// The first of the letters that the pass holds.
     kept: BTreeMap<Tag, Message>,
     kept_bytes: usize,
+    /// The delivery counts of the other letters that the pass holds.
+    unkept: BTreeMap<Tag, u32>,
     /// Of the letters that the pass holds, the one that has been put back most often.
     leader: Option<(Message, Tag)>,
     /// The most times that any other letter has been put back.
@@ -67,8 +69,8 @@ impl Dlq {
     pub(super) async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
         let topology = &self.services.topology;
         let name = &queue.dead_letter_queue;
-        if topology.has_policy_limit(name) {
-            return Err(DlqError::PolicyLimit(name.clone()));
+        if self.services.policy_limits.has(queue) {
+            self.refuse_policy_limit(queue).await?;
         }
         if !topology.holds(name, Found::is_safe_to_read) {
             topology.declare(&self.services.config(), queue).await?;
@@ -79,12 +81,20 @@ impl Dlq {
         Ok(self.services.broker.lock(name).await?)
     }
 
+    /// Fails if any replica has found that a policy gives the dead-letter queue a delivery limit.
+    pub(super) async fn refuse_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
+        self.services.policy_limits.refresh(queue).await;
+        if self.services.policy_limits.has(queue) {
+            let dead_letter_queue = queue.dead_letter_queue.clone();
+            return Err(DlqError::PolicyLimit { queue: queue.name.clone(), dead_letter_queue });
+        }
+        Ok(())
+    }
+
     pub(super) async fn reader<'a>(&'a self, queue: &'a Arc<Queue>, lock: &'a Lock) -> Result<Reader<'a>, DlqError> {
         let name = &queue.dead_letter_queue;
         // The last holder of the lock may have just found a limit.
-        if self.services.topology.has_policy_limit(name) {
-            return Err(DlqError::PolicyLimit(name.clone()));
-        }
+        self.refuse_policy_limit(queue).await?;
         let tests = &self.catalogues[&queue.name].limit_tests;
         let missing_leader = tests.lock().last_leader.clone();
         Ok(Reader {
@@ -97,6 +107,7 @@ impl Dlq {
             pass: lock.pass().await?,
             kept: BTreeMap::new(),
             kept_bytes: 0,
+            unkept: BTreeMap::new(),
             leader: None,
             has_delivery_counts: false,
             is_at_end: false,
@@ -118,6 +129,7 @@ impl Reader<'_> {
     pub async fn remove(&mut self, tags: Vec<Tag>) -> Result<(), DlqError> {
         for tag in &tags {
             self.kept_bytes -= self.kept.remove(tag).map_or(0, |letter| letter.body.len());
+            self.unkept.remove(tag);
         }
         if let Some((removed, _)) = self.leader.take_if(|(_, tag)| tags.contains(tag)) {
             self.tests.lock().last_leader.take_if(|last| is_same(self.queue, last, &removed));
@@ -147,10 +159,7 @@ impl Reader<'_> {
             return;
         }
         self.missing_leader.take_if(|missing| is_same(self.queue, missing, letter));
-        if self.kept.len() < KEPT_LETTERS && self.kept_bytes + letter.body.len() <= KEPT_BYTES {
-            self.kept_bytes += letter.body.len();
-            self.kept.insert(tag, letter.clone());
-        }
+        self.keep(letter, tag);
         // Among equals the last one leads, because the test moves the leader behind the others.
         let leading_count = self.leader.as_ref().map_or(0, |(leader, _)| leader.delivery_count());
         if count >= leading_count && !self.may_expire(letter) {
@@ -158,6 +167,15 @@ impl Reader<'_> {
             self.runner_up_count = self.runner_up_count.max(leading_count);
         } else {
             self.runner_up_count = self.runner_up_count.max(count);
+        }
+    }
+
+    fn keep(&mut self, letter: &Message, tag: Tag) {
+        if self.kept.len() < KEPT_LETTERS && self.kept_bytes + letter.body.len() <= KEPT_BYTES {
+            self.kept_bytes += letter.body.len();
+            self.kept.insert(tag, letter.clone());
+        } else {
+            self.unkept.insert(tag, letter.delivery_count());
         }
     }
 
@@ -187,6 +205,7 @@ impl Reader<'_> {
         }
         let Some((mut leader, mut tag)) = self.leader.take() else { return Ok(()) };
         self.kept.remove(&tag);
+        self.unkept.remove(&tag);
         // If a limit took the last leader, going further than that one did will meet the same limit.
         let past_missing = self.missing_leader.as_ref().map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
         let goal = past_missing.max(self.runner_up_count.saturating_add(LEAD));
@@ -217,18 +236,35 @@ impl Reader<'_> {
                 if is_same(self.queue, letter, &arrival) {
                     return Ok(Some((arrival, tag)));
                 }
+                self.keep(&arrival, tag);
             }
             self.pass.extend();
         }
         Ok(None)
     }
 
-    /// Publishes the discarded leaders again, and replaces the letters that have been put back `doomed_from`
-    /// times or more with copies, whose counts start again.
+    /// Stops all reading of the queue, and saves the letters that the limit has discarded or is about to.
+    /// Those that have been put back `doomed_from` times or more will be discarded as this pass ends.
     async fn rescue(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
         let name = &self.queue.dead_letter_queue;
-        self.dlq.services.topology.note_policy_limit(name, Some(discarded.delivery_count()));
+        let limits = &self.dlq.services.policy_limits;
+        limits.note(self.queue);
+        // With a limit of 0, a copy that reached this pass would be discarded too. If the broker
+        // does not answer, the copies must be published all the same.
+        let _ = self.pass.stop_receiving().await;
+        let replaced = self.replace_with_copies(discarded, doomed_from).await;
+        limits.refresh(self.queue).await;
+        let letters = self.unkept.values().filter(|count| **count >= doomed_from).count();
+        if letters > 0 {
+            tracing::error!(queue = name, letters, "a policy's delivery limit may have discarded dead letters");
+        }
+        replaced
+    }
+
+    /// A copy's delivery count starts again.
+    async fn replace_with_copies(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
         self.republish(&discarded).await?;
+        *self.tests.lock() = LimitTests::default();
         let met_limit = |last: &Message| last.delivery_count() + PASSES_BETWEEN_TESTS >= doomed_from;
         if let Some(last) = self.missing_leader.take().filter(met_limit) {
             self.republish(&last).await?;

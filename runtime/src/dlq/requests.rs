@@ -64,6 +64,7 @@ pub enum Request {
         most: Option<u32>,
     },
     Purge,
+    ResumeScans,
 }
 
 #[derive(Default)]
@@ -98,6 +99,7 @@ impl Request {
             Self::Archive { ids } => ("archive", ids.join(" ")),
             Self::Process { most, .. } => ("process", limit(most)),
             Self::Purge => ("purge", String::new()),
+            Self::ResumeScans => ("rescan", String::new()),
         }
     }
 }
@@ -106,8 +108,10 @@ impl Dlq {
     pub async fn perform(&self, actor: &Actor, queue: &Arc<Queue>, request: Request) -> Outcome {
         let ((action, detail), mut outcome) = (request.describe(), Outcome::default());
         let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
+        // A scan that meets a delivery limit fails, and may have cost letters.
+        let is_always_audited = matches!(request, Request::ResumeScans);
         outcome.error = self.attempt(queue, actor.partner.clone(), request, &mut outcome).await.err();
-        if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0) {
+        if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0 || is_always_audited) {
             self.audit(&actor.name, action, queue, &detail, &outcome).await;
         }
         outcome
@@ -126,6 +130,7 @@ impl Dlq {
         let ids_of = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| outline.id).collect::<Vec<_>>();
         let choice = match request {
             Request::Purge => return self.purge(queue, outcome).await,
+            Request::ResumeScans => return self.resume_scans(queue).await,
             Request::Retry { ids } => each(self.within(queue, &all, ids, &mut foreign).await?, OnProcess::Retry),
             Request::Edit { id, body } => {
                 manner = Manner::Edited { body, partner };

@@ -1,11 +1,17 @@
 //! A queue as the broker has it, and the risk where that differs from the plan.
 
-use std::{collections::BTreeMap, fmt, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
 
 use super::topology::{
     DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY, TTL, TYPE, staging_of,
 };
-use crate::config::QueueKind;
+use crate::config::{Queue, QueueKind};
+
+const MIGRATE: &str = "stop the hosts and run `wharfage topology migrate`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
@@ -47,6 +53,18 @@ impl Found {
         }
     }
 
+    fn remedy(&self) -> &'static str {
+        match self.plan.role {
+            Role::Work | Role::Output => {
+                "make the queue's `kind` and `arguments` match, set a broker policy, or move producers to a new queue"
+            }
+            _ if self.kind == QueueKind::Quorum && self.plan.kind == QueueKind::Classic => {
+                "set `kind = \"quorum\"` so that it stays replicated, stop the hosts and run `wharfage topology migrate`"
+            }
+            _ => MIGRATE,
+        }
+    }
+
     pub fn warnings(&self) -> Vec<Drift> {
         let warning = |argument: &str, wanted, actual, risk| Drift {
             queue: self.plan.name.clone(),
@@ -54,7 +72,7 @@ impl Found {
             wanted,
             actual,
             risk,
-            remedy: remedy(self.plan.role),
+            remedy: self.remedy().to_owned(),
             impairs: match self.plan.role {
                 Role::Work | Role::Output => false,
                 Role::Wait => [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument),
@@ -88,21 +106,23 @@ pub struct Drift {
     pub wanted: Option<String>,
     pub actual: Option<String>,
     pub risk: &'static str,
-    pub remedy: &'static str,
+    pub remedy: String,
     /// Whether it keeps the host from doing what is configured.
     pub impairs: bool,
 }
 
 impl Drift {
-    /// `limit` is the number of times that a letter could be put back before the broker discarded it.
-    pub fn limited_by_policy(queue: &str, limit: Option<u32>) -> Self {
+    pub fn limited_by_policy(queue: &Queue) -> Self {
         Self {
-            queue: queue.to_owned(),
+            queue: queue.dead_letter_queue.clone(),
             argument: "its policy's delivery limit".to_owned(),
             wanted: Some("unlimited".to_owned()),
-            actual: Some(limit.map_or_else(|| "finite".to_owned(), |limit| format!("at most {limit}"))),
+            actual: Some("finite".to_owned()),
             risk: "reading the queue repeatedly would discard letters, so the host has stopped scanning it",
-            remedy: "take `delivery-limit` and any delayed retry out of the queue's policy, and restart the host",
+            remedy: format!(
+                "take `delivery-limit` and any delayed retry out of the queue's policy, and run `wharfage dlq rescan {}`",
+                queue.name
+            ),
             impairs: true,
         }
     }
@@ -114,9 +134,19 @@ impl Drift {
             wanted: None,
             actual: Some(messages.to_string()),
             risk: "a migration was cut short, and those messages are neither listed nor retried",
-            remedy: remedy(Role::DeadLetter),
+            remedy: MIGRATE.to_owned(),
             impairs: true,
         }
+    }
+
+    /// This difference in full, and then the names of the other queues in `all` that are impaired.
+    pub fn with_other_impaired_queues(&self, all: &[Self]) -> String {
+        let others = all.iter().filter(|other| other.impairs && other.queue != self.queue);
+        let names: BTreeSet<_> = others.map(|other| other.queue.as_str()).collect();
+        if names.is_empty() {
+            return self.to_string();
+        }
+        format!("{self} Also affected: {}.", Vec::from_iter(names).join(", "))
     }
 }
 
@@ -165,14 +195,5 @@ fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
             "the broker drops or refuses messages past this limit"
         }
         _ => "the queue does not behave as configured",
-    }
-}
-
-fn remedy(role: Role) -> &'static str {
-    match role {
-        Role::Work | Role::Output => {
-            "make the queue's `kind` and `arguments` match, set a broker policy, or move producers to a new queue"
-        }
-        Role::Wait | Role::DeadLetter | Role::Archive => "stop the hosts and run `wharfage topology migrate`",
     }
 }

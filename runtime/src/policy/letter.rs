@@ -149,18 +149,23 @@ fn recorded_time(queue: &Queue, message: &Message) -> Option<i64> {
             .map(crate::message::epoch_ms)
             .or_else(|| Some(value.to_text().parse::<jiff::Timestamp>().ok()?.as_millisecond()))
     };
-    let of_broker = || deaths(queue, message).next()?.get("time")?.to_i64().map(crate::message::epoch_ms);
+    let of_broker = || deaths(queue, message).next().and_then(time_of);
     // Beside a category, the first death is this one. Alone, it is left over from before a retry.
     let first_death = || of_header(headers::FIRST_DEATH_TIME);
     let of_its_writer = || first_death().filter(|_| message.headers.contains_key(headers::CATEGORY));
     of_header(headers::FAILED_AT).or_else(of_its_writer).or_else(of_broker).or_else(first_death)
 }
 
-/// Whether the broker moved a letter out of the dead-letter queue for having been put back too often.
-pub fn hit_delivery_limit(queue: &Queue, letter: &Message) -> bool {
+/// When the broker moved a letter out of the dead-letter queue for having been put back too often, if it did.
+pub fn hit_delivery_limit_at(queue: &Queue, letter: &Message) -> Option<i64> {
     let is = |death: &Table, name: &str, value: &str| death.get(name).is_some_and(|found| found.to_text() == value);
     all_deaths(letter)
-        .any(|death| is(death, "queue", &queue.dead_letter_queue) && is(death, "reason", "delivery_limit"))
+        .find(|death| is(death, "queue", &queue.dead_letter_queue) && is(death, "reason", "delivery_limit"))
+        .and_then(time_of)
+}
+
+fn time_of(death: &Table) -> Option<i64> {
+    death.get("time")?.to_i64().map(crate::message::epoch_ms)
 }
 
 fn brokers_reason(queue: &Queue, message: &Message) -> String {

@@ -1,6 +1,7 @@
 //! Keeping the topology declared, and remembering what the broker turned out to have.
 
 pub mod migrate;
+mod policy_limits;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -10,6 +11,8 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Semaphore;
+
+pub use policy_limits::PolicyLimits;
 
 use crate::{
     broker::{Broker, BrokerError, PublishError},
@@ -31,8 +34,6 @@ pub struct Topology {
     broker: Arc<Broker>,
     applied: Mutex<HashMap<String, Applied>>,
     declares: Semaphore,
-    /// The dead-letter queues that have discarded a letter that was put back.
-    limited: RwLock<BTreeMap<String, Drift>>,
     /// Each queue as the broker has it, with what is wrong with it.
     found: RwLock<BTreeMap<String, (Found, Vec<Drift>)>>,
 }
@@ -43,7 +44,6 @@ impl Topology {
             broker,
             applied: Default::default(),
             declares: Semaphore::new(DECLARES_AT_ONCE),
-            limited: Default::default(),
             found: Default::default(),
         }
     }
@@ -87,23 +87,8 @@ impl Topology {
         self.found.read().get(queue).map(|(found, _)| found.clone())
     }
 
-    /// Records that a policy gives `queue` a delivery limit. AMQP cannot show that a policy has changed
-    /// without risking more letters, so this stands until the host restarts.
-    pub fn note_policy_limit(&self, queue: &str, limit: Option<u32>) {
-        let mut limited = self.limited.write();
-        if !limited.contains_key(queue) {
-            log(limited.entry(queue.to_owned()).or_insert(Drift::limited_by_policy(queue, limit)));
-        }
-    }
-
-    pub fn has_policy_limit(&self, queue: &str) -> bool {
-        self.limited.read().contains_key(queue)
-    }
-
     pub fn drift(&self) -> Vec<Drift> {
-        let mut drift: Vec<_> = self.limited.read().values().cloned().collect();
-        drift.extend(self.found.read().values().flat_map(|(_, warnings)| warnings.clone()));
-        drift
+        self.found.read().values().flat_map(|(_, warnings)| warnings.clone()).collect()
     }
 
     /// Publishes to one of the queues around `queue`. If no queue takes the message, declares them and tries once more.
