@@ -113,6 +113,25 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_when_the_counts_agree() {
+    let mut rig = Rig::new(WATCH_ONLY).await;
+    let host = rig.start_without_worker().await;
+    limit_deliveries(&rig.dlq, 20).await;
+    plant(&rig, 3).await;
+    until("the limit to be found", async || scan(&host, &rig).await.0 == 409).await;
+    let list = async || host.api(&rig.on_dlq("GET messages"), Value::Null).await;
+    let before = list().await;
+
+    rig.amqp.take_one(&rig.dlq).await;
+    rig.plant([(json!({"id": "new"}), json!({}))]).await;
+    rig.amqp.wait_for_depth(&rig.dlq, 3).await;
+
+    let after = list().await;
+    assert_has(after["warning"].to_string(), "take `delivery-limit` out of the policy");
+    assert_eq!(after["asOf"], before["asOf"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_succeeds() {
     let mut rig = Rig::new("").await;
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;

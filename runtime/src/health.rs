@@ -159,7 +159,10 @@ impl Host {
                 Some(letters) if self.services.policy_limits.has(queue) => component(
                     alert::status(&config.alerts, letters).max(Status::Degraded),
                     text::count(letters, "dead letter", "dead letters")
-                        + "; not scanned, because a policy sets a delivery limit",
+                        + &format!(
+                            "; not scanned, because a policy sets a delivery limit on {}",
+                            queue.dead_letter_queue
+                        ),
                 ),
                 Some(letters) => component(
                     alert::status(&config.alerts, letters),

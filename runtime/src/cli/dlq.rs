@@ -71,7 +71,7 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
-    /// Read the queue again, after removing a policy's delivery limit that stopped the scans
+    /// Resume the scans that a policy's delivery limit stopped. Remove the limit first, or this can cost letters
     Rescan { queue: String },
 }
 

@@ -124,7 +124,7 @@ impl Dlq {
     /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.
     pub async fn standing(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Standing, DlqError> {
         let doubt = match self.sync(queue, rescan).await {
-            Ok(doubt) => doubt,
+            Ok(doubt) => doubt.or_else(|| self.check_policy_limit(queue).err().map(|error| error.to_string())),
             Err(error @ DlqError::Store(_)) => return Err(error),
             Err(error) if rescan == Rescan::Always => return Err(error),
             Err(error) => Some(error.to_string()),
@@ -170,6 +170,10 @@ impl Dlq {
         let freshness = &self.catalogues[&queue.name];
         if let Some((depth, _)) = found {
             freshness.depth.store(depth, Relaxed);
+        }
+        // Equal counts show little of a queue that is no longer read.
+        if self.services.policy_limits.has(queue) {
+            freshness.distrust();
         }
         if found == Some((0, 0)) {
             *freshness.verified.lock() = Some(Instant::now());

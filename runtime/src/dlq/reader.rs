@@ -84,6 +84,11 @@ impl Dlq {
     /// Fails if any replica has found that a policy gives the dead-letter queue a delivery limit.
     pub(super) async fn refuse_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         self.services.policy_limits.refresh(queue).await;
+        self.check_policy_limit(queue)
+    }
+
+    /// The same by what this host knows already, without asking the store.
+    pub(super) fn check_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         if self.services.policy_limits.has(queue) {
             let dead_letter_queue = queue.dead_letter_queue.clone();
             return Err(DlqError::PolicyLimit { queue: queue.name.clone(), dead_letter_queue });

@@ -146,7 +146,7 @@ impl Drift {
         if names.is_empty() {
             return self.to_string();
         }
-        format!("{self} Also affected: {}.", Vec::from_iter(names).join(", "))
+        format!("{self} Other queues with a problem: {}.", Vec::from_iter(names).join(", "))
     }
 }
 
