@@ -13,10 +13,8 @@ async fn replica(rig: &Rig, suffix: &str) -> Amqp {
     Amqp::holding(&from_script("WHARFAGE_TEST_AMQP_URL"), &format!("{}.{suffix}", rig.dlq)).await
 }
 
-/// `action` is `suspend` or `resume`.
 async fn control_first_lock(rig: &Rig, action: &str) {
-    let lookup = format!(r#"{{ok,Q}}=rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>,queue,<<"{}.lock">>))"#, rig.dlq);
-    shared_rabbitmqctl(&format!("eval {lookup},sys:{action}(amqqueue:get_pid(Q)).")).await;
+    control_queue_process(&format!("{}.lock", rig.dlq), action).await;
 }
 
 async fn plant_five_letters(rig: &Rig) {

@@ -16,12 +16,6 @@ async fn limit_deliveries(queue: &str, limit: u32) {
     shared_rabbitmqctl(&format!(r#"set_policy {queue} ^{queue}$ {{"delivery-limit":{limit}}}"#)).await;
 }
 
-/// `action` is `suspend` or `resume`. A suspended queue behaves as a very busy one does.
-async fn control_process(queue: &str, action: &str) {
-    let lookup = format!(r#"{{ok,Q}}=rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>,queue,<<"{queue}">>))"#);
-    shared_rabbitmqctl(&format!("eval {lookup},{{Name,_}}=amqqueue:get_pid(Q),sys:{action}(Name).")).await;
-}
-
 async fn assert_has_each_letter_once(rig: &Rig, count: usize) {
     rig.amqp.wait_for_depth(&rig.dlq, count as u32).await;
     let letters = rig.amqp.take(&rig.dlq, count).await;
@@ -305,11 +299,11 @@ async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
     rig.ok("redrive start q --rate 10/s");
     host.wait_for("done", 1).await;
 
-    control_process(&rig.dlq, "suspend").await;
+    control_queue_process(&rig.dlq, "suspend").await;
     // The job's next step is due meanwhile, and meets the busy queue.
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     let health = host.health().await["components"].take();
-    control_process(&rig.dlq, "resume").await;
+    control_queue_process(&rig.dlq, "resume").await;
 
     assert_eq!(health["dlq"]["queues"][0]["message"], "its depth cannot be read");
     let ended = async || {

@@ -26,7 +26,9 @@ pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
-pub use server::{OwnBroker, OwnServer, free_port, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl};
+pub use server::{
+    OwnBroker, OwnServer, control_queue_process, free_port, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl,
+};
 pub use web::Web;
 
 pub const ADMIN: &str = "admin-token";

@@ -115,6 +115,12 @@ pub async fn shared_rabbitmqctl(arguments: &str) -> String {
     rabbitmqctl(from_script("WHARFAGE_TEST_RABBITMQCTL"), arguments).await
 }
 
+/// Suspends or resumes a queue's process on the shared broker, as `action` says. A suspended queue answers nothing.
+pub async fn control_queue_process(queue: &str, action: &str) {
+    let lookup = format!(r#"{{ok,Q}}=rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>,queue,<<"{queue}">>))"#);
+    shared_rabbitmqctl(&format!("eval {lookup},sys:{action}(amqqueue:get_pid(Q)).")).await;
+}
+
 /// RabbitMQ saves its list of quorum queues on a timer, and one that a crash finds unsaved never starts again.
 pub async fn let_new_queues_be_saved() {
     tokio::time::sleep(Duration::from_secs(8)).await;
