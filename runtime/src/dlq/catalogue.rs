@@ -124,7 +124,7 @@ impl Dlq {
     /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.
     pub async fn standing(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Standing, DlqError> {
         let doubt = match self.sync(queue, rescan).await {
-            Ok(doubt) => doubt.or_else(|| self.check_policy_limit(queue).err().map(|error| error.to_string())),
+            Ok(doubt) => doubt.or_else(|| self.refuse_known_policy_limit(queue).err().map(|error| error.to_string())),
             Err(error @ DlqError::Store(_)) => return Err(error),
             Err(error) if rescan == Rescan::Always => return Err(error),
             Err(error) => Some(error.to_string()),

@@ -53,7 +53,7 @@ pub struct Reader<'a> {
     kept: BTreeMap<Tag, Message>,
     kept_bytes: usize,
     /// The delivery counts of the other letters that the pass holds.
-    unkept: BTreeMap<Tag, u32>,
+    unkept_counts: BTreeMap<Tag, u32>,
     /// Of the letters that the pass holds, the one that has been put back most often.
     leader: Option<(Message, Tag)>,
     /// The most times that any other letter has been put back.
@@ -69,6 +69,7 @@ impl Dlq {
     pub(super) async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
         let topology = &self.services.topology;
         let name = &queue.dead_letter_queue;
+        // Another replica may have cleared the limit since this host last asked the store.
         if self.services.policy_limits.has(queue) {
             self.refuse_policy_limit(queue).await?;
         }
@@ -84,11 +85,11 @@ impl Dlq {
     /// Fails if any replica has found that a policy gives the dead-letter queue a delivery limit.
     pub(super) async fn refuse_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         self.services.policy_limits.refresh(queue).await;
-        self.check_policy_limit(queue)
+        self.refuse_known_policy_limit(queue)
     }
 
-    /// The same by what this host knows already, without asking the store.
-    pub(super) fn check_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
+    /// Fails if this host already knows of such a limit. It does not ask the store.
+    pub(super) fn refuse_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         if self.services.policy_limits.has(queue) {
             let dead_letter_queue = queue.dead_letter_queue.clone();
             return Err(DlqError::PolicyLimit { queue: queue.name.clone(), dead_letter_queue });
@@ -112,7 +113,7 @@ impl Dlq {
             pass: lock.pass().await?,
             kept: BTreeMap::new(),
             kept_bytes: 0,
-            unkept: BTreeMap::new(),
+            unkept_counts: BTreeMap::new(),
             leader: None,
             has_delivery_counts: false,
             is_at_end: false,
@@ -134,7 +135,7 @@ impl Reader<'_> {
     pub async fn remove(&mut self, tags: Vec<Tag>) -> Result<(), DlqError> {
         for tag in &tags {
             self.kept_bytes -= self.kept.remove(tag).map_or(0, |letter| letter.body.len());
-            self.unkept.remove(tag);
+            self.unkept_counts.remove(tag);
         }
         if let Some((removed, _)) = self.leader.take_if(|(_, tag)| tags.contains(tag)) {
             self.tests.lock().last_leader.take_if(|last| is_same(self.queue, last, &removed));
@@ -180,7 +181,7 @@ impl Reader<'_> {
             self.kept_bytes += letter.body.len();
             self.kept.insert(tag, letter.clone());
         } else {
-            self.unkept.insert(tag, letter.delivery_count());
+            self.unkept_counts.insert(tag, letter.delivery_count());
         }
     }
 
@@ -210,7 +211,7 @@ impl Reader<'_> {
         }
         let Some((mut leader, mut tag)) = self.leader.take() else { return Ok(()) };
         self.kept.remove(&tag);
-        self.unkept.remove(&tag);
+        self.unkept_counts.remove(&tag);
         // If a limit took the last leader, going further than that one did will meet the same limit.
         let past_missing = self.missing_leader.as_ref().map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
         let goal = past_missing.max(self.runner_up_count.saturating_add(LEAD));
@@ -259,14 +260,14 @@ impl Reader<'_> {
         let _ = self.pass.stop_receiving().await;
         let replaced = self.replace_with_copies(discarded, doomed_from).await;
         limits.refresh(self.queue).await;
-        let letters = self.unkept.values().filter(|count| **count >= doomed_from).count();
+        let letters = self.unkept_counts.values().filter(|count| **count >= doomed_from).count();
         if letters > 0 {
             tracing::error!(queue = name, letters, "a policy's delivery limit may have discarded dead letters");
         }
         replaced
     }
 
-    /// A copy's delivery count starts again.
+    /// Publishes copies of the discarded and doomed letters. A copy's delivery count starts again.
     async fn replace_with_copies(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
         self.republish(&discarded).await?;
         *self.tests.lock() = LimitTests::default();

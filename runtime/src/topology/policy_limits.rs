@@ -54,6 +54,7 @@ impl PolicyLimits {
 
     /// Records that a limit discarded a letter at `time`. That changes nothing if it has been cleared since.
     pub async fn note_past_discard(&self, queue: &Queue, time: i64) {
+        // The first refresh learns of any clearing, and the second stores the finding.
         self.refresh(queue).await;
         self.merge(queue, Finding { found_at: time.min(now_ms()), cleared_at: 0 });
         self.refresh(queue).await;
@@ -75,7 +76,7 @@ impl PolicyLimits {
         self.merge(queue, Finding { found_at, cleared_at });
     }
 
-    /// The later of `known` and the mark's time, which the mark then has.
+    /// Returns the later of `known` and the mark's time, and moves the mark up to it.
     async fn latest(&self, mark: String, known: i64) -> Result<i64, StoreError> {
         let stored = self.store.mark(&mark).await?;
         if known > stored {
