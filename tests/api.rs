@@ -10,11 +10,22 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
     let host = rig.start_without_worker().await;
     rig.plant([(json!(1), json!({}))]).await;
     let document = host.api("GET /api/openapi.json", Value::Null).await;
-    let operations = document["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
-        methods.as_object().unwrap().iter().map(move |(method, operation)| {
-            (format!("{} {path}", method.to_uppercase()), operation["security"] == json!([{}]))
-        })
-    });
+    let operations = document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .flat_map(|(path, methods)| {
+            methods
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(move |(method, operation)| {
+                    (
+                        format!("{} {path}", method.to_uppercase()),
+                        operation["security"] == json!([{}]),
+                    )
+                })
+        });
     let (open, mut guarded): (Vec<_>, Vec<_>) = operations.partition(|(_, is_open)| *is_open);
     guarded.push(("GET /api/openapi.json".into(), false));
     assert_eq!(
@@ -24,27 +35,49 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
     assert_eq!(guarded.len(), 34);
 
     for (call, _) in guarded {
-        let call = call.replace("{queue}", &rig.queue).replace("{id}", "x").replace("{plugin}", "test");
+        let call = call
+            .replace("{queue}", &rig.queue)
+            .replace("{id}", "x")
+            .replace("{plugin}", "test");
         let status = async |token| host.request(&call, token, json!({"confirm": true})).await.0;
         for token in [None, Some(""), Some("admin-toke"), Some("admin-token2")] {
             assert_eq!(status(token).await, 401, "{call} with {token:?}");
         }
         let of_viewer = status(Some(VIEWER)).await;
         // This host has loaded no plugin.
-        let read = if call.contains("/api/plugins") { &[503][..] } else { &[200, 404] };
+        let read = if call.contains("/api/plugins") {
+            &[503][..]
+        } else {
+            &[200, 404]
+        };
         assert!(
-            if call.starts_with("GET") { read.contains(&of_viewer) } else { of_viewer == 403 },
+            if call.starts_with("GET") {
+                read.contains(&of_viewer)
+            } else {
+                of_viewer == 403
+            },
             "{call}: {of_viewer}"
         );
     }
-    for path in ["/api/health", "/live", "/metrics", "/ready", "/", "/dlq-monitor.html", "/dashboard/main.js"] {
+    for path in [
+        "/api/health",
+        "/live",
+        "/metrics",
+        "/ready",
+        "/",
+        "/dlq-monitor.html",
+        "/dashboard/main.js",
+    ] {
         assert_eq!(host.get(path).await.0, 200, "{path}");
     }
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(1));
     let text = document.to_string();
     for reference in text.split("\"#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
-        assert!(document["components"]["schemas"].get(name).is_some(), "{name} is not defined");
+        assert!(
+            document["components"]["schemas"].get(name).is_some(),
+            "{name} is not defined"
+        );
     }
 }
 
@@ -54,27 +87,90 @@ async fn a_bad_request_gets_a_code_and_its_cause_and_changes_nothing() {
     let host = rig.start_without_worker().await;
     rig.plant([(json!(1), json!({}))]).await;
     for (call, body, start, cause) in [
-        (format!("GET /api/dlq/{}/stats", rig.dlq), Value::Null, "404 unknown_queue", "only t"),
-        ("GET /api/nothing".into(), Value::Null, "404 not_found", "/api/nothing"),
-        (rig.on_dlq("GET messages/abc"), Value::Null, "404 unknown_letter", "abc"),
-        (rig.on_dlq("GET purge"), Value::Null, "405 wrong_method", "GET"),
-        (rig.on_dlq("GET messages?limit=-1"), Value::Null, "400 invalid_request", "limit"),
-        (rig.on_dlq("GET messages?since=yesterday"), Value::Null, "400 invalid_request", "\"yesterday\" is not a time"),
-        (rig.on_dlq("POST retryAll?maxMessages=0"), Value::Null, "400 invalid_request", "JSON body"),
-        (rig.on_dlq("POST retryAll"), json!({"max": 0}), "400 invalid_request", "unknown field `max`"),
-        (rig.on_dlq("POST process"), json!({"dryRun": "yes"}), "400 invalid_request", "dryRun"),
+        (
+            format!("GET /api/dlq/{}/stats", rig.dlq),
+            Value::Null,
+            "404 unknown_queue",
+            "only t",
+        ),
+        (
+            "GET /api/nothing".into(),
+            Value::Null,
+            "404 not_found",
+            "/api/nothing",
+        ),
+        (
+            rig.on_dlq("GET messages/abc"),
+            Value::Null,
+            "404 unknown_letter",
+            "abc",
+        ),
+        (
+            rig.on_dlq("GET purge"),
+            Value::Null,
+            "405 wrong_method",
+            "GET",
+        ),
+        (
+            rig.on_dlq("GET messages?limit=-1"),
+            Value::Null,
+            "400 invalid_request",
+            "limit",
+        ),
+        (
+            rig.on_dlq("GET messages?since=yesterday"),
+            Value::Null,
+            "400 invalid_request",
+            "\"yesterday\" is not a time",
+        ),
+        (
+            rig.on_dlq("POST retryAll?maxMessages=0"),
+            Value::Null,
+            "400 invalid_request",
+            "JSON body",
+        ),
+        (
+            rig.on_dlq("POST retryAll"),
+            json!({"max": 0}),
+            "400 invalid_request",
+            "unknown field `max`",
+        ),
+        (
+            rig.on_dlq("POST process"),
+            json!({"dryRun": "yes"}),
+            "400 invalid_request",
+            "dryRun",
+        ),
         (
             rig.on_dlq("POST retryByPosition"),
             json!({"startPosition": 1, "endPosition": 0}),
             "400 invalid_request",
             "before startPosition",
         ),
-        (rig.on_dlq("POST retry"), json!({"ids": ["x".repeat(2000)]}), "413 too_large", "limits.api_request"),
-        (rig.on_dlq("DELETE purge"), json!([true]), "400 invalid_request", "JSON object"),
-        (rig.on_dlq("DELETE purge"), json!({"confirm": false}), "400 not_confirmed", "confirm"),
+        (
+            rig.on_dlq("POST retry"),
+            json!({"ids": ["x".repeat(2000)]}),
+            "413 too_large",
+            "limits.api_request",
+        ),
+        (
+            rig.on_dlq("DELETE purge"),
+            json!([true]),
+            "400 invalid_request",
+            "JSON object",
+        ),
+        (
+            rig.on_dlq("DELETE purge"),
+            json!({"confirm": false}),
+            "400 not_confirmed",
+            "confirm",
+        ),
     ] {
         let refusal = host.refusal(&call, body).await;
-        assert!(refusal.starts_with(start) && refusal.contains(cause), "{call}: {refusal}");
+        assert!(
+            refusal.starts_with(start) && refusal.contains(cause),
+            "{call}: {refusal}"
+        );
     }
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(1));
 }
@@ -85,27 +181,56 @@ async fn with_no_tokens_the_first_start_writes_one_that_only_its_owner_can_read(
     let mut host = rig.start_without_worker().await;
     let file = rig.path("state/admin.token");
     let token = std::fs::read_to_string(&file).unwrap();
-    assert_eq!((file.metadata().unwrap().permissions().mode() & 0o777, token.trim().len()), (0o600, 48));
+    assert_eq!(
+        (
+            file.metadata().unwrap().permissions().mode() & 0o777,
+            token.trim().len()
+        ),
+        (0o600, 48)
+    );
     assert!(host.log().contains("state/admin.token") && !host.log().contains(token.trim()));
     host.stop().await;
     assert_has(rig.fails("dlq stats"), "cannot reach the host");
 
     let _host = rig.start_without_worker().await;
 
-    assert_eq!((std::fs::read_to_string(&file).unwrap(), rig.ok("dlq list q")), (token, "no dead letters\n".into()));
+    assert_eq!(
+        (
+            std::fs::read_to_string(&file).unwrap(),
+            rig.ok("dlq list q")
+        ),
+        (token, "no dead letters\n".into())
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_are_catalogued() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    let (channel, exclusive) = (rig.amqp.channel.clone(), lapin::options::QueueDeclareOptions::exclusive());
-    channel.queue_declare(format!("{}.lock", rig.dlq).into(), exclusive, Default::default()).await.unwrap();
+    let (channel, exclusive) = (
+        rig.amqp.channel.clone(),
+        lapin::options::QueueDeclareOptions::exclusive(),
+    );
+    channel
+        .queue_declare(
+            format!("{}.lock", rig.dlq).into(),
+            exclusive,
+            Default::default(),
+        )
+        .await
+        .unwrap();
     rig.plant((0..50).map(|n| (json!(n), json!({})))).await;
     let host = rig.start_without_worker().await;
     host.wait_for_health("dlq", "unhealthy").await;
 
-    let _scan = channel.basic_consume((&*rig.dlq).into(), "".into(), Default::default(), Default::default()).await;
+    let _scan = channel
+        .basic_consume(
+            (&*rig.dlq).into(),
+            "".into(),
+            Default::default(),
+            Default::default(),
+        )
+        .await;
     rig.amqp.wait_for_depth(&rig.dlq, 0).await;
 
     let count = async || host.health().await["components"]["dlq"]["messageCount"].as_u64();
@@ -114,28 +239,50 @@ async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
-    let rig = Rig::new("queues.calm = { name = '${Q}.calm', consume = false, retention = 'forever' }").await;
+    let rig =
+        Rig::new("queues.calm = { name = '${Q}.calm', consume = false, retention = 'forever' }")
+            .await;
     let host = rig.start().await;
     let mut planted = 0;
-    for (letters, status) in [(19, "healthy"), (20, "degraded"), (49, "degraded"), (50, "unhealthy")] {
-        rig.plant((planted..letters).map(|n| (json!(n), json!({})))).await;
+    for (letters, status) in [
+        (19, "healthy"),
+        (20, "degraded"),
+        (49, "degraded"),
+        (50, "unhealthy"),
+    ] {
+        rig.plant((planted..letters).map(|n| (json!(n), json!({}))))
+            .await;
         planted = letters;
 
         let health = eventually("a reading", async || {
-            Some(host.health().await).filter(|health| health["components"]["dlq"]["messageCount"] == letters)
+            Some(host.health().await)
+                .filter(|health| health["components"]["dlq"]["messageCount"] == letters)
         })
         .await;
 
         let dlq = &health["components"]["dlq"];
-        assert_eq!([&health["overall"], &dlq["status"]], [status, status], "{health}");
-        let facts =
-            ["threshold", "critical", "consumerEnabled", "retentionDays", "queueName"].map(|name| dlq[name].clone());
+        assert_eq!(
+            [&health["overall"], &dlq["status"]],
+            [status, status],
+            "{health}"
+        );
+        let facts = [
+            "threshold",
+            "critical",
+            "consumerEnabled",
+            "retentionDays",
+            "queueName",
+        ]
+        .map(|name| dlq[name].clone());
         assert_eq!(
             (json!(facts), each(&dlq["queues"], "/retentionDays").len()),
             (json!([20, 50, false, 365, rig.dlq]), 2)
         );
     }
-    assert_eq!((host.get("/live").await.0, host.get("/ready").await.0), (200, 200));
+    assert_eq!(
+        (host.get("/live").await.0, host.get("/ready").await.0),
+        (200, 200)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -151,8 +298,15 @@ async fn with_the_broker_down_health_says_so_and_the_catalogue_is_still_listed()
 
     host.wait_for_health("broker", "unhealthy").await;
     let list = rig.json("dlq list q");
-    assert!(list["total"] == 1 && list["warning"].is_string() && list["asOf"].is_string(), "{list}");
-    assert_has(host.refusal(&rig.on_dlq("POST retryAll"), Value::Null).await, "503 broker_unavailable");
+    assert!(
+        list["total"] == 1 && list["warning"].is_string() && list["asOf"].is_string(),
+        "{list}"
+    );
+    assert_has(
+        host.refusal(&rig.on_dlq("POST retryAll"), Value::Null)
+            .await,
+        "503 broker_unavailable",
+    );
     proxy.set_up(true);
     host.wait_for_health("broker", "healthy").await;
 }
@@ -161,10 +315,16 @@ async fn with_the_broker_down_health_says_so_and_the_catalogue_is_still_listed()
 async fn health_does_not_wait_for_a_broker_that_never_answers() {
     let mut rig = Rig::new("").await;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    rig.env[0].1 = format!("amqp://{}?connection_timeout=3600000", silent.local_addr().unwrap());
+    rig.env[0].1 = format!(
+        "amqp://{}?connection_timeout=3600000",
+        silent.local_addr().unwrap()
+    );
     let host = Host::spawn(rig.command("run --only api")).await;
 
-    assert_eq!(host.wait_for_health("broker", "unhealthy").await, "no answer within 700ms");
+    assert_eq!(
+        host.wait_for_health("broker", "unhealthy").await,
+        "no answer within 700ms"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -174,12 +334,25 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
     host.wait_until_ready().await;
     let published = BasicProperties::default().with_timestamp(now_ms() as u64 / 1000 - 100);
     rig.amqp
-        .publish_to("", &rig.queue, json!({"type": "TEST", "report": rig.out}).to_string().as_bytes(), published)
+        .publish_to(
+            "",
+            &rig.queue,
+            json!({"type": "TEST", "report": rig.out})
+                .to_string()
+                .as_bytes(),
+            published,
+        )
         .await;
-    rig.send([json!({"fail": {"reason": "timeout"}}), json!({"type": "NEVER-A-LABEL"})]).await;
+    rig.send([
+        json!({"fail": {"reason": "timeout"}}),
+        json!({"type": "NEVER-A-LABEL"}),
+    ])
+    .await;
     host.wait_for("dead-lettered", 2).await;
-    let depth =
-        format!("wharfage_queue_messages{{queue=\"{}\",name=\"{}\",role=\"dead-letter\"}} 2", rig.queue, rig.dlq);
+    let depth = format!(
+        "wharfage_queue_messages{{queue=\"{}\",name=\"{}\",role=\"dead-letter\"}} 2",
+        rig.queue, rig.dlq
+    );
 
     let metrics = eventually("a depth reading", async || {
         Some(host.get("/metrics").await.1).filter(|metrics| metrics.contains(&depth))
@@ -201,5 +374,8 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
         assert_has(&metrics, &format!("{line}\n"));
     }
     assert!(!metrics.contains("NEVER"));
-    assert_has(host.refusal("GET /api/queues", Value::Null).await, "404 not_found");
+    assert_has(
+        host.refusal("GET /api/queues", Value::Null).await,
+        "404 not_found",
+    );
 }

@@ -43,47 +43,83 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
 #[tokio::test(flavor = "multi_thread")]
 async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_is_archived_once() {
     let queue = "retention = '200ms', labels.x-log-filename = '/file'";
-    let rig = Rig::new(&format!("queues.q = {{ {queue} }}\nqueues.other = {{ name = '${{Q}}.other', {queue} }}")).await;
+    let rig = Rig::new(&format!(
+        "queues.q = {{ {queue} }}\nqueues.other = {{ name = '${{Q}}.other', {queue} }}"
+    ))
+    .await;
     let mut host = rig.start().await;
     let names = ["../../../escape", "/tmp/a/b\\c", "..", &"ż/".repeat(500)];
     for queue in [rig.queue.clone(), format!("{}.other", rig.queue)] {
-        rig.amqp.publish(&queue, names.map(|name| json!({"type": name, "file": name}).to_string())).await;
+        rig.amqp
+            .publish(
+                &queue,
+                names.map(|name| json!({"type": name, "file": name}).to_string()),
+            )
+            .await;
     }
 
     wait_for_files(&rig, 8).await;
-    until("the catalogue to empty", async || host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"] == 0)
-        .await;
+    until("the catalogue to empty", async || {
+        host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"] == 0
+    })
+    .await;
     host.stop().await;
 
     let files = rig.archive_files();
     assert!(
         files.len() == 8
-            && files.iter().all(|file| file.strip_prefix(rig.path("dlq_archives")).unwrap().components().count() == 4),
+            && files.iter().all(|file| file
+                .strip_prefix(rig.path("dlq_archives"))
+                .unwrap()
+                .components()
+                .count()
+                == 4),
         "{files:?}"
     );
     for queue in ["q", "other"] {
-        assert_eq!(each(&rig.json(&format!("archive list --queue {queue}"))["files"], "/taskType").len(), 4);
+        assert_eq!(
+            each(
+                &rig.json(&format!("archive list --queue {queue}"))["files"],
+                "/taskType"
+            )
+            .len(),
+            4
+        );
     }
-    assert_eq!(rig.amqp.depth(&format!("{}_archive", rig.queue)).await, Some(0));
+    assert_eq!(
+        rig.amqp.depth(&format!("{}_archive", rig.queue)).await,
+        Some(0)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
     let mut rig = Rig::new("").await;
-    let (host, waiting) = (rig.start_without_worker().await, format!("{}_archive", rig.queue));
+    let (host, waiting) = (
+        rig.start_without_worker().await,
+        format!("{}_archive", rig.queue),
+    );
     rig.amqp.publish(&waiting, ["first"]).await;
     wait_for_files(&rig, 1).await;
     // Root can write anywhere, but not below a plain file.
     std::fs::rename(rig.path("dlq_archives"), rig.path("before")).unwrap();
     rig.write("dlq_archives", "");
 
-    rig.amqp.publish(&waiting, (0..30).map(|n| n.to_string())).await;
+    rig.amqp
+        .publish(&waiting, (0..30).map(|n| n.to_string()))
+        .await;
     rig.plant([(json!(30), json!({}))]).await;
 
-    assert_has(host.wait_for_health("archive", "degraded").await, "cannot write to the archive at");
+    assert_has(
+        host.wait_for_health("archive", "degraded").await,
+        "cannot write to the archive at",
+    );
     rig.amqp.wait_for_depth(&waiting, 30).await;
     let ids = json!({"ids": each(&rig.json("dlq list q")["messages"], "/id")});
-    assert_has(host.refusal(&rig.on_dlq("POST archive"), ids.clone()).await, "503 archive_unavailable");
+    assert_has(
+        host.refusal(&rig.on_dlq("POST archive"), ids.clone()).await,
+        "503 archive_unavailable",
+    );
 
     std::fs::remove_file(rig.path("dlq_archives")).unwrap();
     host.api(&rig.on_dlq("POST archive"), ids).await;
@@ -91,7 +127,10 @@ async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
     let mut bodies: Vec<_> = wait_for_files(&rig, 31)
         .await
         .iter()
-        .map(|file| serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap()["message"].as_u64())
+        .map(|file| {
+            serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap()["message"]
+                .as_u64()
+        })
         .collect();
     bodies.sort();
     assert_eq!(bodies, (0..=30).map(Some).collect::<Vec<_>>());
@@ -102,25 +141,47 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
     let mut rig = Rig::new("").await;
     let record = |n: u32| json!({"archived_at": "2020-01-05T10:30:00.000Z", "queue_name": "q", "task_type": "OLD", "headers": {"x-retries": 5, "x-error-reason": "no"}, "message": {"n": n}});
     let recent = format!("dlq_archives/2026/01/01/{}_OLD_b.json", now_ms());
-    rig.write("dlq_archives/2020/01/05/1578220200000_OLD_a.json", format!("\u{feff}{:#}", record(1)));
+    rig.write(
+        "dlq_archives/2020/01/05/1578220200000_OLD_a.json",
+        format!("\u{feff}{:#}", record(1)),
+    );
     rig.write(&recent, record(2).to_string());
     rig.write("dlq_archives/notes.json", "{}");
 
     let listed = rig.run("archive list --json", "");
-    assert_eq!(each(&serde_json::from_str::<Value>(&listed.stdout).unwrap()["files"], "/reason"), ["no", "no"]);
+    assert_eq!(
+        each(
+            &serde_json::from_str::<Value>(&listed.stdout).unwrap()["files"],
+            "/reason"
+        ),
+        ["no", "no"]
+    );
     assert_has(listed.stderr, "notes.json: it is not an archive file");
-    assert_has(rig.fails("archive restore dlq_archives"), "nothing was restored");
+    assert_has(
+        rig.fails("archive restore dlq_archives"),
+        "nothing was restored",
+    );
     rig.ok("archive restore 2020/01");
     rig.ok(&format!("archive restore --to-dlq {recent}"));
-    let (task, letter) = (rig.amqp.take_one(&rig.queue).await, rig.amqp.take_one(&rig.dlq).await);
+    let (task, letter) = (
+        rig.amqp.take_one(&rig.queue).await,
+        rig.amqp.take_one(&rig.dlq).await,
+    );
     assert_eq!(
-        (&task.body[..], task.header("x-retries"), letter.header("x-retries")),
+        (
+            &task.body[..],
+            task.header("x-retries"),
+            letter.header("x-retries")
+        ),
         (&br#"{"n":1}"#[..], json!(0), json!(5))
     );
 
     assert_has(rig.fails("archive prune"), "give --older-than");
     assert_eq!(
-        (rig.json("archive prune --older-than 30d --dry-run")["prunedCount"].clone(), rig.archive_files().len()),
+        (
+            rig.json("archive prune --older-than 30d --dry-run")["prunedCount"].clone(),
+            rig.archive_files().len()
+        ),
         (json!(1), 3)
     );
     rig.configure("archive.keep = '30d'");
@@ -128,7 +189,13 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
     host.wait_for("audit", 1).await;
     assert_eq!(
         (rig.archive_files(), rig.path("dlq_archives/2020").exists()),
-        (vec![rig.path(&recent), rig.path("dlq_archives/notes.json")], false)
+        (
+            vec![rig.path(&recent), rig.path("dlq_archives/notes.json")],
+            false
+        )
     );
-    assert_eq!(each(&rig.json("audit")["entries"], "/action"), ["prune", "restore", "restore"]);
+    assert_eq!(
+        each(&rig.json("audit")["entries"], "/action"),
+        ["prune", "restore", "restore"]
+    );
 }

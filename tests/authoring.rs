@@ -14,7 +14,10 @@ const GRANTS: &str = "
 /// With no broker to reach.
 async fn rig() -> Rig {
     let mut rig = Rig::new(GRANTS).await;
-    rig.write("migrations/1.sql", "CREATE TABLE items (name TEXT PRIMARY KEY)");
+    rig.write(
+        "migrations/1.sql",
+        "CREATE TABLE items (name TEXT PRIMARY KEY)",
+    );
     rig.env[0].1 = format!("amqp://127.0.0.1:{}", free_port());
     rig
 }
@@ -22,7 +25,10 @@ async fn rig() -> Rig {
 fn report(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
     let ran = rig.run(&format!("plugin run --json {arguments}"), input);
     let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
-    assert_eq!(ran.ok, report["outcome"] != "failed" || arguments.contains("--fail"));
+    assert_eq!(
+        ran.ok,
+        report["outcome"] != "failed" || arguments.contains("--fail")
+    );
     report
 }
 
@@ -37,12 +43,19 @@ async fn run_shows_every_effect_and_keeps_none() {
     ]);
     let task = json!({"type": "TEST", "log": ["\u{1b}[2J{secret}", 1], "stage": "busy", "calls": calls, "publish": [{"to": rig.out, "zeros": 2}]});
 
-    let shown = rig.run("plugin run", task.to_string()).stdout.replace(&rig.queue, "Q").replace(&web.url, "WEB");
+    let shown = rig
+        .run("plugin run", task.to_string())
+        .stdout
+        .replace(&rig.queue, "Q")
+        .replace(&web.url, "WEB");
 
     insta::with_settings!({filters => [(r"[\d.]+ (ms|[KM]iB)", "N $1")]}, { insta::assert_snapshot!("run", shown) });
     assert_eq!(web.calls(), ["GET /hunter2"]);
     assert!(!rig.path("live.db").exists() && !rig.path("state").exists());
-    assert_eq!(report(&rig, "--offline", task.to_string())["code"], "unavailable");
+    assert_eq!(
+        report(&rig, "--offline", task.to_string())["code"],
+        "unavailable"
+    );
     assert_eq!(web.calls().len(), 1);
 }
 
@@ -51,16 +64,33 @@ async fn run_says_what_the_host_would_do_next() {
     let rig = rig().await;
     let next = |arguments: &str, task: Value| {
         let report = report(&rig, arguments, task.to_string());
-        ["outcome", "next", "wait", "code"].map(|name| report[name].as_str().unwrap_or("-").to_owned()).join(" ")
+        ["outcome", "next", "wait", "code"]
+            .map(|name| report[name].as_str().unwrap_or("-").to_owned())
+            .join(" ")
     };
     let flaky = json!({"type": "TEST", "fail": {"reason": "timeout"}});
     assert_eq!(next("", flaky.clone()), "failed retry 100ms -");
     assert_eq!(next("--attempt 3", flaky), "failed dead-letter - -");
-    assert_eq!(next("", json!({"type": "TEST", "crash": "panic"})), "failed dead-letter - host.panic");
-    assert_eq!(next("", json!({"type": "TEST", "defer": [5000, u64::MAX]})), "deferred hold 5s -");
-    assert_eq!(next("", json!({"type": "OTHER"})), "failed dead-letter - host.no_route");
-    assert_eq!(next("--fail invalid", json!({"type": "TEST"})), "failed dead-letter - -");
-    assert_has(rig.run("plugin run", "{oops").stderr, "it is not one JSON value");
+    assert_eq!(
+        next("", json!({"type": "TEST", "crash": "panic"})),
+        "failed dead-letter - host.panic"
+    );
+    assert_eq!(
+        next("", json!({"type": "TEST", "defer": [5000, u64::MAX]})),
+        "deferred hold 5s -"
+    );
+    assert_eq!(
+        next("", json!({"type": "OTHER"})),
+        "failed dead-letter - host.no_route"
+    );
+    assert_eq!(
+        next("--fail invalid", json!({"type": "TEST"})),
+        "failed dead-letter - -"
+    );
+    assert_has(
+        rig.run("plugin run", "{oops").stderr,
+        "it is not one JSON value",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -70,26 +100,54 @@ async fn run_takes_a_dead_letter_or_its_archive_file_and_a_plugin_that_is_in_no_
     rig.env.push(("WHARFAGE_URL", host.url.clone()));
     rig.write("files/other", "");
     let task = json!({"type": "TEST", "id": "T1", "report": rig.out, "fail": {"reason": "timeout", "unless": "fixed"}});
-    let properties =
-        BasicProperties::default().with_correlation_id("c".into()).with_headers(table(json!({"tenant": 7})));
-    rig.amqp.publish_to("", &rig.queue, task.to_string().as_bytes(), properties).await;
+    let properties = BasicProperties::default()
+        .with_correlation_id("c".into())
+        .with_headers(table(json!({"tenant": 7})));
+    rig.amqp
+        .publish_to("", &rig.queue, task.to_string().as_bytes(), properties)
+        .await;
     host.wait_for("dead-lettered", 1).await;
-    let id = rig.json("dlq list q")["messages"][0]["id"].as_str().unwrap().to_owned();
+    let id = rig.json("dlq list q")["messages"][0]["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     let letter = rig.ok(&format!("dlq show q {id} --json"));
     rig.ok(&format!("dlq archive q {id}"));
 
     rig.write("files/fixed", "");
-    for input in [letter.into_bytes(), std::fs::read(&rig.archive_files()[0]).unwrap()] {
+    for input in [
+        letter.into_bytes(),
+        std::fs::read(&rig.archive_files()[0]).unwrap(),
+    ] {
         let seen = report(&rig, "", input)["publish"][0]["body"].take();
-        assert_eq!((&seen["body"], &seen["id"], &seen["attempt"]), (&task, &json!("T1"), &json!(1)));
-        assert_eq!((&seen["headers"]["tenant"], &seen["properties"]["correlation-id"]), (&json!("7"), &json!("c")));
+        assert_eq!(
+            (&seen["body"], &seen["id"], &seen["attempt"]),
+            (&task, &json!("T1"), &json!(1))
+        );
+        assert_eq!(
+            (
+                &seen["headers"]["tenant"],
+                &seen["properties"]["correlation-id"]
+            ),
+            (&json!("7"), &json!("c"))
+        );
     }
 
-    std::fs::copy(plugin_folder().join("notification.wasm"), rig.path("other.wasm")).unwrap();
-    assert_has(report(&rig, "other.wasm", task.to_string())["reason"].to_string(), "`to` or `webhook`");
+    std::fs::copy(
+        plugin_folder().join("notification.wasm"),
+        rig.path("other.wasm"),
+    )
+    .unwrap();
+    assert_has(
+        report(&rig, "other.wasm", task.to_string())["reason"].to_string(),
+        "`to` or `webhook`",
+    );
     std::fs::remove_file(rig.path("wharfage.toml")).unwrap();
     let mail = json!({"to": "a@example.com", "subject": "", "text": ""});
-    assert_has(report(&rig, "other.wasm", mail.to_string())["reason"].to_string(), "allow.mail");
+    assert_has(
+        report(&rig, "other.wasm", mail.to_string())["reason"].to_string(),
+        "allow.mail",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -100,8 +158,15 @@ async fn a_given_classifier_always_speaks_and_a_tracked_copy_does_not_run() {
         std::fs::copy(plugin_folder().join(name), rig.path(name)).unwrap();
     }
     let task = json!({"type": "TEST", "key": 1}).to_string();
-    assert_eq!(report(&rig, "partner_errors.wasm --fail E1", &task)["category"], "processing");
-    assert_has(rig.run("plugin run notification.wasm --fail E1", &task).stderr, "is no classifier");
+    assert_eq!(
+        report(&rig, "partner_errors.wasm --fail E1", &task)["category"],
+        "processing"
+    );
+    assert_has(
+        rig.run("plugin run notification.wasm --fail E1", &task)
+            .stderr,
+        "is no classifier",
+    );
 
     rig.write("tests.toml", format!("[[cases]]\nname = 'a'\nearlier = ['{task}']\nbody = '{task}'\nexpect = {{ outcome = 'duplicate', logs = [] }}"));
     rig.ok("plugin test");
@@ -111,7 +176,8 @@ async fn a_given_classifier_always_speaks_and_a_tracked_copy_does_not_run() {
 async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
     let rig = rig().await;
     let live = Database::Sqlite(rig.path("live.db"));
-    live.rows("CREATE TABLE items AS SELECT 'real' AS name").await;
+    live.rows("CREATE TABLE items AS SELECT 'real' AS name")
+        .await;
     let cases = "
         [[cases]]
         name = 'sees all three'
@@ -123,14 +189,19 @@ async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
 
     rig.ok("plugin test --live-databases");
 
-    assert_eq!(live.rows("SELECT name FROM items UNION ALL SELECT name FROM sqlite_schema").await, ["real", "items"]);
+    assert_eq!(
+        live.rows("SELECT name FROM items UNION ALL SELECT name FROM sqlite_schema")
+            .await,
+        ["real", "items"]
+    );
     assert_has(rig.run("plugin test", "").stdout, "expected 3, found 2");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_wrong_expectation_fails_its_case_and_says_how() {
     let rig = rig().await;
-    let sends = "body = { type = 'TEST', id = 1, publish = [{ to = 'Q.out' }], text = 'whole', n = 1 }";
+    let sends =
+        "body = { type = 'TEST', id = 1, publish = [{ to = 'Q.out' }], text = 'whole', n = 1 }";
     let asks = "body = { type = 'TEST', calls = [{ try.http.url = 'http://127.0.0.1:1/a' }] }";
     let cases = [
         ("passes", format!("{sends}\nexpect.publish = [{{ body = {{ n = 1.0, absent = '<null>' }} }}]")),
@@ -156,7 +227,9 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
         ("a misspelt category", "body = { type = 'TEST', fail.category = 'transiant' }\nexpect.next = 'retry'".into()),
         ("an earlier request with no reply", format!("{sends}\nearlier = [{}]", &asks["body = ".len()..])),
     ];
-    let cases = cases.map(|(name, rest)| format!("[[cases]]\nname = \"{name}\"\n{rest}\n")).concat();
+    let cases = cases
+        .map(|(name, rest)| format!("[[cases]]\nname = \"{name}\"\n{rest}\n"))
+        .concat();
     rig.write("tests.toml", format!("env.Q = 'Q'\n{cases}"));
 
     let ran = rig.run("plugin test", "");
@@ -164,9 +237,13 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
     assert_eq!((ran.ok, &*ran.stderr), (false, "error: 18 cases failed\n"));
     insta::assert_snapshot!("test", ran.stdout);
     assert_has(rig.ok("plugin test --only passes"), "1 passed");
-    for (file, words) in
-        [("", "has no [[cases]]"), ("[[cases]]\nname = 'a'\nexpcet = 1", "tests.toml:3: unknown field `expcet`")]
-    {
+    for (file, words) in [
+        ("", "has no [[cases]]"),
+        (
+            "[[cases]]\nname = 'a'\nexpcet = 1",
+            "tests.toml:3: unknown field `expcet`",
+        ),
+    ] {
         rig.write("tests.toml", file);
         assert_has(rig.fails("plugin test"), words);
     }
@@ -191,8 +268,21 @@ async fn inspect_names_only_the_capabilities_that_a_plugin_calls() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_reference_plugins_pass_their_own_cases() {
     let rig = Rig::new("").await;
-    for plugin in ["partner-upload", "partner-log", "notification", "document-sync"] {
-        let ran = rig.command("plugin test").arg(root().join("plugins").join(plugin)).output().unwrap();
-        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()));
+    for plugin in [
+        "partner-upload",
+        "partner-log",
+        "notification",
+        "document-sync",
+    ] {
+        let ran = rig
+            .command("plugin test")
+            .arg(root().join("plugins").join(plugin))
+            .output()
+            .unwrap();
+        assert!(
+            ran.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat())
+        );
     }
 }

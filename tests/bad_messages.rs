@@ -10,7 +10,11 @@ use crate::support::*;
 async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
     let rig = Rig::new("limits = { body = '200KiB', decompressed_body = '1MiB' }").await;
     let host = rig.start().await;
-    let deep = format!(r#"{{"type": "TEST", "a": {}{}}}"#, "[".repeat(128), "]".repeat(128));
+    let deep = format!(
+        r#"{{"type": "TEST", "a": {}{}}}"#,
+        "[".repeat(128),
+        "]".repeat(128)
+    );
     for (body, encoding, code, reason) in [
         (
             &br#"{"type": "TEST", "#[..],
@@ -19,16 +23,36 @@ async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
             "the body is not valid JSON: EOF while parsing an object at line 1 column 17",
         ),
         (b"", "", "empty_body", "the body is empty"),
-        (&(0..=255).collect::<Vec<u8>>(), "", "invalid_json", "the body is binary, not JSON (256 B)"),
+        (
+            &(0..=255).collect::<Vec<u8>>(),
+            "",
+            "invalid_json",
+            "the body is binary, not JSON (256 B)",
+        ),
         (
             br#"{"type": "LAUNCH", "n": 1.10}"#,
             "",
             "no_route",
             &format!("no route for task type \"LAUNCH\" on queue {}", rig.queue),
         ),
-        (b"[1]", "", "no_route", "the message has no task type at /type, and no route takes it"),
-        (deep.as_bytes(), "", "over_limit", "the body's JSON is nested more than 128 deep (limits.json_depth)"),
-        (&[b' '; 300 << 10], "", "over_limit", "the body is 300 KiB, over the limit of 200 KiB (limits.body)"),
+        (
+            b"[1]",
+            "",
+            "no_route",
+            "the message has no task type at /type, and no route takes it",
+        ),
+        (
+            deep.as_bytes(),
+            "",
+            "over_limit",
+            "the body's JSON is nested more than 128 deep (limits.json_depth)",
+        ),
+        (
+            &[b' '; 300 << 10],
+            "",
+            "over_limit",
+            "the body is 300 KiB, over the limit of 200 KiB (limits.body)",
+        ),
         (
             &gzip(std::io::repeat(b' ').take(2 << 20)),
             "gzip",
@@ -43,12 +67,20 @@ async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
         ),
     ] {
         rig.amqp
-            .publish_to("", &rig.queue, body, BasicProperties::default().with_content_encoding(encoding.into()))
+            .publish_to(
+                "",
+                &rig.queue,
+                body,
+                BasicProperties::default().with_content_encoding(encoding.into()),
+            )
             .await;
 
         let letter = rig.amqp.take_one(&rig.dlq).await;
 
-        assert_eq!((letter.kind(), letter.reason()), (format!("validation host.{code}"), reason.to_owned()));
+        assert_eq!(
+            (letter.kind(), letter.reason()),
+            (format!("validation host.{code}"), reason.to_owned())
+        );
         assert!(letter.body == body, "{reason}");
     }
     assert!(host.events("run ").is_empty());
@@ -66,12 +98,20 @@ async fn a_compressed_body_with_a_byte_order_mark_is_decoded_for_the_plugin_only
         .as_bytes(),
     );
     rig.amqp
-        .publish_to("", &rig.queue, &body, BasicProperties::default().with_content_encoding("gzip, UTF-8".into()))
+        .publish_to(
+            "",
+            &rig.queue,
+            &body,
+            BasicProperties::default().with_content_encoding("gzip, UTF-8".into()),
+        )
         .await;
 
     let letter = rig.amqp.take_one(&rig.dlq).await;
 
-    assert_eq!((letter.reason(), letter.body), ("invalid, says the plugin".to_owned(), body));
+    assert_eq!(
+        (letter.reason(), letter.body),
+        ("invalid, says the plugin".to_owned(), body)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -79,20 +119,37 @@ async fn crowded_headers_cost_diagnostics_and_then_go_straight_to_the_archive() 
     let rig = Rig::new("").await;
     let host = rig.start().await;
     let body = json!({"type": "TEST", "fail": {"reason": "é", "repeat": 2000}}).to_string();
-    let crowded = |size: usize| BasicProperties::default().with_headers(table(json!({"big": "x".repeat(size)})));
+    let crowded = |size: usize| {
+        BasicProperties::default().with_headers(table(json!({"big": "x".repeat(size)})))
+    };
 
-    rig.amqp.publish_to("", &rig.queue, body.as_bytes(), crowded(124_000)).await;
+    rig.amqp
+        .publish_to("", &rig.queue, body.as_bytes(), crowded(124_000))
+        .await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
     assert_eq!(
-        (letter.header("x-retries"), letter.header("x-wharfage-history"), letter.reason().len()),
+        (
+            letter.header("x-retries"),
+            letter.header("x-wharfage-history"),
+            letter.reason().len()
+        ),
         (json!(2), Value::Null, 255)
     );
 
-    rig.amqp.publish_to("", &rig.queue, body.as_bytes(), crowded(130_900)).await;
+    rig.amqp
+        .publish_to("", &rig.queue, body.as_bytes(), crowded(130_900))
+        .await;
     host.wait_for("archived", 1).await;
-    let record: Value = serde_json::from_slice(&std::fs::read(&rig.archive_files()[0]).unwrap()).unwrap();
+    let record: Value =
+        serde_json::from_slice(&std::fs::read(&rig.archive_files()[0]).unwrap()).unwrap();
     assert_eq!(record["headers"]["big"].as_str().unwrap().len(), 130_900);
-    assert_has(record["headers"]["x-error-reason"].to_string(), "not retried, because its headers take");
-    assert_eq!(record["exact"]["body_base64"], base64::prelude::BASE64_STANDARD.encode(body));
+    assert_has(
+        record["headers"]["x-error-reason"].to_string(),
+        "not retried, because its headers take",
+    );
+    assert_eq!(
+        record["exact"]["body_base64"],
+        base64::prelude::BASE64_STANDARD.encode(body)
+    );
     assert_eq!(host.events("consuming").len(), 1, "no reconnect");
 }

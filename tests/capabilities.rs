@@ -9,15 +9,23 @@ async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
     let _host = rig.start().await;
     for (task_type, region) in [("TEST", "eu"), ("US", "us")] {
         let body = json!({"type": task_type, "id": 7, "partner": "ACME", "report": rig.out});
-        let properties =
-            BasicProperties::default().with_reply_to("me".into()).with_headers(table(json!({"list": [1, "a"]})));
-        rig.amqp.publish_to("", &rig.queue, body.to_string().as_bytes(), properties).await;
+        let properties = BasicProperties::default()
+            .with_reply_to("me".into())
+            .with_headers(table(json!({"list": [1, "a"]})));
+        rig.amqp
+            .publish_to("", &rig.queue, body.to_string().as_bytes(), properties)
+            .await;
 
         let sent = rig.amqp.take_one(&rig.out).await;
 
         let report = sent.json();
         assert_eq!(
-            [&report["id"], &report["type"], &report["partner"], &report["region"]],
+            [
+                &report["id"],
+                &report["type"],
+                &report["partner"],
+                &report["region"]
+            ],
             ["7", task_type, "ACME", region]
         );
         assert_eq!(
@@ -25,7 +33,10 @@ async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
             (&json!("me"), &json!({"list": "[1,\"a\"]"}))
         );
         assert_eq!(
-            (sent.properties.message_id(), sent.properties.delivery_mode()),
+            (
+                sent.properties.message_id(),
+                sent.properties.delivery_mode()
+            ),
             (&Some("ACME:7:1".into()), &Some(2))
         );
     }
@@ -40,43 +51,120 @@ async fn logs_and_reasons_are_capped_and_hold_no_secret() {
     let reason = rig.amqp.take_one(&rig.dlq).await.reason();
     host.wait_for("dead-lettered", 1).await;
 
-    assert!(reason.starts_with("żółw [redacted] żółw") && (4090..=4096).contains(&reason.len()), "{}", reason.len());
+    assert!(
+        reason.starts_with("żółw [redacted] żółw") && (4090..=4096).contains(&reason.len()),
+        "{}",
+        reason.len()
+    );
     assert!((10..32).contains(&host.events("key [redacted]").len()));
-    assert_eq!(host.events("(the rest of this run's log is dropped").len(), 1);
+    assert_eq!(
+        host.events("(the rest of this run's log is dropped").len(),
+        1
+    );
     assert!(!host.log().contains("hunter2") && !host.log().contains('\u{1b}'));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn files_are_read_inside_the_mount_and_nowhere_else() {
-    let rig = Rig::new("plugins.test.allow.files.own = 'partners/{partner}'\nqueues.q.retry.max_attempts = 1").await;
+    let rig = Rig::new(
+        "plugins.test.allow.files.own = 'partners/{partner}'\nqueues.q.retry.max_attempts = 1",
+    )
+    .await;
     for name in ["files/deep/a", "outside", "partners/A/a", "partners/B/a"] {
         rig.write(name, name);
     }
-    for (link, target) in
-        [("files/in", "deep/a".into()), ("files/up", "../outside".into()), ("files/absolute", rig.path("outside"))]
-    {
+    for (link, target) in [
+        ("files/in", "deep/a".into()),
+        ("files/up", "../outside".into()),
+        ("files/absolute", rig.path("outside")),
+    ] {
         std::os::unix::fs::symlink::<std::path::PathBuf, _>(target, rig.path(link)).unwrap();
     }
     let _host = rig.start().await;
 
-    for (partner, mount, path, contents) in [("A", "files", "in", "files/deep/a"), ("B", "own", "a", "partners/B/a")] {
-        rig.send([json!({"partner": partner, "read": [mount, path], "report": rig.out})]).await;
+    for (partner, mount, path, contents) in [
+        ("A", "files", "in", "files/deep/a"),
+        ("B", "own", "a", "partners/B/a"),
+    ] {
+        rig.send([json!({"partner": partner, "read": [mount, path], "report": rig.out})])
+            .await;
         assert_eq!(rig.amqp.take_one(&rig.out).await.json()["read"], contents);
     }
     for (partner, mount, path, kind, words) in [
-        ("A", "files", "../outside", "validation invalid", "leads outside the mount"),
-        ("A", "files", rig.path("outside").to_str().unwrap(), "validation invalid", "leads outside the mount"),
-        ("A", "files", "up", "validation invalid", "leads outside the mount"),
-        ("A", "files", "absolute", "validation invalid", "leads outside the mount"),
-        ("A", "own", "../B/a", "validation invalid", "leads outside the mount"),
-        ("A/../B", "own", "a", "validation invalid", "cannot name a folder"),
-        ("..", "own", "outside", "validation invalid", "cannot name a folder"),
-        ("", "own", "A/a", "validation invalid", "this task has no partner"),
+        (
+            "A",
+            "files",
+            "../outside",
+            "validation invalid",
+            "leads outside the mount",
+        ),
+        (
+            "A",
+            "files",
+            rig.path("outside").to_str().unwrap(),
+            "validation invalid",
+            "leads outside the mount",
+        ),
+        (
+            "A",
+            "files",
+            "up",
+            "validation invalid",
+            "leads outside the mount",
+        ),
+        (
+            "A",
+            "files",
+            "absolute",
+            "validation invalid",
+            "leads outside the mount",
+        ),
+        (
+            "A",
+            "own",
+            "../B/a",
+            "validation invalid",
+            "leads outside the mount",
+        ),
+        (
+            "A/../B",
+            "own",
+            "a",
+            "validation invalid",
+            "cannot name a folder",
+        ),
+        (
+            "..",
+            "own",
+            "outside",
+            "validation invalid",
+            "cannot name a folder",
+        ),
+        (
+            "",
+            "own",
+            "A/a",
+            "validation invalid",
+            "this task has no partner",
+        ),
         ("A", "files", "deep", "validation invalid", "is not a file"),
-        ("A", "files", "later", "transient not_found", "\"later\" in the mount \"files\" does not exist"),
-        ("A", "other", "a", "processing denied", "grant it in plugins.test.allow.files"),
+        (
+            "A",
+            "files",
+            "later",
+            "transient not_found",
+            "\"later\" in the mount \"files\" does not exist",
+        ),
+        (
+            "A",
+            "other",
+            "a",
+            "processing denied",
+            "grant it in plugins.test.allow.files",
+        ),
     ] {
-        rig.send([json!({"partner": partner, "read": [mount, path]})]).await;
+        rig.send([json!({"partner": partner, "read": [mount, path]})])
+            .await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
         assert_eq!(letter.kind(), kind, "{path}");
         assert_has(letter.reason(), words);
@@ -88,18 +176,39 @@ async fn the_outbox_takes_only_granted_targets_and_ordinary_headers_within_its_l
     let rig = Rig::new("limits.outbox = '1MiB'").await;
     let _host = rig.start().await;
     for (publish, kind, words) in [
-        (json!({"to": rig.dlq}), "processing denied", "grant it in plugins.test.allow.publish"),
-        (json!({"exchange": "amq.topic", "to": rig.out}), "processing denied", "exchange \"amq.topic\""),
-        (json!({"to": rig.out, "headers": [["BCC", "x"]]}), "validation invalid", "belongs to the host or the broker"),
+        (
+            json!({"to": rig.dlq}),
+            "processing denied",
+            "grant it in plugins.test.allow.publish",
+        ),
+        (
+            json!({"exchange": "amq.topic", "to": rig.out}),
+            "processing denied",
+            "exchange \"amq.topic\"",
+        ),
+        (
+            json!({"to": rig.out, "headers": [["BCC", "x"]]}),
+            "validation invalid",
+            "belongs to the host or the broker",
+        ),
         (
             json!({"to": rig.out, "headers": [["x-wharfage-hops", "0"]]}),
             "validation invalid",
             "belongs to the host or the broker",
         ),
-        (json!({"to": rig.out, "headers": [["n".repeat(256), ""]]}), "validation invalid", "AMQP allows 255"),
-        (json!({"to": rig.out, "zeros": 1 << 20}), "processing over_limit", "more than 1 MiB (limits.outbox)"),
+        (
+            json!({"to": rig.out, "headers": [["n".repeat(256), ""]]}),
+            "validation invalid",
+            "AMQP allows 255",
+        ),
+        (
+            json!({"to": rig.out, "zeros": 1 << 20}),
+            "processing over_limit",
+            "more than 1 MiB (limits.outbox)",
+        ),
     ] {
-        rig.send([json!({"report": rig.out, "publish": [publish]})]).await;
+        rig.send([json!({"report": rig.out, "publish": [publish]})])
+            .await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
         assert_eq!(letter.kind(), kind);
         assert_has(letter.reason(), words);
@@ -109,7 +218,8 @@ async fn the_outbox_takes_only_granted_targets_and_ordinary_headers_within_its_l
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plugin_that_feeds_its_own_queue_is_stopped() {
-    let rig = Rig::new("limits.hops = 5\nplugins.test.allow.publish = [{ routing_key = '${Q}' }]").await;
+    let rig =
+        Rig::new("limits.hops = 5\nplugins.test.allow.publish = [{ routing_key = '${Q}' }]").await;
     let host = rig.start().await;
     rig.send([json!({"publish": [{"to": rig.queue}]})]).await;
 
@@ -126,7 +236,8 @@ async fn among_pipelined_publishes_exactly_the_undeliverable_ones_fail() {
         8 => json!({"exchange": format!("{}.gone", rig.queue), "to": "key"}),
         _ => json!({"to": rig.out}),
     };
-    rig.send((0..1000).map(|n| json!({"id": n, "publish": [publish(n)]}))).await;
+    rig.send((0..1000).map(|n| json!({"id": n, "publish": [publish(n)]})))
+        .await;
 
     let letters = rig.amqp.take(&rig.dlq, 20).await;
     host.wait_for("done", 980).await;
@@ -136,8 +247,15 @@ async fn among_pipelined_publishes_exactly_the_undeliverable_ones_fail() {
         assert_eq!(letter.kind(), "infrastructure host.outbox");
         assert_has(
             letter.reason(),
-            ["no queue takes it", "no exchange"][letter.json()["id"].as_u64().unwrap() as usize % 100 - 7],
+            ["no queue takes it", "no exchange"]
+                [letter.json()["id"].as_u64().unwrap() as usize % 100 - 7],
         );
     }
-    assert_eq!((rig.amqp.depth(&rig.out).await, rig.amqp.depth(&rig.dlq).await), (Some(980), Some(0)));
+    assert_eq!(
+        (
+            rig.amqp.depth(&rig.out).await,
+            rig.amqp.depth(&rig.dlq).await
+        ),
+        (Some(980), Some(0))
+    );
 }

@@ -45,7 +45,11 @@ handler = "eror"
     assert_eq!(rig.fails("run"), report);
     let json: Value = serde_json::from_str(&rig.run("check --json", "").stdout).unwrap();
     assert_eq!(
-        (&json["ok"], &json["problems"][0]["line"], &json["problems"][0]["hint"]),
+        (
+            &json["ok"],
+            &json["problems"][0]["line"],
+            &json["problems"][0]["hint"]
+        ),
         (&json!(false), &json!(2), &json!("did you mean `prefetch`?"))
     );
 }
@@ -61,8 +65,12 @@ async fn every_shipped_configuration_is_sound() {
         ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
         ("PARTNER_API", "http://127.0.0.1:1".into()),
     ]);
-    let files = std::fs::read_dir(root().join("config")).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
+    let files = std::fs::read_dir(root().join("config"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
+        .collect();
     assert!(files.len() >= 2);
     for file in files {
         let output = rig.command("check --config").arg(&file).output().unwrap();
@@ -79,7 +87,10 @@ async fn dotenv_fills_in_what_the_environment_lacks() {
     let rig = Rig::new("queues.q.name = '${Q}.${STAGE}'").await;
     rig.write(".env", "\u{feff}Q=ignored\r\nSTAGE=dev\r\n");
 
-    assert_has(rig.ok("topology show"), &format!("{}.dev_failed", rig.queue));
+    assert_has(
+        rig.ok("topology show"),
+        &format!("{}.dev_failed", rig.queue),
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -90,9 +101,15 @@ async fn publish_sends_all_of_its_input_or_none() {
         rig.run("publish q", "{}\n{oops}\n").stderr,
         "nothing was published from standard input: it is not JSON or JSON Lines: key must be a string at line 2",
     );
-    assert_has(rig.run("publish no-such-queue", "{}").stderr, "there is no queue \"no-such-queue\"");
+    assert_has(
+        rig.run("publish no-such-queue", "{}").stderr,
+        "there is no queue \"no-such-queue\"",
+    );
     let lines: String = (0..1000).map(|n| format!("{{\"n\": {n}.0}}\r\n")).collect();
-    assert_eq!(rig.run("publish q -H from=test", &lines).stdout, format!("published 1000 messages to {}\n", rig.queue));
+    assert_eq!(
+        rig.run("publish q -H from=test", &lines).stdout,
+        format!("published 1000 messages to {}\n", rig.queue)
+    );
     assert!(rig.run("publish q --raw", b"\xff\0").ok);
 
     let received = rig.amqp.take(&rig.queue, 1001).await;
@@ -100,16 +117,24 @@ async fn publish_sends_all_of_its_input_or_none() {
         received
             .iter()
             .zip(lines.lines())
-            .all(|(message, line)| message.body == line.as_bytes() && message.header("from") == "test")
+            .all(|(message, line)| message.body == line.as_bytes()
+                && message.header("from") == "test")
     );
-    assert_eq!((received[0].properties.delivery_mode(), &received[1000].body[..]), (&Some(2), &b"\xff\0"[..]));
+    assert_eq!(
+        (
+            received[0].properties.delivery_mode(),
+            &received[1000].body[..]
+        ),
+        (&Some(2), &b"\xff\0"[..])
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_text_log_keeps_a_plugins_words_on_one_line() {
     let rig = Rig::new("").await;
     rig.ok("topology apply");
-    rig.send([json!({"log": ["one\nERROR forged \u{1b}[2J", 1], "report": rig.out})]).await;
+    rig.send([json!({"log": ["one\nERROR forged \u{1b}[2J", 1], "report": rig.out})])
+        .await;
     let mut host = tokio::process::Command::from(rig.command("run"))
         .stderr(std::fs::File::create(rig.path("log")).unwrap())
         .kill_on_drop(true)
@@ -119,5 +144,8 @@ async fn the_text_log_keeps_a_plugins_words_on_one_line() {
     rig.amqp.take_one(&rig.out).await;
     host.kill().await.unwrap();
 
-    assert_has(std::fs::read_to_string(rig.path("log")).unwrap(), r#"text="one\nERROR forged \u{1b}[2J""#);
+    assert_has(
+        std::fs::read_to_string(rig.path("log")).unwrap(),
+        r#"text="one\nERROR forged \u{1b}[2J""#,
+    );
 }

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send() {
+async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send()
+{
     let (mut broker, tls_port) = (OwnBroker::new(), free_port());
     let authority = Authority::new();
     let server = Certificate::self_signed("broker", &["127.0.0.1"]);
@@ -27,20 +28,34 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     ])
     .await;
     rig.env[0].1 = format!("amqps://guest:guest@127.0.0.1:{tls_port}");
-    assert_has(rig.fails("topology apply"), "put its certificate or its authority's in ca_file");
+    assert_has(
+        rig.fails("topology apply"),
+        "put its certificate or its authority's in ca_file",
+    );
     let_new_queues_be_saved().await;
     broker.kill();
 
-    rig.configure(&format!("broker = {{ ca_file = '{server_cert}', cert_file = '{cert}', key_file = '{key}' }}"));
+    rig.configure(&format!(
+        "broker = {{ ca_file = '{server_cert}', cert_file = '{cert}', key_file = '{key}' }}"
+    ));
     let host = Host::spawn(rig.command("run")).await;
-    assert_has(host.wait_for_health("broker", "unhealthy").await, &format!("cannot connect to 127.0.0.1:{tls_port}"));
+    assert_has(
+        host.wait_for_health("broker", "unhealthy").await,
+        &format!("cannot connect to 127.0.0.1:{tls_port}"),
+    );
     host.wait_for("not consuming", 1).await;
     let (status, reason) = host.get("/ready").await;
-    assert!(status == 503 && reason.contains("not being consumed") && !reason.contains("127.0.0.1"), "{reason}");
+    assert!(
+        status == 503 && reason.contains("not being consumed") && !reason.contains("127.0.0.1"),
+        "{reason}"
+    );
     broker.write("extra.conf", tls + "max_message_size = 50000\n");
     broker.start().await;
 
-    assert_has(host.wait_for("archived", 1).await[0]["to"].to_string(), "message size");
+    assert_has(
+        host.wait_for("archived", 1).await[0]["to"].to_string(),
+        "message size",
+    );
     assert_eq!(rig.archive_files().len(), 1);
     host.wait_for("done", 1).await;
     Amqp::connect(&broker.url()).await.take_one(&rig.out).await;
@@ -54,7 +69,10 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
     let bad = [
         good.replace("guest:guest", "guest:hunter2"),
         good.replace("%2f", "elsewhere"),
-        format!("amqp://{}?connection_timeout=200", silent.local_addr().unwrap()),
+        format!(
+            "amqp://{}?connection_timeout=200",
+            silent.local_addr().unwrap()
+        ),
     ];
 
     rig.configure(&format!("broker.urls = {bad:?}"));
@@ -76,13 +94,18 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
 async fn a_connection_that_goes_silent_is_given_up_and_its_task_runs_again() {
     let mut rig = Rig::new("").await;
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
-    rig.env.push(("AMQP_URL", format!("{}?heartbeat=5", proxy.url)));
+    rig.env
+        .push(("AMQP_URL", format!("{}?heartbeat=5", proxy.url)));
     let host = rig.start().await;
-    rig.send([json!({"wait_for": "go", "report": rig.out})]).await;
+    rig.send([json!({"wait_for": "go", "report": rig.out})])
+        .await;
     host.wait_for("run ", 1).await;
 
     proxy.stall();
-    until("the host to notice", async || host.get("/ready").await.0 == 503).await;
+    until("the host to notice", async || {
+        host.get("/ready").await.0 == 503
+    })
+    .await;
     proxy.set_up(true);
     rig.write("files/go", "");
 

@@ -14,7 +14,10 @@ const TABLES: [&str; 4] = ["CAMPAIGN", "VENDOR", "REPORT", "REPORT_HISTORY"];
 async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     let mut rig = Rig::shipped("config/document-sync.toml", "documentevent", overlay).await;
     let migration = "migrations/reporting/001_tables.sql";
-    rig.write(migration, std::fs::read(root().join("config").join(migration)).unwrap());
+    rig.write(
+        migration,
+        std::fs::read(root().join("config").join(migration)).unwrap(),
+    );
     let database = Database::new(engine, &rig).await;
     rig.env.push(("REPORTING_URL", database.url()));
     (rig, database)
@@ -35,7 +38,10 @@ fn history(below: &mut impl FnMut(usize) -> usize) -> Vec<Value> {
             record["updatedDate"] = (1_767_000_000_000_i64 + n).into();
             let collection = ["campaigns", "campaigns", "campaigns", "vendors"][below(4)];
             let name = ["CREATE", "UPDATE", "DELETE"][action];
-            ((n / 8, action), json!({"ts": n / 8, "collection": collection, "action": name, "record": record}))
+            (
+                (n / 8, action),
+                json!({"ts": n / 8, "collection": collection, "action": name, "record": record}),
+            )
         })
         .collect();
     events.sort_by_key(|(order, _)| *order);
@@ -45,22 +51,37 @@ fn history(below: &mut impl FnMut(usize) -> usize) -> Vec<Value> {
 /// What applying the campaigns' events one by one leaves, worked out with no part of the plugin.
 fn campaigns_after(events: &[Value]) -> Vec<String> {
     let mut rows: BTreeMap<String, (Value, [&str; 3])> = BTreeMap::new();
-    for event in events.iter().filter(|event| event["collection"] == "campaigns") {
+    for event in events
+        .iter()
+        .filter(|event| event["collection"] == "campaigns")
+    {
         let record = &event["record"];
-        let key = format!("{}|{}", record["campaignId"].as_str().unwrap(), record["vendorId"]);
+        let key = format!(
+            "{}|{}",
+            record["campaignId"].as_str().unwrap(),
+            record["vendorId"]
+        );
         // Two CREATEs in one millisecond are one, with the fields of both.
-        let is_twin = event["action"] == "CREATE" && rows.get(&key).is_some_and(|(created, _)| *created == event["ts"]);
+        let is_twin = event["action"] == "CREATE"
+            && rows
+                .get(&key)
+                .is_some_and(|(created, _)| *created == event["ts"]);
         if event["action"] != "UPDATE" && !is_twin {
             rows.remove(&key);
         }
         if event["action"] != "DELETE" {
-            let (_, row) = rows.entry(key).or_insert((event["ts"].clone(), ["", "", "QW"]));
+            let (_, row) = rows
+                .entry(key)
+                .or_insert((event["ts"].clone(), ["", "", "QW"]));
             for (value, field) in row.iter_mut().zip(["status", "product", "brand"]) {
                 *value = record[field].as_str().unwrap_or(value);
             }
         }
     }
-    let mut rows: Vec<_> = rows.into_iter().map(|(key, (_, row))| format!("{key}|{}", row.join("|"))).collect();
+    let mut rows: Vec<_> = rows
+        .into_iter()
+        .map(|(key, (_, row))| format!("{key}|{}", row.join("|")))
+        .collect();
     rows.sort();
     rows
 }
@@ -72,7 +93,9 @@ async fn sorted(database: &Database, sql: &str) -> Vec<String> {
 }
 
 on_both_engines!(a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order);
-async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order(engine: Engine) {
+async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order(
+    engine: Engine,
+) {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
     let mut below = |limit: usize| random.next_u64() as usize % limit;
     let documents = history(&mut below);
@@ -81,22 +104,45 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
         json!({"reportId": n % 7, "status": status, "timestamp": n / 10, "metadata": {"reportType": format!("t{n}")}})
     });
     let in_order: Vec<_> = documents.iter().cloned().chain(reports).collect();
-    let mut shuffled = [&in_order[..], &in_order[..1100].iter().step_by(3).cloned().collect::<Vec<_>>()].concat();
-    (1..shuffled.len()).rev().for_each(|last| shuffled.swap(last, below(last + 1)));
+    let mut shuffled = [
+        &in_order[..],
+        &in_order[..1100]
+            .iter()
+            .step_by(3)
+            .cloned()
+            .collect::<Vec<_>>(),
+    ]
+    .concat();
+    (1..shuffled.len())
+        .rev()
+        .for_each(|last| shuffled.swap(last, below(last + 1)));
 
     let mut results = Vec::new();
-    for (events, overlay) in [(in_order, "queues.documentevent.prefetch = 1"), (shuffled, "")] {
+    for (events, overlay) in [
+        (in_order, "queues.documentevent.prefetch = 1"),
+        (shuffled, ""),
+    ] {
         let (rig, database) = rig(engine, overlay).await;
         let host = rig.start().await;
         for (queue, field) in [("documentevent", "collection"), ("report", "reportId")] {
-            let bodies = events.iter().filter(|event| event.get(field).is_some()).map(Value::to_string);
+            let bodies = events
+                .iter()
+                .filter(|event| event.get(field).is_some())
+                .map(Value::to_string);
             rig.amqp.publish(&rig.named(queue), bodies).await;
         }
-        let settled = || ["\"message\":\"done\"", "\"message\":\"skipped\""].map(|end| host.log().matches(end).count());
+        let settled = || {
+            ["\"message\":\"done\"", "\"message\":\"skipped\""]
+                .map(|end| host.log().matches(end).count())
+        };
         count_to("the events", events.len(), async || settled().iter().sum()).await;
         assert_eq!(settled().iter().sum::<usize>(), events.len());
 
-        let campaigns = sorted(&database, "SELECT CAMPAIGN_ID, VENDOR_ID, STATUS, PRODUCT, CBRAND FROM CAMPAIGN").await;
+        let campaigns = sorted(
+            &database,
+            "SELECT CAMPAIGN_ID, VENDOR_ID, STATUS, PRODUCT, CBRAND FROM CAMPAIGN",
+        )
+        .await;
         assert_eq!(campaigns, campaigns_after(&documents));
         assert_eq!(rig.amqp.depth(&rig.named("report_notices")).await, Some(33));
         let mut tables = Vec::new();
@@ -106,7 +152,10 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
         results.push(tables);
     }
     assert_eq!(results[0], results[1]);
-    assert!(results[0].iter().all(|rows| !rows.is_empty()) && results[0][0].len() < 48, "some rows stay and some go");
+    assert!(
+        results[0].iter().all(|rows| !rows.is_empty()) && results[0][0].len() < 48,
+        "some rows stay and some go"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -116,22 +165,37 @@ async fn a_broken_constraint_and_a_lost_connection_have_their_categories_and_are
         alerts = { to = ['${Q}@example.com'], interval = '200ms' }
     ";
     let (mut rig, database) = rig(Engine::Postgres, overlay).await;
-    rig.write("migrations/reporting/002_rule.sql", "ALTER TABLE CAMPAIGN ADD CONSTRAINT positive CHECK (MARGIN > 0)");
+    rig.write(
+        "migrations/reporting/002_rule.sql",
+        "ALTER TABLE CAMPAIGN ADD CONSTRAINT positive CHECK (MARGIN > 0)",
+    );
     let proxy = Proxy::to(&database.url()).await;
     rig.env.push(("REPORTING_URL", proxy.url.clone()));
     let host = rig.start().await;
     let event = |margin| json!({"collection": "campaigns", "action": "CREATE", "record": {"campaignId": 1, "vendorId": 1, "margin": margin}});
 
     rig.send([event(-1)]).await;
-    assert_has(mails_to(rig.tag(), 1).await[0]["Text"].to_string(), "positive");
+    assert_has(
+        mails_to(rig.tag(), 1).await[0]["Text"].to_string(),
+        "positive",
+    );
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "processing 23514");
-    assert_eq!(database.rows("SELECT count(*) FROM SYNC_STATE").await, ["0"]);
+    assert_eq!(
+        database.rows("SELECT count(*) FROM SYNC_STATE").await,
+        ["0"]
+    );
 
     proxy.set_up(false);
     rig.send([event(1)]).await;
-    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "infrastructure unavailable");
+    assert_eq!(
+        rig.amqp.take_one(&rig.dlq).await.kind(),
+        "infrastructure unavailable"
+    );
     assert_eq!(each(&host.events("retrying").into(), "/wait"), ["2s", "4s"]);
-    assert_has(host.wait_for_health("plugins", "degraded").await, "database reporting is unavailable");
+    assert_has(
+        host.wait_for_health("plugins", "degraded").await,
+        "database reporting is unavailable",
+    );
 
     proxy.set_up(true);
     rig.send([event(1)]).await;

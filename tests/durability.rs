@@ -8,8 +8,16 @@ const LOAD: u64 = 3000;
 
 /// Of each ten tasks one is poison, one fails once, and the rest succeed.
 async fn send_load(rig: &Rig) {
-    let fail = |n: u64| [json!({"reason": "odd"}), json!({"reason": "odd", "times": 1})].get(n as usize % 10).cloned();
-    rig.send((0..LOAD).map(|n| json!({"id": n, "report": rig.out, "fail": fail(n)}))).await;
+    let fail = |n: u64| {
+        [
+            json!({"reason": "odd"}),
+            json!({"reason": "odd", "times": 1}),
+        ]
+        .get(n as usize % 10)
+        .cloned()
+    };
+    rig.send((0..LOAD).map(|n| json!({"id": n, "report": rig.out, "fail": fail(n)})))
+        .await;
 }
 
 /// Waits until each task has come out where it belongs. Duplicates are allowed.
@@ -17,7 +25,12 @@ async fn account_for_load(rig: &Rig) {
     for (queue, is_poison) in [(&rig.out, false), (&rig.dlq, true)] {
         let mut missing: BTreeSet<_> = (0..LOAD).filter(|n| (n % 10 == 0) == is_poison).collect();
         let arrived = |received: &Received| {
-            let id = received.json().pointer(if is_poison { "/id" } else { "/body/id" }).unwrap().as_u64().unwrap();
+            let id = received
+                .json()
+                .pointer(if is_poison { "/id" } else { "/body/id" })
+                .unwrap()
+                .as_u64()
+                .unwrap();
             assert_eq!(id.is_multiple_of(10), is_poison, "task {id} is in {queue}");
             missing.remove(&id);
             missing.is_empty()
@@ -35,7 +48,10 @@ async fn killing_the_host_under_load_loses_nothing() {
         let mut host = rig.start().await;
         host.wait_for("done", 100).await;
         host.kill();
-        assert!(host.events("done").len() < LOAD as usize * 9 / 10, "it was killed with work left");
+        assert!(
+            host.events("done").len() < LOAD as usize * 9 / 10,
+            "it was killed with work left"
+        );
     }
 
     let _host = rig.start().await;
@@ -54,8 +70,14 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
     host.wait_for("done", 200).await;
 
     broker.kill();
-    until("the host to notice", async || host.get("/ready").await.0 == 503).await;
-    assert!(host.events("done").len() < LOAD as usize * 9 / 10, "it was killed with work left");
+    until("the host to notice", async || {
+        host.get("/ready").await.0 == 503
+    })
+    .await;
+    assert!(
+        host.events("done").len() < LOAD as usize * 9 / 10,
+        "it was killed with work left"
+    );
     assert_eq!(host.get("/live").await.0, 200);
     broker.start().await;
 
@@ -68,7 +90,8 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
 async fn sigterm_finishes_running_tasks_and_gives_back_the_rest_with_no_attempt_spent() {
     let rig = Rig::new("plugins.test.concurrency = 2\nlimits.drain = '2m'").await;
     let mut host = rig.start().await;
-    rig.send((0..10).map(|_| json!({"wait_for": "go", "report": rig.out}))).await;
+    rig.send((0..10).map(|_| json!({"wait_for": "go", "report": rig.out})))
+        .await;
     host.wait_for("run ", 2).await;
 
     host.signal("TERM");
@@ -77,9 +100,21 @@ async fn sigterm_finishes_running_tasks_and_gives_back_the_rest_with_no_attempt_
     rig.write("files/go", "");
 
     assert_eq!(host.exit_code().await, Some(0));
-    assert_eq!((rig.amqp.depth(&rig.queue).await, rig.amqp.depth(&rig.out).await), (Some(8), Some(2)));
+    assert_eq!(
+        (
+            rig.amqp.depth(&rig.queue).await,
+            rig.amqp.depth(&rig.out).await
+        ),
+        (Some(8), Some(2))
+    );
     let _host = rig.start().await;
-    assert!(rig.amqp.take(&rig.out, 10).await.iter().all(|report| report.json()["attempt"] == 1));
+    assert!(
+        rig.amqp
+            .take(&rig.out, 10)
+            .await
+            .iter()
+            .all(|report| report.json()["attempt"] == 1)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -94,7 +129,10 @@ async fn a_task_that_outlasts_the_drain_goes_back_and_those_behind_it_do_not() {
 
     rig.amqp.wait_for_depth(&rig.queue, 1).await;
     let returned = rig.amqp.take_one(&rig.queue).await;
-    assert_eq!((returned.json()["id"].clone(), returned.header("x-retries")), (json!("slow"), Value::Null));
+    assert_eq!(
+        (returned.json()["id"].clone(), returned.header("x-retries")),
+        (json!("slow"), Value::Null)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -104,9 +142,16 @@ async fn deleted_queues_are_declared_again_and_the_handler_does_not_run_twice() 
     for queue in [&rig.dlq, &rig.out, &format!("{}.retry.100ms", rig.queue)] {
         rig.amqp.delete(queue).await;
     }
-    rig.send([json!({"id": "a", "fail": {"reason": "odd"}})]).await;
+    rig.send([json!({"id": "a", "fail": {"reason": "odd"}})])
+        .await;
     host.wait_for("dead-lettered", 1).await;
-    assert_eq!((rig.amqp.take_one(&rig.dlq).await.header("x-retries"), host.runs("a").len()), (json!(2), 3));
+    assert_eq!(
+        (
+            rig.amqp.take_one(&rig.dlq).await.header("x-retries"),
+            host.runs("a").len()
+        ),
+        (json!(2), 3)
+    );
 
     rig.amqp.delete(&rig.queue).await;
     host.wait_for("consuming", 2).await;
@@ -118,10 +163,14 @@ async fn deleted_queues_are_declared_again_and_the_handler_does_not_run_twice() 
 async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
     let rig = Rig::new("limits.in_flight = '4MiB'").await;
     rig.ok("topology apply");
-    rig.send((0..20).map(|_| json!({"wait_for": "go", "pad": "x".repeat(900_000)}))).await;
+    rig.send((0..20).map(|_| json!({"wait_for": "go", "pad": "x".repeat(900_000)})))
+        .await;
     let mut host = rig.start().await;
 
-    assert_eq!(host.wait_for("fitting the prefetch", 1).await[0]["prefetch"], 1);
+    assert_eq!(
+        host.wait_for("fitting the prefetch", 1).await[0]["prefetch"],
+        1
+    );
     rig.amqp.wait_for_depth(&rig.queue, 18).await;
     assert_eq!(host.wait_for("run ", 2).await.len(), 2);
 
@@ -129,9 +178,16 @@ async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
     rig.send((0..600).map(|_| json!({}))).await;
     host.wait_for("done", 620).await;
     host.stop().await;
-    assert_eq!(host.events("fitting the prefetch").last().unwrap()["prefetch"], 512);
     assert_eq!(
-        (host.events("run ").len(), host.events("consuming").len(), rig.amqp.depth(&rig.queue).await),
+        host.events("fitting the prefetch").last().unwrap()["prefetch"],
+        512
+    );
+    assert_eq!(
+        (
+            host.events("run ").len(),
+            host.events("consuming").len(),
+            rig.amqp.depth(&rig.queue).await
+        ),
         (620, 1, Some(0))
     );
 }
@@ -142,7 +198,8 @@ async fn a_run_whose_delivery_is_lost_gives_up_its_slot_and_publishes_nothing() 
     // Another part, starting up, could declare the queue again so soon that the broker carries the consumer over to it.
     let host = Host::spawn(rig.command("run --only worker")).await;
     host.wait_until_ready().await;
-    rig.send([json!({"id": "lost", "wait_for": "go", "report": rig.out})]).await;
+    rig.send([json!({"id": "lost", "wait_for": "go", "report": rig.out})])
+        .await;
     host.wait_for("run ", 1).await;
 
     rig.amqp.delete(&rig.queue).await;

@@ -12,8 +12,14 @@ async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     let mut rig = Rig::new("").await;
     rig.configure_over(&[GRANTS, overlay]);
     let database = Database::new(engine, &rig).await;
-    rig.env.extend([("DB", database.url()), ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL"))]);
-    rig.write("migrations/1.sql", "CREATE TABLE items (name TEXT PRIMARY KEY)");
+    rig.env.extend([
+        ("DB", database.url()),
+        ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
+    ]);
+    rig.write(
+        "migrations/1.sql",
+        "CREATE TABLE items (name TEXT PRIMARY KEY)",
+    );
     (rig, database)
 }
 
@@ -25,7 +31,9 @@ fn everything(rig: &Rig, name: &str, ending: Value) -> Value {
         {"mail": [format!("{}@example.com", rig.queue), name]},
     ]);
     let mut task = json!({"id": name, "calls": calls, "publish": [{"to": rig.out}]});
-    task.as_object_mut().unwrap().extend(ending.as_object().unwrap().clone());
+    task.as_object_mut()
+        .unwrap()
+        .extend(ending.as_object().unwrap().clone());
     task
 }
 
@@ -41,30 +49,52 @@ async fn each_capability_is_refused_without_its_grant_and_the_setting_is_named()
         (json!({"set": ["a", "b", null]}), "plugins.test.allow.kv"),
         (json!({"delete": "a"}), "plugins.test.allow.kv"),
         (json!({"swap": ["a", null, "b"]}), "plugins.test.allow.kv"),
-        (json!({"query": ["db", "SELECT 1", []]}), "plugins.test.allow.sql"),
-        (json!({"execute": ["db", "SELECT 1", []]}), "plugins.test.allow.sql"),
-        (json!({"mail": ["a@example.com", "Hello"]}), "plugins.test.allow.mail"),
+        (
+            json!({"query": ["db", "SELECT 1", []]}),
+            "plugins.test.allow.sql",
+        ),
+        (
+            json!({"execute": ["db", "SELECT 1", []]}),
+            "plugins.test.allow.sql",
+        ),
+        (
+            json!({"mail": ["a@example.com", "Hello"]}),
+            "plugins.test.allow.mail",
+        ),
     ])
     .await;
-    for (task, setting) in
-        [(json!({"read": ["other", "a"]}), "files"), (json!({"publish": [{"to": "other"}]}), "publish")]
-    {
+    for (task, setting) in [
+        (json!({"read": ["other", "a"]}), "files"),
+        (json!({"publish": [{"to": "other"}]}), "publish"),
+    ] {
         rig.send([task]).await;
-        assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), &format!("plugins.test.allow.{setting}"));
+        assert_has(
+            rig.amqp.take_one(&rig.dlq).await.reason(),
+            &format!("plugins.test.allow.{setting}"),
+        );
     }
     assert!(web.calls().is_empty());
 }
 
 on_both_engines!(a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail);
 async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: Engine) {
-    let overlay = "plugins.test.timeout = '3s'\nqueues.q = { retry.max_attempts = 1, max_hold = '1s' }";
+    let overlay =
+        "plugins.test.timeout = '3s'\nqueues.q = { retry.max_attempts = 1, max_hold = '1s' }";
     let (rig, database) = rig(engine, overlay).await;
     let host = rig.start().await;
     let endings = [
-        ("fails", json!({"fail": {"reason": "invalid"}}), "validation -"),
+        (
+            "fails",
+            json!({"fail": {"reason": "invalid"}}),
+            "validation -",
+        ),
         ("spins", json!({"crash": "spin"}), "transient host.timeout"),
         ("panics", json!({"crash": "panic"}), "processing host.panic"),
-        ("defers", json!({"defer": [100, u64::MAX]}), "transient host.max_hold"),
+        (
+            "defers",
+            json!({"defer": [100, u64::MAX]}),
+            "transient host.max_hold",
+        ),
     ];
     for (name, ending, kind) in &endings {
         rig.send([everything(&rig, name, ending.clone())]).await;
@@ -74,10 +104,20 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
     host.wait_for("done", 1).await;
 
     assert_eq!(database.rows("SELECT name FROM items").await, ["succeeds"]);
-    assert_eq!(each(&mails_to(&rig.queue, 1).await.into(), "/Subject"), ["succeeds"]);
+    assert_eq!(
+        each(&mails_to(&rig.queue, 1).await.into(), "/Subject"),
+        ["succeeds"]
+    );
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["id"], "succeeds");
-    let keys = endings.iter().map(|(name, ..)| *name).chain(["succeeds"]).map(|name| json!({"get": name}));
-    assert_eq!(json!(rig.ask(keys.collect()).await), json!([null, null, null, null, "set"]));
+    let keys = endings
+        .iter()
+        .map(|(name, ..)| *name)
+        .chain(["succeeds"])
+        .map(|name| json!({"get": name}));
+    assert_eq!(
+        json!(rig.ask(keys.collect()).await),
+        json!([null, null, null, null, "set"])
+    );
 }
 
 on_both_engines!(a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_retry);
@@ -89,7 +129,9 @@ async fn a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_ret
     rig.env.push(("SMTP", smtp.url.clone()));
     let host = rig.start().await;
     let fails_for = async |words: &str| {
-        let has = |event: &Value| event["code"] == "host.outbox" && event["reason"].to_string().contains(words);
+        let has = |event: &Value| {
+            event["code"] == "host.outbox" && event["reason"].to_string().contains(words)
+        };
         until(words, async || host.events("retrying").iter().any(has)).await;
         assert_eq!(database.rows("SELECT name FROM items").await, [""; 0]);
     };
@@ -101,17 +143,37 @@ async fn a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_ret
     smtp.set_up(true);
 
     host.wait_for("done", 1).await;
-    assert_eq!(rig.amqp.take_one(&rig.out).await.properties.message_id().as_ref().unwrap().as_str(), "late:1");
     assert_eq!(
-        (database.rows("SELECT name FROM items").await, mails_to(&rig.queue, 1).await.len()),
+        rig.amqp
+            .take_one(&rig.out)
+            .await
+            .properties
+            .message_id()
+            .as_ref()
+            .unwrap()
+            .as_str(),
+        "late:1"
+    );
+    assert_eq!(
+        (
+            database.rows("SELECT name FROM items").await,
+            mails_to(&rig.queue, 1).await.len()
+        ),
         (vec!["late".into()], 1)
     );
 }
 
 on_both_engines!(keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure);
 async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine: Engine) {
-    let store = if engine == Engine::Sqlite { "sqlite:store.db".to_owned() } else { new_postgres_store().await };
-    let rig = Rig::new(&format!("store.url = '{store}'\nplugins.test.allow.kv = true\nlimits.keys = '2KiB'")).await;
+    let store = if engine == Engine::Sqlite {
+        "sqlite:store.db".to_owned()
+    } else {
+        new_postgres_store().await
+    };
+    let rig = Rig::new(&format!(
+        "store.url = '{store}'\nplugins.test.allow.kv = true\nlimits.keys = '2KiB'"
+    ))
+    .await;
     let mut host = rig.start().await;
     let ask = async |partner: &str, calls: Value| json!(rig.ask_as(partner.into(), calls).await);
 
@@ -123,30 +185,61 @@ async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine
     let _host = rig.start().await;
 
     let reads = json!([{"get": "k"}, {"get": "brief"}, {"get": "gone"}, {"swap": ["token", "0", "x"]}, {"swap": ["token", "1", "2"]}]);
-    assert_eq!(ask("B", reads.clone()).await, json!([null, null, null, false, false]));
-    assert_eq!(ask("A", reads).await, json!(["A's", null, null, false, true]));
-    rig.refuses(&[(json!({"set": ["k", "x".repeat(3000), null]}), "(limits.keys)")]).await;
+    assert_eq!(
+        ask("B", reads.clone()).await,
+        json!([null, null, null, false, false])
+    );
+    assert_eq!(
+        ask("A", reads).await,
+        json!(["A's", null, null, false, true])
+    );
+    rig.refuses(&[(
+        json!({"set": ["k", "x".repeat(3000), null]}),
+        "(limits.keys)",
+    )])
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
     let (rig, _database) = rig(Engine::Sqlite, "").await;
     let _host = rig.start().await;
-    let (own, other) = (format!("{}@example.com", rig.queue), format!("{}@example.org", rig.queue));
+    let (own, other) = (
+        format!("{}@example.com", rig.queue),
+        format!("{}@example.org", rig.queue),
+    );
     let to = |address: String| json!({"mail": [address, "Hello"]});
 
     rig.refuses(&[
         (to(other.clone()), "plugins.test.allow.mail"),
-        (to(format!("\"{own}\" <{other}>")), "plugins.test.allow.mail"),
-        (to(format!("{other}, {own}")), "is not one plain mail address"),
-        (to(format!("{own}\r\nBcc: {other}")), "is not one plain mail address"),
-        (to(format!("{}%example.org@example.com", rig.queue)), "is not one plain mail address"),
+        (
+            to(format!("\"{own}\" <{other}>")),
+            "plugins.test.allow.mail",
+        ),
+        (
+            to(format!("{other}, {own}")),
+            "is not one plain mail address",
+        ),
+        (
+            to(format!("{own}\r\nBcc: {other}")),
+            "is not one plain mail address",
+        ),
+        (
+            to(format!("{}%example.org@example.com", rig.queue)),
+            "is not one plain mail address",
+        ),
     ])
     .await;
-    rig.ask(json!([{"mail": [own, format!("../Żółw\r\nBcc: {other}")]}])).await;
+    rig.ask(json!([{"mail": [own, format!("../Żółw\r\nBcc: {other}")]}]))
+        .await;
 
-    let [mail] = &mails_to(&rig.queue, 1).await[..] else { panic!("more than one mail came") };
-    assert_eq!((each(&mail["To"], "/Address"), &mail["Bcc"]), (vec![json!(own)], &json!([])));
+    let [mail] = &mails_to(&rig.queue, 1).await[..] else {
+        panic!("more than one mail came")
+    };
+    assert_eq!(
+        (each(&mail["To"], "/Address"), &mail["Bcc"]),
+        (vec![json!(own)], &json!([]))
+    );
     assert_has(mail["Subject"].to_string(), "../Żółw");
     assert_has(mail["Attachments"][0]["FileName"].to_string(), ".._Żółw");
 }
@@ -155,13 +248,15 @@ async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
 async fn the_sdk_keeps_json_in_keys_and_knows_a_conflict_and_the_last_attempt() {
     let (rig, _) = rig(Engine::Sqlite, "").await;
     let _host = rig.start().await;
-    let conflicts = |table| json!({"conflicts": ["db", format!("INSERT INTO {table} VALUES ('a')")]});
+    let conflicts =
+        |table| json!({"conflicts": ["db", format!("INSERT INTO {table} VALUES ('a')")]});
 
     let answers = rig
         .ask(json!([{"count": "n"}, {"count": "n"}, conflicts("items"), conflicts("items"), conflicts("none")]))
         .await;
 
     assert_eq!(json!(answers), json!([1, 2, false, true, false]));
-    rig.send([json!({"report": rig.out, "fail": {"reason": "timeout", "times": 2}})]).await;
+    rig.send([json!({"report": rig.out, "fail": {"reason": "timeout", "times": 2}})])
+        .await;
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["is_last"], true);
 }

@@ -29,12 +29,16 @@ async fn rig() -> Rig {
         queues.partner_tasks = { name = "${Q}", retry = { delays = ["200ms"], max_attempts = 1000 } }
         plugins.partner-log = { memory = "2MiB", settings.summary_queue = "${Q}.out", allow.publish = [{ routing_key = "${Q}.out" }] }
     "#;
-    rig.configure_from(&std::fs::read_to_string(root().join("config/wharfage.toml")).unwrap(), overlay);
+    rig.configure_from(
+        &std::fs::read_to_string(root().join("config/wharfage.toml")).unwrap(),
+        overlay,
+    );
     rig
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_the_plugins_memory() {
+async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_the_plugins_memory()
+{
     let rig = rig().await;
     let host = rig.start().await;
     let mut summaries = Vec::new();
@@ -45,15 +49,24 @@ async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_
         let mut summary = rig.amqp.take_one(&rig.out).await.json();
         assert_eq!(summary["format"].take(), format);
         let tracker = eventually("its tracker", async || {
-            host.api("GET /api/trackers?status=processed", Value::Null).await["trackers"].get(0).cloned()
+            host.api("GET /api/trackers?status=processed", Value::Null)
+                .await["trackers"]
+                .get(0)
+                .cloned()
         })
         .await;
         assert_eq!(tracker["annotations"]["fixes"], "16200");
-        host.api("POST /api/trackers/reset", json!({"ids": [tracker["id"]]})).await;
+        host.api("POST /api/trackers/reset", json!({"ids": [tracker["id"]]}))
+            .await;
         summaries.push(summary);
     }
 
-    assert!(std::fs::metadata(rig.path("partner-logs/ACME/flight.log")).unwrap().len() > 2 << 20);
+    assert!(
+        std::fs::metadata(rig.path("partner-logs/ACME/flight.log"))
+            .unwrap()
+            .len()
+            > 2 << 20
+    );
     assert_eq!(summaries[0], summaries[1]);
     let expected = json!({
         "customerId": 17, "partnerCode": "ACME", "aircraftId": "SP-WHF", "logId": "L1", "fixes": 16_200, "rejectedLines": 0,
@@ -70,7 +83,10 @@ async fn a_file_that_is_not_there_yet_is_retried_until_it_is() {
     let host = rig.start().await;
     rig.send([task("late.igc")]).await;
 
-    assert_eq!(host.wait_for("retrying", 1).await[0]["category"], "transient");
+    assert_eq!(
+        host.wait_for("retrying", 1).await[0]["category"],
+        "transient"
+    );
     rig.write("partner-logs/ACME/late.igc", flight("igc", 1));
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["fixes"], 54);
@@ -85,14 +101,30 @@ async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
     missing.as_object_mut().unwrap().remove("aircraftId");
     null["customerId"] = Value::Null;
     for (task, kind, words) in [
-        (missing, "validation invalid_message", "missing field `aircraftId`"),
-        (null, "validation invalid_message", "customerId: it is empty"),
-        (task("a.log"), "validation unknown_format", "a.log: unknown format: the file is neither IGC nor NMEA 0183"),
+        (
+            missing,
+            "validation invalid_message",
+            "missing field `aircraftId`",
+        ),
+        (
+            null,
+            "validation invalid_message",
+            "customerId: it is empty",
+        ),
+        (
+            task("a.log"),
+            "validation unknown_format",
+            "a.log: unknown format: the file is neither IGC nor NMEA 0183",
+        ),
     ] {
         rig.send([task]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
         assert_eq!(
-            (letter.kind(), letter.header("x-retries"), letter.header("x-log-filename")),
+            (
+                letter.kind(),
+                letter.header("x-retries"),
+                letter.header("x-log-filename")
+            ),
             (kind.into(), json!(0), json!("a.log"))
         );
         assert_has(letter.reason(), words);

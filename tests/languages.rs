@@ -18,7 +18,10 @@ fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String 
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && !said.to_lowercase().contains("warning"), "{arguments}:\n{said}");
+    assert!(
+        output.status.success() && !said.to_lowercase().contains("warning"),
+        "{arguments}:\n{said}"
+    );
     said
 }
 
@@ -27,10 +30,20 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
     for (kind, name, cases) in [("handler", "My Picker", 5), ("classifier", "judge", 3)] {
         let folder = rig.path(name);
         std::fs::create_dir(&folder).unwrap();
-        author(&folder, &format!("plugin new --lang {language} --kind {kind}"), &[]);
+        author(
+            &folder,
+            &format!("plugin new --lang {language} --kind {kind}"),
+            &[],
+        );
         author(&folder, "plugin build", &[]);
-        assert_has(author(&folder, "plugin test", &[]), &format!("{cases} passed, 0 failed"));
-        assert_has(author(&folder, "plugin inspect", &[]), &format!("exports       {kind}\n"));
+        assert_has(
+            author(&folder, "plugin test", &[]),
+            &format!("{cases} passed, 0 failed"),
+        );
+        assert_has(
+            author(&folder, "plugin inspect", &[]),
+            &format!("exports       {kind}\n"),
+        );
     }
     let overlay = "
         queues.tasks.name = '${Q}'
@@ -54,15 +67,25 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
     );
     rig.send([json!({"fail": {"reason": "over quota"}})]).await;
     let retry = host.wait_for("retrying", 1).await.remove(0);
-    assert_eq!((&retry["code"], &retry["wait"]), (&json!("quota"), &json!("10m")));
+    assert_eq!(
+        (&retry["code"], &retry["wait"]),
+        (&json!("quota"), &json!("10m"))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_readmes_plugin_and_route_handle_its_message() {
-    let (rig, readme) = (Rig::new("").await, std::fs::read_to_string(root().join("README.md")).unwrap());
+    let (rig, readme) = (
+        Rig::new("").await,
+        std::fs::read_to_string(root().join("README.md")).unwrap(),
+    );
     let block = |language| crate::manual::blocks(&readme, language).remove(0);
     // The name is its own, since all that these tests build shares one folder.
-    author(&rig.path(""), "plugin new picker --lang rust --name readme", &[]);
+    author(
+        &rig.path(""),
+        "plugin new picker --lang rust --name readme",
+        &[],
+    );
     rig.write("picker/src/lib.rs", block("rust"));
     author(&rig.path("picker"), "plugin build", &[]);
     std::fs::rename(rig.path("picker/readme.wasm"), rig.path("picker.wasm")).unwrap();
@@ -70,20 +93,34 @@ async fn the_readmes_plugin_and_route_handle_its_message() {
     let _turn = PICKING.lock().await;
     let _host = rig.start().await;
 
-    let message = readme.split("echo '").nth(1).unwrap().split('\'').next().unwrap();
+    let message = readme
+        .split("echo '")
+        .nth(1)
+        .unwrap()
+        .split('\'')
+        .next()
+        .unwrap();
     assert!(rig.run(&format!("publish {}", rig.queue), message).ok);
 
-    assert_eq!(rig.amqp.take_one("picking").await.json(), json!({"order": "A1", "quantity": 3}));
+    assert_eq!(
+        rig.amqp.take_one("picking").await.json(),
+        json!({"order": "A1", "quantity": 3})
+    );
 }
 
 #[test]
 fn the_manuals_rust_plugin_asks_once_for_a_rate_and_books_with_it() {
-    let (folder, page) =
-        (tempfile::tempdir().unwrap(), std::fs::read_to_string(root().join("docs/plugins.md")).unwrap());
+    let (folder, page) = (
+        tempfile::tempdir().unwrap(),
+        std::fs::read_to_string(root().join("docs/plugins.md")).unwrap(),
+    );
     let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
     author(folder.path(), "plugin new --name manual", &[]);
     write("src/lib.rs", &crate::manual::blocks(&page, "rust")[0]);
-    write("1_invoices.sql", "CREATE TABLE invoices (id TEXT, cents REAL)");
+    write(
+        "1_invoices.sql",
+        "CREATE TABLE invoices (id TEXT, cents REAL)",
+    );
     write(
         "wharfage.toml",
         "queues.q = {}\nroutes = [{ queue = 'q', task_type = '*', handler = 'p' }]
@@ -122,22 +159,42 @@ async fn new_plugins_in_javascript() {
 }
 
 /// Returns the plugin's folder.
-fn careless_code_gets_clear_errors_and_fresh_random_numbers(language: &str, source: &str) -> tempfile::TempDir {
+fn careless_code_gets_clear_errors_and_fresh_random_numbers(
+    language: &str,
+    source: &str,
+) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let run = |arguments: &str| author(folder.path(), arguments, &[]);
     run(&format!("plugin new --lang {language} --name careless"));
     for file in [source, "tests.toml"] {
-        std::fs::copy(root().join("tests/careless").join(file), folder.path().join(file)).unwrap();
+        std::fs::copy(
+            root().join("tests/careless").join(file),
+            folder.path().join(file),
+        )
+        .unwrap();
     }
     let config = folder.path().join("wharfage.toml");
-    std::fs::write(&config, std::fs::read_to_string(&config).unwrap().replace("# kv", "kv").replace("# http", "http"))
-        .unwrap();
+    std::fs::write(
+        &config,
+        std::fs::read_to_string(&config)
+            .unwrap()
+            .replace("# kv", "kv")
+            .replace("# http", "http"),
+    )
+    .unwrap();
     run("plugin build");
 
     assert_has(run("plugin test"), "2 passed");
-    std::fs::write(folder.path().join("message.json"), r#"{"type": "ORDER_PLACED", "do": "its own library"}"#).unwrap();
-    let number =
-        || serde_json::from_str::<Value>(&run("plugin run message.json --json")).unwrap()["publish"][0]["body"].take();
+    std::fs::write(
+        folder.path().join("message.json"),
+        r#"{"type": "ORDER_PLACED", "do": "its own library"}"#,
+    )
+    .unwrap();
+    let number = || {
+        serde_json::from_str::<Value>(&run("plugin run message.json --json")).unwrap()["publish"][0]
+            ["body"]
+            .take()
+    };
     assert_ne!(number(), number());
     folder
 }
@@ -150,24 +207,48 @@ fn careless_python() {
 #[test]
 fn careless_javascript() {
     let folder = careless_code_gets_clear_errors_and_fresh_random_numbers("js", "index.js");
-    std::fs::write(folder.path().join("message.json"), r#"{"type": "ORDER_PLACED", "do": "no await"}"#).unwrap();
+    std::fs::write(
+        folder.path().join("message.json"),
+        r#"{"type": "ORDER_PLACED", "do": "no await"}"#,
+    )
+    .unwrap();
     let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
-    run.args(["plugin", "run", "--offline", "message.json"]).current_dir(&folder).env("XDG_CACHE_HOME", caches());
-    assert_has(String::from_utf8(run.output().unwrap().stdout).unwrap(), "await each one");
+    run.args(["plugin", "run", "--offline", "message.json"])
+        .current_dir(&folder)
+        .env("XDG_CACHE_HOME", caches());
+    assert_has(
+        String::from_utf8(run.output().unwrap().stdout).unwrap(),
+        "await each one",
+    );
 
     let contract = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
-    let (before, source) = (contract(), std::fs::read_to_string(folder.path().join("index.js")).unwrap());
-    std::fs::write(folder.path().join("index.js"), format!("import fs from 'node:fs';\nglobalThis.fs = fs;\n{source}"))
-        .unwrap();
-    let built = Command::new(env!("CARGO_BIN_EXE_wharfage")).args(["plugin", "build"]).current_dir(&folder).output();
-    assert_has(String::from_utf8(built.unwrap().stderr).unwrap(), "imports node:fs, which the sandbox does not have");
+    let (before, source) = (
+        contract(),
+        std::fs::read_to_string(folder.path().join("index.js")).unwrap(),
+    );
+    std::fs::write(
+        folder.path().join("index.js"),
+        format!("import fs from 'node:fs';\nglobalThis.fs = fs;\n{source}"),
+    )
+    .unwrap();
+    let built = Command::new(env!("CARGO_BIN_EXE_wharfage"))
+        .args(["plugin", "build"])
+        .current_dir(&folder)
+        .output();
+    assert_has(
+        String::from_utf8(built.unwrap().stderr).unwrap(),
+        "imports node:fs, which the sandbox does not have",
+    );
     assert!(contract() == before && !folder.path().join("sdk/wit/deps").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
     let rig = Rig::new("").await;
-    assert_has(rig.fails("init"), "wharfage.toml exists already, so nothing was written");
+    assert_has(
+        rig.fails("init"),
+        "wharfage.toml exists already, so nothing was written",
+    );
     assert!(!rig.path("plugins").exists());
 
     rig.ok("init site");
@@ -175,15 +256,31 @@ async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
 
     assert_has(author(&rig.path("site"), "check", &[]), "is sound");
     assert_has(author(&rig.path("site"), "plugin test", &[]), "5 passed");
-    assert_has(author(&rig.path("site/plugins/starter"), "plugin run message.json", &[]), "to the queue picking");
-    assert_has(author(&rig.path("site/plugins/starter/src"), "plugin test", &[]), "5 passed");
-    assert_has(author(&rig.path("site"), "plugin new plugins/second", &[]), "site/wharfage.toml, and mend the path");
+    assert_has(
+        author(
+            &rig.path("site/plugins/starter"),
+            "plugin run message.json",
+            &[],
+        ),
+        "to the queue picking",
+    );
+    assert_has(
+        author(&rig.path("site/plugins/starter/src"), "plugin test", &[]),
+        "5 passed",
+    );
+    assert_has(
+        author(&rig.path("site"), "plugin new plugins/second", &[]),
+        "site/wharfage.toml, and mend the path",
+    );
 }
 
 async fn the_example_passes_its_tests_and_uses_every_capability_for_real(language: &str) {
     let examples = root().join("plugins/examples");
     author(&examples, &format!("plugin build {language}"), &[]);
-    assert_has(author(&examples, "plugin test", &[("EXAMPLE", language)]), "11 passed, 0 failed");
+    assert_has(
+        author(&examples, "plugin test", &[("EXAMPLE", language)]),
+        "11 passed, 0 failed",
+    );
 
     let (web, folder) = (Web::start().await, examples.display());
     web.answer("/PLN", 200, &[], json!({"euros": 0.25}));
@@ -193,11 +290,13 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
     );
     let mut rig = Rig::shipped("plugins/examples/wharfage.toml", "invoices", &overlay).await;
     let database = Database::new(Engine::Postgres, &rig).await;
-    rig.env.extend([("RATES_URL", web.url.clone()), ("BOOKS_URL", database.url())]);
+    rig.env.extend([
+        ("RATES_URL", web.url.clone()),
+        ("BOOKS_URL", database.url()),
+    ]);
     let host = rig.start().await;
     let customer = json!({"email": format!("{}@example.com", rig.tag())});
-    let invoice =
-        |id| json!({"type": "INVOICE_RECEIVED", "id": id, "currency": "PLN", "cents": 400, "customer": customer});
+    let invoice = |id| json!({"type": "INVOICE_RECEIVED", "id": id, "currency": "PLN", "cents": 400, "customer": customer});
     for (id, count) in [("A", 1), ("B", 2)] {
         rig.send([invoice(id)]).await;
         host.wait_for("done", count).await;
@@ -207,8 +306,16 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
         rig.amqp.take(&rig.named("ledger"), 2).await[1].json(),
         json!({"invoice": "B", "euroCents": 100, "total": 200})
     );
-    assert_eq!(database.rows("SELECT id, euro_cents FROM invoices ORDER BY id").await, ["A|100", "B|100"]);
-    assert_has(mails_to(rig.tag(), 2).await[0]["Text"].to_string(), "invoice A at 1.00 €");
+    assert_eq!(
+        database
+            .rows("SELECT id, euro_cents FROM invoices ORDER BY id")
+            .await,
+        ["A|100", "B|100"]
+    );
+    assert_has(
+        mails_to(rig.tag(), 2).await[0]["Text"].to_string(),
+        "invoice A at 1.00 €",
+    );
     assert_eq!(web.calls(), ["GET /PLN"]);
 
     rig.configure_from(
@@ -218,7 +325,10 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
     host.wait_for("reloaded", 1).await;
     rig.send([json!({"type": "INVOICE_RECEIVED", "id": "C", "currency": "SEK", "cents": 1, "customer": customer})])
         .await;
-    assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "a wildcard grants only public addresses");
+    assert_has(
+        rig.amqp.take_one(&rig.dlq).await.reason(),
+        "a wildcard grants only public addresses",
+    );
     assert_eq!(web.calls().len(), 1);
 }
 

@@ -5,7 +5,8 @@ use std::io::Read;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
-const ECHO: &str = "routes = [{ queue = 'q', task_type = '*', handler = 'test', settings.echo = '${Q}.out' }]";
+const ECHO: &str =
+    "routes = [{ queue = 'q', task_type = '*', handler = 'test', settings.echo = '${Q}.out' }]";
 
 fn json_of(size: usize) -> Vec<u8> {
     [&b"\""[..], &vec![b'x'; size - 2], b"\""].concat()
@@ -26,7 +27,9 @@ async fn a_body_of_16_mib_is_handled_and_one_byte_more_is_parked_whole() {
     let rig = Rig::on(&broker.url(), ECHO).await;
     let host = rig.start().await;
 
-    rig.amqp.publish(&rig.queue, [json_of(16 * MIB), json_of(16 * MIB + 1)]).await;
+    rig.amqp
+        .publish(&rig.queue, [json_of(16 * MIB), json_of(16 * MIB + 1)])
+        .await;
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["size"], 16 * MIB);
     let letter = rig.amqp.take_one(&rig.dlq).await;
@@ -41,16 +44,24 @@ async fn a_body_may_inflate_to_64_mib_and_a_crowd_of_bombs_is_parked_in_bounded_
     let host = rig.start().await;
     let packed = BasicProperties::default().with_content_encoding("gzip".into());
     let mebibyte = gzip(std::io::repeat(b' ').take(MIB as u64));
-    let (at_limit, one_more, bomb) =
-        (mebibyte.repeat(64), [mebibyte.repeat(64), gzip(&b" "[..])].concat(), mebibyte.repeat(1024));
+    let (at_limit, one_more, bomb) = (
+        mebibyte.repeat(64),
+        [mebibyte.repeat(64), gzip(&b" "[..])].concat(),
+        mebibyte.repeat(1024),
+    );
 
     for body in [&at_limit, &one_more].into_iter().chain([&bomb; 8]) {
-        rig.amqp.publish_to("", &rig.queue, body, packed.clone()).await;
+        rig.amqp
+            .publish_to("", &rig.queue, body, packed.clone())
+            .await;
     }
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["size"], 64 * MIB);
     for letter in rig.amqp.take(&rig.dlq, 9).await {
-        assert_eq!(letter.reason(), "the body decompresses to more than 64 MiB (limits.decompressed_body)");
+        assert_eq!(
+            letter.reason(),
+            "the body decompresses to more than 64 MiB (limits.decompressed_body)"
+        );
     }
     assert_peak_under(&host, 450);
 }
@@ -76,36 +87,57 @@ async fn json_may_be_128_deep_and_a_million_deep_overflows_nothing() {
     let host = rig.start().await;
     let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
 
-    rig.amqp.publish(&rig.queue, [128, 129, 1_000_000].map(nested)).await;
+    rig.amqp
+        .publish(&rig.queue, [128, 129, 1_000_000].map(nested))
+        .await;
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["size"], 256);
     rig.amqp.wait_for_depth(&rig.dlq, 2).await;
-    let letters = host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await["messages"].take();
+    let letters = host
+        .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+        .await["messages"]
+        .take();
     assert_eq!(
         each(&letters, "/errorMessage"),
         ["the body's JSON is nested more than 128 deep (limits.json_depth)"; 2]
     );
-    assert_eq!(host.api(&rig.on_dlq("POST archive"), json!({"ids": each(&letters, "/id")})).await["archivedCount"], 2);
+    assert_eq!(
+        host.api(
+            &rig.on_dlq("POST archive"),
+            json!({"ids": each(&letters, "/id")})
+        )
+        .await["archivedCount"],
+        2
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_plugin_file_may_have_128_mib_and_an_endless_one_is_not_read_to_its_end() {
     let rig = Rig::new("plugins.test.path = 'test.wasm'").await;
     // A custom section with an empty name fills it up. Its length takes five bytes.
-    let padded = |size: usize| {
-        let mut bytes = test_plugin(0);
-        let length = size - bytes.len() - 6;
-        bytes.push(0);
-        bytes.extend((0..5).map(|place| (length >> (7 * place)) as u8 & 0x7f | if place < 4 { 0x80 } else { 0 }));
-        bytes.resize(size, 0);
-        bytes
-    };
+    let padded =
+        |size: usize| {
+            let mut bytes = test_plugin(0);
+            let length = size - bytes.len() - 6;
+            bytes.push(0);
+            bytes.extend((0..5).map(|place| {
+                (length >> (7 * place)) as u8 & 0x7f | if place < 4 { 0x80 } else { 0 }
+            }));
+            bytes.resize(size, 0);
+            bytes
+        };
 
     rig.write("test.wasm", padded(128 * MIB));
     rig.ok("check");
     rig.write("test.wasm", padded(128 * MIB + 1));
-    assert_has(rig.fails("check"), "the file is over 128 MiB (limits.plugin_file)");
-    std::fs::File::create(rig.path("test.wasm")).unwrap().set_len(1 << 40).unwrap();
+    assert_has(
+        rig.fails("check"),
+        "the file is over 128 MiB (limits.plugin_file)",
+    );
+    std::fs::File::create(rig.path("test.wasm"))
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
     assert_has(rig.fails("check"), "(limits.plugin_file)");
 }
 
@@ -116,11 +148,20 @@ async fn an_api_request_may_have_1_mib_and_a_reason_4_kib() {
     let request = |size: usize| json!({"headerName": "h", "headerValue": "x".repeat(size - 35)});
     assert_eq!(request(MIB).to_string().len(), MIB);
 
-    assert_eq!(host.api(&rig.on_dlq("POST retryByHeader"), request(MIB)).await["retriedCount"], 0);
-    assert_has(host.refusal(&rig.on_dlq("POST retryByHeader"), request(MIB + 1)).await, "limits.api_request");
+    assert_eq!(
+        host.api(&rig.on_dlq("POST retryByHeader"), request(MIB))
+            .await["retriedCount"],
+        0
+    );
+    assert_has(
+        host.refusal(&rig.on_dlq("POST retryByHeader"), request(MIB + 1))
+            .await,
+        "limits.api_request",
+    );
 
     for (letters, reason) in [(2048, "é".repeat(2048)), (2049, "é".repeat(2046) + "…")] {
-        rig.send([json!({"fail": {"reason": "é", "repeat": letters}})]).await;
+        rig.send([json!({"fail": {"reason": "é", "repeat": letters}})])
+            .await;
         assert_eq!(rig.amqp.take_one(&rig.dlq).await.reason(), reason);
     }
 }

@@ -10,7 +10,11 @@ use crate::support::*;
 
 /// Another replica, which holds the lock whose name ends in `suffix`.
 async fn replica(rig: &Rig, suffix: &str) -> Amqp {
-    Amqp::holding(&from_script("WHARFAGE_TEST_AMQP_URL"), &format!("{}.{suffix}", rig.dlq)).await
+    Amqp::holding(
+        &from_script("WHARFAGE_TEST_AMQP_URL"),
+        &format!("{}.{suffix}", rig.dlq),
+    )
+    .await
 }
 
 async fn control_first_lock(rig: &Rig, action: &str) {
@@ -18,7 +22,8 @@ async fn control_first_lock(rig: &Rig, action: &str) {
 }
 
 async fn plant_five_letters(rig: &Rig) {
-    rig.plant((0..5).map(|id| (json!({"type": "TEST", "id": id}), json!({})))).await;
+    rig.plant((0..5).map(|id| (json!({"type": "TEST", "id": id}), json!({}))))
+        .await;
 }
 
 async fn retry_all(host: &Host, rig: &Rig) -> Value {
@@ -38,7 +43,8 @@ async fn assert_waits_for(host: &Host, rig: &Rig, holder: Amqp, seconds: u64) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_orphaned_lock_is_passed_over_while_another_replica_keeps_scanning_under_the_next_name() {
+async fn an_orphaned_lock_is_passed_over_while_another_replica_keeps_scanning_under_the_next_name()
+{
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let _orphan = replica(&rig, "lock").await;
@@ -82,7 +88,10 @@ async fn an_orphaned_lock_beside_another_programs_consumer_is_not_taken_for_an_o
 async fn a_live_replica_that_does_not_read_keeps_its_lock() {
     let mut rig = Rig::new("").await;
     // The wait takes more channels than one connection has ids for.
-    rig.env.push(("AMQP_URL", format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL"))));
+    rig.env.push((
+        "AMQP_URL",
+        format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL")),
+    ));
     let host = rig.start_without_worker().await;
     assert_waits_for(&host, &rig, replica(&rig, "lock").await, 13).await;
 }
@@ -101,7 +110,8 @@ async fn a_name_that_was_an_orphan_is_respected_once_a_live_replica_holds_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_host_that_finds_the_first_name_free_waits_for_a_replica_that_still_reads_under_the_next() {
+async fn a_host_that_finds_the_first_name_free_waits_for_a_replica_that_still_reads_under_the_next()
+{
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let holder = replica(&rig, "lock+").await;

@@ -2,8 +2,7 @@
 
 use crate::support::*;
 
-const MAIL: &str =
-    "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }\nplugins.test.allow.mail = ['*@example.com']";
+const MAIL: &str = "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }\nplugins.test.allow.mail = ['*@example.com']";
 
 async fn rig(smtp_url: &str, overlay: &str) -> Rig {
     let mut rig = Rig::new("").await;
@@ -26,7 +25,10 @@ async fn many_mails_share_as_many_connections_as_are_allowed() {
         host.wait_for("done", 40).await;
         let connections = smtp.connections();
         // On a busy machine, a connection may be closed as idle and opened again.
-        assert!(connections.most_at_once <= allowed && connections.in_all < 10, "{connections:?}");
+        assert!(
+            connections.most_at_once <= allowed && connections.in_all < 10,
+            "{connections:?}"
+        );
     }
 }
 
@@ -52,7 +54,10 @@ async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
     let host = rig.start().await;
     rig.send([mailing("closed=mailbox", "Hello")]).await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!((&*letter.kind(), host.events("run ").len()), ("validation host.outbox", 1));
+    assert_eq!(
+        (&*letter.kind(), host.events("run ").len()),
+        ("validation host.outbox", 1)
+    );
     assert_has(letter.reason(), "550");
     assert_has(letter.reason(), "to closed=mailbox@example.com");
 }
@@ -64,8 +69,12 @@ async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
     let rig = rig(&smtp.url, overlay).await;
     let host = rig.start().await;
     smtp.stall();
-    rig.send([mailing(&rig.queue, "once"), mailing(&rig.queue, "once")]).await;
-    until("the mail to be under way", async || smtp.connections().in_all > 0).await;
+    rig.send([mailing(&rig.queue, "once"), mailing(&rig.queue, "once")])
+        .await;
+    until("the mail to be under way", async || {
+        smtp.connections().in_all > 0
+    })
+    .await;
     // The first lease is for the timeout and 5 s more.
     tokio::time::sleep(std::time::Duration::from_secs(8)).await;
     assert_eq!(smtp.connections().in_all, 1);
@@ -77,27 +86,49 @@ async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_named_certificate_is_trusted_no_other_is_and_a_wrong_password_is_retried() {
-    let mut rig = rig("", "mail.ca_file = 'trusted.pem'\nalerts.to = ['ops@example.com']").await;
+    let mut rig = rig(
+        "",
+        "mail.ca_file = 'trusted.pem'\nalerts.to = ['ops@example.com']",
+    )
+    .await;
     let certificate = Certificate::self_signed("mail", &["127.0.0.1"]);
     rig.write("server.pem", &certificate.pem);
     rig.write("key.pem", &certificate.key);
-    for (requirement, scheme) in [("MP_SMTP_REQUIRE_TLS", "smtps"), ("MP_SMTP_REQUIRE_STARTTLS", "smtp")] {
+    for (requirement, scheme) in [
+        ("MP_SMTP_REQUIRE_TLS", "smtps"),
+        ("MP_SMTP_REQUIRE_STARTTLS", "smtp"),
+    ] {
         let server = OwnServer::mailpit(&[
-            ("MP_SMTP_TLS_CERT", rig.path("server.pem").display().to_string()),
+            (
+                "MP_SMTP_TLS_CERT",
+                rig.path("server.pem").display().to_string(),
+            ),
             ("MP_SMTP_TLS_KEY", rig.path("key.pem").display().to_string()),
             ("MP_SMTP_AUTH", "ops:p@ss".to_owned()),
             (requirement, "true".to_owned()),
         ])
         .await;
-        rig.env.push(("SMTP", format!("{scheme}://ops:p%40ss@127.0.0.1:{}", server.port)));
-        rig.write("trusted.pem", Certificate::self_signed("mail", &["127.0.0.1"]).pem);
+        rig.env.push((
+            "SMTP",
+            format!("{scheme}://ops:p%40ss@127.0.0.1:{}", server.port),
+        ));
+        rig.write(
+            "trusted.pem",
+            Certificate::self_signed("mail", &["127.0.0.1"]).pem,
+        );
         assert_has(rig.fails("alerts test"), "invalid peer certificate");
         rig.write("trusted.pem", &certificate.pem);
         rig.ok("alerts test");
 
-        rig.env.push(("SMTP", format!("{scheme}://ops:wrong@127.0.0.1:{}", server.port)));
+        rig.env.push((
+            "SMTP",
+            format!("{scheme}://ops:wrong@127.0.0.1:{}", server.port),
+        ));
         let _host = rig.start().await;
         rig.send([mailing("anyone", "Hello")]).await;
-        assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "infrastructure host.outbox");
+        assert_eq!(
+            rig.amqp.take_one(&rig.dlq).await.kind(),
+            "infrastructure host.outbox"
+        );
     }
 }

@@ -14,9 +14,20 @@ const DAY: i64 = 86_400_000;
 async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retried_and_archived() {
     let mut rig = Rig::new("queues.q.name = 'partner_tasks'").await;
     (rig.queue, rig.dlq) = ("partner_tasks".into(), "partner_tasks_failed".into());
-    let (amqp, durable) = (&rig.amqp, ExchangeDeclareOptions { durable: true, ..Default::default() });
+    let (amqp, durable) = (
+        &rig.amqp,
+        ExchangeDeclareOptions {
+            durable: true,
+            ..Default::default()
+        },
+    );
     amqp.channel
-        .exchange_declare("dlq_archive".into(), ExchangeKind::Direct, durable, Default::default())
+        .exchange_declare(
+            "dlq_archive".into(),
+            ExchangeKind::Direct,
+            durable,
+            Default::default(),
+        )
         .await
         .unwrap();
     amqp.declare("partner_tasks_archive", json!({})).await;
@@ -31,43 +42,88 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
         .await
         .unwrap();
     amqp.declare(&rig.dlq, json!({"x-message-ttl": 365 * DAY, "x-dead-letter-exchange": "dlq_archive", "x-dead-letter-routing-key": "archive"})).await;
-    amqp.declare(&rig.queue, json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": rig.dlq})).await;
+    amqp.declare(
+        &rig.queue,
+        json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": rig.dlq}),
+    )
+    .await;
     let task = |n| json!({"type": "TEST", "id": n, "partner": "ACME", "report": rig.out});
     rig.plant((0..3).map(|n| (task(n), json!({"x-error-category": "transient", "x-error-reason": "timeout", "x-retries": 5, "x-first-death-time": now_ms() - DAY + n})))).await;
     let expiring = || BasicProperties::default().with_expiration("0".into());
-    amqp.publish_to("", &rig.queue, task(3).to_string().as_bytes(), expiring()).await;
+    amqp.publish_to("", &rig.queue, task(3).to_string().as_bytes(), expiring())
+        .await;
     amqp.wait_for_depth(&rig.dlq, 4).await;
-    amqp.publish("partner_tasks_archive", ["waiting to be archived"]).await;
+    amqp.publish("partner_tasks_archive", ["waiting to be archived"])
+        .await;
 
     let host = rig.start().await;
 
     let letters = host.api(&rig.on_dlq("GET messages"), Value::Null).await["messages"].take();
-    assert_eq!(each(&letters, "/errorMessage"), ["timeout", "timeout", "timeout", "it expired in partner_tasks"]);
+    assert_eq!(
+        each(&letters, "/errorMessage"),
+        [
+            "timeout",
+            "timeout",
+            "timeout",
+            "it expired in partner_tasks"
+        ]
+    );
     assert_eq!(
         (each(&letters, "/retryCount"), &letters[3]["partner"]),
         (vec![json!(5), json!(5), json!(5), json!(0)], &json!("ACME"))
     );
-    host.api(&rig.on_dlq("POST retry"), json!({"ids": [letters[0]["id"], letters[3]["id"]]})).await;
-    assert!(amqp.take(&rig.out, 2).await.iter().all(|report| report.json()["attempt"] == 1));
-    host.api(&rig.on_dlq("POST archive"), json!({"ids": [letters[1]["id"], letters[2]["id"]]})).await;
-    amqp.publish_to("", &rig.dlq, b"expires through the old binding", expiring()).await;
-    until("four archive files", async || rig.archive_files().len() == 4).await;
+    host.api(
+        &rig.on_dlq("POST retry"),
+        json!({"ids": [letters[0]["id"], letters[3]["id"]]}),
+    )
+    .await;
+    assert!(
+        amqp.take(&rig.out, 2)
+            .await
+            .iter()
+            .all(|report| report.json()["attempt"] == 1)
+    );
+    host.api(
+        &rig.on_dlq("POST archive"),
+        json!({"ids": [letters[1]["id"], letters[2]["id"]]}),
+    )
+    .await;
+    amqp.publish_to("", &rig.dlq, b"expires through the old binding", expiring())
+        .await;
+    until("four archive files", async || {
+        rig.archive_files().len() == 4
+    })
+    .await;
 
     assert_eq!(amqp.depth(&rig.dlq).await, Some(0));
-    let health =
-        eventually("health", async || Some(host.health().await).filter(|health| health["overall"] == "healthy")).await;
-    assert!(each(&health["components"]["broker"]["drift"], "/argument").contains(&json!("x-queue-type")));
+    let health = eventually("health", async || {
+        Some(host.health().await).filter(|health| health["overall"] == "healthy")
+    })
+    .await;
+    assert!(
+        each(&health["components"]["broker"]["drift"], "/argument")
+            .contains(&json!("x-queue-type"))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_quorum_dlq_with_a_delivery_limit_is_not_read_until_it_is_migrated() {
     let mut rig = Rig::new("").await;
-    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum"})).await;
+    rig.amqp
+        .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
+        .await;
     rig.plant((0..3).map(|n| (json!(n), json!({})))).await;
     let mut host = rig.start_without_worker().await;
 
-    assert_has(host.refusal(&rig.on_dlq("GET messages?refresh=true"), Value::Null).await, "409 unreadable_queue");
-    assert_has(rig.run("dlq list q", "").stderr, "run `wharfage topology migrate`");
+    assert_has(
+        host.refusal(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+            .await,
+        "409 unreadable_queue",
+    );
+    assert_has(
+        rig.run("dlq list q", "").stderr,
+        "run `wharfage topology migrate`",
+    );
     assert_has(host.wait_for_health("broker", "degraded").await, &rig.dlq);
     host.stop().await;
     rig.ok("topology migrate");
@@ -80,7 +136,10 @@ async fn a_quorum_dlq_with_a_delivery_limit_is_not_read_until_it_is_migrated() {
 async fn interrupt(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
     let mut migration = rig.command("topology migrate").spawn().unwrap();
     until("the migration to be half way", async || {
-        assert!(migration.try_wait().unwrap().is_none(), "it ended before it could be killed");
+        assert!(
+            migration.try_wait().unwrap().is_none(),
+            "it ended before it could be killed"
+        );
         is_half_way().await
     })
     .await;
@@ -89,25 +148,36 @@ async fn interrupt(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration_even_one_that_is_killed() {
+async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration_even_one_that_is_killed()
+ {
     const LETTERS: i64 = 3000;
     let mut rig = Rig::new("").await;
-    let (staging, archive) = (format!("{}.staging", rig.dlq), format!("{}_archive", rig.queue));
+    let (staging, archive) = (
+        format!("{}.staging", rig.dlq),
+        format!("{}_archive", rig.queue),
+    );
     rig.env.push(("DLQ_RETENTION_DAYS", "30".into()));
     rig.ok("topology apply");
     // Every hundredth is ten days old, and the rest one.
     let age = |n: i64| if n % 100 == 0 { 10 * DAY } else { DAY };
     let id = |n: i64| {
         let body = n.to_string();
-        let digest = Sha256::new().chain_update((body.len() as u64).to_be_bytes()).chain_update(body).finalize();
+        let digest = Sha256::new()
+            .chain_update((body.len() as u64).to_be_bytes())
+            .chain_update(body)
+            .finalize();
         format!("{n:024x}{}", hex::encode(&digest[..4]))
     };
     let headers = |n| json!({"x-wharfage-id": id(n), "x-wharfage-failed-at": now_ms() - age(n)});
-    rig.plant((0..LETTERS).map(|n| (json!(n), headers(n)))).await;
+    rig.plant((0..LETTERS).map(|n| (json!(n), headers(n))))
+        .await;
 
     rig.env.push(("DLQ_RETENTION_DAYS", "7".into()));
     let mut host = rig.start().await;
-    assert_has(host.wait_for_health("broker", "degraded").await, "the configured retention is not in effect");
+    assert_has(
+        host.wait_for_health("broker", "degraded").await,
+        "the configured retention is not in effect",
+    );
     assert_has(rig.fails("topology migrate"), "stop every host");
     host.stop().await;
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(LETTERS as u32));
@@ -115,31 +185,65 @@ async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration
     interrupt(&rig, async || rig.amqp.depth(&staging).await > Some(300)).await;
     let mut host = Host::spawn(rig.command("run --only api")).await;
     until("health to name the staging queue", async || {
-        host.health().await["components"]["broker"]["drift"].to_string().contains("a migration was cut short")
+        host.health().await["components"]["broker"]["drift"]
+            .to_string()
+            .contains("a migration was cut short")
     })
     .await;
     host.stop().await;
     interrupt(&rig, async || rig.amqp.depth(&archive).await > Some(2)).await;
     rig.ok("topology migrate");
 
-    assert_eq!((rig.amqp.depth(&rig.dlq).await, rig.amqp.depth(&staging).await), (Some(2970), None));
+    assert_eq!(
+        (
+            rig.amqp.depth(&rig.dlq).await,
+            rig.amqp.depth(&staging).await
+        ),
+        (Some(2970), None)
+    );
     let mut expired = BTreeSet::new();
     rig.amqp
-        .take_until(&archive, 100, |letter| expired.insert(letter.json().as_i64().unwrap()) && expired.len() == 30)
+        .take_until(&archive, 100, |letter| {
+            expired.insert(letter.json().as_i64().unwrap()) && expired.len() == 30
+        })
         .await;
     assert_eq!(expired, (0..LETTERS).step_by(100).collect());
     assert_eq!(rig.json("topology migrate")["rebuilt"], json!([]));
 
     rig.env.push(("DLQ_RETENTION_DAYS", "100".into()));
-    assert_eq!(rig.json("topology migrate")["rebuilt"], json!([{"queue": rig.dlq, "messages": 2970, "expired": 0}]));
-    assert!(each(&rig.json("topology apply")["queues"], "/state").iter().all(|state| state == "ok"));
+    assert_eq!(
+        rig.json("topology migrate")["rebuilt"],
+        json!([{"queue": rig.dlq, "messages": 2970, "expired": 0}])
+    );
+    assert!(
+        each(&rig.json("topology apply")["queues"], "/state")
+            .iter()
+            .all(|state| state == "ok")
+    );
     let letters = rig.amqp.take(&rig.dlq, 2970).await;
     assert_eq!(
-        letters.iter().map(|letter| letter.json().as_i64().unwrap()).collect::<BTreeSet<_>>(),
+        letters
+            .iter()
+            .map(|letter| letter.json().as_i64().unwrap())
+            .collect::<BTreeSet<_>>(),
         (0..LETTERS).filter(|n| n % 100 != 0).collect()
     );
-    let left = |letter: &Received| letter.properties.expiration().as_ref().unwrap().as_str().parse::<i64>().unwrap();
-    assert!(letters.iter().all(|letter| (98 * DAY..99 * DAY).contains(&left(letter))), "each keeps its age");
+    let left = |letter: &Received| {
+        letter
+            .properties
+            .expiration()
+            .as_ref()
+            .unwrap()
+            .as_str()
+            .parse::<i64>()
+            .unwrap()
+    };
+    assert!(
+        letters
+            .iter()
+            .all(|letter| (98 * DAY..99 * DAY).contains(&left(letter))),
+        "each keeps its age"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -149,5 +253,8 @@ async fn probe_parks_a_poison_message_for_each_retry_policy_and_touches_no_real_
     let probes = rig.json("topology probe")["probes"].take();
 
     assert_eq!(each(&probes, "/retries"), [3, 1]);
-    assert_eq!((rig.amqp.depth(&rig.queue).await, rig.path("state").exists()), (None, false));
+    assert_eq!(
+        (rig.amqp.depth(&rig.queue).await, rig.path("state").exists()),
+        (None, false)
+    );
 }

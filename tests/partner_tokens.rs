@@ -35,27 +35,54 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
     let rig = Rig::new(CONFIG).await;
     let host = rig.start().await;
     let task = |id: String, partner, reason| json!({"id": id, "partner": partner, "log": [reason, 1], "fail": {"reason": reason}});
-    rig.send((0..RIVALS).map(|n| task(format!("rival-{n}"), "RIVAL", "invalid rival secret"))).await;
+    rig.send((0..RIVALS).map(|n| task(format!("rival-{n}"), "RIVAL", "invalid rival secret")))
+        .await;
     host.wait_for("dead-lettered", RIVALS).await;
-    rig.send([task("own".into(), "ACME", "invalid own"), task("rival-x".into(), "RIVAL", "rival timeout")]).await;
+    rig.send([
+        task("own".into(), "ACME", "invalid own"),
+        task("rival-x".into(), "RIVAL", "rival timeout"),
+    ])
+    .await;
     host.wait_for("dead-lettered", RIVALS + 1).await;
     let holds = format!("GET /api/queues/{}/holds", rig.queue);
-    until("the breaker", async || host.api(&holds, Value::Null).await["breakers"][0]["partner"] == "RIVAL").await;
+    until("the breaker", async || {
+        host.api(&holds, Value::Null).await["breakers"][0]["partner"] == "RIVAL"
+    })
+    .await;
     host.api(
         &format!("POST /api/queues/{}/pause", rig.queue),
         json!({"route": "rival-route", "reason": "rival owes money"}),
     )
     .await;
     let job = host
-        .api(&rig.on_dlq("POST redrives"), json!({"filter": {"partner": "RIVAL"}, "rate": "1/h", "maxMessages": 3}))
+        .api(
+            &rig.on_dlq("POST redrives"),
+            json!({"filter": {"partner": "RIVAL"}, "rate": "1/h", "maxMessages": 3}),
+        )
         .await["id"]
         .take();
-    let rivals =
-        async || host.api(&rig.on_dlq("GET messages?partner=RIVAL&order=newest"), Value::Null).await["messages"].take();
-    until("the job's first batch", async || rivals().await.as_array().unwrap().len() == RIVALS - 2).await;
-    let (before, tracker) =
-        (rivals().await, host.api("GET /api/trackers?partner=RIVAL", Value::Null).await["trackers"][0]["id"].take());
-    let (letter, group) = (before[0]["id"].as_str().unwrap(), before[0]["group"].as_str().unwrap());
+    let rivals = async || {
+        host.api(
+            &rig.on_dlq("GET messages?partner=RIVAL&order=newest"),
+            Value::Null,
+        )
+        .await["messages"]
+            .take()
+    };
+    until("the job's first batch", async || {
+        rivals().await.as_array().unwrap().len() == RIVALS - 2
+    })
+    .await;
+    let (before, tracker) = (
+        rivals().await,
+        host.api("GET /api/trackers?partner=RIVAL", Value::Null)
+            .await["trackers"][0]["id"]
+            .take(),
+    );
+    let (letter, group) = (
+        before[0]["id"].as_str().unwrap(),
+        before[0]["group"].as_str().unwrap(),
+    );
 
     let queries = [
         "",
@@ -85,16 +112,32 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
         json!({"partner": "RIVAL"}),
         json!({}),
     ];
-    let (document, mut let_in) =
-        (host.api("GET /api/openapi.json", Value::Null).await, std::collections::BTreeSet::new());
+    let (document, mut let_in) = (
+        host.api("GET /api/openapi.json", Value::Null).await,
+        std::collections::BTreeSet::new(),
+    );
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let id = if path.contains("redrives") { job.as_str().unwrap() } else { letter };
-        for (method, plugin) in
-            methods.as_object().unwrap().keys().flat_map(|method| [(method, "rival-plugin"), (method, "mine")])
+        let id = if path.contains("redrives") {
+            job.as_str().unwrap()
+        } else {
+            letter
+        };
+        for (method, plugin) in methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .flat_map(|method| [(method, "rival-plugin"), (method, "mine")])
         {
             let call = format!("{} {path}", method.to_uppercase());
-            let filled = call.replace("{queue}", &rig.queue).replace("{id}", id).replace("{plugin}", plugin);
-            for (query, body) in queries.iter().zip(&bodies).filter(|_| plugin == "mine" || path.contains("{plugin}")) {
+            let filled = call
+                .replace("{queue}", &rig.queue)
+                .replace("{id}", id)
+                .replace("{plugin}", plugin);
+            for (query, body) in queries
+                .iter()
+                .zip(&bodies)
+                .filter(|_| plugin == "mine" || path.contains("{plugin}"))
+            {
                 let (call_with, body) = if method == "get" {
                     (format!("{filled}?{query}"), Value::Null)
                 } else {
@@ -102,10 +145,15 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
                 };
                 let (status, reply) = as_acme(&host, &call_with, body).await;
                 // A refusal may repeat what was asked for.
-                let told = reply.to_string().to_lowercase().replace("no plugin \\\"rival-plugin", "");
+                let told = reply
+                    .to_string()
+                    .to_lowercase()
+                    .replace("no plugin \\\"rival-plugin", "");
                 assert!(!told.contains("rival"), "{call_with}: {reply}");
                 assert!(
-                    !numbers(&reply).iter().any(|n| (RIVALS as u64 - 3..=RIVALS as u64 + 2).contains(n)),
+                    !numbers(&reply)
+                        .iter()
+                        .any(|n| (RIVALS as u64 - 3..=RIVALS as u64 + 2).contains(n)),
                     "{call_with}: {reply}"
                 );
                 assert!(
@@ -121,11 +169,25 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
     assert_eq!(Vec::from_iter(let_in).join(" "), expected);
     assert_eq!(each(&rivals().await, "/id"), each(&before, "/id"));
     assert_eq!(
-        host.api(&rig.on_dlq(&format!("GET redrives/{}", job.as_str().unwrap())), Value::Null).await["state"],
+        host.api(
+            &rig.on_dlq(&format!("GET redrives/{}", job.as_str().unwrap())),
+            Value::Null
+        )
+        .await["state"],
         "running"
     );
-    assert_eq!(host.api(&holds, Value::Null).await["pauses"].as_array().unwrap().len(), 1);
-    assert_eq!(host.api("GET /api/trackers?partner=RIVAL", Value::Null).await["total"], RIVALS + 1);
+    assert_eq!(
+        host.api(&holds, Value::Null).await["pauses"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
+    assert_eq!(
+        host.api("GET /api/trackers?partner=RIVAL", Value::Null)
+            .await["total"],
+        RIVALS + 1
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -133,14 +195,18 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
     let rig = Rig::new(CONFIG).await;
     let host = rig.start().await;
     rig.send(
-        [("RIVAL", 1), ("RIVAL", 2), ("ACME", 3)]
-            .map(|(partner, id)| json!({"id": id, "partner": partner, "fail": {"reason": "invalid"}})),
+        [("RIVAL", 1), ("RIVAL", 2), ("ACME", 3)].map(
+            |(partner, id)| json!({"id": id, "partner": partner, "fail": {"reason": "invalid"}}),
+        ),
     )
     .await;
     host.wait_for("dead-lettered", 3).await;
     let get = async |call: &str| as_acme(&host, call, Value::Null).await.1;
 
-    let (list, stats) = (get(&rig.on_dlq("GET messages")).await, get(&rig.on_dlq("GET stats")).await);
+    let (list, stats) = (
+        get(&rig.on_dlq("GET messages")).await,
+        get(&rig.on_dlq("GET stats")).await,
+    );
     assert_eq!(
         [
             &list["total"],
@@ -151,40 +217,82 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
         [1; 4]
     );
     assert!(
-        [&list["messages"][0]["position"], &stats["recentFailures"][0]["position"], &stats["work"]]
-            .iter()
-            .all(|hidden| hidden.is_null())
+        [
+            &list["messages"][0]["position"],
+            &stats["recentFailures"][0]["position"],
+            &stats["work"]
+        ]
+        .iter()
+        .all(|hidden| hidden.is_null())
     );
-    assert_eq!(each(&get(&rig.on_dlq("GET groups")).await["groups"], "/count"), [1]);
+    assert_eq!(
+        each(&get(&rig.on_dlq("GET groups")).await["groups"], "/count"),
+        [1]
+    );
     assert_eq!(each(&get("GET /api/logs").await["lines"], "/task"), ["3"]);
-    assert_eq!(each(&get("GET /api/plugins").await["plugins"], "/name"), ["mine"]);
+    assert_eq!(
+        each(&get("GET /api/plugins").await["plugins"], "/name"),
+        ["mine"]
+    );
 
-    let edit = rig.on_dlq(&format!("POST messages/{}/edit", list["messages"][0]["id"].as_str().unwrap()));
-    for body in [r#"{"partner": "RIVAL"}"#, r#"{"partner": "ACME", "partner": "RIVAL"}"#, "{}", "ACME"] {
-        assert_eq!(as_acme(&host, &edit, json!({"bodyText": body})).await.0, 403, "{body}");
+    let edit = rig.on_dlq(&format!(
+        "POST messages/{}/edit",
+        list["messages"][0]["id"].as_str().unwrap()
+    ));
+    for body in [
+        r#"{"partner": "RIVAL"}"#,
+        r#"{"partner": "ACME", "partner": "RIVAL"}"#,
+        "{}",
+        "ACME",
+    ] {
+        assert_eq!(
+            as_acme(&host, &edit, json!({"bodyText": body})).await.0,
+            403,
+            "{body}"
+        );
     }
     assert!(rig.archive_files().is_empty());
     assert_eq!(
-        as_acme(&host, &edit, json!({"taskInfo": {"type": "TEST", "id": 3, "partner": "ACME"}})).await.1["retriedCount"],
+        as_acme(
+            &host,
+            &edit,
+            json!({"taskInfo": {"type": "TEST", "id": 3, "partner": "ACME"}})
+        )
+        .await
+        .1["retriedCount"],
         1
     );
     assert_eq!(host.wait_for("done", 1).await[0]["partner"], "ACME");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_partners_token_closes_health_and_metrics_and_a_token_names_a_partner_only_in_that_role() {
+async fn a_partners_token_closes_health_and_metrics_and_a_token_names_a_partner_only_in_that_role()
+{
     let rig = Rig::new("").await;
     let config = std::fs::read_to_string(rig.path("wharfage.toml")).unwrap();
     rig.write("wharfage.toml", config.replace("open_status = true", ""));
     let host = rig.start().await;
     for call in ["GET /api/health", "GET /metrics"] {
         let status = async |token| host.request(call, token, Value::Null).await.0;
-        assert_eq!([status(None).await, status(Some(ACME)).await, status(Some(VIEWER)).await], [401, 403, 200]);
+        assert_eq!(
+            [
+                status(None).await,
+                status(Some(ACME)).await,
+                status(Some(VIEWER)).await
+            ],
+            [401, 403, 200]
+        );
     }
-    for (token, words) in
-        [("role = 'partner'", "has no `partner`"), ("role = 'admin', partner = 'A'", "would not limit this token")]
-    {
-        rig.configure(&format!("admin.tokens = [{{ name = 'n', token = 't', {token} }}]"));
+    for (token, words) in [
+        ("role = 'partner'", "has no `partner`"),
+        (
+            "role = 'admin', partner = 'A'",
+            "would not limit this token",
+        ),
+    ] {
+        rig.configure(&format!(
+            "admin.tokens = [{{ name = 'n', token = 't', {token} }}]"
+        ));
         assert_has(rig.fails("check"), words);
     }
 }

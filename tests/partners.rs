@@ -10,19 +10,35 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
     web.answer("/jobs", 201, &[], "{}");
     let retry = "queues.partner_tasks.retry = { delays = ['200ms'], max_attempts = 2 }";
     let mut rig = Rig::shipped("config/partner-api.toml", "partner_tasks", retry).await;
-    rig.env.extend([("PARTNER_API", web.url.clone()), ("PARTNER_API_KEY", "key-1".into())]);
+    rig.env.extend([
+        ("PARTNER_API", web.url.clone()),
+        ("PARTNER_API_KEY", "key-1".into()),
+    ]);
     let host = rig.start().await;
 
     let job = r#"{"area": 1.10, "id": 12345678901234567890123}"#;
-    rig.amqp.publish(&rig.queue, [format!(r#"{{"type": "UPLOAD_PARTNER_JOB", "jobId": 1, "job": {job}}}"#)]).await;
+    rig.amqp
+        .publish(
+            &rig.queue,
+            [format!(
+                r#"{{"type": "UPLOAD_PARTNER_JOB", "jobId": 1, "job": {job}}}"#
+            )],
+        )
+        .await;
 
     let done = host.wait_for("done", 1).await.remove(0);
     let asked = web.asked();
     assert_eq!((asked.len(), &done["attempt"]), (3, &json!(2)));
-    assert!(asked[1].at - asked[0].at >= 1000, "it waited as it was told to");
+    assert!(
+        asked[1].at - asked[0].at >= 1000,
+        "it waited as it was told to"
+    );
     for request in asked {
         assert_eq!(
-            (&*request.body, request.headers["idempotency-key"].to_str().ok()),
+            (
+                &*request.body,
+                request.headers["idempotency-key"].to_str().ok()
+            ),
             (job, Some("1-4d7c6245c4d07613"))
         );
     }
@@ -32,9 +48,18 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
     let web = Web::start().await;
-    web.answer("/logs/L1", 200, &[], "HFDTE050126\r\nB1000005224000N01656000EA0010000120\r\n");
-    let mut rig =
-        Rig::shipped("config/partner-api.toml", "partner_tasks", "plugins.partner-log.allow.publish = []").await;
+    web.answer(
+        "/logs/L1",
+        200,
+        &[],
+        "HFDTE050126\r\nB1000005224000N01656000EA0010000120\r\n",
+    );
+    let mut rig = Rig::shipped(
+        "config/partner-api.toml",
+        "partner_tasks",
+        "plugins.partner-log.allow.publish = []",
+    )
+    .await;
     rig.env.push(("PARTNER_API", web.url.clone()));
     let host = rig.start().await;
 
@@ -43,7 +68,10 @@ async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
 
     assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "allow.publish");
     let tracker = host.api("GET /api/trackers", Value::Null).await["trackers"][0].take();
-    assert_eq!((&tracker["stage"], &tracker["annotations"]["fixes"]), (&json!("downloaded"), &json!("1")));
+    assert_eq!(
+        (&tracker["stage"], &tracker["annotations"]["fixes"]),
+        (&json!("downloaded"), &json!("1"))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -73,21 +101,36 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     let mut rig = Rig::shipped("config/payments.toml", "payments", "").await;
     rig.env.push(("PAYMENTS_API", web.url.clone()));
     let next = |attempt| {
-        let ran = rig.run(&format!("plugin run --json --attempt {attempt}"), r#"{"paymentId": 1}"#);
+        let ran = rig.run(
+            &format!("plugin run --json --attempt {attempt}"),
+            r#"{"paymentId": 1}"#,
+        );
         let report: Value = serde_json::from_str(&ran.stdout).unwrap();
-        report["wait"].as_str().or(report["next"].as_str()).unwrap().to_owned()
+        report["wait"]
+            .as_str()
+            .or(report["next"].as_str())
+            .unwrap()
+            .to_owned()
     };
     assert_eq!([1, 2, 3, 4].map(next), ["5s", "30s", "5m", "dead-letter"]);
     assert_eq!(rig.json("topology probe")["probes"][0]["retries"], 3);
 
     let host = rig.start().await;
     let last = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
-    rig.amqp.publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last).await;
+    rig.amqp
+        .publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last)
+        .await;
     let parked = rig.named("payments.parked");
-    assert_eq!(rig.amqp.take_one(&parked).await.properties.expiration(), &None);
+    assert_eq!(
+        rig.amqp.take_one(&parked).await.properties.expiration(),
+        &None
+    );
     assert_eq!(web.asked().last().unwrap().headers["idempotency-key"], "1");
     let dlq = host.health().await["components"]["dlq"].take();
-    assert_eq!((&dlq["queueName"], dlq.get("retentionDays")), (&json!(parked), Some(&Value::Null)));
+    assert_eq!(
+        (&dlq["queueName"], dlq.get("retentionDays")),
+        (&json!(parked), Some(&Value::Null))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,10 +141,13 @@ async fn two_partners_notifications_with_one_id_have_different_idempotency_keys(
     let mut rig = Rig::shipped("config/notification.toml", "notifications", overlay).await;
     rig.env.push(("OPS_WEBHOOK", format!("{}/ops", web.url)));
     for partner in ["A", "B"] {
-        let task =
-            json!({"type": "SEND_NOTIFICATION", "id": 1001, "partner": partner, "webhook": "ops", "text": "Hello"});
+        let task = json!({"type": "SEND_NOTIFICATION", "id": 1001, "partner": partner, "webhook": "ops", "text": "Hello"});
         assert!(rig.run("plugin run", task.to_string()).ok);
     }
-    let keys: Vec<_> = web.asked().iter().map(|asked| asked.headers["idempotency-key"].clone()).collect();
+    let keys: Vec<_> = web
+        .asked()
+        .iter()
+        .map(|asked| asked.headers["idempotency-key"].clone())
+        .collect();
     assert_eq!(keys, ["A%3A1001", "B%3A1001"]);
 }

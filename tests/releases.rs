@@ -5,18 +5,28 @@ use crate::support::*;
 /// Pushes that version of the tests' plugin, and returns its digest.
 fn push(rig: &Rig, version: usize) -> String {
     rig.write("upload.wasm", test_plugin(version));
-    rig.json("plugin push test upload.wasm")["version"].as_str().unwrap().to_owned()
+    rig.json("plugin push test upload.wasm")["version"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 async fn serving(rig: &Rig) -> usize {
     rig.send([json!({"report": rig.out})]).await;
-    rig.amqp.take_one(&rig.out).await.json()["version"].as_str().unwrap()[8..].parse().unwrap()
+    rig.amqp.take_one(&rig.out).await.json()["version"]
+        .as_str()
+        .unwrap()[8..]
+        .parse()
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
-    let mut rig =
-        Rig::new(&format!("store.url = '{}'\nplugins.test.path = 'test.wasm'", new_postgres_store().await)).await;
+    let mut rig = Rig::new(&format!(
+        "store.url = '{}'\nplugins.test.path = 'test.wasm'",
+        new_postgres_store().await
+    ))
+    .await;
     rig.write("test.wasm", test_plugin(0));
     let (mut other, mut first) = (rig.start().await, rig.start_for_commands().await);
     let (one, two) = (push(&rig, 1), push(&rig, 2));
@@ -32,7 +42,10 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     assert_eq!(serving(&rig).await, 1);
     rig.ok("plugin promote test");
     assert_eq!(serving(&rig).await, 2);
-    rig.configure_over(&[&std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(), "plugins.test.concurrency = 3"]);
+    rig.configure_over(&[
+        &std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(),
+        "plugins.test.concurrency = 3",
+    ]);
     restarted.wait_for("reloaded", 1).await;
     assert_eq!(serving(&rig).await, 2);
 
@@ -47,7 +60,10 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     assert_has(rig.ok("plugin rollback test"), "file was rolled back to");
     assert_eq!(serving(&rig).await, 2);
     let audit = restarted.api("GET /api/audit", Value::Null).await;
-    assert_eq!(each(&audit["entries"], "/action")[..2], ["rollback", "activateFile"]);
+    assert_eq!(
+        each(&audit["entries"], "/action")[..2],
+        ["rollback", "activateFile"]
+    );
     assert_has(rig.fails("plugin rollback test"), "no earlier version");
 }
 
@@ -66,22 +82,41 @@ async fn an_owners_upload_lapses_when_the_plugin_is_no_longer_its_own() {
     let _restarted = rig.start_for_commands().await;
     assert_eq!(serving(&rig).await, 0);
     assert_has(rig.fails("plugin rollback test"), "no earlier version");
-    assert_has(rig.fails(&format!("plugin promote test {digest}")), "has no version");
+    assert_has(
+        rig.fails(&format!("plugin promote test {digest}")),
+        "has no version",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_refused() {
     let mut rig = Rig::new("").await;
-    let digest = rig.json(&format!("plugin inspect {}/test_plugin.wasm", plugin_folder().display()))["sha256"].take();
+    let digest = rig.json(&format!(
+        "plugin inspect {}/test_plugin.wasm",
+        plugin_folder().display()
+    ))["sha256"]
+        .take();
     rig.configure(&format!("plugins.pinned = {{ path = '${{PLUGIN_DIR}}/test_plugin.wasm', sha256 = {digest} }}\nlimits.plugin_file = '8MiB'"));
     let _host = rig.start_for_commands().await;
     assert_has(rig.fails("plugin promote test"), "no upload");
     push(&rig, 1);
-    assert_has(rig.ok("plugin push test upload.wasm"), "refused if it calls them: http, kv, sql, mail");
-    assert_has(rig.fails("plugin push pinned upload.wasm"), "plugins.pinned.sha256");
-    assert_has(rig.fails("plugin push missing upload.wasm"), "which has pinned, test");
+    assert_has(
+        rig.ok("plugin push test upload.wasm"),
+        "refused if it calls them: http, kv, sql, mail",
+    );
+    assert_has(
+        rig.fails("plugin push pinned upload.wasm"),
+        "plugins.pinned.sha256",
+    );
+    assert_has(
+        rig.fails("plugin push missing upload.wasm"),
+        "which has pinned, test",
+    );
     assert_has(rig.fails("plugin promote test fff0"), "no version \"fff0\"");
-    assert_has(rig.fails("plugin promote test --canary 100%"), "from 1% to 99%");
+    assert_has(
+        rig.fails("plugin promote test --canary 100%"),
+        "from 1% to 99%",
+    );
     let classifier = std::fs::read(plugin_folder().join("partner_errors.wasm")).unwrap();
     for (bytes, words) in [
         (b"text".to_vec(), "not WebAssembly"),
@@ -96,7 +131,8 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
     rig.ok("plugin promote test");
 
     assert_eq!(serving(&rig).await, 1);
-    rig.refuses(&[(json!({"get": "key"}), "plugins.test.allow.kv")]).await;
+    rig.refuses(&[(json!({"get": "key"}), "plugins.test.allow.kv")])
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,7 +141,10 @@ async fn compiling_an_upload_ends_at_its_limits() {
         let mut rig = Rig::new(&format!("limits.{limit} = '{value}'\ncache.path = 'cache'")).await;
         let _host = rig.start_for_commands().await;
         rig.write("upload.wasm", test_plugin(1));
-        assert_has(rig.fails("plugin push test upload.wasm"), &format!("limits.{limit}"));
+        assert_has(
+            rig.fails("plugin push test upload.wasm"),
+            &format!("limits.{limit}"),
+        );
         assert_eq!(serving(&rig).await, 0);
     }
 }
@@ -131,8 +170,10 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
             json!({}),
         )
     };
-    let (post, still) =
-        (json!([{"try": {"http": {"url": web.url, "method": "POST"}}}]), json!({"reason": "row 7 is invalid"}));
+    let (post, still) = (
+        json!([{"try": {"http": {"url": web.url, "method": "POST"}}}]),
+        json!({"reason": "row 7 is invalid"}),
+    );
     let mended = json!({"reason": "invalid", "versions": [0]});
     let kinds = [
         (("ACME", &effects, &mended), 6),
@@ -140,7 +181,14 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
         (("ACME", &post, &mended), 1),
         (("OTHER", &effects, &mended), 2),
     ];
-    rig.plant(kinds.into_iter().flat_map(|(kind, count)| vec![kind; count]).enumerate().map(letter)).await;
+    rig.plant(
+        kinds
+            .into_iter()
+            .flat_map(|(kind, count)| vec![kind; count])
+            .enumerate()
+            .map(letter),
+    )
+    .await;
     let before = rig.json("dlq list q")["messages"].take();
     push(&rig, 1);
 
@@ -148,16 +196,29 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
 
     assert_eq!(trial["message"], "6 of 10 would succeed; 1 inconclusive");
     assert_eq!(
-        json!([each(&trial["groups"], "/count"), each(&trial["groups"], "/category")]),
+        json!([
+            each(&trial["groups"], "/count"),
+            each(&trial["groups"], "/category")
+        ]),
         json!([[3, 1], ["validation", null]])
     );
     assert_eq!(trial["groups"][0]["pattern"], "row # is invalid");
     assert_eq!(web.calls(), ["GET /read"; 9]);
-    assert_has(rig.ok("plugin trial test file --search INSERT"), "0 of 9 would succeed");
-    assert_has(rig.fails("plugin trial test --partner OTHER"), "only on the letters of its owner");
+    assert_has(
+        rig.ok("plugin trial test file --search INSERT"),
+        "0 of 9 would succeed",
+    );
+    assert_has(
+        rig.fails("plugin trial test --partner OTHER"),
+        "only on the letters of its owner",
+    );
     assert_eq!(rig.json("dlq list q --refresh")["messages"], before);
     assert_eq!(
-        [rig.amqp.depth(&rig.queue).await, rig.amqp.depth(&rig.out).await, rig.amqp.depth(&rig.dlq).await],
+        [
+            rig.amqp.depth(&rig.queue).await,
+            rig.amqp.depth(&rig.out).await,
+            rig.amqp.depth(&rig.dlq).await
+        ],
         [0, 0, 12].map(Some)
     );
     assert_eq!(database.rows("SELECT COUNT(*) FROM t").await, ["0"]);
@@ -174,17 +235,35 @@ async fn a_canary_that_always_fails_is_rolled_back_and_leaves_no_dead_letter() {
     let mut rig = Rig::new("queues.q.retry.max_attempts = 1\nroutes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]").await;
     let host = rig.start_for_commands().await;
     push(&rig, 1);
-    assert_has(rig.ok("plugin promote test --canary 10%"), "is a canary at 10%");
+    assert_has(
+        rig.ok("plugin promote test --canary 10%"),
+        "is a canary at 10%",
+    );
 
-    rig.send((0..200).map(|id| json!({"id": id, "report": rig.out, "fail": {"reason": "invalid", "versions": [1]}})))
-        .await;
+    rig.send((0..200).map(
+        |id| json!({"id": id, "report": rig.out, "fail": {"reason": "invalid", "versions": [1]}}),
+    ))
+    .await;
 
-    let reports: Vec<_> = rig.amqp.take(&rig.out, 200).await.iter().map(Received::json).collect();
-    assert!(reports.iter().all(|report| report["version"] == "version:0000" && report["attempt"] == 1));
+    let reports: Vec<_> = rig
+        .amqp
+        .take(&rig.out, 200)
+        .await
+        .iter()
+        .map(Received::json)
+        .collect();
+    assert!(
+        reports
+            .iter()
+            .all(|report| report["version"] == "version:0000" && report["attempt"] == 1)
+    );
     host.wait_for("rolled back", 1).await;
     let plugin = rig.json("plugin versions test");
     assert_has(plugin["message"].to_string(), "was rolled back: it failed");
-    assert_eq!([&plugin["active"], &plugin["canary"]], [&json!("file"), &Value::Null]);
+    assert_eq!(
+        [&plugin["active"], &plugin["canary"]],
+        [&json!("file"), &Value::Null]
+    );
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
     assert!((5..=40).contains(&host.events("the canary failed").len()));
 }
@@ -197,13 +276,26 @@ async fn after_the_host_has_ended_a_canary_only_a_named_version_is_promoted_or_r
     rig.ok("plugin promote test");
     let bad = push(&rig, 2);
     rig.ok("plugin promote test --canary 50%");
-    assert_has(rig.fails(&format!("plugin rollback test {good}")), &format!("would now end {}", &bad[..12]));
-    rig.send((0..40).map(|_| json!({"fail": {"reason": "invalid", "versions": [2]}}))).await;
+    assert_has(
+        rig.fails(&format!("plugin rollback test {good}")),
+        &format!("would now end {}", &bad[..12]),
+    );
+    rig.send((0..40).map(|_| json!({"fail": {"reason": "invalid", "versions": [2]}})))
+        .await;
     host.wait_for("rolled back", 1).await;
 
-    assert_has(rig.fails("plugin rollback test"), &format!("To roll back {} too, name it", &good[..12]));
-    assert_has(rig.fails(&format!("plugin rollback test {bad}")), &format!("would now end {}", &good[..12]));
-    assert_has(rig.fails("plugin promote test"), &format!("To promote {} all the same, name it", &bad[..12]));
+    assert_has(
+        rig.fails("plugin rollback test"),
+        &format!("To roll back {} too, name it", &good[..12]),
+    );
+    assert_has(
+        rig.fails(&format!("plugin rollback test {bad}")),
+        &format!("would now end {}", &good[..12]),
+    );
+    assert_has(
+        rig.fails("plugin promote test"),
+        &format!("To promote {} all the same, name it", &bad[..12]),
+    );
     assert_eq!(serving(&rig).await, 1);
 
     rig.ok(&format!("plugin rollback test {}", &good[..8]));
@@ -219,8 +311,14 @@ async fn after_a_canarys_rollback_a_bare_promote_takes_only_what_was_uploaded_si
     rig.ok("plugin rollback test");
 
     let ended = format!("the canary {} was rolled back", &canary[..12]);
-    assert_has(rig.fails(&format!("plugin rollback test {canary}")), &format!("{ended}, and there is no earlier"));
-    assert_has(rig.fails("plugin promote test"), &format!("{ended}. To promote {} all the same", &untried[..12]));
+    assert_has(
+        rig.fails(&format!("plugin rollback test {canary}")),
+        &format!("{ended}, and there is no earlier"),
+    );
+    assert_has(
+        rig.fails("plugin promote test"),
+        &format!("{ended}. To promote {} all the same", &untried[..12]),
+    );
     assert_eq!(serving(&rig).await, 0);
 
     push(&rig, 3);
@@ -235,15 +333,22 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
     let canary = push(&rig, 1);
     rig.ok("plugin promote test --canary 50%");
 
-    rig.send((0..60).map(|_| json!({"fail": {"reason": "invalid"}}))).await;
+    rig.send((0..60).map(|_| json!({"fail": {"reason": "invalid"}})))
+        .await;
     host.wait_for("dead-lettered", 60).await;
 
-    let scored = async || Some(host.api("GET /api/plugins/test", Value::Null).await["canary"].take());
+    let scored =
+        async || Some(host.api("GET /api/plugins/test", Value::Null).await["canary"].take());
     until("every run to be counted", async || {
-        scored().await.is_some_and(|found| found["runs"] == 30 && found["active"]["runs"] == 30)
+        scored()
+            .await
+            .is_some_and(|found| found["runs"] == 30 && found["active"]["runs"] == 30)
     })
     .await;
     assert_has(rig.ok("plugin versions"), "it has failed 30 of 30 runs");
     assert_has(rig.ok("logs"), "the canary failed: invalid");
-    assert_has(rig.ok("plugin rollback test"), &format!("the canary {} was rolled back", &canary[..12]));
+    assert_has(
+        rig.ok("plugin rollback test"),
+        &format!("the canary {} was rolled back", &canary[..12]),
+    );
 }

@@ -11,7 +11,11 @@ use crate::support::*;
 async fn connect(host: &Host, count: usize) -> Vec<TcpStream> {
     let mut sockets = Vec::new();
     for _ in 0..count {
-        sockets.push(TcpStream::connect(host.url.trim_start_matches("http://")).await.unwrap());
+        sockets.push(
+            TcpStream::connect(host.url.trim_start_matches("http://"))
+                .await
+                .unwrap(),
+        );
     }
     sockets
 }
@@ -30,14 +34,27 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
     host.set_limit(Resource::Nofile, Some(256));
     sockets.extend(connect(&host, 200).await);
     assert_eq!(host.get("/live").await.0, 200);
-    assert!(host.open_descriptors() < 128, "{} descriptors are open", host.open_descriptors());
+    assert!(
+        host.open_descriptors() < 128,
+        "{} descriptors are open",
+        host.open_descriptors()
+    );
 
     let [silent, slow, served, unfinished] = sockets.last_chunk_mut().unwrap();
     slow.write_all(b"GET /live HTTP/1.1\r\nHost").await.unwrap();
-    served.write_all(b"GET /live HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-    let head = format!("{} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}", rig.on_dlq("POST retryAll"));
+    served
+        .write_all(b"GET /live HTTP/1.1\r\nHost: a\r\n\r\n")
+        .await
+        .unwrap();
+    let head = format!(
+        "{} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}",
+        rig.on_dlq("POST retryAll")
+    );
     let part_of_body = "Content-Type: application/json\r\nContent-Length: 20\r\n\r\n{";
-    unfinished.write_all(format!("{head}\r\n{part_of_body}").as_bytes()).await.unwrap();
+    unfinished
+        .write_all(format!("{head}\r\n{part_of_body}").as_bytes())
+        .await
+        .unwrap();
     for socket in [silent, slow, served, unfinished] {
         let mut reply = Vec::new();
         let closed = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut reply)).await;
@@ -56,8 +73,12 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
     host.wait_for("dead-lettered", 1).await;
 
     // The first meets the shortage as its sandbox starts, and the second as it opens a file.
-    for (round, task) in
-        [json!({"report": rig.out}), json!({"read": ["files", "a"], "report": rig.out})].into_iter().enumerate()
+    for (round, task) in [
+        json!({"report": rig.out}),
+        json!({"read": ["files", "a"], "report": rig.out}),
+    ]
+    .into_iter()
+    .enumerate()
     {
         let held = host.events("held").len();
         let limit = host.set_limit(Resource::Nofile, Some(3));
@@ -71,22 +92,31 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
         assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 1);
         host.wait_for("done", round + 1).await;
     }
-    host.wait_until_degraded_by("plugins", "run out of file descriptors").await;
+    host.wait_until_degraded_by("plugins", "run out of file descriptors")
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_damaged_file_in_the_cache_is_compiled_again_and_never_run() {
     let rig = Rig::new("cache.path = 'cache'").await;
     rig.start().await.stop().await;
-    let files = walkdir::WalkDir::new(rig.path("cache")).into_iter().flatten();
-    let file = files.max_by_key(|file| file.metadata().unwrap().len()).unwrap().into_path();
+    let files = walkdir::WalkDir::new(rig.path("cache"))
+        .into_iter()
+        .flatten();
+    let file = files
+        .max_by_key(|file| file.metadata().unwrap().len())
+        .unwrap()
+        .into_path();
     let mut bytes = std::fs::read(&file).unwrap();
     let middle = bytes.len() / 2;
     bytes[middle] ^= 1;
     std::fs::write(&file, bytes).unwrap();
 
     let mut host = rig.start().await;
-    assert_has(host.events("a cached plugin is damaged")[0]["error"].to_string(), "checksum");
+    assert_has(
+        host.events("a cached plugin is damaged")[0]["error"].to_string(),
+        "checksum",
+    );
     rig.ask(json!([])).await;
     host.stop().await;
     assert_eq!(rig.start().await.events("loaded")[0]["cached"], true);
@@ -98,18 +128,24 @@ async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
     // With the signal ignored, a write past the limit on file size fails as one to a full disk does.
     let run = rig.command("run");
     let mut command = std::process::Command::new("sh");
-    command.args(["-c", "trap '' XFSZ; exec \"$0\" run"]).arg(run.get_program());
+    command
+        .args(["-c", "trap '' XFSZ; exec \"$0\" run"])
+        .arg(run.get_program());
     command.current_dir(rig.path("")).envs(rig.env.clone());
     let mut host = Host::spawn(command).await;
     host.wait_until_ready().await;
     host.wait_for_health("store", "healthy").await;
 
     let limit = host.set_limit(Resource::Fsize, Some(700_000));
-    rig.send([json!({"calls": [{"set": ["large", "x".repeat(900_000), null]}]})]).await;
+    rig.send([json!({"calls": [{"set": ["large", "x".repeat(900_000), null]}]})])
+        .await;
     host.wait_for("the store is unavailable", 1).await;
     host.wait_for("the store is back", 1).await;
     for _ in 0..20 {
-        assert_eq!(host.health().await["components"]["store"]["status"], "degraded");
+        assert_eq!(
+            host.health().await["components"]["store"]["status"],
+            "degraded"
+        );
     }
     host.set_limit(Resource::Fsize, limit);
     host.stop().await;
@@ -117,8 +153,12 @@ async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
     let host = rig.start().await;
     host.wait_for_health("store", "healthy").await;
     std::fs::remove_file(rig.path("state/wharfage.db")).unwrap();
-    until("health to say so", async || host.health().await["components"]["store"].to_string().contains("was deleted"))
-        .await;
+    until("health to say so", async || {
+        host.health().await["components"]["store"]
+            .to_string()
+            .contains("was deleted")
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -130,10 +170,15 @@ async fn the_archive_is_not_writable_while_letters_cannot_be_written_to_it() {
         rig.write(&format!("dlq_archives/{}", day.strftime("%Y")), "");
     }
     let host = rig.start().await;
-    rig.amqp.publish(&format!("{}_archive", rig.queue), ["{}"]).await;
+    rig.amqp
+        .publish(&format!("{}_archive", rig.queue), ["{}"])
+        .await;
     host.wait_for("not archiving", 1).await;
     for _ in 0..200 {
-        assert_eq!(host.health().await["components"]["archive"]["status"], "degraded");
+        assert_eq!(
+            host.health().await["components"]["archive"]["status"],
+            "degraded"
+        );
     }
 
     std::fs::remove_dir_all(rig.path("dlq_archives")).unwrap();
@@ -143,15 +188,22 @@ async fn the_archive_is_not_writable_while_letters_cannot_be_written_to_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn health_names_no_missing_queue_when_channel_ids_have_all_been_used() {
-    let queues =
-        (0..20).map(|n| format!("queues.q{n} = {{ name = '${{Q}}.{n}', kind = 'classic', consume = false }}\n"));
+    let queues = (0..20).map(|n| {
+        format!("queues.q{n} = {{ name = '${{Q}}.{n}', kind = 'classic', consume = false }}\n")
+    });
     let mut rig = Rig::new(&queues.collect::<String>()).await;
     // Few ids run out as soon as many would with more queues and time.
-    rig.env.push(("AMQP_URL", format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL"))));
+    rig.env.push((
+        "AMQP_URL",
+        format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL")),
+    ));
     let host = rig.start().await;
     for _ in 0..100 {
         let broker = host.health().await["components"]["broker"].take();
-        assert!(broker["status"] == "healthy" || broker["message"].to_string().contains("no answer"), "{broker}");
+        assert!(
+            broker["status"] == "healthy" || broker["message"].to_string().contains("no answer"),
+            "{broker}"
+        );
     }
     assert_eq!(host.events("not consuming"), [Value::Null; 0]);
 }

@@ -24,7 +24,9 @@ async fn a_poison_message_is_parked_once(kind: &str) {
             &exchange,
             "task.log",
             body.to_string().as_bytes(),
-            BasicProperties::default().with_headers(headers).with_correlation_id("c".into()),
+            BasicProperties::default()
+                .with_headers(headers)
+                .with_correlation_id("c".into()),
         )
         .await;
 
@@ -32,16 +34,43 @@ async fn a_poison_message_is_parked_once(kind: &str) {
     host.stop().await;
 
     let gaps = gaps(&host.runs("poison"));
-    assert!(gaps.len() == 3 && gaps[0] >= 300 && gaps[1] >= 700 && gaps[2] >= 1500, "{gaps:?}");
-    let waits: Vec<_> = host.events("retrying").iter().map(|event| event["wait"].clone()).collect();
+    assert!(
+        gaps.len() == 3 && gaps[0] >= 300 && gaps[1] >= 700 && gaps[2] >= 1500,
+        "{gaps:?}"
+    );
+    let waits: Vec<_> = host
+        .events("retrying")
+        .iter()
+        .map(|event| event["wait"].clone())
+        .collect();
     assert_eq!(waits, ["300ms", "700ms", "1500ms"]);
-    for ending in ["", "_failed", "_archive", ".retry.300ms", ".retry.700ms", ".retry.1500ms"] {
-        assert_eq!(rig.amqp.depth(&format!("{}{ending}", rig.queue)).await, Some(0), "{ending}");
+    for ending in [
+        "",
+        "_failed",
+        "_archive",
+        ".retry.300ms",
+        ".retry.700ms",
+        ".retry.1500ms",
+    ] {
+        assert_eq!(
+            rig.amqp.depth(&format!("{}{ending}", rig.queue)).await,
+            Some(0),
+            "{ending}"
+        );
     }
 
     assert_eq!(letter.body, body.to_string().as_bytes());
-    assert_eq!((letter.properties.delivery_mode(), letter.properties.correlation_id()), (&Some(2), &Some("c".into())));
-    assert_eq!(letter.typed_header("small"), Some(&AMQPValue::ShortShortInt(7)));
+    assert_eq!(
+        (
+            letter.properties.delivery_mode(),
+            letter.properties.correlation_id()
+        ),
+        (&Some(2), &Some("c".into()))
+    );
+    assert_eq!(
+        letter.typed_header("small"),
+        Some(&AMQPValue::ShortShortInt(7))
+    );
     let expected = json!({
         "x-error-category": "transient", "x-error-reason": "Connection reset", "x-task-type": "TEST", "x-severity": "medium",
         "x-retries": 3, "x-partner-code": "ACME", "x-customer-id": "17", "x-absent": null, "x-death": null,
@@ -53,10 +82,18 @@ async fn a_poison_message_is_parked_once(kind: &str) {
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(&letter.header(name), value, "{name}");
     }
-    assert!((sent_at + 2500..=now_ms()).contains(&letter.header("x-first-death-time").as_i64().unwrap()));
+    assert!(
+        (sent_at + 2500..=now_ms())
+            .contains(&letter.header("x-first-death-time").as_i64().unwrap())
+    );
     assert_eq!(letter.header("x-wharfage-id").as_str().unwrap().len(), 32);
-    let attempts: Vec<_> =
-        letter.header("x-wharfage-history").as_array().unwrap().iter().map(|entry| entry["attempt"].clone()).collect();
+    let attempts: Vec<_> = letter
+        .header("x-wharfage-history")
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|entry| entry["attempt"].clone())
+        .collect();
     assert_eq!(attempts, [1, 2, 3, 4]);
 }
 
@@ -77,15 +114,27 @@ async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_
     let mut host = rig.start().await;
     let body = json!({"type": "TEST", "report": rig.out, "fail": {"reason": "odd", "times": 2}});
     rig.amqp
-        .publish_to(&format!("{}.in", rig.queue), "task.log", body.to_string().as_bytes(), BasicProperties::default())
+        .publish_to(
+            &format!("{}.in", rig.queue),
+            "task.log",
+            body.to_string().as_bytes(),
+            BasicProperties::default(),
+        )
         .await;
 
     let report = rig.amqp.take_one(&rig.out).await.json();
     host.stop().await;
 
-    assert_eq!((&report["attempt"], &report["properties"]["routing-key"]), (&json!(3), &json!("task.log")));
+    assert_eq!(
+        (&report["attempt"], &report["properties"]["routing-key"]),
+        (&json!(3), &json!("task.log"))
+    );
     assert_eq!(report["is_last"], false);
-    assert_eq!(host.runs(report["id"].as_str().unwrap()).len(), 3, "the random id is the same on every attempt");
+    assert_eq!(
+        host.runs(report["id"].as_str().unwrap()).len(),
+        3,
+        "the random id is the same on every attempt"
+    );
     for queue in [&rig.queue, &rig.dlq, &rig.out] {
         assert_eq!(rig.amqp.depth(queue).await, Some(0));
     }
@@ -106,13 +155,20 @@ async fn retry_after_is_waited_out_by_chaining_wait_queues() {
 async fn deferring_spends_no_attempt_and_ends_at_max_hold() {
     let rig = Rig::new("queues.q.max_hold = '1s'").await;
     let host = rig.start().await;
-    rig.send([json!({"id": "for-ever", "report": rig.out, "defer": [200, u64::MAX]})]).await;
+    rig.send([json!({"id": "for-ever", "report": rig.out, "defer": [200, u64::MAX]})])
+        .await;
 
     let letter = rig.amqp.take_one(&rig.dlq).await;
 
-    assert_eq!((letter.kind(), letter.header("x-retries")), ("transient host.max_hold".into(), json!(0)));
+    assert_eq!(
+        (letter.kind(), letter.header("x-retries")),
+        ("transient host.max_hold".into(), json!(0))
+    );
     assert_has(letter.reason(), "more than 1s (queues.q.max_hold)");
-    assert_eq!((host.runs("for-ever").len(), host.events("run 1").len()), (6, 6));
+    assert_eq!(
+        (host.runs("for-ever").len(), host.events("run 1").len()),
+        (6, 6)
+    );
     assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
 }
 
@@ -158,14 +214,26 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
             json!({"reason": "timeout, E1", "category": "transient"}),
             "partner_api E1, critical, classifier:errors, 0",
         ),
-        ("TEST", json!({"reason": "E3"}), "unknown E3, high, classifier:errors, 2"),
+        (
+            "TEST",
+            json!({"reason": "E3"}),
+            "unknown E3, high, classifier:errors, 2",
+        ),
         (
             "TEST",
             json!({"reason": "timeout", "category": "processing", "code": "host.timeout"}),
             "processing plugin.host.timeout, medium, handler, 0",
         ),
-        ("TEST", json!({"reason": "Quota Exceeded"}), "quota -, medium, pattern, 1"),
-        ("TEST", json!({"reason": "log_14001"}), "unknown -, high, default, 2"),
+        (
+            "TEST",
+            json!({"reason": "Quota Exceeded"}),
+            "quota -, medium, pattern, 1",
+        ),
+        (
+            "TEST",
+            json!({"reason": "log_14001"}),
+            "unknown -, high, default, 2",
+        ),
         (
             "SELF",
             json!({"reason": "malformed", "code": "break the classifier"}),
@@ -179,11 +247,21 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     ] {
         rig.send([json!({"type": task_type, "fail": fail})]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        let [severity, by] =
-            ["x-severity", "x-wharfage-classified-by"].map(|name| letter.header(name).as_str().unwrap().to_owned());
-        assert_eq!(format!("{}, {severity}, {by}, {}", letter.kind(), letter.header("x-retries")), expected);
+        let [severity, by] = ["x-severity", "x-wharfage-classified-by"]
+            .map(|name| letter.header(name).as_str().unwrap().to_owned());
+        assert_eq!(
+            format!(
+                "{}, {severity}, {by}, {}",
+                letter.kind(),
+                letter.header("x-retries")
+            ),
+            expected
+        );
     }
-    assert_has(host.events("the classifier failed")[0]["reason"].to_string(), "on fire");
+    assert_has(
+        host.events("the classifier failed")[0]["reason"].to_string(),
+        "on fire",
+    );
 
     rig.send([json!({"fail": {"reason": "E2"}})]).await;
     until("its archive file", async || rig.archive_files().len() == 1).await;

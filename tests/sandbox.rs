@@ -9,9 +9,21 @@ async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
             .await;
     let _host = rig.start().await;
     for (crash, kind, words) in [
-        ("spin", "transient host.timeout", &["plugin test timed out after 3s (plugins.test.timeout)"][..]),
-        ("allocate", "processing host.memory", &["went over its memory limit of 16 MiB (plugins.test.memory)"]),
-        ("recurse", "processing host.stack_overflow", &["overflowed its stack", "at test_plugin::recurse"]),
+        (
+            "spin",
+            "transient host.timeout",
+            &["plugin test timed out after 3s (plugins.test.timeout)"][..],
+        ),
+        (
+            "allocate",
+            "processing host.memory",
+            &["went over its memory limit of 16 MiB (plugins.test.memory)"],
+        ),
+        (
+            "recurse",
+            "processing host.stack_overflow",
+            &["overflowed its stack", "at test_plugin::recurse"],
+        ),
         (
             "recurse_lightly",
             "processing host.stack_overflow",
@@ -20,7 +32,10 @@ async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
         (
             "panic",
             "processing host.panic",
-            &["panicked at test-plugin/src/lib.rs:", "the wharf is on fire\n  at test_plugin::crash"],
+            &[
+                "panicked at test-plugin/src/lib.rs:",
+                "the wharf is on fire\n  at test_plugin::crash",
+            ],
         ),
     ] {
         rig.send([
@@ -38,18 +53,37 @@ async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
             letter.reason()
         );
         assert_eq!(letter.header("x-wharfage-classified-by"), "host");
-        words.iter().for_each(|words| assert_has(letter.reason(), words));
-        assert!(rig.amqp.take(&rig.out, 2).await.iter().all(|report| report.json()["id"] != crash));
+        words
+            .iter()
+            .for_each(|words| assert_has(letter.reason(), words));
+        assert!(
+            rig.amqp
+                .take(&rig.out, 2)
+                .await
+                .iter()
+                .all(|report| report.json()["id"] != crash)
+        );
     }
-    assert_eq!((rig.amqp.depth(&rig.dlq).await, rig.amqp.depth(&rig.out).await), (Some(0), Some(0)));
+    assert_eq!(
+        (
+            rig.amqp.depth(&rig.dlq).await,
+            rig.amqp.depth(&rig.out).await
+        ),
+        (Some(0), Some(0))
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_more_spinners_than_cores_the_host_answers_and_other_messages_flow() {
     let spinners = 4 * std::thread::available_parallelism().unwrap().get();
-    let rig = Rig::new(&format!("plugins.test = {{ timeout = '10m', concurrency = {} }}", spinners + 8)).await;
+    let rig = Rig::new(&format!(
+        "plugins.test = {{ timeout = '10m', concurrency = {} }}",
+        spinners + 8
+    ))
+    .await;
     let host = rig.start().await;
-    rig.send((0..spinners).map(|_| json!({"crash": "spin"}))).await;
+    rig.send((0..spinners).map(|_| json!({"crash": "spin"})))
+        .await;
     host.wait_for("run ", spinners).await;
 
     // More than the prefetch, so that acknowledgements must get past the spinners' too.
@@ -57,7 +91,10 @@ async fn with_more_spinners_than_cores_the_host_answers_and_other_messages_flow(
 
     rig.amqp.take(&rig.out, 700).await;
     assert_eq!(host.get("/live").await.0, 200);
-    assert!(host.events("retrying").is_empty(), "the spinners are still spinning");
+    assert!(
+        host.events("retrying").is_empty(),
+        "the spinners are still spinning"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -75,7 +112,8 @@ async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_tra
                 rig.send([json!({"partner": "A", "crash": "panic"})]).await;
                 rig.amqp.take_one(&rig.dlq).await;
             } else {
-                rig.send([json!({"partner": partner, "report": rig.out})]).await;
+                rig.send([json!({"partner": partner, "report": rig.out})])
+                    .await;
                 calls.push(rig.amqp.take_one(&rig.out).await.json()["calls"].clone());
             }
         }
@@ -87,7 +125,14 @@ async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_tra
 async fn a_component_runs_like_a_plain_module() {
     let rig = Rig::new("plugins.test.path = 'component.wasm'").await;
     let module = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
-    rig.write("component.wasm", wit_component::ComponentEncoder::default().module(&module).unwrap().encode().unwrap());
+    rig.write(
+        "component.wasm",
+        wit_component::ComponentEncoder::default()
+            .module(&module)
+            .unwrap()
+            .encode()
+            .unwrap(),
+    );
     let _host = rig.start().await;
 
     rig.send([json!({"id": "a", "report": rig.out})]).await;
@@ -100,7 +145,11 @@ async fn plugins_run_where_the_address_space_is_capped() {
     let rig = Rig::new("").await;
     let mut capped = std::process::Command::new("sh");
     capped
-        .args(["-c", "ulimit -v 8000000 && exec \"$0\" run", env!("CARGO_BIN_EXE_wharfage")])
+        .args([
+            "-c",
+            "ulimit -v 8000000 && exec \"$0\" run",
+            env!("CARGO_BIN_EXE_wharfage"),
+        ])
         .current_dir(rig.path(""))
         .envs(rig.env.clone());
     let host = Host::spawn(capped).await;

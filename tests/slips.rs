@@ -11,73 +11,147 @@ async fn commands_reach_a_host_past_a_broken_or_missing_configuration_and_say_wh
     rig.write("wharfage.toml", format!("bogus = 1\n{sound}"));
     let paused = rig.run("pause q", "");
     assert_has(paused.stdout, "paused queue");
-    assert_has(paused.stderr, "warning: the configuration has errors: wharfage.toml:1: unknown key bogus");
+    assert_has(
+        paused.stderr,
+        "warning: the configuration has errors: wharfage.toml:1: unknown key bogus",
+    );
     let url = rig.env.pop().unwrap();
-    rig.write("wharfage.toml", format!("bogus = 1\n{}", sound.replace("127.0.0.1:0", &host.url["http://".len()..])));
+    rig.write(
+        "wharfage.toml",
+        format!(
+            "bogus = 1\n{}",
+            sound.replace("127.0.0.1:0", &host.url["http://".len()..])
+        ),
+    );
     assert_has(rig.ok("holds q"), "paused");
     rig.write("wharfage.toml", sound.replace("listen =", "lisen ="));
-    assert_has(rig.fails("resume q"), "did you mean `listen`?; or with --url");
+    assert_has(
+        rig.fails("resume q"),
+        "did you mean `listen`?; or with --url",
+    );
     rig.env.push(url);
     rig.write("wharfage.toml", "[oops");
-    assert_has(rig.fails("resume q"), "with --url and --token, this command needs no configuration");
+    assert_has(
+        rig.fails("resume q"),
+        "with --url and --token, this command needs no configuration",
+    );
     rig.write("wharfage.toml", sound.replace(ADMIN, "changed"));
-    assert_has(rig.fails("resume q"), "of wharfage.toml, and http://127.0.0.1");
+    assert_has(
+        rig.fails("resume q"),
+        "of wharfage.toml, and http://127.0.0.1",
+    );
 
     std::fs::remove_file(rig.path("wharfage.toml")).unwrap();
     assert_has(rig.ok("health"), "broker");
     assert_has(rig.fails("resume q"), "needs a token: give --token");
     assert_has(rig.ok(&format!("resume q --token {ADMIN}")), "resumed");
-    assert_has(rig.fails(&format!("health --url {}", &host.url["http://".len()..])), "write it as http://");
+    assert_has(
+        rig.fails(&format!("health --url {}", &host.url["http://".len()..])),
+        "write it as http://",
+    );
     assert_has(rig.fails("plugin push test.wasm"), "name the plugin first");
-    rig.env.push(("WHARFAGE_URL", format!("http://127.0.0.1:{}", free_port())));
-    assert_has(rig.fails("health"), "Connection refused (os error 111); is `wharfage run` up?");
+    rig.env
+        .push(("WHARFAGE_URL", format!("http://127.0.0.1:{}", free_port())));
+    assert_has(
+        rig.fails("health"),
+        "Connection refused (os error 111); is `wharfage run` up?",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_misspelt_partner_or_filter_and_a_cut_list_do_not_pass_in_silence() {
     let mut rig = Rig::new("").await;
     let host = rig.start_for_commands().await;
-    rig.send(["A", "B", "C"].map(|code| json!({"partner": "SKY", "fail": {"reason": "invalid", "code": code}}))).await;
+    rig.send(
+        ["A", "B", "C"]
+            .map(|code| json!({"partner": "SKY", "fail": {"reason": "invalid", "code": code}})),
+    )
+    .await;
     host.wait_for("dead-lettered", 3).await;
 
     for list in ["list", "groups"] {
-        assert_eq!(rig.ok(&format!("dlq {list} q --category validaton")), "no dead letters that match\n");
+        assert_eq!(
+            rig.ok(&format!("dlq {list} q --category validaton")),
+            "no dead letters that match\n"
+        );
     }
     assert_has(rig.fails("dlq retry q --position 500"), "no letter there");
-    assert_has(rig.fails("redrive start q --max 1 --wait"), "not every letter succeeded");
+    assert_has(
+        rig.fails("redrive start q --max 1 --wait"),
+        "not every letter succeeded",
+    );
     assert_has(rig.ok("pause q --partner sky"), "does not hold partner SKY");
     assert_has(rig.ok("pause q --partner SYK"), "has not seen it lately");
-    assert!(rig.ok("pause q --partner SKY").ends_with("becomes a dead letter\n"));
+    assert!(
+        rig.ok("pause q --partner SKY")
+            .ends_with("becomes a dead letter\n")
+    );
 
     let id = rig.json("dlq list q")["messages"][0]["id"].take();
     rig.ok(&format!("dlq archive q {}", id.as_str().unwrap()));
     for list in ["audit", "archive list", "dlq groups q", "logs"] {
-        assert_has(rig.ok(&format!("{list} --limit 1")), "there may be more than these 1");
+        assert_has(
+            rig.ok(&format!("{list} --limit 1")),
+            "there may be more than these 1",
+        );
         assert!(!rig.ok(list).contains("may be more"), "{list}");
     }
-    assert_eq!(rig.json("audit --offset 1")["entries"][0], rig.json("audit")["entries"][1]);
+    assert_eq!(
+        rig.json("audit --offset 1")["entries"][0],
+        rig.json("audit")["entries"][1]
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_body_comes_out_as_it_went_in_and_an_edit_that_no_route_takes_changes_nothing() {
     let mut rig = Rig::new("").await;
     let host = rig.start_for_commands().await;
-    let bodies = [&br#"{"type": "TSET", "n": 1.10}"#[..], b"\xff\0", b"text\r\n", &[b'x'; 70_000]];
+    let bodies = [
+        &br#"{"type": "TSET", "n": 1.10}"#[..],
+        b"\xff\0",
+        b"text\r\n",
+        &[b'x'; 70_000],
+    ];
     for (sent, body) in bodies.iter().enumerate() {
         rig.amqp.publish(&rig.queue, [body]).await;
         host.wait_for("dead-lettered", sent + 1).await;
     }
     let letters = rig.json("dlq list q")["messages"].take();
     let id = |body: &[u8]| {
-        let letter = letters.as_array().unwrap().iter().find(|letter| letter["bodySize"] == body.len());
+        let letter = letters
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|letter| letter["bodySize"] == body.len());
         letter.unwrap()["id"].as_str().unwrap()
     };
 
     for body in &bodies[..3] {
-        assert_eq!(rig.command(&format!("dlq show q {} --body", id(body))).output().unwrap().stdout, *body);
+        assert_eq!(
+            rig.command(&format!("dlq show q {} --body", id(body)))
+                .output()
+                .unwrap()
+                .stdout,
+            *body
+        );
     }
-    assert_has(rig.fails(&format!("dlq show q {} --body", id(bodies[3]))), "only its start");
-    let refused = rig.run(&format!("dlq edit q {}", id(bodies[0])), r#"{"type": "TETS"}"#);
-    assert_has(refused.stderr, "left as it is, since the edited one would fail at once: no route for task type");
-    assert_eq!((rig.archive_files().len(), &rig.json("dlq list q --refresh")["messages"]), (0, &letters));
+    assert_has(
+        rig.fails(&format!("dlq show q {} --body", id(bodies[3]))),
+        "only its start",
+    );
+    let refused = rig.run(
+        &format!("dlq edit q {}", id(bodies[0])),
+        r#"{"type": "TETS"}"#,
+    );
+    assert_has(
+        refused.stderr,
+        "left as it is, since the edited one would fail at once: no route for task type",
+    );
+    assert_eq!(
+        (
+            rig.archive_files().len(),
+            &rig.json("dlq list q --refresh")["messages"]
+        ),
+        (0, &letters)
+    );
 }

@@ -20,22 +20,34 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
     .await;
     let host = rig.start_for_commands().await;
     rig.env.push(("WHARFAGE_TOKEN", ACME.into()));
-    let done =
-        |partner: &str| host.events("done").into_iter().filter(|event| event["partner"] == partner).collect::<Vec<_>>();
+    let done = |partner: &str| {
+        host.events("done")
+            .into_iter()
+            .filter(|event| event["partner"] == partner)
+            .collect::<Vec<_>>()
+    };
     let beside_others = |task: Value| [task, json!({"partner": "OTHER"})];
 
     web.answer("/api", 503, &[], "");
-    rig.send(
-        (0..30)
-            .flat_map(|_| beside_others(json!({"partner": "ACME", "calls": [{"fetch": format!("{}/api", web.url)}]}))),
-    )
+    rig.send((0..30).flat_map(|_| {
+        beside_others(json!({"partner": "ACME", "calls": [{"fetch": format!("{}/api", web.url)}]}))
+    }))
     .await;
     until("the others' tasks", async || done("OTHER").len() == 30).await;
-    assert_has(mails_to(rig.tag(), 1).await[0]["Subject"].to_string(), "Breaker open: ACME on route acme");
+    assert_has(
+        mails_to(rig.tag(), 1).await[0]["Subject"].to_string(),
+        "Breaker open: ACME on route acme",
+    );
     assert_has(rig.ok("holds q"), "breaker open");
     web.answer_from_now("/api", 200);
     until("the held tasks", async || done("ACME").len() == 30).await;
-    assert_eq!(done("ACME").iter().map(|event| event["attempt"].as_u64().unwrap() - 1).sum::<u64>(), 3);
+    assert_eq!(
+        done("ACME")
+            .iter()
+            .map(|event| event["attempt"].as_u64().unwrap() - 1)
+            .sum::<u64>(),
+        3
+    );
 
     let broken = |n| json!({"partner": "ACME", "fail": {"reason": format!("cannot parse log_{n}"), "versions": [0]}});
     rig.send(
@@ -45,27 +57,49 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
             .flat_map(beside_others),
     )
     .await;
-    rig.send([json!({"partner": "OTHER", "fail": {"reason": "invalid, and not ACME's business"}})]).await;
+    rig.send([json!({"partner": "OTHER", "fail": {"reason": "invalid, and not ACME's business"}})])
+        .await;
     host.wait_for("dead-lettered", 43).await;
     let groups = rig.json("dlq groups q")["groups"].take();
     assert_eq!(
         json!([each(&groups, "/count"), each(&groups, "/pattern")]),
         json!([[41, 1], ["cannot parse #", "invalid for good"]])
     );
-    assert!(mails_to(rig.tag(), 2).await.iter().any(|mail| mail["Text"].to_string().contains("of TEST, ACME, acme")));
+    assert!(
+        mails_to(rig.tag(), 2)
+            .await
+            .iter()
+            .any(|mail| mail["Text"].to_string().contains("of TEST, ACME, acme"))
+    );
 
     rig.write("fix.wasm", test_plugin(1));
     rig.ok("plugin push acme fix.wasm");
     assert_has(rig.ok("plugin trial acme"), "41 of 42 would succeed");
     rig.ok("plugin promote acme --canary 50%");
     rig.send((0..10).map(|_| json!({"partner": "ACME"}))).await;
-    until("the canary's runs", async || host.api("GET /api/plugins/acme", Value::Null).await["canary"]["runs"] == 5)
-        .await;
+    until("the canary's runs", async || {
+        host.api("GET /api/plugins/acme", Value::Null).await["canary"]["runs"] == 5
+    })
+    .await;
     rig.ok("plugin promote acme");
-    let redrive = format!("redrive start q --group {} --rate 100/s --wait", groups[0]["id"].as_str().unwrap());
+    let redrive = format!(
+        "redrive start q --group {} --rate 100/s --wait",
+        groups[0]["id"].as_str().unwrap()
+    );
     assert_has(rig.ok(&redrive), "finished: 41 of 41 succeeded");
 
     rig.amqp.wait_for_depth(&rig.dlq, 2).await;
-    assert_eq!(done("OTHER").iter().filter(|event| event["attempt"] == 1).count(), 30 + 42);
-    assert!(host.events("held").iter().all(|event| event["partner"] == "ACME") && host.events("reloaded").is_empty());
+    assert_eq!(
+        done("OTHER")
+            .iter()
+            .filter(|event| event["attempt"] == 1)
+            .count(),
+        30 + 42
+    );
+    assert!(
+        host.events("held")
+            .iter()
+            .all(|event| event["partner"] == "ACME")
+            && host.events("reloaded").is_empty()
+    );
 }

@@ -2,8 +2,7 @@
 
 use crate::support::*;
 
-const TIMES: &str =
-    "[queues.q]\nnot_before_from = '/at'\nexpires_from = '/until'\nmax_hold = '200ms'\nretry.max_attempts = 1";
+const TIMES: &str = "[queues.q]\nnot_before_from = '/at'\nexpires_from = '/until'\nmax_hold = '200ms'\nretry.max_attempts = 1";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
@@ -11,11 +10,19 @@ async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
     let host = rig.start().await;
     let at = now_ms() + 2000;
     let written = jiff::Timestamp::from_millisecond(at).unwrap().to_string();
-    rig.send([json!({"id": "epoch", "at": at, "until": null}), json!({"id": "text", "at": written})]).await;
+    rig.send([
+        json!({"id": "epoch", "at": at, "until": null}),
+        json!({"id": "text", "at": written}),
+    ])
+    .await;
 
     host.wait_for("done", 2).await;
     for task in ["epoch", "text"] {
-        assert!(matches!(host.runs(task)[..], [ran] if ran >= at), "{task} ran at {:?}, not {at}", host.runs(task));
+        assert!(
+            matches!(host.runs(task)[..], [ran] if ran >= at),
+            "{task} ran at {:?}, not {at}",
+            host.runs(task)
+        );
     }
 }
 
@@ -25,10 +32,26 @@ async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
     let host = rig.start().await;
     let day = 86_400_000;
     for (task, code, words) in [
-        (json!({"until": "2020-01-05T10:00:00+01:00"}), "expired", "expired at 2020-01-05T09:00:00"),
-        (json!({"at": now_ms() + 2 * day, "until": now_ms() + day}), "expired", "before it may run"),
-        (json!({"at": now_ms() + 31 * day}), "over_limit", "more than 30d away (limits.delay)"),
-        (json!({"at": "05/01/2026"}), "bad_time", "/at is \"05/01/2026\""),
+        (
+            json!({"until": "2020-01-05T10:00:00+01:00"}),
+            "expired",
+            "expired at 2020-01-05T09:00:00",
+        ),
+        (
+            json!({"at": now_ms() + 2 * day, "until": now_ms() + day}),
+            "expired",
+            "before it may run",
+        ),
+        (
+            json!({"at": now_ms() + 31 * day}),
+            "over_limit",
+            "more than 30d away (limits.delay)",
+        ),
+        (
+            json!({"at": "05/01/2026"}),
+            "bad_time",
+            "/at is \"05/01/2026\"",
+        ),
     ] {
         rig.send([task]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
@@ -40,11 +63,18 @@ async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_expires_while_it_waits_for_a_retry_is_not_run_again() {
-    let rig = Rig::new("[queues.q]\nexpires_from = '/until'\nretry = { delays = ['1s'], max_attempts = 1000 }").await;
+    let rig = Rig::new(
+        "[queues.q]\nexpires_from = '/until'\nretry = { delays = ['1s'], max_attempts = 1000 }",
+    )
+    .await;
     let host = rig.start().await;
-    rig.send([json!({"until": now_ms() + 15_000, "fail": {"reason": "odd"}})]).await;
+    rig.send([json!({"until": now_ms() + 15_000, "fail": {"reason": "odd"}})])
+        .await;
     host.wait_for("retrying", 1).await;
-    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
+    assert_eq!(
+        rig.amqp.take_one(&rig.dlq).await.kind(),
+        "validation host.expired"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -52,7 +82,10 @@ async fn the_ceiling_on_a_wait_can_be_lowered() {
     let rig = Rig::new(&format!("limits.delay = '1h'\n{TIMES}")).await;
     let _host = rig.start().await;
     rig.send([json!({"at": now_ms() + 2 * 3_600_000})]).await;
-    assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "more than 1h away (limits.delay)");
+    assert_has(
+        rig.amqp.take_one(&rig.dlq).await.reason(),
+        "more than 1h away (limits.delay)",
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -65,27 +98,46 @@ async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them(
         ran.stdout + &ran.stderr
     };
     assert_has(warnings(), "not_before_from = \"header:eta\"");
-    rig.configure(&format!("{celery}\nnot_before_from = 'header:eta'\nexpires_from = 'header:expires'"));
+    rig.configure(&format!(
+        "{celery}\nnot_before_from = 'header:eta'\nexpires_from = 'header:expires'"
+    ));
     assert!(!warnings().contains("Celery"));
 
-    produce("celery_client.py", &[&from_script("WHARFAGE_TEST_AMQP_URL"), &rig.queue, "timed"]);
+    produce(
+        "celery_client.py",
+        &[&from_script("WHARFAGE_TEST_AMQP_URL"), &rig.queue, "timed"],
+    );
     let host = rig.start().await;
     rig.amqp.wait_for_depth(&rig.named("retry.30m"), 1).await;
     assert_eq!(host.wait_for("held", 1).await[0]["task"], "later");
-    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "validation host.expired");
+    assert_eq!(
+        rig.amqp.take_one(&rig.dlq).await.kind(),
+        "validation host.expired"
+    );
     assert_eq!(host.events("run ").len(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn with_the_manuals_policy_a_task_that_the_broker_expires_in_celerys_queue_is_a_dead_letter() {
+async fn with_the_manuals_policy_a_task_that_the_broker_expires_in_celerys_queue_is_a_dead_letter()
+{
     let rig = Rig::new("queues.q.kind = 'classic'").await;
     rig.amqp.declare(&rig.queue, json!({})).await;
     rig.ok("topology apply");
     let manual = std::fs::read_to_string(root().join("docs/messages.md")).unwrap();
-    let command = manual.lines().find_map(|line| line.strip_prefix("rabbitmqctl ")).unwrap();
+    let command = manual
+        .lines()
+        .find_map(|line| line.strip_prefix("rabbitmqctl "))
+        .unwrap();
     shared_rabbitmqctl(&command.replace("celery", &rig.queue).replace('\'', "")).await;
 
-    rig.amqp.publish_to("", &rig.queue, b"[]", BasicProperties::default().with_expiration("1".into())).await;
+    rig.amqp
+        .publish_to(
+            "",
+            &rig.queue,
+            b"[]",
+            BasicProperties::default().with_expiration("1".into()),
+        )
+        .await;
 
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.body, b"[]");
 }
@@ -95,7 +147,8 @@ async fn a_task_runs_in_a_window_that_is_shorter_than_any_wait_queue() {
     let rig = Rig::new(&format!("{TIMES}\nretry.delays = ['1h']")).await;
     let host = rig.start().await;
     let at = now_ms() + 1000;
-    rig.send([json!({"id": "brief", "at": at, "until": at + 600_000})]).await;
+    rig.send([json!({"id": "brief", "at": at, "until": at + 600_000})])
+        .await;
     host.wait_for("done", 1).await;
     assert!(host.runs("brief")[0] >= at);
 }

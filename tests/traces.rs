@@ -9,13 +9,26 @@ const PARENT: &str = "00f067aa0ba902b7";
 async fn trace_one(rig: &Rig, web: &Web, traceparent: &str) -> [String; 2] {
     let task = json!({"type": "TEST", "calls": [{"http": {"url": format!("{}/api?key=k", web.url)}}], "report": rig.out,
         "fail": {"reason": "timeout", "times": 1}});
-    let properties =
-        BasicProperties::default().with_headers(table(json!({"traceparent": traceparent, "tracestate": "a=b"})));
-    rig.amqp.publish_to("", &rig.queue, task.to_string().as_bytes(), properties).await;
+    let properties = BasicProperties::default().with_headers(table(
+        json!({"traceparent": traceparent, "tracestate": "a=b"}),
+    ));
+    rig.amqp
+        .publish_to("", &rig.queue, task.to_string().as_bytes(), properties)
+        .await;
     let published = rig.amqp.take_one(&rig.out).await.header("traceparent");
-    let asked = web.asked().into_iter().rfind(|asked| asked.call.starts_with("GET")).unwrap();
-    [asked.headers.get("traceparent").map(|value| value.to_str().unwrap()), published.as_str()]
-        .map(|text| text.unwrap_or("").to_owned())
+    let asked = web
+        .asked()
+        .into_iter()
+        .rfind(|asked| asked.call.starts_with("GET"))
+        .unwrap();
+    [
+        asked
+            .headers
+            .get("traceparent")
+            .map(|value| value.to_str().unwrap()),
+        published.as_str(),
+    ]
+    .map(|text| text.unwrap_or("").to_owned())
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -46,20 +59,57 @@ async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() 
     host.stop().await;
 
     assert_eq!(
-        web.asked().iter().find(|asked| asked.call == "POST /v1/traces").unwrap().headers["content-encoding"],
+        web.asked()
+            .iter()
+            .find(|asked| asked.call == "POST /v1/traces")
+            .unwrap()
+            .headers["content-encoding"],
         "gzip"
     );
-    let exports: Vec<_> =
-        web.asked().into_iter().filter(|asked| asked.call == "POST /v1/traces").map(|asked| asked.body).collect();
-    assert!(exports.iter().all(|export| export.contains("\"wharfage\"") && !export.contains("key=k")));
+    let exports: Vec<_> = web
+        .asked()
+        .into_iter()
+        .filter(|asked| asked.call == "POST /v1/traces")
+        .map(|asked| asked.body)
+        .collect();
+    assert!(
+        exports
+            .iter()
+            .all(|export| export.contains("\"wharfage\"") && !export.contains("key=k"))
+    );
     let spans = |export: &String| {
-        each(&serde_json::from_str::<Value>(export).unwrap()["resourceSpans"][0]["scopeSpans"][0]["spans"], "")
+        each(
+            &serde_json::from_str::<Value>(export).unwrap()["resourceSpans"][0]["scopeSpans"][0]["spans"],
+            "",
+        )
     };
     let spans: Vec<_> = exports.iter().flat_map(spans).collect();
-    let children = |parent: &Value| spans.iter().filter(|span| span["parentSpanId"] == *parent).collect::<Vec<_>>();
-    let [failed, succeeded] = children(&json!(PARENT))[..] else { panic!("{spans:?}") };
+    let children = |parent: &Value| {
+        spans
+            .iter()
+            .filter(|span| span["parentSpanId"] == *parent)
+            .collect::<Vec<_>>()
+    };
+    let [failed, succeeded] = children(&json!(PARENT))[..] else {
+        panic!("{spans:?}")
+    };
     let context = |span: &Value| format!("00-{TRACE}-{}-01", span["spanId"].as_str().unwrap());
-    assert_eq!([&failed["name"], &failed["status"]["message"]], [&format!("process {}", rig.queue), "timeout"]);
-    assert_eq!([context(children(&succeeded["spanId"])[0]), context(succeeded)], [request, message]);
-    assert_eq!(spans.iter().filter(|span| span["traceId"] == own[3..35]).count(), 4);
+    assert_eq!(
+        [&failed["name"], &failed["status"]["message"]],
+        [&format!("process {}", rig.queue), "timeout"]
+    );
+    assert_eq!(
+        [
+            context(children(&succeeded["spanId"])[0]),
+            context(succeeded)
+        ],
+        [request, message]
+    );
+    assert_eq!(
+        spans
+            .iter()
+            .filter(|span| span["traceId"] == own[3..35])
+            .count(),
+        4
+    );
 }

@@ -5,21 +5,38 @@ use crate::support::*;
 const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 'forever'";
 
 async fn plant(rig: &Rig, count: usize) {
-    rig.plant((0..count).map(|n| (json!({"type": "TEST", "id": n}), json!({"x-error-reason": "invalid"})))).await;
+    rig.plant((0..count).map(|n| {
+        (
+            json!({"type": "TEST", "id": n}),
+            json!({"x-error-reason": "invalid"}),
+        )
+    }))
+    .await;
 }
 
 async fn scan(host: &Host, rig: &Rig) -> (u16, String) {
-    host.request(&rig.on_dlq("GET messages?refresh=true"), Some(ADMIN), Value::Null).await
+    host.request(
+        &rig.on_dlq("GET messages?refresh=true"),
+        Some(ADMIN),
+        Value::Null,
+    )
+    .await
 }
 
 async fn limit_deliveries(queue: &str, limit: u32) {
-    shared_rabbitmqctl(&format!(r#"set_policy {queue} ^{queue}$ {{"delivery-limit":{limit}}}"#)).await;
+    shared_rabbitmqctl(&format!(
+        r#"set_policy {queue} ^{queue}$ {{"delivery-limit":{limit}}}"#
+    ))
+    .await;
 }
 
 async fn assert_has_each_letter_once(rig: &Rig, count: usize) {
     rig.amqp.wait_for_depth(&rig.dlq, count as u32).await;
     let letters = rig.amqp.take(&rig.dlq, count).await;
-    let mut ids: Vec<_> = letters.iter().map(|letter| letter.json()["id"].as_u64().unwrap()).collect();
+    let mut ids: Vec<_> = letters
+        .iter()
+        .map(|letter| letter.json()["id"].as_u64().unwrap())
+        .collect();
     ids.sort();
     assert_eq!(ids, (0..count as u64).collect::<Vec<_>>());
 }
@@ -31,7 +48,9 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
     broker.write("advanced.config", relaxed);
     broker.start().await;
     let mut rig = Rig::on(&broker.url(), &format!("{WATCH_ONLY}\nkind = 'classic'")).await;
-    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum"})).await;
+    rig.amqp
+        .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
+        .await;
     plant(&rig, 30).await;
     let host = rig.start_without_worker().await;
 
@@ -40,18 +59,24 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
     }
 
     assert_has_each_letter_once(&rig, 30).await;
-    host.wait_until_degraded_by("broker", "x-delivery-limit").await;
+    host.wait_until_degraded_by("broker", "x-delivery-limit")
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
     let mut rig = Rig::new(WATCH_ONLY).await;
-    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum"})).await;
+    rig.amqp
+        .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
+        .await;
     plant(&rig, 3).await;
     let host = rig.start_without_worker().await;
     assert_has(rig.ok("dlq list q"), "may be out of date");
     let message = async || host.health().await["components"]["dlq"]["message"].to_string();
-    until("health to say so", async || message().await.contains("3 dead letters; not scanned")).await;
+    until("health to say so", async || {
+        message().await.contains("3 dead letters; not scanned")
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -71,9 +96,14 @@ async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
         }
 
         assert_has_each_letter_once(&rig, 30).await;
-        assert_has(scan(&host, &rig).await.1, "take `delivery-limit` out of the policy");
-        host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
-        host.wait_until_degraded_by("dlq", "a policy sets a delivery limit").await;
+        assert_has(
+            scan(&host, &rig).await.1,
+            "take `delivery-limit` out of the policy",
+        );
+        host.wait_until_degraded_by("broker", "the host has stopped scanning it")
+            .await;
+        host.wait_until_degraded_by("dlq", "a policy sets a delivery limit")
+            .await;
     }
 }
 
@@ -87,18 +117,30 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
     for _ in 0..4 {
         let mut host = rig.start_without_worker().await;
         scan(&host, &rig).await;
-        host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+        host.wait_until_degraded_by("broker", "the host has stopped scanning it")
+            .await;
         host.stop().await;
     }
     rig.amqp.wait_for_depth(&rig.dlq, 1100).await;
 
     let other = rig.start_without_worker().await;
-    other.wait_until_degraded_by("broker", &format!("run `wharfage dlq rescan {}`", rig.queue)).await;
+    other
+        .wait_until_degraded_by(
+            "broker",
+            &format!("run `wharfage dlq rescan {}`", rig.queue),
+        )
+        .await;
     let host = rig.start_without_worker().await;
-    assert_has(rig.fails("dlq rescan q"), "take `delivery-limit` out of the policy");
+    assert_has(
+        rig.fails("dlq rescan q"),
+        "take `delivery-limit` out of the policy",
+    );
     shared_rabbitmqctl(&format!("clear_policy {}", rig.dlq)).await;
     assert_has(rig.ok("dlq rescan q"), "its automatic scans are on");
-    assert_eq!(each(&rig.json("audit q")["entries"], "/action"), ["rescan"; 2]);
+    assert_eq!(
+        each(&rig.json("audit q")["entries"], "/action"),
+        ["rescan"; 2]
+    );
 
     assert_eq!(scan(&host, &rig).await.0, 200);
     other.wait_for_health("broker", "healthy").await;
@@ -107,12 +149,16 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_when_the_counts_agree() {
+async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_when_the_counts_agree()
+ {
     let mut rig = Rig::new(WATCH_ONLY).await;
     let host = rig.start_without_worker().await;
     limit_deliveries(&rig.dlq, 20).await;
     plant(&rig, 3).await;
-    until("the limit to be found", async || scan(&host, &rig).await.0 == 409).await;
+    until("the limit to be found", async || {
+        scan(&host, &rig).await.0 == 409
+    })
+    .await;
     let list = async || host.api(&rig.on_dlq("GET messages"), Value::Null).await;
     let before = list().await;
 
@@ -121,7 +167,10 @@ async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_wh
     rig.amqp.wait_for_depth(&rig.dlq, 3).await;
 
     let after = list().await;
-    assert_has(after["warning"].to_string(), "take `delivery-limit` out of the policy");
+    assert_has(
+        after["warning"].to_string(),
+        "take `delivery-limit` out of the policy",
+    );
     assert_eq!(after["asOf"], before["asOf"]);
 }
 
@@ -133,20 +182,30 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
     let host = rig.start_without_worker().await;
     let death = json!({"queue": rig.dlq, "reason": "delivery_limit", "time": now_ms() / 1000 - 60});
     let discard = async |body: &[u8]| {
-        let properties = BasicProperties::default().with_headers(table(json!({"x-death": [death]})));
-        rig.amqp.publish_to("", &format!("{}_archive", rig.queue), body, properties).await;
+        let properties =
+            BasicProperties::default().with_headers(table(json!({"x-death": [death]})));
+        rig.amqp
+            .publish_to("", &format!("{}_archive", rig.queue), body, properties)
+            .await;
     };
     discard(b"first").await;
-    host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+    host.wait_until_degraded_by("broker", "the host has stopped scanning it")
+        .await;
 
     proxy.set_up(false);
     rig.fails("dlq rescan q");
     proxy.set_up(true);
-    until("the scans to be refused", async || scan(&host, &rig).await.0 == 409).await;
+    until("the scans to be refused", async || {
+        scan(&host, &rig).await.0 == 409
+    })
+    .await;
 
     rig.ok("dlq rescan q");
     discard(b"late").await;
-    until("both letters to be archived", async || rig.archive_files().len() >= 2).await;
+    until("both letters to be archived", async || {
+        rig.archive_files().len() >= 2
+    })
+    .await;
     assert_eq!(scan(&host, &rig).await.0, 200);
 }
 
@@ -158,7 +217,10 @@ async fn letters_that_a_policys_limit_finds_past_saving_are_counted_in_the_log()
     plant(&rig, 1010).await;
     let host = rig.start_without_worker().await;
 
-    let lost = host.wait_for("a policy's delivery limit may have discarded", 1).await[0]["letters"].take();
+    let lost = host
+        .wait_for("a policy's delivery limit may have discarded", 1)
+        .await[0]["letters"]
+        .take();
 
     // The first thousand are saved, and so is the last, which the test was made with.
     assert_eq!(lost, 9);
@@ -168,12 +230,15 @@ async fn letters_that_a_policys_limit_finds_past_saving_are_counted_in_the_log()
 #[tokio::test(flavor = "multi_thread")]
 async fn health_names_every_queue_that_is_not_read_and_a_remedy_that_keeps_it_replicated() {
     let classic = "consume = false, kind = 'classic', retention = 'forever'";
-    let queues =
-        format!("routes = []\nqueues.q = {{ {classic} }}\nqueues.other = {{ name = '${{Q}}.other', {classic} }}");
+    let queues = format!(
+        "routes = []\nqueues.q = {{ {classic} }}\nqueues.other = {{ name = '${{Q}}.other', {classic} }}"
+    );
     let mut rig = Rig::new(&queues).await;
     let names = [rig.dlq.clone(), rig.named("other_failed")];
     for name in &names {
-        rig.amqp.declare(name, json!({"x-queue-type": "quorum"})).await;
+        rig.amqp
+            .declare(name, json!({"x-queue-type": "quorum"}))
+            .await;
     }
     let host = rig.start_without_worker().await;
     for words in [&names[0], &names[1], "set `kind = \"quorum\"`"] {
@@ -185,19 +250,35 @@ async fn health_names_every_queue_that_is_not_read_and_a_remedy_that_keeps_it_re
 async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration() {
     let mut rig = Rig::new("").await;
     rig.amqp.declare(&rig.dlq, json!({})).await;
-    rig.plant((0..60).map(|n| (json!({"id": n}), json!({"x-first-death-time": now_ms() + n})))).await;
+    rig.plant((0..60).map(|n| {
+        (
+            json!({"id": n}),
+            json!({"x-first-death-time": now_ms() + n}),
+        )
+    }))
+    .await;
     rig.ok("topology migrate");
     limit_deliveries(&rig.dlq, 40).await;
     let host = rig.start_without_worker().await;
     assert_eq!(scan(&host, &rig).await.0, 200);
 
     let mut retried = 0;
-    while host.request(&rig.on_dlq("POST retryAll"), Some(ADMIN), json!({"maxMessages": 1})).await.0 == 200 {
+    while host
+        .request(
+            &rig.on_dlq("POST retryAll"),
+            Some(ADMIN),
+            json!({"maxMessages": 1}),
+        )
+        .await
+        .0
+        == 200
+    {
         retried += 1;
         assert!(retried < 40, "the limit was not found");
     }
 
-    host.wait_until_degraded_by("broker", "the host has stopped scanning it").await;
+    host.wait_until_degraded_by("broker", "the host has stopped scanning it")
+        .await;
     // A leader that met the limit is also in the archive, as a second copy.
     let moved = eventually("each letter to be in one of the two queues", async || {
         let moved = rig.amqp.depth(&rig.queue).await?;
@@ -213,7 +294,8 @@ async fn a_letter_that_is_slow_to_return_is_not_taken_for_a_discarded_one() {
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env.push(("AMQP_URL", proxy.url.clone()));
     let host = rig.start_without_worker().await;
-    rig.plant([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))]).await;
+    rig.plant([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))])
+        .await;
 
     // Each stall starts a check, and its answer may come only after the letter has been put back again.
     let stutter = async {
@@ -247,7 +329,12 @@ async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
         let mut rig = Rig::new("").await;
         let name = rig.queue.clone() + &"x".repeat(padding);
         rig.env.push(("Q", name.clone()));
-        rig.amqp.declare(&format!("{name}{ending}"), json!({"x-queue-type": "stream"})).await;
+        rig.amqp
+            .declare(
+                &format!("{name}{ending}"),
+                json!({"x-queue-type": "stream"}),
+            )
+            .await;
         assert_has(
             rig.fails("topology apply"),
             &format!("{name}{ending} is a stream, so it cannot be the {role} queue"),
@@ -259,10 +346,18 @@ async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
 async fn a_stream_can_be_published_to_and_health_names_one_that_is_a_work_queue() {
     let rig = Rig::new("queues.s = { name = '${Q}.stream' }").await;
     for name in [&rig.out, &rig.named("stream")] {
-        rig.amqp.declare(name, json!({"x-queue-type": "stream"})).await;
+        rig.amqp
+            .declare(name, json!({"x-queue-type": "stream"}))
+            .await;
     }
     let host = Host::spawn(rig.command("run")).await;
-    until("health to name it", async || host.health().await.to_string().contains(".stream is a stream")).await;
+    until("health to name it", async || {
+        host.health()
+            .await
+            .to_string()
+            .contains(".stream is a stream")
+    })
+    .await;
     assert_eq!(host.get("/ready").await.0, 503);
 
     host.wait_for("consuming", 1).await;
@@ -280,14 +375,21 @@ async fn a_redrive_that_waits_for_its_queue_delays_no_other_queues() {
     host.wait_for("done", 1).await;
 
     // This is what another replica's long operation looks like. A step waits 30 s for it, and then leaves a note.
-    let replica = Amqp::holding(&from_script("WHARFAGE_TEST_AMQP_URL"), &format!("{}.lock", rig.dlq)).await;
+    let replica = Amqp::holding(
+        &from_script("WHARFAGE_TEST_AMQP_URL"),
+        &format!("{}.lock", rig.dlq),
+    )
+    .await;
     let _reading = replica.start_reading(&rig.dlq).await;
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     rig.ok("redrive start other");
     rig.amqp.take_one(&rig.named("other")).await;
 
     let job = host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take();
-    assert!(job["state"] == "running" && !job.to_string().contains("another operation"), "{job}");
+    assert!(
+        job["state"] == "running" && !job.to_string().contains("another operation"),
+        "{job}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -305,7 +407,10 @@ async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
     let health = host.health().await["components"].take();
     control_queue_process(&rig.dlq, "resume").await;
 
-    assert_eq!(health["dlq"]["queues"][0]["message"], "its depth cannot be read");
+    assert_eq!(
+        health["dlq"]["queues"][0]["message"],
+        "its depth cannot be read"
+    );
     let ended = async || {
         Some(host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take())
             .filter(|job| job["state"] != "running")
@@ -316,11 +421,23 @@ async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
-    let rig =
-        Rig::new(&format!("dlq = {{ consumer = true, interval = '100ms' }}\n{WATCH_ONLY}\nkind = 'classic'")).await;
-    rig.amqp.declare(&rig.queue, json!({"x-max-length": 0, "x-overflow": "reject-publish"})).await;
+    let rig = Rig::new(&format!(
+        "dlq = {{ consumer = true, interval = '100ms' }}\n{WATCH_ONLY}\nkind = 'classic'"
+    ))
+    .await;
+    rig.amqp
+        .declare(
+            &rig.queue,
+            json!({"x-max-length": 0, "x-overflow": "reject-publish"}),
+        )
+        .await;
     let host = rig.start().await;
-    let letter = || (json!({"n": 1}), json!({"x-error-category": "transient", "x-first-death-time": now_ms()}));
+    let letter = || {
+        (
+            json!({"n": 1}),
+            json!({"x-error-category": "transient", "x-first-death-time": now_ms()}),
+        )
+    };
     rig.plant([letter()]).await;
     host.wait_for("cannot process the dead letters", 1).await;
 
@@ -338,7 +455,12 @@ async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
 async fn a_migration_puts_no_message_back_before_it_deletes_a_queue() {
     // RabbitMQ 4.3 can hide a message that is put back. Here a delivery limit of 0 makes it vanish instead.
     let rig = Rig::new(WATCH_ONLY).await;
-    rig.amqp.declare(&rig.dlq, json!({"x-queue-type": "quorum", "x-delivery-limit": 0})).await;
+    rig.amqp
+        .declare(
+            &rig.dlq,
+            json!({"x-queue-type": "quorum", "x-delivery-limit": 0}),
+        )
+        .await;
     plant(&rig, 3).await;
     rig.ok("topology migrate");
     assert_has_each_letter_once(&rig, 3).await;

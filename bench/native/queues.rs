@@ -16,23 +16,33 @@ const UNCONFIRMED: usize = 2000;
 
 /// A channel with confirms, on a connection of its own.
 pub async fn connect() -> Result<(Connection, Channel)> {
-    let connection = Connection::connect(&std::env::var("AMQP_URL")?, ConnectionProperties::default()).await?;
+    let connection =
+        Connection::connect(&std::env::var("AMQP_URL")?, ConnectionProperties::default()).await?;
     let channel = connection.create_channel().await?;
-    channel.confirm_select(ConfirmSelectOptions::default()).await?;
+    channel
+        .confirm_select(ConfirmSelectOptions::default())
+        .await?;
     Ok((connection, channel))
 }
 
 pub async fn declare(queue: &str) -> Result<()> {
     let ((_connection, channel), mut arguments) = (connect().await?, FieldTable::default());
-    arguments.insert("x-queue-type".into(), AMQPValue::LongString("quorum".into()));
-    channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments).await?;
+    arguments.insert(
+        "x-queue-type".into(),
+        AMQPValue::LongString("quorum".into()),
+    );
+    channel
+        .queue_declare(queue.into(), QueueDeclareOptions::durable(), arguments)
+        .await?;
     Ok(())
 }
 
 pub async fn delete(queues: &[String]) -> Result<()> {
     let (_connection, channel) = connect().await?;
     for queue in queues {
-        channel.queue_delete(queue.as_str().into(), QueueDeleteOptions::default()).await?;
+        channel
+            .queue_delete(queue.as_str().into(), QueueDeleteOptions::default())
+            .await?;
     }
     Ok(())
 }
@@ -41,7 +51,10 @@ pub async fn watch(queue: &str, for_ever: bool) -> Result<()> {
     let (_connection, channel) = connect().await?;
     loop {
         let passive = QueueDeclareOptions::default().passive();
-        let depth = channel.queue_declare(queue.into(), passive, FieldTable::default()).await?.message_count();
+        let depth = channel
+            .queue_declare(queue.into(), passive, FieldTable::default())
+            .await?
+            .message_count();
         println!("{} {depth}", now_us()?);
         if !for_ever {
             return Ok(());
@@ -50,20 +63,35 @@ pub async fn watch(queue: &str, for_ever: bool) -> Result<()> {
     }
 }
 
-pub async fn fill(queue: &str, count: u32, task_type: &str, rate: Option<u32>, partners: &[String]) -> Result<()> {
-    let ((_connection, channel), mut unconfirmed, began) = (connect().await?, VecDeque::new(), Instant::now());
+pub async fn fill(
+    queue: &str,
+    count: u32,
+    task_type: &str,
+    rate: Option<u32>,
+    partners: &[String],
+) -> Result<()> {
+    let ((_connection, channel), mut unconfirmed, began) =
+        (connect().await?, VecDeque::new(), Instant::now());
     for (number, partner) in (0..count).zip(partners.iter().cycle()) {
         if let Some(rate) = rate {
             // tokio's timers are too coarse for this.
-            std::thread::sleep((Duration::from_secs(number.into()) / rate).saturating_sub(began.elapsed()));
+            std::thread::sleep(
+                (Duration::from_secs(number.into()) / rate).saturating_sub(began.elapsed()),
+            );
         }
-        let customer = if rate.is_some() { now_us()? } else { 1_000_000_000_000_000 + u128::from(number % 977) };
+        let customer = if rate.is_some() {
+            now_us()?
+        } else {
+            1_000_000_000_000_000 + u128::from(number % 977)
+        };
         let start = format!(
             r#"{{"type":"{task_type}","partnerCode":"{partner}","customerId":"{customer}","aircraftId":"N{:04}","logId":"log_{number:08}","logFileName":"flight_{number:08}"#,
             number % 4001
         );
         let body = format!("{start:_<184}.igc\"}}");
-        unconfirmed.push_back(publish(&channel, queue, body.as_bytes(), BasicProperties::default()).await?);
+        unconfirmed.push_back(
+            publish(&channel, queue, body.as_bytes(), BasicProperties::default()).await?,
+        );
         if unconfirmed.len() >= UNCONFIRMED {
             confirm(unconfirmed.drain(..UNCONFIRMED / 4)).await?;
         }
@@ -77,13 +105,27 @@ pub async fn publish(
     body: &[u8],
     properties: BasicProperties,
 ) -> Result<PublisherConfirm> {
-    let options = BasicPublishOptions { mandatory: true, immediate: false };
-    Ok(channel.basic_publish("".into(), to.into(), options, body, properties.with_delivery_mode(2)).await?)
+    let options = BasicPublishOptions {
+        mandatory: true,
+        immediate: false,
+    };
+    Ok(channel
+        .basic_publish(
+            "".into(),
+            to.into(),
+            options,
+            body,
+            properties.with_delivery_mode(2),
+        )
+        .await?)
 }
 
 pub async fn confirm(pending: impl IntoIterator<Item = PublisherConfirm>) -> Result<()> {
     for confirmation in pending {
-        ensure!(confirmation.await? == lapin::Confirmation::Ack(None), "the broker did not take a message");
+        ensure!(
+            confirmation.await? == lapin::Confirmation::Ack(None),
+            "the broker did not take a message"
+        );
     }
     Ok(())
 }

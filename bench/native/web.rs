@@ -29,16 +29,23 @@ type Shared = State<Arc<Partners>>;
 /// `/api/PARTNER` is the API. `/hang/PARTNER` and `/recover/PARTNER` control it, and `/count/PARTNER` counts its answers.
 pub async fn serve() -> Result<()> {
     let answer = async |State(all): Shared, Path(partner): Path<String>| {
-        drop(all.hanging.subscribe().wait_for(|hanging| !hanging.contains(&partner)).await);
+        drop(
+            all.hanging
+                .subscribe()
+                .wait_for(|hanging| !hanging.contains(&partner))
+                .await,
+        );
         tokio::time::sleep(DELAY).await;
         *all.answered.lock().entry(partner).or_default() += 1;
         "{}"
     };
     let hang = async |State(all): Shared, Path(partner): Path<String>| {
-        all.hanging.send_if_modified(|hanging| hanging.insert(partner));
+        all.hanging
+            .send_if_modified(|hanging| hanging.insert(partner));
     };
     let recover = async |State(all): Shared, Path(partner): Path<String>| {
-        all.hanging.send_if_modified(|hanging| hanging.remove(&partner));
+        all.hanging
+            .send_if_modified(|hanging| hanging.remove(&partner));
     };
     let count = async |State(all): Shared, Path(partner): Path<String>| {
         all.answered.lock().get(&partner).unwrap_or(&0).to_string()
@@ -56,14 +63,29 @@ pub async fn serve() -> Result<()> {
 }
 
 pub async fn request(url: &str, at_once: u32, each: u32) -> Result<()> {
-    let (client, began) = (reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?, Instant::now());
+    let (client, began) = (
+        reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()?,
+        Instant::now(),
+    );
     let in_turn = async |_| {
         for _ in 0..each {
-            client.get(url).send().await?.error_for_status()?.bytes().await?;
+            client
+                .get(url)
+                .send()
+                .await?
+                .error_for_status()?
+                .bytes()
+                .await?;
         }
         anyhow::Ok(())
     };
     try_join_all((0..at_once).map(&in_turn)).await?;
-    println!("{}", f64::from(at_once * each) / began.elapsed().as_secs_f64());
+    println!(
+        "{}",
+        f64::from(at_once * each) / began.elapsed().as_secs_f64()
+    );
     Ok(())
 }

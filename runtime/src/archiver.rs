@@ -43,7 +43,10 @@ enum Trouble {
 
 impl Archiver {
     pub fn new(services: Arc<Services>) -> Self {
-        Self { services, troubles: Mutex::default() }
+        Self {
+            services,
+            troubles: Mutex::default(),
+        }
     }
 
     pub async fn run(&self) {
@@ -52,12 +55,18 @@ impl Archiver {
         tokio::join!(
             drains,
             self.services.repeat(PRUNE_EVERY, || self.prune()),
-            self.services.repeat(PROBE_EVERY, || self.services.archive.probe())
+            self.services
+                .repeat(PROBE_EVERY, || self.services.archive.probe())
         );
     }
 
     pub fn trouble(&self) -> Option<String> {
-        self.troubles.lock().values().next().cloned().or_else(|| self.services.archive.trouble())
+        self.troubles
+            .lock()
+            .values()
+            .next()
+            .cloned()
+            .or_else(|| self.services.archive.trouble())
     }
 
     async fn supervise(&self, queue: &Arc<Queue>) {
@@ -74,8 +83,18 @@ impl Archiver {
                 Err(trouble) => trouble,
             };
             let trouble = trouble.to_string();
-            if self.troubles.lock().insert(queue.name.clone(), trouble.clone()).as_ref() != Some(&trouble) {
-                tracing::warn!(queue = queue.archive_queue, error = trouble, "not archiving; trying again");
+            if self
+                .troubles
+                .lock()
+                .insert(queue.name.clone(), trouble.clone())
+                .as_ref()
+                != Some(&trouble)
+            {
+                tracing::warn!(
+                    queue = queue.archive_queue,
+                    error = trouble,
+                    "not archiving; trying again"
+                );
             }
             stop.run_until_cancelled(backoff.wait()).await;
         }
@@ -83,14 +102,21 @@ impl Archiver {
 
     /// Takes nothing from the queue while the disk would refuse it.
     async fn attach(&self, queue: &Queue) -> Result<Subscription, Trouble> {
-        let Services { archive, topology, broker, .. } = &*self.services;
+        let Services {
+            archive,
+            topology,
+            broker,
+            ..
+        } = &*self.services;
         let config = &self.services.config();
         archive.probe().await?;
         topology.declare(config, queue).await?;
         if !topology.holds(&queue.archive_queue, Found::is_safe_to_read) {
             return Err(Trouble::Unreadable(queue.archive_queue.clone()));
         }
-        Ok(broker.subscribe(&queue.archive_queue, 2 * BATCH as u16, BUDGET).await?)
+        Ok(broker
+            .subscribe(&queue.archive_queue, 2 * BATCH as u16, BUDGET)
+            .await?)
     }
 
     async fn drain(
@@ -99,22 +125,39 @@ impl Archiver {
         subscription: &mut Subscription,
         backoff: &mut Backoff,
     ) -> Result<(), Trouble> {
-        while let Some(first) = self.services.stop.run_until_cancelled(subscription.next()).await {
+        while let Some(first) = self
+            .services
+            .stop
+            .run_until_cancelled(subscription.next())
+            .await
+        {
             let (mut batch, full_at) = (vec![first?], tokio::time::Instant::now() + LINGER);
             while batch.len() < BATCH
                 && let Ok(next) = tokio::time::timeout_at(full_at, subscription.next()).await
             {
                 batch.push(next?);
             }
-            let (messages, receipts): (Vec<_>, Vec<_>) =
-                batch.into_iter().map(|Delivery { message, receipt }| (message, receipt)).unzip();
-            if let Some(time) = messages.iter().filter_map(|letter| hit_delivery_limit_at(queue, letter)).max() {
-                self.services.policy_limits.note_past_discard(queue, time).await;
+            let (messages, receipts): (Vec<_>, Vec<_>) = batch
+                .into_iter()
+                .map(|Delivery { message, receipt }| (message, receipt))
+                .unzip();
+            if let Some(time) = messages
+                .iter()
+                .filter_map(|letter| hit_delivery_limit_at(queue, letter))
+                .max()
+            {
+                self.services
+                    .policy_limits
+                    .note_past_discard(queue, time)
+                    .await;
             }
             self.services.archive.write(queue, messages.clone()).await?;
             receipts.into_iter().for_each(|receipt| receipt.ack());
             *backoff = Backoff::new();
-            let ids: Vec<_> = messages.iter().map(|message| base_id(queue, message)).collect();
+            let ids: Vec<_> = messages
+                .iter()
+                .map(|message| base_id(queue, message))
+                .collect();
             // If the store is down, a scan mends it later.
             let _ = self.services.store.remove_letters(&queue.name, &ids).await;
             self.services.note_archived(queue, &messages).await;
@@ -126,7 +169,11 @@ impl Archiver {
         let archive = self.services.config().archive.clone();
         let Some(keep) = archive.keep else { return };
         let pruned = tokio::task::spawn_blocking(move || {
-            files::prune(&archive.path, now_ms() - crate::message::millis(keep), false)
+            files::prune(
+                &archive.path,
+                now_ms() - crate::message::millis(keep),
+                false,
+            )
         })
         .await;
         match pruned.unwrap_or_else(|error| Err(error.into())) {

@@ -74,54 +74,94 @@ impl Host {
 
     /// Returns once the host has been told to stop and has drained. With no `generation` there is no worker.
     pub async fn run(self: &Arc<Self>, generation: Option<Generation>) {
-        let Services { stop, recorder, broker, .. } = &*self.services;
+        let Services {
+            stop,
+            recorder,
+            broker,
+            ..
+        } = &*self.services;
         let config = &self.services.config();
         self.start(true, |host| async move {
-            host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.monitor.sample(queue)).await
+            host.services
+                .repeat_for_each_queue(monitor::EVERY, |queue| host.monitor.sample(queue))
+                .await
         });
-        self.start(true, |host| async move { host.services.repeat(HEALTH_EVERY, || host.measure_health()).await });
+        self.start(true, |host| async move {
+            host.services
+                .repeat(HEALTH_EVERY, || host.measure_health())
+                .await
+        });
         self.start(true, |host| async move {
             let limits = &host.services.policy_limits;
             let refresh = |queue: Arc<Queue>| async move { limits.refresh(&queue).await };
-            host.services.repeat_for_each_queue(monitor::EVERY, refresh).await;
+            host.services
+                .repeat_for_each_queue(monitor::EVERY, refresh)
+                .await;
         });
-        self.start(self.runs(Part::Api) || self.runs(Part::Alerts), |host| async move {
-            host.services.repeat_for_each_queue(monitor::EVERY, |queue| host.dlq.mend_catalogue(queue)).await;
+        self.start(
+            self.runs(Part::Api) || self.runs(Part::Alerts),
+            |host| async move {
+                host.services
+                    .repeat_for_each_queue(monitor::EVERY, |queue| host.dlq.mend_catalogue(queue))
+                    .await;
+            },
+        );
+        self.start(self.runs(Part::Api), |host| async move {
+            host.dlq.run_redrives().await
         });
-        self.start(self.runs(Part::Api), |host| async move { host.dlq.run_redrives().await });
-        self.start(self.runs(Part::Archive), |host| async move { host.archiver.run().await });
-        self.start(self.runs(Part::Alerts) && config.alerts.enabled, |host| async move { host.alerts.run().await });
-        self.start(self.runs(Part::Worker) && config.dlq.consumer, |host| async move {
-            let places = 0..host.services.config().queues.len();
-            join_all(places.map(|place| host.process_dead_letters(place))).await;
+        self.start(self.runs(Part::Archive), |host| async move {
+            host.archiver.run().await
         });
+        self.start(
+            self.runs(Part::Alerts) && config.alerts.enabled,
+            |host| async move { host.alerts.run().await },
+        );
+        self.start(
+            self.runs(Part::Worker) && config.dlq.consumer,
+            |host| async move {
+                let places = 0..host.services.config().queues.len();
+                join_all(places.map(|place| host.process_dead_letters(place))).await;
+            },
+        );
         self.start(self.runs(Part::Worker), |host| async move {
-            let sweep = || async { while let Ok(true) = host.services.store.sweep_keys(now_ms()).await {} };
+            let sweep =
+                || async { while let Ok(true) = host.services.store.sweep_keys(now_ms()).await {} };
             host.services.repeat(SWEEP_EVERY, sweep).await;
         });
         // One that cannot be prepared now is tried again by each message that needs it.
-        for database in generation.iter().flat_map(|generation| generation.databases.clone()) {
+        for database in generation
+            .iter()
+            .flat_map(|generation| generation.databases.clone())
+        {
             tokio::spawn(async move {
-                database
-                    .prepare()
-                    .await
-                    .unwrap_or_else(|error| tracing::warn!(%error, "a database cannot be prepared"));
+                database.prepare().await.unwrap_or_else(
+                    |error| tracing::warn!(%error, "a database cannot be prepared"),
+                );
             });
         }
         let current = generation.map(|generation| watch::Sender::new(Arc::new(generation)));
         let worker = async {
             if let Some(current) = &current {
-                let worker = self.worker.get_or_init(|| Worker::new(self.services.clone(), current.clone()));
-                let releases = self.releases.get_or_init(|| Releases::new(self.services.clone(), worker.clone()));
+                let worker = self
+                    .worker
+                    .get_or_init(|| Worker::new(self.services.clone(), current.clone()));
+                let releases = self
+                    .releases
+                    .get_or_init(|| Releases::new(self.services.clone(), worker.clone()));
                 // No message may meet a file that an upload has replaced, unless the store cannot say so.
                 stop.run_until_cancelled(releases.catch_up()).await;
                 tokio::join!(worker.clone().run(), releases.run());
             }
         };
         let others = async {
-            stop.run_until_cancelled(self.reloader.run(current.as_ref())).await;
+            stop.run_until_cancelled(self.reloader.run(current.as_ref()))
+                .await;
             self.tasks.close();
-            let _ = tokio::time::timeout(config.limits.drain.max(Duration::from_secs(1)), self.tasks.wait()).await;
+            let _ = tokio::time::timeout(
+                config.limits.drain.max(Duration::from_secs(1)),
+                self.tasks.wait(),
+            )
+            .await;
         };
         tokio::select! {
             () = recorder.run() => {}
@@ -133,8 +173,15 @@ impl Host {
     /// A round ends by itself at shutdown. Cutting it short would repeat a batch.
     async fn process_dead_letters(&self, place: usize) {
         let services = &self.services;
-        while services.stop.run_until_cancelled(tokio::time::sleep(services.config().dlq.interval)).await.is_some() {
-            self.dlq.process_automatically(&services.config().queues[place]).await;
+        while services
+            .stop
+            .run_until_cancelled(tokio::time::sleep(services.config().dlq.interval))
+            .await
+            .is_some()
+        {
+            self.dlq
+                .process_automatically(&services.config().queues[place])
+                .await;
         }
     }
 
@@ -153,7 +200,9 @@ impl Host {
         match self.worker.get() {
             _ if self.services.stop.is_cancelled() => Some("shutting down"),
             None => self.runs(Part::Worker).then_some("loading plugins"),
-            Some(worker) => worker.unready().map(|_| "a queue is not being consumed; /api/health and the log say why"),
+            Some(worker) => worker
+                .unready()
+                .map(|_| "a queue is not being consumed; /api/health and the log say why"),
         }
     }
 }

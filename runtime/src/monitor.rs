@@ -63,7 +63,11 @@ pub struct Sample {
 
 impl Monitor {
     pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Self {
-        Self { services, dlq, history: Mutex::default() }
+        Self {
+            services,
+            dlq,
+            history: Mutex::default(),
+        }
     }
 
     /// Also declares again whatever has been deleted.
@@ -73,27 +77,45 @@ impl Monitor {
         let config = &self.services.config();
 
         let mut reading = self.read(queue).await;
-        if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true) {
-            reading = topology.declare(config, queue).await.and(self.read(queue).await);
+        if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true)
+        {
+            reading = topology
+                .declare(config, queue)
+                .await
+                .and(self.read(queue).await);
         }
         let Ok(reading) = reading else {
-            Plan::of(config, queue)
-                .queues
-                .iter()
-                .for_each(|plan| metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None));
+            Plan::of(config, queue).queues.iter().for_each(|plan| {
+                metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None)
+            });
             return;
         };
         // Routes with the same labels share their series.
-        let labels = config.routes_of(queue).map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
+        let labels = config
+            .routes_of(queue)
+            .map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
         let labels: std::collections::BTreeSet<_> = labels.chain([("", "")]).collect();
-        let meters: Vec<_> = labels.into_iter().map(|(task, plugin)| Meters::new(&queue.name, task, plugin)).collect();
-        let total = |kinds: &[Became]| meters.iter().flat_map(|one| kinds.iter().map(|kind| one.count(*kind))).sum();
+        let meters: Vec<_> = labels
+            .into_iter()
+            .map(|(task, plugin)| Meters::new(&queue.name, task, plugin))
+            .collect();
+        let total = |kinds: &[Became]| {
+            meters
+                .iter()
+                .flat_map(|one| kinds.iter().map(|kind| one.count(*kind)))
+                .sum()
+        };
         let sample = Sample {
             at: now_ms(),
             ready: reading.ready,
             waiting: reading.tiers.iter().map(|tier| tier.message_count).sum(),
             dead_letters: reading.letters,
-            succeeded: total(&[Became::Done, Became::Skipped, Became::Duplicate, Became::Forwarded]),
+            succeeded: total(&[
+                Became::Done,
+                Became::Skipped,
+                Became::Duplicate,
+                Became::Forwarded,
+            ]),
             failed: total(&[Became::Retried, Became::DeadLettered, Became::Archived]),
         };
         let mut history = self.history.lock();
@@ -117,10 +139,17 @@ impl Monitor {
                     (depth.messages, depth.consumers)
                 }
             };
-            metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), Some(messages));
+            metrics::depth(
+                &queue.name,
+                &plan.name,
+                &plan.role.to_string(),
+                Some(messages),
+            );
             match plan.role {
                 Role::Work => (reading.ready, reading.consumers) = (messages, consumers),
-                Role::DeadLetter => (reading.letters, reading.letter_consumers) = (messages, consumers),
+                Role::DeadLetter => {
+                    (reading.letters, reading.letter_consumers) = (messages, consumers)
+                }
                 Role::Archive => reading.to_archive = messages,
                 Role::Wait => reading.tiers.push(Tier {
                     queue_name: plan.name,
@@ -134,6 +163,12 @@ impl Monitor {
     }
 
     pub fn history(&self, queue: &Queue) -> Vec<Sample> {
-        self.history.lock().get(&queue.name).into_iter().flatten().cloned().collect()
+        self.history
+            .lock()
+            .get(&queue.name)
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect()
     }
 }

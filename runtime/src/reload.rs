@@ -50,7 +50,13 @@ enum Refusal {
 impl Reloader {
     pub fn new(file: PathBuf, services: Arc<Services>) -> Self {
         let inputs = Mutex::new(inputs_of(&services.config()));
-        Self { file, services, asked: Notify::new(), trouble: Mutex::default(), inputs }
+        Self {
+            file,
+            services,
+            asked: Notify::new(),
+            trouble: Mutex::default(),
+            inputs,
+        }
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -62,13 +68,19 @@ impl Reloader {
         let (mut taken_up, mut last, mut again_at) = (Stamps::new(), Stamps::new(), None);
         let mut may_migrate_again = false;
         loop {
-            let is_asked = tokio::time::timeout(POLL, self.asked.notified()).await.is_ok();
+            let is_asked = tokio::time::timeout(POLL, self.asked.notified())
+                .await
+                .is_ok();
             let stamps = self.stamps().await;
-            if is_asked || stamps == last && (stamps != taken_up || again_at.is_some_and(|at| at <= Instant::now())) {
+            if is_asked
+                || stamps == last
+                    && (stamps != taken_up || again_at.is_some_and(|at| at <= Instant::now()))
+            {
                 let may_migrate = is_asked || may_migrate_again && stamps == taken_up;
                 let reloaded = self.reload(current, may_migrate).await;
                 may_migrate_again = may_migrate;
-                again_at = matches!(reloaded, Err(Refusal::Outside(_))).then(|| Instant::now() + TRY_AGAIN);
+                again_at = matches!(reloaded, Err(Refusal::Outside(_)))
+                    .then(|| Instant::now() + TRY_AGAIN);
                 taken_up = stamps.clone();
                 self.tell(reloaded, is_asked);
             }
@@ -91,35 +103,62 @@ impl Reloader {
             Some(old) => blocking(move || old.reload(draft))
                 .await
                 .map(|(new, report)| (new.config.clone(), Some(new), report))?,
-            None => draft.accept().map(|(config, report)| (config, None, report)).map_err(Refusal::Files)?,
+            None => draft
+                .accept()
+                .map(|(config, report)| (config, None, report))
+                .map_err(Refusal::Files)?,
         };
         let mut left_out = Vec::new();
-        left_out.extend(report.errors().map(|errors| format!("the old version is still serving: {errors}")));
-        left_out
-            .extend((!for_restart.is_empty()).then(|| format!("a restart is needed for {}", for_restart.join(", "))));
+        left_out.extend(
+            report
+                .errors()
+                .map(|errors| format!("the old version is still serving: {errors}")),
+        );
+        left_out.extend(
+            (!for_restart.is_empty())
+                .then(|| format!("a restart is needed for {}", for_restart.join(", "))),
+        );
         if config.fingerprint == running.fingerprint
-            && new.iter().all(|new| new.newer_than(old.as_deref()).next().is_none())
+            && new
+                .iter()
+                .all(|new| new.newer_than(old.as_deref()).next().is_none())
         {
             return Ok((false, left_out));
         }
 
         // A migration cannot be undone, so one that an editor has only half saved must not run by itself.
         let has_other_migrations = |database: &&Arc<config::Database>| {
-            running.databases.get(&database.name).is_some_and(|was| !was.migrations().eq(database.migrations()))
+            running
+                .databases
+                .get(&database.name)
+                .is_some_and(|was| !was.migrations().eq(database.migrations()))
         };
-        if let Some(database) =
-            config.databases.values().find(has_other_migrations).filter(|_| new.is_some() && !may_migrate)
+        if let Some(database) = config
+            .databases
+            .values()
+            .find(has_other_migrations)
+            .filter(|_| new.is_some() && !may_migrate)
         {
             return Err(Refusal::Unasked(database.name.clone()));
         }
-        let is_new =
-            |database: &&Arc<_>| old.iter().flat_map(|old| &old.databases).all(|known| !Arc::ptr_eq(known, database));
+        let is_new = |database: &&Arc<_>| {
+            old.iter()
+                .flat_map(|old| &old.databases)
+                .all(|known| !Arc::ptr_eq(known, database))
+        };
         for database in new.iter().flat_map(|new| &new.databases).filter(is_new) {
-            database.prepare().await.map_err(|error| Refusal::Outside(error.to_string()))?;
+            database
+                .prepare()
+                .await
+                .map_err(|error| Refusal::Outside(error.to_string()))?;
         }
         for (queue, was) in config.queues.iter().zip(&running.queues) {
             let (plan, old_plan) = (Plan::of(&config, queue), Plan::of(&running, was));
-            for binding in old_plan.bindings.iter().filter(|binding| !plan.bindings.contains(binding)) {
+            for binding in old_plan
+                .bindings
+                .iter()
+                .filter(|binding| !plan.bindings.contains(binding))
+            {
                 let (exchange, routing_key) = (&binding.exchange, &binding.routing_key);
                 tracing::warn!(
                     queue = queue.name,
@@ -131,7 +170,10 @@ impl Reloader {
             if plan != old_plan {
                 let declared = self.services.topology.declare(&config, queue).await;
                 declared.map_err(|error| {
-                    Refusal::Outside(format!("the queues of {} cannot be declared: {error}", queue.name))
+                    Refusal::Outside(format!(
+                        "the queues of {} cannot be declared: {error}",
+                        queue.name
+                    ))
                 })?;
             }
         }
@@ -147,14 +189,22 @@ impl Reloader {
     }
 
     fn tell(&self, reloaded: Result<(bool, Vec<String>), Refusal>, was_asked: bool) {
-        let refused = |why: String| (false, Some(format!("the old configuration is still serving: {why}")));
+        let refused = |why: String| {
+            (
+                false,
+                Some(format!("the old configuration is still serving: {why}")),
+            )
+        };
         let (has_changed, trouble) = match reloaded {
-            Ok((has_changed, left_out)) => (has_changed, Some(left_out.join("; ")).filter(|text| !text.is_empty())),
+            Ok((has_changed, left_out)) => (
+                has_changed,
+                Some(left_out.join("; ")).filter(|text| !text.is_empty()),
+            ),
             Err(Refusal::Files(report)) => refused(report.errors().unwrap_or_default()),
             Err(Refusal::Outside(why)) => refused(why),
-            Err(Refusal::Unasked(name)) => {
-                refused(format!("the migrations of database {name} have changed; send SIGHUP to apply them"))
-            }
+            Err(Refusal::Unasked(name)) => refused(format!(
+                "the migrations of database {name} have changed; send SIGHUP to apply them"
+            )),
         };
         let is_news = std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble;
         match trouble {
@@ -170,14 +220,27 @@ impl Reloader {
         let mut paths = self.inputs.lock().clone();
         paths.extend([self.file.clone(), Environment::file_beside(&self.file)]);
         let read = move || {
-            let inside =
-                paths.iter().filter_map(|path| path.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
+            let inside = paths
+                .iter()
+                .filter_map(|path| path.read_dir().ok())
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
             let stamp = |path: PathBuf| {
                 let found = path.metadata().ok().filter(|file| file.is_file());
                 (
                     path,
                     found.map(|file| {
-                        (file.ino(), file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
+                        (
+                            file.ino(),
+                            file.len(),
+                            [
+                                file.mtime(),
+                                file.mtime_nsec(),
+                                file.ctime(),
+                                file.ctime_nsec(),
+                            ],
+                        )
                     }),
                 )
             };
@@ -188,11 +251,23 @@ impl Reloader {
 }
 
 fn inputs_of(config: &Config) -> Vec<PathBuf> {
-    let migrations = config.databases.values().filter_map(|database| database.migrations_folder.clone());
-    config.plugins.values().filter_map(|plugin| plugin.path.clone()).chain(migrations).collect()
+    let migrations = config
+        .databases
+        .values()
+        .filter_map(|database| database.migrations_folder.clone());
+    config
+        .plugins
+        .values()
+        .filter_map(|plugin| plugin.path.clone())
+        .chain(migrations)
+        .collect()
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Report> + Send + 'static) -> Result<T, Refusal> {
-    let done = tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::Outside(error.to_string()))?;
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Report> + Send + 'static,
+) -> Result<T, Refusal> {
+    let done = tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Refusal::Outside(error.to_string()))?;
     done.map_err(Refusal::Files)
 }

@@ -9,13 +9,18 @@ const SPARE_DESCRIPTORS: usize = 8;
 
 /// Whether an error is the system refusing this process a file descriptor or memory.
 pub fn is_shortage(error: &(dyn Error + 'static)) -> bool {
-    let errno = error.downcast_ref::<Errno>().copied().or_else(|| Errno::from_io_error(error.downcast_ref()?));
+    let errno = error
+        .downcast_ref::<Errno>()
+        .copied()
+        .or_else(|| Errno::from_io_error(error.downcast_ref()?));
     matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM))
 }
 
 /// Whether the process is out of file descriptors, or nearly. Name lookups, database drivers and plugins
 /// each report that in their own words, so asking the system is the one way that works for all of them.
 pub fn lacks_descriptors() -> bool {
-    let spares: io::Result<Vec<_>> = (0..SPARE_DESCRIPTORS).map(|_| File::open("/dev/null")).collect();
+    let spares: io::Result<Vec<_>> = (0..SPARE_DESCRIPTORS)
+        .map(|_| File::open("/dev/null"))
+        .collect();
     spares.is_err_and(|error| is_shortage(&error))
 }

@@ -32,7 +32,10 @@ pub struct Services {
 
 impl Services {
     pub fn new(config: Arc<Config>) -> anyhow::Result<Arc<Self>> {
-        let (broker, store) = (Arc::new(Broker::new(&config.broker)?), Arc::new(Store::new(&config.store)?));
+        let (broker, store) = (
+            Arc::new(Broker::new(&config.broker)?),
+            Arc::new(Store::new(&config.store)?),
+        );
         Ok(Arc::new(Self {
             topology: Topology::new(broker.clone()),
             policy_limits: PolicyLimits::new(store.clone()),
@@ -59,8 +62,14 @@ impl Services {
     /// Counts letters that have become files, and tells their trackers if the store is up.
     pub async fn note_archived(&self, queue: &Queue, letters: &[Message]) {
         metrics::archived(&queue.name, letters.len());
-        let trackers: Vec<_> = letters.iter().filter_map(|letter| letter.header_text(headers::TRACKER)).collect();
-        let _ = self.store.set_states(&trackers, State::Archived, now_ms()).await;
+        let trackers: Vec<_> = letters
+            .iter()
+            .filter_map(|letter| letter.header_text(headers::TRACKER))
+            .collect();
+        let _ = self
+            .store
+            .set_states(&trackers, State::Archived, now_ms())
+            .await;
     }
 
     /// Runs `round` now, and again after each `pause`, until the host stops.
@@ -76,9 +85,18 @@ impl Services {
 
     /// Runs `round` for each queue now, and again after each `pause`, until the host stops.
     /// A queue that is slow delays no other.
-    pub async fn repeat_for_each_queue<F: Future>(&self, pause: Duration, round: impl Fn(Arc<Queue>) -> F) {
+    pub async fn repeat_for_each_queue<F: Future>(
+        &self,
+        pause: Duration,
+        round: impl Fn(Arc<Queue>) -> F,
+    ) {
         let round = &round;
         let places = 0..self.config().queues.len();
-        join_all(places.map(|place| self.repeat(pause, move || round(self.config().queues[place].clone())))).await;
+        join_all(
+            places.map(|place| {
+                self.repeat(pause, move || round(self.config().queues[place].clone()))
+            }),
+        )
+        .await;
     }
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use rustls::{
-    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError, RootCertStore,
-    SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, OtherError,
+    RootCertStore, SignatureScheme, WantsVerifier,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature},
+    crypto::{
+        WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::ParsedCertificate,
 };
@@ -45,17 +47,25 @@ pub struct Verifier {
 pub fn public_client_config() -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    Ok(builder()?.with_root_certificates(roots).with_no_client_auth())
+    Ok(builder()?
+        .with_root_certificates(roots)
+        .with_no_client_auth())
 }
 
 fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
     let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into());
-    builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())
+    builder
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())
 }
 
 pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConfig, String> {
-    let builder = builder()?.dangerous().with_custom_certificate_verifier(Arc::new(Verifier::new(files, host_name)?));
-    let Some((chain, key)) = &files.identity else { return Ok(builder.with_no_client_auth()) };
+    let builder = builder()?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Verifier::new(files, host_name)?));
+    let Some((chain, key)) = &files.identity else {
+        return Ok(builder.with_no_client_auth());
+    };
     let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
         .map_err(|error| format!("key_file cannot be used: {error}"))?;
     builder
@@ -91,12 +101,25 @@ impl Verifier {
         let mut all_roots = named_roots.clone();
         all_roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
-        Ok(Self { all_roots, named_roots, named, host_name, algorithms })
+        Ok(Self {
+            all_roots,
+            named_roots,
+            named,
+            host_name,
+            algorithms,
+        })
     }
 
     /// The user has vouched for this very certificate, so only its dates and its name are left to check.
-    fn verify_named(&self, certificate: &CertificateDer, server: &ServerName, now: UnixTime) -> Result<(), Error> {
-        let fields = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?.tbs_certificate;
+    fn verify_named(
+        &self,
+        certificate: &CertificateDer,
+        server: &ServerName,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let fields = Certificate::from_der(certificate)
+            .map_err(|_| CertificateError::BadEncoding)?
+            .tbs_certificate;
         if now.as_secs() < fields.validity.not_before.to_unix_duration().as_secs() {
             return Err(CertificateError::NotValidYet.into());
         }
@@ -108,7 +131,11 @@ impl Verifier {
         let is_common_name = matches!(fields.get::<SubjectAltName>(), Ok(None))
             && subject
                 .filter(|attribute| attribute.oid == COMMON_NAME)
-                .any(|name| name.value.value().eq_ignore_ascii_case(server.to_str().as_bytes()));
+                .any(|name| {
+                    name.value
+                        .value()
+                        .eq_ignore_ascii_case(server.to_str().as_bytes())
+                });
         if is_common_name || self.host_name == HostName::IgnoredForNamedCa {
             return Ok(());
         }
@@ -126,11 +153,20 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         if self.named.contains(certificate) {
-            return self.verify_named(certificate, server, now).map(|()| ServerCertVerified::assertion());
+            return self
+                .verify_named(certificate, server, now)
+                .map(|()| ServerCertVerified::assertion());
         }
         let parsed = ParsedCertificate::try_from(certificate)?;
-        let verify_chain =
-            |roots| verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all);
+        let verify_chain = |roots| {
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )
+        };
         if self.host_name == HostName::Checked || verify_chain(&self.named_roots).is_err() {
             verify_chain(&self.all_roots).map_err(with_remedy)?;
             verify_server_name(&parsed, server)?;

@@ -46,13 +46,18 @@ impl Fault {
 
     /// Deleting a queue that is not empty would be a loss of the checker's own making.
     pub fn needs_quiet(self) -> bool {
-        matches!(self, Self::DeleteWaitQueue | Self::DeleteDeadLetterQueue | Self::DeleteWorkQueue)
+        matches!(
+            self,
+            Self::DeleteWaitQueue | Self::DeleteDeadLetterQueue | Self::DeleteWorkQueue
+        )
     }
 
     /// What the steady host logs when it feels the fault, where that is the sign of it.
     pub fn phrase(self) -> Option<&'static str> {
         match self {
-            Self::KillBroker | Self::CutConnections | Self::DeleteWorkQueue => Some(traffic::NO_BROKER),
+            Self::KillBroker | Self::CutConnections | Self::DeleteWorkQueue => {
+                Some(traffic::NO_BROKER)
+            }
             Self::StoreDown => Some(traffic::NO_STORE),
             Self::MailDown => Some(traffic::NO_MAIL),
             Self::Reload => Some(traffic::RELOADED),
@@ -64,7 +69,9 @@ impl Fault {
     pub async fn inject(self, world: &mut World, strength: usize) -> bool {
         let mut has_struck = true;
         let lasting = |shortest: usize, longest: usize| {
-            sleep(Duration::from_millis((shortest + (longest - shortest) * strength / 1000) as u64))
+            sleep(Duration::from_millis(
+                (shortest + (longest - shortest) * strength / 1000) as u64,
+            ))
         };
         if self.needs_quiet() {
             world.quieten().await;
@@ -76,9 +83,16 @@ impl Fault {
                 world.hosts.pop();
             }
             Self::KillInDlqOperation => {
-                let (amqp, dlq) = (Amqp::connect(&world.broker.url()).await, world.rig.dlq.clone());
+                let (amqp, dlq) = (
+                    Amqp::connect(&world.broker.url()).await,
+                    world.rig.dlq.clone(),
+                );
                 let passive = lapin::options::QueueDeclareOptions::default().passive();
-                let readers = async || amqp.channel.queue_declare((&*dlq).into(), passive, Default::default()).await;
+                let readers = async || {
+                    amqp.channel
+                        .queue_declare((&*dlq).into(), passive, Default::default())
+                        .await
+                };
                 let moment = async {
                     while readers().await.unwrap().consumer_count() == 0 {}
                     lasting(0, 20).await;
@@ -122,11 +136,16 @@ impl Fault {
             Self::MemoryAlarm => {
                 world.broker.set_memory_alarm(true).await;
                 lasting(1000, 5000).await;
-                has_struck = world.steady().health().await["components"]["broker"]["blocked"] == true;
+                has_struck =
+                    world.steady().health().await["components"]["broker"]["blocked"] == true;
                 world.broker.set_memory_alarm(false).await;
             }
             Self::DeleteWaitQueue => {
-                delete(world, &format!("{}.retry.{}", world.rig.queue, DELAYS[strength % 3])).await
+                delete(
+                    world,
+                    &format!("{}.retry.{}", world.rig.queue, DELAYS[strength % 3]),
+                )
+                .await
             }
             Self::DeleteDeadLetterQueue => {
                 world.take_letters().await;
@@ -134,7 +153,11 @@ impl Fault {
             }
             Self::DeleteWorkQueue => delete(world, &world.rig.queue).await,
             Self::StoreDown | Self::MailDown => {
-                let proxy = if self == Self::StoreDown { &world.to_store } else { &world.to_mail };
+                let proxy = if self == Self::StoreDown {
+                    &world.to_store
+                } else {
+                    &world.to_mail
+                };
                 if strength.is_multiple_of(2) {
                     proxy.set_up(false)
                 } else {
@@ -146,13 +169,18 @@ impl Fault {
             Self::ArchiveDown => {
                 world.mount_archive("wharfage.toml");
                 let call = world.rig.on_dlq("POST process");
-                let ((_, reply), ()) =
-                    tokio::join!(world.victim().request(&call, Some(ADMIN), json!({})), lasting(2000, 6000));
+                let ((_, reply), ()) = tokio::join!(
+                    world.victim().request(&call, Some(ADMIN), json!({})),
+                    lasting(2000, 6000)
+                );
                 has_struck = reply.contains("cannot write to the archive");
                 world.mount_archive("disk");
             }
             Self::Reload => {
-                for file in [&test_plugin(strength)[..strength * 100], &test_plugin(strength + 1)] {
+                for file in [
+                    &test_plugin(strength)[..strength * 100],
+                    &test_plugin(strength + 1),
+                ] {
                     world.rig.write("test.wasm", file);
                     world.hosts.iter().for_each(|host| host.signal("HUP"));
                     lasting(500, 1500).await;
@@ -164,16 +192,26 @@ impl Fault {
 }
 
 async fn delete(world: &World, queue: &str) {
-    assert_eq!(world.rig.amqp.depth(queue).await, Some(0), "{queue} did not empty");
+    assert_eq!(
+        world.rig.amqp.depth(queue).await,
+        Some(0),
+        "{queue} did not empty"
+    );
     world.rig.amqp.delete(queue).await;
 }
 
 /// Has the victim work on the dead letters, kills it at `moment`, and says whether it was still at work.
 async fn kill_during(world: &mut World, call: &str, moment: impl Future<Output = ()>) -> bool {
     let (dlq, call) = (&world.rig.dlq, world.rig.on_dlq(call));
-    until("some dead letters", async || world.rig.amqp.depth(dlq).await > Some(3)).await;
+    until("some dead letters", async || {
+        world.rig.amqp.depth(dlq).await > Some(3)
+    })
+    .await;
     let (method, path) = call.split_once(' ').unwrap();
-    let request = http().request(method.parse().unwrap(), format!("{}{path}", world.victim().url));
+    let request = http().request(
+        method.parse().unwrap(),
+        format!("{}{path}", world.victim().url),
+    );
     let request = request.bearer_auth(ADMIN).json(&json!({})).send();
     let is_at_work = tokio::select! {
         _ = request => false,

@@ -75,7 +75,12 @@ impl Ledger {
             150..650 => Kind::Publishing,
             _ => Kind::Quiet,
         };
-        Self { kinds: (0..messages).map(kind).collect(), signs: vec![[0; 7]; messages], outstanding: 0, activity: 0 }
+        Self {
+            kinds: (0..messages).map(kind).collect(),
+            signs: vec![[0; 7]; messages],
+            outstanding: 0,
+            activity: 0,
+        }
     }
 
     pub fn kind(&self, id: usize) -> Kind {
@@ -85,7 +90,8 @@ impl Ledger {
     pub fn note(&mut self, id: usize, sign: Sign) {
         let was_outstanding = self.is_outstanding(id);
         self.signs[id][sign as usize] += 1;
-        self.outstanding = self.outstanding + usize::from(self.is_outstanding(id)) - usize::from(was_outstanding);
+        self.outstanding =
+            self.outstanding + usize::from(self.is_outstanding(id)) - usize::from(was_outstanding);
         self.activity += 1;
     }
 
@@ -110,16 +116,24 @@ impl Ledger {
     }
 
     fn is_outstanding(&self, id: usize) -> bool {
-        let parked = [Sign::LoggedParked, Sign::Letter, Sign::File].iter().any(|sign| self.count(id, *sign) > 0);
+        let parked = [Sign::LoggedParked, Sign::Letter, Sign::File]
+            .iter()
+            .any(|sign| self.count(id, *sign) > 0);
         self.count(id, Sign::Confirmed) > 0 && self.handlings(id) == 0 && !parked
     }
 
     /// The host's word that it parked a message counts for nothing here: the letter or the file must have been read.
     pub fn verdict(&self, still_queued: &BTreeSet<usize>) -> Verdict {
-        let mut verdict = Verdict { stuck: still_queued.iter().copied().collect(), ..Verdict::default() };
+        let mut verdict = Verdict {
+            stuck: still_queued.iter().copied().collect(),
+            ..Verdict::default()
+        };
         for id in 0..self.kinds.len() {
-            let (handled, letters, files) =
-                (self.handlings(id), self.count(id, Sign::Letter), self.count(id, Sign::File));
+            let (handled, letters, files) = (
+                self.handlings(id),
+                self.count(id, Sign::Letter),
+                self.count(id, Sign::File),
+            );
             let must_fail = matches!(self.kinds[id], Kind::Poison | Kind::Invalid);
             match (handled, letters, files) {
                 (0, 0, 0) if still_queued.contains(&id) => {}
@@ -141,24 +155,44 @@ impl Ledger {
 
 impl Verdict {
     pub fn is_sound(&self) -> bool {
-        self.lost.is_empty() && self.stuck.is_empty() && self.wrong.is_empty() && self.gave_up <= self.handled / 100
+        self.lost.is_empty()
+            && self.stuck.is_empty()
+            && self.wrong.is_empty()
+            && self.gave_up <= self.handled / 100
     }
 }
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let some =
-            |ids: &[usize]| if ids.is_empty() { String::new() } else { format!("{:?}", &ids[..ids.len().min(10)]) };
+        let some = |ids: &[usize]| {
+            if ids.is_empty() {
+                String::new()
+            } else {
+                format!("{:?}", &ids[..ids.len().min(10)])
+            }
+        };
         let rows = [
             ("handled", self.handled, String::new()),
             ("dead-lettered", self.dead_lettered, String::new()),
             ("archived", self.archived, String::new()),
-            ("gave up", self.gave_up, "of those two, good ones that the faults ran out of attempts".to_owned()),
-            ("duplicated", self.duplicated, format!("the producer itself sent {} again", self.sent_again)),
+            (
+                "gave up",
+                self.gave_up,
+                "of those two, good ones that the faults ran out of attempts".to_owned(),
+            ),
+            (
+                "duplicated",
+                self.duplicated,
+                format!("the producer itself sent {} again", self.sent_again),
+            ),
             ("wrongly done", self.wrong.len(), some(&self.wrong)),
             ("stuck", self.stuck.len(), some(&self.stuck)),
             ("lost", self.lost.len(), some(&self.lost)),
         ];
-        f.write_str(&rows.map(|(name, count, more)| format!("{name:14} {count:<8} {more}")).join("\n"))
+        f.write_str(
+            &rows
+                .map(|(name, count, more)| format!("{name:14} {count:<8} {more}"))
+                .join("\n"),
+        )
     }
 }

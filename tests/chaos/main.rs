@@ -54,8 +54,13 @@ async fn main() -> ExitCode {
 
     let (mut memory, mut struck, mut stalls) = (Vec::new(), BTreeMap::new(), 0);
     for (round, (fault, strength)) in faults::plan(args.faults, args.seed).into_iter().enumerate() {
-        let (middle, end) = (mark(2 * round + 1).max(published), mark(2 * round + 2).max(published));
-        let (injected, signs) = (Instant::now(), || fault.phrase().map(|phrase| traffic.heard(phrase, true)));
+        let (middle, end) = (
+            mark(2 * round + 1).max(published),
+            mark(2 * round + 2).max(published),
+        );
+        let (injected, signs) = (Instant::now(), || {
+            fault.phrase().map(|phrase| traffic.heard(phrase, true))
+        });
         let (signs_before, done_before) = (signs(), traffic.heard(DONE, true));
         traffic.publish(published..middle).await;
         let has_struck = if fault.needs_quiet() {
@@ -64,7 +69,11 @@ async fn main() -> ExitCode {
             let_new_queues_be_saved().await;
             has_struck
         } else {
-            tokio::join!(fault.inject(&mut world, strength), traffic.publish_slowly(middle..end)).0
+            tokio::join!(
+                fault.inject(&mut world, strength),
+                traffic.publish_slowly(middle..end)
+            )
+            .0
         };
         published = end;
         // The next fault could cure what this one left hanging, or a host that has stopped working.
@@ -90,17 +99,33 @@ async fn main() -> ExitCode {
     traffic.publish(published..args.messages).await;
 
     let verdict = world.finish().await;
-    println!("{} messages, {} faults, seed {}, {} s", args.messages, args.faults, args.seed, began.elapsed().as_secs());
+    println!(
+        "{} messages, {} faults, seed {}, {} s",
+        args.messages,
+        args.faults,
+        args.seed,
+        began.elapsed().as_secs()
+    );
     println!("{verdict}\n{:14} {stalls}", "stalls");
-    println!("{:14} {:<8} {struck:?}", "seen to strike", struck.values().sum::<usize>());
-    let is_thorough = args.faults < LONG_RUN || judge_memory(&memory) && struck.values().all(|count| *count > 0);
-    if verdict.is_sound() && stalls == 0 && is_thorough { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    println!(
+        "{:14} {:<8} {struck:?}",
+        "seen to strike",
+        struck.values().sum::<usize>()
+    );
+    let is_thorough =
+        args.faults < LONG_RUN || judge_memory(&memory) && struck.values().all(|count| *count > 0);
+    if verdict.is_sound() && stalls == 0 && is_thorough {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 /// The first quarter warms up.
 fn judge_memory(readings: &[u64]) -> bool {
     let median = |quarter: usize| {
-        let mut part = readings[readings.len() * quarter / 4..readings.len() * (quarter + 1) / 4].to_vec();
+        let mut part =
+            readings[readings.len() * quarter / 4..readings.len() * (quarter + 1) / 4].to_vec();
         part.sort();
         part[part.len() / 2]
     };

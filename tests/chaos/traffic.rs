@@ -82,10 +82,17 @@ impl Traffic {
         for first in ids.clone().step_by(BATCH) {
             let (batch, began) = (first..ids.end.min(first + BATCH), std::time::Instant::now());
             while !matches!(
-                timeout(Duration::from_secs(60), self.send(&mut producer, batch.clone())).await,
+                timeout(
+                    Duration::from_secs(60),
+                    self.send(&mut producer, batch.clone())
+                )
+                .await,
                 Ok(Ok(true))
             ) {
-                assert!(began.elapsed().as_secs() < 300, "the work queue takes no messages");
+                assert!(
+                    began.elapsed().as_secs() < 300,
+                    "the work queue takes no messages"
+                );
                 *producer = None;
                 sleep(PAUSE).await;
             }
@@ -108,16 +115,30 @@ impl Traffic {
             None => producer.insert(Amqp::try_to_connect(&self.url).await?),
         };
         let publish = async |id| {
-            let (body, options) =
-                (self.task(id).to_string(), BasicPublishOptions { mandatory: true, immediate: false });
+            let (body, options) = (
+                self.task(id).to_string(),
+                BasicPublishOptions {
+                    mandatory: true,
+                    immediate: false,
+                },
+            );
             let persistent = BasicProperties::default().with_delivery_mode(2);
             self.ledger.lock().note(id, Sign::Sent);
             amqp.channel
-                .basic_publish("".into(), (&*self.queue).into(), options, body.as_bytes(), persistent)
+                .basic_publish(
+                    "".into(),
+                    (&*self.queue).into(),
+                    options,
+                    body.as_bytes(),
+                    persistent,
+                )
                 .await?
                 .await
         };
-        Ok(try_join_all(ids.map(&publish)).await?.iter().all(|confirm| *confirm == Confirmation::Ack(None)))
+        Ok(try_join_all(ids.map(&publish))
+            .await?
+            .iter()
+            .all(|confirm| *confirm == Confirmation::Ack(None)))
     }
 
     fn task(&self, id: usize) -> Value {
@@ -128,9 +149,14 @@ impl Traffic {
             Kind::Flaky => task["fail"] = json!({"reason": "timeout", "times": 1 + id % 2}),
             Kind::Poison => task["fail"] = json!({"reason": "timeout"}),
             Kind::Invalid => task["fail"] = json!({"reason": "invalid"}),
-            Kind::Mailing => task["calls"] = json!([{"mail": ["chaos@example.com", id.to_string()]}]),
+            Kind::Mailing => {
+                task["calls"] = json!([{"mail": ["chaos@example.com", id.to_string()]}])
+            }
             Kind::Tracked => {
-                (task["type"], task["calls"]) = (json!("TRACKED"), json!([{"set": [id.to_string(), "", null]}]))
+                (task["type"], task["calls"]) = (
+                    json!("TRACKED"),
+                    json!([{"set": [id.to_string(), "", null]}]),
+                )
             }
         }
         task
@@ -138,22 +164,38 @@ impl Traffic {
 
     async fn collect(&self) -> lapin::Result<()> {
         let amqp = Amqp::try_to_connect(&self.url).await?;
-        amqp.channel.basic_qos(2000, BasicQosOptions::default()).await?;
+        amqp.channel
+            .basic_qos(2000, BasicQosOptions::default())
+            .await?;
         let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
-        let consumer = amqp.channel.basic_consume((&*self.out).into(), "".into(), options, arguments).await?;
+        let consumer = amqp
+            .channel
+            .basic_consume((&*self.out).into(), "".into(), options, arguments)
+            .await?;
         let mut batches = consumer.ready_chunks(500);
         while let Some(batch) = batches.next().await {
             let batch = batch.into_iter().collect::<lapin::Result<Vec<_>>>()?;
             for delivery in &batch {
-                self.ledger.lock().note_output(id_of(&delivery.data), delivery.redelivered);
+                self.ledger
+                    .lock()
+                    .note_output(id_of(&delivery.data), delivery.redelivered);
             }
-            amqp.channel.basic_ack(batch.last().unwrap().delivery_tag, BasicAckOptions { multiple: true }).await?;
+            amqp.channel
+                .basic_ack(
+                    batch.last().unwrap().delivery_tag,
+                    BasicAckOptions { multiple: true },
+                )
+                .await?;
         }
         Ok(())
     }
 
     pub fn heard(&self, phrase: &'static str, is_steady: bool) -> usize {
-        self.heard.lock().get(&(phrase, is_steady)).copied().unwrap_or(0)
+        self.heard
+            .lock()
+            .get(&(phrase, is_steady))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// Reads a host's log for as long as the run lasts.
@@ -170,10 +212,16 @@ impl Traffic {
                 }
                 match serde_json::from_str::<Event>(&line) {
                     Ok(Event { message, task }) if message == "done" || message == "duplicate" => {
-                        traffic.ledger.lock().note(task.parse().unwrap(), Sign::LoggedDone)
+                        traffic
+                            .ledger
+                            .lock()
+                            .note(task.parse().unwrap(), Sign::LoggedDone)
                     }
                     Ok(Event { message, task }) if message == "dead-lettered" => {
-                        traffic.ledger.lock().note(task.parse().unwrap(), Sign::LoggedParked);
+                        traffic
+                            .ledger
+                            .lock()
+                            .note(task.parse().unwrap(), Sign::LoggedParked);
                     }
                     Ok(_) => traffic.ledger.lock().activity += 1,
                     Err(_) => {}

@@ -65,7 +65,15 @@ impl World {
         std::fs::create_dir(rig.path("disk")).unwrap();
         rig.ok("topology apply");
         let traffic = Traffic::start(Ledger::new(messages, seed), broker.url(), &rig);
-        let world = Self { hosts: Vec::new(), rig, broker, traffic, to_broker, to_store, to_mail };
+        let world = Self {
+            hosts: Vec::new(),
+            rig,
+            broker,
+            traffic,
+            to_broker,
+            to_store,
+            to_mail,
+        };
         world.mount_archive("disk");
         let_new_queues_be_saved().await;
         world
@@ -100,13 +108,15 @@ impl World {
             host.wait_until_ready().await;
         }
         self.rig.amqp = Amqp::connect(&self.broker.url()).await;
-        self.wait(|outstanding, still| outstanding == 0 || still > PATIENCE).await;
+        self.wait(|outstanding, still| outstanding == 0 || still > PATIENCE)
+            .await;
         self.traffic.ledger.lock().outstanding == 0
     }
 
     /// Waits until every message has ended, and so have their duplicates and redriven letters.
     pub async fn quieten(&self) {
-        self.wait(|outstanding, still| still > if outstanding == 0 { QUIET } else { PATIENCE }).await;
+        self.wait(|outstanding, still| still > if outstanding == 0 { QUIET } else { PATIENCE })
+            .await;
     }
 
     async fn wait(&self, is_over: impl Fn(usize, Duration) -> bool) {
@@ -138,14 +148,27 @@ impl World {
         let (mut ids, mut empty_readings) = (Vec::new(), 0);
         let amqp = Amqp::connect(&self.broker.url()).await;
         while empty_readings < 2 && amqp.depth(queue).await.is_some() {
-            while let Some(message) = amqp.channel.basic_get(queue.into(), Default::default()).await.unwrap() {
+            while let Some(message) = amqp
+                .channel
+                .basic_get(queue.into(), Default::default())
+                .await
+                .unwrap()
+            {
                 ids.push(id_of(&message.data));
                 message.ack(Default::default()).await.unwrap();
             }
             sleep(Duration::from_millis(300)).await;
             let passive = QueueDeclareOptions::default().passive();
-            let left = amqp.channel.queue_declare(queue.into(), passive, FieldTable::default()).await.unwrap();
-            empty_readings = if left.message_count() + left.consumer_count() == 0 { empty_readings + 1 } else { 0 };
+            let left = amqp
+                .channel
+                .queue_declare(queue.into(), passive, FieldTable::default())
+                .await
+                .unwrap();
+            empty_readings = if left.message_count() + left.consumer_count() == 0 {
+                empty_readings + 1
+            } else {
+                0
+            };
         }
         ids
     }
@@ -160,7 +183,10 @@ impl World {
         }
         let (work, mut still_queued) = (&self.rig.queue, BTreeSet::new());
         let waits = DELAYS.map(|delay| format!("{work}.retry.{delay}"));
-        for queue in waits.into_iter().chain([work.clone(), format!("{work}_archive")]) {
+        for queue in waits
+            .into_iter()
+            .chain([work.clone(), format!("{work}_archive")])
+        {
             still_queued.extend(self.empty(&queue).await);
         }
         #[derive(serde::Deserialize)]
@@ -168,9 +194,13 @@ impl World {
             message: Numbered,
         }
         let mut ledger = self.traffic.ledger.lock();
-        for file in walkdir::WalkDir::new(self.rig.path("disk")).into_iter().map(Result::unwrap) {
+        for file in walkdir::WalkDir::new(self.rig.path("disk"))
+            .into_iter()
+            .map(Result::unwrap)
+        {
             if file.file_name().to_string_lossy().ends_with(".json") {
-                let record: Record = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
+                let record: Record =
+                    serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
                 ledger.note(record.message.id, Sign::File);
             }
         }

@@ -30,8 +30,13 @@ impl Amqp {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let connection = Connection::connect(url, ConnectionProperties::default()).await?;
         let channel = connection.create_channel().await?;
-        channel.confirm_select(ConfirmSelectOptions::default()).await?;
-        Ok(Self { connection, channel })
+        channel
+            .confirm_select(ConfirmSelectOptions::default())
+            .await?;
+        Ok(Self {
+            connection,
+            channel,
+        })
     }
 
     /// Waits for the lock of this name, as another replica would, and holds it until the connection closes.
@@ -39,7 +44,12 @@ impl Amqp {
         let take = async || {
             let holder = Self::connect(url).await;
             let options = QueueDeclareOptions::exclusive();
-            holder.channel.queue_declare(lock.into(), options, FieldTable::default()).await.is_ok().then_some(holder)
+            holder
+                .channel
+                .queue_declare(lock.into(), options, FieldTable::default())
+                .await
+                .is_ok()
+                .then_some(holder)
         };
         eventually(lock, take).await
     }
@@ -47,44 +57,83 @@ impl Amqp {
     /// Holds all of the queue's messages unacknowledged, as a scan does, until the connection closes.
     pub async fn start_reading(&self, queue: &str) -> Consumer {
         let options = BasicConsumeOptions::default();
-        self.channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await.unwrap()
+        self.channel
+            .basic_consume(queue.into(), "".into(), options, FieldTable::default())
+            .await
+            .unwrap()
     }
 
     pub async fn close(self) {
         self.connection.close(200, "OK".into()).await.unwrap();
     }
 
-    pub async fn publish_to(&self, exchange: &str, key: &str, body: &[u8], properties: BasicProperties) {
-        let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let confirm = self.channel.basic_publish(exchange.into(), key.into(), options, body, properties).await.unwrap();
+    pub async fn publish_to(
+        &self,
+        exchange: &str,
+        key: &str,
+        body: &[u8],
+        properties: BasicProperties,
+    ) {
+        let options = BasicPublishOptions {
+            mandatory: true,
+            immediate: false,
+        };
+        let confirm = self
+            .channel
+            .basic_publish(exchange.into(), key.into(), options, body, properties)
+            .await
+            .unwrap();
         assert_eq!(confirm.await.unwrap(), lapin::Confirmation::Ack(None));
     }
 
     pub async fn publish(&self, queue: &str, bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let persistent = || BasicProperties::default().with_delivery_mode(2);
         let bodies: Vec<_> = bodies.into_iter().collect();
-        join_all(bodies.iter().map(|body| self.publish_to("", queue, body.as_ref(), persistent()))).await;
+        join_all(
+            bodies
+                .iter()
+                .map(|body| self.publish_to("", queue, body.as_ref(), persistent())),
+        )
+        .await;
     }
 
     /// Fails if the queue exists with other arguments.
     pub async fn declare(&self, queue: &str, arguments: Value) {
-        self.channel.queue_declare(queue.into(), QueueDeclareOptions::durable(), table(arguments)).await.unwrap();
+        self.channel
+            .queue_declare(
+                queue.into(),
+                QueueDeclareOptions::durable(),
+                table(arguments),
+            )
+            .await
+            .unwrap();
     }
 
     pub async fn delete(&self, queue: &str) {
-        self.channel.queue_delete(queue.into(), QueueDeleteOptions::default()).await.unwrap();
+        self.channel
+            .queue_delete(queue.into(), QueueDeleteOptions::default())
+            .await
+            .unwrap();
     }
 
     /// `None` if there is no such queue.
     pub async fn depth(&self, queue: &str) -> Option<u32> {
         let channel = self.connection.create_channel().await.unwrap();
-        let declared =
-            channel.queue_declare(queue.into(), QueueDeclareOptions::default().passive(), FieldTable::default()).await;
+        let declared = channel
+            .queue_declare(
+                queue.into(),
+                QueueDeclareOptions::default().passive(),
+                FieldTable::default(),
+            )
+            .await;
         declared.ok().map(|queue| queue.message_count())
     }
 
     pub async fn wait_for_depth(&self, queue: &str, depth: u32) {
-        until(&format!("{depth} messages in {queue}"), async || self.depth(queue).await == Some(depth)).await;
+        until(&format!("{depth} messages in {queue}"), async || {
+            self.depth(queue).await == Some(depth)
+        })
+        .await;
     }
 
     /// Waits for the next `count` messages, and removes them.
@@ -108,24 +157,43 @@ impl Amqp {
         mut is_last: impl FnMut(&Received) -> bool,
     ) -> Vec<Received> {
         let channel = self.connection.create_channel().await.unwrap();
-        channel.basic_qos(prefetch, BasicQosOptions::default()).await.unwrap();
+        channel
+            .basic_qos(prefetch, BasicQosOptions::default())
+            .await
+            .unwrap();
         let mut consumer = channel
-            .basic_consume(queue.into(), "".into(), BasicConsumeOptions::default(), FieldTable::default())
+            .basic_consume(
+                queue.into(),
+                "".into(),
+                BasicConsumeOptions::default(),
+                FieldTable::default(),
+            )
             .await
             .unwrap();
         let mut taken = Vec::new();
         loop {
             let next = tokio::time::timeout(PATIENCE, consumer.next()).await;
-            let delivery =
-                next.unwrap_or_else(|_| panic!("only {} messages came from {queue}", taken.len())).unwrap().unwrap();
-            let received = Received { body: delivery.data, properties: delivery.properties };
+            let delivery = next
+                .unwrap_or_else(|_| panic!("only {} messages came from {queue}", taken.len()))
+                .unwrap()
+                .unwrap();
+            let received = Received {
+                body: delivery.data,
+                properties: delivery.properties,
+            };
             let is_last = is_last(&received);
             taken.push(received);
             if is_last {
-                channel.basic_cancel(consumer.tag(), BasicCancelOptions::default()).await.unwrap();
+                channel
+                    .basic_cancel(consumer.tag(), BasicCancelOptions::default())
+                    .await
+                    .unwrap();
             }
             if is_last || taken.len().is_multiple_of(prefetch.into()) {
-                channel.basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true }).await.unwrap();
+                channel
+                    .basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true })
+                    .await
+                    .unwrap();
             }
             if is_last {
                 channel.close(200, "OK".into()).await.unwrap();
@@ -168,9 +236,11 @@ fn to_json(value: &AMQPValue) -> Value {
         AMQPValue::LongString(text) => json!(std::str::from_utf8(text.as_bytes()).unwrap()),
         AMQPValue::LongLongInt(n) => json!(n),
         AMQPValue::FieldArray(items) => items.as_slice().iter().map(to_json).collect(),
-        AMQPValue::FieldTable(table) => {
-            table.inner().iter().map(|(name, value)| (name.to_string(), to_json(value))).collect()
-        }
+        AMQPValue::FieldTable(table) => table
+            .inner()
+            .iter()
+            .map(|(name, value)| (name.to_string(), to_json(value)))
+            .collect(),
         other => json!(format!("{other:?}")),
     }
 }
@@ -179,11 +249,17 @@ pub fn table(json: Value) -> FieldTable {
     fn value(json: &Value) -> AMQPValue {
         match json {
             Value::Number(n) => AMQPValue::LongLongInt(n.as_i64().unwrap()),
-            Value::Array(items) => AMQPValue::FieldArray(items.iter().map(value).collect::<Vec<_>>().into()),
+            Value::Array(items) => {
+                AMQPValue::FieldArray(items.iter().map(value).collect::<Vec<_>>().into())
+            }
             Value::Object(_) => AMQPValue::FieldTable(table(json.clone())),
             text => AMQPValue::LongString(text.as_str().unwrap().into()),
         }
     }
-    let entries = json.as_object().unwrap().iter().map(|(name, entry)| (name.as_str().into(), value(entry)));
+    let entries = json
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, entry)| (name.as_str().into(), value(entry)));
     entries.collect::<std::collections::BTreeMap<_, _>>().into()
 }

@@ -1,6 +1,8 @@
 //! Certificates for the tests' own servers and clients.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+};
 
 /// A certificate and its key, as PEM.
 pub struct Certificate {
@@ -11,10 +13,15 @@ pub struct Certificate {
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 fn parameters(common_name: &str, alternative_names: &[&str]) -> CertificateParams {
-    let names: Vec<_> = alternative_names.iter().map(|name| name.to_string()).collect();
+    let names: Vec<_> = alternative_names
+        .iter()
+        .map(|name| name.to_string())
+        .collect();
     let mut parameters = CertificateParams::new(names).unwrap();
     parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     parameters
 }
 
@@ -24,7 +31,10 @@ impl Certificate {
         let mut parameters = parameters(common_name, alternative_names);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         let key = KeyPair::generate().unwrap();
-        Self { pem: parameters.self_signed(&key).unwrap().pem(), key: key.serialize_pem() }
+        Self {
+            pem: parameters.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
     }
 }
 
@@ -41,6 +51,12 @@ impl Authority {
 
     pub fn sign(&self, name: &str) -> Certificate {
         let key = KeyPair::generate().unwrap();
-        Certificate { pem: parameters(name, &[name]).signed_by(&key, &self.0).unwrap().pem(), key: key.serialize_pem() }
+        Certificate {
+            pem: parameters(name, &[name])
+                .signed_by(&key, &self.0)
+                .unwrap()
+                .pem(),
+            key: key.serialize_pem(),
+        }
     }
 }

@@ -25,7 +25,9 @@ impl Database {
             return Self::Sqlite(rig.path(&format!("{name}.db")));
         }
         let server = from_script("WHARFAGE_TEST_POSTGRES_URL");
-        Self::Postgres(server.clone()).rows(&format!("CREATE DATABASE {name}")).await;
+        Self::Postgres(server.clone())
+            .rows(&format!("CREATE DATABASE {name}"))
+            .await;
         Self::Postgres(format!("{}/{name}", server.rsplit_once('/').unwrap().0))
     }
 
@@ -49,17 +51,38 @@ impl Database {
                     rusqlite::types::Value::Text(text) => text,
                     _ => String::new(),
                 };
-                let row = |row: &rusqlite::Row| (0..columns).map(|column| row.get(column).map(text)).collect();
-                statement.query_map([], row).unwrap().map(|row: Result<Vec<_>, _>| row.unwrap().join("|")).collect()
+                let row = |row: &rusqlite::Row| {
+                    (0..columns)
+                        .map(|column| row.get(column).map(text))
+                        .collect()
+                };
+                statement
+                    .query_map([], row)
+                    .unwrap()
+                    .map(|row: Result<Vec<_>, _>| row.unwrap().join("|"))
+                    .collect()
             }
             Self::Postgres(url) => {
                 let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
                 tokio::spawn(connection);
                 let row = |message| {
-                    let SimpleQueryMessage::Row(row) = message else { return None };
-                    Some((0..row.len()).map(|column| row.get(column).unwrap_or_default()).collect::<Vec<_>>().join("|"))
+                    let SimpleQueryMessage::Row(row) = message else {
+                        return None;
+                    };
+                    Some(
+                        (0..row.len())
+                            .map(|column| row.get(column).unwrap_or_default())
+                            .collect::<Vec<_>>()
+                            .join("|"),
+                    )
                 };
-                client.simple_query(sql).await.unwrap().into_iter().filter_map(row).collect()
+                client
+                    .simple_query(sql)
+                    .await
+                    .unwrap()
+                    .into_iter()
+                    .filter_map(row)
+                    .collect()
             }
         }
     }

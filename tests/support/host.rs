@@ -24,21 +24,32 @@ impl Host {
             command.env("WHARFAGE_LOG", "info,wharfage=debug");
         }
         command.env("WHARFAGE_LOG_FORMAT", "json");
-        let mut host = Self { child: command.stderr(log.reopen().unwrap()).spawn().unwrap(), log, url: String::new() };
+        let mut host = Self {
+            child: command.stderr(log.reopen().unwrap()).spawn().unwrap(),
+            log,
+            url: String::new(),
+        };
         host.url = eventually("the host to listen", async || {
             assert!(host.child.try_wait().unwrap().is_none(), "the host exited");
-            Some(format!("http://{}", host.events("listening").first()?["address"].as_str()?))
+            Some(format!(
+                "http://{}",
+                host.events("listening").first()?["address"].as_str()?
+            ))
         })
         .await;
         host
     }
 
     pub async fn wait_until_ready(&self) {
-        until("the host to be ready", async || self.get("/ready").await.0 == 200).await;
+        until("the host to be ready", async || {
+            self.get("/ready").await.0 == 200
+        })
+        .await;
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {
-        self.request(&format!("GET {path}"), None, Value::Null).await
+        self.request(&format!("GET {path}"), None, Value::Null)
+            .await
     }
 
     /// `call` is a method and a path. A null body sends none.
@@ -48,7 +59,14 @@ impl Host {
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
-        let response = if body.is_null() { request } else { request.json(&body) }.send().await.unwrap();
+        let response = if body.is_null() {
+            request
+        } else {
+            request.json(&body)
+        }
+        .send()
+        .await
+        .unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 
@@ -63,7 +81,11 @@ impl Host {
     pub async fn refusal(&self, call: &str, body: Value) -> String {
         let (status, text) = self.request(call, Some(ADMIN), body).await;
         let error: Value = serde_json::from_str(&text).unwrap();
-        format!("{status} {}: {}", error["code"].as_str().expect(&text), error["message"].as_str().unwrap())
+        format!(
+            "{status} {}: {}",
+            error["code"].as_str().expect(&text),
+            error["message"].as_str().unwrap()
+        )
     }
 
     pub async fn health(&self) -> Value {
@@ -73,14 +95,22 @@ impl Host {
     /// Waits until a component of health has `status`, and returns its message.
     pub async fn wait_for_health(&self, component: &str, status: &str) -> String {
         let probe = async || {
-            Some(self.health().await["components"][component].take()).filter(|found| found["status"] == status)
+            Some(self.health().await["components"][component].take())
+                .filter(|found| found["status"] == status)
         };
-        eventually(&format!("{component} to be {status}"), probe).await["message"].as_str().unwrap().to_owned()
+        eventually(&format!("{component} to be {status}"), probe).await["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Waits until `component` is degraded, with `words` in its message. Another reason may show first.
     pub async fn wait_until_degraded_by(&self, component: &str, words: &str) {
-        let says_so = async || self.wait_for_health(component, "degraded").await.contains(words);
+        let says_so = async || {
+            self.wait_for_health(component, "degraded")
+                .await
+                .contains(words)
+        };
         until(&format!("{component} to say {words:?}"), says_so).await;
     }
 
@@ -98,25 +128,43 @@ impl Host {
     /// The log's entries whose message, or whose text from a plugin, starts with `start`.
     pub fn events(&self, start: &str) -> Vec<Value> {
         let log = self.log();
-        let entries =
-            log.lines().filter(|line| line.contains(start)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries = log
+            .lines()
+            .filter(|line| line.contains(start))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries
             .filter(|entry| {
-                entry["message"].as_str().or(entry["text"].as_str()).is_some_and(|text| text.starts_with(start))
+                entry["message"]
+                    .as_str()
+                    .or(entry["text"].as_str())
+                    .is_some_and(|text| text.starts_with(start))
             })
             .collect()
     }
 
     pub async fn wait_for(&self, start: &str, count: usize) -> Vec<Value> {
-        count_to(&format!("{start:?} in the log"), count, async || self.events(start).len()).await;
+        count_to(&format!("{start:?} in the log"), count, async || {
+            self.events(start).len()
+        })
+        .await;
         self.events(start)
     }
 
     /// When each run of a task began, in epoch milliseconds.
     pub fn runs(&self, task: &str) -> Vec<i64> {
-        let time =
-            |run: &Value| run["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
-        self.events("run ").iter().filter(|run| run["task"] == task).map(time).collect()
+        let time = |run: &Value| {
+            run["timestamp"]
+                .as_str()
+                .unwrap()
+                .parse::<jiff::Timestamp>()
+                .unwrap()
+                .as_millisecond()
+        };
+        self.events("run ")
+            .iter()
+            .filter(|run| run["task"] == task)
+            .map(time)
+            .collect()
     }
 
     /// A figure of the kernel's, such as RssAnon, in KiB.
@@ -128,12 +176,19 @@ impl Host {
 
     /// Sets a soft limit of the running process, and returns the one that it had.
     pub fn set_limit(&self, resource: Resource, limit: Option<u64>) -> Option<u64> {
-        let limit = Rlimit { current: limit, maximum: getrlimit(resource).maximum };
-        prlimit(Some(Pid::from_child(&self.child)), resource, limit).unwrap().current
+        let limit = Rlimit {
+            current: limit,
+            maximum: getrlimit(resource).maximum,
+        };
+        prlimit(Some(Pid::from_child(&self.child)), resource, limit)
+            .unwrap()
+            .current
     }
 
     pub fn open_descriptors(&self) -> usize {
-        std::fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
+        std::fs::read_dir(format!("/proc/{}/fd", self.child.id()))
+            .unwrap()
+            .count()
     }
 
     pub fn signal(&self, name: &str) {
@@ -141,7 +196,9 @@ impl Host {
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        eventually("the host to exit", async || self.child.try_wait().unwrap()).await.code()
+        eventually("the host to exit", async || self.child.try_wait().unwrap())
+            .await
+            .code()
     }
 
     /// Stops it with SIGTERM. Whatever it had not settled is then back in its queue.
@@ -162,7 +219,9 @@ impl Drop for Host {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            lines[lines.len().saturating_sub(25)..].iter().for_each(|line| eprintln!("host: {line:.600}"));
+            lines[lines.len().saturating_sub(25)..]
+                .iter()
+                .for_each(|line| eprintln!("host: {line:.600}"));
         }
     }
 }

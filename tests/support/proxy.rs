@@ -39,17 +39,29 @@ impl Proxy {
 
     /// Passes each byte from a client through `rewrite`.
     pub async fn rewriting(url: &str, rewrite: fn(u8) -> u8) -> Self {
-        let (listener, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), url::Url::parse(url).unwrap());
+        let (listener, mut url) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            url::Url::parse(url).unwrap(),
+        );
         let server = url.socket_addrs(|| None).unwrap()[0];
-        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
-        let proxy =
-            Self { url: url.into(), state: Arc::new(watch::Sender::new(State::Up)), connections: Arc::default() };
+        url.set_port(Some(listener.local_addr().unwrap().port()))
+            .unwrap();
+        let proxy = Self {
+            url: url.into(),
+            state: Arc::new(watch::Sender::new(State::Up)),
+            connections: Arc::default(),
+        };
         let state = proxy.state.clone();
         let connections = proxy.connections.clone();
         tokio::spawn(async move {
             let mut open = Vec::new();
             while let Ok((client, _)) = listener.accept().await {
-                open.push(tokio::spawn(connect(client, server, rewrite, state.subscribe())));
+                open.push(tokio::spawn(connect(
+                    client,
+                    server,
+                    rewrite,
+                    state.subscribe(),
+                )));
                 open.retain(|connection| !connection.is_finished());
                 let mut connections = connections.lock().unwrap();
                 connections.in_all += 1;
@@ -65,7 +77,8 @@ impl Proxy {
 
     /// While it is down, it cuts every connection.
     pub fn set_up(&self, is_up: bool) {
-        self.state.send_replace(if is_up { State::Up } else { State::Down });
+        self.state
+            .send_replace(if is_up { State::Up } else { State::Down });
     }
 
     /// Keeps every connection open, and passes nothing until it is set up or down.
@@ -74,10 +87,18 @@ impl Proxy {
     }
 }
 
-async fn connect(client: TcpStream, server: SocketAddr, rewrite: fn(u8) -> u8, state: watch::Receiver<State>) {
-    let Ok(server) = TcpStream::connect(server).await else { return };
+async fn connect(
+    client: TcpStream,
+    server: SocketAddr,
+    rewrite: fn(u8) -> u8,
+    state: watch::Receiver<State>,
+) {
+    let Ok(server) = TcpStream::connect(server).await else {
+        return;
+    };
     let _ = (client.set_nodelay(true), server.set_nodelay(true));
-    let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
+    let ((from_client, to_client), (from_server, to_server)) =
+        (client.into_split(), server.into_split());
     let mut cut = state.clone();
     tokio::select! {
         biased;
@@ -96,7 +117,9 @@ async fn pass(
     let mut buffer = vec![0; 65536];
     loop {
         let read = from.read(&mut buffer).await.unwrap_or(0);
-        buffer[..read].iter_mut().for_each(|byte| *byte = rewrite(*byte));
+        buffer[..read]
+            .iter_mut()
+            .for_each(|byte| *byte = rewrite(*byte));
         let is_up = state.wait_for(|state| *state == State::Up).await.is_ok();
         if read == 0 || !is_up || to.write_all(&buffer[..read]).await.is_err() {
             return;

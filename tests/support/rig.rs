@@ -75,9 +75,14 @@ impl Rig {
     /// With a configuration of the repository's, whose queues get a prefix of their own. `queue` is its main one.
     pub async fn shipped(file: &str, queue: &str, overlay: &str) -> Self {
         let mut rig = Self::new("").await;
-        rig.configure_from(&std::fs::read_to_string(root().join(file)).unwrap(), overlay);
-        rig.env
-            .extend([("QUEUE_PREFIX", format!("{}.", rig.queue)), ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL"))]);
+        rig.configure_from(
+            &std::fs::read_to_string(root().join(file)).unwrap(),
+            overlay,
+        );
+        rig.env.extend([
+            ("QUEUE_PREFIX", format!("{}.", rig.queue)),
+            ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ]);
         rig.queue = format!("{}.{queue}", rig.queue);
         rig.dlq = format!("{}_failed", rig.queue);
         rig
@@ -99,13 +104,21 @@ impl Rig {
     }
 
     pub async fn ask_as(&self, partner: Value, calls: Value) -> Vec<Value> {
-        self.send([serde_json::json!({"partner": partner, "calls": calls, "report": self.out})]).await;
+        self.send([serde_json::json!({"partner": partner, "calls": calls, "report": self.out})])
+            .await;
         each(&self.amqp.take_one(&self.out).await.json()["answers"], "")
     }
 
     /// Each call must fail, with these words in its category, code and reason.
     pub async fn refuses(&self, calls: &[(Value, &str)]) {
-        let answers = self.ask(calls.iter().map(|(call, _)| serde_json::json!({"try": call})).collect()).await;
+        let answers = self
+            .ask(
+                calls
+                    .iter()
+                    .map(|(call, _)| serde_json::json!({"try": call}))
+                    .collect(),
+            )
+            .await;
         for ((call, words), answer) in calls.iter().zip(answers) {
             assert!(
                 answer.as_str().is_some_and(|answer| answer.contains(words)),
@@ -154,7 +167,11 @@ impl Rig {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wharfage"));
-        command.args(arguments.split_whitespace()).current_dir(self.folder.path()).env_clear().envs(self.env.clone());
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(self.folder.path())
+            .env_clear()
+            .envs(self.env.clone());
         command
     }
 
@@ -166,7 +183,12 @@ impl Rig {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(input.as_ref())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
         Ran {
             ok: output.status.success(),
@@ -225,9 +247,12 @@ impl Rig {
     /// Puts letters into the dead-letter queue as another program would. Each is a body and its headers.
     pub async fn plant(&self, letters: impl IntoIterator<Item = (Value, Value)>) {
         let plant = async |(body, headers): (Value, Value)| {
-            let properties =
-                super::BasicProperties::default().with_delivery_mode(2).with_headers(super::table(headers));
-            self.amqp.publish_to("", &self.dlq, body.to_string().as_bytes(), properties).await;
+            let properties = super::BasicProperties::default()
+                .with_delivery_mode(2)
+                .with_headers(super::table(headers));
+            self.amqp
+                .publish_to("", &self.dlq, body.to_string().as_bytes(), properties)
+                .await;
         };
         futures_util::future::join_all(letters.into_iter().map(&plant)).await;
     }
@@ -235,15 +260,24 @@ impl Rig {
     /// Publishes each script as a task, of type TEST unless it has one.
     pub async fn send(&self, scripts: impl IntoIterator<Item = Value>) {
         let task = |mut script: Value| {
-            script.as_object_mut().unwrap().entry("type").or_insert("TEST".into());
+            script
+                .as_object_mut()
+                .unwrap()
+                .entry("type")
+                .or_insert("TEST".into());
             script.to_string()
         };
-        self.amqp.publish(&self.queue, scripts.into_iter().map(task)).await;
+        self.amqp
+            .publish(&self.queue, scripts.into_iter().map(task))
+            .await;
     }
 
     /// Every archive file, oldest first.
     pub fn archive_files(&self) -> Vec<PathBuf> {
-        let entries = walkdir::WalkDir::new(self.path("dlq_archives")).sort_by_file_name().into_iter().flatten();
+        let entries = walkdir::WalkDir::new(self.path("dlq_archives"))
+            .sort_by_file_name()
+            .into_iter()
+            .flatten();
         entries
             .filter(|entry| entry.file_name().to_string_lossy().contains(".json"))
             .map(|entry| entry.into_path())

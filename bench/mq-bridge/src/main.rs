@@ -25,8 +25,20 @@ async fn handle(message: CanonicalMessage) -> Result<Handled, HandlerError> {
 #[tokio::main]
 async fn main() -> Result<()> {
     let queue = Some(std::env::args().nth(1).context("name a queue")?);
-    let source = AmqpConfig { url: std::env::var("AMQP_URL")?, queue, prefetch_count: Some(512), ..Default::default() };
-    let route = Route::new(Endpoint::new(EndpointType::Amqp(source)), Endpoint::new(EndpointType::Null));
-    let _running = route.with_batch_size(128).with_handler(handle).run("drain").await?;
+    let source = AmqpConfig {
+        url: std::env::var("AMQP_URL")?,
+        queue,
+        prefetch_count: Some(512),
+        ..Default::default()
+    };
+    let route = Route::new(
+        Endpoint::new(EndpointType::Amqp(source)),
+        Endpoint::new(EndpointType::Null),
+    );
+    let _running = route
+        .with_batch_size(128)
+        .with_handler(handle)
+        .run("drain")
+        .await?;
     std::future::pending().await
 }

@@ -13,11 +13,22 @@ wharfage_sdk::handler!(handle);
 
 fn handle(task: &Task, request: Request) -> Result {
     match task.task_type.as_str() {
-        _ if !request.log_id.starts_with("log_") => return Err(Failure::validation("that is no log")),
-        "FAIL" => return Err(Failure::validation(format!("{} is damaged", request.log_id))),
+        _ if !request.log_id.starts_with("log_") => {
+            return Err(Failure::validation("that is no log"));
+        }
+        "FAIL" => {
+            return Err(Failure::validation(format!(
+                "{} is damaged",
+                request.log_id
+            )));
+        }
         "TIME" => context::info(format!("sent at {}", request.customer_id)),
         "CALL" => {
-            let url = format!("{}/{}", context::required("api")?, task.partner.as_deref().unwrap_or_default());
+            let url = format!(
+                "{}/{}",
+                context::required("api")?,
+                task.partner.as_deref().unwrap_or_default()
+            );
             http::get(url).send()?.error_for_status()?;
         }
         _ => {}

@@ -11,8 +11,7 @@ use crate::{
     tables::REPORT,
 };
 
-const ADD_TO_HISTORY: &str =
-    "INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+const ADD_TO_HISTORY: &str = "INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,24 +40,57 @@ struct Notice<'a> {
     parameters: Option<&'a RawValue>,
 }
 
-pub fn handle(database: &str, Event { report_id, status, timestamp, metadata }: Event) -> Result<Outcome> {
+pub fn handle(
+    database: &str,
+    Event {
+        report_id,
+        status,
+        timestamp,
+        metadata,
+    }: Event,
+) -> Result<Outcome> {
     let given = record::time("timestamp", timestamp.as_deref())?;
-    let time = given.map_or_else(|| Timestamp::from_millisecond(context::now_ms().cast_signed()), Ok)?;
-    let (at, name, metadata) =
-        (format!("{time:.3}"), format!("{status:?}").to_uppercase(), record::of("metadata", metadata.as_deref())?);
+    let time = given.map_or_else(
+        || Timestamp::from_millisecond(context::now_ms().cast_signed()),
+        Ok,
+    )?;
+    let (at, name, metadata) = (
+        format!("{time:.3}"),
+        format!("{status:?}").to_uppercase(),
+        record::of("metadata", metadata.as_deref())?,
+    );
 
     let mut fields = record::fields(&REPORT.columns[2..], &metadata)?;
-    fields.extend([("STATUS".to_owned(), Some(name.clone())), ("STATUS_DTG".to_owned(), Some(at.clone()))]);
+    fields.extend([
+        ("STATUS".to_owned(), Some(name.clone())),
+        ("STATUS_DTG".to_owned(), Some(at.clone())),
+    ]);
     let version = (time.as_millisecond(), status as u8);
-    let change = Change { action: Action::Update, version, is_untimed: given.is_none(), fields };
+    let change = Change {
+        action: Action::Update,
+        version,
+        is_untimed: given.is_none(),
+        fields,
+    };
     mirror::apply(database, &REPORT, &[report_id.to_string()], change)?;
 
-    if sql::execute(database, ADD_TO_HISTORY, params![&*report_id, name, sql::Value::Timestamp(at.clone())])? == 0 {
+    if sql::execute(
+        database,
+        ADD_TO_HISTORY,
+        params![&*report_id, name, sql::Value::Timestamp(at.clone())],
+    )? == 0
+    {
         return Ok(Outcome::Skipped("this event was applied before".into()));
     }
     if status == Status::Completed {
-        let [report_type, parameters] = ["reportType", "parameters"].map(|name| metadata.get(name).map(|json| &**json));
-        let notice = Notice { report_id: &report_id, completed_at: &at, report_type, parameters };
+        let [report_type, parameters] =
+            ["reportType", "parameters"].map(|name| metadata.get(name).map(|json| &**json));
+        let notice = Notice {
+            report_id: &report_id,
+            completed_at: &at,
+            report_type,
+            parameters,
+        };
         outbox::send(&context::required("notice_queue")?, &notice)?;
     }
     Ok(Outcome::Done)

@@ -44,21 +44,34 @@ pub struct State {
 }
 
 impl State {
-    pub fn merge(&mut self, Change { action, mut version, is_untimed, fields }: Change) {
+    pub fn merge(
+        &mut self,
+        Change {
+            action,
+            mut version,
+            is_untimed,
+            fields,
+        }: Change,
+    ) {
         if is_untimed {
             // Two that are handled in one millisecond keep their order.
-            version.0 = version.0.max(self.untimed.map_or(i64::MIN, |last| last + 1));
+            version.0 = version
+                .0
+                .max(self.untimed.map_or(i64::MIN, |last| last + 1));
             self.untimed = Some(version.0);
         }
         self.latest = self.latest.max(Some((version, action == Action::Delete)));
-        self.wiped = self.wiped.max((action != Action::Update).then_some(version));
+        self.wiped = self
+            .wiped
+            .max((action != Action::Update).then_some(version));
         for (name, value) in fields {
             let given = (version, value);
             if self.fields.get(&name).is_none_or(|known| *known < given) {
                 self.fields.insert(name, given);
             }
         }
-        self.fields.retain(|_, (version, _)| Some(*version) >= self.wiped);
+        self.fields
+            .retain(|_, (version, _)| Some(*version) >= self.wiped);
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -67,7 +80,10 @@ impl State {
 
     /// `None` if no event has had a say in the column, so that a row from before the mirror keeps its own value.
     pub fn value(&self, column: &str) -> Option<Option<&str>> {
-        self.fields.get(column).map(|(_, value)| value.as_deref()).or(self.wiped.map(|_| None))
+        self.fields
+            .get(column)
+            .map(|(_, value)| value.as_deref())
+            .or(self.wiped.map(|_| None))
     }
 }
 
@@ -76,8 +92,16 @@ mod tests {
     use super::{Action::*, *};
 
     fn change(action: Action, ts: i64, fields: &[(&str, &str)]) -> Change {
-        let fields = fields.iter().map(|(name, value)| (name.to_string(), Some(value.to_string()))).collect();
-        Change { action, version: (ts, action as u8), is_untimed: false, fields }
+        let fields = fields
+            .iter()
+            .map(|(name, value)| (name.to_string(), Some(value.to_string())))
+            .collect();
+        Change {
+            action,
+            version: (ts, action as u8),
+            is_untimed: false,
+            fields,
+        }
     }
 
     fn merged(changes: impl IntoIterator<Item = Change>) -> State {
@@ -97,7 +121,10 @@ mod tests {
             change(Update, 4, &[("b", "y")]),
         ];
         let expected = merged(events.clone());
-        assert_eq!(["a", "b", "c"].map(|name| expected.value(name).unwrap()), [Some("3"), Some("y"), None]);
+        assert_eq!(
+            ["a", "b", "c"].map(|name| expected.value(name).unwrap()),
+            [Some("3"), Some("y"), None]
+        );
         for mut permutation in 0..720 {
             let mut left = events.to_vec();
             let order = (1..=events.len()).rev().map(|choices| {
@@ -111,9 +138,26 @@ mod tests {
 
     #[test]
     fn a_delete_wins_a_tie_and_events_with_no_time_keep_their_order() {
-        assert!(merged([change(Delete, 5, &[]), change(Update, 5, &[]), change(Create, 5, &[])]).is_deleted());
-        let untimed = [change(Delete, 5, &[]), change(Create, 5, &[("a", "z")]), change(Update, 5, &[("a", "b")])];
-        let state = merged(untimed.map(|change| Change { is_untimed: true, ..change }));
-        assert_eq!((state.is_deleted(), state.value("a")), (false, Some(Some("b"))));
+        assert!(
+            merged([
+                change(Delete, 5, &[]),
+                change(Update, 5, &[]),
+                change(Create, 5, &[])
+            ])
+            .is_deleted()
+        );
+        let untimed = [
+            change(Delete, 5, &[]),
+            change(Create, 5, &[("a", "z")]),
+            change(Update, 5, &[("a", "b")]),
+        ];
+        let state = merged(untimed.map(|change| Change {
+            is_untimed: true,
+            ..change
+        }));
+        assert_eq!(
+            (state.is_deleted(), state.value("a")),
+            (false, Some(Some("b")))
+        );
     }
 }

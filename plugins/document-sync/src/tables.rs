@@ -25,15 +25,24 @@ pub const COLLECTIONS: [(&str, Table); 2] = [("campaigns", CAMPAIGN), ("vendors"
 
 const CAMPAIGN: Table = Table {
     name: "CAMPAIGN",
-    keys: &[text("CAMPAIGN_ID", "campaignId"), text("VENDOR_ID", "vendorId")],
+    keys: &[
+        text("CAMPAIGN_ID", "campaignId"),
+        text("VENDOR_ID", "vendorId"),
+    ],
     columns: &[
         text("TYPE", "trafficType"),
         text("PRODUCT", "product"),
-        Column { default: Some("QW"), ..text("CBRAND", "brand") },
+        Column {
+            default: Some("QW"),
+            ..text("CBRAND", "brand")
+        },
         text("COST_TYPE", "costType"),
         text("PIXEL", "pixel"),
         text("STATUS", "status"),
-        Column { kind: Kind::Number, ..text("MARGIN", "margin") },
+        Column {
+            kind: Kind::Number,
+            ..text("MARGIN", "margin")
+        },
         text("TIER", "tier"),
         time("CREATE_DTG", "createdDate"),
         time("UPDATE_DTG", "updatedDate"),
@@ -63,9 +72,17 @@ pub const REPORT: Table = Table {
 };
 
 const fn text(name: &'static str, field: &'static str) -> Column {
-    Column { name, field, kind: Kind::Text, default: None }
+    Column {
+        name,
+        field,
+        kind: Kind::Text,
+        default: None,
+    }
 }
 
 const fn time(name: &'static str, field: &'static str) -> Column {
-    Column { kind: Kind::Time, ..text(name, field) }
+    Column {
+        kind: Kind::Time,
+        ..text(name, field)
+    }
 }

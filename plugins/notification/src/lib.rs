@@ -37,28 +37,67 @@ fn handle(task: &Task, mut notification: Notification) -> Result<Outcome> {
     }
 }
 
-fn mail(to: Vec<String>, Notification { subject, text, html, reply_to, .. }: Notification) -> Result<Outcome> {
-    let (subject, text) = subject.zip(text).ok_or_else(|| invalid("a mail needs `subject` and `text`"))?;
-    Email { to, reply_to, subject, text, html, attachments: Vec::new() }.send()?;
+fn mail(
+    to: Vec<String>,
+    Notification {
+        subject,
+        text,
+        html,
+        reply_to,
+        ..
+    }: Notification,
+) -> Result<Outcome> {
+    let (subject, text) = subject
+        .zip(text)
+        .ok_or_else(|| invalid("a mail needs `subject` and `text`"))?;
+    Email {
+        to,
+        reply_to,
+        subject,
+        text,
+        html,
+        attachments: Vec::new(),
+    }
+    .send()?;
     Ok(Outcome::Done)
 }
 
-fn post(task: &Task, webhook: &str, Notification { subject, text, payload, .. }: Notification) -> Result<Outcome> {
-    let url =
-        if webhook.contains("://") { webhook.to_owned() } else { context::required(&format!("webhook_{webhook}"))? };
+fn post(
+    task: &Task,
+    webhook: &str,
+    Notification {
+        subject,
+        text,
+        payload,
+        ..
+    }: Notification,
+) -> Result<Outcome> {
+    let url = if webhook.contains("://") {
+        webhook.to_owned()
+    } else {
+        context::required(&format!("webhook_{webhook}"))?
+    };
     // Two partners can give their notifications the same id.
-    let key = task.partner.as_ref().map_or_else(|| task.id.clone(), |partner| format!("{partner}:{}", task.id));
+    let key = task.partner.as_ref().map_or_else(
+        || task.id.clone(),
+        |partner| format!("{partner}:{}", task.id),
+    );
     let request = http::post(url).idempotency_key(&key);
     let request = match (payload, text) {
         (Some(payload), _) => request.json(&payload),
-        (None, Some(text)) if subject.is_some() => request.json(&json!({"subject": subject, "text": text})),
+        (None, Some(text)) if subject.is_some() => {
+            request.json(&json!({"subject": subject, "text": text}))
+        }
         (None, Some(text)) => request.json(&json!({"text": text})),
         (None, None) => Err(invalid("a webhook needs `payload` or `text`")),
     };
     let response = request?.send()?;
     match response.deferral() {
         Some(deferral) => Ok(deferral),
-        None => response.error_for_status().map(|_| Outcome::Done).context("the webhook"),
+        None => response
+            .error_for_status()
+            .map(|_| Outcome::Done)
+            .context("the webhook"),
     }
 }
 

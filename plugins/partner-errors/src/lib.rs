@@ -27,14 +27,20 @@ struct Rule {
 wharfage_sdk::classifier!(classify);
 
 fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
-    let verdict = context::setting_as("codes").and_then(|codes| judge(&codes.unwrap_or_default(), failure));
-    verdict.inspect_err(|failure| context::error(failure)).ok()?
+    let verdict =
+        context::setting_as("codes").and_then(|codes| judge(&codes.unwrap_or_default(), failure));
+    verdict
+        .inspect_err(|failure| context::error(failure))
+        .ok()?
 }
 
 /// Looks for a known code in the failure's code, then its details, then the words of its reason.
 fn judge(codes: &BTreeMap<String, Value>, failure: &Failure) -> Result<Option<Verdict>> {
     // The host's reasons quote limits and backtraces, not partners.
-    let is_from_host = failure.code.as_deref().is_some_and(|code| code.starts_with("host."));
+    let is_from_host = failure
+        .code
+        .as_deref()
+        .is_some_and(|code| code.starts_with("host."));
     let reason = if is_from_host { "" } else { &failure.reason };
     let words = reason
         .split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '-' | '.')))
@@ -45,10 +51,18 @@ fn judge(codes: &BTreeMap<String, Value>, failure: &Failure) -> Result<Option<Ve
         .into_iter()
         .chain(CODE_DETAILS.iter().filter_map(|name| failure.detail(name)))
         .chain(words);
-    let Some((code, rule)) = candidates.find_map(|candidate| codes.get_key_value(candidate)) else { return Ok(None) };
-    let wrong = |why: String| Failure::processing(format!("the setting codes.{code} is wrong: {why}"));
+    let Some((code, rule)) = candidates.find_map(|candidate| codes.get_key_value(candidate)) else {
+        return Ok(None);
+    };
+    let wrong =
+        |why: String| Failure::processing(format!("the setting codes.{code} is wrong: {why}"));
     let rule = match rule {
-        Value::String(category) => Rule { category: category.clone(), severity: None, action: None, retry_after: None },
+        Value::String(category) => Rule {
+            category: category.clone(),
+            severity: None,
+            action: None,
+            retry_after: None,
+        },
         table => Rule::deserialize(table).map_err(|error| wrong(error.to_string()))?,
     };
     let retry_after = rule
@@ -80,11 +94,30 @@ mod tests {
     #[test]
     fn a_code_is_found_in_the_code_then_the_details_then_whole_words() {
         let code = |failure| verdict(failure).unwrap().and_then(|verdict| verdict.code);
-        assert_eq!(code(Failure::new("429").with_code("E1").with_detail("status", 429)).as_deref(), Some("E1"));
-        assert_eq!(code(Failure::new("E1").with_code("other").with_detail("status", 429)).as_deref(), Some("429"));
+        assert_eq!(
+            code(
+                Failure::new("429")
+                    .with_code("E1")
+                    .with_detail("status", 429)
+            )
+            .as_deref(),
+            Some("E1")
+        );
+        assert_eq!(
+            code(
+                Failure::new("E1")
+                    .with_code("other")
+                    .with_detail("status", 429)
+            )
+            .as_deref(),
+            Some("429")
+        );
         assert_eq!(code(Failure::new("refused [E1].")).as_deref(), Some("E1"));
         assert_eq!(code(Failure::new("E10 in log_429 of E1.igc")), None);
-        assert_eq!(code(Failure::new("panicked at lib.rs:429:1").with_code("host.panic")), None);
+        assert_eq!(
+            code(Failure::new("panicked at lib.rs:429:1").with_code("host.panic")),
+            None
+        );
     }
 
     #[test]
@@ -92,7 +125,11 @@ mod tests {
         let found = verdict(Failure::new("HTTP 429")).unwrap().unwrap();
         assert_eq!(
             (&*found.category, found.action, found.retry_after),
-            ("transient", Some(Action::DeadLetter), Some(Duration::from_secs(120)))
+            (
+                "transient",
+                Some(Action::DeadLetter),
+                Some(Duration::from_secs(120))
+            )
         );
         assert!(
             verdict(Failure::new("E3"))

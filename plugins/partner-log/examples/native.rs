@@ -21,7 +21,9 @@ mod source {
 use source::{clock, digits, flight, igc, lines, log, nmea, position, speed, track};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, file, times] = &std::env::args().collect::<Vec<_>>()[..] else { return Err("usage: FILE TIMES".into()) };
+    let [_, file, times] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("usage: FILE TIMES".into());
+    };
     let began = Instant::now();
     for _ in 0..times.parse()? {
         let input = BufReader::with_capacity(1 << 16, File::open(file)?);

@@ -26,7 +26,9 @@ impl Clock {
     /// The clock once it has gone on to this time, or `None` if that is before the last.
     pub fn advanced(mut self, time_of_day: i64, date: Option<Date>) -> Option<Self> {
         let midnight = date.and_then(midnight);
-        let mut dated = midnight.zip(self.origin).map(|(midnight, origin)| midnight - origin + time_of_day);
+        let mut dated = midnight
+            .zip(self.origin)
+            .map(|(midnight, origin)| midnight - origin + time_of_day);
         if let Some((dated, last)) = dated.as_mut().zip(self.last) {
             let error = rollover_error(*dated - last);
             *dated -= error;
@@ -39,24 +41,41 @@ impl Clock {
             // Some receivers change the date a moment after midnight, so an early date is not trusted either.
             (Some(last), _) => {
                 let step = (time_of_day - last).rem_euclid(DAY);
-                let date_is_stale = dated.is_none_or(|dated| last + step - dated == DAY && step < BACKWARDS);
+                let date_is_stale =
+                    dated.is_none_or(|dated| last + step - dated == DAY && step < BACKWARDS);
                 (step < DAY - BACKWARDS && date_is_stale).then_some(last + step)?
             }
         };
-        Some(Self { last: Some(at), origin: self.origin.or(midnight.map(|midnight| midnight - (at - time_of_day))) })
+        Some(Self {
+            last: Some(at),
+            origin: self
+                .origin
+                .or(midnight.map(|midnight| midnight - (at - time_of_day))),
+        })
     }
 
     pub fn timestamp(&self, at: i64) -> Option<Timestamp> {
-        Timestamp::UNIX_EPOCH.checked_add(SignedDuration::from_millis(self.origin? + at)).ok()
+        Timestamp::UNIX_EPOCH
+            .checked_add(SignedDuration::from_millis(self.origin? + at))
+            .ok()
     }
 }
 
 /// How much of a step in time is whole rollovers. It is 0 unless less than a day is left over.
 fn rollover_error(step: i64) -> i64 {
     let nearest = (step + WEEK_ROLLOVER / 2).div_euclid(WEEK_ROLLOVER) * WEEK_ROLLOVER;
-    if (step - nearest).abs() < DAY { nearest } else { 0 }
+    if (step - nearest).abs() < DAY {
+        nearest
+    } else {
+        0
+    }
 }
 
 fn midnight(date: Date) -> Option<i64> {
-    Some(Offset::UTC.to_timestamp(date.at(0, 0, 0, 0)).ok()?.as_millisecond())
+    Some(
+        Offset::UTC
+            .to_timestamp(date.at(0, 0, 0, 0))
+            .ok()?
+            .as_millisecond(),
+    )
 }

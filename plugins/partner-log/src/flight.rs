@@ -75,7 +75,8 @@ impl Flight {
 
     /// `metres` is the distance from the last position.
     pub fn fly_to(&mut self, next: Position, metres: f64) {
-        let longitude = next.longitude + 360.0 * ((self.last.longitude - next.longitude) / 360.0).round();
+        let longitude =
+            next.longitude + 360.0 * ((self.last.longitude - next.longitude) / 360.0).round();
         self.last = Position { longitude, ..next };
         self.fixes += 1;
         self.lines += next.lines;
@@ -83,7 +84,11 @@ impl Flight {
         self.latitudes = self.latitudes.with(next.latitude);
         self.longitudes = self.longitudes.with(longitude);
         if let Some(altitude) = next.altitude {
-            self.altitudes = Some(self.altitudes.unwrap_or(Span(altitude, altitude)).with(altitude));
+            self.altitudes = Some(
+                self.altitudes
+                    .unwrap_or(Span(altitude, altitude))
+                    .with(altitude),
+            );
         }
         self.top_speed.add(self.last, self.metres);
     }
@@ -102,8 +107,11 @@ impl Flight {
         let altitudes = self.altitudes.filter(|span| span.0 != 0.0 || span.1 != 0.0);
         let time = |at| clock.timestamp(at).map(|time| time.to_string());
         let Span(west, east) = self.longitudes;
-        let Span(west, east) =
-            if east - west >= 360.0 { Span(-180.0, 180.0) } else { Span(wrapped(west), wrapped(east)) };
+        let Span(west, east) = if east - west >= 360.0 {
+            Span(-180.0, 180.0)
+        } else {
+            Span(wrapped(west), wrapped(east))
+        };
         Figures {
             fixes: self.fixes,
             rejected_lines,
@@ -114,7 +122,11 @@ impl Flight {
             min_altitude_m: altitudes.map(|span| number(span.0)),
             max_altitude_m: altitudes.map(|span| number(span.1)),
             average_speed_kmh: average.map(|speed| rounded(speed, 1)),
-            max_speed_kmh: self.top_speed.kmh().or(average).map(|speed| rounded(speed, 1)),
+            max_speed_kmh: self
+                .top_speed
+                .kmh()
+                .or(average)
+                .map(|speed| rounded(speed, 1)),
             bounding_box: BoundingBox {
                 south: rounded(self.latitudes.0, 6),
                 west: rounded(west, 6),
@@ -126,7 +138,11 @@ impl Flight {
 }
 
 fn wrapped(longitude: f64) -> f64 {
-    if longitude.abs() <= 180.0 { longitude } else { (longitude + 180.0).rem_euclid(360.0) - 180.0 }
+    if longitude.abs() <= 180.0 {
+        longitude
+    } else {
+        (longitude + 180.0).rem_euclid(360.0) - 180.0
+    }
 }
 
 fn rounded(value: f64, decimals: i32) -> f64 {
@@ -135,5 +151,7 @@ fn rounded(value: f64, decimals: i32) -> f64 {
 
 /// Whole values are written without a decimal point, for consumers that read them as integers.
 fn number(value: f64) -> serde_json::Number {
-    serde_json::Number::from_f64(value).filter(|_| value.fract() != 0.0).unwrap_or_else(|| (value as i64).into())
+    serde_json::Number::from_f64(value)
+        .filter(|_| value.fract() != 0.0)
+        .unwrap_or_else(|| (value as i64).into())
 }

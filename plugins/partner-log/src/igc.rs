@@ -29,9 +29,9 @@ impl Igc {
     pub fn read(&mut self, line: &[u8], track: &mut Track) {
         let is_good = match line[0] {
             b'B' => self.fix(line).map(|fix| self.add(fix, track)).is_some(),
-            b'H' if line.get(2..5) == Some(b"DTE") => {
-                date_header(line).map(|date| track.clock.start_on(date)).is_some()
-            }
+            b'H' if line.get(2..5) == Some(b"DTE") => date_header(line)
+                .map(|date| track.clock.start_on(date))
+                .is_some(),
             b'I' => self.extensions(line).is_some(),
             letter => (b'A'..=b'N').contains(&letter),
         };
@@ -50,7 +50,8 @@ impl Igc {
     fn extensions(&mut self, line: &[u8]) -> Option<()> {
         let count = digits::whole(line.get(1..3)?)? as usize;
         for entry in line.get(3..3 + 7 * count)?.chunks(7) {
-            let columns = (digits::whole(&entry[..2])? as usize).checked_sub(1)?..digits::whole(&entry[2..4])? as usize;
+            let columns = (digits::whole(&entry[..2])? as usize).checked_sub(1)?
+                ..digits::whole(&entry[2..4])? as usize;
             match &entry[4..] {
                 b"LAD" => self.latitude_decimals = columns,
                 b"LOD" => self.longitude_decimals = columns,
@@ -64,7 +65,11 @@ impl Igc {
     /// `B HHMMSS DDMMmmmN DDDMMmmmE V PPPPP GGGGG`. Validity `V` is a 2D fix, with no GNSS altitude.
     fn fix(&self, line: &[u8]) -> Option<Fix> {
         let basic = line.get(..BASIC_FIX).filter(|basic| basic[0] == b'B')?;
-        let extension = |columns: &Range<usize>| line.get(columns.clone()).and_then(digits::fraction).unwrap_or(0.0);
+        let extension = |columns: &Range<usize>| {
+            line.get(columns.clone())
+                .and_then(digits::fraction)
+                .unwrap_or(0.0)
+        };
         let angle = |axis, field: &[u8], more| {
             let (degrees, rest) = field.split_at(field.len() - 6);
             let minutes = (digits::whole(&rest[..5])? as f64 + extension(more)) / 1000.0;

@@ -40,7 +40,9 @@ fn handle(_: &Task, request: Request) -> Result<Outcome> {
     let summary = match context::setting("download_url").filter(|url| !url.is_empty()) {
         None => log::summarise(files::open("logs", name)?),
         Some(template) => {
-            let response = http::get(request.url(&template)?).bearer_from("api_key").send()?;
+            let response = http::get(request.url(&template)?)
+                .bearer_from("api_key")
+                .send()?;
             if let Some(deferral) = response.deferral() {
                 return Ok(deferral);
             }
@@ -53,12 +55,21 @@ fn handle(_: &Task, request: Request) -> Result<Outcome> {
     context::annotate("fixes", &summary.figures.fixes.to_string());
     context::info(format!("{name}: {summary}"));
     let queue = context::setting("summary_queue").unwrap_or_else(|| "flight_summaries".to_owned());
-    outbox::send(&queue, &Reply { request: &request, summary: &summary }).map(Into::into)
+    outbox::send(
+        &queue,
+        &Reply {
+            request: &request,
+            summary: &summary,
+        },
+    )
+    .map(Into::into)
 }
 
 fn downloaded(response: http::Response) -> Result<Vec<u8>> {
     match response.status {
-        202 | 404 => Err(Failure::transient("the partner does not have it yet").with_code("not_found")),
+        202 | 404 => {
+            Err(Failure::transient("the partner does not have it yet").with_code("not_found"))
+        }
         _ => Ok(response.error_for_status()?.body),
     }
 }

@@ -34,7 +34,8 @@ impl Reader {
         if igc::recognises(line) {
             Some(Self::Igc(Igc::default()))
         } else {
-            (!matches!(line[0], b'H' | b'L') && nmea::recognises(line)).then(|| Self::Nmea(Nmea::default()))
+            (!matches!(line[0], b'H' | b'L') && nmea::recognises(line))
+                .then(|| Self::Nmea(Nmea::default()))
         }
     }
 
@@ -54,7 +55,9 @@ pub fn summarise(input: impl BufRead) -> Result<Summary> {
         }
         match &mut reader {
             Some(reader) => {
-                preamble.drain(..).for_each(|early: Vec<u8>| reader.read(&early, &mut track));
+                preamble
+                    .drain(..)
+                    .for_each(|early: Vec<u8>| reader.read(&early, &mut track));
                 reader.read(line, &mut track);
             }
             None => preamble.push(line.to_vec()),
@@ -72,25 +75,38 @@ pub fn summarise(input: impl BufRead) -> Result<Summary> {
             return Err(Failure::transient("the file is still empty").with_code("empty"));
         }
         None => {
-            return Err(invalid("unknown_format", "unknown format: the file is neither IGC nor NMEA 0183".to_owned()));
+            return Err(invalid(
+                "unknown_format",
+                "unknown format: the file is neither IGC nor NMEA 0183".to_owned(),
+            ));
         }
     };
     let name = format.to_uppercase();
     match track.finish() {
         None => Err(invalid(
             "no_fixes",
-            format!("the {name} log has no position fix ({} lines rejected)", track.rejected_lines),
+            format!(
+                "the {name} log has no position fix ({} lines rejected)",
+                track.rejected_lines
+            ),
         )),
-        Some(figures) if format == "igc" && figures.started_at.is_none() => {
-            Err(invalid("no_date", "the IGC log has no valid date header (HFDTE)".to_owned()))
-        }
+        Some(figures) if format == "igc" && figures.started_at.is_none() => Err(invalid(
+            "no_date",
+            "the IGC log has no valid date header (HFDTE)".to_owned(),
+        )),
         Some(figures) => Ok(Summary { format, figures }),
     }
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Figures { fixes, distance_km, duration_seconds, rejected_lines, .. } = &self.figures;
+        let Figures {
+            fixes,
+            distance_km,
+            duration_seconds,
+            rejected_lines,
+            ..
+        } = &self.figures;
         write!(
             f,
             "{}, {fixes} fixes, {distance_km} km in {duration_seconds} s, {rejected_lines} lines rejected",

@@ -50,10 +50,20 @@ impl Nmea {
 
     /// Adds the fix that was being described.
     pub fn finish(&mut self, track: &mut Track) {
-        let Some((fix, lines)) = self.pending.take() else { return };
-        let of_zda =
-            self.last_zda.filter(|(time, _)| (time - fix.time_of_day).abs() <= ZDA_REACH_MS).map(|(_, date)| date);
-        track.add(Fix { date: fix.date.or(of_zda), ..fix }, lines);
+        let Some((fix, lines)) = self.pending.take() else {
+            return;
+        };
+        let of_zda = self
+            .last_zda
+            .filter(|(time, _)| (time - fix.time_of_day).abs() <= ZDA_REACH_MS)
+            .map(|(_, date)| date);
+        track.add(
+            Fix {
+                date: fix.date.or(of_zda),
+                ..fix
+            },
+            lines,
+        );
     }
 }
 
@@ -64,7 +74,8 @@ fn is_same_moment(a: &Fix, b: &Fix) -> bool {
 /// The fields of the sentence on a line. Loggers put times and tags around a sentence, and receivers
 /// put binary messages before it, in which any byte can be a `$`.
 fn fields(line: &[u8]) -> Option<Vec<&[u8]>> {
-    let mut starts = (0..line.len()).filter(|at| line[*at] == b'$' || (*at == 0 && line[0] == b'!'));
+    let mut starts =
+        (0..line.len()).filter(|at| line[*at] == b'$' || (*at == 0 && line[0] == b'!'));
     starts.find_map(|start| fields_from(line, start))
 }
 
@@ -84,31 +95,61 @@ fn fields_from(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
         [b'P', maker @ ..] => maker.len() >= 3,
         talker_and_type => talker_and_type.len() == 5 && talker_and_type[0].is_ascii_uppercase(),
     };
-    (is_intact && is_address && fields[0].iter().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit()))
-        .then_some(fields)
+    (is_intact
+        && is_address
+        && fields[0]
+            .iter()
+            .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit()))
+    .then_some(fields)
 }
 
 /// `None` if the sentence is cut short or has a wrong value. Any talker will do: GP, GN, GL and so on.
 fn sentence(fields: &[&[u8]]) -> Option<Sentence> {
     let (address, rest) = fields.split_first()?;
-    let kind = if address[0] == b'P' { &[][..] } else { &address[2..] };
+    let kind = if address[0] == b'P' {
+        &[][..]
+    } else {
+        &address[2..]
+    };
     let (time, position, has_fix, date, altitude) = match (kind, rest) {
-        (b"GGA", [time, a, b, c, d, quality, _, _, altitude, _, ..]) => {
-            (time, [a, b, c, d], !matches!(*quality, b"" | b"0"), None, Some(altitude))
-        }
-        (b"GNS", [time, a, b, c, d, modes, _, _, altitude, _, ..]) => {
-            (time, [a, b, c, d], modes.iter().any(|mode| *mode != b'N'), None, Some(altitude))
-        }
-        (b"RMC", [time, status, a, b, c, d, _, _, date, more @ ..]) => {
-            (time, [a, b, c, d], is_valid(status, more.get(2)), Some(date), None)
-        }
-        (b"GLL", [a, b, c, d, time, status, more @ ..]) => {
-            (time, [a, b, c, d], is_valid(status, more.first()), None, None)
-        }
+        (b"GGA", [time, a, b, c, d, quality, _, _, altitude, _, ..]) => (
+            time,
+            [a, b, c, d],
+            !matches!(*quality, b"" | b"0"),
+            None,
+            Some(altitude),
+        ),
+        (b"GNS", [time, a, b, c, d, modes, _, _, altitude, _, ..]) => (
+            time,
+            [a, b, c, d],
+            modes.iter().any(|mode| *mode != b'N'),
+            None,
+            Some(altitude),
+        ),
+        (b"RMC", [time, status, a, b, c, d, _, _, date, more @ ..]) => (
+            time,
+            [a, b, c, d],
+            is_valid(status, more.get(2)),
+            Some(date),
+            None,
+        ),
+        (b"GLL", [a, b, c, d, time, status, more @ ..]) => (
+            time,
+            [a, b, c, d],
+            is_valid(status, more.first()),
+            None,
+            None,
+        ),
         // Before version 2.0, GLL had no time.
         (b"GLL", [_, _, _, _]) => return Some(Sentence::Other),
         (b"ZDA", [time, day, month, year, ..]) => {
-            let date = || digits::date(digits::whole(year)?, digits::whole(month)?, digits::whole(day)?);
+            let date = || {
+                digits::date(
+                    digits::whole(year)?,
+                    digits::whole(month)?,
+                    digits::whole(day)?,
+                )
+            };
             return Some(
                 digits::time_of_day(time)
                     .zip(date())
@@ -137,7 +178,9 @@ fn is_valid(status: &[u8], mode: Option<&&[u8]>) -> bool {
 
 /// `Some(None)` for a field that is absent or empty, `None` for one that is wrong.
 fn optional<T>(field: Option<&&[u8]>, parse: fn(&[u8]) -> Option<T>) -> Option<Option<T>> {
-    field.filter(|field| !field.is_empty()).map_or(Some(None), |field| parse(field).map(Some))
+    field
+        .filter(|field| !field.is_empty())
+        .map_or(Some(None), |field| parse(field).map(Some))
 }
 
 /// `DDDMM.mmm`, with any number of decimals.

@@ -24,7 +24,12 @@ pub struct Position {
 
 impl Position {
     pub fn metres_to(&self, other: &Self) -> f64 {
-        EARTH.inverse(self.latitude, self.longitude, other.latitude, other.longitude)
+        EARTH.inverse(
+            self.latitude,
+            self.longitude,
+            other.latitude,
+            other.longitude,
+        )
     }
 
     /// Whether any aircraft could cover `metres` by the time of `later`.

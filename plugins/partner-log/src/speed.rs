@@ -49,14 +49,20 @@ impl TopSpeed {
 
     fn advance(&mut self, next: Option<Point>) {
         let before = std::mem::replace(&mut self.before_last, self.last);
-        let Some(mut point) = std::mem::replace(&mut self.last, next) else { return };
+        let Some(mut point) = std::mem::replace(&mut self.last, next) else {
+            return;
+        };
         let near = |other: Option<Point>| {
-            other.map(|other| other.position).filter(|other| (other.at - point.position.at).abs() <= NEIGHBOURS_MS)
+            other
+                .map(|other| other.position)
+                .filter(|other| (other.at - point.position.at).abs() <= NEIGHBOURS_MS)
         };
         let is_doubtful = match (near(before), near(next)) {
             (Some(before), Some(next)) => {
-                point.position.latitude = median([before.latitude, point.position.latitude, next.latitude]);
-                point.position.longitude = median([before.longitude, point.position.longitude, next.longitude]);
+                point.position.latitude =
+                    median([before.latitude, point.position.latitude, next.latitude]);
+                point.position.longitude =
+                    median([before.longitude, point.position.longitude, next.longitude]);
                 false
             }
             (None, None) => false,
@@ -73,8 +79,19 @@ impl TopSpeed {
         }
         let straight = start.position.metres_to(&end.position);
         let path = end.path - start.path;
-        let speed = kmh(if path <= straight * GENTLE_CURVE { path } else { straight }, ms);
-        let top = if is_doubtful || start_is_doubtful { &mut self.top_of_doubtful } else { &mut self.top };
+        let speed = kmh(
+            if path <= straight * GENTLE_CURVE {
+                path
+            } else {
+                straight
+            },
+            ms,
+        );
+        let top = if is_doubtful || start_is_doubtful {
+            &mut self.top_of_doubtful
+        } else {
+            &mut self.top
+        };
         *top = Some(speed.max(top.unwrap_or(0.0)));
         self.window = Some((end, is_doubtful));
     }

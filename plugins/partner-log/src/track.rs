@@ -52,18 +52,37 @@ impl Track {
             self.believe_strays();
         }
         self.reject_strays();
-        Some(self.flight.take()?.figures(&self.clock, self.rejected_lines))
+        Some(
+            self.flight
+                .take()?
+                .figures(&self.clock, self.rejected_lines),
+        )
     }
 
     fn judge_all_but(&mut self, kept: usize) {
         while self.waiting.len() > kept
             && let Some((fix, lines)) = self.waiting.pop_front()
         {
-            match self.clock.advanced(fix.time_of_day, fix.date).and_then(|clock| Some((clock, clock.last?))) {
+            match self
+                .clock
+                .advanced(fix.time_of_day, fix.date)
+                .and_then(|clock| Some((clock, clock.last?)))
+            {
                 Some((clock, at)) if !self.has_wrong_time(clock, at) => {
                     self.clock = clock;
-                    let Fix { latitude, longitude, altitude, .. } = fix;
-                    self.judge_position(Position { at, latitude, longitude, altitude, lines });
+                    let Fix {
+                        latitude,
+                        longitude,
+                        altitude,
+                        ..
+                    } = fix;
+                    self.judge_position(Position {
+                        at,
+                        latitude,
+                        longitude,
+                        altitude,
+                        lines,
+                    });
                 }
                 _ => self.rejected_lines += lines,
             }
@@ -72,14 +91,22 @@ impl Track {
 
     /// Whether a fix at `at` has a wrong time. Taking it would put every later one out of order, or on the wrong day.
     fn has_wrong_time(&self, with_it: Clock, at: i64) -> bool {
-        let following =
-            |clock: Clock| self.waiting.iter().map(move |(next, _)| clock.advanced(next.time_of_day, next.date)?.last);
-        let goes_on_without_it = following(self.clock).all(|next| next.is_some_and(|next| next < at));
+        let following = |clock: Clock| {
+            self.waiting
+                .iter()
+                .map(move |(next, _)| clock.advanced(next.time_of_day, next.date)?.last)
+        };
+        let goes_on_without_it =
+            following(self.clock).all(|next| next.is_some_and(|next| next < at));
         match (self.clock.last, self.waiting.len()) {
-            (None, LOOKAHEAD) => following(with_it).all(|next| next.is_none_or(|next| next - at > HALF_A_DAY)),
+            (None, LOOKAHEAD) => {
+                following(with_it).all(|next| next.is_none_or(|next| next - at > HALF_A_DAY))
+            }
             (None, _) => false,
             (Some(last), 0) => at - last > HALF_A_DAY,
-            (Some(last), witnesses) => goes_on_without_it && (witnesses == LOOKAHEAD || at - last > FIVE_MINUTES),
+            (Some(last), witnesses) => {
+                goes_on_without_it && (witnesses == LOOKAHEAD || at - last > FIVE_MINUTES)
+            }
         }
     }
 
@@ -108,7 +135,9 @@ impl Track {
     }
 
     fn strays_outnumber_flight(&self) -> bool {
-        self.flight.as_ref().is_some_and(|flight| flight.fixes < self.strays.len() as u64)
+        self.flight
+            .as_ref()
+            .is_some_and(|flight| flight.fixes < self.strays.len() as u64)
     }
 
     fn reject_strays(&mut self) {
@@ -126,7 +155,9 @@ impl Track {
         if let Some(flight) = &mut self.flight {
             flight.jump_to(first);
         }
-        let flight = self.flight.get_or_insert_with(|| Flight::starting_at(first));
+        let flight = self
+            .flight
+            .get_or_insert_with(|| Flight::starting_at(first));
         for next in strays {
             flight.fly_to(next, flight.last.metres_to(&next));
         }

@@ -25,7 +25,11 @@ unsafe impl Sync for Arena {}
 
 impl Arena {
     const fn new() -> Self {
-        Self { bytes: UnsafeCell::new([0; SIZE]), used: Cell::new(0), live: Cell::new(0) }
+        Self {
+            bytes: UnsafeCell::new([0; SIZE]),
+            used: Cell::new(0),
+            live: Cell::new(0),
+        }
     }
 
     fn has(&self, block: *mut u8) -> bool {
@@ -89,7 +93,11 @@ mod tests {
             assert!(arena.has(blocks[0]) && !arena.has(blocks[199]));
             for (n, block) in blocks.into_iter().enumerate() {
                 assert_eq!(block.addr() % layout(n, 1).align(), 0);
-                assert!(std::slice::from_raw_parts(block, 1 + n).iter().all(|byte| *byte == n as u8));
+                assert!(
+                    std::slice::from_raw_parts(block, 1 + n)
+                        .iter()
+                        .all(|byte| *byte == n as u8)
+                );
                 arena.dealloc(block, layout(n, 1000));
             }
             assert_eq!(arena.alloc(layout(0, SIZE)), arena.bytes.get().cast());

@@ -41,18 +41,25 @@ pub fn error(message: impl Display) {
 
 /// A setting as `T`, if it is set. One that does not fit is a `processing` failure.
 pub fn setting_as<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let Some(text) = setting(name) else { return Ok(None) };
+    let Some(text) = setting(name) else {
+        return Ok(None);
+    };
     // Strings come bare, and everything else as JSON.
-    let value = serde_json::from_str(&text).or_else(|error| serde_json::from_value(text.into()).map_err(|_| error));
-    value
-        .map(Some)
-        .map_err(|error| Failure::processing(format!("the setting {name} is wrong: {error}")).with_code("bad_setting"))
+    let value = serde_json::from_str(&text)
+        .or_else(|error| serde_json::from_value(text.into()).map_err(|_| error));
+    value.map(Some).map_err(|error| {
+        Failure::processing(format!("the setting {name} is wrong: {error}"))
+            .with_code("bad_setting")
+    })
 }
 
 /// A setting that must be there, and not empty.
 pub fn required(name: &str) -> Result<String> {
-    let unset = || Failure::processing(format!("the setting {name} is not set")).with_code("bad_setting");
-    setting(name).filter(|value| !value.is_empty()).ok_or_else(unset)
+    let unset =
+        || Failure::processing(format!("the setting {name} is not set")).with_code("bad_setting");
+    setting(name)
+        .filter(|value| !value.is_empty())
+        .ok_or_else(unset)
 }
 
 /// The time now. `SystemTime::now` panics on `wasm32-unknown-unknown`.

@@ -1,7 +1,8 @@
 //! The macros that export a plugin's functions, and what they expand to.
 
 pub use crate::bindings::{
-    classifying::exports::wharfage::plugin::classifier, exports::wharfage::plugin::handler, wharfage::plugin::types,
+    classifying::exports::wharfage::plugin::classifier, exports::wharfage::plugin::handler,
+    wharfage::plugin::types,
 };
 use crate::{Failure, Input, Outcome, Result, Task, Verdict, context};
 
@@ -14,14 +15,16 @@ macro_rules! handler {
             use $crate::export::types;
             struct Exported;
             impl $crate::export::handler::Guest for Exported {
-                fn handle(task: types::Task) -> ::core::result::Result<types::Outcome, types::Failure> {
+                fn handle(
+                    task: types::Task,
+                ) -> ::core::result::Result<types::Outcome, types::Failure> {
                     $crate::export::handle(&task, $function)
                 }
             }
             // Keeps the function in use in a native build, which exports nothing.
-            let _ = <Exported as $crate::export::handler::Guest>::handle;
+    let _ = <Exported as $crate::export::handler::Guest>::handle;
             #[cfg(target_family = "wasm")]
-    $crate::bindings::export_handler!(Exported with_types_in $crate::bindings);
+            $crate::bindings::export_handler!(Exported with_types_in $crate::bindings);
         };
     };
 }
@@ -67,8 +70,14 @@ fn log_panics() {
     static HOOK: std::sync::Once = std::sync::Once::new();
     HOOK.call_once(|| {
         std::panic::set_hook(Box::new(|panic| {
-            let place = panic.location().map(ToString::to_string).unwrap_or_default();
-            context::error(format!("panicked at {place}: {}", panic.payload_as_str().unwrap_or("(no message)")));
+            let place = panic
+                .location()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            context::error(format!(
+                "panicked at {place}: {}",
+                panic.payload_as_str().unwrap_or("(no message)")
+            ));
         }));
     });
 }

@@ -54,7 +54,10 @@ pub struct Failure {
 impl Failure {
     /// A failure for the host to classify.
     pub fn new(reason: impl fmt::Display) -> Self {
-        Self { reason: reason.to_string(), ..Self::default() }
+        Self {
+            reason: reason.to_string(),
+            ..Self::default()
+        }
     }
 
     /// A failure of [`category::TRANSIENT`].
@@ -84,17 +87,26 @@ impl Failure {
 
     /// Sets the category.
     pub fn with_category(self, category: impl Into<String>) -> Self {
-        Self { category: Some(category.into()), ..self }
+        Self {
+            category: Some(category.into()),
+            ..self
+        }
     }
 
     /// Sets the code.
     pub fn with_code(self, code: impl Into<String>) -> Self {
-        Self { code: Some(code.into()), ..self }
+        Self {
+            code: Some(code.into()),
+            ..self
+        }
     }
 
     /// Sets the least time before a retry.
     pub fn with_retry_after(self, time: Duration) -> Self {
-        Self { retry_after: Some(time), ..self }
+        Self {
+            retry_after: Some(time),
+            ..self
+        }
     }
 
     /// Adds a detail.
@@ -121,15 +133,26 @@ impl<E: Error + 'static> From<E> for Failure {
         for cause in std::iter::successors(Some(&error as &(dyn Error + 'static)), cause_of) {
             let of_host = cause.downcast_ref::<HostError>();
             // `io::Error` prints as what it wraps, and a host error's own `Display` is a debug dump.
-            let text = match (of_host, cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref)) {
+            let text = match (
+                of_host,
+                cause
+                    .downcast_ref::<io::Error>()
+                    .and_then(io::Error::get_ref),
+            ) {
                 (Some(of_host), _) => of_host.message.clone(),
                 (None, Some(_)) => continue,
                 (None, None) => cause.to_string(),
             };
             if !failure.reason.contains(&text) {
-                failure.reason = if failure.reason.is_empty() { text } else { format!("{}: {text}", failure.reason) };
+                failure.reason = if failure.reason.is_empty() {
+                    text
+                } else {
+                    format!("{}: {text}", failure.reason)
+                };
             }
-            failure.category = failure.category.or_else(|| category_of(cause).map(str::to_owned));
+            failure.category = failure
+                .category
+                .or_else(|| category_of(cause).map(str::to_owned));
             failure.code = failure.code.or_else(|| of_host.map(code_of));
         }
         failure
@@ -138,7 +161,10 @@ impl<E: Error + 'static> From<E> for Failure {
 
 /// `io::Error::source` skips the error that it wraps.
 fn cause_of<'a>(error: &&'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
-    match error.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
+    match error
+        .downcast_ref::<io::Error>()
+        .and_then(io::Error::get_ref)
+    {
         Some(wrapped) => Some(wrapped),
         None => (*error).source(),
     }
@@ -151,21 +177,27 @@ fn category_of(error: &(dyn Error + 'static)) -> Option<&'static str> {
     if let Some(error) = error.downcast_ref::<HostError>() {
         return Some(match error.kind {
             ErrorKind::Invalid => category::VALIDATION,
-            ErrorKind::NotFound | ErrorKind::Unavailable | ErrorKind::TimedOut => category::TRANSIENT,
+            ErrorKind::NotFound | ErrorKind::Unavailable | ErrorKind::TimedOut => {
+                category::TRANSIENT
+            }
             ErrorKind::Denied | ErrorKind::Conflict | ErrorKind::OverLimit => category::PROCESSING,
             ErrorKind::Other => category::INFRASTRUCTURE,
         });
     }
-    let does_not_parse = error.downcast_ref::<serde_json::Error>().is_some_and(|error| !error.is_io())
-        || error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
+    let does_not_parse = error
+        .downcast_ref::<serde_json::Error>()
+        .is_some_and(|error| !error.is_io())
+        || error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
         || error.is::<num::ParseIntError>()
         || error.is::<num::ParseFloatError>()
         || error.is::<str::ParseBoolError>()
         || error.is::<str::Utf8Error>()
         || error.is::<string::FromUtf8Error>();
-    does_not_parse
-        .then_some(category::VALIDATION)
-        .or(error.is::<num::TryFromIntError>().then_some(category::PROCESSING))
+    does_not_parse.then_some(category::VALIDATION).or(error
+        .is::<num::TryFromIntError>()
+        .then_some(category::PROCESSING))
 }
 
 fn code_of(error: &HostError) -> String {
@@ -190,7 +222,10 @@ pub trait Context<T> {
 
 impl<T, E: Into<Failure>> Context<T> for Result<T, E> {
     fn context(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(Into::into).map_err(|failure| Failure { reason: format!("{what}: {}", failure.reason), ..failure })
+        self.map_err(Into::into).map_err(|failure| Failure {
+            reason: format!("{what}: {}", failure.reason),
+            ..failure
+        })
     }
 }
 
@@ -201,13 +236,41 @@ impl<T> Context<T> for Option<T> {
 }
 
 impl From<Failure> for types::Failure {
-    fn from(Failure { reason, category, code, retry_after, details }: Failure) -> Self {
-        Self { reason, category, code, retry_after_ms: retry_after.map(millis), details }
+    fn from(
+        Failure {
+            reason,
+            category,
+            code,
+            retry_after,
+            details,
+        }: Failure,
+    ) -> Self {
+        Self {
+            reason,
+            category,
+            code,
+            retry_after_ms: retry_after.map(millis),
+            details,
+        }
     }
 }
 
-pub(crate) fn from_host(types::Failure { reason, category, code, retry_after_ms, details }: types::Failure) -> Failure {
-    Failure { reason, category, code, retry_after: retry_after_ms.map(Duration::from_millis), details }
+pub(crate) fn from_host(
+    types::Failure {
+        reason,
+        category,
+        code,
+        retry_after_ms,
+        details,
+    }: types::Failure,
+) -> Failure {
+    Failure {
+        reason,
+        category,
+        code,
+        retry_after: retry_after_ms.map(Duration::from_millis),
+        details,
+    }
 }
 
 #[cfg(test)]
@@ -215,18 +278,33 @@ mod tests {
     use super::*;
 
     fn summary(failure: Failure) -> String {
-        format!("{} [{}/{}]", failure.reason, failure.category.unwrap_or_default(), failure.code.unwrap_or_default())
+        format!(
+            "{} [{}/{}]",
+            failure.reason,
+            failure.category.unwrap_or_default(),
+            failure.code.unwrap_or_default()
+        )
     }
 
     #[test]
     fn the_question_mark_finds_the_category_through_wrappers() {
-        let missing = HostError { kind: ErrorKind::NotFound, code: None, message: "a.igc does not exist".into() };
-        assert_eq!(summary(io::Error::other(missing).into()), "a.igc does not exist [transient/not_found]");
+        let missing = HostError {
+            kind: ErrorKind::NotFound,
+            code: None,
+            message: "a.igc does not exist".into(),
+        };
+        assert_eq!(
+            summary(io::Error::other(missing).into()),
+            "a.igc does not exist [transient/not_found]"
+        );
         assert_eq!(
             summary("x".parse::<u8>().context("quantity").unwrap_err()),
             "quantity: invalid digit found in string [validation/]"
         );
-        assert_eq!(summary(None::<u8>.context("no address").unwrap_err()), "no address [validation/]");
+        assert_eq!(
+            summary(None::<u8>.context("no address").unwrap_err()),
+            "no address [validation/]"
+        );
         assert_eq!(summary(io::Error::other("strange").into()), "strange [/]");
     }
 }

@@ -17,8 +17,16 @@ pub struct File {
 
 /// Opens `path` in the mount of that name. Through `?`, a file that is not there is `transient`.
 pub fn open(mount: &str, path: &str) -> Result<BufReader<File>, HostError> {
-    let file = File { size: files::size(mount, path)?, mount: mount.to_owned(), path: path.to_owned(), offset: 0 };
-    Ok(BufReader::with_capacity(file.size.clamp(1, CHUNK as u64) as usize, file))
+    let file = File {
+        size: files::size(mount, path)?,
+        mount: mount.to_owned(),
+        path: path.to_owned(),
+        offset: 0,
+    };
+    Ok(BufReader::with_capacity(
+        file.size.clamp(1, CHUNK as u64) as usize,
+        file,
+    ))
 }
 
 /// The whole of a file.
@@ -41,8 +49,13 @@ impl File {
 
 impl Read for File {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let chunk = files::read(&self.mount, &self.path, self.offset, buffer.len().try_into().unwrap_or(u32::MAX))
-            .map_err(io::Error::other)?;
+        let chunk = files::read(
+            &self.mount,
+            &self.path,
+            self.offset,
+            buffer.len().try_into().unwrap_or(u32::MAX),
+        )
+        .map_err(io::Error::other)?;
         self.offset += chunk.len() as u64;
         chunk.as_slice().read(buffer)
     }

@@ -53,11 +53,20 @@ mod tests {
 
     #[test]
     fn an_id_keeps_every_digit_and_its_type() {
-        for (json, text) in [("123456789012345678901234567890", "123456789012345678901234567890"), (r#""\u0041""#, "A")]
-        {
+        for (json, text) in [
+            (
+                "123456789012345678901234567890",
+                "123456789012345678901234567890",
+            ),
+            (r#""\u0041""#, "A"),
+        ] {
             let id: Id = serde_json::from_str(json).unwrap();
             assert_eq!((&*id, &*serde_json::to_string(&id).unwrap()), (text, json));
         }
-        assert!(["\"\"", "null", "{}", "true"].iter().all(|json| serde_json::from_str::<Id>(json).is_err()));
+        assert!(
+            ["\"\"", "null", "{}", "true"]
+                .iter()
+                .all(|json| serde_json::from_str::<Id>(json).is_err())
+        );
     }
 }

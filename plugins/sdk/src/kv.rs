@@ -24,8 +24,12 @@ pub fn swap(
 
 /// A key's value as `T`. One that does not fit is a `processing` failure.
 pub fn get_json<T: DeserializeOwned>(key: &str) -> Result<Option<T>> {
-    let value = get(key)?.map(|json| serde_json::from_slice(&json)).transpose();
-    value.map_err(|error| Failure::processing(format!("the key {key} holds something else: {error}")))
+    let value = get(key)?
+        .map(|json| serde_json::from_slice(&json))
+        .transpose();
+    value.map_err(|error| {
+        Failure::processing(format!("the key {key} holds something else: {error}"))
+    })
 }
 
 /// [`set`], with `value` as JSON.

@@ -48,5 +48,6 @@ pub use task::{Input, Outcome, Raw};
 pub use verdict::{Action, Severity, Verdict};
 
 fn to_json(value: &(impl serde::Serialize + ?Sized)) -> Result<Vec<u8>> {
-    serde_json::to_vec(value).map_err(|error| Failure::processing(format!("cannot write JSON: {error}")))
+    serde_json::to_vec(value)
+        .map_err(|error| Failure::processing(format!("cannot write JSON: {error}")))
 }

@@ -7,7 +7,14 @@ impl Email {
     /// A plain-text mail to one address. Its fields can add others, HTML and a `reply_to`.
     pub fn new(to: impl Into<String>, subject: impl Into<String>, text: impl Into<String>) -> Self {
         let (subject, text) = (subject.into(), text.into());
-        Self { to: vec![to.into()], reply_to: None, subject, text, html: None, attachments: Vec::new() }
+        Self {
+            to: vec![to.into()],
+            reply_to: None,
+            subject,
+            text,
+            html: None,
+            attachments: Vec::new(),
+        }
     }
 
     /// Attaches a file.

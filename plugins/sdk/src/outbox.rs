@@ -29,7 +29,11 @@ impl Message {
 
     /// Sets the body to `value` as JSON, and the content type to match.
     pub fn json(self, value: &impl Serialize) -> Result<Self> {
-        Ok(Self { body: crate::to_json(value)?, ..self }.property("content-type", "application/json"))
+        Ok(Self {
+            body: crate::to_json(value)?,
+            ..self
+        }
+        .property("content-type", "application/json"))
     }
 
     /// Sets a property, such as `correlation-id` or `type`.

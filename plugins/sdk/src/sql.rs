@@ -53,9 +53,17 @@ impl Error {
 
     pub(crate) fn category(&self) -> &'static str {
         match self.0.kind {
-            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Other => category::INFRASTRUCTURE,
+            ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Other => {
+                category::INFRASTRUCTURE
+            }
             // SQLSTATE class 22 is "data exception".
-            ErrorKind::Invalid if self.0.code.as_ref().is_some_and(|code| code.starts_with("22")) => {
+            ErrorKind::Invalid
+                if self
+                    .0
+                    .code
+                    .as_ref()
+                    .is_some_and(|code| code.starts_with("22")) =>
+            {
                 category::VALIDATION
             }
             _ => category::PROCESSING,
@@ -78,19 +86,34 @@ impl std::error::Error for Error {
 impl Rows {
     /// Each row as a struct whose fields are named as the columns are, in lower case.
     pub fn structs<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        let names: Vec<_> = self.columns.iter().map(|name| name.to_lowercase()).collect();
-        let named =
-            |row: Vec<Value>| MapDeserializer::new(names.iter().map(String::as_str).zip(row.into_iter().map(Cell)));
+        let names: Vec<_> = self
+            .columns
+            .iter()
+            .map(|name| name.to_lowercase())
+            .collect();
+        let named = |row: Vec<Value>| {
+            MapDeserializer::new(
+                names
+                    .iter()
+                    .map(String::as_str)
+                    .zip(row.into_iter().map(Cell)),
+            )
+        };
         self.rows.into_iter().map(|row| typed(named(row))).collect()
     }
 
     /// Each row as a tuple.
     pub fn tuples<T: DeserializeOwned>(self) -> Result<Vec<T>> {
-        self.rows.into_iter().map(|row| typed(SeqDeserializer::new(row.into_iter().map(Cell)))).collect()
+        self.rows
+            .into_iter()
+            .map(|row| typed(SeqDeserializer::new(row.into_iter().map(Cell))))
+            .collect()
     }
 }
 
-fn typed<'de, T: DeserializeOwned>(row: impl Deserializer<'de, Error = serde_json::Error>) -> Result<T> {
+fn typed<'de, T: DeserializeOwned>(
+    row: impl Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T> {
     serde_path_to_error::deserialize(row)
         .map_err(|error| Failure::processing(format!("a row does not fit its type: {error}")))
 }
@@ -121,7 +144,11 @@ impl<'de> Deserializer<'de> for Cell {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        if matches!(self.0, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
+        if matches!(self.0, Value::Null) {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
@@ -154,9 +181,11 @@ fn json(value: Value) -> Json {
         Value::Integer(number) => number.into(),
         Value::Real(number) => number.into(),
         Value::Blob(bytes) => bytes.into(),
-        Value::Text(text) | Value::Timestamp(text) | Value::Decimal(text) | Value::Uuid(text) | Value::Json(text) => {
-            text.into()
-        }
+        Value::Text(text)
+        | Value::Timestamp(text)
+        | Value::Decimal(text)
+        | Value::Uuid(text)
+        | Value::Json(text) => text.into(),
     }
 }
 
@@ -224,28 +253,62 @@ mod tests {
             columns: vec!["SKU".into(), "count".into()],
             rows: vec![params!["a", count].to_vec()],
         };
-        assert_eq!(rows(None).structs::<Item>().unwrap(), [Item { sku: "a".into(), count: None }]);
-        assert_eq!(rows(Some(3)).tuples::<(String, u8)>().unwrap(), [("a".to_owned(), 3)]);
-        assert!(rows(Some(-1)).structs::<Item>().unwrap_err().reason.contains("count: invalid value"));
+        assert_eq!(
+            rows(None).structs::<Item>().unwrap(),
+            [Item {
+                sku: "a".into(),
+                count: None
+            }]
+        );
+        assert_eq!(
+            rows(Some(3)).tuples::<(String, u8)>().unwrap(),
+            [("a".to_owned(), 3)]
+        );
+        assert!(
+            rows(Some(-1))
+                .structs::<Item>()
+                .unwrap_err()
+                .reason
+                .contains("count: invalid value")
+        );
     }
 
     #[test]
     fn a_lost_database_is_infrastructure_and_says_its_cause_once() {
-        let failure =
-            Failure::from(Error(HostError { kind: ErrorKind::Unavailable, code: None, message: "gone".into() }));
-        assert_eq!(failure, Failure::infrastructure("gone").with_code("unavailable"));
+        let failure = Failure::from(Error(HostError {
+            kind: ErrorKind::Unavailable,
+            code: None,
+            message: "gone".into(),
+        }));
+        assert_eq!(
+            failure,
+            Failure::infrastructure("gone").with_code("unavailable")
+        );
     }
 
     #[test]
     fn a_list_goes_as_json_and_comes_back_as_a_list_or_as_text() {
-        let row = params![vec!["a", "b"], &[1_i64, 2][..], None::<Vec<i64>>, vec![true]].to_vec();
-        let rows = Rows { columns: Vec::new(), rows: vec![row] };
-        let [(names, numbers, nothing, text)] =
-            &rows.tuples::<(Vec<String>, Option<Vec<i64>>, Option<Vec<i64>>, String)>().unwrap()[..]
+        let row = params![
+            vec!["a", "b"],
+            &[1_i64, 2][..],
+            None::<Vec<i64>>,
+            vec![true]
+        ]
+        .to_vec();
+        let rows = Rows {
+            columns: Vec::new(),
+            rows: vec![row],
+        };
+        let [(names, numbers, nothing, text)] = &rows
+            .tuples::<(Vec<String>, Option<Vec<i64>>, Option<Vec<i64>>, String)>()
+            .unwrap()[..]
         else {
             panic!("there is not one row")
         };
         assert_eq!(names, &["a", "b"]);
-        assert_eq!((numbers, nothing, text.as_str()), (&Some(vec![1, 2]), &None, "[true]"));
+        assert_eq!(
+            (numbers, nothing, text.as_str()),
+            (&Some(vec![1, 2]), &None, "[true]")
+        );
     }
 }

@@ -28,16 +28,22 @@ impl Task {
         if let Ok(value) = serde_json::from_slice(&self.body) {
             return Ok(value);
         }
-        let invalid = |why: String| Failure::validation(format!("invalid message: {why}")).with_code("invalid_message");
+        let invalid = |why: String| {
+            Failure::validation(format!("invalid message: {why}")).with_code("invalid_message")
+        };
         let mut reader = serde_json::Deserializer::from_slice(&self.body);
-        let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| invalid(error.to_string()))?;
+        let value = serde_path_to_error::deserialize(&mut reader)
+            .map_err(|error| invalid(error.to_string()))?;
         reader.end().map_err(|error| invalid(error.to_string()))?;
         Ok(value)
     }
 }
 
 pub(crate) fn field<'a>(fields: &'a [(String, String)], name: &str) -> Option<&'a str> {
-    fields.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    fields
+        .iter()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.as_str())
 }
 
 /// What a handler can take as its second argument.

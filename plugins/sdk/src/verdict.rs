@@ -23,7 +23,10 @@ pub struct Verdict {
 impl Verdict {
     /// A verdict that names only the category.
     pub fn new(category: impl Into<String>) -> Self {
-        Self { category: category.into(), ..Self::default() }
+        Self {
+            category: category.into(),
+            ..Self::default()
+        }
     }
 }
 

@@ -39,31 +39,57 @@ pub enum Call {
 impl Call {
     pub fn make(self) -> Result<Value> {
         Ok(match self {
-            Self::Http { url, method, headers, timeout_ms } => {
+            Self::Http {
+                url,
+                method,
+                headers,
+                timeout_ms,
+            } => {
                 let request = http::Request::new(method.as_deref().unwrap_or("GET"), url);
-                let response = http::Request { headers, timeout_ms, ..request }.send()?;
+                let response = http::Request {
+                    headers,
+                    timeout_ms,
+                    ..request
+                }
+                .send()?;
                 json!([response.status, response.text()])
             }
             Self::Fetch(url) => json!(http::get(url).send()?.error_for_status()?.status),
             Self::Get(key) => json!(kv::get(&key)?.map(String::from_utf8).transpose()?),
-            Self::Set(key, value, ttl) => json!(kv::set(&key, value, ttl.map(Duration::from_millis))?),
+            Self::Set(key, value, ttl) => {
+                json!(kv::set(&key, value, ttl.map(Duration::from_millis))?)
+            }
             Self::Count(key) => {
                 let count = kv::get_json::<u32>(&key)?.unwrap_or(0) + 1;
                 kv::set_json(&key, &count, None).map(|()| json!(count))?
             }
             Self::Conflicts(database, statement) => {
-                json!(sql::execute(&database, &statement, &[]).is_err_and(|error| error.is_conflict()))
+                json!(
+                    sql::execute(&database, &statement, &[])
+                        .is_err_and(|error| error.is_conflict())
+                )
             }
             Self::Delete(key) => json!(kv::delete(&key)?),
             Self::Swap(key, expected, value) => {
-                json!(kv::swap(&key, expected.as_deref().map(str::as_bytes), value, None)?)
+                json!(kv::swap(
+                    &key,
+                    expected.as_deref().map(str::as_bytes),
+                    value,
+                    None
+                )?)
             }
-            Self::Execute(database, statement, params) => json!(sql::execute(&database, &statement, &values(params))?),
+            Self::Execute(database, statement, params) => {
+                json!(sql::execute(&database, &statement, &values(params))?)
+            }
             Self::Query(database, statement, params) => {
                 json!(sql::query(&database, &statement, &values(params))?.tuples::<Value>()?)
             }
             Self::Mail(to, subject) => {
-                json!(Email::new(to, &subject, "Text.").attach(&subject, "text/csv", "a,b").send()?)
+                json!(
+                    Email::new(to, &subject, "Text.")
+                        .attach(&subject, "text/csv", "a,b")
+                        .send()?
+                )
             }
             Self::Try(call) => call.make().unwrap_or_else(|failure| {
                 json!(format!(

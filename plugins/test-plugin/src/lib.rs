@@ -84,8 +84,13 @@ wharfage_sdk::classifier!(classify);
 
 /// With the setting `echo` the body is no script, and the task's type, size and first bytes go to that queue.
 fn handle(task: &Task, _: Raw) -> Result<Outcome> {
-    let Some(queue) = context::setting("echo") else { return follow(task, task.json()?) };
-    let start = task.body[..task.body.len().min(1024)].escape_ascii().to_string().replace("\\\"", "\"");
+    let Some(queue) = context::setting("echo") else {
+        return follow(task, task.json()?);
+    };
+    let start = task.body[..task.body.len().min(1024)]
+        .escape_ascii()
+        .to_string()
+        .replace("\\\"", "\"");
     let echo = json!({"id": task.id, "type": task.task_type, "size": task.body.len(), "start": start,
         "headers": task.headers.iter().cloned().collect::<Value>(), "properties": task.properties.iter().cloned().collect::<Value>()});
     wharfage_sdk::outbox::send(&queue, &echo).map(Into::into)
@@ -98,10 +103,19 @@ fn follow(task: &Task, script: Script) -> Result<Outcome> {
         (0..*times).for_each(|_| context::warn(with_secret(line)));
     }
     script.stage.inspect(|name| context::stage(name));
-    script.annotate.inspect(|(name, value)| context::annotate(name, value));
+    script
+        .annotate
+        .inspect(|(name, value)| context::annotate(name, value));
     while script.wait_for.as_ref().is_some_and(|name| !exists(name)) {}
-    let read = script.read.map(|(mount, path)| files::read(&mount, &path)).transpose()?;
-    let answers = script.calls.into_iter().map(calls::Call::make).collect::<Result<Vec<_>>>()?;
+    let read = script
+        .read
+        .map(|(mount, path)| files::read(&mount, &path))
+        .transpose()?;
+    let answers = script
+        .calls
+        .into_iter()
+        .map(calls::Call::make)
+        .collect::<Result<Vec<_>>>()?;
     if let Some(queue) = &script.report {
         let fields = |fields: &[(String, String)]| fields.iter().cloned().collect::<Value>();
         let report = json!({
@@ -113,25 +127,54 @@ fn follow(task: &Task, script: Script) -> Result<Outcome> {
         });
         wharfage_sdk::outbox::send(queue, &report)?;
     }
-    for Publish { exchange, to, headers, zeros } in script.publish {
+    for Publish {
+        exchange,
+        to,
+        headers,
+        zeros,
+    } in script.publish
+    {
         let body = zeros.map_or_else(|| task.body.clone(), |size| vec![0; size]);
-        Message { headers, body, ..Message::to_exchange(&exchange, &to) }.publish()?;
+        Message {
+            headers,
+            body,
+            ..Message::to_exchange(&exchange, &to)
+        }
+        .publish()?;
     }
     script.crash.map(crash);
     if let Some((ms, _)) = script.defer.filter(|(_, until)| context::now_ms() < *until) {
         return Ok(Outcome::Deferred(Duration::from_millis(ms)));
     }
     match script.fail.filter(|fail| {
-        let is_this = |version: &u32| black_box(&VERSION).ends_with(format!("{version:04}").as_bytes());
+        let is_this =
+            |version: &u32| black_box(&VERSION).ends_with(format!("{version:04}").as_bytes());
         fail.times.is_none_or(|times| task.attempt <= times)
             && !fail.unless.as_deref().is_some_and(exists)
-            && fail.versions.as_ref().is_none_or(|versions| versions.iter().any(is_this))
+            && fail
+                .versions
+                .as_ref()
+                .is_none_or(|versions| versions.iter().any(is_this))
     }) {
-        Some(Fail { reason, repeat, category, code, retry_after_ms, .. }) => {
+        Some(Fail {
+            reason,
+            repeat,
+            category,
+            code,
+            retry_after_ms,
+            ..
+        }) => {
             let details = vec![("attempt".to_owned(), task.attempt.to_string())];
-            let failure =
-                Failure { category, code, details, ..Failure::new(with_secret(&reason).repeat(repeat.unwrap_or(1))) };
-            Err(retry_after_ms.map(Duration::from_millis).into_iter().fold(failure, Failure::with_retry_after))
+            let failure = Failure {
+                category,
+                code,
+                details,
+                ..Failure::new(with_secret(&reason).repeat(repeat.unwrap_or(1)))
+            };
+            Err(retry_after_ms
+                .map(Duration::from_millis)
+                .into_iter()
+                .fold(failure, Failure::with_retry_after))
         }
         None => Ok(script.skip.map_or(Outcome::Done, Outcome::Skipped)),
     }
@@ -141,9 +184,10 @@ fn follow(task: &Task, script: Script) -> Result<Outcome> {
 fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     match failure.code.as_deref()? {
         "break the classifier" => crash(Crash::Panic),
-        "read a file" => {
-            Some(Verdict { code: Some(files::read("files", "a").err()?.message), ..Verdict::new("validation") })
-        }
+        "read a file" => Some(Verdict {
+            code: Some(files::read("files", "a").err()?.message),
+            ..Verdict::new("validation")
+        }),
         _ => None,
     }
 }
@@ -174,10 +218,18 @@ fn crash(how: Crash) -> Option<Verdict> {
 
 fn recurse(depth: u64) -> u64 {
     let frame = black_box([depth; 512]);
-    if depth == 0 { 0 } else { recurse(depth - 1) ^ black_box(frame)[1] }
+    if depth == 0 {
+        0
+    } else {
+        recurse(depth - 1) ^ black_box(frame)[1]
+    }
 }
 
 #[inline(never)]
 fn recurse_lightly(depth: u64) -> u64 {
-    if depth < 2 { depth } else { recurse_lightly(depth - 1).rotate_left(1) ^ recurse_lightly(depth - 2) }
+    if depth < 2 {
+        depth
+    } else {
+        recurse_lightly(depth - 1).rotate_left(1) ^ recurse_lightly(depth - 2)
+    }
 }

@@ -24,7 +24,11 @@ pub fn depth(
     groups: &[Group],
 ) -> Mail {
     let (alerts, status) = (&config.alerts, notice.to_string().to_uppercase());
-    let headline = if notice == Notice::Recovered { "DLQ Recovered" } else { "DLQ Alert" };
+    let headline = if notice == Notice::Recovered {
+        "DLQ Recovered"
+    } else {
+        "DLQ Alert"
+    };
     let facts = format!(
         "Status:       {status}\nDead letters: {letters} in {}\nThresholds:   warning from {}, critical from {}\nTime:         {}\n",
         queue.dead_letter_queue,
@@ -33,8 +37,15 @@ pub fn depth(
         text::time(now_ms()),
     );
     let advice = match notice {
-        Notice::Recovered => "The queue is below its warning threshold again. Nothing needs doing.\n".to_owned(),
-        _ => format!("{}\n{}{}", breakdown(config, categories), largest(groups), steps(queue)),
+        Notice::Recovered => {
+            "The queue is below its warning threshold again. Nothing needs doing.\n".to_owned()
+        }
+        _ => format!(
+            "{}\n{}{}",
+            breakdown(config, categories),
+            largest(groups),
+            steps(queue)
+        ),
     };
     Mail {
         to: config.alerts.to.clone(),
@@ -53,21 +64,36 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
     let new = text::count(total as u64, "new dead letter", "new dead letters");
     let source = match digest.route {
         Some(route) => format!("from route {route}"),
-        None => format!("({})", digest.categories.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")),
+        None => format!(
+            "({})",
+            digest
+                .categories
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect::<Vec<_>>()
+                .join(", ")
+        ),
     };
     let example = |letter: &Letter| {
-        let about = [letter.task_type.as_deref(), letter.partner.as_deref(), Some(&letter.category)]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>();
-        let [about, reason] =
-            [&about.join(", "), &letter.reason].map(|words| text::printable(&text::shorten(words, 300)));
+        let about = [
+            letter.task_type.as_deref(),
+            letter.partner.as_deref(),
+            Some(&letter.category),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>();
+        let [about, reason] = [&about.join(", "), &letter.reason]
+            .map(|words| text::printable(&text::shorten(words, 300)));
         format!("  {about} [{}]\n    {reason}\n", letter.id)
     };
     let examples: String = digest.examples.iter().map(example).collect();
     Mail {
         to: config.alerts.to.clone(),
-        subject: format!("[{}][NOTICE] {new} in {} {source}", config.alerts.subject_tag, queue.dead_letter_queue),
+        subject: format!(
+            "[{}][NOTICE] {new} in {} {source}",
+            config.alerts.subject_tag, queue.dead_letter_queue
+        ),
         text: format!(
             "{new} in {} as of {}.\n\n{}\nThe latest\n{examples}\n{}\n{}",
             queue.dead_letter_queue,
@@ -82,11 +108,23 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
 
 pub fn breakers(config: &Config, queue: &Queue, opened: &[OpenBreaker]) -> Mail {
     let whose = |breaker: &OpenBreaker| {
-        let partner = breaker.partner.as_ref().map(|partner| format!("{} on ", text::shorten(partner, 60)));
-        text::printable(&format!("{}route {}", partner.unwrap_or_default(), breaker.route))
+        let partner = breaker
+            .partner
+            .as_ref()
+            .map(|partner| format!("{} on ", text::shorten(partner, 60)));
+        text::printable(&format!(
+            "{}route {}",
+            partner.unwrap_or_default(),
+            breaker.route
+        ))
     };
     let line = |one: &OpenBreaker| {
-        format!("  {}, since {}\n    {}\n", whose(one), text::time(one.since), text::printable(&one.reason))
+        format!(
+            "  {}, since {}\n    {}\n",
+            whose(one),
+            text::time(one.since),
+            text::printable(&one.reason)
+        )
     };
     let headline = match opened {
         [only] => format!("Breaker open: {}", whose(only)),
@@ -108,9 +146,21 @@ pub fn breakers(config: &Config, queue: &Queue, opened: &[OpenBreaker]) -> Mail 
 }
 
 fn largest(groups: &[Group]) -> String {
-    let line = |Group { id, count, latest, .. }: &Group| {
-        let Letter { task_type, partner, plugin, code, reason, .. } = &latest.letter;
-        let about: Vec<_> = [task_type, partner, plugin, code].into_iter().filter_map(Option::as_deref).collect();
+    let line = |Group {
+                    id, count, latest, ..
+                }: &Group| {
+        let Letter {
+            task_type,
+            partner,
+            plugin,
+            code,
+            reason,
+            ..
+        } = &latest.letter;
+        let about: Vec<_> = [task_type, partner, plugin, code]
+            .into_iter()
+            .filter_map(Option::as_deref)
+            .collect();
         format!(
             "  {count} of {} [{id}]\n    {}\n",
             text::printable(&about.join(", ")),
@@ -120,7 +170,10 @@ fn largest(groups: &[Group]) -> String {
     if groups.is_empty() {
         String::new()
     } else {
-        format!("The largest groups\n{}\n", groups.iter().map(line).collect::<String>())
+        format!(
+            "The largest groups\n{}\n",
+            groups.iter().map(line).collect::<String>()
+        )
     }
 }
 
@@ -145,11 +198,18 @@ fn breakdown(config: &Config, categories: &[(String, i64)]) -> String {
             OnProcess::Archive => "would fail again as they are",
             OnProcess::Keep => "need a person",
         };
-        format!("  {}: {count} ({:.0}%), {on_process}\n", text::printable(name), 100.0 * *count as f64 / total as f64)
+        format!(
+            "  {}: {count} ({:.0}%), {on_process}\n",
+            text::printable(name),
+            100.0 * *count as f64 / total as f64
+        )
     };
     match categories {
         [] => "The breakdown by category is not available; /api/health says why.\n".to_owned(),
-        _ => format!("By category\n{}", categories.iter().take(20).map(line).collect::<String>()),
+        _ => format!(
+            "By category\n{}",
+            categories.iter().take(20).map(line).collect::<String>()
+        ),
     }
 }
 

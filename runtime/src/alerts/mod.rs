@@ -36,7 +36,12 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Self {
-        Self { throttle: Throttle::new(services.store.clone()), watches: Mutex::default(), services, dlq }
+        Self {
+            throttle: Throttle::new(services.store.clone()),
+            watches: Mutex::default(),
+            services,
+            dlq,
+        }
     }
 
     /// Each queue has rounds of its own, so that a slow one delays no other's alerts.
@@ -44,12 +49,19 @@ impl Alerts {
         let Services { stop, recorder, .. } = &*self.services;
         let urgent = watch::Sender::new(());
         let relay = async {
-            while stop.run_until_cancelled(recorder.urgent.notified()).await.is_some() {
+            while stop
+                .run_until_cancelled(recorder.urgent.notified())
+                .await
+                .is_some()
+            {
                 urgent.send_replace(());
             }
         };
         let places = 0..self.services.config().queues.len();
-        tokio::join!(join_all(places.map(|place| self.watch_queue(place, urgent.subscribe()))), relay);
+        tokio::join!(
+            join_all(places.map(|place| self.watch_queue(place, urgent.subscribe()))),
+            relay
+        );
     }
 
     /// A round is never cut short: a mail that was sent but not recorded would be sent again.
@@ -74,7 +86,12 @@ impl Alerts {
     }
 
     async fn check_depth(&self, queue: &Arc<Queue>) {
-        let Services { store, topology, stop, .. } = &*self.services;
+        let Services {
+            store,
+            topology,
+            stop,
+            ..
+        } = &*self.services;
         let config = &self.services.config();
         let reading = async {
             if !topology.holds(&queue.dead_letter_queue, |_| true) {
@@ -84,9 +101,15 @@ impl Alerts {
             let _ = self.dlq.standing(queue, Rescan::IfSmall).await;
             self.dlq.depth(queue).await.ok()
         };
-        let Some((letters, _)) = stop.run_until_cancelled(reading).await.flatten() else { return };
-        let Some(notice) =
-            self.watches.lock().entry(queue.name.clone()).or_default().read(alert::status(&config.alerts, letters))
+        let Some((letters, _)) = stop.run_until_cancelled(reading).await.flatten() else {
+            return;
+        };
+        let Some(notice) = self
+            .watches
+            .lock()
+            .entry(queue.name.clone())
+            .or_default()
+            .read(alert::status(&config.alerts, letters))
         else {
             return;
         };
@@ -104,26 +127,63 @@ impl Alerts {
             },
         };
         if self.throttle.claim(&name(notice), not_since).await {
-            let categories = store.categories(&Filter::all(&queue.name)).await.unwrap_or_default();
-            let groups =
-                store.groups(&Filter::all(&queue.name), Page::first(GROUPS), now_ms()).await.unwrap_or_default();
+            let categories = store
+                .categories(&Filter::all(&queue.name))
+                .await
+                .unwrap_or_default();
+            let groups = store
+                .groups(&Filter::all(&queue.name), Page::first(GROUPS), now_ms())
+                .await
+                .unwrap_or_default();
             let mail = compose::depth(config, queue, notice, letters, &categories, &groups);
-            self.send(&[name(notice)], &notice.to_string(), queue, mail).await;
+            self.send(&[name(notice)], &notice.to_string(), queue, mail)
+                .await;
         }
     }
 
     async fn send_digests(&self, queue: &Queue) -> Result<(), StoreError> {
         let config = &self.services.config();
-        let new = Filter { unreported_before: Some(now_ms() + 1), ..Filter::all(&queue.name) };
-        for route in config.routes_of(queue).filter(|route| route.notify_on_dead_letter) {
-            self.send_digest(queue, Some(&route.name), vec![Filter { route: Some(route.name.clone()), ..new.clone() }])
-                .await?;
+        let new = Filter {
+            unreported_before: Some(now_ms() + 1),
+            ..Filter::all(&queue.name)
+        };
+        for route in config
+            .routes_of(queue)
+            .filter(|route| route.notify_on_dead_letter)
+        {
+            self.send_digest(
+                queue,
+                Some(&route.name),
+                vec![Filter {
+                    route: Some(route.name.clone()),
+                    ..new.clone()
+                }],
+            )
+            .await?;
         }
-        let of_category = |name: &String| Filter { category: Some(name.clone()), ..new.clone() };
-        self.send_digest(queue, None, config.alerts.on_categories.iter().map(of_category).collect()).await
+        let of_category = |name: &String| Filter {
+            category: Some(name.clone()),
+            ..new.clone()
+        };
+        self.send_digest(
+            queue,
+            None,
+            config
+                .alerts
+                .on_categories
+                .iter()
+                .map(of_category)
+                .collect(),
+        )
+        .await
     }
 
-    async fn send_digest(&self, queue: &Queue, route: Option<&str>, filters: Vec<Filter>) -> Result<(), StoreError> {
+    async fn send_digest(
+        &self,
+        queue: &Queue,
+        route: Option<&str>,
+        filters: Vec<Filter>,
+    ) -> Result<(), StoreError> {
         let Services { store, .. } = &*self.services;
         let config = &self.services.config();
         let name = format!("digest:{}:{}", queue.name, route.unwrap_or_default());
@@ -131,7 +191,11 @@ impl Alerts {
         if self.throttle.last(&name).await > not_since {
             return Ok(());
         }
-        let mut digest = Digest { route, categories: Vec::new(), examples: Vec::new() };
+        let mut digest = Digest {
+            route,
+            categories: Vec::new(),
+            examples: Vec::new(),
+        };
         for filter in &filters {
             let found = store.categories(filter).await?;
             if !found.is_empty() {
@@ -147,7 +211,14 @@ impl Alerts {
         }
         if !digest.categories.is_empty()
             && self.throttle.claim(&name, not_since).await
-            && self.send(&[name], "digest", queue, compose::digest(config, queue, &digest)).await
+            && self
+                .send(
+                    &[name],
+                    "digest",
+                    queue,
+                    compose::digest(config, queue, &digest),
+                )
+                .await
         {
             for filter in &filters {
                 store.set_reported(filter).await?;
@@ -159,16 +230,35 @@ impl Alerts {
     /// One mail for all that have opened, and none about the same breaker within the throttle.
     async fn report_breakers(&self, queue: &Queue) -> Result<(), StoreError> {
         let (config, mut names, mut opened) = (&self.services.config(), Vec::new(), Vec::new());
-        for breaker in self.services.store.breakers(&queue.name, None, now_ms()).await? {
-            let name =
-                format!("breaker:{}:{}:{}", queue.name, breaker.route, breaker.partner.as_deref().unwrap_or_default());
-            if self.throttle.claim(&name, now_ms() - millis(config.alerts.throttle)).await {
+        for breaker in self
+            .services
+            .store
+            .breakers(&queue.name, None, now_ms())
+            .await?
+        {
+            let name = format!(
+                "breaker:{}:{}:{}",
+                queue.name,
+                breaker.route,
+                breaker.partner.as_deref().unwrap_or_default()
+            );
+            if self
+                .throttle
+                .claim(&name, now_ms() - millis(config.alerts.throttle))
+                .await
+            {
                 names.push(name);
                 opened.push(breaker);
             }
         }
         if !opened.is_empty() {
-            self.send(&names, "breaker", queue, compose::breakers(config, queue, &opened)).await;
+            self.send(
+                &names,
+                "breaker",
+                queue,
+                compose::breakers(config, queue, &opened),
+            )
+            .await;
         }
         Ok(())
     }
@@ -180,7 +270,12 @@ impl Alerts {
         match &sent {
             Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
             Err(error) => {
-                tracing::error!(queue = queue.name, subject, error = error.to_string(), "cannot send an alert")
+                tracing::error!(
+                    queue = queue.name,
+                    subject,
+                    error = error.to_string(),
+                    "cannot send an alert"
+                )
             }
         }
         metrics::alerted(&queue.name, kind, sent.is_ok());

@@ -14,7 +14,10 @@ pub struct Throttle {
 
 impl Throttle {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, remembered: Mutex::default() }
+        Self {
+            store,
+            remembered: Mutex::default(),
+        }
     }
 
     /// When this mail was last sent, or 0.
@@ -25,7 +28,11 @@ impl Throttle {
     /// Whether to send it, given that one after `not_since` would do. If so, call [`Throttle::finish`].
     pub async fn claim(&self, name: &str, not_since: i64) -> bool {
         self.last(name).await <= not_since.max(0)
-            && self.store.claim_mark(name, not_since, now_ms()).await.unwrap_or(true)
+            && self
+                .store
+                .claim_mark(name, not_since, now_ms())
+                .await
+                .unwrap_or(true)
     }
 
     pub async fn finish(&self, name: &str, was_sent: bool) {

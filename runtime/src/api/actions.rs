@@ -37,7 +37,11 @@ impl FromRequestParts<Arc<Host>> for Operation {
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
         let Served(queue) = Served::from_request_parts(parts, host).await?;
         let Acting(Caller { name, partner, .. }) = Acting::from_request_parts(parts, host).await?;
-        Ok(Self { host: host.clone(), actor: Actor { name, partner }, queue })
+        Ok(Self {
+            host: host.clone(),
+            actor: Actor { name, partner },
+            queue,
+        })
     }
 }
 
@@ -45,10 +49,19 @@ impl Operation {
     /// Runs as a task of its own, so that it ends and is audited even if the caller hangs up.
     async fn perform(self, request: Request) -> Result<Outcome, ApiError> {
         let (tasks, Self { host, actor, queue }) = (self.host.tasks.clone(), self);
-        let performed = tasks.spawn(async move { host.dlq.perform(&actor, &queue, request).await }).await;
-        let mut outcome = performed
-            .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", error.to_string()))?;
-        let Some(mut error) = outcome.error.take().map(ApiError::from) else { return Ok(outcome) };
+        let performed = tasks
+            .spawn(async move { host.dlq.perform(&actor, &queue, request).await })
+            .await;
+        let mut outcome = performed.map_err(|error| {
+            ApiError::new(
+                StatusCode::INTERNAL_SERVER_ERROR,
+                "internal",
+                error.to_string(),
+            )
+        })?;
+        let Some(mut error) = outcome.error.take().map(ApiError::from) else {
+            return Ok(outcome);
+        };
         if outcome.tally.retried + outcome.tally.archived > 0 {
             error.message = format!(
                 "stopped after retrying {} and archiving {}: {}",
@@ -60,7 +73,10 @@ impl Operation {
 
     async fn retry(self, request: Request) -> Reply<Retried> {
         let outcome = self.perform(request).await?;
-        let message = summary(format!("retried {}", letters(outcome.tally.retried)), &outcome);
+        let message = summary(
+            format!("retried {}", letters(outcome.tally.retried)),
+            &outcome,
+        );
         Ok(Json(Retried {
             success: true,
             retried_count: outcome.tally.retried,
@@ -81,7 +97,11 @@ fn summary(done: String, outcome: &Outcome) -> String {
     let too_large = Some(outcome.tally.too_large)
         .filter(|count| *count > 0)
         .map(|count| format!("{count} too large to publish, and left there"));
-    [Some(done), missing, too_large].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    [Some(done), missing, too_large]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("; ")
 }
 
 #[derive(Serialize, ToSchema)]
@@ -104,7 +124,11 @@ pub struct RetryAll {
 /// Retries what the queue holds now. Letters that fail again meanwhile are not taken twice.
 #[utoipa::path(post, path = "/api/dlq/{queue}/retryAll", params(("queue" = String, Path)), request_body = Option<RetryAll>, responses((status = OK, body = Retried)))]
 pub async fn retry_all(operation: Operation, Body(body): Body<RetryAll>) -> Reply<Retried> {
-    operation.retry(Request::RetryAll { most: body.max_messages }).await
+    operation
+        .retry(Request::RetryAll {
+            most: body.max_messages,
+        })
+        .await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -118,11 +142,20 @@ pub struct RetryByPosition {
 
 /// Retries the letters at these positions, from 0 and inclusive.
 #[utoipa::path(post, path = "/api/dlq/{queue}/retryByPosition", params(("queue" = String, Path)), request_body = RetryByPosition, responses((status = OK, body = Retried)))]
-pub async fn retry_by_position(operation: Operation, Body(body): Body<RetryByPosition>) -> Reply<Retried> {
+pub async fn retry_by_position(
+    operation: Operation,
+    Body(body): Body<RetryByPosition>,
+) -> Reply<Retried> {
     if body.end_position < body.start_position {
         return Err(ApiError::invalid("endPosition is before startPosition"));
     }
-    operation.retry(Request::RetryPositions { start: body.start_position, end: body.end_position, ids: body.ids }).await
+    operation
+        .retry(Request::RetryPositions {
+            start: body.start_position,
+            end: body.end_position,
+            ids: body.ids,
+        })
+        .await
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -136,7 +169,10 @@ pub struct RetryByHeader {
 
 /// Retries the letters that have this header.
 #[utoipa::path(post, path = "/api/dlq/{queue}/retryByHeader", params(("queue" = String, Path)), request_body = RetryByHeader, responses((status = OK, body = Retried)))]
-pub async fn retry_by_header(operation: Operation, Body(body): Body<RetryByHeader>) -> Reply<Retried> {
+pub async fn retry_by_header(
+    operation: Operation,
+    Body(body): Body<RetryByHeader>,
+) -> Reply<Retried> {
     operation
         .retry(Request::RetryByHeader {
             name: body.header_name,
@@ -175,14 +211,27 @@ pub async fn edit(operation: Operation, Id(id): Id, Body(edit): Body<Edit>) -> R
     let body = match (edit.task_info, edit.body_text, edit.body_base64) {
         (Some(json), None, None) => json.get().as_bytes().to_vec(),
         (None, Some(text), None) => text.into_bytes(),
-        (None, None, Some(coded)) => {
-            BASE64_STANDARD.decode(coded).map_err(|error| ApiError::invalid(format!("bodyBase64 is wrong: {error}")))?
+        (None, None, Some(coded)) => BASE64_STANDARD
+            .decode(coded)
+            .map_err(|error| ApiError::invalid(format!("bodyBase64 is wrong: {error}")))?,
+        _ => {
+            return Err(ApiError::invalid(
+                "give the new body as one of taskInfo, bodyText and bodyBase64",
+            ));
         }
-        _ => return Err(ApiError::invalid("give the new body as one of taskInfo, bodyText and bodyBase64")),
     };
     let unknown = super::letters::unknown(&operation.queue, &id);
-    let reply = operation.retry(Request::Edit { id, body: body.into() }).await?;
-    if reply.missing.is_empty() { Ok(reply) } else { Err(unknown) }
+    let reply = operation
+        .retry(Request::Edit {
+            id,
+            body: body.into(),
+        })
+        .await?;
+    if reply.missing.is_empty() {
+        Ok(reply)
+    } else {
+        Err(unknown)
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -198,7 +247,10 @@ pub struct Archived {
 #[utoipa::path(post, path = "/api/dlq/{queue}/archive", params(("queue" = String, Path)), request_body = Ids, responses((status = OK, body = Archived)))]
 pub async fn archive(operation: Operation, Body(Ids { ids }): Body<Ids>) -> Reply<Archived> {
     let outcome = operation.perform(Request::Archive { ids }).await?;
-    let message = summary(format!("archived {}", letters(outcome.tally.archived)), &outcome);
+    let message = summary(
+        format!("archived {}", letters(outcome.tally.archived)),
+        &outcome,
+    );
     Ok(Json(Archived {
         success: true,
         archived_count: outcome.tally.archived,
@@ -233,11 +285,21 @@ pub struct Processed {
 #[utoipa::path(post, path = "/api/dlq/{queue}/process", params(("queue" = String, Path)), request_body = Option<Process>, responses((status = OK, body = Processed)))]
 pub async fn process(operation: Operation, Body(body): Body<Process>) -> Reply<Processed> {
     let dry_run = body.dry_run.unwrap_or(false);
-    let outcome = operation.perform(Request::Process { dry_run, most: body.max_messages }).await?;
-    let (retried_count, archived_count, kept_count) = (outcome.tally.retried, outcome.tally.archived, outcome.kept);
+    let outcome = operation
+        .perform(Request::Process {
+            dry_run,
+            most: body.max_messages,
+        })
+        .await?;
+    let (retried_count, archived_count, kept_count) =
+        (outcome.tally.retried, outcome.tally.archived, outcome.kept);
     let done = match dry_run {
-        true => format!("would retry {retried_count}, archive {archived_count} and keep {kept_count}"),
-        false => format!("retried {retried_count}, archived {archived_count} and kept {kept_count}"),
+        true => {
+            format!("would retry {retried_count}, archive {archived_count} and keep {kept_count}")
+        }
+        false => {
+            format!("retried {retried_count}, archived {archived_count} and kept {kept_count}")
+        }
     };
     Ok(Json(Processed {
         success: true,
@@ -281,7 +343,11 @@ pub async fn purge(operation: Operation, Body(body): Body<Purge>) -> Reply<Purge
         ));
     }
     let purged_count = operation.perform(Request::Purge).await?.purged;
-    Ok(Json(Purged { success: true, purged_count, message: format!("purged {}", letters(purged_count)) }))
+    Ok(Json(Purged {
+        success: true,
+        purged_count,
+        message: format!("purged {}", letters(purged_count)),
+    }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -294,5 +360,8 @@ pub struct Rescanned {
 #[utoipa::path(post, path = "/api/dlq/{queue}/rescan", params(("queue" = String, Path)), responses((status = OK, body = Rescanned)))]
 pub async fn rescan(operation: Operation) -> Reply<Rescanned> {
     operation.perform(Request::ResumeScans).await?;
-    Ok(Json(Rescanned { success: true, message: "scanned the queue; its automatic scans are on".to_owned() }))
+    Ok(Json(Rescanned {
+        success: true,
+        message: "scanned the queue; its automatic scans are on".to_owned(),
+    }))
 }

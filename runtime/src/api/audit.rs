@@ -40,9 +40,24 @@ struct AuditEntry {
 #[utoipa::path(get, path = "/api/audit", params(AuditQuery), responses((status = OK, body = Audit)))]
 pub async fn audit(State(host): State<Arc<Host>>, Query(query): Query<AuditQuery>) -> Reply<Audit> {
     let queue = query.queue.map(|name| served(&host, &name)).transpose()?;
-    let changes =
-        host.services.store.changes(queue.as_ref().map(|queue| &*queue.name), page(query.limit, query.offset)).await?;
-    let entry = |(at, Change { actor, action, queue, count, detail })| AuditEntry {
+    let changes = host
+        .services
+        .store
+        .changes(
+            queue.as_ref().map(|queue| &*queue.name),
+            page(query.limit, query.offset),
+        )
+        .await?;
+    let entry = |(
+        at,
+        Change {
+            actor,
+            action,
+            queue,
+            count,
+            detail,
+        },
+    )| AuditEntry {
         at: text::time(at),
         actor,
         action,
@@ -50,5 +65,7 @@ pub async fn audit(State(host): State<Arc<Host>>, Query(query): Query<AuditQuery
         count,
         detail,
     };
-    Ok(Json(Audit { entries: changes.into_iter().map(entry).collect() }))
+    Ok(Json(Audit {
+        entries: changes.into_iter().map(entry).collect(),
+    }))
 }

@@ -16,10 +16,17 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/dashboard");
 
 pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let page = FILES.get_file("index.html").map_or(&[][..], File::contents);
-    let assets = FILES.files().map(|file| (format!("/dashboard/{}", file.path().display()), file.contents()));
-    ["/", "/dlq-monitor.html"].map(|path| (path.to_owned(), page)).into_iter().chain(assets).fold(
-        Router::new(),
-        |router, (path, contents)| {
+    let assets = FILES.files().map(|file| {
+        (
+            format!("/dashboard/{}", file.path().display()),
+            file.contents(),
+        )
+    });
+    ["/", "/dlq-monitor.html"]
+        .map(|path| (path.to_owned(), page))
+        .into_iter()
+        .chain(assets)
+        .fold(Router::new(), |router, (path, contents)| {
             let kind = match path.rsplit('.').next() {
                 Some("css") => "text/css; charset=utf-8",
                 Some("js") => "text/javascript; charset=utf-8",
@@ -27,8 +34,7 @@ pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
                 _ => "text/html; charset=utf-8",
             };
             router.route(&path, get(([(header::CONTENT_TYPE, kind)], contents)))
-        },
-    )
+        })
 }
 
 pub async fn with_safety_headers(mut response: Response) -> Response {
@@ -38,6 +44,8 @@ pub async fn with_safety_headers(mut response: Response) -> Response {
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response.headers_mut().extend(safety.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(safety.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

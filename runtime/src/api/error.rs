@@ -25,7 +25,12 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, success: false, code, message: message.into() }
+        Self {
+            status,
+            success: false,
+            code,
+            message: message.into(),
+        }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -43,7 +48,9 @@ impl From<DlqError> for ApiError {
     fn from(error: DlqError) -> Self {
         let (status, code) = match &error {
             DlqError::Broker(BrokerError::Busy(_)) => (StatusCode::CONFLICT, "busy"),
-            DlqError::Unreadable(_) | DlqError::PolicyLimit { .. } => (StatusCode::CONFLICT, "unreadable_queue"),
+            DlqError::Unreadable(_) | DlqError::PolicyLimit { .. } => {
+                (StatusCode::CONFLICT, "unreadable_queue")
+            }
             DlqError::NotOwn(_) => (StatusCode::FORBIDDEN, "forbidden"),
             DlqError::BadEdit(_) => return Self::invalid(error.to_string()),
             DlqError::Redriving => (StatusCode::CONFLICT, "redrive_under_way"),
@@ -85,23 +92,43 @@ impl From<BrokerError> for ApiError {
 }
 
 pub async fn no_route(uri: Uri) -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "not_found", format!("this process serves nothing at {}", uri.path()))
+    ApiError::new(
+        StatusCode::NOT_FOUND,
+        "not_found",
+        format!("this process serves nothing at {}", uri.path()),
+    )
 }
 
 pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", format!("{} does not take {method}", uri.path()))
+    ApiError::new(
+        StatusCode::METHOD_NOT_ALLOWED,
+        "wrong_method",
+        format!("{} does not take {method}", uri.path()),
+    )
 }
 
 /// Says once that any operation can answer with an error.
 pub fn document(api: &mut OpenApi) {
-    api.components.get_or_insert_default().schemas.insert(ApiError::name().into(), ApiError::schema());
+    api.components
+        .get_or_insert_default()
+        .schemas
+        .insert(ApiError::name().into(), ApiError::schema());
     let error = ResponseBuilder::new()
         .description("An error")
-        .content("application/json", Content::new(Some(Ref::from_schema_name(ApiError::name()))))
+        .content(
+            "application/json",
+            Content::new(Some(Ref::from_schema_name(ApiError::name()))),
+        )
         .build();
     for path in api.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".to_owned(), error.clone().into());
+        for operation in [&mut path.get, &mut path.post, &mut path.delete]
+            .into_iter()
+            .flatten()
+        {
+            operation
+                .responses
+                .responses
+                .insert("default".to_owned(), error.clone().into());
         }
     }
 }

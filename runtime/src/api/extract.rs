@@ -38,7 +38,10 @@ impl<S: Sync> FromRequestParts<S> for Id {
 
 pub async fn in_path(parts: &mut Parts, name: &str) -> Result<String, ApiError> {
     let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
-    Ok(path.map_err(|refusal| ApiError::invalid(refusal.body_text()))?.remove(name).unwrap_or_default())
+    Ok(path
+        .map_err(|refusal| ApiError::invalid(refusal.body_text()))?
+        .remove(name)
+        .unwrap_or_default())
 }
 
 pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
@@ -52,7 +55,10 @@ pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
         ApiError::new(
             StatusCode::NOT_FOUND,
             "unknown_queue",
-            format!("no work queue \"{name}\" is configured, only {}", known.join(", ")),
+            format!(
+                "no work queue \"{name}\" is configured, only {}",
+                known.join(", ")
+            ),
         )
     })
 }
@@ -69,9 +75,14 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
             .query()
             .unwrap_or_default()
             .split('&')
-            .filter(|pair| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty()))
+            .filter(|pair| {
+                pair.split_once('=')
+                    .is_none_or(|(_, value)| !value.is_empty())
+            })
             .collect();
-        let uri = format!("/?{}", pairs.join("&")).parse().map_err(|_| ApiError::invalid("the query is not valid"))?;
+        let uri = format!("/?{}", pairs.join("&"))
+            .parse()
+            .map_err(|_| ApiError::invalid("the query is not valid"))?;
         axum::extract::Query::try_from_uri(&uri)
             .map(|query| Self(query.0))
             .map_err(|refusal| ApiError::invalid(refusal.body_text()))
@@ -86,9 +97,16 @@ impl<S: Sync> FromRequestParts<S> for Acting {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         if parts.uri.query().is_some_and(|query| !query.is_empty()) {
-            return Err(ApiError::invalid("this route takes its arguments as a JSON body, not in the query"));
+            return Err(ApiError::invalid(
+                "this route takes its arguments as a JSON body, not in the query",
+            ));
         }
-        parts.extensions.get().cloned().map(Self).ok_or_else(|| ApiError::invalid("this route needs a token"))
+        parts
+            .extensions
+            .get()
+            .cloned()
+            .map(Self)
+            .ok_or_else(|| ApiError::invalid("this route needs a token"))
     }
 }
 
@@ -99,19 +117,23 @@ impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, host: &Arc<Host>) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, host).await.map_err(|refusal| match refusal.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
-                status,
-                "too_large",
-                format!(
-                    "the request is over {} (limits.api_request)",
-                    text::size(host.services.config().limits.api_request)
+        let bytes = Bytes::from_request(request, host)
+            .await
+            .map_err(|refusal| match refusal.status() {
+                status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
+                    status,
+                    "too_large",
+                    format!(
+                        "the request is over {} (limits.api_request)",
+                        text::size(host.services.config().limits.api_request)
+                    ),
                 ),
-            ),
-            _ => ApiError::invalid(refusal.body_text()),
-        })?;
+                _ => ApiError::invalid(refusal.body_text()),
+            })?;
         let json = text::decode_file(&bytes).map_err(ApiError::invalid)?;
-        let json = Some(json.trim()).filter(|json| !json.is_empty()).unwrap_or("{}");
+        let json = Some(json.trim())
+            .filter(|json| !json.is_empty())
+            .unwrap_or("{}");
         // serde would also fill a struct from an array, by position.
         if !json.starts_with('{') {
             return Err(ApiError::invalid("the body must be a JSON object"));
@@ -124,5 +146,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
 
 /// A limit past the longest page is cut to it.
 pub fn page(limit: Option<u32>, offset: Option<u32>) -> Page {
-    Page { limit: limit.unwrap_or(50).min(LONGEST_PAGE), offset: offset.unwrap_or(0) }
+    Page {
+        limit: limit.unwrap_or(50).min(LONGEST_PAGE),
+        offset: offset.unwrap_or(0),
+    }
 }

@@ -63,7 +63,15 @@ struct GroupReply {
 }
 
 impl From<Group> for GroupReply {
-    fn from(Group { id, count, first_failed_at, latest, hourly }: Group) -> Self {
+    fn from(
+        Group {
+            id,
+            count,
+            first_failed_at,
+            latest,
+            hourly,
+        }: Group,
+    ) -> Self {
         let (letter, [.., before, last]) = (latest.letter.clone(), hourly);
         let time = |at: i64| (at > 0).then(|| text::time(at));
         Self {
@@ -98,8 +106,15 @@ pub async fn list(
     Query(query): Query<GroupsQuery>,
 ) -> Reply<Groups> {
     let filter = query.filter(&queue, &caller)?;
-    let standing = host.dlq.standing(&queue, caller.rescan(query.refresh)).await?;
-    let groups = host.services.store.groups(&filter, page(query.limit, query.offset), now_ms()).await?;
+    let standing = host
+        .dlq
+        .standing(&queue, caller.rescan(query.refresh))
+        .await?;
+    let groups = host
+        .services
+        .store
+        .groups(&filter, page(query.limit, query.offset), now_ms())
+        .await?;
     Ok(Json(Groups {
         groups: groups.into_iter().map(Into::into).collect(),
         as_of: standing.as_of.map(text::time),

@@ -84,7 +84,10 @@ pub struct LetterReply {
 
 impl LetterReply {
     pub fn listed(Listed { position, entry }: Listed, caller: &Caller) -> Self {
-        Self { position: Some(position).filter(|_| caller.partner.is_none()), ..entry.into() }
+        Self {
+            position: Some(position).filter(|_| caller.partner.is_none()),
+            ..entry.into()
+        }
     }
 }
 
@@ -103,7 +106,9 @@ impl From<Entry> for LetterReply {
             id: entry.letter.id,
             error_message: entry.letter.reason,
             retry_count: entry.letter.retries,
-            enqueued_at: Some(entry.letter.failed_at).filter(|time| *time > 0).map(text::time),
+            enqueued_at: Some(entry.letter.failed_at)
+                .filter(|time| *time > 0)
+                .map(text::time),
             category: entry.letter.category,
             severity: entry.letter.severity,
             code: entry.letter.code,
@@ -127,11 +132,22 @@ pub async fn list(
     Query(query): Query<ListQuery>,
 ) -> Reply<Letters> {
     let (store, filter) = (&host.services.store, query.filter(&queue, &caller)?);
-    let standing = host.dlq.standing(&queue, caller.rescan(query.refresh)).await?;
-    let (total, listed) =
-        store.page_of_letters(filter, query.order.unwrap_or_default(), page(query.limit, query.offset)).await?;
+    let standing = host
+        .dlq
+        .standing(&queue, caller.rescan(query.refresh))
+        .await?;
+    let (total, listed) = store
+        .page_of_letters(
+            filter,
+            query.order.unwrap_or_default(),
+            page(query.limit, query.offset),
+        )
+        .await?;
     Ok(Json(Letters {
-        messages: listed.into_iter().map(|listed| LetterReply::listed(listed, &caller)).collect(),
+        messages: listed
+            .into_iter()
+            .map(|listed| LetterReply::listed(listed, &caller))
+            .collect(),
         total,
         as_of: standing.as_of.map(text::time),
         warning: caller.warning(standing.doubt),
@@ -147,9 +163,21 @@ pub async fn show(
     Id(id): Id,
 ) -> Reply<LetterReply> {
     host.dlq.standing(&queue, Rescan::IfSmall).await?;
-    let filter = Filter { id: Some(id.clone()), partner: caller.partner.clone(), ..Filter::all(&queue.name) };
-    let found = host.services.store.letters(&filter, Order::Oldest, Page::first(1)).await?.pop();
-    Ok(Json(LetterReply::listed(found.ok_or_else(|| unknown(&queue, &id))?, &caller)))
+    let filter = Filter {
+        id: Some(id.clone()),
+        partner: caller.partner.clone(),
+        ..Filter::all(&queue.name)
+    };
+    let found = host
+        .services
+        .store
+        .letters(&filter, Order::Oldest, Page::first(1))
+        .await?
+        .pop();
+    Ok(Json(LetterReply::listed(
+        found.ok_or_else(|| unknown(&queue, &id))?,
+        &caller,
+    )))
 }
 
 pub fn unknown(queue: &Queue, id: &str) -> ApiError {

@@ -44,14 +44,30 @@ struct LogLine {
 
 /// The latest lines of each partner's tasks, newest first.
 #[utoipa::path(get, path = "/api/logs", operation_id = "logs", params(LogsQuery), responses((status = OK, body = Logs)))]
-pub async fn list(Extension(caller): Extension<Caller>, Query(query): Query<LogsQuery>) -> Reply<Logs> {
-    let (partner, page) = (caller.scope(query.partner)?, page(query.limit, query.offset));
+pub async fn list(
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<LogsQuery>,
+) -> Reply<Logs> {
+    let (partner, page) = (
+        caller.scope(query.partner)?,
+        page(query.limit, query.offset),
+    );
     let found = recent::lines(|line| {
         (partner.is_none() || line.partner == partner)
-            && query.plugin.as_ref().is_none_or(|plugin| *plugin == line.plugin)
+            && query
+                .plugin
+                .as_ref()
+                .is_none_or(|plugin| *plugin == line.plugin)
             && query.task.as_ref().is_none_or(|task| *task == line.task)
     });
-    let shown = |Line { at, level, plugin, partner, task, text }| LogLine {
+    let shown = |Line {
+                     at,
+                     level,
+                     plugin,
+                     partner,
+                     task,
+                     text,
+                 }| LogLine {
         at: text::time(at),
         level,
         plugin,
@@ -61,7 +77,12 @@ pub async fn list(Extension(caller): Extension<Caller>, Query(query): Query<Logs
     };
     let total = found.len();
     Ok(Json(Logs {
-        lines: found.into_iter().skip(page.offset as usize).take(page.limit as usize).map(shown).collect(),
+        lines: found
+            .into_iter()
+            .skip(page.offset as usize)
+            .take(page.limit as usize)
+            .map(shown)
+            .collect(),
         total,
     }))
 }

@@ -50,15 +50,32 @@ struct Document;
 /// The probes and metrics are served whichever parts run.
 pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
     let tokens = Arc::new(tokens);
-    let probes = Api::with_openapi(Document::openapi()).routes(routes!(status::live)).routes(routes!(status::ready));
-    let status = Api::new().routes(routes!(status::health)).routes(routes!(status::metrics));
-    let door = if host.services.config().admin.open_status { Door::Open } else { Door::Staff };
-    let open = probes.merge(status.route_layer(middleware::from_fn_with_state((tokens.clone(), door), auth::guard)));
-    let router = if host.runs(Part::Api) { with_api(open, &tokens) } else { open.into() };
+    let probes = Api::with_openapi(Document::openapi())
+        .routes(routes!(status::live))
+        .routes(routes!(status::ready));
+    let status = Api::new()
+        .routes(routes!(status::health))
+        .routes(routes!(status::metrics));
+    let door = if host.services.config().admin.open_status {
+        Door::Open
+    } else {
+        Door::Staff
+    };
+    let open = probes.merge(status.route_layer(middleware::from_fn_with_state(
+        (tokens.clone(), door),
+        auth::guard,
+    )));
+    let router = if host.runs(Part::Api) {
+        with_api(open, &tokens)
+    } else {
+        open.into()
+    };
     router
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
-        .layer(DefaultBodyLimit::max(host.services.config().limits.api_request))
+        .layer(DefaultBodyLimit::max(
+            host.services.config().limits.api_request,
+        ))
         .layer(middleware::map_response(dashboard::with_safety_headers))
         .with_state(host)
 }
@@ -100,12 +117,22 @@ fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
         .routes(routes!(tracker_import::import))
         .routes(routes!(trackers::reset));
     let guard = |door| middleware::from_fn_with_state((tokens.clone(), door), auth::guard);
-    let all = open.merge(for_all.route_layer(guard(Door::Any))).merge(for_staff.route_layer(guard(Door::Staff)));
+    let all = open
+        .merge(for_all.route_layer(guard(Door::Any)))
+        .merge(for_staff.route_layer(guard(Door::Staff)));
     let (router, mut document) = all.split_for_parts();
     document
         .components
         .get_or_insert_default()
-        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+        .add_security_scheme(
+            "token",
+            SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
+        );
     error::document(&mut document);
-    router.route("/api/openapi.json", get(Json(document)).route_layer(guard(Door::Any))).merge(dashboard::files())
+    router
+        .route(
+            "/api/openapi.json",
+            get(Json(document)).route_layer(guard(Door::Any)),
+        )
+        .merge(dashboard::files())
 }

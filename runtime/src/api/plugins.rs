@@ -42,10 +42,15 @@ impl Busy {
     }
 
     fn doing(plugin: &config::Plugin, what: &'static str) -> Result<Self, ApiError> {
-        let message = format!("{what} of {} is under way; try again when it has ended", plugin.name);
+        let message = format!(
+            "{what} of {} is under way; try again when it has ended",
+            plugin.name
+        );
         let key = (plugin.name.clone(), what);
         let is_free = BUSY.lock().insert(key.clone());
-        is_free.then(|| Self(key)).ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "busy", message))
+        is_free
+            .then(|| Self(key))
+            .ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "busy", message))
     }
 }
 
@@ -73,22 +78,37 @@ impl FromRequestParts<Arc<Host>> for Named {
 
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
         let name = in_path(parts, "plugin").await?;
-        let known = parts.extensions.get().map(|caller| visible(host, caller)).unwrap_or_default();
-        known.iter().find(|plugin| plugin.name == name).cloned().map(Self).ok_or_else(|| {
-            let names: Vec<_> = known.iter().map(|plugin| &*plugin.name).collect();
-            let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-            ApiError::new(
-                StatusCode::NOT_FOUND,
-                "unknown_plugin",
-                format!("there is no plugin \"{name}\" for this token, which has {names}"),
-            )
-        })
+        let known = parts
+            .extensions
+            .get()
+            .map(|caller| visible(host, caller))
+            .unwrap_or_default();
+        known
+            .iter()
+            .find(|plugin| plugin.name == name)
+            .cloned()
+            .map(Self)
+            .ok_or_else(|| {
+                let names: Vec<_> = known.iter().map(|plugin| &*plugin.name).collect();
+                let names = if names.is_empty() {
+                    "none".to_owned()
+                } else {
+                    names.join(", ")
+                };
+                ApiError::new(
+                    StatusCode::NOT_FOUND,
+                    "unknown_plugin",
+                    format!("there is no plugin \"{name}\" for this token, which has {names}"),
+                )
+            })
     }
 }
 
 fn releases(host: &Host) -> Result<&Releases, ApiError> {
     let why = "this process has no worker, or has not loaded its plugins yet";
-    host.releases.get().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "no_worker", why))
+    host.releases
+        .get()
+        .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "no_worker", why))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -139,33 +159,56 @@ pub struct Plugins {
     plugins: Vec<PluginReply>,
 }
 
-async fn described(host: &Host, plugin: &config::Plugin, release: Release) -> Result<PluginReply, ApiError> {
+async fn described(
+    host: &Host,
+    plugin: &config::Plugin,
+    release: Release,
+) -> Result<PluginReply, ApiError> {
     let roles = [
         ("active", Some(&release.active)),
         ("canary", release.canary.as_ref()),
         ("previous", release.previous.as_ref()),
     ];
     let plain = |version: &str, sha256: &str| VersionReply {
-        role: roles.iter().find(|(_, holder)| holder.is_some_and(|holder| holder == version)).map(|(role, _)| *role),
+        role: roles
+            .iter()
+            .find(|(_, holder)| holder.is_some_and(|holder| holder == version))
+            .map(|(role, _)| *role),
         version: version.to_owned(),
         sha256: sha256.to_owned(),
         size: None,
         uploaded_by: None,
         uploaded_at: None,
     };
-    let uploads = host.services.store.versions(plugin).await?.into_iter().map(|upload| VersionReply {
-        size: Some(upload.size),
-        uploaded_by: Some(upload.actor),
-        uploaded_at: Some(text::time(upload.uploaded_at)),
-        ..plain(&upload.digest, &upload.digest)
-    });
-    let (versions, [own, active]) =
-        ([plain(FILE, &release.basis.file)].into_iter().chain(uploads).collect(), release.runs);
+    let uploads = host
+        .services
+        .store
+        .versions(plugin)
+        .await?
+        .into_iter()
+        .map(|upload| VersionReply {
+            size: Some(upload.size),
+            uploaded_by: Some(upload.actor),
+            uploaded_at: Some(text::time(upload.uploaded_at)),
+            ..plain(&upload.digest, &upload.digest)
+        });
+    let (versions, [own, active]) = (
+        [plain(FILE, &release.basis.file)]
+            .into_iter()
+            .chain(uploads)
+            .collect(),
+        release.runs,
+    );
     Ok(PluginReply {
         name: plugin.name.clone(),
         owner: plugin.owner.clone(),
         pinned: plugin.sha256.is_some(),
-        canary: release.canary.map(|version| CanaryReply { version, percent: release.percent, own, active }),
+        canary: release.canary.map(|version| CanaryReply {
+            version,
+            percent: release.percent,
+            own,
+            active,
+        }),
         active: release.active,
         versions,
         message: release.note,
@@ -175,10 +218,20 @@ async fn described(host: &Host, plugin: &config::Plugin, release: Release) -> Re
 
 /// Each plugin with its versions. A partner sees those that it owns.
 #[utoipa::path(get, path = "/api/plugins", operation_id = "plugins", responses((status = OK, body = Plugins)))]
-pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Caller>) -> Reply<Plugins> {
+pub async fn list(
+    State(host): State<Arc<Host>>,
+    Extension(caller): Extension<Caller>,
+) -> Reply<Plugins> {
     let mut plugins = Vec::new();
     for plugin in visible(&host, &caller) {
-        plugins.push(described(&host, &plugin, releases(&host)?.release(&plugin.name).await?).await?);
+        plugins.push(
+            described(
+                &host,
+                &plugin,
+                releases(&host)?.release(&plugin.name).await?,
+            )
+            .await?,
+        );
     }
     Ok(Json(Plugins { plugins }))
 }
@@ -186,7 +239,14 @@ pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Ca
 /// One plugin's versions, and which of them serve.
 #[utoipa::path(get, path = "/api/plugins/{plugin}", operation_id = "plugin", params(("plugin" = String, Path)), responses((status = OK, body = PluginReply)))]
 pub async fn show(State(host): State<Arc<Host>>, Named(plugin): Named) -> Reply<PluginReply> {
-    Ok(Json(described(&host, &plugin, releases(&host)?.release(&plugin.name).await?).await?))
+    Ok(Json(
+        described(
+            &host,
+            &plugin,
+            releases(&host)?.release(&plugin.name).await?,
+        )
+        .await?,
+    ))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -204,20 +264,47 @@ pub async fn push(
     Acting(caller): Acting,
     body: axum::body::Body,
 ) -> Reply<Pushed> {
-    let (_busy, limit) = (Busy::with(&plugin)?, host.services.config().limits.plugin_file);
+    let (_busy, limit) = (
+        Busy::with(&plugin)?,
+        host.services.config().limits.plugin_file,
+    );
     let bytes = tokio::time::timeout(UPLOAD_TIME, axum::body::to_bytes(body, limit)).await;
+    let bytes = bytes.map_err(|_| {
+        ApiError::invalid(format!(
+            "the upload took more than {}",
+            text::duration(UPLOAD_TIME)
+        ))
+    })?;
+    let too_large = format!(
+        "the file is over {} (limits.plugin_file)",
+        text::size(limit)
+    );
     let bytes =
-        bytes.map_err(|_| ApiError::invalid(format!("the upload took more than {}", text::duration(UPLOAD_TIME))))?;
-    let too_large = format!("the file is over {} (limits.plugin_file)", text::size(limit));
-    let bytes = bytes.map_err(|_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", too_large))?;
-    let code = releases(&host)?.push(&caller.name, &plugin, bytes.into()).await?;
-    let mut message =
-        format!("pushed version {} of {}; it serves once it is promoted", brief(&code.digest), plugin.name);
-    let ungranted: Vec<_> = code.capabilities().into_iter().filter(|key| !plugin.allow.has(key)).collect();
+        bytes.map_err(|_| ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", too_large))?;
+    let code = releases(&host)?
+        .push(&caller.name, &plugin, bytes.into())
+        .await?;
+    let mut message = format!(
+        "pushed version {} of {}; it serves once it is promoted",
+        brief(&code.digest),
+        plugin.name
+    );
+    let ungranted: Vec<_> = code
+        .capabilities()
+        .into_iter()
+        .filter(|key| !plugin.allow.has(key))
+        .collect();
     if !ungranted.is_empty() {
-        message += &format!(". Not granted, so refused if it calls them: {}", ungranted.join(", "));
+        message += &format!(
+            ". Not granted, so refused if it calls them: {}",
+            ungranted.join(", ")
+        );
     }
-    Ok(Json(Pushed { version: code.digest.clone(), size: code.size, message }))
+    Ok(Json(Pushed {
+        version: code.digest.clone(),
+        size: code.size,
+        message,
+    }))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -244,10 +331,17 @@ pub async fn trial(
     Body(body): Body<TrialRequest>,
 ) -> Reply<Trial> {
     let (_busy, config, mut filters) = (Busy::with(&plugin)?, host.services.config(), Vec::new());
-    let is_routed =
-        |queue: &Arc<config::Queue>| config.routes_of(queue).any(|route| route.handler.plugin.name == plugin.name);
-    let queues =
-        body.queue.as_ref().map_or(Ok(config.queues.clone()), |name| served(&host, name).map(|queue| vec![queue]))?;
+    let is_routed = |queue: &Arc<config::Queue>| {
+        config
+            .routes_of(queue)
+            .any(|route| route.handler.plugin.name == plugin.name)
+    };
+    let queues = body
+        .queue
+        .as_ref()
+        .map_or(Ok(config.queues.clone()), |name| {
+            served(&host, name).map(|queue| vec![queue])
+        })?;
     for queue in queues.into_iter().filter(is_routed) {
         host.dlq.standing(&queue, Rescan::IfSmall).await?;
         let mut filter = body.filter.filter(&queue, &caller)?;
@@ -260,11 +354,32 @@ pub async fn trial(
             }
             _ => {}
         }
-        let ids: BTreeSet<_> = body.ids.as_ref().map_or([None].into(), |ids| ids.iter().cloned().map(Some).collect());
-        filters.extend(ids.into_iter().map(|id| (queue.clone(), Filter { id, ..filter.clone() })));
+        let ids: BTreeSet<_> = body
+            .ids
+            .as_ref()
+            .map_or([None].into(), |ids| ids.iter().cloned().map(Some).collect());
+        filters.extend(ids.into_iter().map(|id| {
+            (
+                queue.clone(),
+                Filter {
+                    id,
+                    ..filter.clone()
+                },
+            )
+        }));
     }
     let most = body.max_messages.unwrap_or(TRIED).min(MOST_TRIED);
-    Ok(Json(releases(&host)?.trial(&caller.name, &plugin, body.version.as_deref(), filters, most).await?))
+    Ok(Json(
+        releases(&host)?
+            .trial(
+                &caller.name,
+                &plugin,
+                body.version.as_deref(),
+                filters,
+                most,
+            )
+            .await?,
+    ))
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -284,11 +399,23 @@ pub async fn promote(
     Acting(caller): Acting,
     Body(body): Body<Promote>,
 ) -> Reply<PluginReply> {
-    if body.canary_percent.is_some_and(|percent| !(1..100).contains(&percent)) {
-        return Err(ApiError::invalid("a canary gets from 1% to 99%; leave it out to promote in full"));
+    if body
+        .canary_percent
+        .is_some_and(|percent| !(1..100).contains(&percent))
+    {
+        return Err(ApiError::invalid(
+            "a canary gets from 1% to 99%; leave it out to promote in full",
+        ));
     }
     let _busy = Busy::with(&plugin)?;
-    let release = releases(&host)?.promote(&caller.name, &plugin, body.version.as_deref(), body.canary_percent).await?;
+    let release = releases(&host)?
+        .promote(
+            &caller.name,
+            &plugin,
+            body.version.as_deref(),
+            body.canary_percent,
+        )
+        .await?;
     Ok(Json(described(&host, &plugin, release).await?))
 }
 
@@ -309,6 +436,8 @@ pub async fn rollback(
 ) -> Reply<PluginReply> {
     // It must not wait for a trial.
     let _busy = Busy::doing(&plugin, "a rollback")?;
-    let release = releases(&host)?.roll_back(&caller.name, &plugin, body.version.as_deref()).await?;
+    let release = releases(&host)?
+        .roll_back(&caller.name, &plugin, body.version.as_deref())
+        .await?;
     Ok(Json(described(&host, &plugin, release).await?))
 }

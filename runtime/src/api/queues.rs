@@ -42,7 +42,10 @@ struct QueueNames {
 
 /// The configured queues, and whose token this is.
 #[utoipa::path(get, path = "/api/queues", operation_id = "queues", responses((status = OK, body = Queues)))]
-pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Caller>) -> Json<Queues> {
+pub async fn list(
+    State(host): State<Arc<Host>>,
+    Extension(caller): Extension<Caller>,
+) -> Json<Queues> {
     let config = &host.services.config();
     let queues = config.queues.iter().map(|queue| QueueNames {
         name: queue.name.clone(),
@@ -50,9 +53,16 @@ pub async fn list(State(host): State<Arc<Host>>, Extension(caller): Extension<Ca
         archive_queue: queue.archive_queue.clone(),
         consumed: queue.consume,
         tracked: config.routes_of(queue).any(|route| route.track.is_some()),
-        routes: config.routes_of(queue).filter(|_| caller.partner.is_none()).map(|route| route.name.clone()).collect(),
+        routes: config
+            .routes_of(queue)
+            .filter(|_| caller.partner.is_none())
+            .map(|route| route.name.clone())
+            .collect(),
     });
-    Json(Queues { queues: queues.collect(), caller })
+    Json(Queues {
+        queues: queues.collect(),
+        caller,
+    })
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -103,21 +113,43 @@ pub async fn stats(
     Query(query): Query<StatsQuery>,
 ) -> Reply<Stats> {
     let (store, partner) = (&host.services.store, caller.partner.clone());
-    let standing = host.dlq.standing(&queue, caller.rescan(query.refresh)).await;
-    let reading = if partner.is_none() { Some(host.monitor.read(&queue).await?) } else { None };
-    let trackers =
-        TrackerFilter { queue: Some(queue.name.clone()), partner: partner.clone(), ..TrackerFilter::default() };
-    let all = Filter { partner, ..Filter::all(&queue.name) };
+    let standing = host
+        .dlq
+        .standing(&queue, caller.rescan(query.refresh))
+        .await;
+    let reading = if partner.is_none() {
+        Some(host.monitor.read(&queue).await?)
+    } else {
+        None
+    };
+    let trackers = TrackerFilter {
+        queue: Some(queue.name.clone()),
+        partner: partner.clone(),
+        ..TrackerFilter::default()
+    };
+    let all = Filter {
+        partner,
+        ..Filter::all(&queue.name)
+    };
     let stored = tokio::try_join!(
         store.categories(&all),
         store.count_trackers(&trackers),
         store.letters(&all, Order::Newest, Page::first(RECENT_FAILURES))
     );
-    let (as_of, doubt) =
-        standing.map_or_else(|error| (None, Some(error.to_string())), |standing| (standing.as_of, standing.doubt));
+    let (as_of, doubt) = standing.map_or_else(
+        |error| (None, Some(error.to_string())),
+        |standing| (standing.as_of, standing.doubt),
+    );
     let warning = caller.warning(stored.as_ref().err().map(ToString::to_string).or(doubt));
-    let (categories, mut trackers, recent) = if reading.is_some() { stored.unwrap_or_default() } else { stored? };
-    for status in <store::State as strum::VariantNames>::VARIANTS.iter().chain(&[DOWNLOADED]) {
+    let (categories, mut trackers, recent) = if reading.is_some() {
+        stored.unwrap_or_default()
+    } else {
+        stored?
+    };
+    for status in <store::State as strum::VariantNames>::VARIANTS
+        .iter()
+        .chain(&[DOWNLOADED])
+    {
         trackers.entry((*status).to_owned()).or_default();
     }
     let counts = |(message_count, consumer_count), name: &str| QueueCounts {
@@ -128,10 +160,14 @@ pub async fn stats(
     let own = (categories.iter().map(|(_, count)| *count as u32).sum(), 0);
     Ok(Json(Stats {
         dlq: counts(
-            reading.as_ref().map_or(own, |read| (read.letters, read.letter_consumers)),
+            reading
+                .as_ref()
+                .map_or(own, |read| (read.letters, read.letter_consumers)),
             &queue.dead_letter_queue,
         ),
-        work: reading.as_ref().map(|read| counts((read.ready, read.consumers), &queue.name)),
+        work: reading
+            .as_ref()
+            .map(|read| counts((read.ready, read.consumers), &queue.name)),
         to_archive: reading.as_ref().map(|read| read.to_archive),
         history: if query.history == Some(true) && reading.is_some() {
             host.monitor.history(&queue)
@@ -141,7 +177,10 @@ pub async fn stats(
         waiting: reading.map(|read| read.tiers).unwrap_or_default(),
         categories: categories.into_iter().collect(),
         trackers,
-        recent_failures: recent.into_iter().map(|listed| LetterReply::listed(listed, &caller)).collect(),
+        recent_failures: recent
+            .into_iter()
+            .map(|listed| LetterReply::listed(listed, &caller))
+            .collect(),
         as_of: as_of.map(text::time),
         warning,
     }))

@@ -64,10 +64,20 @@ pub struct Redrives {
 
 async fn described(host: &Host, job: Redrive) -> Result<RedriveReply, ApiError> {
     let counts = host.services.store.count_redriven(&job.id, 0).await?;
-    let (total, note) = (counts.total(), Some(job.note).filter(|note| !note.is_empty()));
-    let progress = format!("{}: {} of {total} succeeded, {} failed again", job.state, counts.succeeded, counts.failed);
+    let (total, note) = (
+        counts.total(),
+        Some(job.note).filter(|note| !note.is_empty()),
+    );
+    let progress = format!(
+        "{}: {} of {total} succeeded, {} failed again",
+        job.state, counts.succeeded, counts.failed
+    );
     Ok(RedriveReply {
-        message: [Some(&*progress), note.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("; "),
+        message: [Some(&*progress), note.as_deref()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("; "),
         id: job.id,
         state: job.state,
         note,
@@ -83,9 +93,18 @@ async fn described(host: &Host, job: Redrive) -> Result<RedriveReply, ApiError> 
 }
 
 async fn find(host: &Host, queue: &Queue, caller: &Caller, id: &str) -> Result<Redrive, ApiError> {
-    let found = host.services.store.redrives(&queue.name, caller.partner.as_deref(), Some(id)).await?.pop();
+    let found = host
+        .services
+        .store
+        .redrives(&queue.name, caller.partner.as_deref(), Some(id))
+        .await?
+        .pop();
     found.ok_or_else(|| {
-        ApiError::new(StatusCode::NOT_FOUND, "unknown_redrive", format!("{} has no redrive \"{id}\"", queue.name))
+        ApiError::new(
+            StatusCode::NOT_FOUND,
+            "unknown_redrive",
+            format!("{} has no redrive \"{id}\"", queue.name),
+        )
     })
 }
 
@@ -103,12 +122,22 @@ pub async fn start(
         .map_err(|hint| ApiError::invalid(format!("rate is wrong: {hint}")))?;
     let max_failure_percent = body.max_failure_percent.unwrap_or(MAX_FAILURE_PERCENT);
     if max_failure_percent > 100 || body.max_messages == Some(0) {
-        return Err(ApiError::invalid("maxFailurePercent is at most 100, and maxMessages at least 1"));
+        return Err(ApiError::invalid(
+            "maxFailurePercent is at most 100, and maxMessages at least 1",
+        ));
     }
     let (filter, selection) = (body.filter.filter(&queue, &caller)?, body.filter.in_words());
-    let plan = Plan { filter, selection, most: body.max_messages, rate, max_failure_percent };
+    let plan = Plan {
+        filter,
+        selection,
+        most: body.max_messages,
+        rate,
+        max_failure_percent,
+    };
     let id = host.dlq.start_redrive(&caller.name, &queue, plan).await?;
-    Ok(Json(described(&host, find(&host, &queue, &caller, &id).await?).await?))
+    Ok(Json(
+        described(&host, find(&host, &queue, &caller, &id).await?).await?,
+    ))
 }
 
 /// The latest jobs: those that are running, and then the newest.
@@ -119,7 +148,12 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
 ) -> Reply<Redrives> {
     let mut redrives = Vec::new();
-    for job in host.services.store.redrives(&queue.name, caller.partner.as_deref(), None).await? {
+    for job in host
+        .services
+        .store
+        .redrives(&queue.name, caller.partner.as_deref(), None)
+        .await?
+    {
         redrives.push(described(&host, job).await?);
     }
     Ok(Json(Redrives { redrives }))
@@ -133,7 +167,9 @@ pub async fn show(
     Extension(caller): Extension<Caller>,
     Id(id): Id,
 ) -> Reply<RedriveReply> {
-    Ok(Json(described(&host, find(&host, &queue, &caller, &id).await?).await?))
+    Ok(Json(
+        described(&host, find(&host, &queue, &caller, &id).await?).await?,
+    ))
 }
 
 /// Sends no further batch. A job that has ended stays as it is.
@@ -144,6 +180,10 @@ pub async fn cancel(
     Acting(caller): Acting,
     Id(id): Id,
 ) -> Reply<RedriveReply> {
-    host.dlq.cancel_redrive(&caller.name, &find(&host, &queue, &caller, &id).await?).await?;
-    Ok(Json(described(&host, find(&host, &queue, &caller, &id).await?).await?))
+    host.dlq
+        .cancel_redrive(&caller.name, &find(&host, &queue, &caller, &id).await?)
+        .await?;
+    Ok(Json(
+        described(&host, find(&host, &queue, &caller, &id).await?).await?,
+    ))
 }

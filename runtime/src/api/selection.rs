@@ -70,7 +70,11 @@ impl Selection {
             .flatten()
             .filter_map(|(name, value)| Some(format!("{name} {}", value.as_str()?)));
         let words = given.collect::<Vec<_>>().join(", ");
-        if words.is_empty() { "every letter".to_owned() } else { text::shorten(&words, 500) }
+        if words.is_empty() {
+            "every letter".to_owned()
+        } else {
+            text::shorten(&words, 500)
+        }
     }
 }
 
@@ -81,7 +85,11 @@ pub(super) fn scoped(
     caller: &Caller,
 ) -> Result<Filter, ApiError> {
     let [since, until] = times.map(|given| {
-        given.as_ref().map(|given| text::parse_time(given, now_ms())).transpose().map_err(ApiError::invalid)
+        given
+            .as_ref()
+            .map(|given| text::parse_time(given, now_ms()))
+            .transpose()
+            .map_err(ApiError::invalid)
     });
     Ok(Filter {
         queue: queue.name.clone(),

@@ -44,7 +44,9 @@ struct Connection {
 /// Serves `router` for as long as the process runs.
 pub async fn serve(listener: TcpListener, router: Router) {
     // This builds the routes once. Otherwise axum would build them for each request.
-    let router = router.layer(RequestBodyTimeoutLayer::new(STALL_TIMEOUT)).with_state(());
+    let router = router
+        .layer(RequestBodyTimeoutLayer::new(STALL_TIMEOUT))
+        .with_state(());
     let mut connections = Connections::default();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
@@ -62,11 +64,16 @@ impl Connections {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let cap = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MOST_CONNECTIONS);
         loop {
-            self.open.retain(|connection| !connection.closed.is_cancelled());
+            self.open
+                .retain(|connection| !connection.closed.is_cancelled());
             if (self.open.len() as u64) < cap {
                 return;
             }
-            if let Some(oldest) = self.open.iter().find(|connection| !connection.dismissed.is_cancelled()) {
+            if let Some(oldest) = self
+                .open
+                .iter()
+                .find(|connection| !connection.dismissed.is_cancelled())
+            {
                 oldest.dismissed.cancel();
             }
             let _ = tokio::time::timeout(PAUSE, self.one_closed.notified()).await;
@@ -93,7 +100,10 @@ async fn answer_requests(socket: TcpStream, router: Router, dismissed: Cancellat
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
-        .serve_connection(TokioIo::new(Box::pin(socket)), TowerToHyperService::new(router));
+        .serve_connection(
+            TokioIo::new(Box::pin(socket)),
+            TowerToHyperService::new(router),
+        );
     let mut serving = std::pin::pin!(serving);
     tokio::select! {
         biased;

@@ -24,7 +24,11 @@ pub async fn live() -> impl IntoResponse {
 pub async fn ready(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, ApiError> {
     match host.unready() {
         None => Ok(Json(json!({"status": "ready"}))),
-        Some(reason) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", reason)),
+        Some(reason) => Err(ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not_ready",
+            reason,
+        )),
     }
 }
 
@@ -38,7 +42,10 @@ pub async fn health(State(host): State<Arc<Host>>) -> Json<Health> {
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = OK, body = String)))]
 pub async fn metrics() -> impl IntoResponse {
     (
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
         telemetry::metrics::render(),
     )
 }

@@ -21,17 +21,33 @@ pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
     let file = &admin.token_file;
     if !file.exists() {
         create_token_file(file).with_context(|| {
-            format!("cannot write an admin token to {}; set admin.tokens or admin.token_file", file.display())
+            format!(
+                "cannot write an admin token to {}; set admin.tokens or admin.token_file",
+                file.display()
+            )
         })?;
     }
     tracing::info!(file = %file.display(), "no token is configured; the admin token is in this file");
-    Ok(vec![Token { name: "admin".to_owned(), secret: read_token_file(file)?, role: Role::Admin, partner: None }])
+    Ok(vec![Token {
+        name: "admin".to_owned(),
+        secret: read_token_file(file)?,
+        role: Role::Admin,
+        partner: None,
+    }])
 }
 
 pub fn read_token_file(file: &Path) -> anyhow::Result<Secret> {
-    let bytes = fs::read(file).with_context(|| format!("cannot read the admin token in {}", file.display()))?;
-    let token = text::decode_file(&bytes).map_err(anyhow::Error::msg)?.trim().to_owned();
-    ensure!(!token.is_empty(), "{} is empty; delete it to get a new token", file.display());
+    let bytes = fs::read(file)
+        .with_context(|| format!("cannot read the admin token in {}", file.display()))?;
+    let token = text::decode_file(&bytes)
+        .map_err(anyhow::Error::msg)?
+        .trim()
+        .to_owned();
+    ensure!(
+        !token.is_empty(),
+        "{} is empty; delete it to get a new token",
+        file.display()
+    );
     Ok(Secret::new(token))
 }
 

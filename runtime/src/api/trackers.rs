@@ -105,7 +105,9 @@ pub struct Trackers {
 }
 
 fn broker_name(host: &Host, queue: Option<String>) -> Result<Option<String>, ApiError> {
-    queue.map(|name| Ok(served(host, &name)?.name.clone())).transpose()
+    queue
+        .map(|name| Ok(served(host, &name)?.name.clone()))
+        .transpose()
 }
 
 /// Trackers, the latest change first.
@@ -115,15 +117,39 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     Query(query): Query<ListQuery>,
 ) -> Reply<Trackers> {
-    let ListQuery { queue, task_type, partner, mut status, key, limit, offset } = query;
+    let ListQuery {
+        queue,
+        task_type,
+        partner,
+        mut status,
+        key,
+        limit,
+        offset,
+    } = query;
     let partner = caller.scope(partner)?;
     let stuck_at = status.take_if(|status| status == "stuck").map(|_| now_ms());
     let (store, filter) = (
         &host.services.store,
-        TrackerFilter { queue: broker_name(&host, queue)?, partner, task_type, status, key, stuck_at, after: None },
+        TrackerFilter {
+            queue: broker_name(&host, queue)?,
+            partner,
+            task_type,
+            status,
+            key,
+            stuck_at,
+            after: None,
+        },
     );
-    let trackers = store.trackers(&filter, page(limit, offset)).await?.into_iter().map(Into::into).collect();
-    Ok(Json(Trackers { trackers, total: store.count_trackers(&filter).await?.values().sum() }))
+    let trackers = store
+        .trackers(&filter, page(limit, offset))
+        .await?
+        .into_iter()
+        .map(Into::into)
+        .collect();
+    Ok(Json(Trackers {
+        trackers,
+        total: store.count_trackers(&filter).await?.values().sum(),
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -144,15 +170,25 @@ pub struct Export {
 
 /// Every tracker, in pages that hold still while rows change.
 #[utoipa::path(get, path = "/api/trackers/export", params(ExportQuery), responses((status = OK, body = Export)))]
-pub async fn export(State(host): State<Arc<Host>>, Query(query): Query<ExportQuery>) -> Reply<Export> {
+pub async fn export(
+    State(host): State<Arc<Host>>,
+    Query(query): Query<ExportQuery>,
+) -> Reply<Export> {
     let filter = TrackerFilter {
         queue: broker_name(&host, query.queue)?,
         after: Some(query.after.unwrap_or_default()),
         ..TrackerFilter::default()
     };
-    let rows = host.services.store.trackers(&filter, Page::first(EXPORT_PAGE)).await?;
+    let rows = host
+        .services
+        .store
+        .trackers(&filter, Page::first(EXPORT_PAGE))
+        .await?;
     let next = rows.get(EXPORT_PAGE as usize - 1).map(|(id, _)| id.clone());
-    Ok(Json(Export { trackers: rows.into_iter().map(Into::into).collect(), next }))
+    Ok(Json(Export {
+        trackers: rows.into_iter().map(Into::into).collect(),
+        next,
+    }))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -180,5 +216,8 @@ pub async fn reset(
             detail: ids.join(" "),
         })
         .await;
-    Ok(Json(Reset { success: true, reset_count: count }))
+    Ok(Json(Reset {
+        success: true,
+        reset_count: count,
+    }))
 }

@@ -20,16 +20,27 @@ pub struct Found {
 
 /// Every archive file under `folder`, oldest first. A folder that does not exist has none.
 pub fn all(folder: &Path) -> impl Iterator<Item = io::Result<Found>> {
-    let entries = folder.exists().then(|| WalkDir::new(folder).sort_by_file_name()).into_iter().flatten();
+    let entries = folder
+        .exists()
+        .then(|| WalkDir::new(folder).sort_by_file_name())
+        .into_iter()
+        .flatten();
     entries.filter_map(|entry| match entry {
         Ok(entry) => {
             let name = entry.file_name().to_string_lossy();
             let is_record = entry.file_type().is_file()
                 && !name.starts_with('.')
                 && (name.ends_with(".json") || name.ends_with(".json.gz"));
-            let archived_at =
-                name.split_once('_').filter(|(time, _)| time.len() == 13).and_then(|(time, _)| time.parse().ok());
-            is_record.then(|| Ok(Found { path: entry.into_path(), archived_at }))
+            let archived_at = name
+                .split_once('_')
+                .filter(|(time, _)| time.len() == 13)
+                .and_then(|(time, _)| time.parse().ok());
+            is_record.then(|| {
+                Ok(Found {
+                    path: entry.into_path(),
+                    archived_at,
+                })
+            })
         }
         Err(error) => Some(Err(io::Error::other(error.to_string()))),
     })
@@ -52,7 +63,9 @@ pub fn text_of(bytes: &[u8]) -> Result<String, String> {
 }
 
 pub fn read(path: &Path) -> Result<Record, String> {
-    read_text(path).and_then(|text| Record::parse(&text)).map_err(|why| format!("{}: {why}", path.display()))
+    read_text(path)
+        .and_then(|text| Record::parse(&text))
+        .map_err(|why| format!("{}: {why}", path.display()))
 }
 
 /// Deletes the files archived before `cutoff`, and the folders that this empties. Returns how many.
@@ -66,9 +79,18 @@ pub fn prune(folder: &Path, cutoff: i64, dry_run: bool) -> io::Result<u64> {
         count += 1;
         if !dry_run {
             // Another replica may have been quicker.
-            fs::remove_file(&path)
-                .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
-            let _ = path.ancestors().skip(1).take_while(|parent| *parent != folder).try_for_each(fs::remove_dir);
+            fs::remove_file(&path).or_else(|error| {
+                if error.kind() == io::ErrorKind::NotFound {
+                    Ok(())
+                } else {
+                    Err(error)
+                }
+            })?;
+            let _ = path
+                .ancestors()
+                .skip(1)
+                .take_while(|parent| *parent != folder)
+                .try_for_each(fs::remove_dir);
         }
     }
     Ok(count)

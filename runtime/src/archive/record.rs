@@ -75,7 +75,9 @@ impl Record {
             timestamp: now.as_millisecond().into(),
             queue_name: Some(queue.name.clone()),
             dlq_name: Some(queue.dead_letter_queue.clone()),
-            task_type: message.header_text(headers::TASK_TYPE).or_else(|| view.select(&queue.task_type_from)),
+            task_type: message
+                .header_text(headers::TASK_TYPE)
+                .or_else(|| view.select(&queue.task_type_from)),
             error_category: message.header_text(headers::CATEGORY),
             severity: message.header_text(headers::SEVERITY),
             headers: Value::table_to_json(&message.headers).into(),
@@ -91,7 +93,10 @@ impl Record {
 
 impl Typed {
     fn of_table(table: &Table) -> BTreeMap<String, Self> {
-        table.iter().map(|(name, value)| (name.clone(), Self::of(value))).collect()
+        table
+            .iter()
+            .map(|(name, value)| (name.clone(), Self::of(value)))
+            .collect()
     }
 
     fn of(value: &Value) -> Self {
@@ -106,9 +111,14 @@ impl Typed {
             Value::I64(n) => Self::I64(n.to_string()),
             Value::F32(n) => Self::F32(n.to_string()),
             Value::F64(n) => Self::F64(n.to_string()),
-            Value::Decimal { scale, value } => Self::Decimal { scale: *scale, value: *value },
-            Value::Text(bytes) => String::from_utf8(bytes.clone())
-                .map_or_else(|_| Self::TextBase64(BASE64_STANDARD.encode(bytes)), Self::Text),
+            Value::Decimal { scale, value } => Self::Decimal {
+                scale: *scale,
+                value: *value,
+            },
+            Value::Text(bytes) => String::from_utf8(bytes.clone()).map_or_else(
+                |_| Self::TextBase64(BASE64_STANDARD.encode(bytes)),
+                Self::Text,
+            ),
             Value::Bytes(bytes) => Self::BytesBase64(BASE64_STANDARD.encode(bytes)),
             Value::Timestamp(n) => Self::Timestamp(n.to_string()),
             Value::Array(items) => Self::Array(items.iter().map(Self::of).collect()),

@@ -10,11 +10,12 @@ use crate::message::{Message, Properties, Table, Value, headers, text};
 
 impl Record {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let record: Self = serde_json::from_str(text).map_err(|error| format!("it is not an archive file: {error}"))?;
+        let record: Self = serde_json::from_str(text)
+            .map_err(|error| format!("it is not an archive file: {error}"))?;
         match record.format_version {
-            Some(version) if version > FORMAT_VERSION => {
-                Err(format!("its format is {version}, and this Wharfage knows only up to {FORMAT_VERSION}"))
-            }
+            Some(version) if version > FORMAT_VERSION => Err(format!(
+                "its format is {version}, and this Wharfage knows only up to {FORMAT_VERSION}"
+            )),
             _ if record.message.is_none() && record.exact.is_none() => {
                 Err("it is not an archive file: it has no `message`".to_owned())
             }
@@ -28,26 +29,41 @@ impl Record {
 
     /// amqplib keeps the headers among the properties.
     fn readable_headers(&self) -> Option<&serde_json::Map<String, Json>> {
-        self.headers.as_object().or_else(|| self.properties.get("headers")?.as_object())
+        self.headers
+            .as_object()
+            .or_else(|| self.properties.get("headers")?.as_object())
     }
 
     /// The message, with no address.
     pub fn to_message(&self) -> Result<Message, String> {
-        let mut message = Message { properties: self.typed_properties()?, ..Message::default() };
+        let mut message = Message {
+            properties: self.typed_properties()?,
+            ..Message::default()
+        };
         match (&self.exact, &self.message) {
             (Some(exact), _) => {
-                (message.body, message.headers) = (bytes(&exact.body_base64)?.into(), table(&exact.headers)?)
+                (message.body, message.headers) =
+                    (bytes(&exact.body_base64)?.into(), table(&exact.headers)?)
             }
             (None, body) => {
                 message.body = guessed_body(body.as_ref().map_or("", |body| body.get())).into();
-                message.headers = self.readable_headers().map(Value::guessed_table).unwrap_or_default();
+                message.headers = self
+                    .readable_headers()
+                    .map(Value::guessed_table)
+                    .unwrap_or_default();
                 let facts = [
                     (headers::CATEGORY, &self.error_category),
                     (headers::SEVERITY, &self.severity),
                     (headers::TASK_TYPE, &self.task_type),
                 ];
-                for (name, value) in facts.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))) {
-                    message.headers.entry(name.to_owned()).or_insert_with(|| value.into());
+                for (name, value) in facts
+                    .into_iter()
+                    .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+                {
+                    message
+                        .headers
+                        .entry(name.to_owned())
+                        .or_insert_with(|| value.into());
                 }
                 // The file has the body as plain JSON, however it once travelled.
                 message.properties.content_encoding = None;
@@ -66,31 +82,44 @@ impl Record {
             .flatten()
             .filter(|(name, value)| *name != "headers" && !value.is_null());
         let typed = given.filter_map(|(name, value)| {
-            let name = name.split('_').fold(String::new(), |camel, word| match word.split_at_checked(1) {
-                Some((first, rest)) if !camel.is_empty() => camel + &first.to_uppercase() + rest,
-                _ => camel + word,
+            let name = name.split('_').fold(String::new(), |camel, word| {
+                match word.split_at_checked(1) {
+                    Some((first, rest)) if !camel.is_empty() => {
+                        camel + &first.to_uppercase() + rest
+                    }
+                    _ => camel + word,
+                }
             });
             let value = match (&*name, text::of_json(value)) {
-                ("deliveryMode" | "priority" | "timestamp", number) => Json::from(number.parse::<u64>().ok()?),
+                ("deliveryMode" | "priority" | "timestamp", number) => {
+                    Json::from(number.parse::<u64>().ok()?)
+                }
                 (_, text) => text.into(),
             };
             Some((name, value))
         });
-        serde_json::from_value(typed.collect()).map_err(|error| format!("its properties are wrong: {error}"))
+        serde_json::from_value(typed.collect())
+            .map_err(|error| format!("its properties are wrong: {error}"))
     }
 }
 
 fn bytes(base64: &str) -> Result<Vec<u8>, String> {
-    BASE64_STANDARD.decode(base64).map_err(|error| format!("its Base64 is damaged: {error}"))
+    BASE64_STANDARD
+        .decode(base64)
+        .map_err(|error| format!("its Base64 is damaged: {error}"))
 }
 
 fn table(typed: &BTreeMap<String, Typed>) -> Result<Table, String> {
-    typed.iter().map(|(name, typed)| Ok((name.clone(), value(typed)?))).collect()
+    typed
+        .iter()
+        .map(|(name, typed)| Ok((name.clone(), value(typed)?)))
+        .collect()
 }
 
 fn value(typed: &Typed) -> Result<Value, String> {
     fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-        text.parse().map_err(|_| format!("a header has \"{text}\" for a number"))
+        text.parse()
+            .map_err(|_| format!("a header has \"{text}\" for a number"))
     }
     Ok(match typed {
         Typed::Bool(flag) => Value::Bool(*flag),
@@ -103,7 +132,10 @@ fn value(typed: &Typed) -> Result<Value, String> {
         Typed::I64(n) => Value::I64(number(n)?),
         Typed::F32(n) => Value::F32(number(n)?),
         Typed::F64(n) => Value::F64(number(n)?),
-        Typed::Decimal { scale, value } => Value::Decimal { scale: *scale, value: *value },
+        Typed::Decimal { scale, value } => Value::Decimal {
+            scale: *scale,
+            value: *value,
+        },
         Typed::Text(text) => text.as_str().into(),
         Typed::TextBase64(text) => Value::Text(bytes(text)?),
         Typed::BytesBase64(text) => Value::Bytes(bytes(text)?),
@@ -140,10 +172,21 @@ mod tests {
     #[test]
     fn another_writers_unparsed_bodies_and_snake_case_come_back_as_they_were() {
         for body in [r#""a b""#, r#"{"type": "Buffer", "data": [97, 32, 98]}"#] {
-            let file = format!(r#"{{"message": {body}, "severity": "low", "properties": {{"correlation_id": 7}}}}"#);
+            let file = format!(
+                r#"{{"message": {body}, "severity": "low", "properties": {{"correlation_id": 7}}}}"#
+            );
             let message = Record::parse(&file).unwrap().to_message().unwrap();
-            assert_eq!((&message.body[..], message.properties.correlation_id.as_deref()), (&b"a b"[..], Some("7")));
-            assert_eq!(message.header_text(headers::SEVERITY).as_deref(), Some("low"));
+            assert_eq!(
+                (
+                    &message.body[..],
+                    message.properties.correlation_id.as_deref()
+                ),
+                (&b"a b"[..], Some("7"))
+            );
+            assert_eq!(
+                message.header_text(headers::SEVERITY).as_deref(),
+                Some("low")
+            );
         }
     }
     use crate::config::tests::config;
@@ -151,10 +194,21 @@ mod tests {
     #[test]
     fn any_body_and_every_header_type_come_back_exactly() {
         let config = config("queues.q = {}");
-        for body in [&b""[..], b"\xff\0", b"null", b"\xef\xbb\xbf { \"n\": 1.10 }\n"] {
-            let mut message = Message { body: body.into(), ..Message::default() };
+        for body in [
+            &b""[..],
+            b"\xff\0",
+            b"null",
+            b"\xef\xbb\xbf { \"n\": 1.10 }\n",
+        ] {
+            let mut message = Message {
+                body: body.into(),
+                ..Message::default()
+            };
             message.set_header("all", Value::one_of_each());
-            message.set_header("deep", (0..60).fold(Value::Void, |inner, _| Value::Array(vec![inner])));
+            message.set_header(
+                "deep",
+                (0..60).fold(Value::Void, |inner, _| Value::Array(vec![inner])),
+            );
             message.properties = Properties {
                 timestamp: Some(u64::MAX),
                 expiration: Some("5".into()),
@@ -184,8 +238,17 @@ mod tests {
 
         let message = Record::parse(text).unwrap().to_message().unwrap();
 
-        assert_eq!(message.body, r#"{"id":12345678901234567890123,"text":"a \"b\" \\","n":1.10}"#);
-        assert_eq!((message.properties.expiration.as_deref(), message.properties.timestamp), (Some("500"), Some(17)));
+        assert_eq!(
+            message.body,
+            r#"{"id":12345678901234567890123,"text":"a \"b\" \\","n":1.10}"#
+        );
+        assert_eq!(
+            (
+                message.properties.expiration.as_deref(),
+                message.properties.timestamp
+            ),
+            (Some("500"), Some(17))
+        );
         assert_eq!(
             message.headers.into_values().collect::<Vec<_>>(),
             [Value::Timestamp(9), Value::Bytes(vec![255]), Value::I64(3)]
@@ -195,6 +258,11 @@ mod tests {
     #[test]
     fn what_is_not_a_record_or_is_from_a_later_version_is_refused() {
         assert!(Record::parse("{}").err().unwrap().contains("no `message`"));
-        assert!(Record::parse(r#"{"format_version": 2, "message": 1}"#).err().unwrap().contains("its format is 2"));
+        assert!(
+            Record::parse(r#"{"format_version": 2, "message": 1}"#)
+                .err()
+                .unwrap()
+                .contains("its format is 2")
+        );
     }
 }

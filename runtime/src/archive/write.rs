@@ -53,19 +53,34 @@ pub struct WriteError {
 
 impl Writer {
     pub fn new(config: config::Archive, limits: Limits) -> Self {
-        Self { config, limits, failures: Arc::default() }
+        Self {
+            config,
+            limits,
+            failures: Arc::default(),
+        }
     }
 
     /// Why files are not being written, if they are not.
     pub fn trouble(&self) -> Option<String> {
-        self.failures.lock().values().find(|(_, at)| at.elapsed() < FAILURE_STANDS_FOR).map(|(why, _)| why.clone())
+        self.failures
+            .lock()
+            .values()
+            .find(|(_, at)| at.elapsed() < FAILURE_STANDS_FOR)
+            .map(|(why, _)| why.clone())
     }
 
     /// Returns the path of each message's file. If it fails, none of them counts as archived.
-    pub async fn write(&self, queue: &Arc<Queue>, messages: Vec<Message>) -> Result<Vec<PathBuf>, WriteError> {
+    pub async fn write(
+        &self,
+        queue: &Arc<Queue>,
+        messages: Vec<Message>,
+    ) -> Result<Vec<PathBuf>, WriteError> {
         let queue = queue.clone();
         let writing = Writing::LettersOf(queue.name.clone());
-        self.off_thread(writing, move |writer| writer.write_all(&queue, &messages, Timestamp::now())).await
+        self.off_thread(writing, move |writer| {
+            writer.write_all(&queue, &messages, Timestamp::now())
+        })
+        .await
     }
 
     /// Finds out whether a file could be written now, and clears away abandoned drafts.
@@ -73,12 +88,19 @@ impl Writer {
         self.off_thread(Writing::Probe, |writer| {
             let drafts = writer.drafts()?;
             for draft in fs::read_dir(&drafts)?.flatten() {
-                let age = draft.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+                let age = draft
+                    .metadata()
+                    .and_then(|file| file.modified())
+                    .ok()
+                    .and_then(|time| time.elapsed().ok());
                 if age.is_some_and(|age| age > ABANDONED) {
                     let _ = fs::remove_file(draft.path());
                 }
             }
-            writer.draft(&drafts, &Record::default())?.as_file().sync_all()
+            writer
+                .draft(&drafts, &Record::default())?
+                .as_file()
+                .sync_all()
         })
         .await
     }
@@ -92,24 +114,40 @@ impl Writer {
         let done = tokio::task::spawn_blocking(|| work(writer)).await;
         let done = done
             .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|cause| WriteError { folder: self.config.path.clone(), cause });
+            .map_err(|cause| WriteError {
+                folder: self.config.path.clone(),
+                cause,
+            });
         match &done {
             Ok(_) => self.failures.lock().remove(&writing),
-            Err(error) => self.failures.lock().insert(writing, (error.to_string(), Instant::now())),
+            Err(error) => self
+                .failures
+                .lock()
+                .insert(writing, (error.to_string(), Instant::now())),
         };
         done
     }
 
     /// Writes all before it syncs any, which lets the file system commit them together.
-    fn write_all(&self, queue: &Queue, messages: &[Message], now: Timestamp) -> io::Result<Vec<PathBuf>> {
+    fn write_all(
+        &self,
+        queue: &Queue,
+        messages: &[Message],
+        now: Timestamp,
+    ) -> io::Result<Vec<PathBuf>> {
         let folder = self.config.path.join(now.strftime("%Y/%m/%d").to_string());
         create_durably(&folder)?;
         let (unfinished, mut drafts) = (self.drafts()?, Vec::new());
         for message in messages {
             let record = Record::of(message, queue, &self.limits, now);
-            drafts.push((self.draft(&unfinished, &record)?, file_stem(&record, message, &base_id(queue, message))));
+            drafts.push((
+                self.draft(&unfinished, &record)?,
+                file_stem(&record, message, &base_id(queue, message)),
+            ));
         }
-        drafts.iter().try_for_each(|(draft, _)| draft.as_file().sync_all())?;
+        drafts
+            .iter()
+            .try_for_each(|(draft, _)| draft.as_file().sync_all())?;
         let ending = if self.config.gzip { "json.gz" } else { "json" };
         let paths = drafts
             .into_iter()
@@ -125,11 +163,14 @@ impl Writer {
     }
 
     fn draft(&self, folder: &Path, record: &Record) -> io::Result<NamedTempFile> {
-        let draft = tempfile::Builder::new().prefix(".writing-").make_in(folder, |path| fs::File::create_new(path))?;
+        let draft = tempfile::Builder::new()
+            .prefix(".writing-")
+            .make_in(folder, |path| fs::File::create_new(path))?;
         let mut text = serde_json::to_vec_pretty(record)?;
         text.push(b'\n');
         if self.config.gzip {
-            let mut packed = GzEncoder::new(BufWriter::new(draft.as_file()), Compression::default());
+            let mut packed =
+                GzEncoder::new(BufWriter::new(draft.as_file()), Compression::default());
             packed.write_all(&text)?;
             packed.finish()?.flush()?;
         } else {
@@ -141,16 +182,27 @@ impl Writer {
 
 /// A new folder survives a power cut only once its parent is synced.
 fn create_durably(folder: &Path) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+        return Ok(());
+    };
     create_durably(parent)?;
     fs::create_dir_all(folder)?;
     fs::File::open(parent)?.sync_all()
 }
 
-fn give_name(mut draft: NamedTempFile, folder: &Path, stem: &str, ending: &str) -> io::Result<PathBuf> {
+fn give_name(
+    mut draft: NamedTempFile,
+    folder: &Path,
+    stem: &str,
+    ending: &str,
+) -> io::Result<PathBuf> {
     let mut copy = 1;
     loop {
-        let path = folder.join(if copy == 1 { format!("{stem}.{ending}") } else { format!("{stem}-{copy}.{ending}") });
+        let path = folder.join(if copy == 1 {
+            format!("{stem}.{ending}")
+        } else {
+            format!("{stem}-{copy}.{ending}")
+        });
         match draft.persist_noclobber(&path) {
             Ok(_) => return Ok(path),
             Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => draft = taken.file,
@@ -161,15 +213,30 @@ fn give_name(mut draft: NamedTempFile, folder: &Path, stem: &str, ending: &str) 
 }
 
 fn file_stem(record: &Record, message: &Message, id: &str) -> String {
-    let parts =
-        [record.task_type.as_deref(), message.header_text(headers::LOG_FILENAME).as_deref(), Some(id)].map(safe_part);
+    let parts = [
+        record.task_type.as_deref(),
+        message.header_text(headers::LOG_FILENAME).as_deref(),
+        Some(id),
+    ]
+    .map(safe_part);
     format!("{}_{}", record.timestamp, parts.join("_"))
 }
 
 fn safe_part(text: Option<&str>) -> String {
-    let safe = |c: char| if c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.') { c } else { '-' };
-    let part: String =
-        text.filter(|text| !text.is_empty()).unwrap_or("unknown").chars().take(LONGEST_PART).map(safe).collect();
+    let safe = |c: char| {
+        if c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.') {
+            c
+        } else {
+            '-'
+        }
+    };
+    let part: String = text
+        .filter(|text| !text.is_empty())
+        .unwrap_or("unknown")
+        .chars()
+        .take(LONGEST_PART)
+        .map(safe)
+        .collect();
     part.replace("..", "--")
 }
 
@@ -181,10 +248,18 @@ mod tests {
     #[tokio::test]
     async fn a_draft_that_a_killed_host_left_is_cleared_away_and_a_fresh_one_is_not() {
         let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
-        let writer =
-            Writer::new(config::Archive { path: folder.path().into(), ..config.archive.clone() }, config.limits);
+        let writer = Writer::new(
+            config::Archive {
+                path: folder.path().into(),
+                ..config.archive.clone()
+            },
+            config.limits,
+        );
         let [old, fresh] = ["old", "fresh"].map(|name| writer.drafts().unwrap().join(name));
-        fs::File::create(&old).unwrap().set_modified(std::time::SystemTime::now() - 2 * ABANDONED).unwrap();
+        fs::File::create(&old)
+            .unwrap()
+            .set_modified(std::time::SystemTime::now() - 2 * ABANDONED)
+            .unwrap();
         fs::File::create(&fresh).unwrap();
 
         writer.probe().await.unwrap();
@@ -196,7 +271,10 @@ mod tests {
     fn hostile_names_stay_inside_the_folder_and_nothing_is_overwritten() {
         let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
         let writer = Writer::new(
-            config::Archive { path: folder.path().join("archive"), ..config.archive.clone() },
+            config::Archive {
+                path: folder.path().join("archive"),
+                ..config.archive.clone()
+            },
             config.limits,
         );
         let mut message = Message::default();
@@ -206,11 +284,24 @@ mod tests {
         message.set_header(headers::LETTER_ID, &*id);
 
         let paths = writer
-            .write_all(&config.queues[0], &[message.clone(), message], "2026-01-05T23:59:59Z".parse().unwrap())
+            .write_all(
+                &config.queues[0],
+                &[message.clone(), message],
+                "2026-01-05T23:59:59Z".parse().unwrap(),
+            )
             .unwrap();
 
-        let stem = format!("archive/2026/01/05/1767657599000_------etc-passwd-_{}_{id}", "-".repeat(60));
-        assert_eq!(paths, [folder.path().join(format!("{stem}.json")), folder.path().join(format!("{stem}-2.json"))]);
+        let stem = format!(
+            "archive/2026/01/05/1767657599000_------etc-passwd-_{}_{id}",
+            "-".repeat(60)
+        );
+        assert_eq!(
+            paths,
+            [
+                folder.path().join(format!("{stem}.json")),
+                folder.path().join(format!("{stem}-2.json"))
+            ]
+        );
         assert_eq!(fs::read_dir(paths[0].parent().unwrap()).unwrap().count(), 2);
     }
 }

@@ -46,10 +46,23 @@ impl Ledger {
     fn take(&mut self, patience: usize) -> Vec<Answer> {
         // Requeues go first, or the `Through` would cover them.
         let mut answers: Vec<_> = self.abandoned.drain(..).map(Answer::Requeue).collect();
-        let behind = self.open.first().map(|first| self.settled.split_off(first)).unwrap_or_default();
-        answers.extend(std::mem::replace(&mut self.settled, behind).last().copied().map(Answer::Through));
+        let behind = self
+            .open
+            .first()
+            .map(|first| self.settled.split_off(first))
+            .unwrap_or_default();
+        answers.extend(
+            std::mem::replace(&mut self.settled, behind)
+                .last()
+                .copied()
+                .map(Answer::Through),
+        );
         if self.settled.len() > patience {
-            answers.extend(std::mem::take(&mut self.settled).into_iter().map(Answer::One));
+            answers.extend(
+                std::mem::take(&mut self.settled)
+                    .into_iter()
+                    .map(Answer::One),
+            );
         }
         answers
     }
@@ -68,7 +81,11 @@ pub struct Acks {
 
 impl Acks {
     pub fn new(prefetch: u16) -> Arc<Self> {
-        Arc::new(Self { ledger: Mutex::default(), batch: usize::from(prefetch / 4).max(1), wake: Notify::new() })
+        Arc::new(Self {
+            ledger: Mutex::default(),
+            batch: usize::from(prefetch / 4).max(1),
+            wake: Notify::new(),
+        })
     }
 
     /// Must be called in the order of delivery.
@@ -85,7 +102,11 @@ impl Acks {
     }
 
     /// The channel's one writer. It ends with the channel, or after a last flush once `stop` fires.
-    pub async fn write(self: Arc<Self>, channel: Channel, stop: CancellationToken) -> lapin::Result<()> {
+    pub async fn write(
+        self: Arc<Self>,
+        channel: Channel,
+        stop: CancellationToken,
+    ) -> lapin::Result<()> {
         let mut due = None;
         loop {
             let is_last = stop.is_cancelled();
@@ -119,12 +140,31 @@ impl Acks {
 
 async fn send(channel: &Channel, answers: Vec<Answer>) -> lapin::Result<()> {
     let send_one = async |answer: &Answer| match *answer {
-        Answer::Through(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: true }).await,
-        Answer::One(tag) => channel.basic_ack(tag, BasicAckOptions { multiple: false }).await,
+        Answer::Through(tag) => {
+            channel
+                .basic_ack(tag, BasicAckOptions { multiple: true })
+                .await
+        }
+        Answer::One(tag) => {
+            channel
+                .basic_ack(tag, BasicAckOptions { multiple: false })
+                .await
+        }
         // From RabbitMQ 4.3 a reject counts towards the delivery limit, and a nack does not.
-        Answer::Requeue(tag) => channel.basic_nack(tag, BasicNackOptions { multiple: false, requeue: true }).await,
+        Answer::Requeue(tag) => {
+            channel
+                .basic_nack(
+                    tag,
+                    BasicNackOptions {
+                        multiple: false,
+                        requeue: true,
+                    },
+                )
+                .await
+        }
     };
-    let (requeues, acks) = answers.split_at(answers.partition_point(|answer| matches!(answer, Answer::Requeue(_))));
+    let (requeues, acks) =
+        answers.split_at(answers.partition_point(|answer| matches!(answer, Answer::Requeue(_))));
     for group in [requeues, acks] {
         try_join_all(group.iter().map(&send_one)).await?;
     }
@@ -139,8 +179,13 @@ mod tests {
 
     #[test]
     fn a_run_takes_one_frame_and_those_behind_a_slow_delivery_go_singly() {
-        let mut ledger = Ledger { open: (1..=7).collect(), ..Ledger::default() };
-        [2, 1, 3, 5, 6].into_iter().for_each(|tag| ledger.finish(tag, true));
+        let mut ledger = Ledger {
+            open: (1..=7).collect(),
+            ..Ledger::default()
+        };
+        [2, 1, 3, 5, 6]
+            .into_iter()
+            .for_each(|tag| ledger.finish(tag, true));
         assert_eq!(ledger.take(2), [Answer::Through(3)]);
         assert_eq!(ledger.take(0), [Answer::One(5), Answer::One(6)]);
         ledger.finish(4, true);

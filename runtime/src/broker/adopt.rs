@@ -60,22 +60,38 @@ impl Broker {
         if plan.role == Role::Output
             && let Some(depth) = self.depth(&plan.name).await?
         {
-            return Ok(Found { plan: plan.clone(), kind: plan.kind, messages: depth.messages, drift: None });
+            return Ok(Found {
+                plan: plan.clone(),
+                kind: plan.kind,
+                messages: depth.messages,
+                drift: None,
+            });
         }
         let mut declaration = Declaration::new(plan);
         let refusal = loop {
-            match self.try_declare(&declaration, &declaration.arguments).await? {
+            match self
+                .try_declare(&declaration, &declaration.arguments)
+                .await?
+            {
                 Reply::Accepted { .. } if self.is_quorum_in_disguise(&declaration).await? => {
                     declaration.adopt_type(Current::Known(Some(type_of(QueueKind::Quorum))))?;
                 }
                 Reply::Accepted { messages } => {
                     let Declaration { kind, drift, .. } = declaration;
-                    return Ok(Found { plan: plan.clone(), kind, messages, drift: Some(drift) });
+                    return Ok(Found {
+                        plan: plan.clone(),
+                        kind,
+                        messages,
+                        drift: Some(drift),
+                    });
                 }
-                Reply::Differs { argument, current } if argument == TYPE => declaration.adopt_type(current)?,
-                Reply::Differs { argument, current: Current::Known(actual) }
-                    if declaration.objections.insert(argument.clone()) =>
-                {
+                Reply::Differs { argument, current } if argument == TYPE => {
+                    declaration.adopt_type(current)?
+                }
+                Reply::Differs {
+                    argument,
+                    current: Current::Known(actual),
+                } if declaration.objections.insert(argument.clone()) => {
                     declaration.adopt(argument, actual);
                 }
                 Reply::Differs { .. } => break BrokerError::Missing(plan.name.clone()),
@@ -83,7 +99,12 @@ impl Broker {
             }
         };
         let messages = self.depth(&plan.name).await?.ok_or(refusal)?.messages;
-        Ok(Found { plan: plan.clone(), kind: declaration.kind, messages, drift: None })
+        Ok(Found {
+            plan: plan.clone(),
+            kind: declaration.kind,
+            messages,
+            drift: None,
+        })
     }
 
     /// With `relaxed_checks_on_redeclaration`, a quorum queue accepts being declared as classic.
@@ -101,14 +122,33 @@ impl Broker {
         })
     }
 
-    async fn try_declare(&self, declaration: &Declaration<'_>, arguments: &Table) -> Result<Reply, BrokerError> {
+    async fn try_declare(
+        &self,
+        declaration: &Declaration<'_>,
+        arguments: &Table,
+    ) -> Result<Reply, BrokerError> {
         let name = short(&declaration.plan.name)?;
         let arguments = wire::table(arguments)?;
-        match self.ask(async |channel| Ok(channel.queue_declare(name, declaration.options, arguments).await?)).await {
-            Ok(queue) => Ok(Reply::Accepted { messages: queue.message_count() }),
-            Err(BrokerError::Refused { kind: Refusal::Precondition, text }) => Ok(match mismatch(&text) {
+        match self
+            .ask(async |channel| {
+                Ok(channel
+                    .queue_declare(name, declaration.options, arguments)
+                    .await?)
+            })
+            .await
+        {
+            Ok(queue) => Ok(Reply::Accepted {
+                messages: queue.message_count(),
+            }),
+            Err(BrokerError::Refused {
+                kind: Refusal::Precondition,
+                text,
+            }) => Ok(match mismatch(&text) {
                 Some((argument, current)) => Reply::Differs { argument, current },
-                None => Reply::Unexplained(BrokerError::Refused { kind: Refusal::Precondition, text }),
+                None => Reply::Unexplained(BrokerError::Refused {
+                    kind: Refusal::Precondition,
+                    text,
+                }),
             }),
             Err(error) => Err(error),
         }
@@ -124,7 +164,11 @@ impl<'a> Declaration<'a> {
             arguments: plan.arguments(),
             drift: BTreeMap::new(),
             objections: BTreeSet::new(),
-            untried_types: vec![Some(type_of(QueueKind::Quorum)), Some(type_of(QueueKind::Classic)), None],
+            untried_types: vec![
+                Some(type_of(QueueKind::Quorum)),
+                Some(type_of(QueueKind::Classic)),
+                None,
+            ],
         }
     }
 
@@ -132,14 +176,24 @@ impl<'a> Declaration<'a> {
     fn adopt(&mut self, name: String, actual: Option<Value>) {
         let wanted = match &*name {
             "durable" => Some(std::mem::replace(&mut self.options.durable, false).to_string()),
-            "auto_delete" => Some(std::mem::replace(&mut self.options.auto_delete, true).to_string()),
+            "auto_delete" => {
+                Some(std::mem::replace(&mut self.options.auto_delete, true).to_string())
+            }
             _ => self.arguments.get(&name).map(Value::to_text),
         };
         match &actual {
-            Some(value) if name.starts_with("x-") => self.arguments.insert(name.clone(), value.clone()),
+            Some(value) if name.starts_with("x-") => {
+                self.arguments.insert(name.clone(), value.clone())
+            }
             _ => self.arguments.remove(&name),
         };
-        self.note(name, Difference { wanted, actual: actual.map(|value| value.to_text()) });
+        self.note(
+            name,
+            Difference {
+                wanted,
+                actual: actual.map(|value| value.to_text()),
+            },
+        );
     }
 
     /// Changes to the queue's type, with the arguments that the plan has for that type.
@@ -150,18 +204,43 @@ impl<'a> Declaration<'a> {
         let actual = match current {
             Current::Known(actual) if self.untried_types.contains(&actual) => actual,
             Current::Known(actual) => return Err(self.unsupported(actual)),
-            Current::CutShort => self.untried_types.first().cloned().ok_or_else(|| self.unsupported(None))?,
+            Current::CutShort => self
+                .untried_types
+                .first()
+                .cloned()
+                .ok_or_else(|| self.unsupported(None))?,
         };
-        let kind = if actual == Some(type_of(QueueKind::Quorum)) { QueueKind::Quorum } else { QueueKind::Classic };
-        let before = QueuePlan { kind: self.kind, ..self.plan.clone() }.arguments();
-        let after = QueuePlan { kind, ..self.plan.clone() }.arguments();
-        self.arguments.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
-        self.arguments.extend(after.into_iter().filter(|(name, _)| !before.contains_key(name)));
-        self.arguments.extend(actual.map(|actual| (TYPE.to_owned(), actual)));
+        let kind = if actual == Some(type_of(QueueKind::Quorum)) {
+            QueueKind::Quorum
+        } else {
+            QueueKind::Classic
+        };
+        let before = QueuePlan {
+            kind: self.kind,
+            ..self.plan.clone()
+        }
+        .arguments();
+        let after = QueuePlan {
+            kind,
+            ..self.plan.clone()
+        }
+        .arguments();
+        self.arguments
+            .retain(|name, _| after.contains_key(name) || !before.contains_key(name));
+        self.arguments.extend(
+            after
+                .into_iter()
+                .filter(|(name, _)| !before.contains_key(name)),
+        );
+        self.arguments
+            .extend(actual.map(|actual| (TYPE.to_owned(), actual)));
         self.kind = kind;
         self.note(
             TYPE.to_owned(),
-            Difference { wanted: Some(self.plan.kind.to_string()), actual: Some(kind.to_string()) },
+            Difference {
+                wanted: Some(self.plan.kind.to_string()),
+                actual: Some(kind.to_string()),
+            },
         );
         Ok(())
     }
@@ -176,7 +255,11 @@ impl<'a> Declaration<'a> {
 
     fn unsupported(&self, kind: Option<Value>) -> BrokerError {
         let kind = kind.map_or_else(|| "stream".to_owned(), |kind| kind.to_text());
-        BrokerError::UnsupportedType { queue: self.plan.name.clone(), kind, role: self.plan.role }
+        BrokerError::UnsupportedType {
+            queue: self.plan.name.clone(),
+            kind,
+            role: self.plan.role,
+        }
     }
 }
 
@@ -186,7 +269,10 @@ fn type_of(kind: QueueKind) -> Value {
 
 /// The argument that a refusal names, and the queue's value for it.
 fn mismatch(refusal: &str) -> Option<(String, Current)> {
-    let (name, rest) = refusal.split_once("inequivalent arg '")?.1.split_once('\'')?;
+    let (name, rest) = refusal
+        .split_once("inequivalent arg '")?
+        .1
+        .split_once('\'')?;
     let current = match rest.rsplit_once(" but current is ") {
         Some((_, "none")) => Current::Known(None),
         Some((_, text)) if let Some(value) = parse_value(name, text) => Current::Known(Some(value)),
@@ -196,8 +282,11 @@ fn mismatch(refusal: &str) -> Option<(String, Current)> {
 }
 
 fn parse_value(argument: &str, text: &str) -> Option<Value> {
-    let typed = text.strip_prefix("the value '").and_then(|typed| typed.strip_suffix('\'')?.rsplit_once("' of type '"));
-    let (value, kind) = typed.or_else(|| Some((text.strip_prefix('\'')?.strip_suffix('\'')?, "")))?;
+    let typed = text
+        .strip_prefix("the value '")
+        .and_then(|typed| typed.strip_suffix('\'')?.rsplit_once("' of type '"));
+    let (value, kind) =
+        typed.or_else(|| Some((text.strip_prefix('\'')?.strip_suffix('\'')?, "")))?;
     let is_text = kind == "longstr" || argument.starts_with("x-dead-letter");
     Some(match (value.parse(), value.parse()) {
         (Ok(number), _) if !is_text => Value::I64(number),
@@ -219,14 +308,38 @@ mod tests {
             mismatch(&refusal).unwrap().1
         };
         let known = |value: Value| Current::Known(Some(value));
-        assert_eq!(current("x-message-ttl", "'1' but current is '31536000000'"), known(Value::I64(31_536_000_000)));
-        assert_eq!(current("x-max-length", "none but current is the value '5' of type 'byte'"), known(Value::I64(5)));
         assert_eq!(
-            current("x-dead-letter-exchange", "none but current is the value '' of type 'longstr'"),
+            current("x-message-ttl", "'1' but current is '31536000000'"),
+            known(Value::I64(31_536_000_000))
+        );
+        assert_eq!(
+            current(
+                "x-max-length",
+                "none but current is the value '5' of type 'byte'"
+            ),
+            known(Value::I64(5))
+        );
+        assert_eq!(
+            current(
+                "x-dead-letter-exchange",
+                "none but current is the value '' of type 'longstr'"
+            ),
             known("".into())
         );
-        assert_eq!(current("x-dead-letter-routing-key", "'a' but current is '7'"), known("7".into()));
-        assert_eq!(current("x-overflow", "the value 'a' of type 'longstr' but current is none"), Current::Known(None));
-        assert_eq!(current("x-message-ttl", "'1' but current is '3153..."), Current::CutShort);
+        assert_eq!(
+            current("x-dead-letter-routing-key", "'a' but current is '7'"),
+            known("7".into())
+        );
+        assert_eq!(
+            current(
+                "x-overflow",
+                "the value 'a' of type 'longstr' but current is none"
+            ),
+            Current::Known(None)
+        );
+        assert_eq!(
+            current("x-message-ttl", "'1' but current is '3153..."),
+            Current::CutShort
+        );
     }
 }

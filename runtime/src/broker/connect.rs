@@ -57,10 +57,9 @@ pub struct Session {
 impl Connector {
     pub fn new(config: &config::Broker) -> Result<Self, BrokerError> {
         let parse = |url: &config::Secret| {
-            let mut uri: AMQPUri = url
-                .expose()
-                .parse()
-                .map_err(|why| BrokerError::Connect(format!("the broker: its URL is wrong: {why}")))?;
+            let mut uri: AMQPUri = url.expose().parse().map_err(|why| {
+                BrokerError::Connect(format!("the broker: its URL is wrong: {why}"))
+            })?;
             uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
             // By the letter a URL that ends in a slash names the empty virtual host. Nobody means that.
             if uri.vhost.is_empty() {
@@ -68,18 +67,33 @@ impl Connector {
             }
             Ok(uri)
         };
-        let uris: Vec<_> = config.urls.iter().map(parse).collect::<Result<_, BrokerError>>()?;
+        let uris: Vec<_> = config
+            .urls
+            .iter()
+            .map(parse)
+            .collect::<Result<_, BrokerError>>()?;
         let uses_tls = uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS);
-        let tls = uses_tls.then(|| tls::client_config(&config.tls, HostName::Checked)).transpose();
+        let tls = uses_tls
+            .then(|| tls::client_config(&config.tls, HostName::Checked))
+            .transpose();
         let tls = tls.map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
-        Ok(Self { uris, tls: tls.map(RustlsConnector::from), preferred: AtomicUsize::new(0) })
+        Ok(Self {
+            uris,
+            tls: tls.map(RustlsConnector::from),
+            preferred: AtomicUsize::new(0),
+        })
     }
 
     /// Tries each URL in turn.
     pub async fn open(&self, purpose: &str) -> Result<Session, BrokerError> {
         let mut failures = Vec::new();
-        for (index, uri) in
-            self.uris.iter().enumerate().cycle().skip(self.preferred.load(Relaxed)).take(self.uris.len())
+        for (index, uri) in self
+            .uris
+            .iter()
+            .enumerate()
+            .cycle()
+            .skip(self.preferred.load(Relaxed))
+            .take(self.uris.len())
         {
             let timeout = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
             let why = match tokio::time::timeout(timeout, self.open_uri(uri, purpose)).await {
@@ -90,7 +104,10 @@ impl Connector {
                 Ok(Err(error)) => explain(uri, &error),
                 Err(_) => format!("no answer within {}", text::duration(timeout)),
             };
-            failures.push(format!("{}:{}: {why}", uri.authority.host, uri.authority.port));
+            failures.push(format!(
+                "{}:{}: {why}",
+                uri.authority.host, uri.authority.port
+            ));
         }
         Err(BrokerError::Connect(failures.join("; nor to ")))
     }
@@ -98,22 +115,47 @@ impl Connector {
     async fn open_uri(&self, uri: &AMQPUri, purpose: &str) -> lapin::Result<Session> {
         let host = &uri.authority.host;
         let tokio = Runtime::tokio_current();
-        let mut socket =
-            AsyncTcpStream::connect(&tokio, tokio.to_socket_addrs((host.clone(), uri.authority.port))).await?;
-        if let Some(tls) = self.tls.as_ref().filter(|_| uri.scheme == AMQPScheme::AMQPS) {
+        let mut socket = AsyncTcpStream::connect(
+            &tokio,
+            tokio.to_socket_addrs((host.clone(), uri.authority.port)),
+        )
+        .await?;
+        if let Some(tls) = self
+            .tls
+            .as_ref()
+            .filter(|_| uri.scheme == AMQPScheme::AMQPS)
+        {
             socket = socket.into_rustls(tls, host).await?;
         }
-        let (returns, inbox, (cut, on_cut)) = (Returns::default(), Arc::new(Inbox::default()), oneshot::channel());
-        let stream =
-            parking_lot::Mutex::new(Some(Filtered::new(socket, Filter::new(returns.clone()), inbox.clone(), on_cut)));
+        let (returns, inbox, (cut, on_cut)) = (
+            Returns::default(),
+            Arc::new(Inbox::default()),
+            oneshot::channel(),
+        );
+        let stream = parking_lot::Mutex::new(Some(Filtered::new(
+            socket,
+            Filter::new(returns.clone()),
+            inbox.clone(),
+            on_cut,
+        )));
         let connect = async move |_, _| match stream.lock().take() {
             Some(stream) => Ok(AsyncTcpStream::Plain(stream)),
             None => Err(std::io::Error::from(std::io::ErrorKind::NotConnected).into()),
         };
-        let runtime = Runtime::new(RuntimeParts::new(Tokio::current(), FilteredReactor(Tokio::current())));
-        let properties = ConnectionProperties::default().with_connection_name(format!("wharfage: {purpose}").into());
+        let runtime = Runtime::new(RuntimeParts::new(
+            Tokio::current(),
+            FilteredReactor(Tokio::current()),
+        ));
+        let properties = ConnectionProperties::default()
+            .with_connection_name(format!("wharfage: {purpose}").into());
         let connection = Connection::connector(uri.clone(), runtime, connect, properties).await?;
-        Ok(Session { connection, returns, inbox, channels_opened: AtomicUsize::new(0), _cut: cut })
+        Ok(Session {
+            connection,
+            returns,
+            inbox,
+            channels_opened: AtomicUsize::new(0),
+            _cut: cut,
+        })
     }
 }
 
@@ -124,7 +166,11 @@ fn explain(uri: &AMQPUri, error: &lapin::Error) -> String {
             format!("the password of user \"{user}\" is wrong, or there is no such user")
         }
         ErrorKind::ProtocolError(refusal) if refusal.get_id() == 530 => {
-            format!("user \"{user}\" cannot open the virtual host \"{}\": {}", uri.vhost, refusal.get_message())
+            format!(
+                "user \"{user}\" cannot open the virtual host \"{}\": {}",
+                uri.vhost,
+                refusal.get_message()
+            )
         }
         ErrorKind::IOError(error) => error.to_string(),
         _ => error.to_string(),
@@ -143,7 +189,8 @@ impl Session {
     }
 
     pub fn has_fewer_channels_left_than(&self, needed: usize) -> bool {
-        self.channels_opened.load(Relaxed) + needed > usize::from(self.connection.configuration().channel_max())
+        self.channels_opened.load(Relaxed) + needed
+            > usize::from(self.connection.configuration().channel_max())
     }
 
     /// Opens a channel on a session that belongs to no [`Link`].
@@ -167,7 +214,9 @@ impl Session {
 }
 
 /// Bounds the wait for the broker's answer.
-pub async fn answer<T, E: Into<BrokerError>>(request: impl Future<Output = Result<T, E>>) -> Result<T, BrokerError> {
+pub async fn answer<T, E: Into<BrokerError>>(
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, BrokerError> {
     tokio::time::timeout(REQUEST_TIMEOUT, request)
         .await
         .map_err(|_| BrokerError::Silent(REQUEST_TIMEOUT))?
@@ -189,7 +238,11 @@ enum State {
 
 impl Link {
     pub fn new(connector: Arc<Connector>, purpose: &'static str) -> Self {
-        Self { connector, purpose, state: Mutex::new(State::Unused) }
+        Self {
+            connector,
+            purpose,
+            state: Mutex::new(State::Unused),
+        }
     }
 
     /// A new channel, with the connection that it is on.
@@ -204,10 +257,14 @@ impl Link {
         let mut state = self.state.lock().await;
         let session = match &*state {
             State::Opened(session) if session.is_open() && !session.is_spent() => session.clone(),
-            State::Failed(when, error) if when.elapsed() < FAILURE_STANDS_FOR => return Err(error.clone()),
+            State::Failed(when, error) if when.elapsed() < FAILURE_STANDS_FOR => {
+                return Err(error.clone());
+            }
             _ => {
                 let opened = self.connector.open(self.purpose).await.map(Arc::new);
-                let next = opened.clone().map_or_else(|error| State::Failed(Instant::now(), error), State::Opened);
+                let next = opened
+                    .clone()
+                    .map_or_else(|error| State::Failed(Instant::now(), error), State::Opened);
                 if let State::Opened(last) = std::mem::replace(&mut *state, next) {
                     tokio::spawn(last.close_when_unused());
                 }

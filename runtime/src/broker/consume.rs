@@ -65,7 +65,12 @@ pub struct Receipt {
 
 impl Broker {
     /// Keeps at most `prefetch` deliveries unsettled, of at most `budget` bytes together.
-    pub async fn subscribe(&self, queue: &str, prefetch: u16, budget: usize) -> Result<Subscription, BrokerError> {
+    pub async fn subscribe(
+        &self,
+        queue: &str,
+        prefetch: u16,
+        budget: usize,
+    ) -> Result<Subscription, BrokerError> {
         let session = self.connector.open(&format!("consume {queue}")).await?;
         let channel = answer(session.connection.create_channel()).await?;
         let flow = Flow::Consuming(consume(&channel, queue, prefetch).await?);
@@ -78,15 +83,25 @@ impl Broker {
             last_tag: 0,
             writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
             end: ended.clone().drop_guard(),
-            shared: Arc::new(Shared { channel, acks, held: watch::Sender::new(0), ended }),
+            shared: Arc::new(Shared {
+                channel,
+                acks,
+                held: watch::Sender::new(0),
+                ended,
+            }),
         })
     }
 }
 
 async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
     answer(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
-    answer(channel.basic_consume(wire::short(queue)?, "".into(), BasicConsumeOptions::default(), FieldTable::default()))
-        .await
+    answer(channel.basic_consume(
+        wire::short(queue)?,
+        "".into(),
+        BasicConsumeOptions::default(),
+        FieldTable::default(),
+    ))
+    .await
 }
 
 /// Closes a channel without losing its last acknowledgements. With many of them in flight to a quorum
@@ -119,7 +134,10 @@ impl Subscription {
                         self.stop_consumer();
                     }
                     if verdict != Verdict::Refuse {
-                        return Ok(Delivery { message: wire::open_envelope(data.into()), receipt });
+                        return Ok(Delivery {
+                            message: wire::open_envelope(data.into()),
+                            receipt,
+                        });
                     }
                 }
                 None if !self.shared.channel.status().connected() => {
@@ -133,7 +151,10 @@ impl Subscription {
         }
     }
 
-    fn receive(&mut self, delivery: lapin::message::Delivery) -> Result<(Vec<u8>, Receipt), BrokerError> {
+    fn receive(
+        &mut self,
+        delivery: lapin::message::Delivery,
+    ) -> Result<(Vec<u8>, Receipt), BrokerError> {
         let (tag, bytes) = (delivery.delivery_tag, delivery.data.len());
         // lapin drops what arrives for a cancelled consumer, and a `multiple` ack would cover it.
         if tag != self.last_tag + 1 {
@@ -144,23 +165,43 @@ impl Subscription {
         self.shared.acks.open(tag);
         self.shared.change_held(|held| held + bytes);
         let prefetch = self.window.prefetch.min(self.window.fitting(bytes));
-        Ok((delivery.data, Receipt { prefetch, tag, bytes, is_settled: false, shared: self.shared.clone() }))
+        Ok((
+            delivery.data,
+            Receipt {
+                prefetch,
+                tag,
+                bytes,
+                is_settled: false,
+                shared: self.shared.clone(),
+            },
+        ))
     }
 
     /// The consumer's stream ends when the broker has agreed, or the channel is gone.
     fn stop_consumer(&mut self) {
         if let Flow::Consuming(consumer) = &self.flow {
             let (channel, tag) = (self.shared.channel.clone(), consumer.tag());
-            tokio::spawn(async move { channel.basic_cancel(tag, BasicCancelOptions::default()).await });
+            tokio::spawn(async move {
+                channel
+                    .basic_cancel(tag, BasicCancelOptions::default())
+                    .await
+            });
             self.flow = Flow::Cancelling(consumer.clone());
         }
     }
 
     fn start_consumer(&mut self) {
-        let (channel, queue, mut held) =
-            (self.shared.channel.clone(), self.queue.clone(), self.shared.held.subscribe());
+        let (channel, queue, mut held) = (
+            self.shared.channel.clone(),
+            self.queue.clone(),
+            self.shared.held.subscribe(),
+        );
         let (most, prefetch) = (self.window.restart(), self.window.prefetch);
-        tracing::info!(queue, prefetch, "fitting the prefetch to the size of the messages (limits.in_flight)");
+        tracing::info!(
+            queue,
+            prefetch,
+            "fitting the prefetch to the size of the messages (limits.in_flight)"
+        );
         let starting = async move {
             let _ = held.wait_for(|held| *held <= most).await;
             consume(&channel, &queue, prefetch).await

@@ -31,9 +31,19 @@ pub enum BrokerError {
         "{queue} is a {kind}, so it cannot be the {role} queue: the messages that it holds would be skipped. Name a \
          classic or a quorum queue in its place"
     )]
-    UnsupportedType { queue: String, kind: String, role: Role },
-    #[error("reading {queue} gave {seen} of its {expected} messages, so it has not finished; try again")]
-    EndedShort { queue: String, seen: u32, expected: u32 },
+    UnsupportedType {
+        queue: String,
+        kind: String,
+        role: Role,
+    },
+    #[error(
+        "reading {queue} gave {seen} of its {expected} messages, so it has not finished; try again"
+    )]
+    EndedShort {
+        queue: String,
+        seen: u32,
+        expected: u32,
+    },
     #[error("the broker has no queue {0}")]
     Missing(String),
     #[error("another operation on {0} is under way; try again when it has ended")]
@@ -89,9 +99,10 @@ impl From<lapin::Error> for PublishError {
             return Self::TooLarge(format!("AMQP cannot carry it: {error}"));
         }
         match error.into() {
-            BrokerError::Refused { kind: Refusal::Precondition, text } if text.contains("message size") => {
-                Self::TooLarge(text)
-            }
+            BrokerError::Refused {
+                kind: Refusal::Precondition,
+                text,
+            } if text.contains("message size") => Self::TooLarge(text),
             other => Self::Broker(other),
         }
     }

@@ -44,7 +44,9 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// The first frame of `input`, once all of it is there.
     pub fn first(input: &'a [u8]) -> io::Result<Option<Self>> {
-        let Some(&[kind, c0, c1, s0, s1, s2, s3]) = input.first_chunk() else { return Ok(None) };
+        let Some(&[kind, c0, c1, s0, s1, s2, s3]) = input.first_chunk() else {
+            return Ok(None);
+        };
         let size = u32::from_be_bytes([s0, s1, s2, s3]) as usize;
         if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > LARGEST_FRAME {
             return Err(io::Error::new(
@@ -85,20 +87,31 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(returns: Returns) -> Self {
-        Self { channels: HashMap::new(), returns }
+        Self {
+            channels: HashMap::new(),
+            returns,
+        }
     }
 
     /// The length that a delivery's body will have in its envelope, if this frame announces one.
     pub fn announced(&self, frame: &Frame) -> Option<usize> {
         let (size, properties) = frame.content()?;
-        let Content::Delivery(address) = self.channels.get(&frame.channel)? else { return None };
-        usize::try_from(size).ok()?.checked_add(address.len() + 4 + properties.len())
+        let Content::Delivery(address) = self.channels.get(&frame.channel)? else {
+            return None;
+        };
+        usize::try_from(size)
+            .ok()?
+            .checked_add(address.len() + 4 + properties.len())
     }
 
     /// With `hollow`, a delivery that this frame announces arrives empty.
     pub fn pass(&mut self, frame: &Frame, hollow: bool, out: &mut Vec<u8>) -> io::Result<()> {
-        self.rewrite(frame, hollow, out)
-            .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "the broker sent a malformed frame"))
+        self.rewrite(frame, hollow, out).ok_or_else(|| {
+            io::Error::new(
+                io::ErrorKind::InvalidData,
+                "the broker sent a malformed frame",
+            )
+        })
     }
 
     fn rewrite(&mut self, frame: &Frame, hollow: bool, out: &mut Vec<u8>) -> Option<()> {
@@ -128,19 +141,37 @@ impl Filter {
             }
             (HEADER, Some(Content::Delivery(address))) => {
                 let (_, properties) = frame.content()?;
-                put_frame(out, HEADER, channel, &[&frame.payload[..4], &(announced? as u64).to_be_bytes(), &[0, 0]]);
-                let envelope = [&address, &(properties.len() as u32).to_be_bytes()[..], properties].concat();
-                envelope.chunks(CHUNK).for_each(|chunk| put_frame(out, BODY, channel, &[chunk]));
+                put_frame(
+                    out,
+                    HEADER,
+                    channel,
+                    &[
+                        &frame.payload[..4],
+                        &(announced? as u64).to_be_bytes(),
+                        &[0, 0],
+                    ],
+                );
+                let envelope = [
+                    &address,
+                    &(properties.len() as u32).to_be_bytes()[..],
+                    properties,
+                ]
+                .concat();
+                envelope
+                    .chunks(CHUNK)
+                    .for_each(|chunk| put_frame(out, BODY, channel, &[chunk]));
                 return Some(());
             }
             (HEADER, Some(Content::Return)) => {
                 let (left, properties) = frame.content()?;
-                self.returns.lock().extend(wire::read_properties(properties).header_number(headers::STAMP));
+                self.returns
+                    .lock()
+                    .extend(wire::read_properties(properties).header_number(headers::STAMP));
                 Content::DroppedBody { left }
             }
-            (BODY, Some(Content::DroppedBody { left })) => {
-                Content::DroppedBody { left: left.checked_sub(frame.payload.len() as u64)? }
-            }
+            (BODY, Some(Content::DroppedBody { left })) => Content::DroppedBody {
+                left: left.checked_sub(frame.payload.len() as u64)?,
+            },
             _ => {
                 out.extend_from_slice(frame.whole);
                 return Some(());

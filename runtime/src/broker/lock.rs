@@ -48,7 +48,11 @@ pub struct Lock {
 /// The result of one try at a lock.
 enum Attempt {
     /// This host now holds `name`, having passed over `orphans`. The channel is for giving it up.
-    Taken { name: String, orphans: Vec<String>, channel: Channel },
+    Taken {
+        name: String,
+        orphans: Vec<String>,
+        channel: Channel,
+    },
     /// Another connection holds `name`, and it is not known to be an orphan.
     Held { name: String },
 }
@@ -70,16 +74,33 @@ impl Broker {
         let mut last_sign_of_life = Instant::now();
         while Instant::now() < deadline {
             match self.try_lock(&session, queue).await? {
-                Attempt::Taken { name, orphans, channel } => {
-                    if !self.is_held_under_another_name(queue, &name, &orphans).await? {
-                        return Ok(Lock { queue: queue.to_owned(), name, session, channel });
+                Attempt::Taken {
+                    name,
+                    orphans,
+                    channel,
+                } => {
+                    if !self
+                        .is_held_under_another_name(queue, &name, &orphans)
+                        .await?
+                    {
+                        return Ok(Lock {
+                            queue: queue.to_owned(),
+                            name,
+                            session,
+                            channel,
+                        });
                     }
                     give_up(&channel, &name).await?;
                     last_sign_of_life = Instant::now();
                 }
-                Attempt::Held { name } if self.has_live_holder(&name).await? => last_sign_of_life = Instant::now(),
+                Attempt::Held { name } if self.has_live_holder(&name).await? => {
+                    last_sign_of_life = Instant::now()
+                }
                 Attempt::Held { name } if last_sign_of_life.elapsed() > ORPHANED_AFTER => {
-                    tracing::warn!(lock = name, "passing over a lock that does not answer; its node may be down");
+                    tracing::warn!(
+                        lock = name,
+                        "passing over a lock that does not answer; its node may be down"
+                    );
                     self.orphaned_locks.lock().insert(name);
                     last_sign_of_life = Instant::now();
                 }
@@ -102,13 +123,24 @@ impl Broker {
         let mut orphans = Vec::new();
         loop {
             let channel = session.channel().await?;
-            let declare = channel.queue_declare(short(&name)?, QueueDeclareOptions::exclusive(), classic.clone());
+            let declare = channel.queue_declare(
+                short(&name)?,
+                QueueDeclareOptions::exclusive(),
+                classic.clone(),
+            );
             match answer(declare).await {
                 Ok(_) => {
                     self.orphaned_locks.lock().remove(&name);
-                    return Ok(Attempt::Taken { name, orphans, channel });
+                    return Ok(Attempt::Taken {
+                        name,
+                        orphans,
+                        channel,
+                    });
                 }
-                Err(BrokerError::Refused { kind: Refusal::Locked, .. }) => {}
+                Err(BrokerError::Refused {
+                    kind: Refusal::Locked,
+                    ..
+                }) => {}
                 Err(error) => return Err(error),
             }
             if !self.orphaned_locks.lock().contains(&name) {
@@ -140,7 +172,10 @@ impl Broker {
 
     /// A lock on a name that is no queue, as a migration takes, has no reader to show. So it always counts as read.
     async fn is_being_read(&self, queue: &str) -> Result<bool, BrokerError> {
-        Ok(self.depth(queue).await?.is_none_or(|depth| depth.consumers > 0))
+        Ok(self
+            .depth(queue)
+            .await?
+            .is_none_or(|depth| depth.consumers > 0))
     }
 
     async fn has_live_holder(&self, name: &str) -> Result<bool, BrokerError> {
@@ -179,7 +214,11 @@ impl Broker {
 
     /// The depth, or `None` while a pass hides part of it.
     pub async fn full_depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
-        let read = async || self.depth(queue).await?.ok_or_else(|| BrokerError::Missing(queue.to_owned()));
+        let read = async || {
+            self.depth(queue)
+                .await?
+                .ok_or_else(|| BrokerError::Missing(queue.to_owned()))
+        };
         match read().await? {
             depth if depth.consumers == 0 => Ok(Some(depth)),
             _ if self.may_be_held_from(lock_of(queue)).await? => Ok(None),
@@ -193,13 +232,19 @@ fn next_name(lock: &str) -> String {
 }
 
 async fn give_up(channel: &Channel, lock: &str) -> Result<(), BrokerError> {
-    answer(channel.queue_delete(short(lock)?, QueueDeleteOptions::default())).await.map(drop)
+    answer(channel.queue_delete(short(lock)?, QueueDeleteOptions::default()))
+        .await
+        .map(drop)
 }
 
 impl Lock {
     pub async fn purge(&self) -> Result<u32, BrokerError> {
         self.settled_depth(0).await?;
-        answer(self.channel.queue_purge(short(&self.queue)?, QueuePurgeOptions::default())).await
+        answer(
+            self.channel
+                .queue_purge(short(&self.queue)?, QueuePurgeOptions::default()),
+        )
+        .await
     }
 
     /// If this fails or is never called, the lock ends with its connection.

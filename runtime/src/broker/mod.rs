@@ -61,7 +61,10 @@ impl Broker {
 
     /// Whether the broker has told the publishing connection to wait.
     pub fn is_blocked(&self) -> bool {
-        self.publisher.link.current().is_some_and(|session| session.is_open() && session.connection.status().blocked())
+        self.publisher
+            .link
+            .current()
+            .is_some_and(|session| session.is_open() && session.connection.status().blocked())
     }
 
     /// Says goodbye, so that the broker does not log a lost client.
@@ -75,8 +78,9 @@ pub struct Backoff(backon::ExponentialBackoff);
 
 impl Backoff {
     pub fn new() -> Self {
-        let builder =
-            ExponentialBuilder::new().with_min_delay(Duration::from_millis(100)).with_max_delay(Duration::from_secs(5));
+        let builder = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(Duration::from_secs(5));
         Self(builder.with_jitter().without_max_times().build())
     }
 

@@ -10,13 +10,15 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::SelectAll};
 use lapin::{
     Channel, Consumer,
     options::{
-        BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions, BasicRejectOptions,
-        QueueDeleteOptions,
+        BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions,
+        BasicRejectOptions, QueueDeleteOptions,
     },
     types::{AMQPValue, FieldTable},
 };
 
-use super::{BrokerError, Depth, Lock, connect::answer, consume::close_after_acks, topology::count, wire};
+use super::{
+    BrokerError, Depth, Lock, connect::answer, consume::close_after_acks, topology::count, wire,
+};
 use crate::message::Message;
 
 /// Well under the broker's `consumer_timeout`.
@@ -106,7 +108,10 @@ impl Pass<'_> {
                 return Err(BrokerError::Unresponsive(self.lock.queue.clone()));
             }
             self.make_room().await?;
-            match self.next_event(if is_drained { GRACE } else { QUIET }).await? {
+            match self
+                .next_event(if is_drained { GRACE } else { QUIET })
+                .await?
+            {
                 Event::Delivered(message, tag) => return Ok(Some((*message, tag))),
                 Event::Checked(consumer, depth) => is_drained = self.take_check(consumer, depth),
                 Event::Quiet if is_drained => break,
@@ -129,11 +134,15 @@ impl Pass<'_> {
 
     /// Removes messages from the queue. Each is acknowledged singly, since those between them stay.
     pub async fn remove(&mut self, tags: impl IntoIterator<Item = Tag>) -> Result<(), BrokerError> {
-        let acks: Vec<_> =
-            tags.into_iter().map(|tag| self.channel.basic_ack(tag.0, BasicAckOptions::default())).collect();
+        let acks: Vec<_> = tags
+            .into_iter()
+            .map(|tag| self.channel.basic_ack(tag.0, BasicAckOptions::default()))
+            .collect();
         self.removed += acks.len() as u32;
         self.answered += acks.len() as u32;
-        answer(futures_util::future::try_join_all(acks)).await.map(drop)
+        answer(futures_util::future::try_join_all(acks))
+            .await
+            .map(drop)
     }
 
     /// Puts one message back in a way that counts towards a delivery limit on every version of
@@ -141,7 +150,11 @@ impl Pass<'_> {
     pub async fn put_back(&mut self, tag: Tag) -> Result<(), BrokerError> {
         self.answered += 1;
         self.extend();
-        answer(self.channel.basic_reject(tag.0, BasicRejectOptions { requeue: true })).await
+        answer(
+            self.channel
+                .basic_reject(tag.0, BasicRejectOptions { requeue: true }),
+        )
+        .await
     }
 
     /// Leaves later arrivals in the queue. The pass cannot read on. It can still remove what it holds, but only
@@ -152,7 +165,11 @@ impl Pass<'_> {
             self.consumers.push(answer(check).await?.0);
         }
         for consumer in self.consumers.iter().map(Consumer::tag).collect::<Vec<_>>() {
-            answer(self.channel.basic_cancel(consumer, BasicCancelOptions::default())).await?;
+            answer(
+                self.channel
+                    .basic_cancel(consumer, BasicCancelOptions::default()),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -169,12 +186,20 @@ impl Pass<'_> {
         } else {
             close_after_acks(&self.channel, &self.lock.queue).await?;
         }
-        let left = self.lock.settled_depth(self.start.consumers).await?.messages;
+        let left = self
+            .lock
+            .settled_depth(self.start.consumers)
+            .await?
+            .messages;
         // Messages that expired explain a short pass. Messages that are still there do not.
         let seen = self.seen.unwrap_or(self.taken);
         if is_whole && seen < self.start.messages && left > seen.saturating_sub(self.removed) {
             let queue = self.lock.queue.clone();
-            return Err(BrokerError::EndedShort { queue, seen, expected: self.start.messages });
+            return Err(BrokerError::EndedShort {
+                queue,
+                seen,
+                expected: self.start.messages,
+            });
         }
         Ok(())
     }
@@ -183,7 +208,12 @@ impl Pass<'_> {
     /// puts nothing back first, because RabbitMQ 4.3 can hide such a message from counts and consumers.
     pub async fn delete_queue(self) -> Result<(), BrokerError> {
         let queue = wire::short(&self.lock.queue)?;
-        answer(self.channel.queue_delete(queue, QueueDeleteOptions::default())).await.map(drop)
+        answer(
+            self.channel
+                .queue_delete(queue, QueueDeleteOptions::default()),
+        )
+        .await
+        .map(drop)
     }
 
     /// Adds a consumer when the others are full. With no prefetch a quorum queue stops at 2,000, and
@@ -197,7 +227,8 @@ impl Pass<'_> {
             return Ok(());
         };
         let window = u16::try_from(expected - self.taken).unwrap_or(u16::MAX);
-        self.consumers.push(answer(consume(&self.channel, &self.lock.queue, window)).await?);
+        self.consumers
+            .push(answer(consume(&self.channel, &self.lock.queue, window)).await?);
         self.prefetch += u32::from(window);
         Ok(())
     }
@@ -207,7 +238,13 @@ impl Pass<'_> {
         let channel = self.channel.clone();
         let queue = self.lock.queue.clone();
         self.check.get_or_insert_with(|| {
-            async move { Ok((consume(&channel, &queue, 1).await?, count(&channel, &queue).await?)) }.boxed()
+            async move {
+                Ok((
+                    consume(&channel, &queue, 1).await?,
+                    count(&channel, &queue).await?,
+                ))
+            }
+            .boxed()
         });
     }
 
@@ -219,11 +256,14 @@ impl Pass<'_> {
         if std::mem::take(&mut self.is_check_stale) {
             return false;
         }
-        let Some(others) = depth.consumers.checked_sub(self.consumers.len() as u32) else { return false };
+        let Some(others) = depth.consumers.checked_sub(self.consumers.len() as u32) else {
+            return false;
+        };
         self.other_consumers = others;
         if depth.messages > 0 {
             // The count leaves out what the consumers hold, and they are full while messages wait.
-            self.expected.get_or_insert(self.answered + self.prefetch + depth.messages);
+            self.expected
+                .get_or_insert(self.answered + self.prefetch + depth.messages);
         }
         depth.messages == 0
     }
@@ -252,6 +292,15 @@ impl Pass<'_> {
 async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
     let mut arguments = FieldTable::default();
     arguments.insert("x-priority".into(), AMQPValue::LongInt(CONSUMER_PRIORITY));
-    channel.basic_qos(prefetch, BasicQosOptions::default()).await?;
-    Ok(channel.basic_consume(wire::short(queue)?, "".into(), BasicConsumeOptions::default(), arguments).await?)
+    channel
+        .basic_qos(prefetch, BasicQosOptions::default())
+        .await?;
+    Ok(channel
+        .basic_consume(
+            wire::short(queue)?,
+            "".into(),
+            BasicConsumeOptions::default(),
+            arguments,
+        )
+        .await?)
 }

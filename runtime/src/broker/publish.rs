@@ -51,7 +51,9 @@ impl Broker {
             match publisher.send(&session, &channel, message).await {
                 // A refusal closes the channel under every publish on it. Only trying alone tells whose it was.
                 Err(_) if session.is_open() && !channel.status().connected() => {}
-                Err(error @ (PublishError::Rejected | PublishError::Broker(BrokerError::Silent(_)))) => {
+                Err(
+                    error @ (PublishError::Rejected | PublishError::Broker(BrokerError::Silent(_))),
+                ) => {
                     publisher.retire(&message.exchange).await;
                     return Err(error);
                 }
@@ -64,31 +66,49 @@ impl Broker {
 
 impl Publisher {
     pub fn new(link: Link) -> Self {
-        Self { link, channels: Mutex::default(), alone: Semaphore::new(CHANNELS_ALONE), stamps: AtomicI64::new(1) }
+        Self {
+            link,
+            channels: Mutex::default(),
+            alone: Semaphore::new(CHANNELS_ALONE),
+            stamps: AtomicI64::new(1),
+        }
     }
 
     async fn shared_channel(&self, exchange: &str) -> Result<(Arc<Session>, Channel), BrokerError> {
         let mut channels = self.channels.lock().await;
-        let is_usable = |(session, channel, _): &Opened| channel.status().connected() && !session.is_spent();
-        if let Some((session, channel, _)) = channels.get(exchange).filter(|opened| is_usable(opened)) {
+        let is_usable =
+            |(session, channel, _): &Opened| channel.status().connected() && !session.is_spent();
+        if let Some((session, channel, _)) =
+            channels.get(exchange).filter(|opened| is_usable(opened))
+        {
             return Ok((session.clone(), channel.clone()));
         }
         channels.retain(|_, opened| is_usable(opened));
         let (session, channel) = Box::pin(self.open_channel()).await?;
-        channels.insert(exchange.to_owned(), (session.clone(), channel.clone(), Instant::now()));
+        channels.insert(
+            exchange.to_owned(),
+            (session.clone(), channel.clone(), Instant::now()),
+        );
         Ok((session, channel))
     }
 
     /// On RabbitMQ 3.10 a channel that first meets a quorum queue during an election is refused by it for ever.
     /// The channel closes once the publishes that are on it have ended.
     async fn retire(&self, exchange: &str) {
-        self.channels.lock().await.retain(|name, (.., opened)| name != exchange || opened.elapsed() < SHORTEST_LIFE);
+        self.channels
+            .lock()
+            .await
+            .retain(|name, (.., opened)| name != exchange || opened.elapsed() < SHORTEST_LIFE);
     }
 
     async fn open_channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
         let session = self.link.reserve_channel().await?;
         let channel = unless_stalled(&session, session.connection.create_channel()).await??;
-        unless_stalled(&session, channel.confirm_select(ConfirmSelectOptions::default())).await??;
+        unless_stalled(
+            &session,
+            channel.confirm_select(ConfirmSelectOptions::default()),
+        )
+        .await??;
         Ok((session, channel))
     }
 
@@ -98,9 +118,17 @@ impl Publisher {
         self.send(&session, &channel, message).await
     }
 
-    async fn send(&self, session: &Session, channel: &Channel, message: &Message) -> Result<(), PublishError> {
+    async fn send(
+        &self,
+        session: &Session,
+        channel: &Channel,
+        message: &Message,
+    ) -> Result<(), PublishError> {
         let frame_max = session.connection.configuration().frame_max() as usize;
-        let (size, room) = (wire::header_frame_size(message), frame_max - HEADROOM.min(frame_max / 4));
+        let (size, room) = (
+            wire::header_frame_size(message),
+            frame_max - HEADROOM.min(frame_max / 4),
+        );
         if size > room {
             return Err(PublishError::TooLarge(format!(
                 "its headers take {}, and a frame has room for {}",
@@ -109,11 +137,21 @@ impl Publisher {
             )));
         }
         let stamp = self.stamps.fetch_add(1, Relaxed);
-        let (exchange, routing_key) = (wire::short(&message.exchange)?, wire::short(&message.routing_key)?);
+        let (exchange, routing_key) = (
+            wire::short(&message.exchange)?,
+            wire::short(&message.routing_key)?,
+        );
         let properties = wire::properties(message, stamp)?;
-        let options = BasicPublishOptions { mandatory: true, immediate: false };
-        let confirmed =
-            async { channel.basic_publish(exchange, routing_key, options, &message.body, properties).await?.await };
+        let options = BasicPublishOptions {
+            mandatory: true,
+            immediate: false,
+        };
+        let confirmed = async {
+            channel
+                .basic_publish(exchange, routing_key, options, &message.body, properties)
+                .await?
+                .await
+        };
         let confirmation = unless_stalled(session, confirmed).await;
         let was_returned = session.returns.lock().remove(&stamp);
         match confirmation?? {
@@ -126,7 +164,10 @@ impl Publisher {
 
 /// Gives up on a silent broker, but not on one that has said that it is blocking publishers:
 /// publishing again would only queue a duplicate behind the first.
-async fn unless_stalled<T>(session: &Session, work: impl Future<Output = T>) -> Result<T, BrokerError> {
+async fn unless_stalled<T>(
+    session: &Session,
+    work: impl Future<Output = T>,
+) -> Result<T, BrokerError> {
     let mut work = std::pin::pin!(work);
     let mut was_blocked = false;
     loop {

@@ -37,7 +37,12 @@ pub struct Filtered {
 }
 
 impl Filtered {
-    pub fn new(socket: Socket, filter: Filter, inbox: Arc<Inbox>, cut: oneshot::Receiver<()>) -> Self {
+    pub fn new(
+        socket: Socket,
+        filter: Filter,
+        inbox: Arc<Inbox>,
+        cut: oneshot::Receiver<()>,
+    ) -> Self {
         Self {
             socket,
             filter,
@@ -53,10 +58,15 @@ impl Filtered {
     /// Moves whole frames from the input to the output. Pending if the inbox is full.
     fn poll_filter(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(frame) = Frame::first(&self.input)? {
-            if self.filter.announced(&frame).is_some_and(|bytes| !self.inbox.put(bytes, cx.waker())) {
+            if self
+                .filter
+                .announced(&frame)
+                .is_some_and(|bytes| !self.inbox.put(bytes, cx.waker()))
+            {
                 return Poll::Pending;
             }
-            self.filter.pass(&frame, self.inbox.is_abandoned(), &mut self.output)?;
+            self.filter
+                .pass(&frame, self.inbox.is_abandoned(), &mut self.output)?;
             let length = frame.whole.len();
             self.input.advance(length);
         }
@@ -65,7 +75,11 @@ impl Filtered {
 }
 
 impl AsyncRead for Filtered {
-    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
         if this.cut.poll_unpin(cx).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
@@ -89,7 +103,11 @@ impl AsyncRead for Filtered {
 }
 
 impl AsyncWrite for Filtered {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(cx, bytes)
     }
 
@@ -118,7 +136,10 @@ impl Reactor for FilteredReactor {
     type TcpStream = Filtered;
     type Sleep = Sleep;
 
-    fn register<H>(&self, _: H) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
+    fn register<H>(
+        &self,
+        _: H,
+    ) -> io::Result<impl AsyncRead + AsyncWrite + Send + Unpin + 'static> {
         Err::<DummyIO, _>(io::ErrorKind::Unsupported.into())
     }
 
@@ -130,7 +151,10 @@ impl Reactor for FilteredReactor {
         self.0.interval(duration)
     }
 
-    fn tcp_connect_addr(&self, _: SocketAddr) -> impl Future<Output = io::Result<Filtered>> + Send + 'static {
+    fn tcp_connect_addr(
+        &self,
+        _: SocketAddr,
+    ) -> impl Future<Output = io::Result<Filtered>> + Send + 'static {
         std::future::ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use lapin::{
     Channel, ExchangeKind,
     options::{
-        BasicGetOptions, BasicQosOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions,
-        QueueDeleteOptions,
+        BasicGetOptions, BasicQosOptions, ExchangeDeclareOptions, QueueBindOptions,
+        QueueDeclareOptions, QueueDeleteOptions,
     },
     types::FieldTable,
 };
@@ -36,7 +36,10 @@ pub struct Depth {
 
 impl From<lapin::Queue> for Depth {
     fn from(queue: lapin::Queue) -> Self {
-        Self { messages: queue.message_count(), consumers: queue.consumer_count() }
+        Self {
+            messages: queue.message_count(),
+            consumers: queue.consumer_count(),
+        }
     }
 }
 
@@ -45,7 +48,11 @@ impl Broker {
         let mut found = Vec::new();
         for queue in &plan.queues {
             found.push(self.declare(queue).await?);
-            for binding in plan.bindings.iter().filter(|binding| binding.queue == queue.name) {
+            for binding in plan
+                .bindings
+                .iter()
+                .filter(|binding| binding.queue == queue.name)
+            {
                 self.bind(binding).await?;
             }
         }
@@ -61,10 +68,16 @@ impl Broker {
     pub async fn depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
         let deadline = Instant::now() + BUSY_PATIENCE;
         while Instant::now() < deadline {
-            match self.ask(async |channel| count_unless_busy(channel, queue).await).await {
+            match self
+                .ask(async |channel| count_unless_busy(channel, queue).await)
+                .await
+            {
                 Ok(Some(depth)) => return Ok(Some(depth)),
                 Ok(None) => {}
-                Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => return Ok(None),
+                Err(BrokerError::Refused {
+                    kind: Refusal::NotFound,
+                    ..
+                }) => return Ok(None),
                 Err(error) => return Err(error),
             }
         }
@@ -75,7 +88,9 @@ impl Broker {
     /// If there is a message after all, it is delivered once and goes back.
     pub async fn is_empty(&self, queue: &str) -> Result<bool, BrokerError> {
         let (session, channel) = self.admin.channel().await?;
-        let Some(found) = answer(channel.basic_get(short(queue)?, BasicGetOptions::default())).await? else {
+        let Some(found) =
+            answer(channel.basic_get(short(queue)?, BasicGetOptions::default())).await?
+        else {
             return Ok(true);
         };
         session.inbox.take(found.data.len());
@@ -85,9 +100,13 @@ impl Broker {
 
     /// Deletes a queue with whatever is in it.
     pub async fn delete(&self, queue: &str) -> Result<(), BrokerError> {
-        self.ask(async |channel| Ok(channel.queue_delete(short(queue)?, QueueDeleteOptions::default()).await?))
-            .await
-            .map(drop)
+        self.ask(async |channel| {
+            Ok(channel
+                .queue_delete(short(queue)?, QueueDeleteOptions::default())
+                .await?)
+        })
+        .await
+        .map(drop)
     }
 
     /// A refusal closes its channel, so each request has one to itself.
@@ -110,20 +129,44 @@ impl Broker {
     async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
         let declare = async |passive| {
             let kind = ExchangeKind::Custom(binding.exchange_kind.clone());
-            let options = ExchangeDeclareOptions { passive, durable: true, ..ExchangeDeclareOptions::default() };
+            let options = ExchangeDeclareOptions {
+                passive,
+                durable: true,
+                ..ExchangeDeclareOptions::default()
+            };
             self.ask(async |channel| {
-                Ok(channel.exchange_declare(short(&binding.exchange)?, kind, options, FieldTable::default()).await?)
+                Ok(channel
+                    .exchange_declare(
+                        short(&binding.exchange)?,
+                        kind,
+                        options,
+                        FieldTable::default(),
+                    )
+                    .await?)
             })
             .await
         };
         match declare(true).await {
-            Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => declare(false).await?,
+            Err(BrokerError::Refused {
+                kind: Refusal::NotFound,
+                ..
+            }) => declare(false).await?,
             other => other?,
         }
-        let (queue, exchange, key) = (short(&binding.queue)?, short(&binding.exchange)?, short(&binding.routing_key)?);
+        let (queue, exchange, key) = (
+            short(&binding.queue)?,
+            short(&binding.exchange)?,
+            short(&binding.routing_key)?,
+        );
         self.ask(async |channel| {
             Ok(channel
-                .queue_bind(queue, exchange, key, QueueBindOptions::default(), wire::table(&binding.arguments)?)
+                .queue_bind(
+                    queue,
+                    exchange,
+                    key,
+                    QueueBindOptions::default(),
+                    wire::table(&binding.arguments)?,
+                )
                 .await?)
         })
         .await
@@ -133,7 +176,10 @@ impl Broker {
 /// The broker's count, as it is. A busy quorum queue gives zeros.
 pub(super) async fn count(channel: &Channel, queue: &str) -> Result<Depth, BrokerError> {
     let passive = QueueDeclareOptions::default().passive();
-    Ok(channel.queue_declare(short(queue)?, passive, FieldTable::default()).await?.into())
+    Ok(channel
+        .queue_declare(short(queue)?, passive, FieldTable::default())
+        .await?
+        .into())
 }
 
 /// `None` for zeros that came only when the broker had given up on the queue. The time of a

@@ -24,7 +24,13 @@ pub enum Verdict {
 
 impl Window {
     pub fn new(prefetch: u16, budget: usize) -> Self {
-        Self { budget, configured: prefetch, prefetch, refused: 0, sample: (0, 0) }
+        Self {
+            budget,
+            configured: prefetch,
+            prefetch,
+            refused: 0,
+            sample: (0, 0),
+        }
     }
 
     /// `held` is what earlier deliveries still take. There is always room for one.
@@ -70,14 +76,26 @@ mod tests {
     #[test]
     fn the_window_narrows_for_large_messages_and_widens_when_they_have_passed() {
         let mut window = Window::new(512, 100_000);
-        assert_eq!([window.judge(500_000, 0), window.judge(10_000, 90_000)], [Accept, Accept]);
-        assert_eq!([window.judge(10_000, 90_001), window.judge(1, 0)], [Refuse, Refuse]);
+        assert_eq!(
+            [window.judge(500_000, 0), window.judge(10_000, 90_000)],
+            [Accept, Accept]
+        );
+        assert_eq!(
+            [window.judge(10_000, 90_001), window.judge(1, 0)],
+            [Refuse, Refuse]
+        );
         assert_eq!((window.prefetch, window.restart()), (5, 50_000));
 
         assert!((0..1024).all(|_| window.judge(10_000, 40_000) == Accept));
-        assert_eq!((0..1024).filter(|_| window.judge(50, 0) == Widen).count(), 1);
+        assert_eq!(
+            (0..1024).filter(|_| window.judge(50, 0) == Widen).count(),
+            1
+        );
         assert_eq!(window.prefetch, 512);
 
-        assert_eq!((window.judge(500_000, 50), window.prefetch, window.restart()), (Refuse, 1, 0));
+        assert_eq!(
+            (window.judge(500_000, 50), window.prefetch, window.restart()),
+            (Refuse, 1, 0)
+        );
     }
 }

@@ -52,7 +52,10 @@ impl<'a> Cursor<'a> {
             b'l' | b'L' => Value::I64(i64::from_be_bytes(self.array()?)),
             b'f' => Value::F32(f32::from_be_bytes(self.array()?)),
             b'd' => Value::F64(f64::from_be_bytes(self.array()?)),
-            b'D' => Value::Decimal { scale: self.byte()?, value: u32::from_be_bytes(self.array()?) },
+            b'D' => Value::Decimal {
+                scale: self.byte()?,
+                value: u32::from_be_bytes(self.array()?),
+            },
             b'S' => Value::Text(self.long()?.to_vec()),
             b'x' => Value::Bytes(self.long()?.to_vec()),
             b'T' => Value::Timestamp(u64::from_be_bytes(self.array()?)),
@@ -73,7 +76,11 @@ impl<'a> Cursor<'a> {
                 _ => table.extend([self.entry(depth)??]),
             }
         }
-        Some(if kind == b'A' { Value::Array(items) } else { Value::Table(table) })
+        Some(if kind == b'A' {
+            Value::Array(items)
+        } else {
+            Value::Table(table)
+        })
     }
 
     fn entry(&mut self, depth: usize) -> Option<Option<(String, Value)>> {
@@ -84,7 +91,10 @@ impl<'a> Cursor<'a> {
 
 /// The broker relays any bytes in a short string, but lapin sends only UTF-8 with no NUL.
 fn sendable(bytes: &[u8]) -> Option<String> {
-    str::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).map(str::to_owned)
+    str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .map(str::to_owned)
 }
 
 #[derive(Default)]
@@ -97,8 +107,12 @@ impl Reader {
     fn text(&mut self, name: &str, cursor: &mut Cursor) -> Option<String> {
         let bytes = cursor.short()?;
         Some(sendable(bytes).unwrap_or_else(|| {
-            self.originals.insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
-            text::shorten(&String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}"), SHORT_STRING)
+            self.originals
+                .insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
+            text::shorten(
+                &String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}"),
+                SHORT_STRING,
+            )
         }))
     }
 
@@ -116,13 +130,15 @@ impl Reader {
             }
         }
         if !unread.is_empty() {
-            self.originals.insert("headers".to_owned(), Value::Bytes(unread));
+            self.originals
+                .insert("headers".to_owned(), Value::Bytes(unread));
         }
     }
 
     fn properties(&mut self, bytes: &[u8]) {
         if self.try_properties(&mut Cursor(bytes)).is_none() {
-            self.originals.insert("properties".to_owned(), Value::Bytes(bytes.to_vec()));
+            self.originals
+                .insert("properties".to_owned(), Value::Bytes(bytes.to_vec()));
         }
     }
 
@@ -130,12 +146,20 @@ impl Reader {
         let flags = u16::from_be_bytes(cursor.array()?);
         for field in (0..14).filter(|field| flags & (0x8000 >> field) != 0) {
             match field {
-                0 => self.message.properties.content_type = Some(self.text("content-type", cursor)?),
-                1 => self.message.properties.content_encoding = Some(self.text("content-encoding", cursor)?),
+                0 => {
+                    self.message.properties.content_type = Some(self.text("content-type", cursor)?)
+                }
+                1 => {
+                    self.message.properties.content_encoding =
+                        Some(self.text("content-encoding", cursor)?)
+                }
                 2 => self.headers(Cursor(cursor.long()?)),
                 3 => self.message.properties.delivery_mode = Some(cursor.byte()?),
                 4 => self.message.properties.priority = Some(cursor.byte()?),
-                5 => self.message.properties.correlation_id = Some(self.text("correlation-id", cursor)?),
+                5 => {
+                    self.message.properties.correlation_id =
+                        Some(self.text("correlation-id", cursor)?)
+                }
                 6 => self.message.properties.reply_to = Some(self.text("reply-to", cursor)?),
                 7 => self.message.properties.expiration = Some(self.text("expiration", cursor)?),
                 8 => self.message.properties.message_id = Some(self.text("message-id", cursor)?),
@@ -154,7 +178,8 @@ impl Reader {
             if let Some(Value::Table(earlier)) = self.message.headers.remove(headers::UNDECODABLE) {
                 self.originals.extend(earlier);
             }
-            self.message.set_header(headers::UNDECODABLE, Value::Table(self.originals));
+            self.message
+                .set_header(headers::UNDECODABLE, Value::Table(self.originals));
         }
         self.message
     }
@@ -183,8 +208,12 @@ pub fn short(text: &str) -> Result<ShortString, BrokerError> {
 }
 
 pub fn table(table: &Table) -> Result<FieldTable, BrokerError> {
-    let entries = table.iter().map(|(name, entry)| Ok((short(name)?, value(entry)?)));
-    entries.collect::<Result<std::collections::BTreeMap<_, _>, _>>().map(Into::into)
+    let entries = table
+        .iter()
+        .map(|(name, entry)| Ok((short(name)?, value(entry)?)));
+    entries
+        .collect::<Result<std::collections::BTreeMap<_, _>, _>>()
+        .map(Into::into)
 }
 
 fn value(from: &Value) -> Result<AMQPValue, BrokerError> {
@@ -199,11 +228,20 @@ fn value(from: &Value) -> Result<AMQPValue, BrokerError> {
         Value::I64(n) => AMQPValue::LongLongInt(*n),
         Value::F32(n) => AMQPValue::Float(*n),
         Value::F64(n) => AMQPValue::Double(*n),
-        Value::Decimal { scale, value } => AMQPValue::DecimalValue(DecimalValue { scale: *scale, value: *value }),
+        Value::Decimal { scale, value } => AMQPValue::DecimalValue(DecimalValue {
+            scale: *scale,
+            value: *value,
+        }),
         Value::Text(bytes) => AMQPValue::LongString(bytes.clone().into()),
         Value::Bytes(bytes) => AMQPValue::ByteArray(bytes.clone().into()),
         Value::Timestamp(n) => AMQPValue::Timestamp(*n),
-        Value::Array(items) => AMQPValue::FieldArray(items.iter().map(value).collect::<Result<Vec<_>, _>>()?.into()),
+        Value::Array(items) => AMQPValue::FieldArray(
+            items
+                .iter()
+                .map(value)
+                .collect::<Result<Vec<_>, _>>()?
+                .into(),
+        ),
         Value::Table(entries) => AMQPValue::FieldTable(table(entries)?),
         Value::Void => AMQPValue::Void,
     })
@@ -224,14 +262,17 @@ fn text_properties(of: &Properties) -> impl Iterator<Item = (&String, Setter)> {
         (&of.app_id, BasicProperties::with_app_id),
         (&of.cluster_id, BasicProperties::with_cluster_id),
     ];
-    all.into_iter().filter_map(|(text, set)| Some((text.as_ref()?, set)))
+    all.into_iter()
+        .filter_map(|(text, set)| Some((text.as_ref()?, set)))
 }
 
 /// The properties to publish `message` with: always persistent, and stamped.
 pub fn properties(message: &Message, stamp: i64) -> Result<BasicProperties, BrokerError> {
     let mut table = table(&message.headers)?;
     table.insert(short(headers::STAMP)?, AMQPValue::LongLongInt(stamp));
-    let mut properties = BasicProperties::default().with_headers(table).with_delivery_mode(2);
+    let mut properties = BasicProperties::default()
+        .with_headers(table)
+        .with_delivery_mode(2);
     for (text, set) in text_properties(&message.properties) {
         properties = set(properties, short(text)?);
     }
@@ -247,7 +288,9 @@ pub fn properties(message: &Message, stamp: i64) -> Result<BasicProperties, Brok
 /// No less than the size of the frame that carries [`properties`].
 pub fn header_frame_size(message: &Message) -> usize {
     const FRAMING_STAMP_AND_NUMBERS: usize = 64;
-    let texts: usize = text_properties(&message.properties).map(|(text, _)| 1 + text.len()).sum();
+    let texts: usize = text_properties(&message.properties)
+        .map(|(text, _)| 1 + text.len())
+        .sum();
     FRAMING_STAMP_AND_NUMBERS + texts + Value::table_size(&message.headers)
 }
 
@@ -257,7 +300,10 @@ mod tests {
 
     fn encoded(message: &Message) -> Vec<u8> {
         let properties = properties(message, 7).unwrap();
-        lapin::protocol::basic::gen_properties(&properties)(Vec::new().into()).unwrap().into_inner().0
+        lapin::protocol::basic::gen_properties(&properties)(Vec::new().into())
+            .unwrap()
+            .into_inner()
+            .0
     }
 
     #[test]
@@ -290,10 +336,20 @@ mod tests {
     fn a_nul_in_a_property_or_a_headers_name_is_kept_as_bytes_and_the_message_can_be_sent_again() {
         let message = read_properties(b"\x24\0\0\0\0\x05\x02a\0b\x01\x03id\0");
 
-        assert_eq!(message.properties.correlation_id.as_deref(), Some("id\u{fffd}"));
-        let originals = [("correlation-id", &b"id\0"[..]), ("headers", b"\x02a\0b\x01")];
-        let originals = originals.map(|(name, bytes)| (name.to_owned(), Value::Bytes(bytes.to_vec())));
-        assert_eq!(read_properties(&encoded(&message)).headers[headers::UNDECODABLE], Value::Table(originals.into()));
+        assert_eq!(
+            message.properties.correlation_id.as_deref(),
+            Some("id\u{fffd}")
+        );
+        let originals = [
+            ("correlation-id", &b"id\0"[..]),
+            ("headers", b"\x02a\0b\x01"),
+        ];
+        let originals =
+            originals.map(|(name, bytes)| (name.to_owned(), Value::Bytes(bytes.to_vec())));
+        assert_eq!(
+            read_properties(&encoded(&message)).headers[headers::UNDECODABLE],
+            Value::Table(originals.into())
+        );
     }
 
     #[test]
@@ -304,9 +360,14 @@ mod tests {
         }
         let unreadable = [&b"\x01\xffb\x01"[..], b"\x04deep", &deep].concat();
         let table = [&b"\x01ab\x01"[..], &unreadable, b"\x01zb\x02"].concat();
-        let message = read_properties(&[&[0x20, 0][..], &(table.len() as u32).to_be_bytes(), &table].concat());
+        let message = read_properties(
+            &[&[0x20, 0][..], &(table.len() as u32).to_be_bytes(), &table].concat(),
+        );
 
-        assert_eq!((message.header_number("a"), message.header_number("z")), (Some(1), Some(2)));
+        assert_eq!(
+            (message.header_number("a"), message.header_number("z")),
+            (Some(1), Some(2))
+        );
         assert_eq!(
             message.headers[headers::UNDECODABLE],
             Value::Table([("headers".into(), Value::Bytes(unreadable))].into())

@@ -21,10 +21,22 @@ pub async fn audit(client: &Client, args: Args) -> Result<()> {
     let row = |entry: &Value| {
         let [at, actor, action, queue, count, detail] =
             ["at", "actor", "action", "queue", "count", "detail"].map(|name| cell(&entry[name]));
-        [output::brief_time(&at), actor, action, queue, count, output::first_line(&detail)]
+        [
+            output::brief_time(&at),
+            actor,
+            action,
+            queue,
+            count,
+            output::first_line(&detail),
+        ]
     };
     let [limit, offset] = [args.limit, args.offset].map(|number| Some(number.to_string()));
-    let answer = client.get(&["audit"], &[("queue", args.queue), ("limit", limit), ("offset", offset)]).await?;
+    let answer = client
+        .get(
+            &["audit"],
+            &[("queue", args.queue), ("limit", limit), ("offset", offset)],
+        )
+        .await?;
     client.print(&answer, |log| {
         output::page(
             ["WHEN (UTC)", "WHO", "WHAT", "QUEUE", "COUNT", "DETAIL"],

@@ -16,7 +16,11 @@ use crate::{
 /// Connects to nothing. It starts no cache either, since the host may run as another user.
 pub fn load(draft: Draft) -> Result<Result<(Generation, Report), Report>> {
     let sandbox = Sandbox::new(Some(&*draft.config.cache).filter(|folder| folder.exists()));
-    Ok(Generation::load(sandbox, Arc::new(Store::new(&draft.config.store)?), draft))
+    Ok(Generation::load(
+        sandbox,
+        Arc::new(Store::new(&draft.config.store)?),
+        draft,
+    ))
 }
 
 pub fn check(common: &Common) -> Result<()> {
@@ -30,13 +34,26 @@ pub fn check(common: &Common) -> Result<()> {
     }
     let (generation, warnings) = loaded?;
     if !common.json {
-        warnings.entries().for_each(|warning| eprintln!("{warning}"));
+        warnings
+            .entries()
+            .for_each(|warning| eprintln!("{warning}"));
         let config = &generation.config;
-        let [queues, routes, plugins] =
-            [config.queues.len(), config.routes.len(), config.plugins.len()].map(|n| n as u64);
-        let counts =
-            [count(queues, "queue", "queues"), count(routes, "route", "routes"), count(plugins, "plugin", "plugins")];
-        output::line(format!("{} is sound: {}", common.file().display(), counts.join(", ")))?;
+        let [queues, routes, plugins] = [
+            config.queues.len(),
+            config.routes.len(),
+            config.plugins.len(),
+        ]
+        .map(|n| n as u64);
+        let counts = [
+            count(queues, "queue", "queues"),
+            count(routes, "route", "routes"),
+            count(plugins, "plugin", "plugins"),
+        ];
+        output::line(format!(
+            "{} is sound: {}",
+            common.file().display(),
+            counts.join(", ")
+        ))?;
     }
     Ok(())
 }

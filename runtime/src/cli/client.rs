@@ -38,22 +38,42 @@ pub struct Answer {
 }
 
 fn api_url(text: &str) -> Result<Url, &'static str> {
-    let url = text.parse().ok().filter(|url: &Url| ["http", "https"].contains(&url.scheme()));
+    let url = text
+        .parse()
+        .ok()
+        .filter(|url: &Url| ["http", "https"].contains(&url.scheme()));
     url.ok_or("write it as http://127.0.0.1:4100")
 }
 
 /// The API's address, and a token. A host goes on with its last good configuration, so other errors do not matter here,
 /// unless they may be why the file has no address: the default could be another host's.
-fn configured(common: &Common, url: Option<Url>, given: Option<(Secret, String)>) -> Result<(Url, (Secret, String))> {
+fn configured(
+    common: &Common,
+    url: Option<Url>,
+    given: Option<(Secret, String)>,
+) -> Result<(Url, (Secret, String))> {
     const FLAGS: &str = "with --url and --token, this command needs no configuration";
-    let Draft { config, report } = Draft::load(common.file()).map_err(|report| report.noting(FLAGS))?;
+    let Draft { config, report } =
+        Draft::load(common.file()).map_err(|report| report.noting(FLAGS))?;
     let admin = &config.admin;
     let first = admin.tokens.first().filter(|_| !report.has_errors());
-    let listed = admin.tokens.iter().find(|token| token.role == Role::Admin).or(first);
-    let listed =
-        listed.map(|token| (token.secret.clone(), format!("\"{}\" of {}", token.name, common.file().display())));
-    let in_file =
-        || Ok((api::read_token_file(&admin.token_file)?, format!("the one in {}", admin.token_file.display())));
+    let listed = admin
+        .tokens
+        .iter()
+        .find(|token| token.role == Role::Admin)
+        .or(first);
+    let listed = listed.map(|token| {
+        (
+            token.secret.clone(),
+            format!("\"{}\" of {}", token.name, common.file().display()),
+        )
+    });
+    let in_file = || {
+        Ok((
+            api::read_token_file(&admin.token_file)?,
+            format!("the one in {}", admin.token_file.display()),
+        ))
+    };
     let token: Result<_> = given.or(listed).map_or_else(in_file, Ok);
     match report.errors() {
         Some(_) if token.is_err() || (url.is_none() && !admin.states_listen) => {
@@ -70,9 +90,18 @@ fn configured(common: &Common, url: Option<Url>, given: Option<(Secret, String)>
 
 impl Remote {
     pub fn connect(self, common: &Common) -> Result<Client> {
-        let given = self.token.map(|token| (Secret::new(token), "that of --token or WHARFAGE_TOKEN".to_owned()));
+        let given = self.token.map(|token| {
+            (
+                Secret::new(token),
+                "that of --token or WHARFAGE_TOKEN".to_owned(),
+            )
+        });
         let (url, token) = match self.url {
-            Some(url) if given.is_some() || (common.config.is_none() && !common.file().exists()) => (url, given),
+            Some(url)
+                if given.is_some() || (common.config.is_none() && !common.file().exists()) =>
+            {
+                (url, given)
+            }
             url => configured(common, url, given).map(|(url, token)| (url, Some(token)))?,
         };
         let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
@@ -80,13 +109,19 @@ impl Remote {
             // A proxy would see the token, and a machine with no certificates needs none here.
             http = http.no_proxy().tls_certs_only([]);
         }
-        Ok(Client { http: http.build()?, url, token, wants_json: common.json })
+        Ok(Client {
+            http: http.build()?,
+            url,
+            token,
+            wants_json: common.json,
+        })
     }
 }
 
 impl Client {
     pub async fn get(&self, path: &[&str], query: &[(&str, Option<String>)]) -> Result<Answer> {
-        self.send(self.request(Method::GET, path)?.query(query)).await
+        self.send(self.request(Method::GET, path)?.query(query))
+            .await
     }
 
     pub async fn get_chosen(
@@ -95,12 +130,18 @@ impl Client {
         chosen: &Selection,
         query: &[(&str, Option<String>)],
     ) -> Result<Answer> {
-        self.send(self.request(Method::GET, path)?.query(chosen).query(query)).await
+        self.send(self.request(Method::GET, path)?.query(chosen).query(query))
+            .await
     }
 
     pub async fn upload(&self, path: &[&str], bytes: Vec<u8>) -> Result<Answer> {
         let _spinner = output::progress(None, "uploading and compiling");
-        self.send(self.request(Method::POST, path)?.header("content-type", "application/wasm").body(bytes)).await
+        self.send(
+            self.request(Method::POST, path)?
+                .header("content-type", "application/wasm")
+                .body(bytes),
+        )
+        .await
     }
 
     /// Posts, and prints the reply's message.
@@ -108,7 +149,12 @@ impl Client {
         self.print(&self.change(Method::POST, path, body).await?, message)
     }
 
-    pub async fn change(&self, method: Method, path: &[&str], body: &impl serde::Serialize) -> Result<Answer> {
+    pub async fn change(
+        &self,
+        method: Method,
+        path: &[&str],
+        body: &impl serde::Serialize,
+    ) -> Result<Answer> {
         let spinner = output::progress(None, "waiting for the host");
         let answer = self.send(self.request(method, path)?.json(body)).await;
         spinner.finish_and_clear();
@@ -116,7 +162,11 @@ impl Client {
     }
 
     /// Prints the reply as it came with --json, and otherwise as `for_people` has it.
-    pub fn print(&self, answer: &Answer, for_people: impl FnOnce(&Value) -> Result<()>) -> Result<()> {
+    pub fn print(
+        &self,
+        answer: &Answer,
+        for_people: impl FnOnce(&Value) -> Result<()>,
+    ) -> Result<()> {
         if self.wants_json {
             return output::line(text::printable_json(&answer.text));
         }
@@ -134,25 +184,35 @@ impl Client {
             .push("api")
             .extend(path);
         let request = self.http.request(method, url);
-        Ok(self.token.iter().fold(request, |request, (token, _)| request.bearer_auth(token.expose())))
+        Ok(self.token.iter().fold(request, |request, (token, _)| {
+            request.bearer_auth(token.expose())
+        }))
     }
 
     async fn send(&self, request: reqwest::RequestBuilder) -> Result<Answer> {
         let origin = self.url.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
-            let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
+            let cause = anyhow::Error::from(error.without_url())
+                .root_cause()
+                .to_string();
             anyhow!("cannot reach the host at {origin}: {cause}; is `wharfage run` up?")
         })?;
         let (status, text) = (response.status(), response.text().await?);
-        let json =
-            lenient(&text, 0).with_context(|| format!("{origin} answered {status}, and not as Wharfage does"))?;
+        let json = lenient(&text, 0)
+            .with_context(|| format!("{origin} answered {status}, and not as Wharfage does"))?;
         match &self.token {
             _ if status.is_success() => Ok(Answer { text, json }),
-            _ if status != StatusCode::UNAUTHORIZED => bail!("{}", json["message"].as_str().unwrap_or(status.as_str())),
-            Some((_, source)) => {
-                bail!("the token is wrong: it is {source}, and {origin} reads its own only as it starts")
+            _ if status != StatusCode::UNAUTHORIZED => {
+                bail!("{}", json["message"].as_str().unwrap_or(status.as_str()))
             }
-            None => bail!("{origin} needs a token: give --token, or name its configuration with --config"),
+            Some((_, source)) => {
+                bail!(
+                    "the token is wrong: it is {source}, and {origin} reads its own only as it starts"
+                )
+            }
+            None => bail!(
+                "{origin} needs a token: give --token, or name its configuration with --config"
+            ),
         }
     }
 }
@@ -165,11 +225,18 @@ fn lenient(json: &str, depth: u8) -> Result<Value> {
     serde_json::from_str(json).or_else(|_| match raw.get().as_bytes().first() {
         Some(b'{')
             if depth < 3
-                && let Ok(parts) = serde_json::from_str::<std::collections::BTreeMap<String, &RawValue>>(json) =>
+                && let Ok(parts) =
+                    serde_json::from_str::<std::collections::BTreeMap<String, &RawValue>>(json) =>
         {
-            parts.into_iter().map(|(name, part)| Ok((name, inner(part)?))).collect()
+            parts
+                .into_iter()
+                .map(|(name, part)| Ok((name, inner(part)?)))
+                .collect()
         }
-        Some(b'[') if depth < 3 => serde_json::from_str::<Vec<&RawValue>>(json)?.into_iter().map(inner).collect(),
+        Some(b'[') if depth < 3 => serde_json::from_str::<Vec<&RawValue>>(json)?
+            .into_iter()
+            .map(inner)
+            .collect(),
         _ => Ok(json.into()),
     })
 }
@@ -180,7 +247,11 @@ pub fn message(reply: &Value) -> Result<()> {
 
 /// A value for a table's cell. Null is empty.
 pub fn cell(value: &Value) -> String {
-    if value.is_null() { String::new() } else { text::of_json(value) }
+    if value.is_null() {
+        String::new()
+    } else {
+        text::of_json(value)
+    }
 }
 
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {

@@ -127,43 +127,89 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         }
         Command::Stats { queue: None } => return all_stats(client).await,
         Command::List(args) => return list(client, args).await,
-        Command::Groups { queue, limit, selection } => {
+        Command::Groups {
+            queue,
+            limit,
+            selection,
+        } => {
             let query = [("limit", Some(limit.to_string()))];
-            let answer = client.get_chosen(&["dlq", &queue, "groups"], &selection, &query).await?;
+            let answer = client
+                .get_chosen(&["dlq", &queue, "groups"], &selection, &query)
+                .await?;
             return client.print(&answer, |reply| groups(reply, limit, &selection));
         }
-        Command::Edit { queue, id, file, raw } => {
+        Command::Edit {
+            queue,
+            id,
+            file,
+            raw,
+        } => {
             let body = json!({"bodyBase64": BASE64_STANDARD.encode(new_body(file, raw)?)});
-            return client.tell(&["dlq", &queue, "messages", &id, "edit"], &body).await;
+            return client
+                .tell(&["dlq", &queue, "messages", &id, "edit"], &body)
+                .await;
         }
         Command::Show { queue, id, body } => {
             let answer = client.get(&["dlq", &queue, "messages", &id], &[]).await?;
-            return if body { letter::write_body(&answer) } else { client.print(&answer, |_| letter::show(&answer)) };
+            return if body {
+                letter::write_body(&answer)
+            } else {
+                client.print(&answer, |_| letter::show(&answer))
+            };
         }
-        Command::Retry(Retry { queue, all: true, max, .. }) => {
-            (Method::POST, queue, "retryAll", json!({"maxMessages": max}))
-        }
-        Command::Retry(Retry { queue, position: Some((first, last)), .. }) => {
-            (Method::POST, queue, "retryByPosition", json!({"startPosition": first, "endPosition": last}))
-        }
-        Command::Retry(Retry { queue, header: Some((name, value)), max, .. }) => (
+        Command::Retry(Retry {
+            queue,
+            all: true,
+            max,
+            ..
+        }) => (Method::POST, queue, "retryAll", json!({"maxMessages": max})),
+        Command::Retry(Retry {
+            queue,
+            position: Some((first, last)),
+            ..
+        }) => (
+            Method::POST,
+            queue,
+            "retryByPosition",
+            json!({"startPosition": first, "endPosition": last}),
+        ),
+        Command::Retry(Retry {
+            queue,
+            header: Some((name, value)),
+            max,
+            ..
+        }) => (
             Method::POST,
             queue,
             "retryByHeader",
             json!({"headerName": name, "headerValue": value, "maxMessages": max}),
         ),
-        Command::Retry(Retry { queue, ids, .. }) => (Method::POST, queue, "retry", json!({"ids": ids})),
-        Command::Archive { queue, ids } => (Method::POST, queue, "archive", json!({"ids": ids})),
-        Command::Process { queue, dry_run, max } => {
-            (Method::POST, queue, "process", json!({"dryRun": dry_run, "maxMessages": max}))
+        Command::Retry(Retry { queue, ids, .. }) => {
+            (Method::POST, queue, "retry", json!({"ids": ids}))
         }
+        Command::Archive { queue, ids } => (Method::POST, queue, "archive", json!({"ids": ids})),
+        Command::Process {
+            queue,
+            dry_run,
+            max,
+        } => (
+            Method::POST,
+            queue,
+            "process",
+            json!({"dryRun": dry_run, "maxMessages": max}),
+        ),
         Command::Purge { queue, yes } => {
-            ensure!(yes || confirmed(&queue)?, "nothing was purged; type the queue's name when asked, or give --yes");
+            ensure!(
+                yes || confirmed(&queue)?,
+                "nothing was purged; type the queue's name when asked, or give --yes"
+            );
             (Method::DELETE, queue, "purge", json!({"confirm": true}))
         }
         Command::Rescan { queue } => (Method::POST, queue, "rescan", json!({})),
     };
-    let answer = client.change(method, &["dlq", &queue, route], &body).await?;
+    let answer = client
+        .change(method, &["dlq", &queue, route], &body)
+        .await?;
     client.print(&answer, |reply| {
         if entries(&reply["categories"]).next().is_some() {
             counts("CATEGORY", &reply["categories"])?;
@@ -171,8 +217,15 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         message(reply)
     })?;
     let missing: Vec<_> = items(&answer.json["missing"]).map(cell).collect();
-    ensure!(body.get("ids").is_none() || missing.is_empty(), "the queue has no letter {}", missing.join(", "));
-    ensure!(route != "retryByPosition" || answer.json["retriedCount"] != 0, "the queue has no letter there");
+    ensure!(
+        body.get("ids").is_none() || missing.is_empty(),
+        "the queue has no letter {}",
+        missing.join(", ")
+    );
+    ensure!(
+        route != "retryByPosition" || answer.json["retriedCount"] != 0,
+        "the queue has no letter there"
+    );
     Ok(())
 }
 
@@ -183,13 +236,29 @@ fn new_body(file: Option<PathBuf>, is_raw: bool) -> Result<Vec<u8>> {
     }
     let values = input::json_values(&bytes, false)
         .with_context(|| format!("nothing was sent from {name} (--raw sends any bytes)"))?;
-    ensure!(values.len() == 1, "{name} has {} JSON values, and a body is one", values.len());
+    ensure!(
+        values.len() == 1,
+        "{name} has {} JSON values, and a body is one",
+        values.len()
+    );
     Ok(values.concat())
 }
 
 fn groups(reply: &Value, limit: u32, selection: &Selection) -> Result<()> {
     let row = |group: &Value| {
-        let [id, count, trend, first, last, task_type, partner, plugin, category, code, pattern] = [
+        let [
+            id,
+            count,
+            trend,
+            first,
+            last,
+            task_type,
+            partner,
+            plugin,
+            category,
+            code,
+            pattern,
+        ] = [
             "id",
             "count",
             "trend",
@@ -214,7 +283,11 @@ fn groups(reply: &Value, limit: u32, selection: &Selection) -> Result<()> {
             text::shorten(&partner, 16),
             plugin,
             category,
-            output::first_line(&if code.is_empty() { pattern } else { format!("{code}: {pattern}") }),
+            output::first_line(&if code.is_empty() {
+                pattern
+            } else {
+                format!("{code}: {pattern}")
+            }),
         ]
     };
     let heads = [
@@ -240,19 +313,30 @@ fn groups(reply: &Value, limit: u32, selection: &Selection) -> Result<()> {
 fn confirmed(queue: &str) -> Result<bool> {
     let mut typed = String::new();
     if std::io::stdin().is_terminal() {
-        eprint!("This deletes every dead letter of {queue} for good. Type the queue's name to go on: ");
+        eprint!(
+            "This deletes every dead letter of {queue} for good. Type the queue's name to go on: "
+        );
         std::io::stdin().read_line(&mut typed)?;
     }
     Ok(typed.trim() == queue)
 }
 
 fn counts(heading: &str, counts: &Value) -> Result<()> {
-    output::table([heading, "COUNT"], entries(counts).map(|(name, count)| [name.clone(), cell(count)]))?;
+    output::table(
+        [heading, "COUNT"],
+        entries(counts).map(|(name, count)| [name.clone(), cell(count)]),
+    )?;
     output::line("")
 }
 
 fn stats(stats: &Value) -> Result<()> {
-    let row = |queue: &Value| [cell(&queue["queueName"]), cell(&queue["messageCount"]), cell(&queue["consumerCount"])];
+    let row = |queue: &Value| {
+        [
+            cell(&queue["queueName"]),
+            cell(&queue["messageCount"]),
+            cell(&queue["consumerCount"]),
+        ]
+    };
     output::table(
         ["QUEUE", "MESSAGES", "CONSUMERS"],
         [&stats["work"]]
@@ -263,32 +347,61 @@ fn stats(stats: &Value) -> Result<()> {
             .map(row),
     )?;
     output::line("")?;
-    let used = [("CATEGORY", &stats["categories"]), ("TRACKERS", &stats["trackers"])]
-        .into_iter()
-        .filter(|(_, all)| entries(all).any(|(_, count)| count != 0));
-    used.into_iter().try_for_each(|(heading, all)| counts(heading, all))
+    let used = [
+        ("CATEGORY", &stats["categories"]),
+        ("TRACKERS", &stats["trackers"]),
+    ]
+    .into_iter()
+    .filter(|(_, all)| entries(all).any(|(_, count)| count != 0));
+    used.into_iter()
+        .try_for_each(|(heading, all)| counts(heading, all))
 }
 
 async fn all_stats(client: &Client) -> Result<()> {
     let queues = client.get(&["queues"], &[]).await?.json;
-    let (names, mut all): (Vec<_>, _) =
-        (items(&queues["queues"]).map(|queue| cell(&queue["name"])).collect(), Vec::new());
+    let (names, mut all): (Vec<_>, _) = (
+        items(&queues["queues"])
+            .map(|queue| cell(&queue["name"]))
+            .collect(),
+        Vec::new(),
+    );
     for name in &names {
         all.push(client.get(&["dlq", name, "stats"], &[]).await?);
     }
-    let text = format!("[{}]", all.iter().map(|one| &*one.text).collect::<Vec<_>>().join(","));
+    let text = format!(
+        "[{}]",
+        all.iter()
+            .map(|one| &*one.text)
+            .collect::<Vec<_>>()
+            .join(",")
+    );
     let row = |(name, stats): (String, &Value)| {
-        let waiting: u64 = items(&stats["waiting"]).filter_map(|tier| tier["messageCount"].as_u64()).sum();
+        let waiting: u64 = items(&stats["waiting"])
+            .filter_map(|tier| tier["messageCount"].as_u64())
+            .sum();
         [
             name,
             cell(&stats["work"]["messageCount"]),
-            if stats["work"].is_null() { String::new() } else { waiting.to_string() },
+            if stats["work"].is_null() {
+                String::new()
+            } else {
+                waiting.to_string()
+            },
             cell(&stats["dlq"]["messageCount"]),
         ]
     };
-    client.print(&Answer { text, json: all.into_iter().map(|one| one.json).collect() }, |all| {
-        output::table(["QUEUE", "READY", "WAITING", "DEAD LETTERS"], names.into_iter().zip(items(all)).map(row))
-    })
+    client.print(
+        &Answer {
+            text,
+            json: all.into_iter().map(|one| one.json).collect(),
+        },
+        |all| {
+            output::table(
+                ["QUEUE", "READY", "WAITING", "DEAD LETTERS"],
+                names.into_iter().zip(items(all)).map(row),
+            )
+        },
+    )
 }
 
 async fn list(client: &Client, args: List) -> Result<()> {
@@ -299,9 +412,16 @@ async fn list(client: &Client, args: List) -> Result<()> {
         ("refresh", args.refresh.then(|| "true".to_owned())),
     ];
     let row = |letter: &Value| {
-        let [position, id, time, task_type, partner, category, reason] =
-            ["position", "id", "enqueuedAt", "taskType", "partner", "category", "errorMessage"]
-                .map(|name| cell(&letter[name]));
+        let [position, id, time, task_type, partner, category, reason] = [
+            "position",
+            "id",
+            "enqueuedAt",
+            "taskType",
+            "partner",
+            "category",
+            "errorMessage",
+        ]
+        .map(|name| cell(&letter[name]));
         [
             position,
             id,
@@ -312,12 +432,25 @@ async fn list(client: &Client, args: List) -> Result<()> {
             output::first_line(&reason),
         ]
     };
-    client.print(&client.get_chosen(&["dlq", &args.queue, "messages"], &args.selection, &query).await?, |page| {
-        output::page(
-            ["#", "ID", "FAILED (UTC)", "TASK TYPE", "PARTNER", "CATEGORY", "REASON"],
-            items(&page["messages"]).map(row).collect(),
-            output::Extent::Of(page["total"].as_u64().unwrap_or(0)),
-            args.selection.letters(page),
-        )
-    })
+    client.print(
+        &client
+            .get_chosen(&["dlq", &args.queue, "messages"], &args.selection, &query)
+            .await?,
+        |page| {
+            output::page(
+                [
+                    "#",
+                    "ID",
+                    "FAILED (UTC)",
+                    "TASK TYPE",
+                    "PARTNER",
+                    "CATEGORY",
+                    "REASON",
+                ],
+                items(&page["messages"]).map(row).collect(),
+                output::Extent::Of(page["total"].as_u64().unwrap_or(0)),
+                args.selection.letters(page),
+            )
+        },
+    )
 }

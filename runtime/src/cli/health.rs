@@ -14,6 +14,9 @@ pub async fn health(client: &Client) -> Result<()> {
             .map(|(name, one)| [name.clone(), cell(&one["status"]), cell(&one["message"])]);
         output::table(["COMPONENT", "STATUS", "MESSAGE"], rows)
     })?;
-    ensure!(answer.json["overall"] != "unhealthy", "the host is unhealthy");
+    ensure!(
+        answer.json["overall"] != "unhealthy",
+        "the host is unhealthy"
+    );
     Ok(())
 }

@@ -48,14 +48,37 @@ pub enum Command {
 
 pub async fn execute(common: &super::Common, command: Command) -> Result<()> {
     match command {
-        Command::Pause { target: Target { queue, route, partner }, reason, remote } => {
+        Command::Pause {
+            target:
+                Target {
+                    queue,
+                    route,
+                    partner,
+                },
+            reason,
+            remote,
+        } => {
             let body = json!({"route": route, "partner": partner, "reason": reason});
-            remote.connect(common)?.tell(&["queues", &queue, "pause"], &body).await
-        }
-        Command::Resume { target: Target { queue, route, partner }, remote } => {
             remote
                 .connect(common)?
-                .tell(&["queues", &queue, "resume"], &json!({"route": route, "partner": partner}))
+                .tell(&["queues", &queue, "pause"], &body)
+                .await
+        }
+        Command::Resume {
+            target:
+                Target {
+                    queue,
+                    route,
+                    partner,
+                },
+            remote,
+        } => {
+            remote
+                .connect(common)?
+                .tell(
+                    &["queues", &queue, "resume"],
+                    &json!({"route": route, "partner": partner}),
+                )
                 .await
         }
         Command::Holds { queue, remote } => {
@@ -67,12 +90,28 @@ pub async fn execute(common: &super::Common, command: Command) -> Result<()> {
 
 fn holds(reply: &Value) -> Result<()> {
     let row = |(kind, hold): (&str, &Value)| {
-        let [route, partner, since, reason] = ["route", "partner", "since", "reason"].map(|name| cell(&hold[name]));
-        let or_all = |name: String| if name.is_empty() && kind == "paused" { "(all)".to_owned() } else { name };
-        [kind.to_owned(), or_all(route), or_all(partner), output::brief_time(&since), output::first_line(&reason)]
+        let [route, partner, since, reason] =
+            ["route", "partner", "since", "reason"].map(|name| cell(&hold[name]));
+        let or_all = |name: String| {
+            if name.is_empty() && kind == "paused" {
+                "(all)".to_owned()
+            } else {
+                name
+            }
+        };
+        [
+            kind.to_owned(),
+            or_all(route),
+            or_all(partner),
+            output::brief_time(&since),
+            output::first_line(&reason),
+        ]
     };
     let all = [("paused", "pauses"), ("breaker open", "breakers")];
-    let rows = all.into_iter().flat_map(|(kind, name)| items(&reply[name]).map(move |hold| (kind, hold))).map(row);
+    let rows = all
+        .into_iter()
+        .flat_map(|(kind, name)| items(&reply[name]).map(move |hold| (kind, hold)))
+        .map(row);
     output::page(
         ["HOLD", "ROUTE", "PARTNER", "SINCE (UTC)", "REASON"],
         rows.collect(),
@@ -80,8 +119,9 @@ fn holds(reply: &Value) -> Result<()> {
         "pauses, and no open breakers",
     )?;
     output::line("")?;
-    let loads = items(&reply["loads"])
-        .map(|load| ["route", "partner", "running", "waiting", "slow"].map(|name| cell(&load[name])));
+    let loads = items(&reply["loads"]).map(|load| {
+        ["route", "partner", "running", "waiting", "slow"].map(|name| cell(&load[name]))
+    });
     output::page(
         ["ROUTE", "PARTNER", "RUNNING", "WAITING", "SLOW"],
         loads.collect(),

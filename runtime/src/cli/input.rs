@@ -24,13 +24,24 @@ pub fn read(file: Option<PathBuf>) -> Result<(String, Vec<u8>)> {
 /// Every JSON value of the input as it is written. With `each`, arrays are taken apart.
 pub fn json_values(input: &[u8], each: bool) -> Result<Vec<Bytes>> {
     // Files that were joined with `cat` have a byte order mark at the start of each.
-    let input = text::decode_file(input).map_err(Error::msg)?.replace("\n\u{feff}", "\n");
+    let input = text::decode_file(input)
+        .map_err(Error::msg)?
+        .replace("\n\u{feff}", "\n");
     let mut bodies = Vec::new();
-    for value in serde_json::Deserializer::from_str(input.trim_end_matches('\x1a')).into_iter::<&RawValue>() {
+    for value in
+        serde_json::Deserializer::from_str(input.trim_end_matches('\x1a')).into_iter::<&RawValue>()
+    {
         let value = value.context("it is not JSON or JSON Lines")?;
-        let values =
-            if each && value.get().starts_with('[') { serde_json::from_str(value.get())? } else { vec![value] };
-        bodies.extend(values.into_iter().map(|value: &RawValue| Bytes::from(value.get().to_owned())));
+        let values = if each && value.get().starts_with('[') {
+            serde_json::from_str(value.get())?
+        } else {
+            vec![value]
+        };
+        bodies.extend(
+            values
+                .into_iter()
+                .map(|value: &RawValue| Bytes::from(value.get().to_owned())),
+        );
     }
     if bodies.is_empty() {
         bail!("it is empty");
@@ -44,9 +55,16 @@ mod tests {
 
     #[test]
     fn values_are_split_without_being_rewritten() {
-        let input = "\u{feff}{\"n\": 1.10}\r\n\r\n\u{feff}[\n 12345678901234567890123, {}\n]".as_bytes();
-        assert_eq!(json_values(input, false).unwrap(), ["{\"n\": 1.10}", "[\n 12345678901234567890123, {}\n]"]);
-        assert_eq!(json_values(input, true).unwrap(), ["{\"n\": 1.10}", "12345678901234567890123", "{}"]);
+        let input =
+            "\u{feff}{\"n\": 1.10}\r\n\r\n\u{feff}[\n 12345678901234567890123, {}\n]".as_bytes();
+        assert_eq!(
+            json_values(input, false).unwrap(),
+            ["{\"n\": 1.10}", "[\n 12345678901234567890123, {}\n]"]
+        );
+        assert_eq!(
+            json_values(input, true).unwrap(),
+            ["{\"n\": 1.10}", "12345678901234567890123", "{}"]
+        );
     }
 
     #[test]

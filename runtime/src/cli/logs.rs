@@ -20,13 +20,33 @@ pub struct Args {
     limit: u32,
 }
 
-pub async fn logs(client: &Client, Args { partner, plugin, task, limit }: Args) -> Result<()> {
-    let query = [("partner", partner), ("plugin", plugin), ("task", task), ("limit", Some(limit.to_string()))];
+pub async fn logs(
+    client: &Client,
+    Args {
+        partner,
+        plugin,
+        task,
+        limit,
+    }: Args,
+) -> Result<()> {
+    let query = [
+        ("partner", partner),
+        ("plugin", plugin),
+        ("task", task),
+        ("limit", Some(limit.to_string())),
+    ];
     client.print(&client.get(&["logs"], &query).await?, |reply| {
         let mut rows: Vec<_> = items(&reply["lines"])
-            .map(|line| ["at", "level", "plugin", "partner", "task", "text"].map(|name| cell(&line[name])))
+            .map(|line| {
+                ["at", "level", "plugin", "partner", "task", "text"].map(|name| cell(&line[name]))
+            })
             .collect();
         rows.reverse();
-        output::page(["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"], rows, output::Extent::UpTo(limit), "lines")
+        output::page(
+            ["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"],
+            rows,
+            output::Extent::UpTo(limit),
+            "lines",
+        )
     })
 }

@@ -17,10 +17,13 @@ struct Chart {
 impl Chart {
     fn node(&mut self, [open, close]: [&str; 2], label: &str) -> usize {
         let shape = format!("{open}\"{}\"{close}", Self::escaped(label));
-        self.nodes.iter().position(|known| *known == shape).unwrap_or_else(|| {
-            self.nodes.push(shape);
-            self.nodes.len() - 1
-        })
+        self.nodes
+            .iter()
+            .position(|known| *known == shape)
+            .unwrap_or_else(|| {
+                self.nodes.push(shape);
+                self.nodes.len() - 1
+            })
     }
 
     fn queue(&mut self, name: &str) -> usize {
@@ -32,7 +35,11 @@ impl Chart {
     }
 
     fn edge(&mut self, from: usize, label: &str, to: usize) {
-        let label = if label.is_empty() { String::new() } else { format!("|\"{}\"|", Self::escaped(label)) };
+        let label = if label.is_empty() {
+            String::new()
+        } else {
+            format!("|\"{}\"|", Self::escaped(label))
+        };
         self.edges.push(format!("n{from} -->{label} n{to}"));
     }
 
@@ -40,7 +47,11 @@ impl Chart {
         label
             .chars()
             .map(|c| {
-                if c.is_alphanumeric() || " _-.,/:".contains(c) { c.to_string() } else { format!("#{};", u32::from(c)) }
+                if c.is_alphanumeric() || " _-.,/:".contains(c) {
+                    c.to_string()
+                } else {
+                    format!("#{};", u32::from(c))
+                }
             })
             .collect()
     }
@@ -58,16 +69,25 @@ pub fn chart(config: &Config, plans: &[Plan]) -> String {
                 _ => {}
             }
             if let Some((exchange, key)) = &planned.dead_letters_to {
-                let next = if exchange == ARCHIVE_EXCHANGE { chart.exchange(exchange) } else { chart.queue(key) };
+                let next = if exchange == ARCHIVE_EXCHANGE {
+                    chart.exchange(exchange)
+                } else {
+                    chart.queue(key)
+                };
                 chart.edge(
                     node,
-                    &planned.ttl.map_or("failed".to_owned(), |ttl| format!("after {}", text::duration(ttl))),
+                    &planned.ttl.map_or("failed".to_owned(), |ttl| {
+                        format!("after {}", text::duration(ttl))
+                    }),
                     next,
                 );
             }
         }
         for binding in &plan.bindings {
-            let (exchange, bound) = (chart.exchange(&binding.exchange), chart.queue(&binding.queue));
+            let (exchange, bound) = (
+                chart.exchange(&binding.exchange),
+                chart.queue(&binding.queue),
+            );
             chart.edge(exchange, &binding.routing_key, bound);
         }
         for route in config.routes_of(queue) {
@@ -75,11 +95,23 @@ pub fn chart(config: &Config, plans: &[Plan]) -> String {
             let attempts = text::count(route.retry.max_attempts, "attempt", "attempts");
             chart.edge(
                 work,
-                &format!("{}: {attempts}, at worst {}", route.task_type.as_str(), worst(config, route)),
+                &format!(
+                    "{}: {attempts}, at worst {}",
+                    route.task_type.as_str(),
+                    worst(config, route)
+                ),
                 plugin,
             );
         }
     }
-    let nodes = chart.nodes.iter().enumerate().map(|(number, shape)| format!("n{number}{shape}"));
-    std::iter::once("flowchart LR".to_owned()).chain(nodes).chain(chart.edges).collect::<Vec<_>>().join("\n    ")
+    let nodes = chart
+        .nodes
+        .iter()
+        .enumerate()
+        .map(|(number, shape)| format!("n{number}{shape}"));
+    std::iter::once("flowchart LR".to_owned())
+        .chain(nodes)
+        .chain(chart.edges)
+        .collect::<Vec<_>>()
+        .join("\n    ")
 }

@@ -50,7 +50,13 @@ struct Cli {
 #[derive(clap::Args)]
 struct Common {
     /// The configuration file [default: wharfage.toml]
-    #[arg(long, short, global = true, env = "WHARFAGE_CONFIG", value_name = "FILE")]
+    #[arg(
+        long,
+        short,
+        global = true,
+        env = "WHARFAGE_CONFIG",
+        value_name = "FILE"
+    )]
     config: Option<PathBuf>,
     /// Write JSON, for scripts
     #[arg(long, global = true)]
@@ -141,7 +147,9 @@ impl Common {
 }
 
 pub fn main() -> ExitCode {
-    let Err(error) = execute(Cli::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = execute(Cli::parse()) else {
+        return ExitCode::SUCCESS;
+    };
     match error.downcast_ref::<Report>() {
         Some(report) => eprintln!("{report}"),
         None => eprintln!("error: {}", text::printable(&text::causes(&*error))),
@@ -159,13 +167,19 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
             Command::Plugin(command) => plugin::execute(&common, command).await,
             Command::Topology(command) => topology::execute(&common, command).await,
             Command::Publish(args) => publish::publish(&common, args).await,
-            Command::Dlq { remote, command } => dlq::execute(&remote.connect(&common)?, command).await,
-            Command::Redrive { remote, command } => redrive::execute(&remote.connect(&common)?, command).await,
+            Command::Dlq { remote, command } => {
+                dlq::execute(&remote.connect(&common)?, command).await
+            }
+            Command::Redrive { remote, command } => {
+                redrive::execute(&remote.connect(&common)?, command).await
+            }
             Command::Holds(command) => holds::execute(&common, command).await,
             Command::Logs { remote, args } => logs::logs(&remote.connect(&common)?, args).await,
             Command::Health(remote) => health::health(&remote.connect(&common)?).await,
             Command::Compile { cache } => crate::release::compile_alone(&cache),
-            Command::Trackers { remote, command } => trackers::execute(&remote.connect(&common)?, command).await,
+            Command::Trackers { remote, command } => {
+                trackers::execute(&remote.connect(&common)?, command).await
+            }
             Command::Audit { remote, args } => audit::audit(&remote.connect(&common)?, args).await,
             Command::Archive(command) => archive::execute(&common, command).await,
             Command::Alerts(command) => alerts::execute(&common, command).await,
@@ -183,9 +197,24 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
 }
 
 /// Audits a change that a command made without the API. Whoever can read the configuration can make it.
-async fn audit_locally(config: &Config, action: &str, queue: Option<&String>, count: u64, detail: String) {
-    let actor = format!("command line ({})", std::env::var("USER").unwrap_or_else(|_| "unknown user".to_owned()));
-    let change = Change { actor, action: action.to_owned(), queue: queue.cloned(), count, detail };
+async fn audit_locally(
+    config: &Config,
+    action: &str,
+    queue: Option<&String>,
+    count: u64,
+    detail: String,
+) {
+    let actor = format!(
+        "command line ({})",
+        std::env::var("USER").unwrap_or_else(|_| "unknown user".to_owned())
+    );
+    let change = Change {
+        actor,
+        action: action.to_owned(),
+        queue: queue.cloned(),
+        count,
+        detail,
+    };
     let stored = match Store::new(&config.store) {
         Ok(store) => store.audit(change).await,
         Err(_) => false,
@@ -196,7 +225,10 @@ async fn audit_locally(config: &Config, action: &str, queue: Option<&String>, co
 }
 
 fn name_and_value(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or("write NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }
 

@@ -14,9 +14,15 @@ pub fn line(text: impl std::fmt::Display) -> Result<()> {
 /// Outside bytes: as they are for a file or a pipe, and harmless for a terminal.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
     if io::stdout().is_terminal() {
-        return String::from_utf8_lossy(bytes).lines().try_for_each(|part| line(text::printable(part)));
+        return String::from_utf8_lossy(bytes)
+            .lines()
+            .try_for_each(|part| line(text::printable(part)));
     }
-    written(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()))
+    written(
+        io::stdout()
+            .write_all(bytes)
+            .and_then(|()| io::stdout().flush()),
+    )
 }
 
 /// A reader that has gone away, as `head` does, is no error.
@@ -31,10 +37,18 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     line(text::printable_json(&serde_json::to_string_pretty(value)?))
 }
 
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<()> {
     let mut table = comfy_table::Table::new();
-    table.load_preset(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::printable(&cell))));
+    table
+        .load_preset(comfy_table::presets::NOTHING)
+        .set_header(header);
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.map(|cell| text::printable(&cell))),
+    );
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -50,13 +64,20 @@ pub enum Extent {
 }
 
 /// A table, which says if it is not the whole list; or a line to say that there are no `things`.
-pub fn page<const N: usize>(header: [&str; N], rows: Vec<[String; N]>, extent: Extent, things: &str) -> Result<()> {
+pub fn page<const N: usize>(
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+    extent: Extent,
+    things: &str,
+) -> Result<()> {
     let shown = rows.len() as u64;
     if shown > 0 {
         table(header, rows)?;
     }
     match extent {
-        Extent::Of(total) if total > shown => line(format!("{shown} of {total} {things}; see --limit and --offset")),
+        Extent::Of(total) if total > shown => line(format!(
+            "{shown} of {total} {things}; see --limit and --offset"
+        )),
         Extent::UpTo(limit) if shown >= limit.into() => {
             line(format!("there may be more than these {shown}; see --limit"))
         }
@@ -77,14 +98,22 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) -> Result<(
         .filter(|(_, value)| !value.is_empty())
         .map(|(name, value)| (text::printable(name), value))
         .collect();
-    let width = facts.iter().map(|(name, _)| name.chars().count()).max().unwrap_or(0);
-    facts.iter().try_for_each(|(name, value)| line(format!("{name:width$}  {}", text::printable(value))))
+    let width = facts
+        .iter()
+        .map(|(name, _)| name.chars().count())
+        .max()
+        .unwrap_or(0);
+    facts
+        .iter()
+        .try_for_each(|(name, value)| line(format!("{name:width$}  {}", text::printable(value))))
 }
 
 /// Several lines of outside text, indented so that none passes for ours.
 pub fn block(heading: &str, contents: &str) -> Result<()> {
     line(format!("\n{heading}"))?;
-    contents.lines().try_for_each(|part| line(format!("  {}", text::printable(part))))
+    contents
+        .lines()
+        .try_for_each(|part| line(format!("  {}", text::printable(part))))
 }
 
 pub fn first_line(contents: &str) -> String {
@@ -98,12 +127,18 @@ pub fn brief_time(time: &str) -> String {
 
 /// A bar or, with no `total`, a spinner. It shows only on a terminal.
 pub fn progress(total: Option<u64>, doing: &str) -> ProgressBar {
-    let template = if total.is_some() { "{msg} {bar:30} {pos}/{len}" } else { "{spinner} {msg}" };
+    let template = if total.is_some() {
+        "{msg} {bar:30} {pos}/{len}"
+    } else {
+        "{spinner} {msg}"
+    };
     let bar = total
         .map_or_else(ProgressBar::new_spinner, ProgressBar::new)
         .with_message(doing.to_owned())
         .with_finish(ProgressFinish::AndClear);
-    bar.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
+    bar.set_style(
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+    );
     bar.enable_steady_tick(std::time::Duration::from_millis(120));
     bar
 }

@@ -34,8 +34,9 @@ pub async fn probe(common: &Common, config: &Config) -> Result<()> {
             }
         }
         for (name, retry) in policies {
-            let (retries, took) =
-                probe_one(config, queue, retry).await.with_context(|| format!("the probe of {name} failed"))?;
+            let (retries, took) = probe_one(config, queue, retry)
+                .await
+                .with_context(|| format!("the probe of {name} failed"))?;
             if !common.json {
                 let retries = text::count(retries, "retry", "retries");
                 output::line(format!(
@@ -48,12 +49,22 @@ pub async fn probe(common: &Common, config: &Config) -> Result<()> {
             );
         }
     }
-    ensure!(!results.is_empty(), "the host consumes no queue, so there are no retries to probe");
-    if common.json { output::json(&json!({"probes": results})) } else { Ok(()) }
+    ensure!(
+        !results.is_empty(),
+        "the host consumes no queue, so there are no retries to probe"
+    );
+    if common.json {
+        output::json(&json!({"probes": results}))
+    } else {
+        Ok(())
+    }
 }
 
 async fn probe_one(config: &Config, queue: &Queue, retry: &Retry) -> Result<(u32, Duration)> {
-    ensure!(retry.max_attempts <= MOST_ATTEMPTS, "it has more than {MOST_ATTEMPTS} attempts");
+    ensure!(
+        retry.max_attempts <= MOST_ATTEMPTS,
+        "it has more than {MOST_ATTEMPTS} attempts"
+    );
     let folder = tempfile::tempdir()?;
     let draft = scratch(config, queue, retry, folder.path())?;
     let services = Services::new(draft.config.clone())?;
@@ -84,22 +95,34 @@ async fn probe_one(config: &Config, queue: &Queue, retry: &Retry) -> Result<(u32
 fn scratch(config: &Config, queue: &Queue, retry: &Retry, folder: &Path) -> Result<Draft> {
     let stem = &queue.name[..queue.name.floor_char_boundary(180)];
     let name = format!("{}.probe-{}", stem.replace("${", "$${"), &random_id()[..8]);
-    let delays: Vec<_> = (1..=retry.delays.len().min(5) as u32).map(|tier| text::duration(STEP * tier)).collect();
+    let delays: Vec<_> = (1..=retry.delays.len().min(5) as u32)
+        .map(|tier| text::duration(STEP * tier))
+        .collect();
     let source = json!({
         "categories": {"validation": {"action": "retry"}},
         "queues": {"probe": {"name": name, "kind": queue.kind.to_string(), "retry": {"delays": delays, "max_attempts": retry.max_attempts}}},
     });
-    let mut draft = Draft::parse(&folder.join("probe.toml"), &toml::to_string(&source)?, &Environment::default())?;
-    Arc::get_mut(&mut draft.config).context("the scratch configuration is shared")?.broker = config.broker.clone();
+    let mut draft = Draft::parse(
+        &folder.join("probe.toml"),
+        &toml::to_string(&source)?,
+        &Environment::default(),
+    )?;
+    Arc::get_mut(&mut draft.config)
+        .context("the scratch configuration is shared")?
+        .broker = config.broker.clone();
     Ok(draft)
 }
 
 async fn prove(services: &Services, plan: &Plan) -> Result<(u32, Duration)> {
     let (broker, queue) = (&services.broker, services.config().queues[0].clone());
     let (retries, delays) = (queue.retry.max_attempts - 1, &queue.retry.delays);
-    let waits: Duration = (0..retries as usize).filter_map(|retry| delays.get(retry).or(delays.last())).sum();
+    let waits: Duration = (0..retries as usize)
+        .filter_map(|retry| delays.get(retry).or(delays.last()))
+        .sum();
     broker.apply(plan).await?;
-    let mut parked = broker.subscribe(&queue.dead_letter_queue, 10, usize::MAX / 2).await?;
+    let mut parked = broker
+        .subscribe(&queue.dead_letter_queue, 10, usize::MAX / 2)
+        .await?;
 
     let began = Instant::now();
     broker
@@ -114,17 +137,30 @@ async fn prove(services: &Services, plan: &Plan) -> Result<(u32, Duration)> {
         .context("the message never reached the dead-letter queue")??;
     let took = began.elapsed();
 
-    let (counted, seen) =
-        (letter.message.header_count(headers::RETRIES), Meters::new(&queue.name, "", "").count(Became::Retried));
+    let (counted, seen) = (
+        letter.message.header_count(headers::RETRIES),
+        Meters::new(&queue.name, "", "").count(Became::Retried),
+    );
     ensure!(
         counted == retries && seen == u64::from(retries),
         "it was retried {seen} times and says {counted}, not {retries}"
     );
-    ensure!(took >= waits, "it came back early: a broker policy may shorten the wait queues' TTL");
-    ensure!(tokio::time::timeout(STEP * 10, parked.next()).await.is_err(), "it was parked more than once");
+    ensure!(
+        took >= waits,
+        "it came back early: a broker policy may shorten the wait queues' TTL"
+    );
+    ensure!(
+        tokio::time::timeout(STEP * 10, parked.next())
+            .await
+            .is_err(),
+        "it was parked more than once"
+    );
     for queue in &plan.queues {
         ensure!(
-            broker.depth(&queue.name).await?.is_some_and(|depth| depth.messages == 0),
+            broker
+                .depth(&queue.name)
+                .await?
+                .is_some_and(|depth| depth.messages == 0),
             "a copy was left in {}",
             queue.name
         );

@@ -37,9 +37,8 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
     let (source, input) = input::read(args.file)?;
     let bodies = match args.raw {
         true => vec![input.into()],
-        false => {
-            input::json_values(&input, args.each).with_context(|| format!("nothing was published from {source}"))?
-        }
+        false => input::json_values(&input, args.each)
+            .with_context(|| format!("nothing was published from {source}"))?,
     };
 
     let broker = Broker::new(&config.broker)?;
@@ -50,7 +49,10 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
         (None, Some(configured)) => drop(broker.apply(&Plan::of(&config, configured)).await?),
         (None, None) => {
             let known: Vec<_> = config.queues.iter().map(|queue| &*queue.name).collect();
-            bail!("there is no queue \"{queue}\"; the configuration has {}", known.join(", "));
+            bail!(
+                "there is no queue \"{queue}\"; the configuration has {}",
+                known.join(", ")
+            );
         }
     }
 
@@ -61,7 +63,11 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
             timestamp: u64::try_from(now_ms() / 1000).ok(),
             ..Properties::default()
         };
-        let headers = args.headers.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+        let headers = args
+            .headers
+            .iter()
+            .map(|(name, value)| (name.clone(), value.as_str().into()))
+            .collect();
         broker
             .publish(&Message {
                 exchange: String::new(),
@@ -72,7 +78,10 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
             })
             .await
     };
-    let mut confirms = stream::iter(&bodies).map(&send).buffered(OUTSTANDING).enumerate();
+    let mut confirms = stream::iter(&bodies)
+        .map(&send)
+        .buffered(OUTSTANDING)
+        .enumerate();
     while let Some((before, confirm)) = confirms.next().await {
         confirm.with_context(|| {
             format!(
@@ -85,8 +94,9 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
     broker.close().await;
     match common.json {
         true => output::json(&serde_json::json!({"queue": queue, "published": bodies.len()})),
-        false => {
-            output::line(format!("published {} to {queue}", text::count(bodies.len() as u64, "message", "messages")))
-        }
+        false => output::line(format!(
+            "published {} to {queue}",
+            text::count(bodies.len() as u64, "message", "messages")
+        )),
     }
 }

@@ -51,32 +51,80 @@ pub enum Command {
 
 pub async fn execute(client: &Client, command: Command) -> Result<()> {
     let (answer, queue, wait) = match command {
-        Command::Start { queue, rate, max_failures, max, wait, selection } => {
-            let body =
-                json!({"filter": selection, "rate": rate, "maxFailurePercent": max_failures, "maxMessages": max});
-            (client.change(Method::POST, &["dlq", &queue, "redrives"], &body).await?, queue, wait)
+        Command::Start {
+            queue,
+            rate,
+            max_failures,
+            max,
+            wait,
+            selection,
+        } => {
+            let body = json!({"filter": selection, "rate": rate, "maxFailurePercent": max_failures, "maxMessages": max});
+            (
+                client
+                    .change(Method::POST, &["dlq", &queue, "redrives"], &body)
+                    .await?,
+                queue,
+                wait,
+            )
         }
-        Command::List { queue } => return client.print(&client.get(&["dlq", &queue, "redrives"], &[]).await?, list),
-        Command::Show { queue, id, wait } => (client.get(&["dlq", &queue, "redrives", &id], &[]).await?, queue, wait),
-        Command::Cancel { queue, id } => {
-            (client.change(Method::POST, &["dlq", &queue, "redrives", &id, "cancel"], &json!({})).await?, queue, false)
+        Command::List { queue } => {
+            return client.print(&client.get(&["dlq", &queue, "redrives"], &[]).await?, list);
         }
+        Command::Show { queue, id, wait } => (
+            client.get(&["dlq", &queue, "redrives", &id], &[]).await?,
+            queue,
+            wait,
+        ),
+        Command::Cancel { queue, id } => (
+            client
+                .change(
+                    Method::POST,
+                    &["dlq", &queue, "redrives", &id, "cancel"],
+                    &json!({}),
+                )
+                .await?,
+            queue,
+            false,
+        ),
     };
-    let answer = if wait { watch(client, &queue, answer).await? } else { answer };
+    let answer = if wait {
+        watch(client, &queue, answer).await?
+    } else {
+        answer
+    };
     client.print(&answer, |job| {
-        output::line(text::printable(&format!("redrive {} {}", cell(&job["id"]), cell(&job["message"]))))
+        output::line(text::printable(&format!(
+            "redrive {} {}",
+            cell(&job["id"]),
+            cell(&job["message"])
+        )))
     })?;
-    ensure!(!wait || answer.json["state"] == "finished", "the redrive did not finish");
-    ensure!(!wait || answer.json["failed"] == 0, "not every letter succeeded");
+    ensure!(
+        !wait || answer.json["state"] == "finished",
+        "the redrive did not finish"
+    );
+    ensure!(
+        !wait || answer.json["failed"] == 0,
+        "not every letter succeeded"
+    );
     Ok(())
 }
 
 /// The job goes on if this is interrupted.
 async fn watch(client: &Client, queue: &str, mut answer: Answer) -> Result<Answer> {
     let id = cell(&answer.json["id"]);
-    let bar = output::progress(answer.json["total"].as_u64(), &format!("redrive {}", text::printable(&id)));
+    let bar = output::progress(
+        answer.json["total"].as_u64(),
+        &format!("redrive {}", text::printable(&id)),
+    );
     while answer.json["state"] == "running" {
-        bar.set_position(["succeeded", "failed", "skipped"].iter().filter_map(|name| answer.json[name].as_u64()).sum());
+        bar.set_position(
+            ["succeeded", "failed", "skipped"]
+                .iter()
+                .filter_map(|name| answer.json[name].as_u64())
+                .sum(),
+        );
         tokio::time::sleep(WATCH_EVERY).await;
         answer = client.get(&["dlq", queue, "redrives", &id], &[]).await?;
     }
@@ -85,11 +133,36 @@ async fn watch(client: &Client, queue: &str, mut answer: Answer) -> Result<Answe
 
 fn list(reply: &Value) -> Result<()> {
     let row = |job: &Value| {
-        let mut row = ["id", "startedAt", "startedBy", "state", "total", "succeeded", "failed", "selection", "note"]
-            .map(|name| cell(&job[name]));
+        let mut row = [
+            "id",
+            "startedAt",
+            "startedBy",
+            "state",
+            "total",
+            "succeeded",
+            "failed",
+            "selection",
+            "note",
+        ]
+        .map(|name| cell(&job[name]));
         row[1] = output::brief_time(&row[1]);
         row
     };
-    let heads = ["ID", "STARTED (UTC)", "BY", "STATE", "TOTAL", "SUCCEEDED", "FAILED", "LETTERS", "NOTE"];
-    output::page(heads, items(&reply["redrives"]).map(row).collect(), output::Extent::Whole, "redrives")
+    let heads = [
+        "ID",
+        "STARTED (UTC)",
+        "BY",
+        "STATE",
+        "TOTAL",
+        "SUCCEEDED",
+        "FAILED",
+        "LETTERS",
+        "NOTE",
+    ];
+    output::page(
+        heads,
+        items(&reply["redrives"]).map(row).collect(),
+        output::Extent::Whole,
+        "redrives",
+    )
 }

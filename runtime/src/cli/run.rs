@@ -22,19 +22,37 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only these parts. The probes, health and metrics are always served
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "worker,archive,alerts,api", value_name = "PARTS")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "worker,archive,alerts,api",
+        value_name = "PARTS"
+    )]
     only: Vec<Part>,
     /// How to write the log; --json implies json
     #[arg(long, env = "WHARFAGE_LOG_FORMAT", value_enum, default_value = "text")]
     log_format: telemetry::Format,
     /// A level, or directives such as "info,plugin=debug"
-    #[arg(long, env = "WHARFAGE_LOG", default_value = "info", value_name = "FILTER")]
+    #[arg(
+        long,
+        env = "WHARFAGE_LOG",
+        default_value = "info",
+        value_name = "FILTER"
+    )]
     log: String,
 }
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    telemetry::start(if common.json { telemetry::Format::Json } else { args.log_format }, &args.log)
-        .map_err(Error::msg)?;
+    telemetry::start(
+        if common.json {
+            telemetry::Format::Json
+        } else {
+            args.log_format
+        },
+        &args.log,
+    )
+    .map_err(Error::msg)?;
     if let Err(error) = tokio::task::block_in_place(telemetry::trace::start) {
         tracing::warn!(error, "traces are not exported");
     }
@@ -50,7 +68,11 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     let (admin, stop) = (&config.admin, &host.services.stop);
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
-    let tokens = if host.runs(Part::Api) || !admin.open_status { api::tokens(admin)? } else { Vec::new() };
+    let tokens = if host.runs(Part::Api) || !admin.open_status {
+        api::tokens(admin)?
+    } else {
+        Vec::new()
+    };
     let listener = TcpListener::bind(admin.listen)
         .await
         .with_context(|| format!("cannot listen on {} (admin.listen)", admin.listen))?;
@@ -60,12 +82,19 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     draft.report.log_warnings();
     let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());
     if has_worker {
-        tracing::info!("loading the plugins; a large one that is not in the cache takes a while to compile");
+        tracing::info!(
+            "loading the plugins; a large one that is not in the cache takes a while to compile"
+        );
     }
     let load = move || Generation::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
     let loading = tokio::task::spawn_blocking(move || has_worker.then(load).transpose());
     if let Some(loaded) = stop.run_until_cancelled(loading).await {
-        host.run(loaded??.map(|(generation, _)| generation).inspect(|generation| generation.log_loaded(None))).await;
+        host.run(
+            loaded??
+                .map(|(generation, _)| generation)
+                .inspect(|generation| generation.log_loaded(None)),
+        )
+        .await;
     }
     tokio::task::block_in_place(telemetry::trace::finish);
     tracing::info!("stopped");
@@ -84,9 +113,13 @@ fn reload_on_signal(host: Arc<Host>) -> Result<()> {
 
 /// The first signal drains. The second exits at once, and the broker requeues what was running.
 fn stop_on_signal(stop: CancellationToken) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     tokio::spawn(async move {
-        let mut next = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        let mut next =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
         next().await;
         tracing::info!("draining; signal again to exit at once");
         stop.cancel();

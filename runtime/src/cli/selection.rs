@@ -38,8 +38,13 @@ impl Selection {
         if reply["warning"].is_string() {
             return "dead letters in the catalogue, which may be out of date";
         }
-        let is_whole = super::client::entries(&serde_json::json!(self)).all(|(_, value)| value.is_null());
-        if is_whole { "dead letters" } else { "dead letters that match" }
+        let is_whole =
+            super::client::entries(&serde_json::json!(self)).all(|(_, value)| value.is_null());
+        if is_whole {
+            "dead letters"
+        } else {
+            "dead letters that match"
+        }
     }
 }
 

@@ -39,11 +39,19 @@ pub enum Format {
 
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     let config = common.load()?;
-    let plans: Vec<_> = config.queues.iter().map(|queue| Plan::of(&config, queue)).collect();
+    let plans: Vec<_> = config
+        .queues
+        .iter()
+        .map(|queue| Plan::of(&config, queue))
+        .collect();
     match command {
         Command::Show { .. } if common.json => output::json(&as_json(&config, &plans)),
-        Command::Show { format: Format::Text } => show(&config, &plans),
-        Command::Show { format: Format::Mermaid } => output::line(super::mermaid::chart(&config, &plans)),
+        Command::Show {
+            format: Format::Text,
+        } => show(&config, &plans),
+        Command::Show {
+            format: Format::Mermaid,
+        } => output::line(super::mermaid::chart(&config, &plans)),
         Command::Apply => apply(common, &config, &plans).await,
         Command::Migrate => migrate(common, &config).await,
         Command::Probe => super::probe::probe(common, &config).await,
@@ -57,15 +65,29 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
         found.extend(broker.apply(plan).await?);
     }
     broker.close().await;
-    let state = |queue: &Found| if queue.warnings().is_empty() { "ok" } else { "adopted" };
+    let state = |queue: &Found| {
+        if queue.warnings().is_empty() {
+            "ok"
+        } else {
+            "adopted"
+        }
+    };
     if common.json {
         let entry = |queue: &Found| json!({"name": queue.plan.name, "role": queue.plan.role, "state": state(queue), "messages": queue.messages, "drift": queue.warnings()});
         return output::json(&json!({"queues": found.iter().map(entry).collect::<Vec<_>>()}));
     }
     let row = |queue: &Found| {
-        [queue.plan.name.clone(), queue.plan.role.to_string(), queue.messages.to_string(), state(queue).to_owned()]
+        [
+            queue.plan.name.clone(),
+            queue.plan.role.to_string(),
+            queue.messages.to_string(),
+            state(queue).to_owned(),
+        ]
     };
-    output::table(["QUEUE", "ROLE", "MESSAGES", "STATE"], found.iter().map(row))?;
+    output::table(
+        ["QUEUE", "ROLE", "MESSAGES", "STATE"],
+        found.iter().map(row),
+    )?;
     for drift in found.iter().flat_map(Found::warnings) {
         eprintln!("warning: {}", text::printable(&drift.to_string()));
     }
@@ -73,16 +95,31 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
 }
 
 async fn migrate(common: &Common, config: &Config) -> Result<()> {
-    let (broker, spinner, mut all) =
-        (Broker::new(&config.broker)?, output::progress(None, "comparing the queues"), Vec::new());
+    let (broker, spinner, mut all) = (
+        Broker::new(&config.broker)?,
+        output::progress(None, "comparing the queues"),
+        Vec::new(),
+    );
     let progress = |source: &str, moved| {
         spinner.inc(moved);
-        spinner.set_message(format!("emptying {source}; {} moves so far", spinner.position()));
+        spinner.set_message(format!(
+            "emptying {source}; {} moves so far",
+            spinner.position()
+        ));
     };
     for queue in &config.queues {
         let rebuilt = topology::migrate::migrate(&broker, config, queue, &progress).await;
-        for done in rebuilt.context("the migration stopped; nothing is lost, and it can be run again")? {
-            super::audit_locally(config, "migrate", Some(&queue.name), done.messages, done.queue.clone()).await;
+        for done in
+            rebuilt.context("the migration stopped; nothing is lost, and it can be run again")?
+        {
+            super::audit_locally(
+                config,
+                "migrate",
+                Some(&queue.name),
+                done.messages,
+                done.queue.clone(),
+            )
+            .await;
             all.push(done);
         }
     }
@@ -93,7 +130,13 @@ async fn migrate(common: &Common, config: &Config) -> Result<()> {
         [] => output::line("the host's own queues already match the configuration"),
         _ => output::table(
             ["REBUILT", "MESSAGES", "PAST THE RETENTION"],
-            all.into_iter().map(|done| [done.queue, done.messages.to_string(), done.expired.to_string()]),
+            all.into_iter().map(|done| {
+                [
+                    done.queue,
+                    done.messages.to_string(),
+                    done.expired.to_string(),
+                ]
+            }),
         ),
     }
 }
@@ -106,18 +149,39 @@ fn show(config: &Config, plans: &[Plan]) -> Result<()> {
             (None, _, Role::DeadLetter) => "kept forever".to_owned(),
             (None, _, _) => String::new(),
         };
-        [queue.name.clone(), queue.role.to_string(), queue.kind.to_string(), next]
+        [
+            queue.name.clone(),
+            queue.role.to_string(),
+            queue.kind.to_string(),
+            next,
+        ]
     };
-    output::table(["QUEUE", "ROLE", "KIND", "THEN"], plans.iter().flat_map(|plan| &plan.queues).map(row))?;
+    output::table(
+        ["QUEUE", "ROLE", "KIND", "THEN"],
+        plans.iter().flat_map(|plan| &plan.queues).map(row),
+    )?;
     output::line("")?;
     let bindings = plans.iter().flat_map(|plan| plan.bindings.clone());
     output::table(
         ["EXCHANGE", "KIND", "ROUTING KEY", "QUEUE"],
-        bindings.map(|bound| [bound.exchange, bound.exchange_kind, bound.routing_key, bound.queue]),
+        bindings.map(|bound| {
+            [
+                bound.exchange,
+                bound.exchange_kind,
+                bound.routing_key,
+                bound.queue,
+            ]
+        }),
     )?;
     output::line("")?;
     let row = |route: &std::sync::Arc<Route>| {
-        let delays: Vec<_> = route.retry.delays.iter().copied().map(text::duration).collect();
+        let delays: Vec<_> = route
+            .retry
+            .delays
+            .iter()
+            .copied()
+            .map(text::duration)
+            .collect();
         [
             route.name.clone(),
             route.handler.plugin.name.clone(),
@@ -126,7 +190,10 @@ fn show(config: &Config, plans: &[Plan]) -> Result<()> {
             output::worst(config, route),
         ]
     };
-    output::table(["ROUTE", "HANDLER", "ATTEMPTS", "DELAYS", "WORST CASE"], config.routes.iter().map(row))
+    output::table(
+        ["ROUTE", "HANDLER", "ATTEMPTS", "DELAYS", "WORST CASE"],
+        config.routes.iter().map(row),
+    )
 }
 
 fn as_json(config: &Config, plans: &[Plan]) -> serde_json::Value {

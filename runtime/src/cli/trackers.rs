@@ -51,8 +51,17 @@ pub enum Command {
 
 pub async fn execute(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::List { queue, status, key, task_type, partner, limit, offset } => {
-            let [limit, offset] = [Some(limit), offset].map(|number| number.map(|number| number.to_string()));
+        Command::List {
+            queue,
+            status,
+            key,
+            task_type,
+            partner,
+            limit,
+            offset,
+        } => {
+            let [limit, offset] =
+                [Some(limit), offset].map(|number| number.map(|number| number.to_string()));
             let query = [
                 ("queue", queue),
                 ("status", status),
@@ -62,7 +71,16 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
                 ("limit", limit),
                 ("offset", offset),
             ];
-            let header = ["ID", "TASK TYPE", "PARTNER", "KEY", "STATUS", "ATTEMPTS", "CHANGED (UTC)", "LAST ERROR"];
+            let header = [
+                "ID",
+                "TASK TYPE",
+                "PARTNER",
+                "KEY",
+                "STATUS",
+                "ATTEMPTS",
+                "CHANGED (UTC)",
+                "LAST ERROR",
+            ];
             client.print(&client.get(&["trackers"], &query).await?, |page| {
                 output::page(
                     header,
@@ -75,8 +93,13 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         Command::Export { queue } => {
             let mut after = Some(String::new());
             while after.is_some() {
-                let page =
-                    client.get(&["trackers", "export"], &[("queue", queue.clone()), ("after", after)]).await?.json;
+                let page = client
+                    .get(
+                        &["trackers", "export"],
+                        &[("queue", queue.clone()), ("after", after)],
+                    )
+                    .await?
+                    .json;
                 items(&page["trackers"]).try_for_each(output::line)?;
                 after = page["next"].as_str().map(str::to_owned);
             }
@@ -84,9 +107,16 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
         }
         Command::Import { file } => import(client, file).await,
         Command::Reset { ids } => {
-            let answer = client.change(Method::POST, &["trackers", "reset"], &json!({"ids": ids})).await?;
+            let answer = client
+                .change(Method::POST, &["trackers", "reset"], &json!({"ids": ids}))
+                .await?;
             let count = answer.json["resetCount"].as_u64().unwrap_or(0);
-            client.print(&answer, |_| output::line(format!("reset {}", text::count(count, "tracker", "trackers"))))?;
+            client.print(&answer, |_| {
+                output::line(format!(
+                    "reset {}",
+                    text::count(count, "tracker", "trackers")
+                ))
+            })?;
             ensure!(
                 count == ids.len() as u64,
                 "{} of the ids name no tracker; `wharfage trackers list --key VALUE` shows them",
@@ -98,10 +128,25 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
 }
 
 fn row(tracker: &Value) -> [String; 8] {
-    let [id, task_type, partner, status, attempts, changed, error] =
-        ["id", "taskType", "partner", "status", "attempts", "updatedAt", "lastError"].map(|name| cell(&tracker[name]));
-    let key = items(&tracker["key"]).map(cell).collect::<Vec<_>>().join(", ");
-    let status = if tracker["stuck"] == true { format!("{status} (stuck)") } else { status };
+    let [id, task_type, partner, status, attempts, changed, error] = [
+        "id",
+        "taskType",
+        "partner",
+        "status",
+        "attempts",
+        "updatedAt",
+        "lastError",
+    ]
+    .map(|name| cell(&tracker[name]));
+    let key = items(&tracker["key"])
+        .map(cell)
+        .collect::<Vec<_>>()
+        .join(", ");
+    let status = if tracker["stuck"] == true {
+        format!("{status} (stuck)")
+    } else {
+        status
+    };
     [
         id,
         task_type,
@@ -126,7 +171,10 @@ async fn import(client: &Client, file: Option<PathBuf>) -> Result<()> {
     let (source, bytes) = input::read(file)?;
     let nothing = || format!("nothing was imported from {source}");
     let rows = input::json_values(&bytes, true).with_context(nothing)?;
-    let rows: Vec<&RawValue> = rows.iter().map(|row| serde_json::from_slice(row)).collect::<Result<_, _>>()?;
+    let rows: Vec<&RawValue> = rows
+        .iter()
+        .map(|row| serde_json::from_slice(row))
+        .collect::<Result<_, _>>()?;
     let largest = rows.iter().map(|row| row.get().len()).max().unwrap_or(1);
     let per_request = (REQUEST_BYTES / largest).max(1);
     let (mut imported, mut skipped) = (0, 0);
@@ -136,7 +184,11 @@ async fn import(client: &Client, file: Option<PathBuf>) -> Result<()> {
                 .change(
                     Method::POST,
                     &["trackers", "import"],
-                    &Import { trackers, dry_run, first_row: number * per_request + 1 },
+                    &Import {
+                        trackers,
+                        dry_run,
+                        first_row: number * per_request + 1,
+                    },
                 )
                 .await;
             let reply = answer
@@ -153,7 +205,15 @@ async fn import(client: &Client, file: Option<PathBuf>) -> Result<()> {
         }
     }
     let json = json!({"success": true, "importedCount": imported, "skippedCount": skipped});
-    client.print(&Answer { text: json.to_string(), json }, |_| {
-        output::line(format!("imported {imported}; {skipped} were already processed or running"))
-    })
+    client.print(
+        &Answer {
+            text: json.to_string(),
+            json,
+        },
+        |_| {
+            output::line(format!(
+                "imported {imported}; {skipped} were already processed or running"
+            ))
+        },
+    )
 }

@@ -31,7 +31,16 @@ pub struct Token {
     pub partner: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, utoipa::ToSchema, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    serde::Serialize,
+    utoipa::ToSchema,
+    strum::EnumString,
+    strum::VariantNames,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Role {
@@ -44,24 +53,39 @@ pub enum Role {
 
 impl Admin {
     pub(super) fn read(section: &Section) -> Self {
-        let listen = section.overridden("listen", "WHARFAGE_LISTEN").and_then(|item| {
-            item.parse("is not an address", |text| {
-                let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
-                address.ok_or_else(|| "write an address and port, such as \"127.0.0.1:4100\"".to_owned())
-            })
-        });
+        let listen = section
+            .overridden("listen", "WHARFAGE_LISTEN")
+            .and_then(|item| {
+                item.parse("is not an address", |text| {
+                    let address = text
+                        .to_socket_addrs()
+                        .ok()
+                        .and_then(|mut found| found.next());
+                    address.ok_or_else(|| {
+                        "write an address and port, such as \"127.0.0.1:4100\"".to_owned()
+                    })
+                })
+            });
         let mut tokens = Vec::new();
-        for item in section.get("tokens").map(|item| item.list()).unwrap_or_default() {
+        for item in section
+            .get("tokens")
+            .map(|item| item.list())
+            .unwrap_or_default()
+        {
             let token = token(&item, &tokens);
             let is_exposed = listen.is_some_and(|address| !address.ip().is_loopback());
-            if let Some(short) =
-                token.as_ref().filter(|token| is_exposed && token.secret.expose().len() < SHORTEST_SAFE)
+            if let Some(short) = token
+                .as_ref()
+                .filter(|token| is_exposed && token.secret.expose().len() < SHORTEST_SAFE)
             {
-                let message =
-                    format!("the token \"{}\" is short enough to guess, and other machines can try", short.name);
-                section
-                    .reader()
-                    .report(Problem::warning(item.place.clone(), message).hint("use `openssl rand -hex 24`"));
+                let message = format!(
+                    "the token \"{}\" is short enough to guess, and other machines can try",
+                    short.name
+                );
+                section.reader().report(
+                    Problem::warning(item.place.clone(), message)
+                        .hint("use `openssl rand -hex 24`"),
+                );
             }
             tokens.extend(token);
         }
@@ -83,7 +107,9 @@ impl Admin {
 
     /// The API's address from this machine.
     pub fn local_url(&self) -> String {
-        let ip = Some(self.listen.ip()).filter(|ip| !ip.is_unspecified()).unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let ip = Some(self.listen.ip())
+            .filter(|ip| !ip.is_unspecified())
+            .unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
         format!("http://{}", SocketAddr::new(ip, self.listen.port()))
     }
 
@@ -95,22 +121,42 @@ impl Admin {
 
 fn token(item: &Item, earlier: &[Token]) -> Option<Token> {
     let section = item.section();
-    let name = section.require("name", "\"ops\"").and_then(|item| item.word());
-    let secret = section.require("token", "\"${ADMIN_TOKEN}\"").and_then(|item| match item.word()?.trim() {
-        secret if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            item.refuse("cannot be sent in a header", "use printable ASCII with no spaces")
-        }
-        secret if earlier.iter().any(|token| token.secret.expose() == secret) => {
-            item.refuse("is the same as an earlier one", "each name needs a token of its own")
-        }
-        secret => Some(Secret::new(secret.to_owned())),
-    });
-    let role = section.require("role", "\"admin\", \"viewer\" or \"partner\"").and_then(|item| item.choice());
+    let name = section
+        .require("name", "\"ops\"")
+        .and_then(|item| item.word());
+    let secret = section
+        .require("token", "\"${ADMIN_TOKEN}\"")
+        .and_then(|item| match item.word()?.trim() {
+            secret if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
+                item.refuse(
+                    "cannot be sent in a header",
+                    "use printable ASCII with no spaces",
+                )
+            }
+            secret if earlier.iter().any(|token| token.secret.expose() == secret) => item.refuse(
+                "is the same as an earlier one",
+                "each name needs a token of its own",
+            ),
+            secret => Some(Secret::new(secret.to_owned())),
+        });
+    let role = section
+        .require("role", "\"admin\", \"viewer\" or \"partner\"")
+        .and_then(|item| item.choice());
     let partner = match role {
         Some(Role::Partner) => Some(section.require("partner", "\"ACME\"")?.word()?),
         _ => section.read("partner", |item| {
-            role.and_then(|_| item.refuse("would not limit this token", "set role = \"partner\", or leave the key out"))
+            role.and_then(|_| {
+                item.refuse(
+                    "would not limit this token",
+                    "set role = \"partner\", or leave the key out",
+                )
+            })
         }),
     };
-    Some(Token { name: name?, secret: secret?, role: role?, partner })
+    Some(Token {
+        name: name?,
+        secret: secret?,
+        role: role?,
+        partner,
+    })
 }

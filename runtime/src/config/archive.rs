@@ -14,7 +14,9 @@ pub struct Archive {
 
 impl Archive {
     pub(super) fn read(section: &Section) -> Self {
-        let path = section.overridden("path", "DLQ_ARCHIVE_PATH").and_then(|item| item.path());
+        let path = section
+            .overridden("path", "DLQ_ARCHIVE_PATH")
+            .and_then(|item| item.path());
         Self {
             path: path.unwrap_or_else(|| section.reader().folder.join("dlq_archives")),
             keep: section.read("keep", Item::duration_or_forever).flatten(),

@@ -77,18 +77,37 @@ impl Categories {
                     Low,
                 )
             },
-            Category::new(category::PROCESSING, "processing,calculation,parse,transform", DeadLetter, Medium),
-            Category::new(category::INFRASTRUCTURE, "database,mongo,transaction,filesystem,disk", Retry, Critical),
+            Category::new(
+                category::PROCESSING,
+                "processing,calculation,parse,transform",
+                DeadLetter,
+                Medium,
+            ),
+            Category::new(
+                category::INFRASTRUCTURE,
+                "database,mongo,transaction,filesystem,disk",
+                Retry,
+                Critical,
+            ),
             Category {
                 skip_tiers: 1,
                 on_process: OnProcess::RetryLater,
-                ..Category::new(category::PARTNER_API, "partner api,authentication,401,403,500-599", Retry, High)
+                ..Category::new(
+                    category::PARTNER_API,
+                    "partner api,authentication,401,403,500-599",
+                    Retry,
+                    High,
+                )
             },
         ];
         let mut unknown = Category::new(category::UNKNOWN, "", Retry, High);
         let mut matched = Vec::new();
         for (name, item) in section.entries() {
-            match built_in.iter_mut().chain([&mut unknown]).find(|category| category.name == name) {
+            match built_in
+                .iter_mut()
+                .chain([&mut unknown])
+                .find(|category| category.name == name)
+            {
                 Some(category) => category.amend(&item.section()),
                 None => {
                     let mut category = Category::new(name, "", Retry, Medium);
@@ -107,7 +126,10 @@ impl Categories {
 
     /// The category of that name; one that is not defined is `unknown`.
     pub fn get(&self, name: &str) -> &Category {
-        self.matched.iter().find(|category| category.name == name).unwrap_or(&self.unknown)
+        self.matched
+            .iter()
+            .find(|category| category.name == name)
+            .unwrap_or(&self.unknown)
     }
 }
 
@@ -131,10 +153,18 @@ impl Category {
             self.patterns = patterns;
         }
         self.action = section.read("action", Item::choice).unwrap_or(self.action);
-        self.severity = section.read("severity", Item::choice).unwrap_or(self.severity);
-        self.on_process = section.read("on_process", Item::choice).unwrap_or(self.on_process);
-        self.retry_window = section.read("retry_window", Item::duration_or_forever).unwrap_or(self.retry_window);
+        self.severity = section
+            .read("severity", Item::choice)
+            .unwrap_or(self.severity);
+        self.on_process = section
+            .read("on_process", Item::choice)
+            .unwrap_or(self.on_process);
+        self.retry_window = section
+            .read("retry_window", Item::duration_or_forever)
+            .unwrap_or(self.retry_window);
         self.retry = RetryOverride::read(&section.section("retry"));
-        self.skip_tiers = section.read("skip_tiers", |item| item.number(0..=100)).unwrap_or(self.skip_tiers);
+        self.skip_tiers = section
+            .read("skip_tiers", |item| item.number(0..=100))
+            .unwrap_or(self.skip_tiers);
     }
 }

@@ -18,7 +18,9 @@ impl Dlq {
                 .overridden("consumer", "DLQ_CONSUMER_ENABLED")
                 .and_then(|item| item.flag())
                 .unwrap_or(false),
-            interval: section.read("interval", Item::duration).unwrap_or(Duration::from_secs(10)),
+            interval: section
+                .read("interval", Item::duration)
+                .unwrap_or(Duration::from_secs(10)),
         }
     }
 }

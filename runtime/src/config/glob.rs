@@ -20,10 +20,17 @@ impl Glob {
             _ if !text.contains(['*', '?', '[', '{']) => None,
             Ok(glob) => Some(glob.compile_matcher()),
             // These are type names, such as `Order[]` and `Fault[[Shop:Order-Placed]]`.
-            Err(_) if (text.contains("[[") || text.contains("[]")) && !text.contains(['*', '?']) => None,
+            Err(_)
+                if (text.contains("[[") || text.contains("[]")) && !text.contains(['*', '?']) =>
+            {
+                None
+            }
             Err(error) => return Err(error.kind().to_string()),
         };
-        Ok(Self { text: text.to_owned(), matcher })
+        Ok(Self {
+            text: text.to_owned(),
+            matcher,
+        })
     }
 
     pub(super) fn read(item: &Item) -> Option<Self> {
@@ -40,6 +47,11 @@ impl Glob {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        self.text == "*" || self.text == text || self.matcher.as_ref().is_some_and(|matcher| matcher.is_match(text))
+        self.text == "*"
+            || self.text == text
+            || self
+                .matcher
+                .as_ref()
+                .is_some_and(|matcher| matcher.is_match(text))
     }
 }

@@ -22,15 +22,22 @@ impl Breaker {
     pub(super) fn read(item: &Item) -> Option<Self> {
         let section = item.section();
         Some(Self {
-            failures: section.read("failures", |item| item.number(1..=1_000_000)).unwrap_or(10),
-            probe_every: section.read("probe_every", Item::duration).unwrap_or(Duration::from_secs(30)),
+            failures: section
+                .read("failures", |item| item.number(1..=1_000_000))
+                .unwrap_or(10),
+            probe_every: section
+                .read("probe_every", Item::duration)
+                .unwrap_or(Duration::from_secs(30)),
         })
     }
 }
 
 impl Rate {
     pub const fn per_second(count: u32) -> Self {
-        Self { count, per: Duration::from_secs(1) }
+        Self {
+            count,
+            per: Duration::from_secs(1),
+        }
     }
 
     pub fn interval(self) -> Duration {
@@ -44,13 +51,25 @@ impl FromStr for Rate {
     fn from_str(text: &str) -> Result<Self, String> {
         let parse = || {
             let (count, per) = text.split_once('/')?;
-            let one = if per.trim().starts_with(char::is_numeric) { "" } else { "1" };
+            let one = if per.trim().starts_with(char::is_numeric) {
+                ""
+            } else {
+                "1"
+            };
             let per = humantime::parse_duration(&format!("{one}{}", per.trim())).ok()?;
-            let count = count.trim().parse().ok().filter(|count| (1..=1_000_000).contains(count))?;
-            (Duration::from_millis(1)..=Duration::from_secs(86_400)).contains(&per).then_some(Self { count, per })
+            let count = count
+                .trim()
+                .parse()
+                .ok()
+                .filter(|count| (1..=1_000_000).contains(count))?;
+            (Duration::from_millis(1)..=Duration::from_secs(86_400))
+                .contains(&per)
+                .then_some(Self { count, per })
         };
-        parse()
-            .ok_or_else(|| "write a count and a time of up to a day, such as \"50/s\", \"600/m\" or \"3/10s\"".into())
+        parse().ok_or_else(|| {
+            "write a count and a time of up to a day, such as \"50/s\", \"600/m\" or \"3/10s\""
+                .into()
+        })
     }
 }
 
@@ -61,7 +80,9 @@ impl fmt::Display for Rate {
             f,
             "{}/{}",
             self.count,
-            per.strip_prefix('1').filter(|unit| !unit.starts_with(char::is_numeric)).unwrap_or(&per)
+            per.strip_prefix('1')
+                .filter(|unit| !unit.starts_with(char::is_numeric))
+                .unwrap_or(&per)
         )
     }
 }
@@ -72,10 +93,21 @@ mod tests {
 
     #[test]
     fn a_rate_is_a_count_and_a_time() {
-        for (text, shown, ms) in [("50/s", "50/s", 20), ("600 / min", "600/m", 100), ("4/10s", "4/10s", 2500)] {
+        for (text, shown, ms) in [
+            ("50/s", "50/s", 20),
+            ("600 / min", "600/m", 100),
+            ("4/10s", "4/10s", 2500),
+        ] {
             let rate: Rate = text.parse().unwrap();
-            assert_eq!((rate.to_string(), rate.interval().as_millis()), (shown.to_owned(), ms));
+            assert_eq!(
+                (rate.to_string(), rate.interval().as_millis()),
+                (shown.to_owned(), ms)
+            );
         }
-        assert!(["50", "0/s", "-1/s", "1.5/s", "5/M", "5/0s", "5/"].iter().all(|text| text.parse::<Rate>().is_err()));
+        assert!(
+            ["50", "0/s", "-1/s", "1.5/s", "5/M", "5/0s", "5/"]
+                .iter()
+                .all(|text| text.parse::<Rate>().is_err())
+        );
     }
 }

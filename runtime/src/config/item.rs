@@ -30,12 +30,20 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     pub fn new(reader: &'a Reader<'a>, path: String, place: Place, raw: Raw<'a>) -> Self {
-        Self { reader, path, place, raw }
+        Self {
+            reader,
+            path,
+            place,
+            raw,
+        }
     }
 
     /// An error whose message goes on from this value's name.
     pub fn problem(&self, complaint: impl AsRef<str>) -> Problem {
-        Problem::error(self.place.clone(), format!("{} {}", self.path, complaint.as_ref()))
+        Problem::error(
+            self.place.clone(),
+            format!("{} {}", self.path, complaint.as_ref()),
+        )
     }
 
     pub fn report<T>(&self, problem: Problem) -> Option<T> {
@@ -54,7 +62,10 @@ impl<'a> Item<'a> {
     pub fn section(&self) -> Section<'a> {
         let table = match self.raw {
             Raw::Toml(DeValue::Table(table)) => Some(table),
-            _ => self.refuse("must be a table", "write it as { key = value }, or under a [heading] in single brackets"),
+            _ => self.refuse(
+                "must be a table",
+                "write it as { key = value }, or under a [heading] in single brackets",
+            ),
         };
         Section::new(self.reader, self.path.clone(), self.place.clone(), table)
     }
@@ -92,8 +103,10 @@ impl<'a> Item<'a> {
             Raw::Toml(DeValue::Float(n)) => Some(n.as_str().to_owned()),
             Raw::Toml(DeValue::Boolean(flag)) => Some(flag.to_string()),
             Raw::Toml(DeValue::Datetime(time)) => Some(time.to_string()),
-            Raw::Toml(other) => self
-                .refuse(format!("must be a single value, not a whole {}", other.type_str()), "take away the brackets"),
+            Raw::Toml(other) => self.refuse(
+                format!("must be a single value, not a whole {}", other.type_str()),
+                "take away the brackets",
+            ),
         }
     }
 
@@ -102,9 +115,15 @@ impl<'a> Item<'a> {
         match self.raw {
             Raw::Toml(DeValue::Table(_)) => {
                 let entries = self.section().entries().into_iter();
-                Some(entries.filter_map(|(key, item)| Some((key, item.json()?))).collect())
+                Some(
+                    entries
+                        .filter_map(|(key, item)| Some((key, item.json()?)))
+                        .collect(),
+                )
             }
-            Raw::Toml(DeValue::Array(_)) => Some(self.list().iter().filter_map(Self::json).collect()),
+            Raw::Toml(DeValue::Array(_)) => {
+                Some(self.list().iter().filter_map(Self::json).collect())
+            }
             Raw::Toml(DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_)) => {
                 let text = self.text()?;
                 Some(serde_json::from_str(text.trim_start_matches('+')).unwrap_or(text.into()))
@@ -120,7 +139,9 @@ impl<'a> Item<'a> {
     /// Text that must not be empty.
     pub fn word(&self) -> Option<String> {
         match self.text()? {
-            word if word.is_empty() => self.refuse("is empty", "give it a value, or leave the key out"),
+            word if word.is_empty() => {
+                self.refuse("is empty", "give it a value, or leave the key out")
+            }
             word => Some(word),
         }
     }
@@ -156,11 +177,23 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn number<T: FromStr + PartialOrd + std::fmt::Display>(&self, range: RangeInclusive<T>) -> Option<T> {
-        self.reader.note(&self.path, Shape::Number(range.start().to_string(), range.end().to_string()));
+    pub fn number<T: FromStr + PartialOrd + std::fmt::Display>(
+        &self,
+        range: RangeInclusive<T>,
+    ) -> Option<T> {
+        self.reader.note(
+            &self.path,
+            Shape::Number(range.start().to_string(), range.end().to_string()),
+        );
         self.parse("is not an allowed number", |text| {
             let number = text.parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| format!("write a whole number from {} to {}", range.start(), range.end()))
+            number.ok_or_else(|| {
+                format!(
+                    "write a whole number from {} to {}",
+                    range.start(),
+                    range.end()
+                )
+            })
         })
     }
 
@@ -180,13 +213,20 @@ impl<'a> Item<'a> {
     }
 
     pub fn duration_or_forever(&self) -> Option<Option<Duration>> {
-        if self.text()? == "forever" { Some(None) } else { self.duration().map(Some) }
+        if self.text()? == "forever" {
+            Some(None)
+        } else {
+            self.duration().map(Some)
+        }
     }
 
     pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
         self.reader.note(&self.path, Shape::Quantity);
         self.parse("is not an allowed size", |text| {
-            let size = text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
+            let size = text
+                .parse::<bytesize::ByteSize>()
+                .ok()
+                .and_then(|size| usize::try_from(size.0).ok());
             let hint = || {
                 format!(
                     "write a size with its unit, from \"{}\" to \"{}\"",
@@ -201,18 +241,24 @@ impl<'a> Item<'a> {
     /// A URL that may hold a password, so that no message repeats it.
     pub fn url(&self, schemes: &[&str]) -> Option<Secret> {
         let written = self.text()?.trim().to_owned();
-        self.check_url(&written, schemes).map(|()| Secret::new(written))
+        self.check_url(&written, schemes)
+            .map(|()| Secret::new(written))
     }
 
     pub fn check_url(&self, written: &str, schemes: &[&str]) -> Option<()> {
-        let hint =
-            format!("write {}://user:password@host:port, and percent-encode any @ : / ? # in the password", schemes[0]);
+        let hint = format!(
+            "write {}://user:password@host:port, and percent-encode any @ : / ? # in the password",
+            schemes[0]
+        );
         match url::Url::parse(written) {
-            Ok(url) if !schemes.contains(&url.scheme()) => {
-                self.refuse(format!("must start with {}://", schemes.join(":// or ")), hint)
-            }
+            Ok(url) if !schemes.contains(&url.scheme()) => self.refuse(
+                format!("must start with {}://", schemes.join(":// or ")),
+                hint,
+            ),
             // An unescaped / ? or # ends the authority early, and the rest would be logged as a path.
-            Ok(url) if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') => {
+            Ok(url)
+                if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') =>
+            {
                 self.refuse("is not a URL", hint)
             }
             Ok(_) => Some(()),
@@ -227,10 +273,15 @@ impl<'a> Item<'a> {
                 Ok(pem) if pem.contains(&format!("{label}-----")) && !pem.contains("ENCRYPTED") => {
                     Some(pem.into_owned())
                 }
-                _ => self.refuse(format!("has no {label} in it"), "the file must be PEM, and not encrypted"),
+                _ => self.refuse(
+                    format!("has no {label} in it"),
+                    "the file must be PEM, and not encrypted",
+                ),
             },
-            Err(error) => self
-                .refuse(format!("cannot be read: {}: {error}", path.display()), "paths start from this file's folder"),
+            Err(error) => self.refuse(
+                format!("cannot be read: {}: {error}", path.display()),
+                "paths start from this file's folder",
+            ),
         }
     }
 
@@ -241,15 +292,30 @@ impl<'a> Item<'a> {
     pub fn choice<T: FromStr + strum::VariantNames>(&self) -> Option<T> {
         self.reader.note(&self.path, Shape::Choice(T::VARIANTS));
         let text = self.text()?;
-        let unknown =
-            || self.report(self.problem(format!("cannot be \"{text}\"")).suggest(&text, T::VARIANTS.iter().copied()));
+        let unknown = || {
+            self.report(
+                self.problem(format!("cannot be \"{text}\""))
+                    .suggest(&text, T::VARIANTS.iter().copied()),
+            )
+        };
         text.parse().ok().or_else(unknown)
     }
 
     /// Parses a value that is no secret; `parse` fails with a hint.
-    pub fn parse<T>(&self, complaint: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    pub fn parse<T>(
+        &self,
+        complaint: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Option<T> {
         let text = self.text()?;
-        parse(text.trim())
-            .map_or_else(|hint| self.refuse(format!("{complaint}: \"{}\"", text::shorten(&text, 80)), hint), Some)
+        parse(text.trim()).map_or_else(
+            |hint| {
+                self.refuse(
+                    format!("{complaint}: \"{}\"", text::shorten(&text, 80)),
+                    hint,
+                )
+            },
+            Some,
+        )
     }
 }

@@ -43,12 +43,22 @@ impl Limits {
     pub const PLUGIN_FILE: usize = 128 * MIB;
 
     pub(super) fn read(section: &Section) -> Self {
-        let size = |key, range, default| section.read(key, |item| item.size(range)).unwrap_or(default);
-        let time = |key, seconds| section.read(key, Item::duration).unwrap_or(Duration::from_secs(seconds));
+        let size = |key, range, default| {
+            section
+                .read(key, |item| item.size(range))
+                .unwrap_or(default)
+        };
+        let time = |key, seconds| {
+            section
+                .read(key, Item::duration)
+                .unwrap_or(Duration::from_secs(seconds))
+        };
         Self {
             body: size("body", KIB..=512 * MIB, 16 * MIB),
             decompressed_body: size("decompressed_body", KIB..=GIB, 64 * MIB),
-            json_depth: section.read("json_depth", |item| item.number(1..=100_000)).unwrap_or(128),
+            json_depth: section
+                .read("json_depth", |item| item.number(1..=100_000))
+                .unwrap_or(128),
             in_flight: size("in_flight", MIB..=1024 * GIB, 256 * MIB),
             plugin_file: size("plugin_file", KIB..=GIB, Self::PLUGIN_FILE),
             compile_time: time("compile_time", 300),
@@ -60,7 +70,9 @@ impl Limits {
             rows: size("rows", KIB..=GIB, 16 * MIB),
             keys: size("keys", KIB..=256 * MIB, MIB),
             api_request: size("api_request", KIB..=GIB, MIB),
-            hops: section.read("hops", |item| item.number(1..=1_000_000)).unwrap_or(32),
+            hops: section
+                .read("hops", |item| item.number(1..=1_000_000))
+                .unwrap_or(32),
             retry_after: time("retry_after", 6 * 3600),
             delay: time("delay", 30 * 86_400),
             slot_wait: time("slot_wait", 600),

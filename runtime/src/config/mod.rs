@@ -104,11 +104,15 @@ impl Draft {
         let fail = |problem| Report::new(file, "", vec![problem]);
         let bytes = std::fs::read(file).map_err(|error| {
             fail(
-                Problem::error(Place::File, format!("cannot read the configuration: {error}"))
-                    .hint("name the file with --config, or write one with `wharfage init`"),
+                Problem::error(
+                    Place::File,
+                    format!("cannot read the configuration: {error}"),
+                )
+                .hint("name the file with --config, or write one with `wharfage init`"),
             )
         })?;
-        let source = text::decode_file(&bytes).map_err(|why| fail(Problem::error(Place::File, why)))?;
+        let source =
+            text::decode_file(&bytes).map_err(|why| fail(Problem::error(Place::File, why)))?;
         let (mut environment, problems) = Environment::load(&Environment::file_beside(file));
         environment.extend(variables);
         let mut draft = Self::parse(file, &source, &environment)?;
@@ -124,16 +128,25 @@ impl Draft {
             let problems = Problem::of_syntax(&source, &errors);
             return Err(Report::new(file, &source, problems));
         }
-        let folder = std::path::absolute(file).ok().and_then(|file| file.parent().map(Path::to_owned));
+        let folder = std::path::absolute(file)
+            .ok()
+            .and_then(|file| file.parent().map(Path::to_owned));
         let reader = Reader::new(environment, folder.unwrap_or_default());
         let config = Arc::new(Config::read(&reader.root(document.get_ref()), &source));
         let problems = reader.finish();
-        Ok(Self { config, report: Report::new(file, &source, problems) })
+        Ok(Self {
+            config,
+            report: Report::new(file, &source, problems),
+        })
     }
 
     /// The configuration and its warnings, unless there is an error.
     pub fn accept(self) -> Result<(Arc<Config>, Report), Report> {
-        if self.report.has_errors() { Err(self.report) } else { Ok((self.config, self.report)) }
+        if self.report.has_errors() {
+            Err(self.report)
+        } else {
+            Ok((self.config, self.report))
+        }
     }
 }
 
@@ -148,10 +161,17 @@ impl Config {
         let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
         let routes = routes::read(root, &queues, &plugins);
         let cache = root.section("cache").read("path", item::Item::path);
-        let migrations = databases.values().flat_map(|database| database.migrations());
+        let migrations = databases
+            .values()
+            .flat_map(|database| database.migrations());
         let inputs = (migrations.flat_map(|migration| [&*migration.name, &migration.script]))
             .chain(root.reader().environment.names_and_values())
-            .chain(databases.values().filter_map(|database| database.url.tls()).flat_map(TlsFiles::contents))
+            .chain(
+                databases
+                    .values()
+                    .filter_map(|database| database.url.tls())
+                    .flat_map(TlsFiles::contents),
+            )
             .chain([source]);
         let config = Self {
             broker: Broker::read(&root.section("broker")),
@@ -183,8 +203,15 @@ impl Config {
 
     /// Those that have a token or own a plugin.
     pub fn partners(&self) -> impl Iterator<Item = &str> {
-        let owners = self.plugins.values().filter_map(|plugin| plugin.owner.as_deref());
-        self.admin.tokens.iter().filter_map(|token| token.partner.as_deref()).chain(owners)
+        let owners = self
+            .plugins
+            .values()
+            .filter_map(|plugin| plugin.owner.as_deref());
+        self.admin
+            .tokens
+            .iter()
+            .filter_map(|token| token.partner.as_deref())
+            .chain(owners)
     }
 
     pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {
@@ -194,8 +221,19 @@ impl Config {
     /// Every delay that a message of `queue` can wait, shortest first. Each has a wait queue.
     pub fn tiers(&self, queue: &Queue) -> Vec<std::time::Duration> {
         let of_routes = self.routes_of(queue).flat_map(|route| &route.retry.delays);
-        let of_categories = self.categories.iter().filter_map(|category| category.retry.delays.as_ref()).flatten();
-        let mut tiers: Vec<_> = queue.retry.delays.iter().chain(of_routes).chain(of_categories).copied().collect();
+        let of_categories = self
+            .categories
+            .iter()
+            .filter_map(|category| category.retry.delays.as_ref())
+            .flatten();
+        let mut tiers: Vec<_> = queue
+            .retry
+            .delays
+            .iter()
+            .chain(of_routes)
+            .chain(of_categories)
+            .copied()
+            .collect();
         tiers.sort();
         tiers.dedup();
         tiers

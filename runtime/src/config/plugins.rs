@@ -36,18 +36,34 @@ impl Plugin {
         self.owner.is_none() || self.owner.as_deref() == partner
     }
 
-    fn read(name: &str, section: &Section, databases: &BTreeMap<String, Arc<Database>>, mail: &Mail) -> Self {
+    fn read(
+        name: &str,
+        section: &Section,
+        databases: &BTreeMap<String, Arc<Database>>,
+        mail: &Mail,
+    ) -> Self {
         let path = section.require("path", "\"plugins/my_plugin.wasm\"");
         let secrets = section.section("secrets");
         Self {
             name: name.to_owned(),
-            place: path.as_ref().map_or(&section.place, |item| &item.place).clone(),
+            place: path
+                .as_ref()
+                .map_or(&section.place, |item| &item.place)
+                .clone(),
             path: path.and_then(|item| item.path()),
             sha256: section.read("sha256", digest),
-            timeout: section.read("timeout", Item::duration).unwrap_or(Duration::from_secs(30)),
-            memory: section.read("memory", |item| item.size(MIB..=4 * GIB)).unwrap_or(128 * MIB),
-            concurrency: section.read("concurrency", |item| item.number(1..=4096)).unwrap_or(64),
-            reuse: section.read("reuse", |item| item.number(1..=u32::MAX)).unwrap_or(1),
+            timeout: section
+                .read("timeout", Item::duration)
+                .unwrap_or(Duration::from_secs(30)),
+            memory: section
+                .read("memory", |item| item.size(MIB..=4 * GIB))
+                .unwrap_or(128 * MIB),
+            concurrency: section
+                .read("concurrency", |item| item.number(1..=4096))
+                .unwrap_or(64),
+            reuse: section
+                .read("reuse", |item| item.number(1..=u32::MAX))
+                .unwrap_or(1),
             owner: section.read("owner", Item::word),
             settings: settings(&section.section("settings")),
             secrets: secrets
@@ -68,32 +84,56 @@ pub(super) fn read(
     section
         .entries()
         .iter()
-        .map(|(name, item)| (name.to_string(), Arc::new(Plugin::read(name, &item.section(), databases, mail))))
+        .map(|(name, item)| {
+            (
+                name.to_string(),
+                Arc::new(Plugin::read(name, &item.section(), databases, mail)),
+            )
+        })
         .collect()
 }
 
 pub(super) fn check_owners(config: &Config, reader: &Reader) {
-    for (plugin, owner) in config.plugins.values().filter_map(|plugin| Some((plugin, plugin.owner.as_deref()?))) {
-        if let Some(other) =
-            config.partners().find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase())
+    for (plugin, owner) in config
+        .plugins
+        .values()
+        .filter_map(|plugin| Some((plugin, plugin.owner.as_deref()?)))
+    {
+        if let Some(other) = config
+            .partners()
+            .find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase())
         {
-            let message =
-                format!("the owner of plugins.{} is {owner}, which is another partner than {other}", plugin.name);
+            let message = format!(
+                "the owner of plugins.{} is {owner}, which is another partner than {other}",
+                plugin.name
+            );
             reader.report(
-                Problem::warning(plugin.place.clone(), message).hint("letter case matters in a partner's name"),
+                Problem::warning(plugin.place.clone(), message)
+                    .hint("letter case matters in a partner's name"),
             );
         }
     }
 }
 
 pub(super) fn settings(section: &Section) -> Settings {
-    let setting = |(name, item): (&str, Item)| Some((name.to_owned(), crate::message::text::of_json(&item.json()?)));
+    let setting = |(name, item): (&str, Item)| {
+        Some((
+            name.to_owned(),
+            crate::message::text::of_json(&item.json()?),
+        ))
+    };
     section.entries().into_iter().filter_map(setting).collect()
 }
 
 fn digest(item: &Item) -> Option<String> {
-    item.parse("is not a SHA-256 digest", |text| match text.trim_start_matches("sha256:").to_lowercase() {
-        digits if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) => Ok(digits),
-        _ => Err("write the 64 digits that sha256sum prints".to_owned()),
+    item.parse("is not a SHA-256 digest", |text| {
+        match text.trim_start_matches("sha256:").to_lowercase() {
+            digits
+                if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
+                Ok(digits)
+            }
+            _ => Err("write the 64 digits that sha256sum prints".to_owned()),
+        }
     })
 }

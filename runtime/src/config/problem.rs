@@ -26,24 +26,41 @@ pub struct Problem {
 
 impl Problem {
     pub fn error(place: Place, message: impl Into<String>) -> Self {
-        Self { place, is_error: true, message: message.into(), hint: None }
+        Self {
+            place,
+            is_error: true,
+            message: message.into(),
+            hint: None,
+        }
     }
 
     pub fn warning(place: Place, message: impl Into<String>) -> Self {
-        Self { is_error: false, ..Self::error(place, message) }
+        Self {
+            is_error: false,
+            ..Self::error(place, message)
+        }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
-        Self { hint: Some(hint.into()), ..self }
+        Self {
+            hint: Some(hint.into()),
+            ..self
+        }
     }
 
     /// Hints at the nearest of `known` to `name`, or lists them all.
     pub fn suggest<'a>(self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<_> = known.into_iter().collect();
-        let likeness =
-            |other: &str| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
-        match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) if likeness(nearest) >= 0.6 => self.hint(format!("did you mean `{nearest}`?")),
+        let likeness = |other: &str| {
+            strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase())
+        };
+        match known
+            .iter()
+            .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        {
+            Some(nearest) if likeness(nearest) >= 0.6 => {
+                self.hint(format!("did you mean `{nearest}`?"))
+            }
             Some(_) => self.hint(format!("expected one of: {}", known.join(", "))),
             None => self,
         }
@@ -55,17 +72,22 @@ impl Problem {
         for error in errors {
             let offset = source.floor_char_boundary(error.span().map_or(0, |span| span.start));
             let line = source[..offset].matches('\n').count();
-            let problem = Self::error(Place::Offset(offset), format!("not valid TOML: {}", error.message()));
+            let problem = Self::error(
+                Place::Offset(offset),
+                format!("not valid TOML: {}", error.message()),
+            );
             let written = source.lines().nth(line).unwrap_or_default();
-            lines.entry(line).or_insert(if written.contains(['“', '”', '‘', '’']) {
-                problem.hint("this line has typographic quotes; use straight ones")
-            } else if written.contains('\u{a0}') {
-                problem.hint("this line has a no-break space; use a plain one")
-            } else if written.contains('\\') {
-                problem.hint("write a path with / or put it in 'single quotes'")
-            } else {
-                problem
-            });
+            lines
+                .entry(line)
+                .or_insert(if written.contains(['“', '”', '‘', '’']) {
+                    problem.hint("this line has typographic quotes; use straight ones")
+                } else if written.contains('\u{a0}') {
+                    problem.hint("this line has a no-break space; use a plain one")
+                } else if written.contains('\\') {
+                    problem.hint("write a path with / or put it in 'single quotes'")
+                } else {
+                    problem
+                });
         }
         lines.into_values().collect()
     }
@@ -81,8 +103,14 @@ pub struct Report {
 
 impl Report {
     pub(super) fn new(file: &Path, source: &str, problems: Vec<Problem>) -> Self {
-        let line_starts = std::iter::once(0).chain(source.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let mut report = Self { file: file.to_owned(), line_starts, problems: Vec::new() };
+        let line_starts = std::iter::once(0)
+            .chain(source.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        let mut report = Self {
+            file: file.to_owned(),
+            line_starts,
+            problems: Vec::new(),
+        };
         report.extend(problems);
         report
     }
@@ -95,13 +123,21 @@ impl Report {
 
     /// A report on the same file.
     pub fn with_only(&self, problems: Vec<Problem>) -> Self {
-        Self { file: self.file.clone(), line_starts: self.line_starts.clone(), problems }
+        Self {
+            file: self.file.clone(),
+            line_starts: self.line_starts.clone(),
+            problems,
+        }
     }
 
     /// With a last word for the user.
     pub fn noting(mut self, note: &str) -> Self {
         if let Some(last) = self.problems.last_mut() {
-            last.hint = Some(last.hint.take().map_or(note.to_owned(), |hint| format!("{hint}; or {note}")));
+            last.hint = Some(
+                last.hint
+                    .take()
+                    .map_or(note.to_owned(), |hint| format!("{hint}; or {note}")),
+            );
         }
         self
     }
@@ -113,7 +149,10 @@ impl Report {
     /// Each problem, as `file:line: error: message`, with its hint on a second line.
     pub fn entries(&self) -> impl Iterator<Item = String> {
         self.problems.iter().map(|problem| {
-            let hint = problem.hint.as_ref().map(|hint| format!("\n  hint: {}", text::printable(hint)));
+            let hint = problem
+                .hint
+                .as_ref()
+                .map(|hint| format!("\n  hint: {}", text::printable(hint)));
             format!(
                 "{}: {}: {}{}",
                 self.place(problem),
@@ -127,13 +166,15 @@ impl Report {
     /// The errors on one line, if there are any.
     pub fn errors(&self) -> Option<String> {
         let errors = self.problems.iter().filter(|problem| problem.is_error);
-        let errors: Vec<_> =
-            errors.map(|error| format!("{}: {}", self.place(error), text::printable(&error.message))).collect();
+        let errors: Vec<_> = errors
+            .map(|error| format!("{}: {}", self.place(error), text::printable(&error.message)))
+            .collect();
         self.has_errors().then(|| errors.join("; "))
     }
 
     pub fn log_warnings(&self) {
-        self.entries().for_each(|warning| tracing::warn!("{}", warning.replace("\n ", ";")));
+        self.entries()
+            .for_each(|warning| tracing::warn!("{}", warning.replace("\n ", ";")));
     }
 
     fn place(&self, problem: &Problem) -> String {
@@ -160,7 +201,9 @@ impl Report {
 
     fn line(&self, problem: &Problem) -> Option<usize> {
         match problem.place {
-            Place::Offset(offset) => Some(self.line_starts.partition_point(|start| *start <= offset)),
+            Place::Offset(offset) => {
+                Some(self.line_starts.partition_point(|start| *start <= offset))
+            }
             _ => None,
         }
     }

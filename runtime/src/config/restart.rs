@@ -8,7 +8,9 @@ impl Draft {
     /// Puts back each such setting as `running` has it, and returns the names of those that differed.
     /// The queues then stand in the same order, or else the draft has an error.
     pub fn keep_until_restart(&mut self, running: &Config) -> Vec<String> {
-        let (mut differing, Some(config)) = (Vec::new(), Arc::get_mut(&mut self.config)) else { return Vec::new() };
+        let (mut differing, Some(config)) = (Vec::new(), Arc::get_mut(&mut self.config)) else {
+            return Vec::new();
+        };
         macro_rules! keep {
             ($new:ident, $old:ident, $prefix:expr, $($($field:ident).+),+) => {$(
                 if $new.$($field).+ != $old.$($field).+ {
@@ -33,12 +35,19 @@ impl Draft {
             alerts.interval
         );
 
-        let lacks = |config: &Config, queue: &Queue| config.queues.iter().all(|other| other.key != queue.key);
+        let lacks = |config: &Config, queue: &Queue| {
+            config.queues.iter().all(|other| other.key != queue.key)
+        };
         let added = config.queues.iter().filter(|queue| lacks(running, queue));
-        let added = added.map(|queue| (queue.place.clone(), format!("adding queues.{}", queue.key)));
+        let added =
+            added.map(|queue| (queue.place.clone(), format!("adding queues.{}", queue.key)));
         let removed = running.queues.iter().filter(|queue| lacks(config, queue));
         let removed = removed.map(|queue| (Place::File, format!("removing queues.{}", queue.key)));
-        self.report.extend(added.chain(removed).map(|(place, what)| Problem::error(place, what + " needs a restart")));
+        self.report.extend(
+            added
+                .chain(removed)
+                .map(|(place, what)| Problem::error(place, what + " needs a restart")),
+        );
 
         let kept = |old: &Arc<Queue>| {
             let mut new = Queue::clone(config.queues.iter().find(|new| new.key == old.key)?);

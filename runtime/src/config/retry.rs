@@ -14,7 +14,10 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { delays: [5, 30, 300, 1800].map(Duration::from_secs).to_vec(), max_attempts: 5 }
+        Self {
+            delays: [5, 30, 300, 1800].map(Duration::from_secs).to_vec(),
+            max_attempts: 5,
+        }
     }
 }
 
@@ -28,7 +31,9 @@ pub struct RetryOverride {
 impl RetryOverride {
     pub(super) fn read(section: &Section) -> Self {
         let delays = section.read("delays", |item| match item.list() {
-            none if none.is_empty() => item.refuse("is empty", "for no retries, set max_attempts = 1"),
+            none if none.is_empty() => {
+                item.refuse("is empty", "for no retries, set max_attempts = 1")
+            }
             delays => Some(delays.iter().filter_map(Item::duration).collect::<Vec<_>>()),
         });
         Self {

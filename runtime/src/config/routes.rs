@@ -41,17 +41,31 @@ pub struct PluginUse {
     pub place: Place,
 }
 
-pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<String, Arc<Plugin>>) -> Vec<Arc<Route>> {
+pub(super) fn read(
+    root: &Section,
+    queues: &[Arc<Queue>],
+    plugins: &BTreeMap<String, Arc<Plugin>>,
+) -> Vec<Arc<Route>> {
     let mut routes: Vec<Arc<Route>> = Vec::new();
-    for item in root.get("routes").map(|item| item.list()).unwrap_or_default() {
+    for item in root
+        .get("routes")
+        .map(|item| item.list())
+        .unwrap_or_default()
+    {
         let section = item.section();
-        let queue = section.require("queue", "\"partner_tasks\"").and_then(|item| find_queue(&item, queues));
+        let queue = section
+            .require("queue", "\"partner_tasks\"")
+            .and_then(|item| find_queue(&item, queues));
         let task_type = section
             .require("task_type", "\"PROCESS_PARTNER_LOG\", or \"*\" for all")
             .and_then(|item| Glob::read(&item));
         let problems_before = root.reader().problem_count();
-        let when: Vec<_> =
-            section.section("when").entries().iter().filter_map(|(key, item)| condition(key, item)).collect();
+        let when: Vec<_> = section
+            .section("when")
+            .entries()
+            .iter()
+            .filter_map(|(key, item)| condition(key, item))
+            .collect();
         let when_is_whole = root.reader().problem_count() == problems_before;
         let name = section.read("name", |item| match item.word()? {
             name if routes.iter().any(|route| route.name == name) => {
@@ -59,18 +73,26 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
             }
             name => Some(name),
         });
-        let handler = section.require("handler", "\"my-plugin\"").and_then(|item| find_plugin(&item, plugins));
+        let handler = section
+            .require("handler", "\"my-plugin\"")
+            .and_then(|item| find_plugin(&item, plugins));
         let classifier = section.read("classifier", |item| find_plugin(item, plugins));
         let settings = Arc::new(plugins::settings(&section.section("settings")));
         let retry = RetryOverride::read(&section.section("retry"));
         let track = section.read("track", track);
-        let notify_on_dead_letter = section.read("notify_on_dead_letter", Item::flag).unwrap_or(false);
+        let notify_on_dead_letter = section
+            .read("notify_on_dead_letter", Item::flag)
+            .unwrap_or(false);
         let breaker = section.read("breaker", Breaker::read);
         let rate_limit = section.read("rate_limit", |item| item.parse("is not a rate", str::parse));
-        let (Some(queue), Some(task_type), Some(handler), true) = (queue, task_type, handler, when_is_whole) else {
+        let (Some(queue), Some(task_type), Some(handler), true) =
+            (queue, task_type, handler, when_is_whole)
+        else {
             continue;
         };
-        let name = name.unwrap_or_else(|| unused_name(&format!("{}/{}", queue.key, task_type.as_str()), &routes));
+        let name = name.unwrap_or_else(|| {
+            unused_name(&format!("{}/{}", queue.key, task_type.as_str()), &routes)
+        });
         let route = Route {
             name,
             queue: queue.key.clone(),
@@ -86,7 +108,8 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
             rate_limit,
         };
         if let Some((why, hint)) = route.why_unreachable(queue, &routes) {
-            root.reader().report(item.problem(format!("can never match: {why}")).hint(hint));
+            root.reader()
+                .report(item.problem(format!("can never match: {why}")).hint(hint));
         }
         routes.push(Arc::new(route));
     }
@@ -95,14 +118,18 @@ pub(super) fn read(root: &Section, queues: &[Arc<Queue>], plugins: &BTreeMap<Str
 
 fn unused_name(stem: &str, routes: &[Arc<Route>]) -> String {
     let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|n| format!("{stem}#{n}")));
-    names.find(|name| routes.iter().all(|route| route.name != *name)).unwrap_or_default()
+    names
+        .find(|name| routes.iter().all(|route| route.name != *name))
+        .unwrap_or_default()
 }
 
 fn find_queue<'a>(item: &Item, queues: &'a [Arc<Queue>]) -> Option<&'a Arc<Queue>> {
     let key = item.text()?;
     super::queues::find(queues, &key).or_else(|| {
         let problem = item
-            .problem(format!("names the queue \"{key}\", which is not configured"))
+            .problem(format!(
+                "names the queue \"{key}\", which is not configured"
+            ))
             .hint(format!("add [queues.{key}]"));
         item.report(problem.suggest(&key, queues.iter().map(|queue| &*queue.key)))
     })
@@ -110,10 +137,15 @@ fn find_queue<'a>(item: &Item, queues: &'a [Arc<Queue>]) -> Option<&'a Arc<Queue
 
 fn find_plugin(item: &Item, plugins: &BTreeMap<String, Arc<Plugin>>) -> Option<PluginUse> {
     let name = item.text()?;
-    let found = plugins.get(&name).map(|plugin| PluginUse { plugin: plugin.clone(), place: item.place.clone() });
+    let found = plugins.get(&name).map(|plugin| PluginUse {
+        plugin: plugin.clone(),
+        place: item.place.clone(),
+    });
     found.or_else(|| {
         let problem = item
-            .problem(format!("names the plugin \"{name}\", which is not configured"))
+            .problem(format!(
+                "names the plugin \"{name}\", which is not configured"
+            ))
             .hint(format!("add [plugins.{name}]"));
         item.report(problem.suggest(&name, plugins.keys().map(String::as_str)))
     })
@@ -123,14 +155,22 @@ fn track(item: &Item) -> Option<Vec<Selector>> {
     let section = item.section();
     let key = section.require("key", "[\"/logId\"]")?;
     match key.list() {
-        none if none.is_empty() => key.refuse("is empty", "name the values that tell one task from another"),
+        none if none.is_empty() => key.refuse(
+            "is empty",
+            "name the values that tell one task from another",
+        ),
         selectors => Some(selectors.iter().filter_map(Item::selector).collect()),
     }
 }
 
 fn condition(key: &str, item: &Item) -> Option<(Selector, Vec<String>)> {
-    let selector = key.parse().map_or_else(|hint: String| item.refuse("is not a selector", hint), Some)?;
-    Some((selector, item.list().iter().filter_map(Item::word).collect()))
+    let selector = key
+        .parse()
+        .map_or_else(|hint: String| item.refuse("is not a selector", hint), Some)?;
+    Some((
+        selector,
+        item.list().iter().filter_map(Item::word).collect(),
+    ))
 }
 
 impl Route {
@@ -140,9 +180,18 @@ impl Route {
 
     /// Everything that a message must satisfy, with the owner and a literal task type as conditions too.
     fn conditions(&self, queue: &Queue) -> Vec<(Selector, Vec<String>)> {
-        let owner = queue.partner_from.clone().zip(self.handler.plugin.owner.clone());
-        let task_type = self.task_type.literal().map(|literal| (queue.task_type_from.clone(), literal.to_owned()));
-        let implied = owner.into_iter().chain(task_type).map(|(selector, value)| (selector, vec![value]));
+        let owner = queue
+            .partner_from
+            .clone()
+            .zip(self.handler.plugin.owner.clone());
+        let task_type = self
+            .task_type
+            .literal()
+            .map(|literal| (queue.task_type_from.clone(), literal.to_owned()));
+        let implied = owner
+            .into_iter()
+            .chain(task_type)
+            .map(|(selector, value)| (selector, vec![value]));
         self.when.iter().cloned().chain(implied).collect()
     }
 
@@ -154,20 +203,27 @@ impl Route {
             ));
         }
         if let (Some(owner), None) = (&self.handler.plugin.owner, &queue.partner_from) {
-            let why =
-                format!("its handler only gets messages of {owner}, and those of queues.{} have no partner", queue.key);
+            let why = format!(
+                "its handler only gets messages of {owner}, and those of queues.{} have no partner",
+                queue.key
+            );
             return Some((why, "set the queue's partner_from".into()));
         }
         let conditions = self.conditions(queue);
         let possible = |selector: &Selector| {
-            let mut lists = conditions.iter().filter(|(other, _)| other == selector).map(|(_, values)| values);
+            let mut lists = conditions
+                .iter()
+                .filter(|(other, _)| other == selector)
+                .map(|(_, values)| values);
             let mut values: Vec<&String> = lists.next()?.iter().collect();
             lists.for_each(|list| values.retain(|value| list.contains(value)));
-            values.retain(|value| *selector != queue.task_type_from || self.task_type.matches(value));
+            values
+                .retain(|value| *selector != queue.task_type_from || self.task_type.matches(value));
             Some(values)
         };
-        if let Some((selector, _)) =
-            conditions.iter().find(|(selector, _)| possible(selector).is_some_and(|values| values.is_empty()))
+        if let Some((selector, _)) = conditions
+            .iter()
+            .find(|(selector, _)| possible(selector).is_some_and(|values| values.is_empty()))
         {
             return Some((
                 format!("no value of {selector} satisfies it"),
@@ -176,19 +232,27 @@ impl Route {
         }
         let covers = |first: &&Arc<Route>| {
             let (wide, narrow) = (first.task_type.as_str(), self.task_type.as_str());
-            let prefix = wide.strip_suffix('*').filter(|prefix| !prefix.contains(['*', '?', '[', '{']));
+            let prefix = wide
+                .strip_suffix('*')
+                .filter(|prefix| !prefix.contains(['*', '?', '[', '{']));
             let type_covered = wide == narrow
                 || prefix.is_some_and(|prefix| narrow.starts_with(prefix))
                 || possible(&queue.task_type_from)
                     .is_some_and(|types| types.iter().all(|name| first.task_type.matches(name)));
             let is_implied = |(selector, allowed): &(Selector, Vec<String>)| {
-                possible(selector).is_some_and(|values| values.iter().all(|value| allowed.contains(value)))
+                possible(selector)
+                    .is_some_and(|values| values.iter().all(|value| allowed.contains(value)))
             };
-            first.queue == self.queue && type_covered && first.conditions(queue).iter().all(is_implied)
+            first.queue == self.queue
+                && type_covered
+                && first.conditions(queue).iter().all(is_implied)
         };
         let first = earlier.iter().find(covers)?;
         Some((
-            format!("the earlier route \"{}\" takes all its messages", first.name),
+            format!(
+                "the earlier route \"{}\" takes all its messages",
+                first.name
+            ),
             "the first match wins: put the narrower route first".into(),
         ))
     }
@@ -205,11 +269,15 @@ pub(super) fn check_use(config: &Config, reader: &Reader) {
         {
             let problem = Problem::warning(
                 queue.place.clone(),
-                format!("queues.{} has no route, so every message becomes a dead letter", queue.key),
+                format!(
+                    "queues.{} has no route, so every message becomes a dead letter",
+                    queue.key
+                ),
             );
             reader.report(problem.hint("add a [[routes]] table, or set consume = false"));
         }
-        let is_for_celery = queue.consume && queue.task_type_from == Selector::Header("task".to_owned());
+        let is_for_celery =
+            queue.consume && queue.task_type_from == Selector::Header("task".to_owned());
         if is_for_celery && (queue.not_before_from.is_none() || queue.expires_from.is_none()) {
             let message = format!(
                 "queues.{} seems to take Celery tasks, and would run delayed ones early or expired ones late",
@@ -222,7 +290,10 @@ pub(super) fn check_use(config: &Config, reader: &Reader) {
             let warn = |message: String, hint: &str| {
                 reader.report(Problem::warning(route.handler.place.clone(), message).hint(hint))
             };
-            let longest: Duration = route.plugins().map(|used| used.plugin.timeout + config.limits.slot_wait).sum();
+            let longest: Duration = route
+                .plugins()
+                .map(|used| used.plugin.timeout + config.limits.slot_wait)
+                .sum();
             if longest >= CONSUMER_TIMEOUT {
                 warn(
                     format!(
@@ -234,9 +305,14 @@ pub(super) fn check_use(config: &Config, reader: &Reader) {
                 );
             }
             let mut mounts = route.handler.plugin.allow.files.values();
-            if queue.partner_from.is_none() && mounts.any(|mount| mount.template.contains(Mount::PARTNER)) {
+            if queue.partner_from.is_none()
+                && mounts.any(|mount| mount.template.contains(Mount::PARTNER))
+            {
                 warn(
-                    format!("route \"{}\" has a {{partner}} mount, but its messages have no partner", route.name),
+                    format!(
+                        "route \"{}\" has a {{partner}} mount, but its messages have no partner",
+                        route.name
+                    ),
                     "set the queue's partner_from",
                 );
             }

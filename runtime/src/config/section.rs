@@ -79,9 +79,20 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    pub fn new(reader: &'a Reader<'a>, path: String, place: Place, table: Option<&'a DeTable<'a>>) -> Self {
+    pub fn new(
+        reader: &'a Reader<'a>,
+        path: String,
+        place: Place,
+        table: Option<&'a DeTable<'a>>,
+    ) -> Self {
         reader.note(&path, Shape::Table);
-        Self { reader, path, place, table, asked: RefCell::default() }
+        Self {
+            reader,
+            path,
+            place,
+            table,
+            asked: RefCell::default(),
+        }
     }
 
     pub fn reader(&self) -> &'a Reader<'a> {
@@ -92,7 +103,12 @@ impl<'a> Section<'a> {
         self.asked.borrow_mut().push(key);
         self.reader.note(&self.path_to(key), Shape::Key);
         let (name, value) = self.table?.get_key_value(key)?;
-        Some(Item::new(self.reader, self.path_to(key), Place::Offset(name.span().start), Raw::Toml(value.get_ref())))
+        Some(Item::new(
+            self.reader,
+            self.path_to(key),
+            Place::Offset(name.span().start),
+            Raw::Toml(value.get_ref()),
+        ))
     }
 
     /// The key's value, if it is there and `read` accepts it.
@@ -101,7 +117,11 @@ impl<'a> Section<'a> {
     }
 
     /// Each value of a list that `read` accepts.
-    pub fn list<T>(&self, key: &'a str, read: impl FnMut(&Item<'a>) -> Option<T>) -> Option<Vec<T>> {
+    pub fn list<T>(
+        &self,
+        key: &'a str,
+        read: impl FnMut(&Item<'a>) -> Option<T>,
+    ) -> Option<Vec<T>> {
         Some(self.get(key)?.list().iter().filter_map(read).collect())
     }
 
@@ -109,8 +129,10 @@ impl<'a> Section<'a> {
         self.reader.note(&self.path_to(key), Shape::Required);
         let item = self.get(key);
         if item.is_none() && self.table.is_some() {
-            let problem = Problem::error(self.place.clone(), format!("{} has no `{key}`", self.path));
-            self.reader.report(problem.hint(format!("add {key} = {example}")));
+            let problem =
+                Problem::error(self.place.clone(), format!("{} has no `{key}`", self.path));
+            self.reader
+                .report(problem.hint(format!("add {key} = {example}")));
         }
         item
     }
@@ -118,7 +140,12 @@ impl<'a> Section<'a> {
     /// An environment variable that overrides a key of this table.
     pub fn variable(&self, name: &str) -> Option<Item<'a>> {
         let value = self.reader.environment.get(name)?;
-        Some(Item::new(self.reader, "its value".to_owned(), Place::Elsewhere(name.to_owned()), Raw::Variable(value)))
+        Some(Item::new(
+            self.reader,
+            "its value".to_owned(),
+            Place::Elsewhere(name.to_owned()),
+            Raw::Variable(value),
+        ))
     }
 
     /// The variable if it is set, or else the key.
@@ -138,11 +165,16 @@ impl<'a> Section<'a> {
     pub fn entries(&self) -> Vec<(&'a str, Item<'a>)> {
         self.reader.note(&self.path, Shape::Map);
         let keys = self.table.into_iter().flat_map(|table| table.keys());
-        keys.filter_map(|key| Some((&**key.get_ref(), self.get(key.get_ref())?))).collect()
+        keys.filter_map(|key| Some((&**key.get_ref(), self.get(key.get_ref())?)))
+            .collect()
     }
 
     fn path_to(&self, key: &str) -> String {
-        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+        if self.path.is_empty() {
+            key.to_owned()
+        } else {
+            format!("{}.{key}", self.path)
+        }
     }
 }
 
@@ -152,9 +184,12 @@ impl Drop for Section<'_> {
         for key in self.table.into_iter().flat_map(|table| table.keys()) {
             let name = &**key.get_ref();
             if !asked.contains(&name) {
-                let problem =
-                    Problem::error(Place::Offset(key.span().start), format!("unknown key {}", self.path_to(name)));
-                self.reader.report(problem.suggest(name, asked.iter().copied()));
+                let problem = Problem::error(
+                    Place::Offset(key.span().start),
+                    format!("unknown key {}", self.path_to(name)),
+                );
+                self.reader
+                    .report(problem.suggest(name, asked.iter().copied()));
             }
         }
     }

@@ -8,7 +8,12 @@ pub fn config(source: &str) -> Arc<Config> {
 }
 
 fn config_in(source: &str, environment: &Environment) -> Arc<Config> {
-    let draft = Draft::parse(Path::new("/etc/wharfage/wharfage.toml"), source, environment).unwrap();
+    let draft = Draft::parse(
+        Path::new("/etc/wharfage/wharfage.toml"),
+        source,
+        environment,
+    )
+    .unwrap();
     draft.accept().unwrap_or_else(|report| panic!("{report}")).0
 }
 
@@ -22,8 +27,12 @@ fn report(source: &str) -> String {
 #[test]
 fn each_bad_file_gets_the_report_beside_it() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/config/bad");
-    let files = std::fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files.filter(|file| file.extension().is_some_and(|ending| ending == "toml")).collect();
+    let files = std::fs::read_dir(&folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files
+        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
+        .collect();
     assert!(!files.is_empty());
     for file in files {
         let report = report(&std::fs::read_to_string(&file).unwrap());
@@ -38,10 +47,23 @@ fn each_bad_file_gets_the_report_beside_it() {
 fn a_bare_queue_gets_the_documented_defaults() {
     let config = config("[queues.q]");
     let queue = &config.queues[0];
-    let waits: Vec<_> = config.tiers(queue).into_iter().map(|delay| queue.wait_queue(delay)).collect();
-    assert_eq!(waits, ["q.retry.5s", "q.retry.30s", "q.retry.5m", "q.retry.30m"]);
-    assert_eq!((queue.retry.max_attempts, queue.prefetch, queue.kind), (5, 512, QueueKind::Quorum));
-    assert_eq!((&*queue.dead_letter_queue, &*queue.archive_queue), ("q_failed", "q_archive"));
+    let waits: Vec<_> = config
+        .tiers(queue)
+        .into_iter()
+        .map(|delay| queue.wait_queue(delay))
+        .collect();
+    assert_eq!(
+        waits,
+        ["q.retry.5s", "q.retry.30s", "q.retry.5m", "q.retry.30m"]
+    );
+    assert_eq!(
+        (queue.retry.max_attempts, queue.prefetch, queue.kind),
+        (5, 512, QueueKind::Quorum)
+    );
+    assert_eq!(
+        (&*queue.dead_letter_queue, &*queue.archive_queue),
+        ("q_failed", "q_archive")
+    );
     assert_eq!(queue.retention, Some(Duration::from_secs(365 * 86_400)));
     assert_eq!(config.archive.path, Path::new("/etc/wharfage/dlq_archives"));
 }
@@ -60,10 +82,19 @@ fn the_environment_fills_in_and_overrides_the_file() {
     "#;
     let config = config_in(source, &environment);
     let queue = &config.queues[0];
-    assert_eq!(config.broker.urls, [Secret::new("amqps://b.example".into())]);
-    assert_eq!((&*queue.name, &*queue.dead_letter_queue, queue.prefetch), ("dev_q", "dev_q_failed", 7));
+    assert_eq!(
+        config.broker.urls,
+        [Secret::new("amqps://b.example".into())]
+    );
+    assert_eq!(
+        (&*queue.name, &*queue.dead_letter_queue, queue.prefetch),
+        ("dev_q", "dev_q_failed", 7)
+    );
     assert_eq!(queue.retention, Some(Duration::from_secs(2 * 86_400)));
-    assert_eq!(queue.arguments["x-max-length"], crate::message::Value::I64(7));
+    assert_eq!(
+        queue.arguments["x-max-length"],
+        crate::message::Value::I64(7)
+    );
 }
 
 #[test]
@@ -78,7 +109,10 @@ fn settings_reach_a_plugin_as_text_or_json_and_secrets_do_not_print() {
     "#,
     );
     let settings = &config.plugins["p"].settings;
-    assert_eq!((&*settings["region"], &*settings["n"], &*settings["map"]), ("eu", "16", r#"{"a":[1.5,true,"x"]}"#));
+    assert_eq!(
+        (&*settings["region"], &*settings["n"], &*settings["map"]),
+        ("eu", "16", r#"{"a":[1.5,true,"x"]}"#)
+    );
     assert!(!format!("{config:?}").contains("hunter2"));
 }
 

@@ -14,24 +14,33 @@ pub struct TlsFiles {
 impl TlsFiles {
     pub(super) fn read(section: &Section) -> Self {
         let identity = match (section.get("cert_file"), section.get("key_file")) {
-            (Some(certificate), Some(key)) => {
-                certificate.pem("CERTIFICATE").zip(key.pem("PRIVATE KEY").map(Secret::new))
-            }
+            (Some(certificate), Some(key)) => certificate
+                .pem("CERTIFICATE")
+                .zip(key.pem("PRIVATE KEY").map(Secret::new)),
             (Some(alone), None) | (None, Some(alone)) => {
                 alone.refuse("stands alone", "give both cert_file and key_file")
             }
             (None, None) => None,
         };
-        Self { identity, ..Self::read_ca(section) }
+        Self {
+            identity,
+            ..Self::read_ca(section)
+        }
     }
 
     pub(super) fn read_ca(section: &Section) -> Self {
-        Self { ca: section.read("ca_file", |item| item.pem("CERTIFICATE")), identity: None }
+        Self {
+            ca: section.read("ca_file", |item| item.pem("CERTIFICATE")),
+            identity: None,
+        }
     }
 
     /// The text of each file, for telling whether any has changed.
     pub(super) fn contents(&self) -> impl Iterator<Item = &str> {
-        let identity = self.identity.iter().flat_map(|(chain, key)| [chain.as_str(), key.expose()]);
+        let identity = self
+            .identity
+            .iter()
+            .flat_map(|(chain, key)| [chain.as_str(), key.expose()]);
         self.ca.as_deref().into_iter().chain(identity)
     }
 }

@@ -38,7 +38,10 @@ pub struct DbError {
 
 impl DbError {
     fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), is_of_disk: false }
+        Self {
+            message: message.to_string(),
+            is_of_disk: false,
+        }
     }
 }
 
@@ -85,7 +88,10 @@ pub struct Migration {
 
 impl Migration {
     pub const fn for_both(script: &'static str) -> Self {
-        Self { sqlite: script, postgres: script }
+        Self {
+            sqlite: script,
+            postgres: script,
+        }
     }
 }
 
@@ -106,21 +112,40 @@ enum Engine {
 
 impl Db {
     pub fn new(url: &DatabaseUrl, migrations: Migrations) -> Result<Self, DbError> {
-        let schema = Arc::new(Schema { migrations, was_seen: AtomicBool::new(false), lost_at: OnceLock::new() });
+        let schema = Arc::new(Schema {
+            migrations,
+            was_seen: AtomicBool::new(false),
+            lost_at: OnceLock::new(),
+        });
         let engine = match url {
-            DatabaseUrl::Sqlite(path) => Engine::Sqlite(sqlite::Sqlite::new(path.clone(), schema.clone())),
-            DatabaseUrl::Postgres { url, tls } => {
-                Engine::Postgres(postgres::Postgres::new(url, tls, schema.clone()).map_err(DbError::new)?)
+            DatabaseUrl::Sqlite(path) => {
+                Engine::Sqlite(sqlite::Sqlite::new(path.clone(), schema.clone()))
             }
+            DatabaseUrl::Postgres { url, tls } => Engine::Postgres(
+                postgres::Postgres::new(url, tls, schema.clone()).map_err(DbError::new)?,
+            ),
         };
-        Ok(Self { engine, down: Mutex::default(), disk_failure: Mutex::default(), schema })
+        Ok(Self {
+            engine,
+            down: Mutex::default(),
+            disk_failure: Mutex::default(),
+            schema,
+        })
     }
 
     /// What is wrong with a database even though its latest statement succeeded.
     pub fn lasting_trouble(&self) -> Option<String> {
-        let disk_failure = self.disk_failure.lock().clone().filter(|(_, at)| at.elapsed() < DISK_FAILURE_STANDS_FOR);
-        let of_disk =
-            disk_failure.map(|(error, _)| format!("some writes have failed in the last minute: {}", error.message));
+        let disk_failure = self
+            .disk_failure
+            .lock()
+            .clone()
+            .filter(|(_, at)| at.elapsed() < DISK_FAILURE_STANDS_FOR);
+        let of_disk = disk_failure.map(|(error, _)| {
+            format!(
+                "some writes have failed in the last minute: {}",
+                error.message
+            )
+        });
         of_disk.or_else(|| {
             Some(format!(
                 "the store was deleted or emptied, and began again at {}. Its trackers, keys, pauses, releases and audit \
@@ -140,7 +165,10 @@ impl Db {
             Engine::Sqlite(db) => self.guarded(db.query(statement)).await?,
             Engine::Postgres(db) => self.guarded(db.query(statement)).await?,
         };
-        Ok(rows.into_iter().map(|cells| Row(cells.into_iter())).collect())
+        Ok(rows
+            .into_iter()
+            .map(|cells| Row(cells.into_iter()))
+            .collect())
     }
 
     /// The first column of the first row, or 0.
@@ -149,7 +177,10 @@ impl Db {
     }
 
     /// Runs the statements in one transaction, and returns how many rows they changed.
-    pub async fn execute(&self, statements: impl IntoIterator<Item = Statement>) -> Result<u64, DbError> {
+    pub async fn execute(
+        &self,
+        statements: impl IntoIterator<Item = Statement>,
+    ) -> Result<u64, DbError> {
         let statements: Vec<_> = statements.into_iter().collect();
         match &self.engine {
             _ if statements.is_empty() => Ok(0),
@@ -159,19 +190,32 @@ impl Db {
     }
 
     /// Keeps a dead database from costing every caller a timeout.
-    async fn guarded<T>(&self, work: impl Future<Output = Result<T, DbError>>) -> Result<T, DbError> {
+    async fn guarded<T>(
+        &self,
+        work: impl Future<Output = Result<T, DbError>>,
+    ) -> Result<T, DbError> {
         if let Some((error, until)) = &mut *self.down.lock() {
             if Instant::now() < *until {
                 return Err(error.clone());
             }
             *until = Instant::now() + REST;
         }
-        let timed_out = |_| Err(DbError::new(format!("no answer within {} s", TIMEOUT.as_secs())));
-        let done = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(timed_out);
+        let timed_out = |_| {
+            Err(DbError::new(format!(
+                "no answer within {} s",
+                TIMEOUT.as_secs()
+            )))
+        };
+        let done = tokio::time::timeout(TIMEOUT, work)
+            .await
+            .unwrap_or_else(timed_out);
         if let Some(error) = done.as_ref().err().filter(|error| error.is_of_disk) {
             *self.disk_failure.lock() = Some((error.clone(), Instant::now()));
         }
-        let failure = done.as_ref().err().map(|error| (error.clone(), Instant::now() + REST));
+        let failure = done
+            .as_ref()
+            .err()
+            .map(|error| (error.clone(), Instant::now() + REST));
         match (std::mem::replace(&mut *self.down.lock(), failure), &done) {
             (None, Err(error)) => tracing::warn!(error = error.message, "the store is unavailable"),
             (Some(_), Ok(_)) => tracing::info!("the store is back"),
@@ -181,7 +225,8 @@ impl Db {
     }
 }
 
-const VERSION_TABLE: &str = "CREATE TABLE IF NOT EXISTS wharfage_schema (version BIGINT PRIMARY KEY)";
+const VERSION_TABLE: &str =
+    "CREATE TABLE IF NOT EXISTS wharfage_schema (version BIGINT PRIMARY KEY)";
 const VERSION: &str = "SELECT COALESCE(MAX(version), 0) FROM wharfage_schema";
 
 impl Schema {
@@ -195,8 +240,14 @@ impl Schema {
 }
 
 /// The script that takes a schema from `version` to the latest.
-fn upgrade(migrations: Migrations, script: fn(&Migration) -> &'static str, version: i64) -> Result<String, String> {
-    let due = usize::try_from(version).ok().and_then(|version| migrations.get(version..));
+fn upgrade(
+    migrations: Migrations,
+    script: fn(&Migration) -> &'static str,
+    version: i64,
+) -> Result<String, String> {
+    let due = usize::try_from(version)
+        .ok()
+        .and_then(|version| migrations.get(version..));
     let due = due.ok_or_else(|| {
         format!(
             "its schema is version {version}, and this Wharfage knows only up to {}; upgrade Wharfage",
@@ -207,18 +258,27 @@ fn upgrade(migrations: Migrations, script: fn(&Migration) -> &'static str, versi
         .iter()
         .map(script)
         .zip(version + 1..)
-        .map(|(script, version)| format!("{script}\nINSERT INTO wharfage_schema VALUES ({version});\n"))
+        .map(|(script, version)| {
+            format!("{script}\nINSERT INTO wharfage_schema VALUES ({version});\n")
+        })
         .collect())
 }
 
 impl Statement {
     pub fn new(sql: impl Into<Cow<'static, str>>, params: Vec<Cell>) -> Self {
-        Self { sql: sql.into(), params, must_last: false }
+        Self {
+            sql: sql.into(),
+            params,
+            must_last: false,
+        }
     }
 
     /// Its transaction must outlast a power cut, because nothing would make up for its loss.
     pub fn lasting(self) -> Self {
-        Self { must_last: true, ..self }
+        Self {
+            must_last: true,
+            ..self
+        }
     }
 
     /// Appends `sql`, in which `?` stands for `value`, unless there is no value.
@@ -287,7 +347,11 @@ impl From<&str> for Cell {
 
 impl From<String> for Cell {
     fn from(text: String) -> Self {
-        if text.contains('\0') { text.as_str().into() } else { Self::Text(text) }
+        if text.contains('\0') {
+            text.as_str().into()
+        } else {
+            Self::Text(text)
+        }
     }
 }
 

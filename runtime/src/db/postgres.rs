@@ -51,13 +51,21 @@ impl Drop for Lent {
 impl Postgres {
     pub fn new(url: &PostgresUrl, tls: &TlsFiles, schema: Arc<Schema>) -> Result<Self, String> {
         let (pool, _) = pool(url, tls, CONNECTIONS, RecyclingMethod::Fast)?;
-        Ok(Self { pool, schema, is_migrated: AtomicBool::new(false) })
+        Ok(Self {
+            pool,
+            schema,
+            is_migrated: AtomicBool::new(false),
+        })
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, DbError> {
         self.with(async |client| {
-            let rows = client.query_typed(&statement.sql, &params(&statement)).await?;
-            rows.iter().map(|row| (0..row.len()).map(|column| cell(row, column)).collect()).collect()
+            let rows = client
+                .query_typed(&statement.sql, &params(&statement))
+                .await?;
+            rows.iter()
+                .map(|row| (0..row.len()).map(|column| cell(row, column)).collect())
+                .collect()
         })
         .await
     }
@@ -68,9 +76,19 @@ impl Postgres {
                 return client.execute_typed(&alone.sql, &params(alone)).await;
             }
             let transaction = client.transaction().await?;
-            let bound: Vec<_> = statements.iter().map(|statement| (&statement.sql, params(statement))).collect();
-            let pipelined: Vec<_> = bound.iter().map(|(sql, params)| transaction.execute_typed(sql, params)).collect();
-            let ((), changed) = try_join(transaction.batch_execute(NEVER_IDLE), try_join_all(pipelined)).await?;
+            let bound: Vec<_> = statements
+                .iter()
+                .map(|statement| (&statement.sql, params(statement)))
+                .collect();
+            let pipelined: Vec<_> = bound
+                .iter()
+                .map(|(sql, params)| transaction.execute_typed(sql, params))
+                .collect();
+            let ((), changed) = try_join(
+                transaction.batch_execute(NEVER_IDLE),
+                try_join_all(pipelined),
+            )
+            .await?;
             transaction.commit().await.map(|()| changed.iter().sum())
         })
         .await
@@ -105,10 +123,21 @@ impl Postgres {
         let was_seen = self.schema.was_seen.load(Relaxed);
         let transaction = client.transaction().await?;
         transaction
-            .batch_execute(&format!("SET LOCAL client_min_messages = warning; {MIGRATION_LOCK}; {VERSION_TABLE}"))
+            .batch_execute(&format!(
+                "SET LOCAL client_min_messages = warning; {MIGRATION_LOCK}; {VERSION_TABLE}"
+            ))
             .await?;
-        let version = transaction.query_typed_one(VERSION, &[]).await?.try_get(0)?;
-        transaction.batch_execute(&upgrade(self.schema.migrations, |both| both.postgres, version)?).await?;
+        let version = transaction
+            .query_typed_one(VERSION, &[])
+            .await?
+            .try_get(0)?;
+        transaction
+            .batch_execute(&upgrade(
+                self.schema.migrations,
+                |both| both.postgres,
+                version,
+            )?)
+            .await?;
         transaction.commit().await?;
         self.schema.note_migrated_from(version, was_seen);
         Ok(())
@@ -122,7 +151,11 @@ fn params(statement: &Statement) -> Vec<(&(dyn ToSql + Sync), Type)> {
         Cell::Text(_) => Type::TEXT,
         Cell::Blob(_) => Type::BYTEA,
     };
-    statement.params.iter().map(|cell| (cell as _, type_of(cell))).collect()
+    statement
+        .params
+        .iter()
+        .map(|cell| (cell as _, type_of(cell)))
+        .collect()
 }
 
 fn cell(row: &tokio_postgres::Row, column: usize) -> Result<Cell, tokio_postgres::Error> {

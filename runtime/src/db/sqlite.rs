@@ -35,15 +35,26 @@ pub(super) struct Open {
 
 impl Sqlite {
     pub fn new(path: PathBuf, schema: Arc<Schema>) -> Self {
-        Self { path: Arc::new(path), schema, open: Arc::default(), waiting: Arc::default() }
+        Self {
+            path: Arc::new(path),
+            schema,
+            open: Arc::default(),
+            waiting: Arc::default(),
+        }
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, DbError> {
         self.with(self.open.clone().lock_owned().await, move |connection| {
             let mut prepared = prepare(connection, &statement)?;
             let columns = prepared.column_count();
-            let read = |row: &rusqlite::Row| (0..columns).map(|column| Ok(cell(row.get_ref(column)?))).collect();
-            prepared.query_map(params_from_iter(&statement.params), read)?.collect()
+            let read = |row: &rusqlite::Row| {
+                (0..columns)
+                    .map(|column| Ok(cell(row.get_ref(column)?)))
+                    .collect()
+            };
+            prepared
+                .query_map(params_from_iter(&statement.params), read)?
+                .collect()
         })
         .await
     }
@@ -64,10 +75,20 @@ impl Sqlite {
     async fn commit_waiting(self) {
         let slot = self.open.clone().lock_owned().await;
         let waiting = std::mem::take(&mut *self.waiting.lock());
-        let (writes, replies): (Vec<_>, Vec<_>) = waiting.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
-        let committed = self.with(slot, move |connection| commit(connection, &writes)).await;
+        let (writes, replies): (Vec<_>, Vec<_>) = waiting
+            .into_iter()
+            .filter(|(_, reply)| !reply.is_closed())
+            .unzip();
+        let committed = self
+            .with(slot, move |connection| commit(connection, &writes))
+            .await;
         for (index, reply) in replies.into_iter().enumerate() {
-            let _ = reply.send(committed.as_ref().map(|changed| changed[index]).map_err(Clone::clone));
+            let _ = reply.send(
+                committed
+                    .as_ref()
+                    .map(|changed| changed[index])
+                    .map_err(Clone::clone),
+            );
         }
     }
 
@@ -78,23 +99,32 @@ impl Sqlite {
     ) -> Result<T, DbError> {
         let path = self.path.clone();
         let schema = self.schema.clone();
-        let job = tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
-            let kept = slot.take().filter(|open| open.is_still(&path));
-            let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(&schema), Ok)?;
-            let done = work(&mut open.connection)?;
-            *slot = Some(open);
-            Ok(done)
-        });
-        job.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
-            let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-            DbError {
-                message: format!("{}: {error}", self.path.display()),
-                is_of_disk: matches!(
-                    code,
-                    Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseCorrupt)
-                ),
-            }
-        })
+        let job =
+            tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
+                let kept = slot.take().filter(|open| open.is_still(&path));
+                let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(&schema), Ok)?;
+                let done = work(&mut open.connection)?;
+                *slot = Some(open);
+                Ok(done)
+            });
+        job.await
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| {
+                let code = error
+                    .downcast_ref()
+                    .and_then(rusqlite::Error::sqlite_error_code);
+                DbError {
+                    message: format!("{}: {error}", self.path.display()),
+                    is_of_disk: matches!(
+                        code,
+                        Some(
+                            ErrorCode::DiskFull
+                                | ErrorCode::SystemIoFailure
+                                | ErrorCode::DatabaseCorrupt
+                        )
+                    ),
+                }
+            })
     }
 }
 
@@ -105,7 +135,10 @@ impl Open {
         connection.busy_timeout(Duration::from_secs(5))?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        Ok(Self { connection, inode: path.metadata()?.ino() })
+        Ok(Self {
+            connection,
+            inode: path.metadata()?.ino(),
+        })
     }
 
     pub fn is_still(&self, path: &Path) -> bool {
@@ -114,8 +147,11 @@ impl Open {
 
     fn migrated(mut self, schema: &Schema) -> Result<Self, Box<dyn Error + Send + Sync>> {
         // Each checkpoint syncs twice, and a longer log writes a busy page to the file less often.
-        self.connection.execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY")?;
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        self.connection
+            .execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY")?;
+        let transaction = self
+            .connection
+            .transaction_with_behavior(TransactionBehavior::Immediate)?;
         transaction.execute_batch(VERSION_TABLE)?;
         let version = transaction.query_row(VERSION, [], |row| row.get(0))?;
         transaction.execute_batch(&upgrade(schema.migrations, |both| both.sqlite, version)?)?;
@@ -129,7 +165,11 @@ impl Open {
 fn commit(connection: &mut Connection, writes: &[Vec<Statement>]) -> rusqlite::Result<Vec<u64>> {
     // Otherwise a power cut can lose the last commits, which costs a repeated run at worst.
     let must_last = writes.iter().flatten().any(|statement| statement.must_last);
-    connection.pragma_update(None, "synchronous", if must_last { "FULL" } else { "NORMAL" })?;
+    connection.pragma_update(
+        None,
+        "synchronous",
+        if must_last { "FULL" } else { "NORMAL" },
+    )?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let (mut changed, mut last) = (vec![0; writes.len()], None::<(&str, CachedStatement)>);
     for (write, changed) in writes.iter().zip(&mut changed) {
@@ -147,7 +187,10 @@ fn commit(connection: &mut Connection, writes: &[Vec<Statement>]) -> rusqlite::R
 }
 
 /// SQLite numbers `$2` by where it first appears, and `?2` by its digits.
-fn prepare<'a>(connection: &'a Connection, statement: &Statement) -> rusqlite::Result<CachedStatement<'a>> {
+fn prepare<'a>(
+    connection: &'a Connection,
+    statement: &Statement,
+) -> rusqlite::Result<CachedStatement<'a>> {
     connection.prepare_cached(&statement.sql.replace('$', "?"))
 }
 

@@ -66,7 +66,10 @@ impl Choice {
     pub fn of(deeds: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
         let mut by_base: HashMap<_, Vec<(String, _)>> = HashMap::new();
         for (id, deed) in deeds.into_iter().collect::<HashMap<_, _>>() {
-            by_base.entry(base_of(&id).to_owned()).or_default().push((id, deed));
+            by_base
+                .entry(base_of(&id).to_owned())
+                .or_default()
+                .push((id, deed));
         }
         Self::Ids(by_base)
     }
@@ -105,7 +108,9 @@ impl Dlq {
         let lock = self.lock_to_read(queue).await?;
         self.services.recorder.flush().await;
         let mut reader = self.reader(queue, &lock).await?;
-        let walked = self.walk(queue, &mut reader, &mut choice, manner, tally).await;
+        let walked = self
+            .walk(queue, &mut reader, &mut choice, manner, tally)
+            .await;
         reader.end().await?;
         if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
             tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
@@ -133,11 +138,19 @@ impl Dlq {
             if self.services.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
             }
-            let Some((id, deed)) = choice.take(base_id(queue, &message)) else { continue };
+            let Some((id, deed)) = choice.take(base_id(queue, &message)) else {
+                continue;
+            };
             bytes += message.body.len();
-            batch.push(Chosen { id, deed, message, tag });
+            batch.push(Chosen {
+                id,
+                deed,
+                message,
+                tag,
+            });
             if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
-                self.carry_out(queue, reader, std::mem::take(&mut batch), manner, tally).await?;
+                self.carry_out(queue, reader, std::mem::take(&mut batch), manner, tally)
+                    .await?;
                 bytes = 0;
             }
         }
@@ -152,16 +165,23 @@ impl Dlq {
         manner: &Manner,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
-        let (to_archive, to_retry): (Vec<_>, Vec<_>) =
-            batch.into_iter().partition(|chosen| chosen.deed == OnProcess::Archive);
+        let (to_archive, to_retry): (Vec<_>, Vec<_>) = batch
+            .into_iter()
+            .partition(|chosen| chosen.deed == OnProcess::Archive);
         if !to_archive.is_empty() {
-            let messages: Vec<_> = to_archive.iter().map(|chosen| chosen.message.clone()).collect();
+            let messages: Vec<_> = to_archive
+                .iter()
+                .map(|chosen| chosen.message.clone())
+                .collect();
             self.services.archive.write(queue, messages.clone()).await?;
             tally.archived += self.remove(queue, reader, to_archive).await?;
             self.services.note_archived(queue, &messages).await;
         }
 
-        let sends: Vec<_> = to_retry.iter().map(|chosen| self.retry(queue, chosen, manner)).collect();
+        let sends: Vec<_> = to_retry
+            .iter()
+            .map(|chosen| self.retry(queue, chosen, manner))
+            .collect();
         let (outcomes, mut sent, mut failure) = (join_all(sends).await, Vec::new(), None);
         for (chosen, outcome) in to_retry.into_iter().zip(outcomes) {
             match outcome {
@@ -171,18 +191,29 @@ impl Dlq {
             }
         }
         if matches!(manner, Manner::Job(_) | Manner::Automatic) {
-            tally.sent.extend(sent.iter().map(|chosen| chosen.id.clone()));
+            tally
+                .sent
+                .extend(sent.iter().map(|chosen| chosen.id.clone()));
         }
         tally.retried += self.remove(queue, reader, sent).await?;
         failure.map_or(Ok(()), Err)
     }
 
-    async fn retry(&self, queue: &Arc<Queue>, chosen: &Chosen, manner: &Manner) -> Result<(), DlqError> {
+    async fn retry(
+        &self,
+        queue: &Arc<Queue>,
+        chosen: &Chosen,
+        manner: &Manner,
+    ) -> Result<(), DlqError> {
         let Services { topology, .. } = &*self.services;
         let config = &self.services.config();
-        let longest_wait = config.tiers(queue).last().map(|tier| queue.wait_queue(*tier));
-        let wait = longest_wait
-            .filter(|wait| chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages));
+        let longest_wait = config
+            .tiers(queue)
+            .last()
+            .map(|tier| queue.wait_queue(*tier));
+        let wait = longest_wait.filter(|wait| {
+            chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages)
+        });
         let mut copy = redriven(queue, &chosen.message, wait.as_ref().unwrap_or(&queue.name));
         match manner {
             Manner::Plain => {}
@@ -190,15 +221,26 @@ impl Dlq {
             Manner::Job(job) => copy.set_header(headers::REDRIVE, format!("{job} {}", chosen.id)),
             Manner::Edited { body, partner } => {
                 copy = edit::edited(config, queue, copy, body.clone(), partner.as_deref())?;
-                self.services.archive.write(queue, vec![chosen.message.clone()]).await?;
+                self.services
+                    .archive
+                    .write(queue, vec![chosen.message.clone()])
+                    .await?;
                 crate::telemetry::metrics::archived(&queue.name, 1);
             }
         }
         self.publish(queue, &copy).await
     }
 
-    async fn remove(&self, queue: &Queue, reader: &mut Reader<'_>, done: Vec<Chosen>) -> Result<u64, DlqError> {
-        let (ids, tags): (Vec<_>, Vec<_>) = done.into_iter().map(|chosen| (chosen.id, chosen.tag)).unzip();
+    async fn remove(
+        &self,
+        queue: &Queue,
+        reader: &mut Reader<'_>,
+        done: Vec<Chosen>,
+    ) -> Result<u64, DlqError> {
+        let (ids, tags): (Vec<_>, Vec<_>) = done
+            .into_iter()
+            .map(|chosen| (chosen.id, chosen.tag))
+            .unzip();
         reader.remove(tags).await?;
         self.catalogues[&queue.name].removed(ids.len());
         self.forget(queue, &ids).await;

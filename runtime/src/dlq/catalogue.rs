@@ -55,11 +55,15 @@ impl Freshness {
 
     pub fn removed(&self, letters: usize) {
         let letters = letters.try_into().unwrap_or(u32::MAX);
-        let _ = self.depth.fetch_update(Relaxed, Relaxed, |depth| Some(depth.saturating_sub(letters)));
+        let _ = self.depth.fetch_update(Relaxed, Relaxed, |depth| {
+            Some(depth.saturating_sub(letters))
+        });
     }
 
     fn is_unverified(&self, depth: u32) -> bool {
-        self.verified.lock().is_none_or(|at| depth <= SMALL && at.elapsed() > DISTRUST_AFTER)
+        self.verified
+            .lock()
+            .is_none_or(|at| depth <= SMALL && at.elapsed() > DISTRUST_AFTER)
     }
 }
 
@@ -81,7 +85,11 @@ pub enum Rescan {
 impl Rescan {
     /// For a listing, with its `refresh` flag.
     pub fn asked(refresh: Option<bool>) -> Self {
-        if refresh == Some(true) { Self::Always } else { Self::IfSmall }
+        if refresh == Some(true) {
+            Self::Always
+        } else {
+            Self::IfSmall
+        }
     }
 }
 
@@ -101,19 +109,37 @@ impl Dlq {
             last.store(depth.messages, Relaxed);
             return Ok((depth.messages, depth.consumers));
         }
-        let visible = broker.depth(&queue.dead_letter_queue).await?.unwrap_or_default().messages;
-        let catalogued = store.count_letters(&Filter::all(&queue.name)).await.unwrap_or(0);
+        let visible = broker
+            .depth(&queue.dead_letter_queue)
+            .await?
+            .unwrap_or_default()
+            .messages;
+        let catalogued = store
+            .count_letters(&Filter::all(&queue.name))
+            .await
+            .unwrap_or(0);
         // A scan hides the very letters that the catalogue lacks.
-        Ok((visible.max(catalogued.try_into().unwrap_or(u32::MAX)).max(last.load(Relaxed)), 0))
+        Ok((
+            visible
+                .max(catalogued.try_into().unwrap_or(u32::MAX))
+                .max(last.load(Relaxed)),
+            0,
+        ))
     }
 
     /// The depth, or `None` while a pass hides part of it. A queue with no leader counts zero, so a
     /// queue that seems to have emptied by itself is asked for a letter.
     async fn believable_depth(&self, queue: &Queue) -> Result<Option<Depth>, BrokerError> {
-        let Services { broker, topology, policy_limits, .. } = &*self.services;
+        let Services {
+            broker,
+            topology,
+            policy_limits,
+            ..
+        } = &*self.services;
         let name = &queue.dead_letter_queue;
         let depth = broker.full_depth(name).await?;
-        let has_emptied = depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
+        let has_emptied =
+            depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
         let may_read = topology.holds(name, Found::is_safe_to_read) && !policy_limits.has(queue);
         if has_emptied && may_read && !broker.is_empty(name).await? {
             return Ok(None);
@@ -124,16 +150,27 @@ impl Dlq {
     /// Brings the catalogue up to date if it can. If only the broker fails, what the catalogue has is still worth showing.
     pub async fn standing(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Standing, DlqError> {
         let doubt = match self.sync(queue, rescan).await {
-            Ok(doubt) => doubt.or_else(|| self.refuse_known_policy_limit(queue).err().map(|error| error.to_string())),
+            Ok(doubt) => doubt.or_else(|| {
+                self.refuse_known_policy_limit(queue)
+                    .err()
+                    .map(|error| error.to_string())
+            }),
             Err(error @ DlqError::Store(_)) => return Err(error),
             Err(error) if rescan == Rescan::Always => return Err(error),
             Err(error) => Some(error.to_string()),
         };
-        Ok(Standing { as_of: Some(self.catalogues[&queue.name].as_of.load(Relaxed)).filter(|time| *time > 0), doubt })
+        Ok(Standing {
+            as_of: Some(self.catalogues[&queue.name].as_of.load(Relaxed)).filter(|time| *time > 0),
+            doubt,
+        })
     }
 
     /// Returns why the catalogue may still be out of date.
-    pub(super) async fn sync(&self, queue: &Arc<Queue>, rescan: Rescan) -> Result<Option<String>, DlqError> {
+    pub(super) async fn sync(
+        &self,
+        queue: &Arc<Queue>,
+        rescan: Rescan,
+    ) -> Result<Option<String>, DlqError> {
         let freshness = &self.catalogues[&queue.name];
         let wants_scan = |found: Option<(u32, i64)>| match (rescan, found) {
             (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
@@ -152,16 +189,19 @@ impl Dlq {
         }
         Ok(match found {
             Some((_, 0)) => None,
-            Some((depth, missing)) => {
-                Some(format!("the queue has {depth} letters and the catalogue {}", i64::from(depth) - missing))
-            }
+            Some((depth, missing)) => Some(format!(
+                "the queue has {depth} letters and the catalogue {}",
+                i64::from(depth) - missing
+            )),
             None => Some("an operation on the queue is under way".to_owned()),
         })
     }
 
     /// The depth, and by how much it exceeds the catalogue. `None` while a pass is on.
     async fn difference(&self, queue: &Queue) -> Result<Option<(u32, i64)>, DlqError> {
-        let Services { store, recorder, .. } = &*self.services;
+        let Services {
+            store, recorder, ..
+        } = &*self.services;
         let now = now_ms();
         let depth = self.believable_depth(queue).await;
         recorder.flush().await;
@@ -178,7 +218,9 @@ impl Dlq {
         if found == Some((0, 0)) {
             *freshness.verified.lock() = Some(Instant::now());
         }
-        if found.is_some_and(|(depth, difference)| difference == 0 && !freshness.is_unverified(depth)) {
+        if found
+            .is_some_and(|(depth, difference)| difference == 0 && !freshness.is_unverified(depth))
+        {
             freshness.as_of.fetch_max(now, Relaxed);
         }
         Ok(found)
@@ -187,23 +229,35 @@ impl Dlq {
     /// One look at a queue. While letters pour in, the counts never quite agree, so a large queue is
     /// scanned only for a difference that holds still or is large itself.
     pub async fn mend_catalogue(&self, queue: Arc<Queue>) {
-        let Ok(Some((depth, difference))) = self.difference(&queue).await else { return };
+        let Ok(Some((depth, difference))) = self.difference(&queue).await else {
+            return;
+        };
         let freshness @ Freshness { watch, .. } = &self.catalogues[&queue.name];
         let is_due = {
             let Differences { latest, rest_until } = &mut *watch.lock();
             latest.push_front(difference);
             latest.truncate(READINGS_TO_PERSIST);
-            let counts = |other: &i64| *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10));
+            let counts = |other: &i64| {
+                *other != 0 && (*other == difference || other.abs() > i64::from(depth / 10))
+            };
             let persists = latest.len() == READINGS_TO_PERSIST && latest.iter().all(counts);
             let is_unverified = freshness.is_unverified(depth);
             let has_rested = rest_until.is_none_or(|until| until < Instant::now());
-            if depth <= SMALL { difference != 0 || is_unverified } else { (persists || is_unverified) && has_rested }
+            if depth <= SMALL {
+                difference != 0 || is_unverified
+            } else {
+                (persists || is_unverified) && has_rested
+            }
         };
         if is_due {
             let _permit = self.automatic_scans.acquire().await;
             let began = Instant::now();
             if let Err(error) = self.sync(&queue, Rescan::IfDifferent).await {
-                tracing::debug!(queue = queue.name, error = error.to_string(), "cannot scan the dead letters");
+                tracing::debug!(
+                    queue = queue.name,
+                    error = error.to_string(),
+                    "cannot scan the dead letters"
+                );
             }
             watch.lock().rest_until = Some(Instant::now() + 10 * began.elapsed());
         }
@@ -235,7 +289,10 @@ impl Dlq {
         let read = self.catalogue_all(queue, &mut reader).await;
         reader.end().await?;
         read?;
-        self.services.store.remove_unseen(&queue.name, began).await?;
+        self.services
+            .store
+            .remove_unseen(&queue.name, began)
+            .await?;
         self.services.recorder.wake();
         self.catalogues[&queue.name].as_of.fetch_max(began, Relaxed);
         *self.catalogues[&queue.name].verified.lock() = Some(Instant::now());
@@ -247,11 +304,17 @@ impl Dlq {
         let config = &self.services.config();
         let (mut occurrences, mut batch, mut bytes) = (Occurrences::default(), Vec::new(), 0);
         while let Some((message, _)) = reader.next().await? {
-            let entry = entry(config, queue, &message, occurrences.id(base_id(queue, &message)));
+            let entry = entry(
+                config,
+                queue,
+                &message,
+                occurrences.id(base_id(queue, &message)),
+            );
             bytes += entry.size();
             batch.push(entry);
             if bytes > BATCH {
-                self.catalogue_batch(queue, std::mem::take(&mut batch)).await?;
+                self.catalogue_batch(queue, std::mem::take(&mut batch))
+                    .await?;
                 bytes = 0;
             }
         }

@@ -31,7 +31,9 @@ pub fn edited(
     let view = View::new(&copy, &decoded, config.limits.json_depth);
     let identity = Identity::of(queue, &view);
     match (partner, route(config, queue, &view, &identity)) {
-        (Some(partner), _) if identity.partner.as_deref() != Some(partner) => Err(DlqError::NotOwn(partner.to_owned())),
+        (Some(partner), _) if identity.partner.as_deref() != Some(partner) => {
+            Err(DlqError::NotOwn(partner.to_owned()))
+        }
         (_, Routing::Refuse(failure)) if queue.consume => Err(DlqError::BadEdit(failure.reason)),
         _ => Ok(copy),
     }

@@ -54,7 +54,10 @@ pub enum DlqError {
         "a policy gives {dead_letter_queue} a delivery limit, so reading it would discard letters; take `delivery-limit` out of the \
          policy, and run `wharfage dlq rescan {queue}`"
     )]
-    PolicyLimit { queue: String, dead_letter_queue: String },
+    PolicyLimit {
+        queue: String,
+        dead_letter_queue: String,
+    },
     #[error("the letters at those positions are no longer the ones given; list them again")]
     Moved,
     #[error("the edited message would no longer be one of partner {0}")]
@@ -71,8 +74,12 @@ pub enum DlqError {
 
 impl Dlq {
     pub fn new(services: Arc<Services>) -> Arc<Self> {
-        let catalogues =
-            services.config().queues.iter().map(|queue| (queue.name.clone(), Default::default())).collect();
+        let catalogues = services
+            .config()
+            .queues
+            .iter()
+            .map(|queue| (queue.name.clone(), Default::default()))
+            .collect();
         Arc::new(Self {
             services,
             catalogues,
@@ -83,7 +90,11 @@ impl Dlq {
 
     async fn publish(&self, queue: &Queue, copy: &Message) -> Result<(), DlqError> {
         let config = self.services.config();
-        let sent = tokio::time::timeout(PUBLISH_PATIENCE, self.services.topology.publish(&config, queue, copy)).await;
+        let sent = tokio::time::timeout(
+            PUBLISH_PATIENCE,
+            self.services.topology.publish(&config, queue, copy),
+        )
+        .await;
         sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))
             .map_err(|error| DlqError::Publish(copy.routing_key.clone(), error))
     }

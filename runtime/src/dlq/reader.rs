@@ -92,12 +92,19 @@ impl Dlq {
     pub(super) fn refuse_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         if self.services.policy_limits.has(queue) {
             let dead_letter_queue = queue.dead_letter_queue.clone();
-            return Err(DlqError::PolicyLimit { queue: queue.name.clone(), dead_letter_queue });
+            return Err(DlqError::PolicyLimit {
+                queue: queue.name.clone(),
+                dead_letter_queue,
+            });
         }
         Ok(())
     }
 
-    pub(super) async fn reader<'a>(&'a self, queue: &'a Arc<Queue>, lock: &'a Lock) -> Result<Reader<'a>, DlqError> {
+    pub(super) async fn reader<'a>(
+        &'a self,
+        queue: &'a Arc<Queue>,
+        lock: &'a Lock,
+    ) -> Result<Reader<'a>, DlqError> {
         let name = &queue.dead_letter_queue;
         // The last holder of the lock may have just found a limit.
         self.refuse_policy_limit(queue).await?;
@@ -109,7 +116,11 @@ impl Dlq {
             runner_up_count: 0,
             dlq: self,
             queue,
-            found: self.services.topology.found(name).ok_or_else(|| DlqError::Unreadable(name.clone()))?,
+            found: self
+                .services
+                .topology
+                .found(name)
+                .ok_or_else(|| DlqError::Unreadable(name.clone()))?,
             pass: lock.pass().await?,
             kept: BTreeMap::new(),
             kept_bytes: 0,
@@ -138,8 +149,14 @@ impl Reader<'_> {
             self.unkept_counts.remove(tag);
         }
         if let Some((removed, _)) = self.leader.take_if(|(_, tag)| tags.contains(tag)) {
-            self.tests.lock().last_leader.take_if(|last| is_same(self.queue, last, &removed));
-            let candidates = self.kept.iter().filter(|(_, letter)| !self.may_expire(letter));
+            self.tests
+                .lock()
+                .last_leader
+                .take_if(|last| is_same(self.queue, last, &removed));
+            let candidates = self
+                .kept
+                .iter()
+                .filter(|(_, letter)| !self.may_expire(letter));
             let next = candidates.max_by_key(|(_, letter)| letter.delivery_count());
             self.leader = next.map(|(tag, letter)| (letter.clone(), *tag));
         }
@@ -149,11 +166,19 @@ impl Reader<'_> {
     /// Gives the remaining letters back. It fails if the caller reached the end without having seen them all.
     pub async fn end(mut self) -> Result<(), DlqError> {
         let is_whole = self.is_at_end;
-        let tested = if self.is_test_due() { self.test_for_limit().await } else { Ok(()) };
+        let tested = if self.is_test_due() {
+            self.test_for_limit().await
+        } else {
+            Ok(())
+        };
         self.pass.end(is_whole).await?;
         // Only a quorum queue counts deliveries. The header may have come with the letter, so the broker is asked.
         if self.has_delivery_counts && self.found.kind == QueueKind::Classic {
-            self.dlq.services.topology.declare(&self.dlq.services.config(), self.queue).await?;
+            self.dlq
+                .services
+                .topology
+                .declare(&self.dlq.services.config(), self.queue)
+                .await?;
         }
         tested
     }
@@ -164,10 +189,14 @@ impl Reader<'_> {
         if self.found.kind == QueueKind::Classic {
             return;
         }
-        self.missing_leader.take_if(|missing| is_same(self.queue, missing, letter));
+        self.missing_leader
+            .take_if(|missing| is_same(self.queue, missing, letter));
         self.keep(letter, tag);
         // Among equals the last one leads, because the test moves the leader behind the others.
-        let leading_count = self.leader.as_ref().map_or(0, |(leader, _)| leader.delivery_count());
+        let leading_count = self
+            .leader
+            .as_ref()
+            .map_or(0, |(leader, _)| leader.delivery_count());
         if count >= leading_count && !self.may_expire(letter) {
             self.leader = Some((letter.clone(), tag));
             self.runner_up_count = self.runner_up_count.max(leading_count);
@@ -187,11 +216,21 @@ impl Reader<'_> {
 
     fn may_expire(&self, letter: &Message) -> bool {
         // On a copy of the host's, an expiration only stands for what is left of the queue's own TTL.
-        let own_ttl = letter.properties.expiration.as_ref().filter(|_| !letter.headers.contains_key(headers::FORMAT));
-        let age = Some(failed_at(self.queue, letter, None)).filter(|time| *time > 0).map_or(0, |time| now_ms() - time);
+        let own_ttl = letter
+            .properties
+            .expiration
+            .as_ref()
+            .filter(|_| !letter.headers.contains_key(headers::FORMAT));
+        let age = Some(failed_at(self.queue, letter, None))
+            .filter(|time| *time > 0)
+            .map_or(0, |time| now_ms() - time);
         // A letter that is long past its TTL and still here must have arrived later than it failed.
         let is_near = |ttl: i64| ttl.min((ttl - age).abs()) < millis(NEAR_EXPIRY);
-        own_ttl.and_then(|ttl| ttl.parse().ok()).into_iter().chain(self.found.ttl().map(millis)).any(is_near)
+        own_ttl
+            .and_then(|ttl| ttl.parse().ok())
+            .into_iter()
+            .chain(self.found.ttl().map(millis))
+            .any(is_near)
     }
 
     /// A pass that has read everything always tests, since a policy can be set at any time.
@@ -209,11 +248,16 @@ impl Reader<'_> {
         while !self.is_at_end {
             self.next().await?;
         }
-        let Some((mut leader, mut tag)) = self.leader.take() else { return Ok(()) };
+        let Some((mut leader, mut tag)) = self.leader.take() else {
+            return Ok(());
+        };
         self.kept.remove(&tag);
         self.unkept_counts.remove(&tag);
         // If a limit took the last leader, going further than that one did will meet the same limit.
-        let past_missing = self.missing_leader.as_ref().map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
+        let past_missing = self
+            .missing_leader
+            .as_ref()
+            .map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
         let goal = past_missing.max(self.runner_up_count.saturating_add(LEAD));
         for returns in 0..MOST_RETURNS_IN_A_TEST {
             // Should this pass be cut off before the leader returns, the next test still has the letter.
@@ -226,16 +270,25 @@ impl Reader<'_> {
             }
             // Until the next test the leader is put back unwatched, so it is not left just short of a likely limit.
             let count = leader.delivery_count();
-            if count > goal && !(count..count.saturating_add(PASSES_BETWEEN_TESTS)).any(is_likely_limit) {
+            if count > goal
+                && !(count..count.saturating_add(PASSES_BETWEEN_TESTS)).any(is_likely_limit)
+            {
                 break;
             }
         }
-        *self.tests.lock() = LimitTests { untested_passes_left: PASSES_BETWEEN_TESTS, last_leader: Some(leader) };
+        *self.tests.lock() = LimitTests {
+            untested_passes_left: PASSES_BETWEEN_TESTS,
+            last_leader: Some(leader),
+        };
         Ok(())
     }
 
     /// Returns the letter as it was delivered again, or `None` if the broker discarded it.
-    async fn put_back_alone(&mut self, letter: &Message, tag: Tag) -> Result<Option<(Message, Tag)>, DlqError> {
+    async fn put_back_alone(
+        &mut self,
+        letter: &Message,
+        tag: Tag,
+    ) -> Result<Option<(Message, Tag)>, DlqError> {
         self.pass.put_back(tag).await?;
         for _ in 0..LOOKS_FOR_LEADER {
             while let Some((arrival, tag)) = self.pass.next().await? {
@@ -260,18 +313,31 @@ impl Reader<'_> {
         let _ = self.pass.stop_receiving().await;
         let replaced = self.replace_with_copies(discarded, doomed_from).await;
         limits.refresh(self.queue).await;
-        let letters = self.unkept_counts.values().filter(|count| **count >= doomed_from).count();
+        let letters = self
+            .unkept_counts
+            .values()
+            .filter(|count| **count >= doomed_from)
+            .count();
         if letters > 0 {
-            tracing::error!(queue = name, letters, "a policy's delivery limit may have discarded dead letters");
+            tracing::error!(
+                queue = name,
+                letters,
+                "a policy's delivery limit may have discarded dead letters"
+            );
         }
         replaced
     }
 
     /// Publishes copies of the discarded and doomed letters. A copy's delivery count starts again.
-    async fn replace_with_copies(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
+    async fn replace_with_copies(
+        &mut self,
+        discarded: Message,
+        doomed_from: u32,
+    ) -> Result<(), DlqError> {
         self.republish(&discarded).await?;
         *self.tests.lock() = LimitTests::default();
-        let met_limit = |last: &Message| last.delivery_count() + PASSES_BETWEEN_TESTS >= doomed_from;
+        let met_limit =
+            |last: &Message| last.delivery_count() + PASSES_BETWEEN_TESTS >= doomed_from;
         if let Some(last) = self.missing_leader.take().filter(met_limit) {
             self.republish(&last).await?;
         }
@@ -288,7 +354,11 @@ impl Reader<'_> {
     async fn republish(&mut self, letter: &Message) -> Result<(), DlqError> {
         let copy = relocated(self.queue, letter, &self.queue.dead_letter_queue);
         if self.dlq.publish(self.queue, &copy).await.is_err() {
-            self.dlq.services.archive.write(self.queue, vec![copy]).await?;
+            self.dlq
+                .services
+                .archive
+                .write(self.queue, vec![copy])
+                .await?;
         }
         Ok(())
     }

@@ -41,8 +41,22 @@ pub struct Plan {
 
 impl Dlq {
     /// Returns the job's id.
-    pub async fn start_redrive(&self, actor: &str, queue: &Arc<Queue>, plan: Plan) -> Result<String, DlqError> {
-        let (store, Plan { filter, selection, most, rate, max_failure_percent }) = (&self.services.store, plan);
+    pub async fn start_redrive(
+        &self,
+        actor: &str,
+        queue: &Arc<Queue>,
+        plan: Plan,
+    ) -> Result<String, DlqError> {
+        let (
+            store,
+            Plan {
+                filter,
+                selection,
+                most,
+                rate,
+                max_failure_percent,
+            },
+        ) = (&self.services.store, plan);
         self.sync(queue, Rescan::IfDifferent).await?;
         if store.count_letters(&filter).await? == 0 {
             return Err(DlqError::NoneMatch);
@@ -65,18 +79,33 @@ impl Dlq {
             due_at: now,
             created_at: now,
         };
-        if !store.add_redrive(&job, &filter, most.unwrap_or(u32::MAX)).await? {
+        if !store
+            .add_redrive(&job, &filter, most.unwrap_or(u32::MAX))
+            .await?
+        {
             return Err(DlqError::Redriving);
         }
         let count = store.count_redriven(&job.id, 0).await?.total();
-        self.audit_job(actor, "startRedrive", &job, count, &format!("{} at {rate}", job.selection)).await;
+        self.audit_job(
+            actor,
+            "startRedrive",
+            &job,
+            count,
+            &format!("{} at {rate}", job.selection),
+        )
+        .await;
         self.has_new_redrive.notify_one();
         Ok(job.id)
     }
 
     /// A batch that is being sent is finished.
     pub async fn cancel_redrive(&self, actor: &str, job: &Redrive) -> Result<(), DlqError> {
-        if self.services.store.cancel_redrive(&job.id, &format!("cancelled by {actor}")).await? {
+        if self
+            .services
+            .store
+            .cancel_redrive(&job.id, &format!("cancelled by {actor}"))
+            .await?
+        {
             self.audit_job(actor, "cancelRedrive", job, 0, "").await;
         }
         Ok(())
@@ -88,14 +117,24 @@ impl Dlq {
         let stop = &self.services.stop;
         let mut steps = JoinSet::new();
         let mut busy_queues = HashSet::new();
-        while let Some(jobs) = stop.run_until_cancelled(self.services.store.running_redrives()).await {
+        while let Some(jobs) = stop
+            .run_until_cancelled(self.services.store.running_redrives())
+            .await
+        {
             // The store reports its own failures.
             let mut jobs = jobs.unwrap_or_default();
             let pause = if jobs.is_empty() { IDLE_POLL } else { POLL };
             let config = self.services.config();
             jobs.sort_by_key(|job| job.due_at);
             for job in jobs.into_iter().filter(|job| job.due_at <= now_ms()) {
-                let Some(queue) = config.queues.iter().find(|queue| queue.name == job.queue).cloned() else { continue };
+                let Some(queue) = config
+                    .queues
+                    .iter()
+                    .find(|queue| queue.name == job.queue)
+                    .cloned()
+                else {
+                    continue;
+                };
                 if busy_queues.insert(queue.name.clone()) {
                     let dlq = self.clone();
                     steps.spawn(async move {
@@ -104,7 +143,8 @@ impl Dlq {
                     });
                 }
             }
-            stop.run_until_cancelled(tokio::time::timeout(pause, self.has_new_redrive.notified())).await;
+            stop.run_until_cancelled(tokio::time::timeout(pause, self.has_new_redrive.notified()))
+                .await;
             while let Some(ended) = steps.try_join_next() {
                 match ended {
                     Ok(queue) => busy_queues.retain(|busy| *busy != queue.name),
@@ -132,14 +172,20 @@ impl Dlq {
         match acted {
             Ok(()) | Err(DlqError::Stopping) => {}
             Err(error) => {
-                (job.due_at, job.note) = (job.due_at.max(now_ms() + AFTER_TROUBLE_MS), format!("waiting: {error}"))
+                (job.due_at, job.note) = (
+                    job.due_at.max(now_ms() + AFTER_TROUBLE_MS),
+                    format!("waiting: {error}"),
+                )
             }
         }
         if store.advance_redrive(&job, claimed_until).await? && job.state != JobState::Running {
             let counts = store.count_redriven(&job.id, 0).await?;
-            let detail =
-                format!("{}, {} succeeded, {} failed. {}", job.state, counts.succeeded, counts.failed, job.note);
-            self.audit_job(&job.actor, "endRedrive", &job, counts.sent(), &detail).await;
+            let detail = format!(
+                "{}, {} succeeded, {} failed. {}",
+                job.state, counts.succeeded, counts.failed, job.note
+            );
+            self.audit_job(&job.actor, "endRedrive", &job, counts.sent(), &detail)
+                .await;
         }
         Ok(())
     }
@@ -147,9 +193,19 @@ impl Dlq {
     /// Renews the claim until the step is over, and returns when it then runs out.
     async fn keep_claim(&self, mut job: Redrive, is_over: &CancellationToken) -> i64 {
         let renewal = Duration::from_millis(STEP_MS as u64 / 3);
-        while is_over.run_until_cancelled(tokio::time::sleep(renewal)).await.is_some() {
+        while is_over
+            .run_until_cancelled(tokio::time::sleep(renewal))
+            .await
+            .is_some()
+        {
             let was_due_at = std::mem::replace(&mut job.due_at, now_ms() + STEP_MS);
-            if !self.services.store.advance_redrive(&job, was_due_at).await.unwrap_or(false) {
+            if !self
+                .services
+                .store
+                .advance_redrive(&job, was_due_at)
+                .await
+                .unwrap_or(false)
+            {
                 job.due_at = was_due_at;
             }
         }
@@ -158,24 +214,38 @@ impl Dlq {
 
     async fn decide_and_act(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
         let (store, waited) = (&self.services.store, now_ms().saturating_sub(job.sent_at));
-        if !queue.consume && job.batches > 0 && store.count_redriven(&job.id, job.batches).await?.under_way > 0 {
+        if !queue.consume
+            && job.batches > 0
+            && store.count_redriven(&job.id, job.batches).await?.under_way > 0
+        {
             self.watch_elsewhere(queue, job).await?;
         }
         let all = store.count_redriven(&job.id, 0).await?;
-        let recent = store.count_redriven(&job.id, (job.batches - 1).max(1)).await?;
-        match redrive::step(all, recent, job.max_failure_percent, Duration::from_millis(waited.max(0) as u64)) {
+        let recent = store
+            .count_redriven(&job.id, (job.batches - 1).max(1))
+            .await?;
+        match redrive::step(
+            all,
+            recent,
+            job.max_failure_percent,
+            Duration::from_millis(waited.max(0) as u64),
+        ) {
             Step::Send => return self.send_batch(queue, job).await,
             Step::Wait => {}
             Step::Finish => job.state = JobState::Finished,
             Step::TooManyFail => {
                 let (failed, sent, most) = (recent.failed, recent.sent(), job.max_failure_percent);
-                (job.state, job.note) =
-                    (JobState::Stopped, format!("{failed} of the last {sent} failed again, which is over {most}%"));
+                (job.state, job.note) = (
+                    JobState::Stopped,
+                    format!("{failed} of the last {sent} failed again, which is over {most}%"),
+                );
             }
             Step::NoAnswer => {
                 let (silent, time) = (all.under_way, text::duration(redrive::PATIENCE));
-                (job.state, job.note) =
-                    (JobState::Stopped, format!("{silent} had not run after {time}; they may be held"));
+                (job.state, job.note) = (
+                    JobState::Stopped,
+                    format!("{silent} had not run after {time}; they may be held"),
+                );
             }
         }
         Ok(())
@@ -183,7 +253,13 @@ impl Dlq {
 
     async fn watch_elsewhere(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
         if job.emptied_at == 0 {
-            match self.services.broker.depth(&queue.name).await?.is_some_and(|depth| depth.messages > 0) {
+            match self
+                .services
+                .broker
+                .depth(&queue.name)
+                .await?
+                .is_some_and(|depth| depth.messages > 0)
+            {
                 true => job.note = format!("waiting for {} to empty", queue.name),
                 false => job.emptied_at = now_ms(),
             }
@@ -201,7 +277,9 @@ impl Dlq {
         }
         let ids = store.pending_letters(job).await?;
         let choice = Choice::of(ids.iter().map(|id| (id.clone(), OnProcess::Retry)));
-        let acted = self.act(queue, choice, &Manner::Job(job.id.clone()), &mut tally).await;
+        let acted = self
+            .act(queue, choice, &Manner::Job(job.id.clone()), &mut tally)
+            .await;
         let (sent, interval) = (tally.sent.len() as u32, job.rate.interval());
         if sent > 0 {
             (job.batches, job.sent_at, job.emptied_at) = (job.batches + 1, now_ms(), 0);
@@ -209,16 +287,38 @@ impl Dlq {
             job.next_batch = redrive::next_batch(sent, interval, began.elapsed());
         }
         // Of two fates for one letter, the first stands.
-        let skipped = ids.into_iter().filter(|_| acted.is_ok()).map(|id| (id, Fate::Skipped));
-        store.note_batch(job, tally.sent.into_iter().map(|id| (id, Fate::Sent)).chain(skipped).collect()).await?;
+        let skipped = ids
+            .into_iter()
+            .filter(|_| acted.is_ok())
+            .map(|id| (id, Fate::Skipped));
+        store
+            .note_batch(
+                job,
+                tally
+                    .sent
+                    .into_iter()
+                    .map(|id| (id, Fate::Sent))
+                    .chain(skipped)
+                    .collect(),
+            )
+            .await?;
         acted
     }
 
     async fn audit_job(&self, actor: &str, action: &str, job: &Redrive, count: u64, detail: &str) {
-        let (queue, detail) = (Some(job.queue.clone()), format!("{} {detail}", job.id).trim().to_owned());
+        let (queue, detail) = (
+            Some(job.queue.clone()),
+            format!("{} {detail}", job.id).trim().to_owned(),
+        );
         self.services
             .store
-            .audit(Change { actor: actor.to_owned(), action: action.to_owned(), queue, count, detail })
+            .audit(Change {
+                actor: actor.to_owned(),
+                action: action.to_owned(),
+                queue,
+                count,
+                detail,
+            })
             .await;
     }
 }

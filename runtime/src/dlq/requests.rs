@@ -87,15 +87,26 @@ pub struct Deeds {
 
 impl Request {
     fn describe(&self) -> (&'static str, String) {
-        let limit = |most: &Option<u32>| most.map(|most| format!("at most {most}")).unwrap_or_default();
+        let limit = |most: &Option<u32>| {
+            most.map(|most| format!("at most {most}"))
+                .unwrap_or_default()
+        };
         match self {
             Self::RetryAll { most } => ("retryAll", limit(most)),
-            Self::RetryPositions { start, end, .. } => ("retryByPosition", format!("{start} to {end}")),
-            Self::RetryByHeader { name, value, most } => ("retryByHeader", format!("{name} = {value} {}", limit(most))),
-            Self::Retry { ids } => ("retry", ids.join(" ")),
-            Self::Edit { id, body } => {
-                ("edit", format!("{id}, to a body with sha256 {}", hex::encode(Sha256::digest(body))))
+            Self::RetryPositions { start, end, .. } => {
+                ("retryByPosition", format!("{start} to {end}"))
             }
+            Self::RetryByHeader { name, value, most } => {
+                ("retryByHeader", format!("{name} = {value} {}", limit(most)))
+            }
+            Self::Retry { ids } => ("retry", ids.join(" ")),
+            Self::Edit { id, body } => (
+                "edit",
+                format!(
+                    "{id}, to a body with sha256 {}",
+                    hex::encode(Sha256::digest(body))
+                ),
+            ),
             Self::Archive { ids } => ("archive", ids.join(" ")),
             Self::Process { most, .. } => ("process", limit(most)),
             Self::Purge => ("purge", String::new()),
@@ -110,9 +121,13 @@ impl Dlq {
         let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
         // A scan that meets a delivery limit fails, and may have cost letters.
         let is_always_audited = matches!(request, Request::ResumeScans);
-        outcome.error = self.attempt(queue, actor.partner.clone(), request, &mut outcome).await.err();
+        outcome.error = self
+            .attempt(queue, actor.partner.clone(), request, &mut outcome)
+            .await
+            .err();
         if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0 || is_always_audited) {
-            self.audit(&actor.name, action, queue, &detail, &outcome).await;
+            self.audit(&actor.name, action, queue, &detail, &outcome)
+                .await;
         }
         outcome
     }
@@ -124,30 +139,63 @@ impl Dlq {
         request: Request,
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
-        let (store, all) = (&self.services.store, Filter { partner: partner.clone(), ..Filter::all(&queue.name) });
+        let (store, all) = (
+            &self.services.store,
+            Filter {
+                partner: partner.clone(),
+                ..Filter::all(&queue.name)
+            },
+        );
         let (mut manner, mut foreign) = (Manner::Plain, Vec::new());
         let each = |ids: Vec<String>, deed| Choice::of(ids.into_iter().map(|id| (id, deed)));
-        let ids_of = |outlines: Vec<Outline>| outlines.into_iter().map(|outline| outline.id).collect::<Vec<_>>();
+        let ids_of = |outlines: Vec<Outline>| {
+            outlines
+                .into_iter()
+                .map(|outline| outline.id)
+                .collect::<Vec<_>>()
+        };
         let choice = match request {
             Request::Purge => return self.purge(queue, outcome).await,
             Request::ResumeScans => return self.resume_scans(queue).await,
-            Request::Retry { ids } => each(self.within(queue, &all, ids, &mut foreign).await?, OnProcess::Retry),
+            Request::Retry { ids } => each(
+                self.within(queue, &all, ids, &mut foreign).await?,
+                OnProcess::Retry,
+            ),
             Request::Edit { id, body } => {
                 manner = Manner::Edited { body, partner };
-                each(self.within(queue, &all, vec![id], &mut foreign).await?, OnProcess::Retry)
+                each(
+                    self.within(queue, &all, vec![id], &mut foreign).await?,
+                    OnProcess::Retry,
+                )
             }
-            Request::Archive { ids } => each(self.within(queue, &all, ids, &mut foreign).await?, OnProcess::Archive),
-            Request::RetryAll { most: None } if partner.is_none() => Choice::RetryAll(Occurrences::default()),
-            Request::RetryAll { most } => each(ids_of(self.oldest(queue, &all, most).await?), OnProcess::Retry),
+            Request::Archive { ids } => each(
+                self.within(queue, &all, ids, &mut foreign).await?,
+                OnProcess::Archive,
+            ),
+            Request::RetryAll { most: None } if partner.is_none() => {
+                Choice::RetryAll(Occurrences::default())
+            }
+            Request::RetryAll { most } => each(
+                ids_of(self.oldest(queue, &all, most).await?),
+                OnProcess::Retry,
+            ),
             Request::RetryPositions { start, end, ids } => {
                 // As a listing would, so that the positions are those that it showed.
                 self.sync(queue, Rescan::IfSmall).await?;
                 let found = ids_of(
                     store
-                        .outlines(&all, Page { offset: start, limit: end.saturating_sub(start).saturating_add(1) })
+                        .outlines(
+                            &all,
+                            Page {
+                                offset: start,
+                                limit: end.saturating_sub(start).saturating_add(1),
+                            },
+                        )
                         .await?,
                 );
-                if ids.is_some_and(|ids| ids.len() != found.len() || !found.iter().all(|id| ids.contains(id))) {
+                if ids.is_some_and(|ids| {
+                    ids.len() != found.len() || !found.iter().all(|id| ids.contains(id))
+                }) {
                     return Err(DlqError::Moved);
                 }
                 each(found, OnProcess::Retry)
@@ -155,15 +203,19 @@ impl Dlq {
             Request::RetryByHeader { name, value, most } => {
                 self.sync(queue, Rescan::IfDifferent).await?;
                 each(
-                    store.letters_with_header(&all, &name, &value, most.unwrap_or(u32::MAX) as usize).await?,
+                    store
+                        .letters_with_header(&all, &name, &value, most.unwrap_or(u32::MAX) as usize)
+                        .await?,
                     OnProcess::Retry,
                 )
             }
             Request::Process { dry_run, most } => {
                 let deeds = self.triage(self.oldest(queue, &all, most).await?, outcome);
                 if dry_run {
-                    outcome.tally.archived =
-                        deeds.iter().filter(|(_, deed)| *deed == OnProcess::Archive).count() as u64;
+                    outcome.tally.archived = deeds
+                        .iter()
+                        .filter(|(_, deed)| *deed == OnProcess::Archive)
+                        .count() as u64;
                     outcome.tally.retried = deeds.len() as u64 - outcome.tally.archived;
                     return Ok(());
                 }
@@ -191,15 +243,31 @@ impl Dlq {
         self.sync(queue, Rescan::IfSmall).await?;
         let mut own = Vec::new();
         for id in ids {
-            let found = self.services.store.count_letters(&Filter { id: Some(id.clone()), ..scope.clone() }).await?;
+            let found = self
+                .services
+                .store
+                .count_letters(&Filter {
+                    id: Some(id.clone()),
+                    ..scope.clone()
+                })
+                .await?;
             if found > 0 { &mut own } else { &mut *foreign }.push(id);
         }
         Ok(own)
     }
 
-    async fn oldest(&self, queue: &Arc<Queue>, scope: &Filter, most: Option<u32>) -> Result<Vec<Outline>, DlqError> {
+    async fn oldest(
+        &self,
+        queue: &Arc<Queue>,
+        scope: &Filter,
+        most: Option<u32>,
+    ) -> Result<Vec<Outline>, DlqError> {
         self.sync(queue, Rescan::IfDifferent).await?;
-        Ok(self.services.store.outlines(scope, Page::first(most.unwrap_or(u32::MAX))).await?)
+        Ok(self
+            .services
+            .store
+            .outlines(scope, Page::first(most.unwrap_or(u32::MAX)))
+            .await?)
     }
 
     /// The letters that `process` does not keep, each with what it does.
@@ -207,7 +275,14 @@ impl Dlq {
         let (now, config) = (now_ms(), self.services.config());
         let decide = |letter: Outline| {
             let deed = process::decide(&config.categories, &letter.category, letter.failed_at, now);
-            let Deeds { retry, archive, keep } = outcome.categories.entry(letter.category.clone()).or_default();
+            let Deeds {
+                retry,
+                archive,
+                keep,
+            } = outcome
+                .categories
+                .entry(letter.category.clone())
+                .or_default();
             *match deed {
                 OnProcess::Retry | OnProcess::RetryLater => retry,
                 OnProcess::Archive => archive,
@@ -220,7 +295,12 @@ impl Dlq {
     }
 
     async fn purge(&self, queue: &Queue, outcome: &mut Outcome) -> Result<(), DlqError> {
-        let Services { broker, store, recorder, .. } = &*self.services;
+        let Services {
+            broker,
+            store,
+            recorder,
+            ..
+        } = &*self.services;
         let lock = broker.lock(&queue.dead_letter_queue).await?;
         recorder.flush().await;
         let began = now_ms();
@@ -239,18 +319,30 @@ impl Dlq {
         if outcome.changed() > 0 {
             self.audit(AUTOMATIC, "process", queue, "", &outcome).await;
         } else if let Some(error) = outcome.error {
-            tracing::warn!(queue = queue.name, error = error.to_string(), "cannot process the dead letters");
+            tracing::warn!(
+                queue = queue.name,
+                error = error.to_string(),
+                "cannot process the dead letters"
+            );
         }
     }
 
     /// Another program may drop our header when it fails a message again, so the letters of a queue that
     /// is only watched are also known by their bodies. A mark in the store says that a body has been retried.
-    async fn process_once(&self, queue: &Arc<Queue>, outcome: &mut Outcome) -> Result<(), DlqError> {
+    async fn process_once(
+        &self,
+        queue: &Arc<Queue>,
+        outcome: &mut Outcome,
+    ) -> Result<(), DlqError> {
         let store = &self.services.store;
         self.sync(queue, Rescan::IfSmall).await?;
-        let letters = store.outlines(&Filter::all(&queue.name), Page::first(u32::MAX)).await?;
+        let letters = store
+            .outlines(&Filter::all(&queue.name), Page::first(u32::MAX))
+            .await?;
         let prefix = format!("retried:{}:", queue.name);
-        store.forget_marks(&prefix, now_ms() - RETRIED_MARK_MS).await?;
+        store
+            .forget_marks(&prefix, now_ms() - RETRIED_MARK_MS)
+            .await?;
 
         let mut deeds = Vec::new();
         let mut marks_by_letter = HashMap::new();
@@ -263,23 +355,51 @@ impl Dlq {
                 let mark = format!("{prefix}{}", letter.body_hash);
                 let marked_at = store.mark(&mark).await?;
                 if marked_at > 0 {
-                    marks_to_renew.extend((now_ms() - marked_at > RETRIED_MARK_MS / 24).then_some(mark));
+                    marks_to_renew
+                        .extend((now_ms() - marked_at > RETRIED_MARK_MS / 24).then_some(mark));
                     continue;
                 }
                 marks_by_letter.insert(letter.id.clone(), mark);
             }
             deeds.push((letter.id, deed));
         }
-        let acted = self.act(queue, Choice::of(deeds), &Manner::Automatic, &mut outcome.tally).await;
-        let retried = outcome.tally.sent.iter().filter_map(|id| marks_by_letter.remove(id));
-        store.set_marks(retried.chain(marks_to_renew).collect::<Vec<_>>(), now_ms()).await?;
+        let acted = self
+            .act(
+                queue,
+                Choice::of(deeds),
+                &Manner::Automatic,
+                &mut outcome.tally,
+            )
+            .await;
+        let retried = outcome
+            .tally
+            .sent
+            .iter()
+            .filter_map(|id| marks_by_letter.remove(id));
+        store
+            .set_marks(retried.chain(marks_to_renew).collect::<Vec<_>>(), now_ms())
+            .await?;
         acted
     }
 
-    async fn audit(&self, actor: &str, action: &str, queue: &Queue, detail: &str, outcome: &Outcome) {
-        let split = (action == "process")
-            .then(|| format!("{} retried, {} archived", outcome.tally.retried, outcome.tally.archived));
-        let stopped = outcome.error.as_ref().map(|error| format!("stopped part way: {error}"));
+    async fn audit(
+        &self,
+        actor: &str,
+        action: &str,
+        queue: &Queue,
+        detail: &str,
+        outcome: &Outcome,
+    ) {
+        let split = (action == "process").then(|| {
+            format!(
+                "{} retried, {} archived",
+                outcome.tally.retried, outcome.tally.archived
+            )
+        });
+        let stopped = outcome
+            .error
+            .as_ref()
+            .map(|error| format!("stopped part way: {error}"));
         let parts: Vec<_> = [split.as_deref(), stopped.as_deref(), Some(detail.trim())]
             .into_iter()
             .flatten()

@@ -33,14 +33,22 @@ pub struct Pool {
 
 impl Pool {
     pub fn new(server: Server, connections: usize) -> Arc<Self> {
-        Arc::new(Self { server, permits: Semaphore::new(connections), idle: Mutex::default() })
+        Arc::new(Self {
+            server,
+            permits: Semaphore::new(connections),
+            idle: Mutex::default(),
+        })
     }
 
     pub async fn send(self: &Arc<Self>, mail: &lettre::Message) -> Result<Response, MailError> {
-        let _permit = tokio::time::timeout(LONGEST_WAIT, self.permits.acquire()).await.map_err(|_| {
-            let time = text::duration(LONGEST_WAIT);
-            MailError::Failed(format!("no connection to the mail server was free within {time} (mail.connections)"))
-        })?;
+        let _permit = tokio::time::timeout(LONGEST_WAIT, self.permits.acquire())
+            .await
+            .map_err(|_| {
+                let time = text::duration(LONGEST_WAIT);
+                MailError::Failed(format!(
+                    "no connection to the mail server was free within {time} (mail.connections)"
+                ))
+            })?;
         let sending = async {
             let mut connection = self.connection().await.map_err(MailError::Failed)?;
             let reply = connection.send(mail.envelope(), &mail.formatted()).await?;
@@ -49,14 +57,19 @@ impl Pool {
             Ok(reply)
         };
         tokio::time::timeout(TIMEOUT, sending).await.map_err(|_| {
-            MailError::Failed(format!("the mail server did not answer within {}", text::duration(TIMEOUT)))
+            MailError::Failed(format!(
+                "the mail server did not answer within {}",
+                text::duration(TIMEOUT)
+            ))
         })?
     }
 
     /// The connection that was used last, unless the server has closed it, or else a new one.
     async fn connection(&self) -> Result<AsyncSmtpConnection, String> {
         loop {
-            let Some((mut connection, _)) = self.idle.lock().pop() else { break };
+            let Some((mut connection, _)) = self.idle.lock().pop() else {
+                break;
+            };
             if tokio::time::timeout(BRIEF, connection.test_connected()).await == Ok(true) {
                 return Ok(connection);
             }
@@ -69,8 +82,14 @@ impl Pool {
 async fn close_when_idle(pool: Weak<Pool>) {
     tokio::time::sleep(IDLE).await;
     let Some(pool) = pool.upgrade() else { return };
-    let Ok(_permit) = pool.permits.try_acquire() else { return };
-    let unused = pool.idle.lock().extract_if(.., |(_, used)| used.elapsed() >= IDLE).next();
+    let Ok(_permit) = pool.permits.try_acquire() else {
+        return;
+    };
+    let unused = pool
+        .idle
+        .lock()
+        .extract_if(.., |(_, used)| used.elapsed() >= IDLE)
+        .next();
     if let Some((mut connection, _)) = unused {
         let _ = tokio::time::timeout(BRIEF, connection.quit()).await;
     }
@@ -78,7 +97,9 @@ async fn close_when_idle(pool: Weak<Pool>) {
 
 impl From<smtp::Error> for MailError {
     fn from(error: smtp::Error) -> Self {
-        let is_about_login = error.status().is_some_and(|code| LOGIN_REPLIES.contains(&code.into()));
+        let is_about_login = error
+            .status()
+            .is_some_and(|code| LOGIN_REPLIES.contains(&code.into()));
         // A client error is a mail that this server cannot carry, such as one with a non-ASCII address.
         if (error.is_permanent() && !is_about_login) || error.is_client() {
             Self::Refused(text::causes(&error))

@@ -37,7 +37,9 @@ pub enum BodyError {
     InflatesTooFar(usize),
     #[error("the body is marked as compressed, but does not decompress: {0}")]
     Corrupt(String),
-    #[error("the body is compressed with {name} (\"{mark}\"), and the host undoes only gzip, zlib and deflate")]
+    #[error(
+        "the body is compressed with {name} (\"{mark}\"), and the host undoes only gzip, zlib and deflate"
+    )]
     OtherCompression { name: &'static str, mark: String },
     #[error("the body's charset is \"{0}\", which the host does not know")]
     UnknownCharset(String),
@@ -62,7 +64,11 @@ pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
     if let Some(error) = other_compression(message) {
         return Err(error);
     }
-    let body = if is_compressed(message) { inflate(&message.body, limit)? } else { message.body.clone() };
+    let body = if is_compressed(message) {
+        inflate(&message.body, limit)?
+    } else {
+        message.body.clone()
+    };
     match json_in_declared_charset(message, &body)? {
         Some(json) if json.len() > limit => Err(BodyError::InflatesTooFar(limit)),
         Some(json) => Ok(json.into()),
@@ -82,31 +88,55 @@ pub fn replace(message: &mut Message, body: Bytes) {
 
 /// Spring writes `gzip, UTF-8` as the content encoding; Celery uses a header of its own.
 fn compression_marks(message: &Message) -> impl Iterator<Item = String> {
-    let marks = message.properties.content_encoding.clone().into_iter().chain(message.header_text("compression"));
+    let marks = message
+        .properties
+        .content_encoding
+        .clone()
+        .into_iter()
+        .chain(message.header_text("compression"));
     marks.map(|mark| mark.to_ascii_lowercase())
 }
 
 fn is_compressed(message: &Message) -> bool {
-    compression_marks(message).any(|mark| ["gzip", "zlib", "deflate"].iter().any(|name| mark.contains(name)))
+    compression_marks(message).any(|mark| {
+        ["gzip", "zlib", "deflate"]
+            .iter()
+            .any(|name| mark.contains(name))
+    })
 }
 
 fn other_compression(message: &Message) -> Option<BodyError> {
     compression_marks(message).find_map(|mark| {
-        let has = |word: &&str| mark.split(|c: char| !c.is_ascii_alphanumeric()).any(|part| part == *word);
-        let (name, _) = OTHER_COMPRESSIONS.iter().find(|(_, words)| words.iter().any(has))?;
-        Some(BodyError::OtherCompression { name, mark: text::shorten(&mark, 80) })
+        let has = |word: &&str| {
+            mark.split(|c: char| !c.is_ascii_alphanumeric())
+                .any(|part| part == *word)
+        };
+        let (name, _) = OTHER_COMPRESSIONS
+            .iter()
+            .find(|(_, words)| words.iter().any(has))?;
+        Some(BodyError::OtherCompression {
+            name,
+            mark: text::shorten(&mark, 80),
+        })
     })
 }
 
 /// The body as UTF-8, if it is JSON that declares another charset. Other bodies reach the plugin as they are,
 /// since formats such as XML name their charset inside.
 fn json_in_declared_charset(message: &Message, body: &[u8]) -> Result<Option<String>, BodyError> {
-    let Some(name) = charset::declared(&message.properties) else { return Ok(None) };
+    let Some(name) = charset::declared(&message.properties) else {
+        return Ok(None);
+    };
     let says_json = charset::declares_json(&message.properties);
-    match Encoding::for_label_no_replacement(name.as_bytes()).map(|encoding| encoding.decode(body)) {
-        Some((text, _, false)) if says_json || json::parse(text.as_bytes()).is_ok() => Ok(Some(text.into_owned())),
+    match Encoding::for_label_no_replacement(name.as_bytes()).map(|encoding| encoding.decode(body))
+    {
+        Some((text, _, false)) if says_json || json::parse(text.as_bytes()).is_ok() => {
+            Ok(Some(text.into_owned()))
+        }
         Some(_) if says_json => Err(BodyError::NotInCharset(name.to_owned())),
-        None if says_json && str::from_utf8(body).is_err() => Err(BodyError::UnknownCharset(name.to_owned())),
+        None if says_json && str::from_utf8(body).is_err() => {
+            Err(BodyError::UnknownCharset(name.to_owned()))
+        }
         _ => Ok(None),
     }
 }
@@ -121,7 +151,10 @@ fn inflate(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
         _ => Box::new(DeflateDecoder::new(body)),
     };
     let mut inflated = Vec::new();
-    reader.take(limit as u64 + 1).read_to_end(&mut inflated).map_err(|error| BodyError::Corrupt(error.to_string()))?;
+    reader
+        .take(limit as u64 + 1)
+        .read_to_end(&mut inflated)
+        .map_err(|error| BodyError::Corrupt(error.to_string()))?;
     if inflated.len() > limit {
         return Err(BodyError::InflatesTooFar(limit));
     }
@@ -133,10 +166,12 @@ fn inflate(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
 fn without_byte_order_mark(body: Bytes) -> Bytes {
     match &body[..] {
         [0xef, 0xbb, 0xbf, rest @ ..] if str::from_utf8(rest).is_ok() => body.slice(3..),
-        [0xff, 0xfe, b'{' | b'[', 0, ..] | [0xfe, 0xff, 0, b'{' | b'[', ..] => match text::decode_file(&body) {
-            Ok(text) => text.into_owned().into(),
-            Err(_) => body,
-        },
+        [0xff, 0xfe, b'{' | b'[', 0, ..] | [0xfe, 0xff, 0, b'{' | b'[', ..] => {
+            match text::decode_file(&body) {
+                Ok(text) => text.into_owned().into(),
+                Err(_) => body,
+            }
+        }
         _ => body,
     }
 }
@@ -150,7 +185,10 @@ mod tests {
     fn marked(encoding: &str, mut body: impl Read) -> Message {
         let mut bytes = Vec::new();
         body.read_to_end(&mut bytes).unwrap();
-        let mut message = Message { body: bytes.into(), ..Message::default() };
+        let mut message = Message {
+            body: bytes.into(),
+            ..Message::default()
+        };
         message.properties.content_encoding = Some(encoding.into());
         message
     }
@@ -162,7 +200,10 @@ mod tests {
         celery.set_header("compression", "application/x-gzip");
         for message in [
             celery,
-            marked("gzip, UTF-8", read::GzEncoder::new(&b"\xef\xbb\xbf{}"[..], level)),
+            marked(
+                "gzip, UTF-8",
+                read::GzEncoder::new(&b"\xef\xbb\xbf{}"[..], level),
+            ),
             marked("deflate", read::DeflateEncoder::new(json, level)),
             marked("UTF-8", &b"\xef\xbb\xbf{}"[..]),
             marked("", &b"\xff\xfe{\0}\0"[..]),
@@ -173,16 +214,31 @@ mod tests {
 
     #[test]
     fn binary_bodies_are_left_alone() {
-        for body in [&b"\xef\xbb\xbf\xff"[..], b"\xff\xfe\x01\x02", b"\x1f\x8b\x08"] {
+        for body in [
+            &b"\xef\xbb\xbf\xff"[..],
+            b"\xff\xfe\x01\x02",
+            b"\x1f\x8b\x08",
+        ] {
             assert_eq!(decode(&marked("", body), 100).unwrap(), body);
         }
     }
 
     #[test]
     fn decompression_stops_at_the_limit() {
-        let zeros = |n| marked("gzip", read::GzEncoder::new(std::io::repeat(0).take(n), Compression::fast()));
+        let zeros = |n| {
+            marked(
+                "gzip",
+                read::GzEncoder::new(std::io::repeat(0).take(n), Compression::fast()),
+            )
+        };
         assert_eq!(decode(&zeros(1000), 1000).unwrap().len(), 1000);
-        assert_eq!(decode(&zeros(1001), 1000), Err(BodyError::InflatesTooFar(1000)));
-        assert!(matches!(decode(&marked("gzip", &b"\x1f\x8bnot gzip at all"[..]), 100), Err(BodyError::Corrupt(_))));
+        assert_eq!(
+            decode(&zeros(1001), 1000),
+            Err(BodyError::InflatesTooFar(1000))
+        );
+        assert!(matches!(
+            decode(&marked("gzip", &b"\x1f\x8bnot gzip at all"[..]), 100),
+            Err(BodyError::Corrupt(_))
+        ));
     }
 }

@@ -10,19 +10,34 @@ use super::Properties;
 /// The declared charset's name, unless it is UTF-8.
 pub fn declared(properties: &Properties) -> Option<&str> {
     let of_type = properties.content_type.as_deref().and_then(in_content_type);
-    of_type.or_else(|| in_content_encoding(properties.content_encoding.as_deref()?)).filter(|name| !is_utf8(name))
+    of_type
+        .or_else(|| in_content_encoding(properties.content_encoding.as_deref()?))
+        .filter(|name| !is_utf8(name))
 }
 
 /// Whether the content type is that of one JSON value, such as `application/json` or `application/cloudevents+json`.
 pub fn declares_json(properties: &Properties) -> bool {
-    let media_type = properties.content_type.as_deref().unwrap_or_default().split(';').next().unwrap_or_default();
-    media_type.trim().rsplit(['/', '+']).next().is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
+    let media_type = properties
+        .content_type
+        .as_deref()
+        .unwrap_or_default()
+        .split(';')
+        .next()
+        .unwrap_or_default();
+    media_type
+        .trim()
+        .rsplit(['/', '+'])
+        .next()
+        .is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
 }
 
 /// Changes the properties to describe a body that is now UTF-8.
 pub fn declare_utf8(properties: &mut Properties) {
     properties.content_type = properties.content_type.take().map(content_type_for_utf8);
-    properties.content_encoding = properties.content_encoding.take().map(content_encoding_for_utf8);
+    properties.content_encoding = properties
+        .content_encoding
+        .take()
+        .map(content_encoding_for_utf8);
 }
 
 pub fn content_type_for_utf8(content_type: String) -> String {
@@ -40,16 +55,23 @@ pub fn content_encoding_for_utf8(content_encoding: String) -> String {
 }
 
 fn in_content_type(content_type: &str) -> Option<&str> {
-    let mut parameters = content_type.split(';').skip(1).filter_map(|parameter| parameter.split_once('='));
+    let mut parameters = content_type
+        .split(';')
+        .skip(1)
+        .filter_map(|parameter| parameter.split_once('='));
     let (_, name) = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("charset"))?;
     Some(name.trim().trim_matches('"')).filter(|name| !name.is_empty())
 }
 
 fn in_content_encoding(content_encoding: &str) -> Option<&str> {
-    content_encoding.split([',', ':']).map(str::trim).find(|name| Encoding::for_label(name.as_bytes()).is_some())
+    content_encoding
+        .split([',', ':'])
+        .map(str::trim)
+        .find(|name| Encoding::for_label(name.as_bytes()).is_some())
 }
 
 /// ASCII is a part of UTF-8. encoding_rs would read it as windows-1252, as browsers do.
 fn is_utf8(name: &str) -> bool {
-    name.to_ascii_lowercase().ends_with("ascii") || Encoding::for_label(name.as_bytes()) == Some(UTF_8)
+    name.to_ascii_lowercase().ends_with("ascii")
+        || Encoding::for_label(name.as_bytes()) == Some(UTF_8)
 }

@@ -84,6 +84,17 @@ pub const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
 pub fn is_reserved(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.starts_with(PREFIX)
-        || ["cc", "bcc", RETRIES, CATEGORY, REASON, TASK_TYPE, SEVERITY, FIRST_DEATH_TIME, PARTNER].contains(&&*name)
+        || [
+            "cc",
+            "bcc",
+            RETRIES,
+            CATEGORY,
+            REASON,
+            TASK_TYPE,
+            SEVERITY,
+            FIRST_DEATH_TIME,
+            PARTNER,
+        ]
+        .contains(&&*name)
         || SET_BY_BROKER.contains(&&*name)
 }

@@ -21,7 +21,15 @@ pub struct Journey {
 
 impl Journey {
     pub fn of(message: &Message) -> Self {
-        let time = |name| Duration::from_millis(message.header_number(name).unwrap_or(0).try_into().unwrap_or(0));
+        let time = |name| {
+            Duration::from_millis(
+                message
+                    .header_number(name)
+                    .unwrap_or(0)
+                    .try_into()
+                    .unwrap_or(0),
+            )
+        };
         Self {
             retries: message.header_count(headers::RETRIES),
             holds: message.header_count(headers::HOLDS),
@@ -65,7 +73,10 @@ impl Attempt<'_> {
             ("at".to_owned(), self.ended_at.into()),
             ("duration-ms".to_owned(), millis(self.took).into()),
             ("category".to_owned(), self.category.into()),
-            ("reason".to_owned(), text::shorten(self.reason, REASON_REMEMBERED).into()),
+            (
+                "reason".to_owned(),
+                text::shorten(self.reason, REASON_REMEMBERED).into(),
+            ),
         ]);
         entry.extend(self.code.map(|code| ("code".to_owned(), code.into())));
         let mut history = match message.headers.remove(headers::HISTORY) {
@@ -84,9 +95,19 @@ mod tests {
 
     #[test]
     fn counters_that_make_no_sense_read_as_zero() {
-        for nonsense in [Value::I8(-1), "many".into(), Value::Void, Value::Array(vec![])] {
+        for nonsense in [
+            Value::I8(-1),
+            "many".into(),
+            Value::Void,
+            Value::Array(vec![]),
+        ] {
             let mut message = Message::default();
-            for name in [headers::RETRIES, headers::HOLDS, headers::HELD_MS, headers::WAIT_MS] {
+            for name in [
+                headers::RETRIES,
+                headers::HOLDS,
+                headers::HELD_MS,
+                headers::WAIT_MS,
+            ] {
                 message.set_header(name, nonsense.clone());
             }
             assert_eq!(Journey::of(&message), Journey::default());
@@ -97,12 +118,23 @@ mod tests {
     fn history_keeps_the_latest_attempts() {
         let mut message = Message::default();
         for number in 1..=25 {
-            Attempt { number, ended_at: 0, took: Duration::ZERO, category: "transient", code: None, reason: "no" }
-                .record(&mut message);
+            Attempt {
+                number,
+                ended_at: 0,
+                took: Duration::ZERO,
+                category: "transient",
+                code: None,
+                reason: "no",
+            }
+            .record(&mut message);
         }
         let history = message.headers[headers::HISTORY].to_json();
-        let numbers: Vec<_> =
-            history.as_array().unwrap().iter().map(|entry| entry["attempt"].as_u64().unwrap()).collect();
+        let numbers: Vec<_> = history
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry["attempt"].as_u64().unwrap())
+            .collect();
         assert_eq!(numbers, (16..=25).collect::<Vec<_>>());
     }
 }

@@ -23,7 +23,14 @@ pub fn parse(body: &[u8]) -> Result<&RawValue, BodyError> {
 pub fn is_deeper_than(json: &RawValue, limit: usize) -> bool {
     let (mut depth, mut in_string) = (0_usize, false);
     let mut bytes = json.get().bytes();
-    if bytes.len() <= 2 * limit || json.get().bytes().filter(|byte| matches!(byte, b'[' | b'{')).count() <= limit {
+    if bytes.len() <= 2 * limit
+        || json
+            .get()
+            .bytes()
+            .filter(|byte| matches!(byte, b'[' | b'{'))
+            .count()
+            <= limit
+    {
         return false;
     }
     while let Some(byte) = bytes.next() {
@@ -41,7 +48,9 @@ pub fn is_deeper_than(json: &RawValue, limit: usize) -> bool {
 
 /// The value at `path`: a string's content, or else its JSON. `null` counts as absent.
 pub fn text_at(json: &RawValue, path: &[String]) -> Option<String> {
-    let found = path.iter().try_fold(json, |json, step| json.deserialize_any(Child(step)).ok()?)?;
+    let found = path
+        .iter()
+        .try_fold(json, |json, step| json.deserialize_any(Child(step)).ok()?)?;
     match found.get() {
         "null" => None,
         // A string with half of a surrogate pair is valid JSON but not valid Rust.
@@ -77,7 +86,11 @@ impl<'de> Visitor<'de> for Child<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let wanted = self.0.parse::<usize>().ok().filter(|index| index.to_string() == self.0);
+        let wanted = self
+            .0
+            .parse::<usize>()
+            .ok()
+            .filter(|index| index.to_string() == self.0);
         let (mut found, mut index) = (None, 0);
         while let Some(item) = items.next_element()? {
             if wanted == Some(index) {

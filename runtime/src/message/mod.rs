@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use journey::{Attempt, Journey};
 pub use selector::Selector;
-pub use task::{Action, Failure, Fields, Outcome, Progress, Severity, Task, Verdict, category, code};
+pub use task::{
+    Action, Failure, Fields, Outcome, Progress, Severity, Task, Verdict, category, code,
+};
 pub use value::{Table, Value};
 pub use view::View;
 
@@ -100,17 +102,31 @@ impl Message {
             "timestamp" => own.timestamp.map(|time| time.to_string()),
             "type" => own.kind.clone(),
             "app-id" => own.app_id.clone(),
-            "expiration" => own.expiration.clone().or_else(|| self.header_text(headers::ORIGINAL_EXPIRATION)),
-            "user-id" => own.user_id.clone().or_else(|| self.header_text(headers::ORIGINAL_USER_ID)),
-            "exchange" => self.header_text(headers::ORIGINAL_EXCHANGE).or_else(|| Some(self.exchange.clone())),
-            "routing-key" => self.header_text(headers::ORIGINAL_ROUTING_KEY).or_else(|| Some(self.routing_key.clone())),
+            "expiration" => own
+                .expiration
+                .clone()
+                .or_else(|| self.header_text(headers::ORIGINAL_EXPIRATION)),
+            "user-id" => own
+                .user_id
+                .clone()
+                .or_else(|| self.header_text(headers::ORIGINAL_USER_ID)),
+            "exchange" => self
+                .header_text(headers::ORIGINAL_EXCHANGE)
+                .or_else(|| Some(self.exchange.clone())),
+            "routing-key" => self
+                .header_text(headers::ORIGINAL_ROUTING_KEY)
+                .or_else(|| Some(self.routing_key.clone())),
             _ => None,
         }
     }
 
     /// The priority that the producer gave it.
     fn priority(&self) -> Option<u8> {
-        self.properties.priority.or_else(|| self.header_number(headers::ORIGINAL_PRIORITY)?.try_into().ok())
+        self.properties.priority.or_else(|| {
+            self.header_number(headers::ORIGINAL_PRIORITY)?
+                .try_into()
+                .ok()
+        })
     }
 
     /// Undoes what [`Self::readdressed`] did to the priority, for a copy that goes to a consumer.
@@ -131,7 +147,10 @@ impl Message {
         let mut copy = self.clone();
         let exchange = std::mem::take(&mut copy.exchange);
         let routing_key = std::mem::replace(&mut copy.routing_key, queue.to_owned());
-        for (name, value) in [(headers::ORIGINAL_EXCHANGE, exchange), (headers::ORIGINAL_ROUTING_KEY, routing_key)] {
+        for (name, value) in [
+            (headers::ORIGINAL_EXCHANGE, exchange),
+            (headers::ORIGINAL_ROUTING_KEY, routing_key),
+        ] {
             copy.headers.entry(name.to_owned()).or_insert(value.into());
         }
         // On a copy of ours, an expiration is what `topology migrate` left of the retention.
@@ -139,9 +158,21 @@ impl Message {
             copy.properties.expiration = None;
         }
         let moved = [
-            (headers::ORIGINAL_EXPIRATION, copy.properties.expiration.take().map(Value::from)),
-            (headers::ORIGINAL_PRIORITY, copy.properties.priority.take().map(|priority| i64::from(priority).into())),
-            (headers::ORIGINAL_USER_ID, copy.properties.user_id.take().map(Value::from)),
+            (
+                headers::ORIGINAL_EXPIRATION,
+                copy.properties.expiration.take().map(Value::from),
+            ),
+            (
+                headers::ORIGINAL_PRIORITY,
+                copy.properties
+                    .priority
+                    .take()
+                    .map(|priority| i64::from(priority).into()),
+            ),
+            (
+                headers::ORIGINAL_USER_ID,
+                copy.properties.user_id.take().map(Value::from),
+            ),
             (headers::ORIGINAL_CC, copy.headers.remove("CC")),
             (headers::ORIGINAL_BCC, copy.headers.remove("BCC")),
         ];
@@ -181,7 +212,11 @@ pub fn now_ms() -> i64 {
 
 /// A time that may be in seconds or milliseconds. In milliseconds, the dividing line is in 1973.
 pub fn epoch_ms(time: i64) -> i64 {
-    if time < 100_000_000_000 { time.saturating_mul(1000) } else { time }
+    if time < 100_000_000_000 {
+        time.saturating_mul(1000)
+    } else {
+        time
+    }
 }
 
 /// A duration in whole milliseconds, as headers and queue arguments carry it.
@@ -211,7 +246,11 @@ mod tests {
 
     #[test]
     fn a_readdressed_copy_still_tells_what_the_producer_set() {
-        let mut sent = Message { exchange: "partners".into(), routing_key: "task.log".into(), ..Message::default() };
+        let mut sent = Message {
+            exchange: "partners".into(),
+            routing_key: "task.log".into(),
+            ..Message::default()
+        };
         sent.properties.expiration = Some("500".into());
         sent.properties.user_id = Some("someone".into());
         for name in ["CC", "x-death", "x-delivery-count", "x-first-death-time"] {
@@ -220,7 +259,10 @@ mod tests {
 
         let copy = sent.readdressed("q.retry.5s").readdressed("q_failed");
 
-        assert_eq!((copy.exchange.as_str(), copy.routing_key.as_str()), ("", "q_failed"));
+        assert_eq!(
+            (copy.exchange.as_str(), copy.routing_key.as_str()),
+            ("", "q_failed")
+        );
         assert_eq!(copy.properties, Properties::default());
         for name in ["exchange", "routing-key", "expiration", "user-id"] {
             assert_eq!(copy.property(name), sent.property(name));

@@ -17,14 +17,20 @@ impl FromStr for Selector {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if let Some(pointer) = text.strip_prefix('/') {
-            let steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
+            let steps = pointer
+                .split('/')
+                .map(|step| step.replace("~1", "/").replace("~0", "~"));
             return Ok(Self::Pointer(steps.collect()));
         }
         match text.split_once(':') {
             Some(("header", name)) if !name.is_empty() => Ok(Self::Header(name.to_owned())),
             Some(("property", name)) => {
-                let known = PROPERTY_NAMES.into_iter().find(|known| *known == name.replace('_', "-"));
-                known.map(Self::Property).ok_or_else(|| format!("the properties are {}", PROPERTY_NAMES.join(", ")))
+                let known = PROPERTY_NAMES
+                    .into_iter()
+                    .find(|known| *known == name.replace('_', "-"));
+                known
+                    .map(Self::Property)
+                    .ok_or_else(|| format!("the properties are {}", PROPERTY_NAMES.join(", ")))
             }
             None if text == "routing-key" => Ok(Self::Property("routing-key")),
             _ => Err(format!(
@@ -37,9 +43,9 @@ impl FromStr for Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pointer(steps) => {
-                steps.iter().try_for_each(|step| write!(f, "/{}", step.replace('~', "~0").replace('/', "~1")))
-            }
+            Self::Pointer(steps) => steps
+                .iter()
+                .try_for_each(|step| write!(f, "/{}", step.replace('~', "~0").replace('/', "~1"))),
             Self::Header(name) => write!(f, "header:{name}"),
             Self::Property("routing-key") => f.write_str("routing-key"),
             Self::Property(name) => write!(f, "property:{name}"),

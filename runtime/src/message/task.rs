@@ -63,7 +63,9 @@ impl Failure {
     }
 
     pub fn is_from_host(&self) -> bool {
-        self.code.as_deref().is_some_and(|code| code.starts_with(code::PREFIX))
+        self.code
+            .as_deref()
+            .is_some_and(|code| code.starts_with(code::PREFIX))
     }
 }
 

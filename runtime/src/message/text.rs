@@ -31,7 +31,13 @@ pub fn printable(text: &str) -> String {
 /// The same JSON, with an escape for each such character that JSON lets stand in a string.
 pub fn printable_json(json: &str) -> String {
     json.chars()
-        .map(|c| if c > '~' && acts_on_a_terminal(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .map(|c| {
+            if c > '~' && acts_on_a_terminal(c) {
+                format!("\\u{:04x}", u32::from(c))
+            } else {
+                c.to_string()
+            }
+        })
         .collect()
 }
 
@@ -41,19 +47,31 @@ fn acts_on_a_terminal(c: char) -> bool {
 
 /// A string's content, or else the value's JSON.
 pub fn of_json(value: &serde_json::Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Epoch milliseconds as RFC 3339, in UTC.
 pub fn time(ms: i64) -> String {
-    format!("{:.3}", jiff::Timestamp::from_millisecond(ms).unwrap_or_default())
+    format!(
+        "{:.3}",
+        jiff::Timestamp::from_millisecond(ms).unwrap_or_default()
+    )
 }
 
 /// Epoch milliseconds from RFC 3339, a date or time in UTC, or how long before `now`.
 pub fn parse_time(text: &str, now: i64) -> Result<i64, String> {
-    let in_utc = || text.parse::<jiff::civil::DateTime>().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
-    let absolute = text.parse::<jiff::Timestamp>().or_else(|_| in_utc()).map(jiff::Timestamp::as_millisecond);
-    let relative = |_| humantime::parse_duration(text).map(|ago| now.saturating_sub(super::millis(ago)));
+    let in_utc = || {
+        text.parse::<jiff::civil::DateTime>()
+            .and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time))
+    };
+    let absolute = text
+        .parse::<jiff::Timestamp>()
+        .or_else(|_| in_utc())
+        .map(jiff::Timestamp::as_millisecond);
+    let relative =
+        |_| humantime::parse_duration(text).map(|ago| now.saturating_sub(super::millis(ago)));
     absolute.or_else(relative).map_err(|_| {
         format!("\"{text}\" is not a time; write 2026-01-05T10:30:00Z, 2026-01-05, or how long ago, such as 2h")
     })
@@ -67,11 +85,20 @@ pub fn decode_file(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
         _ => (encoding_rs::UTF_8, 0),
     });
     let bytes = &bytes[mark..];
-    encoding.decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
-        let (lossy, _) = encoding.decode_without_bom_handling(bytes);
-        let line = lossy.split('\u{fffd}').next().map_or(0, |good| good.matches('\n').count()) + 1;
-        format!("line {line} is not valid {}; save the file as UTF-8", encoding.name())
-    })
+    encoding
+        .decode_without_bom_handling_and_without_replacement(bytes)
+        .ok_or_else(|| {
+            let (lossy, _) = encoding.decode_without_bom_handling(bytes);
+            let line = lossy
+                .split('\u{fffd}')
+                .next()
+                .map_or(0, |good| good.matches('\n').count())
+                + 1;
+            format!(
+                "line {line} is not valid {}; save the file as UTF-8",
+                encoding.name()
+            )
+        })
 }
 
 /// `text` with a line feed for each line ending of any system.
@@ -82,13 +109,25 @@ pub fn with_line_feeds(text: &str) -> String {
 /// A duration in the largest unit that divides it, such as `90s`. Wait queues are named with it.
 pub fn duration(duration: Duration) -> String {
     let ms = duration.as_millis();
-    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
-    let (size, unit) = units.into_iter().find(|(size, _)| ms.is_multiple_of(*size) && ms > 0).unwrap_or((1, "ms"));
+    let units = [
+        (86_400_000, "d"),
+        (3_600_000, "h"),
+        (60_000, "m"),
+        (1000, "s"),
+    ];
+    let (size, unit) = units
+        .into_iter()
+        .find(|(size, _)| ms.is_multiple_of(*size) && ms > 0)
+        .unwrap_or((1, "ms"));
     format!("{}{unit}", ms / size)
 }
 
 pub fn size(bytes: usize) -> String {
-    bytesize::ByteSize(bytes as u64).display().iec().to_string().replace(".0 ", " ")
+    bytesize::ByteSize(bytes as u64)
+        .display()
+        .iec()
+        .to_string()
+        .replace(".0 ", " ")
 }
 
 /// `1 retry`, `3 retries`.
@@ -102,7 +141,9 @@ pub fn count(n: impl Into<u64>, one: &str, many: &str) -> String {
 /// An error with its causes, each said once.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -137,21 +178,32 @@ mod tests {
         ] {
             assert_eq!(decode_file(bytes).unwrap(), "aż");
         }
-        assert_eq!(decode_file(b"a\nb\xe9").unwrap_err(), "line 2 is not valid UTF-8; save the file as UTF-8");
+        assert_eq!(
+            decode_file(b"a\nb\xe9").unwrap_err(),
+            "line 2 is not valid UTF-8; save the file as UTF-8"
+        );
     }
 
     #[test]
     fn a_time_is_absolute_or_how_long_ago() {
-        let times = ["1970-01-02T01:00:00+01:00", "1970-01-02", "1970-01-02 00:00", "1d"]
-            .map(|text| parse_time(text, 172_800_000));
-        assert!(times.iter().all(|time| *time == Ok(86_400_000)), "{times:?}");
+        let times = [
+            "1970-01-02T01:00:00+01:00",
+            "1970-01-02",
+            "1970-01-02 00:00",
+            "1d",
+        ]
+        .map(|text| parse_time(text, 172_800_000));
+        assert!(
+            times.iter().all(|time| *time == Ok(86_400_000)),
+            "{times:?}"
+        );
         assert!(parse_time("01/02/2026", 0).is_err());
     }
 
     #[test]
     fn durations_take_the_largest_whole_unit() {
-        let names =
-            [500, 1500, 5000, 90_000, 300_000, 3_600_000, 86_400_000].map(|ms| duration(Duration::from_millis(ms)));
+        let names = [500, 1500, 5000, 90_000, 300_000, 3_600_000, 86_400_000]
+            .map(|ms| duration(Duration::from_millis(ms)));
         assert_eq!(names, ["500ms", "1500ms", "5s", "90s", "5m", "1h", "1d"]);
     }
 }

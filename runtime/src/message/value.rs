@@ -42,7 +42,9 @@ impl serde::Serialize for Value {
             Self::F64(n) => json.serialize_f64(*n),
             Self::Timestamp(n) => json.serialize_u64(*n),
             Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => json.serialize_str(text),
-            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => json.serialize_str(&self.to_text()),
+            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => {
+                json.serialize_str(&self.to_text())
+            }
             Self::Array(items) => json.collect_seq(items),
             Self::Table(table) => json.collect_map(table),
             Self::Void => json.serialize_unit(),
@@ -63,7 +65,9 @@ impl Value {
             Self::U32(n) => Some((*n).into()),
             Self::I64(n) => Some(*n),
             Self::Timestamp(n) => i64::try_from(*n).ok(),
-            Self::F32(_) | Self::F64(_) | Self::Text(_) | Self::Bytes(_) => self.to_text().trim().parse().ok(),
+            Self::F32(_) | Self::F64(_) | Self::Text(_) | Self::Bytes(_) => {
+                self.to_text().trim().parse().ok()
+            }
             _ => None,
         }
     }
@@ -72,7 +76,9 @@ impl Value {
     pub fn to_text(&self) -> String {
         match self {
             Self::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-            Self::Bytes(bytes) => str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes), str::to_owned),
+            Self::Bytes(bytes) => {
+                str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes), str::to_owned)
+            }
             Self::F32(n) => n.to_string(),
             Self::F64(n) => n.to_string(),
             Self::Decimal { scale, value } => {
@@ -93,11 +99,17 @@ impl Value {
     }
 
     pub fn table_to_json(table: &Table) -> serde_json::Map<String, serde_json::Value> {
-        table.iter().map(|(name, value)| (name.clone(), value.to_json())).collect()
+        table
+            .iter()
+            .map(|(name, value)| (name.clone(), value.to_json()))
+            .collect()
     }
 
     pub fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
-        object.iter().map(|(name, json)| (name.clone(), Self::guessed(json))).collect()
+        object
+            .iter()
+            .map(|(name, json)| (name.clone(), Self::guessed(json)))
+            .collect()
     }
 
     /// From JSON, which has lost the exact type. Knows how Node.js writes timestamps and buffers.
@@ -105,7 +117,9 @@ impl Value {
         match json {
             Json::Null => Self::Void,
             Json::Bool(flag) => Self::Bool(*flag),
-            Json::Number(n) => n.as_i64().map_or_else(|| Self::F64(n.as_f64().unwrap_or_default()), Self::I64),
+            Json::Number(n) => n
+                .as_i64()
+                .map_or_else(|| Self::F64(n.as_f64().unwrap_or_default()), Self::I64),
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::Array(items.iter().map(Self::guessed).collect()),
             Json::Object(_)
@@ -126,7 +140,10 @@ impl Value {
 
     /// The bytes that a table takes in a frame.
     pub fn table_size(table: &Table) -> usize {
-        4 + table.iter().map(|(name, value)| 1 + name.len() + value.size()).sum::<usize>()
+        4 + table
+            .iter()
+            .map(|(name, value)| 1 + name.len() + value.size())
+            .sum::<usize>()
     }
 
     fn size(&self) -> usize {
@@ -166,12 +183,24 @@ impl From<i64> for Value {
 impl Value {
     pub fn one_of_each() -> Self {
         use Value::*;
-        let numbers =
-            vec![I8(-1), U8(255), I16(-2), U16(2), I32(-3), U32(u32::MAX), I64(i64::MIN), F32(0.1), F64(f64::INFINITY)];
+        let numbers = vec![
+            I8(-1),
+            U8(255),
+            I16(-2),
+            U16(2),
+            I32(-3),
+            U32(u32::MAX),
+            I64(i64::MIN),
+            F32(0.1),
+            F64(f64::INFINITY),
+        ];
         Array(vec![
             Table([("numbers".into(), Array(numbers)), ("".into(), Void)].into()),
             Bool(true),
-            Decimal { scale: 2, value: 150 },
+            Decimal {
+                scale: 2,
+                value: 150,
+            },
             Text("żółw".into()),
             Text(vec![0xff]),
             Bytes(vec![0, 0xfe]),
@@ -186,18 +215,40 @@ mod tests {
 
     #[test]
     fn numbers_are_read_in_every_form_that_producers_send() {
-        for three in [Value::I8(3), Value::U16(3), Value::F64(3.0), " 3".into(), Value::Bytes(b"3".into())] {
+        for three in [
+            Value::I8(3),
+            Value::U16(3),
+            Value::F64(3.0),
+            " 3".into(),
+            Value::Bytes(b"3".into()),
+        ] {
             assert_eq!(three.to_i64(), Some(3), "{three:?}");
         }
-        for other in [Value::F64(3.5), Value::F64(f64::NAN), "three".into(), Value::Bool(true), Value::Void] {
+        for other in [
+            Value::F64(3.5),
+            Value::F64(f64::NAN),
+            "three".into(),
+            Value::Bool(true),
+            Value::Void,
+        ] {
             assert_eq!(other.to_i64(), None, "{other:?}");
         }
     }
 
     #[test]
     fn every_value_has_a_text_form() {
-        assert_eq!(Value::Decimal { scale: 3, value: 25 }.to_text(), "0.025");
+        assert_eq!(
+            Value::Decimal {
+                scale: 3,
+                value: 25
+            }
+            .to_text(),
+            "0.025"
+        );
         assert_eq!(Value::Bytes(vec![0xff, 0xfe]).to_text(), "//4=");
-        assert_eq!(Value::Array(vec![Value::I8(1), "a".into(), Value::Void]).to_text(), r#"[1,"a",null]"#);
+        assert_eq!(
+            Value::Array(vec![Value::I8(1), "a".into(), Value::Void]).to_text(),
+            r#"[1,"a",null]"#
+        );
     }
 }

@@ -13,14 +13,25 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(message: &'a Message, decoded: &'a Result<Bytes, BodyError>, max_depth: usize) -> Self {
+    pub fn new(
+        message: &'a Message,
+        decoded: &'a Result<Bytes, BodyError>,
+        max_depth: usize,
+    ) -> Self {
         let mut body = decoded.as_ref().map_err(Clone::clone);
         let mut json = body.clone().and_then(|body| json::parse(body));
-        if json.as_ref().is_ok_and(|json| json::is_deeper_than(json, max_depth)) {
+        if json
+            .as_ref()
+            .is_ok_and(|json| json::is_deeper_than(json, max_depth))
+        {
             body = Err(BodyError::TooDeep(max_depth));
             json = Err(BodyError::TooDeep(max_depth));
         }
-        Self { message, body, json }
+        Self {
+            message,
+            body,
+            json,
+        }
     }
 
     /// The selected value as text. An empty one counts as absent.
@@ -43,7 +54,10 @@ mod tests {
     use crate::fuzz::{damaged, seeded};
 
     fn select(body: &str, selector: &str) -> Option<String> {
-        let mut message = Message { routing_key: "task.log".into(), ..Message::default() };
+        let mut message = Message {
+            routing_key: "task.log".into(),
+            ..Message::default()
+        };
         message.set_header("n", 7);
         message.properties.kind = Some("Order".into());
         let decoded = Ok(Bytes::from(body.to_owned()));
@@ -78,7 +92,11 @@ mod tests {
     #[test]
     fn nesting_is_allowed_up_to_the_limit_and_brackets_in_strings_do_not_count() {
         let refusal = |depth| {
-            let decoded = Ok(Bytes::from(format!("{}\"[[\\\"[[\"{}", "[".repeat(depth), "]".repeat(depth))));
+            let decoded = Ok(Bytes::from(format!(
+                "{}\"[[\\\"[[\"{}",
+                "[".repeat(depth),
+                "]".repeat(depth)
+            )));
             View::new(&Message::default(), &decoded, 128).body.err()
         };
         assert_eq!(refusal(128), None);
@@ -88,7 +106,10 @@ mod tests {
 
     #[test]
     fn an_index_has_no_sign_and_no_leading_zero() {
-        assert_eq!(["/0", "/00", "/+0"].map(|pointer| select("[7]", pointer)), [Some("7".to_owned()), None, None]);
+        assert_eq!(
+            ["/0", "/00", "/+0"].map(|pointer| select("[7]", pointer)),
+            [Some("7".to_owned()), None, None]
+        );
     }
 
     const NAMES: &str = r#"[a01~/"\\ż]{0,2}"#;
@@ -100,8 +121,12 @@ mod tests {
             r#"[\[{"\\a]{0,4}"#.prop_map(Value::from)
         ];
         leaf.prop_recursive(5, 40, 4, |inner| {
-            let object = prop::collection::btree_map(NAMES, inner.clone(), 0..4).prop_map(Value::from_iter);
-            prop_oneof![prop::collection::vec(inner, 0..3).prop_map(Value::from), object]
+            let object =
+                prop::collection::btree_map(NAMES, inner.clone(), 0..4).prop_map(Value::from_iter);
+            prop_oneof![
+                prop::collection::vec(inner, 0..3).prop_map(Value::from),
+                object
+            ]
         })
     }
 

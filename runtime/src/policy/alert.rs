@@ -5,7 +5,9 @@ use crate::config::Alerts;
 /// One low reading proves nothing: a quorum queue with no leader reports 0.
 const LOW_READINGS_TO_RECOVER: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, utoipa::ToSchema)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Healthy,
@@ -38,11 +40,17 @@ pub struct Watch {
 impl Watch {
     /// The notice that this reading calls for, if it has not been sent already.
     pub fn read(&mut self, status: Status) -> Option<Notice> {
-        self.low_readings = if status == Status::Healthy { self.low_readings.saturating_add(1) } else { 0 };
+        self.low_readings = if status == Status::Healthy {
+            self.low_readings.saturating_add(1)
+        } else {
+            0
+        };
         match status {
             Status::Unhealthy => Some(Notice::Critical),
             Status::Degraded => Some(Notice::Warning),
-            Status::Healthy => (self.low_readings >= LOW_READINGS_TO_RECOVER).then_some(Notice::Recovered),
+            Status::Healthy => {
+                (self.low_readings >= LOW_READINGS_TO_RECOVER).then_some(Notice::Recovered)
+            }
         }
     }
 }
@@ -56,7 +64,8 @@ mod tests {
     fn thresholds_are_inclusive_and_recovery_takes_three_low_readings_in_a_row() {
         use Notice::*;
         let (config, mut watch) = (config("queues.q = {}"), Watch::default());
-        let notices = [19, 20, 49, 50, 0, 0, 50, 0, 19, 0].map(|letters| watch.read(status(&config.alerts, letters)));
+        let notices = [19, 20, 49, 50, 0, 0, 50, 0, 19, 0]
+            .map(|letters| watch.read(status(&config.alerts, letters)));
         assert_eq!(
             notices,
             [

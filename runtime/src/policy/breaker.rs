@@ -61,7 +61,10 @@ impl Breaker {
             (Result::Other, Some(open)) => open.next_probe = now,
             (Result::Retryable, None) => {
                 self.failures += 1;
-                let open = Open { next_probe: now + config.probe_every, has_probe_until: now };
+                let open = Open {
+                    next_probe: now + config.probe_every,
+                    has_probe_until: now,
+                };
                 self.open = (self.failures >= config.failures).then_some(open);
             }
             (Result::Success | Result::Other, _) => *self = Self::default(),
@@ -86,15 +89,34 @@ mod tests {
 
     #[test]
     fn it_opens_on_failures_in_a_row_probes_one_at_a_time_and_closes_on_a_success() {
-        let (start, mut breaker, seconds) = (Instant::now(), Breaker::default(), Duration::from_secs);
-        let (config, at) = (config::Breaker { failures: 2, probe_every: seconds(30) }, |n| start + seconds(n));
+        let (start, mut breaker, seconds) =
+            (Instant::now(), Breaker::default(), Duration::from_secs);
+        let (config, at) = (
+            config::Breaker {
+                failures: 2,
+                probe_every: seconds(30),
+            },
+            |n| start + seconds(n),
+        );
         for result in [Retryable, Success, Retryable, Other, Retryable] {
-            assert_eq!((breaker.note(config, result, at(0)), breaker.gate(config, at(0))), (Pass, Pass));
+            assert_eq!(
+                (
+                    breaker.note(config, result, at(0)),
+                    breaker.gate(config, at(0))
+                ),
+                (Pass, Pass)
+            );
         }
         assert_eq!(breaker.note(config, Retryable, at(0)), Pass);
-        assert_eq!([10, 11, 30].map(|n| breaker.gate(config, at(n))), [Hold(Some(seconds(20))), Hold(None), Probe]);
+        assert_eq!(
+            [10, 11, 30].map(|n| breaker.gate(config, at(n))),
+            [Hold(Some(seconds(20))), Hold(None), Probe]
+        );
         assert_eq!(breaker.note(config, Retryable, at(31)), Hold(None));
-        assert_eq!([58, 59, 60].map(|n| breaker.gate(config, at(n))), [Hold(Some(seconds(2))), Hold(None), Probe]);
+        assert_eq!(
+            [58, 59, 60].map(|n| breaker.gate(config, at(n))),
+            [Hold(Some(seconds(2))), Hold(None), Probe]
+        );
         breaker.note(config, Other, at(61));
         assert_eq!(breaker.gate(config, at(61)), Probe);
         breaker.note(config, Success, at(62));

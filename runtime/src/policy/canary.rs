@@ -18,9 +18,13 @@ impl Runs {
 
 /// The low end of the Wilson interval of the canary's rate, against the other's rate.
 pub fn is_worse(canary: Runs, stable: Runs) -> bool {
-    let (rate, spread) = (canary.failure_rate(), SURE * SURE / canary.runs.max(1) as f64);
-    let at_least =
-        (rate + spread / 2.0 - (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt()) / (1.0 + spread);
+    let (rate, spread) = (
+        canary.failure_rate(),
+        SURE * SURE / canary.runs.max(1) as f64,
+    );
+    let at_least = (rate + spread / 2.0
+        - (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt())
+        / (1.0 + spread);
     canary.failures >= FEWEST_FAILURES && at_least > stable.failure_rate()
 }
 
@@ -36,16 +40,29 @@ mod tests {
     #[test]
     fn only_a_rate_that_is_surely_higher_is_worse() {
         let worse = |[failures, runs]: [u64; 2], [others, of]: [u64; 2]| {
-            is_worse(Runs { runs, failures }, Runs { runs: of, failures: others })
+            is_worse(
+                Runs { runs, failures },
+                Runs {
+                    runs: of,
+                    failures: others,
+                },
+            )
         };
         assert!(
-            worse([5, 5], [0, 45]) && worse([5, 5], [0, 0]) && worse([10, 10], [45, 90]) && worse([30, 100], [90, 900])
+            worse([5, 5], [0, 45])
+                && worse([5, 5], [0, 0])
+                && worse([10, 10], [45, 90])
+                && worse([30, 100], [90, 900])
         );
-        assert!(!worse([4, 4], [0, 36]) && !worse([15, 100], [90, 900]) && !worse([99, 99], [891, 891]));
+        assert!(
+            !worse([4, 4], [0, 36]) && !worse([15, 100], [90, 900]) && !worse([99, 99], [891, 891])
+        );
     }
 
     #[test]
     fn a_canary_takes_its_share_exactly() {
-        assert!((1..100).all(|percent| (0..100).filter(|run| takes(percent, *run)).count() == percent as usize));
+        assert!((1..100).all(
+            |percent| (0..100).filter(|run| takes(percent, *run)).count() == percent as usize
+        ));
     }
 }

@@ -20,12 +20,25 @@ pub struct Classified<'a> {
 }
 
 /// `verdict` comes with the name of the plugin that gave it.
-pub fn classify<'a>(categories: &'a Categories, failure: &Failure, verdict: Option<(&str, Verdict)>) -> Classified<'a> {
+pub fn classify<'a>(
+    categories: &'a Categories,
+    failure: &Failure,
+    verdict: Option<(&str, Verdict)>,
+) -> Classified<'a> {
     let (category, by) = match (&verdict, &failure.category) {
-        (Some((plugin, verdict)), _) => (categories.get(&verdict.category), format!("classifier:{plugin}")),
-        (None, Some(name)) => {
-            (categories.get(name), if failure.is_from_host() { "host" } else { "handler" }.to_owned())
-        }
+        (Some((plugin, verdict)), _) => (
+            categories.get(&verdict.category),
+            format!("classifier:{plugin}"),
+        ),
+        (None, Some(name)) => (
+            categories.get(name),
+            if failure.is_from_host() {
+                "host"
+            } else {
+                "handler"
+            }
+            .to_owned(),
+        ),
         (None, None) => match by_pattern(categories, &failure.reason) {
             Some(category) => (category, "pattern".to_owned()),
             None => (categories.get(category::UNKNOWN), "default".to_owned()),
@@ -48,19 +61,27 @@ pub fn by_pattern<'a>(categories: &'a Categories, reason: &str) -> Option<&'a Ca
         Pattern::Text(text) => reason.contains(text),
         Pattern::Numbers(range) => whole_numbers(&reason).any(|number| range.contains(&number)),
     };
-    categories.iter().find(|category| category.patterns.iter().any(matches))
+    categories
+        .iter()
+        .find(|category| category.patterns.iter().any(matches))
 }
 
 /// Numbers that stand as words. Those inside `log_400`, `500ms`, `1.503` or an id do not.
 fn whole_numbers(text: &str) -> impl Iterator<Item = u64> {
     let words = text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | ',')));
-    let words = words.flat_map(|word| word.trim_end_matches(['.', ',', '-']).split(|c| c == ',' && !is_figure(word)));
-    words.filter(|word| !word.starts_with('0')).filter_map(|word| word.parse().ok())
+    let words = words.flat_map(|word| {
+        word.trim_end_matches(['.', ',', '-'])
+            .split(|c| c == ',' && !is_figure(word))
+    });
+    words
+        .filter(|word| !word.starts_with('0'))
+        .filter_map(|word| word.parse().ok())
 }
 
 /// Whether a word is one number with thousands separators, such as `1,500`.
 fn is_figure(word: &str) -> bool {
-    word.chars().all(|c| c.is_ascii_digit() || matches!(c, ',' | '.'))
+    word.chars()
+        .all(|c| c.is_ascii_digit() || matches!(c, ',' | '.'))
 }
 
 #[cfg(test)]
@@ -69,7 +90,11 @@ mod tests {
     use crate::config::tests::config;
 
     fn failure(reason: &str, category: Option<&str>) -> Failure {
-        Failure { reason: reason.into(), category: category.map(Into::into), ..Failure::default() }
+        Failure {
+            reason: reason.into(),
+            category: category.map(Into::into),
+            ..Failure::default()
+        }
     }
 
     #[test]
@@ -88,9 +113,18 @@ mod tests {
             ("got 599, sorry", "partner_api"),
             ("invalid: QUOTA EXCEEDED", "quota"),
             ("429 slow down", "quota"),
-            ("log_14001 log_400 500ms 1.503 1,500 0400 ab-503-cd 600 402", "unknown"),
+            (
+                "log_14001 log_400 500ms 1.503 1,500 0400 ab-503-cd 600 402",
+                "unknown",
+            ),
         ] {
-            assert_eq!(classify(&config.categories, &failure(reason, None), None).category.name, expected, "{reason}");
+            assert_eq!(
+                classify(&config.categories, &failure(reason, None), None)
+                    .category
+                    .name,
+                expected,
+                "{reason}"
+            );
         }
     }
 
@@ -98,14 +132,33 @@ mod tests {
     fn the_classifier_outranks_the_handler_which_outranks_the_patterns() {
         let config = config("queues.q = {}");
         let answer = |category, verdict: Option<Verdict>| {
-            let classified =
-                classify(&config.categories, &failure("timeout", category), verdict.map(|verdict| ("errors", verdict)));
-            format!("{} {} {} by {}", classified.category.name, classified.severity, classified.action, classified.by)
+            let classified = classify(
+                &config.categories,
+                &failure("timeout", category),
+                verdict.map(|verdict| ("errors", verdict)),
+            );
+            format!(
+                "{} {} {} by {}",
+                classified.category.name, classified.severity, classified.action, classified.by
+            )
         };
-        let verdict = Verdict { category: "partner_api".into(), action: Some(Action::Archive), ..Verdict::default() };
-        assert_eq!(answer(Some("validation"), Some(verdict)), "partner_api high archive by classifier:errors");
-        assert_eq!(answer(Some("validation"), None), "validation low dead-letter by handler");
-        assert_eq!(answer(Some("made-up"), None), "unknown high retry by handler");
+        let verdict = Verdict {
+            category: "partner_api".into(),
+            action: Some(Action::Archive),
+            ..Verdict::default()
+        };
+        assert_eq!(
+            answer(Some("validation"), Some(verdict)),
+            "partner_api high archive by classifier:errors"
+        );
+        assert_eq!(
+            answer(Some("validation"), None),
+            "validation low dead-letter by handler"
+        );
+        assert_eq!(
+            answer(Some("made-up"), None),
+            "unknown high retry by handler"
+        );
         assert_eq!(answer(None, None), "transient medium retry by pattern");
     }
 }

@@ -7,7 +7,8 @@ use std::{
 };
 
 use super::topology::{
-    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY, TTL, TYPE, staging_of,
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY,
+    TTL, TYPE, staging_of,
 };
 use crate::config::{Queue, QueueKind};
 
@@ -31,12 +32,17 @@ pub struct Difference {
 
 impl Found {
     pub fn differs_in(&self, argument: &str) -> bool {
-        self.drift.as_ref().is_none_or(|drift| drift.contains_key(argument))
+        self.drift
+            .as_ref()
+            .is_none_or(|drift| drift.contains_key(argument))
     }
 
     /// Whether a message put into this wait queue comes back to the work queue.
     pub fn returns_messages(&self) -> bool {
-        let has_ttl = self.drift.as_ref().is_some_and(|drift| drift.get(TTL).is_none_or(|ttl| ttl.actual.is_some()));
+        let has_ttl = self
+            .drift
+            .as_ref()
+            .is_some_and(|drift| drift.get(TTL).is_none_or(|ttl| ttl.actual.is_some()));
         has_ttl && !self.differs_in(DEAD_LETTER_EXCHANGE) && !self.differs_in(DEAD_LETTER_KEY)
     }
 
@@ -48,7 +54,12 @@ impl Found {
     /// How long a message stays, by the queue's own argument. A policy's TTL cannot be seen.
     pub fn ttl(&self) -> Option<Duration> {
         match self.drift.as_ref().and_then(|drift| drift.get(TTL)) {
-            Some(difference) => difference.actual.as_ref()?.parse().ok().map(Duration::from_millis),
+            Some(difference) => difference
+                .actual
+                .as_ref()?
+                .parse()
+                .ok()
+                .map(Duration::from_millis),
             None => self.plan.ttl,
         }
     }
@@ -75,7 +86,9 @@ impl Found {
             remedy: self.remedy().to_owned(),
             impairs: match self.plan.role {
                 Role::Work | Role::Output => false,
-                Role::Wait => [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument),
+                Role::Wait => {
+                    [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument)
+                }
                 Role::DeadLetter | Role::Archive => {
                     [TTL, DEAD_LETTER_EXCHANGE, DELIVERY_LIMIT, "arguments"].contains(&argument)
                 }
@@ -91,7 +104,12 @@ impl Found {
             )],
             Some(drift) => (drift.iter())
                 .map(|(name, Difference { wanted, actual })| {
-                    warning(name, wanted.clone(), actual.clone(), risk(self.plan.role, name, actual.as_deref()))
+                    warning(
+                        name,
+                        wanted.clone(),
+                        actual.clone(),
+                        risk(self.plan.role, name, actual.as_deref()),
+                    )
                 })
                 .collect(),
         }
@@ -141,19 +159,36 @@ impl Drift {
 
     /// This difference in full, and then the names of the other queues in `all` that are impaired.
     pub fn with_other_impaired_queues(&self, all: &[Self]) -> String {
-        let others = all.iter().filter(|other| other.impairs && other.queue != self.queue);
+        let others = all
+            .iter()
+            .filter(|other| other.impairs && other.queue != self.queue);
         let names: BTreeSet<_> = others.map(|other| other.queue.as_str()).collect();
         if names.is_empty() {
             return self.to_string();
         }
-        format!("{self} Other queues with a problem: {}.", Vec::from_iter(names).join(", "))
+        format!(
+            "{self} Other queues with a problem: {}.",
+            Vec::from_iter(names).join(", ")
+        )
     }
 }
 
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = |value: &Option<String>| value.as_ref().map_or("unset".to_owned(), |value| format!("\"{value}\""));
-        let Self { queue, argument, wanted, actual, risk, remedy, .. } = self;
+        let shown = |value: &Option<String>| {
+            value
+                .as_ref()
+                .map_or("unset".to_owned(), |value| format!("\"{value}\""))
+        };
+        let Self {
+            queue,
+            argument,
+            wanted,
+            actual,
+            risk,
+            remedy,
+            ..
+        } = self;
         write!(
             f,
             "{queue} is used as it is: {argument} is {}, not {}. Risk: {risk}. Remedy: {remedy}.",
@@ -166,28 +201,38 @@ impl fmt::Display for Drift {
 fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
     match (role, argument, actual) {
         (_, "durable", _) => "a broker restart deletes the queue with its messages",
-        (_, "auto_delete" | "x-expires", _) => "the broker deletes the queue with its messages once it is unused",
+        (_, "auto_delete" | "x-expires", _) => {
+            "the broker deletes the queue with its messages once it is unused"
+        }
         (_, TYPE, Some("quorum")) => {
             "none to messages while it stays a quorum queue, which `kind = \"quorum\"` ensures"
         }
-        (_, TYPE, _) => "its messages are not replicated, and what the broker moves out of it is not confirmed",
+        (_, TYPE, _) => {
+            "its messages are not replicated, and what the broker moves out of it is not confirmed"
+        }
         (Role::Wait, TTL, None) | (Role::Wait, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
             "retries would never come back, so they become dead letters instead"
         }
         (Role::Wait, TTL, _) => "retries wait for another time than the configured one",
         (Role::DeadLetter, TTL, _) => "the configured retention is not in effect",
-        (Role::DeadLetter, DEAD_LETTER_EXCHANGE, None) => "letters that expire are discarded, not archived",
+        (Role::DeadLetter, DEAD_LETTER_EXCHANGE, None) => {
+            "letters that expire are discarded, not archived"
+        }
         (Role::DeadLetter, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
             "letters that expire are archived only if an existing binding leads to the archive queue"
         }
         (Role::DeadLetter | Role::Archive, DELIVERY_LIMIT, _) => {
             "reading the queue repeatedly would discard letters, so the host does not read it"
         }
-        (Role::Work, DEAD_LETTER_EXCHANGE, None) => "what the broker itself expires or gives up on is discarded",
+        (Role::Work, DEAD_LETTER_EXCHANGE, None) => {
+            "what the broker itself expires or gives up on is discarded"
+        }
         (Role::Work, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
             "what the broker itself expires or gives up on may miss the dead-letter queue"
         }
-        (Role::Work, DELIVERY_LIMIT, _) => "the broker gives up on a message after another number of redeliveries",
+        (Role::Work, DELIVERY_LIMIT, _) => {
+            "the broker gives up on a message after another number of redeliveries"
+        }
         (_, STRATEGY | OVERFLOW, _) => {
             "what the broker moves out of the queue is not confirmed, and a crash can lose it"
         }

@@ -9,7 +9,8 @@ use Source::{Body, Header, InHeader, PythonTraceback};
 /// The `type` property of the message that EasyNetQ wraps a failed one in.
 const EASYNETQ_ERROR: &str = "EasyNetQ.SystemMessages.Error";
 const SYMFONY_ERROR: &str = r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\ErrorDetailsStamp";
-const SYMFONY_REDELIVERY: &str = r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\RedeliveryStamp";
+const SYMFONY_REDELIVERY: &str =
+    r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\RedeliveryStamp";
 
 enum Source {
     Header(&'static str),
@@ -54,16 +55,22 @@ const TIMES: [Source; 6] = [
 
 /// `view` is needed only for the frameworks that write into the body.
 pub fn reason(message: &Message, view: Option<&View>) -> Option<String> {
-    REASONS.iter().find_map(|source| source.read(message, view)).or_else(|| {
-        let was_skipped = message.header_text("MT-Reason")? == "dead-letter";
-        was_skipped.then(|| "MassTransit skipped it, because no consumer takes its type".to_owned())
-    })
+    REASONS
+        .iter()
+        .find_map(|source| source.read(message, view))
+        .or_else(|| {
+            let was_skipped = message.header_text("MT-Reason")? == "dead-letter";
+            was_skipped
+                .then(|| "MassTransit skipped it, because no consumer takes its type".to_owned())
+        })
 }
 
 /// In epoch milliseconds.
 pub fn failed_at(message: &Message, view: Option<&View>) -> Option<i64> {
     let parse = |written: String| parse_time(&written).or_else(|| parse_nservicebus_time(&written));
-    TIMES.iter().find_map(|source| parse(source.read(message, view)?))
+    TIMES
+        .iter()
+        .find_map(|source| parse(source.read(message, view)?))
 }
 
 /// NServiceBus writes `2026-01-05 10:06:20:123456 Z`.
@@ -73,7 +80,11 @@ fn parse_nservicebus_time(written: &str) -> Option<i64> {
 }
 
 fn is_easynetq_error(message: &Message) -> bool {
-    message.properties.kind.as_deref().is_some_and(|kind| kind.starts_with(EASYNETQ_ERROR))
+    message
+        .properties
+        .kind
+        .as_deref()
+        .is_some_and(|kind| kind.starts_with(EASYNETQ_ERROR))
 }
 
 fn was_rejected(message: &Message) -> bool {
@@ -83,8 +94,14 @@ fn was_rejected(message: &Message) -> bool {
 /// The lines after the last frame. The frames would hide the reason, and their file names could match a category.
 fn final_exception(traceback: &str) -> String {
     let last_frame = traceback.rsplit_once("\n  File ").map(|(_, frame)| frame);
-    let Some(last_frame) = last_frame else { return traceback.to_owned() };
-    let exception: Vec<_> = last_frame.lines().skip(1).skip_while(|line| line.starts_with(' ')).collect();
+    let Some(last_frame) = last_frame else {
+        return traceback.to_owned();
+    };
+    let exception: Vec<_> = last_frame
+        .lines()
+        .skip(1)
+        .skip_while(|line| line.starts_with(' '))
+        .collect();
     exception.join("\n")
 }
 
@@ -94,10 +111,15 @@ impl Source {
             Header(name) => message.header_text(name),
             InHeader(name, pointer) => {
                 let json: Json = serde_json::from_str(&message.header_text(name)?).ok()?;
-                let item = json.as_array().and_then(|items| items.last()).unwrap_or(&json);
+                let item = json
+                    .as_array()
+                    .and_then(|items| items.last())
+                    .unwrap_or(&json);
                 Some(item.pointer(pointer)?.as_str()?.to_owned())
             }
-            Body(applies, pointer) if applies(message) => view?.select(&pointer.parse::<Selector>().ok()?),
+            Body(applies, pointer) if applies(message) => {
+                view?.select(&pointer.parse::<Selector>().ok()?)
+            }
             Body(..) => None,
             PythonTraceback(source) => Some(final_exception(&source.read(message, view)?)),
         };

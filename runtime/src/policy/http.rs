@@ -22,7 +22,9 @@ pub fn reach(grants: &[HttpGrant], url: &Url) -> Option<Reach> {
     };
     let fits = |grant: &&HttpGrant| {
         grant.scheme == url.scheme()
-            && grant.port.is_none_or(|port| Some(port) == url.port_or_known_default())
+            && grant
+                .port
+                .is_none_or(|port| Some(port) == url.port_or_known_default())
             && (grant.path.is_empty() || is_under(url.path(), &grant.path))
     };
     grants.iter().filter(fits).filter_map(reach).max()
@@ -31,10 +33,16 @@ pub fn reach(grants: &[HttpGrant], url: &Url) -> Option<Reach> {
 /// [`Url`] has resolved plain dot segments. Some servers also find them behind an escaped slash or before a `;`.
 fn is_under(path: &str, prefix: &str) -> bool {
     let climbs = |rest: &str| {
-        let rest = rest.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
-        rest.split('/').any(|segment| segment.split(';').next() == Some(".."))
+        let rest = rest
+            .to_ascii_lowercase()
+            .replace("%2e", ".")
+            .replace("%2f", "/")
+            .replace("%5c", "/");
+        rest.split('/')
+            .any(|segment| segment.split(';').next() == Some(".."))
     };
-    path.strip_prefix(prefix).is_some_and(|rest| (rest.is_empty() || rest.starts_with('/')) && !climbs(rest))
+    path.strip_prefix(prefix)
+        .is_some_and(|rest| (rest.is_empty() || rest.starts_with('/')) && !climbs(rest))
 }
 
 /// Whether the address belongs to the internet at large, by IANA's registries of special addresses.
@@ -59,12 +67,13 @@ fn is_public_v4(address: Ipv4Addr) -> bool {
 }
 
 fn is_public_v6(address: Ipv6Addr) -> bool {
-    let inside = |high: u16, low: u16| is_public_v4((u32::from(high) << 16 | u32::from(low)).into());
+    let inside =
+        |high: u16, low: u16| is_public_v4((u32::from(high) << 16 | u32::from(low)).into());
     match address.segments() {
         // IPv4-mapped, NAT64 and 6to4 addresses lead to the IPv4 address inside them.
-        [0, 0, 0, 0, 0, 0xffff, high, low] | [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => {
-            inside(high, low)
-        }
+        [0, 0, 0, 0, 0, 0xffff, high, low]
+        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
+        | [0x2002, high, low, ..] => inside(high, low),
         // Protocol assignments, Teredo among them, and documentation.
         [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x3fff, 0..=0xfff, ..] => false,
         [first, ..] => (0x2000..=0x3fff).contains(&first),

@@ -36,7 +36,13 @@ impl Letter {
         let short = |name: Option<String>| name.map(|name| text::shorten(&name, LONGEST_NAME));
         let given_reason = given_reason(message, Some(view));
         let category = short(name(headers::CATEGORY))
-            .or_else(|| Some(by_pattern(&config.categories, given_reason.as_ref()?)?.name.clone()))
+            .or_else(|| {
+                Some(
+                    by_pattern(&config.categories, given_reason.as_ref()?)?
+                        .name
+                        .clone(),
+                )
+            })
             .unwrap_or_else(|| category::UNKNOWN.to_owned());
         let identity = std::cell::LazyCell::new(|| Identity::of(queue, view));
         Self {
@@ -63,13 +69,21 @@ impl Letter {
 
 fn given_reason(message: &Message, view: Option<&View>) -> Option<String> {
     let names = [headers::REASON, "x-error-message", "x-exception-message"];
-    let given = names.iter().find_map(|name| message.header_text(name).filter(|reason| !reason.is_empty()));
+    let given = names.iter().find_map(|name| {
+        message
+            .header_text(name)
+            .filter(|reason| !reason.is_empty())
+    });
     given.or_else(|| frameworks::reason(message, view))
 }
 
 /// A new letter's id: random, with an ending that depends on its body.
 pub fn new_id(random: &str, body: &[u8]) -> String {
-    random.chars().take(24).chain(fingerprint(&[body]).chars().take(8)).collect()
+    random
+        .chars()
+        .take(24)
+        .chain(fingerprint(&[body]).chars().take(8))
+        .collect()
 }
 
 /// The id that the host gave a letter, if it did. A copy whose body was edited is another letter.
@@ -86,11 +100,16 @@ pub fn base_id(queue: &Queue, message: &Message) -> String {
     own_id(message).unwrap_or_else(|| {
         let mut lasting = Value::table_to_json(&message.headers);
         lasting.retain(|name, _| !headers::SET_BY_BROKER.contains(&name.as_str()));
-        let properties = crate::message::Properties { expiration: None, ..message.properties.clone() };
+        let properties = crate::message::Properties {
+            expiration: None,
+            ..message.properties.clone()
+        };
         let description = serde_json::json!([
             lasting,
             properties,
-            recorded_time(queue, message).or_else(|| message.published_at()).map_or(0, valid_time)
+            recorded_time(queue, message)
+                .or_else(|| message.published_at())
+                .map_or(0, valid_time)
         ])
         .to_string();
         fingerprint(&[description.as_bytes(), &message.body])
@@ -107,7 +126,12 @@ pub struct Occurrences(HashMap<String, u32>);
 
 impl Occurrences {
     pub fn id(&mut self, base: String) -> String {
-        match *self.0.entry(base.clone()).and_modify(|seen| *seen += 1).or_insert(1) {
+        match *self
+            .0
+            .entry(base.clone())
+            .and_modify(|seen| *seen += 1)
+            .or_insert(1)
+        {
             1 => base,
             occurrence => format!("{base}.{occurrence}"),
         }
@@ -120,47 +144,79 @@ fn all_deaths(message: &Message) -> impl Iterator<Item = &Table> {
         Some(Value::Array(entries)) => &entries[..],
         _ => &[],
     };
-    entries.iter().filter_map(|entry| if let Value::Table(death) = entry { Some(death) } else { None })
+    entries.iter().filter_map(|entry| {
+        if let Value::Table(death) = entry {
+            Some(death)
+        } else {
+            None
+        }
+    })
 }
 
 /// The same, leaving out the message's departure from the dead-letter queue.
 fn deaths<'a>(queue: &'a Queue, message: &'a Message) -> impl Iterator<Item = &'a Table> {
-    all_deaths(message).filter(|death| death.get("queue").is_none_or(|name| name.to_text() != queue.dead_letter_queue))
+    all_deaths(message).filter(|death| {
+        death
+            .get("queue")
+            .is_none_or(|name| name.to_text() != queue.dead_letter_queue)
+    })
 }
 
 /// When a letter failed, or 0 if it does not say. `view` is for a framework that says so in the body.
 pub fn failed_at(queue: &Queue, message: &Message, view: Option<&View>) -> i64 {
     // A framework's time may be left over from an earlier failure, and so may the broker's.
-    let of_framework =
-        frameworks::failed_at(message, view).filter(|_| !message.headers.contains_key(headers::FAILED_AT));
-    recorded_time(queue, message).max(of_framework).or_else(|| message.published_at()).map_or(0, valid_time)
+    let of_framework = frameworks::failed_at(message, view)
+        .filter(|_| !message.headers.contains_key(headers::FAILED_AT));
+    recorded_time(queue, message)
+        .max(of_framework)
+        .or_else(|| message.published_at())
+        .map_or(0, valid_time)
 }
 
 fn valid_time(time: i64) -> i64 {
-    if jiff::Timestamp::from_millisecond(time).is_ok() { time.max(0) } else { 0 }
+    if jiff::Timestamp::from_millisecond(time).is_ok() {
+        time.max(0)
+    } else {
+        0
+    }
 }
 
 /// When a letter failed by the host's and the broker's headers. It is part of a foreign letter's id, so it must not change.
 fn recorded_time(queue: &Queue, message: &Message) -> Option<i64> {
     let of_header = |name| {
         let value = message.headers.get(name)?;
-        value
-            .to_i64()
-            .map(crate::message::epoch_ms)
-            .or_else(|| Some(value.to_text().parse::<jiff::Timestamp>().ok()?.as_millisecond()))
+        value.to_i64().map(crate::message::epoch_ms).or_else(|| {
+            Some(
+                value
+                    .to_text()
+                    .parse::<jiff::Timestamp>()
+                    .ok()?
+                    .as_millisecond(),
+            )
+        })
     };
     let of_broker = || deaths(queue, message).next().and_then(time_of);
     // Beside a category, the first death is this one. Alone, it is left over from before a retry.
     let first_death = || of_header(headers::FIRST_DEATH_TIME);
-    let of_its_writer = || first_death().filter(|_| message.headers.contains_key(headers::CATEGORY));
-    of_header(headers::FAILED_AT).or_else(of_its_writer).or_else(of_broker).or_else(first_death)
+    let of_its_writer =
+        || first_death().filter(|_| message.headers.contains_key(headers::CATEGORY));
+    of_header(headers::FAILED_AT)
+        .or_else(of_its_writer)
+        .or_else(of_broker)
+        .or_else(first_death)
 }
 
 /// When the broker moved a letter out of the dead-letter queue for having been put back too often, if it did.
 pub fn hit_delivery_limit_at(queue: &Queue, letter: &Message) -> Option<i64> {
-    let is = |death: &Table, name: &str, value: &str| death.get(name).is_some_and(|found| found.to_text() == value);
+    let is = |death: &Table, name: &str, value: &str| {
+        death
+            .get(name)
+            .is_some_and(|found| found.to_text() == value)
+    };
     all_deaths(letter)
-        .find(|death| is(death, "queue", &queue.dead_letter_queue) && is(death, "reason", "delivery_limit"))
+        .find(|death| {
+            is(death, "queue", &queue.dead_letter_queue) && is(death, "reason", "delivery_limit")
+        })
         .and_then(time_of)
 }
 
@@ -172,7 +228,8 @@ fn brokers_reason(queue: &Queue, message: &Message) -> String {
     let Some(death) = deaths(queue, message).next() else {
         return "another program put this here and gave no reason".to_owned();
     };
-    let [from, why] = ["queue", "reason"].map(|name| death.get(name).map(Value::to_text).unwrap_or_default());
+    let [from, why] =
+        ["queue", "reason"].map(|name| death.get(name).map(Value::to_text).unwrap_or_default());
     match &*why {
         "rejected" => format!("a consumer of {from} rejected it"),
         "expired" => format!("it expired in {from}"),
@@ -187,7 +244,10 @@ fn readdressed(queue: &Queue, letter: &Message, target: &str) -> Message {
     let mut copy = letter.clone();
     (copy.exchange, copy.routing_key) = (String::new(), queue.name.clone());
     if let Some(first) = deaths(queue, letter).last() {
-        copy.exchange = first.get("exchange").map(Value::to_text).unwrap_or_default();
+        copy.exchange = first
+            .get("exchange")
+            .map(Value::to_text)
+            .unwrap_or_default();
         if let Some(Value::Array(keys)) = first.get("routing-keys") {
             copy.routing_key = keys.first().map(Value::to_text).unwrap_or_default();
         }
@@ -220,7 +280,9 @@ pub fn relocated(queue: &Queue, letter: &Message, target: &str) -> Message {
         if given_reason(letter, Some(&View::new(letter, &body, body_depth))).is_none() {
             // With a reason and no category, it would be classified by the reason's words.
             copy.set_header(headers::REASON, brokers_reason(queue, letter));
-            copy.headers.entry(headers::CATEGORY.to_owned()).or_insert_with(|| category::UNKNOWN.into());
+            copy.headers
+                .entry(headers::CATEGORY.to_owned())
+                .or_insert_with(|| category::UNKNOWN.into());
         }
     }
     copy
@@ -252,15 +314,26 @@ mod tests {
     }
 
     fn rejected() -> Message {
-        let mut message =
-            Message { routing_key: "q_failed".into(), body: r#"{"type": "LOG"}"#.into(), ..Message::default() };
-        message.set_header("x-death", Value::Array(vec![death("q", "rejected", 1_700_000_000)]));
+        let mut message = Message {
+            routing_key: "q_failed".into(),
+            body: r#"{"type": "LOG"}"#.into(),
+            ..Message::default()
+        };
+        message.set_header(
+            "x-death",
+            Value::Array(vec![death("q", "rejected", 1_700_000_000)]),
+        );
         message
     }
 
     fn read(message: &Message) -> Letter {
         let config = config("queues.q = {}");
-        Letter::read(&config, &config.queues[0], &View::new(message, &Ok(message.body.clone()), 128), String::new())
+        Letter::read(
+            &config,
+            &config.queues[0],
+            &View::new(message, &Ok(message.body.clone()), 128),
+            String::new(),
+        )
     }
 
     #[test]
@@ -276,7 +349,12 @@ mod tests {
         let moved = relocated(queue, &rejected(), "q_failed");
         assert_eq!(read(&moved), letter);
         assert_eq!(time_left(queue, &moved, 1_700_000_600_000), Some(3_000_000));
-        assert_eq!(redriven(queue, &moved, "q").property("routing-key").as_deref(), Some("task.log"));
+        assert_eq!(
+            redriven(queue, &moved, "q")
+                .property("routing-key")
+                .as_deref(),
+            Some("task.log")
+        );
     }
 
     #[test]
@@ -302,7 +380,15 @@ mod tests {
     fn moving_a_letter_keeps_the_category_that_its_reason_gave_it() {
         let mut letter = rejected();
         letter.set_header("x-exception-message", "ECONNREFUSED");
-        assert_eq!(read(&relocated(&config("queues.q = {}").queues[0], &letter, "q_failed")).category, "transient");
+        assert_eq!(
+            read(&relocated(
+                &config("queues.q = {}").queues[0],
+                &letter,
+                "q_failed"
+            ))
+            .category,
+            "transient"
+        );
     }
 
     #[test]
@@ -311,7 +397,13 @@ mod tests {
         let id = new_id(&"a".repeat(32), &letter.body);
         letter.set_header(headers::LETTER_ID, &*id);
         assert_eq!(own_id(&letter), Some(id));
-        assert_eq!(own_id(&Message { body: "{}".into(), ..letter }), None);
+        assert_eq!(
+            own_id(&Message {
+                body: "{}".into(),
+                ..letter
+            }),
+            None
+        );
     }
 
     #[test]
@@ -321,11 +413,17 @@ mod tests {
         later.set_header("x-delivery-count", 3);
         later.set_header(
             "x-death",
-            Value::Array(vec![death("q_failed", "expired", 1_800_000_000), death("q", "rejected", 1_700_000_000)]),
+            Value::Array(vec![
+                death("q_failed", "expired", 1_800_000_000),
+                death("q", "rejected", 1_700_000_000),
+            ]),
         );
         assert_eq!(base_id(&config.queues[0], &later), base);
 
         let mut occurrences = Occurrences::default();
-        assert_eq!([occurrences.id(base.clone()), occurrences.id(base.clone())], [base.clone(), format!("{base}.2")]);
+        assert_eq!(
+            [occurrences.id(base.clone()), occurrences.id(base.clone())],
+            [base.clone(), format!("{base}.2")]
+        );
     }
 }

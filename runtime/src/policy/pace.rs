@@ -16,7 +16,11 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { next: now, next_start: now, backlog: now }
+        Self {
+            next: now,
+            next_start: now,
+            backlog: now,
+        }
     }
 
     pub fn is_blank(&self, now: Instant) -> bool {
@@ -24,7 +28,12 @@ impl Pace {
     }
 
     /// The wait for a turn, unless that is longer than `patience`.
-    pub fn take(&mut self, interval: Duration, patience: Duration, now: Instant) -> Option<Duration> {
+    pub fn take(
+        &mut self,
+        interval: Duration,
+        patience: Duration,
+        now: Instant,
+    ) -> Option<Duration> {
         let turn = self.next.max(now - SLACK.min(interval));
         (turn <= now + patience).then(|| {
             self.next = turn + interval;
@@ -63,9 +72,15 @@ mod tests {
     fn turns_are_an_interval_apart_and_idle_time_is_not_saved_up() {
         let start = Instant::now();
         let mut pace = Pace::new(start);
-        let mut at = |time| pace.take(ms(100), ms(150), start + ms(time)).map(|wait| wait.as_millis());
+        let mut at = |time| {
+            pace.take(ms(100), ms(150), start + ms(time))
+                .map(|wait| wait.as_millis())
+        };
         assert_eq!([10, 10, 10].map(&mut at), [Some(0), Some(90), None]);
-        assert_eq!([210, 310, 9000, 9000].map(&mut at), [Some(0), Some(0), Some(0), Some(90)]);
+        assert_eq!(
+            [210, 310, 9000, 9000].map(&mut at),
+            [Some(0), Some(0), Some(0), Some(90)]
+        );
     }
 
     #[test]
@@ -73,7 +88,10 @@ mod tests {
         let start = Instant::now();
         let (mut pace, later) = (Pace::new(start), start + ms(5000));
         assert!((0..3).all(|_| pace.take(ms(100), ms(1000), start).is_some()));
-        assert_eq!([(); 3].map(|()| pace.start(ms(100), later)), [ms(0), ms(90), ms(190)]);
+        assert_eq!(
+            [(); 3].map(|()| pace.start(ms(100), later)),
+            [ms(0), ms(90), ms(190)]
+        );
         assert_eq!(pace.take(ms(100), ms(1000), later), Some(ms(290)));
     }
 
@@ -81,7 +99,10 @@ mod tests {
     fn held_messages_are_spread_out_and_a_large_backlog_takes_no_turns_beyond_the_longest_hold() {
         let start = Instant::now();
         let mut pace = Pace::new(start);
-        assert_eq!([(); 5].map(|()| pace.hold(ms(100), ms(250), start)), [0, 100, 200, 250, 250].map(ms));
+        assert_eq!(
+            [(); 5].map(|()| pace.hold(ms(100), ms(250), start)),
+            [0, 100, 200, 250, 250].map(ms)
+        );
         assert_eq!(pace.hold(ms(100), ms(250), start + ms(250)), ms(50));
     }
 }

@@ -40,15 +40,31 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn of(config: &Config, queue: &Queue) -> Self {
-        Self { tiers: config.tiers(queue), max_hold: queue.max_hold, max_retry_after: config.limits.retry_after }
+        Self {
+            tiers: config.tiers(queue),
+            max_hold: queue.max_hold,
+            max_retry_after: config.limits.retry_after,
+        }
     }
 
     pub fn after_failure(&self, retry: &Retry, classified: &Classified, journey: Journey) -> Next {
-        match (classified.action, delay(retry, classified.category, journey.retries)) {
+        match (
+            classified.action,
+            delay(retry, classified.category, journey.retries),
+        ) {
             (Action::Archive, _) => Next::Archive,
             (Action::Retry, Some(delay)) => {
-                let asked = classified.retry_after.unwrap_or_default().min(self.max_retry_after);
-                Next::Retry(self.wait(delay.max(asked), Journey { retries: journey.retries + 1, ..journey }))
+                let asked = classified
+                    .retry_after
+                    .unwrap_or_default()
+                    .min(self.max_retry_after);
+                Next::Retry(self.wait(
+                    delay.max(asked),
+                    Journey {
+                        retries: journey.retries + 1,
+                        ..journey
+                    },
+                ))
             }
             (Action::Retry | Action::DeadLetter, _) => Next::DeadLetter,
         }
@@ -58,17 +74,29 @@ impl Schedule {
     /// given, each hold of a message takes the next tier, so that a held backlog does not churn.
     pub fn hold(&self, time: Option<Duration>, journey: Journey) -> Option<Wait> {
         let left = self.max_hold.saturating_sub(journey.held);
-        let time = time.unwrap_or_else(|| nth_or_last(&self.tiers, journey.holds).min(self.longest_within(left)));
+        let time = time.unwrap_or_else(|| {
+            nth_or_last(&self.tiers, journey.holds).min(self.longest_within(left))
+        });
         let held = self.rounded_up(time);
         (held <= left).then(|| {
-            self.wait(time, Journey { holds: journey.holds.saturating_add(1), held: journey.held + held, ..journey })
+            self.wait(
+                time,
+                Journey {
+                    holds: journey.holds.saturating_add(1),
+                    held: journey.held + held,
+                    ..journey
+                },
+            )
         })
     }
 
     /// The next leg of a wait that the message itself asks for. It counts as no hold, and the
     /// message carries no remainder, because its time is read again at each delivery.
     pub fn delay(&self, time: Duration, journey: Journey) -> Wait {
-        Wait { tier: self.longest_within(time), journey }
+        Wait {
+            tier: self.longest_within(time),
+            journey,
+        }
     }
 
     /// The next leg of a wait that is longer than one tier, if the message is in the middle of one.
@@ -79,19 +107,32 @@ impl Schedule {
 
     fn wait(&self, time: Duration, journey: Journey) -> Wait {
         let tier = self.longest_within(time);
-        Wait { tier, journey: Journey { owed: time.saturating_sub(tier), ..journey } }
+        Wait {
+            tier,
+            journey: Journey {
+                owed: time.saturating_sub(tier),
+                ..journey
+            },
+        }
     }
 
     /// The longest tier that fits in `time`, or else the shortest.
     pub fn longest_within(&self, time: Duration) -> Duration {
         let fitting = self.tiers.partition_point(|tier| *tier <= time);
-        self.tiers.get(fitting.saturating_sub(1)).copied().unwrap_or_default()
+        self.tiers
+            .get(fitting.saturating_sub(1))
+            .copied()
+            .unwrap_or_default()
     }
 
     /// How long the legs of a wait of `time` take together.
     fn rounded_up(&self, time: Duration) -> Duration {
         let shortest = nth_or_last(&self.tiers, 0);
-        let rest = self.tiers.iter().rev().fold(time.as_millis(), |rest, tier| rest % tier.as_millis());
+        let rest = self
+            .tiers
+            .iter()
+            .rev()
+            .fold(time.as_millis(), |rest, tier| rest % tier.as_millis());
         match Duration::from_millis(rest as u64) {
             Duration::ZERO => time.max(shortest),
             rest => (time - rest).saturating_add(shortest),
@@ -101,21 +142,33 @@ impl Schedule {
 
 /// The wait before the next run of a message that has been retried so often, if it gets one.
 fn delay(retry: &Retry, category: &Category, retries: u32) -> Option<Duration> {
-    let max_attempts = retry.max_attempts.min(category.retry.max_attempts.unwrap_or(u32::MAX));
+    let max_attempts = retry
+        .max_attempts
+        .min(category.retry.max_attempts.unwrap_or(u32::MAX));
     let delays = category.retry.delays.as_ref().unwrap_or(&retry.delays);
-    (retries.saturating_add(1) < max_attempts).then(|| nth_or_last(delays, retries + category.skip_tiers))
+    (retries.saturating_add(1) < max_attempts)
+        .then(|| nth_or_last(delays, retries + category.skip_tiers))
 }
 
 /// The longest that a route's message can take to become a dead letter, holds and `retry-after` aside.
 pub fn worst_case(config: &Config, route: &Route) -> Duration {
-    let longest =
-        |retries| config.categories.iter().filter_map(|category| delay(&route.retry, category, retries)).max();
+    let longest = |retries| {
+        config
+            .categories
+            .iter()
+            .filter_map(|category| delay(&route.retry, category, retries))
+            .max()
+    };
     let run: Duration = route.plugins().map(|used| used.plugin.timeout).sum();
     (0..).map_while(longest).sum::<Duration>() + run * route.retry.max_attempts
 }
 
 fn nth_or_last(delays: &[Duration], n: u32) -> Duration {
-    delays.get(n as usize).or(delays.last()).copied().unwrap_or_default()
+    delays
+        .get(n as usize)
+        .or(delays.last())
+        .copied()
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -139,7 +192,10 @@ mod tests {
     /// Follows a wait to its end, and returns the seconds of each leg.
     fn legs(schedule: &Schedule, first: Wait, journey: &mut Journey) -> Vec<u64> {
         let waits = std::iter::successors(Some(first), |wait| schedule.resume(wait.journey));
-        waits.inspect(|wait| *journey = wait.journey).map(|wait| wait.tier.as_secs()).collect()
+        waits
+            .inspect(|wait| *journey = wait.journey)
+            .map(|wait| wait.tier.as_secs())
+            .collect()
     }
 
     /// The waits between the runs of a message that always fails.
@@ -147,10 +203,16 @@ mod tests {
         let config = config(QUEUE);
         let (queue, mut journey, mut waits) = (&config.queues[0], Journey::default(), Vec::new());
         let schedule = Schedule::of(&config, queue);
-        let failure = Failure { category: Some(category.into()), retry_after, ..Failure::default() };
-        while let Next::Retry(wait) =
-            schedule.after_failure(&queue.retry, &classify(&config.categories, &failure, None), journey)
-        {
+        let failure = Failure {
+            category: Some(category.into()),
+            retry_after,
+            ..Failure::default()
+        };
+        while let Next::Retry(wait) = schedule.after_failure(
+            &queue.retry,
+            &classify(&config.categories, &failure, None),
+            journey,
+        ) {
             waits.push(legs(&schedule, wait, &mut journey));
         }
         waits
@@ -167,7 +229,10 @@ mod tests {
 
     #[test]
     fn retry_after_chains_tiers_up_to_its_ceiling() {
-        assert_eq!(life("transient", Some(Duration::from_secs(36))), [vec![30, 5, 5], vec![30, 5, 5], vec![300]]);
+        assert_eq!(
+            life("transient", Some(Duration::from_secs(36))),
+            [vec![30, 5, 5], vec![30, 5, 5], vec![300]]
+        );
         assert_eq!(life("once", Some(Duration::MAX)), [[300, 300]]);
     }
 
@@ -175,9 +240,13 @@ mod tests {
     fn holds_back_off_through_the_tiers_and_use_all_of_max_hold() {
         let config = config(&QUEUE.replace("1h", "11m"));
         let schedule = Schedule::of(&config, &config.queues[0]);
-        let holds =
-            std::iter::successors(schedule.hold(None, Journey::default()), |wait| schedule.hold(None, wait.journey));
-        assert_eq!(holds.map(|wait| wait.tier.as_secs()).collect::<Vec<_>>(), [5, 30, 300, 300, 5, 5, 5, 5, 5]);
+        let holds = std::iter::successors(schedule.hold(None, Journey::default()), |wait| {
+            schedule.hold(None, wait.journey)
+        });
+        assert_eq!(
+            holds.map(|wait| wait.tier.as_secs()).collect::<Vec<_>>(),
+            [5, 30, 300, 300, 5, 5, 5, 5, 5]
+        );
     }
 
     proptest! {

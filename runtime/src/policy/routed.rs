@@ -11,7 +11,8 @@ use super::{
 use crate::{
     config::{Config, Plugin, Queue, Route},
     message::{
-        Failure, Journey, PROPERTY_NAMES, Selector, Task, Verdict, View, category, charset, code, headers, now_ms, text,
+        Failure, Journey, PROPERTY_NAMES, Selector, Task, Verdict, View, category, charset, code,
+        headers, now_ms, text,
     },
     telemetry::events::Cause,
 };
@@ -66,7 +67,11 @@ impl<'a> Routed<'a> {
         let routed = Self {
             id: route::task_id(queue, &view).unwrap_or_else(new_id),
             journey: Journey::of(view.message),
-            route: if let Routing::Route(route) = routing { Some(route) } else { None },
+            route: if let Routing::Route(route) = routing {
+                Some(route)
+            } else {
+                None
+            },
             config,
             schedule,
             queue,
@@ -76,9 +81,14 @@ impl<'a> Routed<'a> {
         let next = match routing {
             Routing::Route(route) => match routed.time_to_wait() {
                 Ok(None) => Ok(&**route),
-                Ok(Some(Pending { until_due, until_expiry })) => match schedule.delay(until_due, routed.journey) {
+                Ok(Some(Pending {
+                    until_due,
+                    until_expiry,
+                })) => match schedule.delay(until_due, routed.journey) {
                     // Even the shortest wait queue could return it too late, so the worker waits with it in memory.
-                    wait if wait.tier > until_due && until_expiry.is_some_and(|left| left < 2 * wait.tier) => {
+                    wait if wait.tier > until_due
+                        && until_expiry.is_some_and(|left| left < 2 * wait.tier) =>
+                    {
                         Ok(&**route)
                     }
                     wait => Err(Ending::Hold(wait, "it is not due yet")),
@@ -105,15 +115,20 @@ impl<'a> Routed<'a> {
 
     pub fn task(&self) -> Task {
         let (message, max_attempts) = (self.view.message, self.retry().max_attempts);
-        let is_the_producers =
-            |name: &&String| !name.starts_with(headers::PREFIX) && !headers::SET_BY_BROKER.contains(&name.as_str());
+        let is_the_producers = |name: &&String| {
+            !name.starts_with(headers::PREFIX) && !headers::SET_BY_BROKER.contains(&name.as_str())
+        };
         Task {
             id: self.id.clone(),
             task_type: self.identity.task_type.clone().unwrap_or_default(),
             queue: self.queue.name.clone(),
             partner: self.identity.partner.clone(),
             id_is_partners_own: self.identity.partner.is_some()
-                && self.queue.id_from.as_ref().is_some_and(|selector| self.view.select(selector).is_some()),
+                && self
+                    .queue
+                    .id_from
+                    .as_ref()
+                    .is_some_and(|selector| self.view.select(selector).is_some()),
             attempt: self.attempt_number().min(max_attempts),
             max_attempts,
             properties: PROPERTY_NAMES
@@ -126,17 +141,26 @@ impl<'a> Routed<'a> {
                 .filter(|(name, _)| is_the_producers(name))
                 .map(|(name, value)| (name.clone(), value.to_text()))
                 .collect(),
-            body: self.view.body.as_ref().map(|body| (*body).clone()).unwrap_or_default(),
+            body: self
+                .view
+                .body
+                .as_ref()
+                .map(|body| (*body).clone())
+                .unwrap_or_default(),
             hops: message.hops(),
             trace: Vec::new(),
-            progress: self.route.is_some_and(|route| route.track.is_some()).then(Default::default),
+            progress: self
+                .route
+                .is_some_and(|route| route.track.is_some())
+                .then(Default::default),
         }
     }
 
     /// A property as the plugin sees it. JSON reaches the plugin as UTF-8, whatever charset it came in.
     fn property(&self, name: &str) -> Option<String> {
         let value = self.view.message.property(name)?;
-        let is_json = || self.view.json.is_ok() || charset::declares_json(&self.view.message.properties);
+        let is_json =
+            || self.view.json.is_ok() || charset::declares_json(&self.view.message.properties);
         Some(match name {
             "content-type" if is_json() => charset::content_type_for_utf8(value),
             "content-encoding" if is_json() => charset::content_encoding_for_utf8(value),
@@ -161,13 +185,24 @@ impl<'a> Routed<'a> {
     /// The route's classifier, if it may see this message.
     pub fn classifier(&self) -> Option<&'a Arc<Plugin>> {
         let plugin = &self.route?.classifier.as_ref()?.plugin;
-        plugin.serves(self.identity.partner.as_deref()).then_some(plugin)
+        plugin
+            .serves(self.identity.partner.as_deref())
+            .then_some(plugin)
     }
 
     /// After a run that failed. `verdict` comes with the name of the classifier that gave it.
-    pub fn fail(&self, failure: Failure, verdict: Option<(&str, Verdict)>, took: Duration) -> Ending<'a> {
+    pub fn fail(
+        &self,
+        failure: Failure,
+        verdict: Option<(&str, Verdict)>,
+        took: Duration,
+    ) -> Ending<'a> {
         let classified = classify(&self.config.categories, &failure, verdict);
-        self.judge(Diagnosis { failure, classified, took: Some(took) })
+        self.judge(Diagnosis {
+            failure,
+            classified,
+            took: Some(took),
+        })
     }
 
     /// After a failure that no handler had a part in.
@@ -176,7 +211,11 @@ impl<'a> Routed<'a> {
     }
 
     pub fn diagnose(&self, failure: Failure) -> Diagnosis<'a> {
-        Diagnosis { classified: classify(&self.config.categories, &failure, None), failure, took: None }
+        Diagnosis {
+            classified: classify(&self.config.categories, &failure, None),
+            failure,
+            took: None,
+        }
     }
 
     pub fn defer(&self, time: Duration) -> Ending<'a> {
@@ -189,19 +228,30 @@ impl<'a> Routed<'a> {
             Some(wait) => Ending::Hold(wait, why),
             None => {
                 let (limit, key) = (text::duration(self.queue.max_hold), &self.queue.key);
-                let reason = format!("the message would be held for more than {limit} (queues.{key}.max_hold): {why}");
-                Ending::DeadLetter(self.diagnose(Failure::host(category::TRANSIENT, code::MAX_HOLD, reason)))
+                let reason = format!(
+                    "the message would be held for more than {limit} (queues.{key}.max_hold): {why}"
+                );
+                Ending::DeadLetter(self.diagnose(Failure::host(
+                    category::TRANSIENT,
+                    code::MAX_HOLD,
+                    reason,
+                )))
             }
         }
     }
 
     /// The next leg, if the message is in the middle of a wait.
     pub fn resume(&self) -> Option<Ending<'a>> {
-        self.schedule.resume(self.journey).map(|wait| Ending::Hold(wait, "its wait is not over"))
+        self.schedule
+            .resume(self.journey)
+            .map(|wait| Ending::Hold(wait, "its wait is not over"))
     }
 
     fn judge(&self, diagnosis: Diagnosis<'a>) -> Ending<'a> {
-        match self.schedule.after_failure(self.retry(), &diagnosis.classified, self.journey) {
+        match self
+            .schedule
+            .after_failure(self.retry(), &diagnosis.classified, self.journey)
+        {
             Next::Retry(wait) => Ending::Retry(wait, diagnosis),
             Next::DeadLetter => Ending::DeadLetter(diagnosis),
             Next::Archive => Ending::Archive(diagnosis),

@@ -29,7 +29,12 @@ pub enum Crowding {
 
 impl Record {
     pub fn new(now: Instant) -> Self {
-        Self { running: 0, usual: None, moved_at: now, has_timed_out: false }
+        Self {
+            running: 0,
+            usual: None,
+            moved_at: now,
+            has_timed_out: false,
+        }
     }
 
     pub fn start(&mut self, now: Instant) {
@@ -47,7 +52,9 @@ impl Record {
     }
 
     fn is_stalled(&self, now: Instant) -> bool {
-        self.running > 0 && now.saturating_duration_since(self.moved_at) > STALL.max(4 * self.usual.unwrap_or_default())
+        self.running > 0
+            && now.saturating_duration_since(self.moved_at)
+                > STALL.max(4 * self.usual.unwrap_or_default())
     }
 
     /// Whether it may take one of `free` places. It must leave some, in proportion to what it has: as many while it is
@@ -83,13 +90,21 @@ pub struct Company {
 
 impl Company {
     pub fn see(&mut self, lane: u64, now: Instant) {
-        if let Some((_, at)) = self.last.replace((lane, now)).filter(|(last, _)| *last != lane) {
+        if let Some((_, at)) = self
+            .last
+            .replace((lane, now))
+            .filter(|(last, _)| *last != lane)
+        {
             self.other = Some(at);
         }
     }
 
     pub fn has_other_than(&self, lane: u64, now: Instant) -> bool {
-        let seen = self.last.filter(|(last, _)| *last != lane).map(|(_, at)| at).or(self.other);
+        let seen = self
+            .last
+            .filter(|(last, _)| *last != lane)
+            .map(|(_, at)| at)
+            .or(self.other);
         seen.is_some_and(|at| now.saturating_duration_since(at) < LATELY)
     }
 }
@@ -109,9 +124,20 @@ mod tests {
             }
             record.running
         };
-        assert_eq!([most(&[], false), most(&[Some(50)], false), most(&[Some(50)], true)], [32, 63, 51]);
         assert_eq!(
-            [most(&[Some(50), None], false), most(&[Some(5000)], false), most(&[Some(5000)], true)],
+            [
+                most(&[], false),
+                most(&[Some(50)], false),
+                most(&[Some(50)], true)
+            ],
+            [32, 63, 51]
+        );
+        assert_eq!(
+            [
+                most(&[Some(50), None], false),
+                most(&[Some(5000)], false),
+                most(&[Some(5000)], true)
+            ],
             [32, 63, 32]
         );
     }
@@ -126,16 +152,28 @@ mod tests {
             record.crowding(256, ms(5000), now + ms(after))
         };
         assert_eq!([crowding(None, 400), crowding(Some(50), 400)], [None, None]);
-        assert_eq!([crowding(None, 600), crowding(Some(50), 600)], [Some(Crowding::Stalled); 2]);
-        assert_eq!(crowding(Some(2000), 600), Some(Crowding::Slow(ms(2000) / 32)));
+        assert_eq!(
+            [crowding(None, 600), crowding(Some(50), 600)],
+            [Some(Crowding::Stalled); 2]
+        );
+        assert_eq!(
+            crowding(Some(2000), 600),
+            Some(Crowding::Slow(ms(2000) / 32))
+        );
     }
 
     #[test]
     fn a_lane_is_not_its_own_company() {
         let (now, mut company) = (Instant::now(), Company::default());
         [1, 1].into_iter().for_each(|lane| company.see(lane, now));
-        assert_eq!([1, 2].map(|lane| company.has_other_than(lane, now)), [false, true]);
+        assert_eq!(
+            [1, 2].map(|lane| company.has_other_than(lane, now)),
+            [false, true]
+        );
         [2, 1].into_iter().for_each(|lane| company.see(lane, now));
-        assert_eq!([now, now + LATELY].map(|at| company.has_other_than(1, at)), [true, false]);
+        assert_eq!(
+            [now, now + LATELY].map(|at| company.has_other_than(1, at)),
+            [true, false]
+        );
     }
 }

@@ -16,24 +16,39 @@ pub struct Pending {
 }
 
 /// How long the message must still wait, if at all. The error is why it can never run.
-pub fn time_to_wait(queue: &Queue, view: &View, longest: Duration, now: i64) -> Result<Option<Pending>, Failure> {
+pub fn time_to_wait(
+    queue: &Queue,
+    view: &View,
+    longest: Duration,
+    now: i64,
+) -> Result<Option<Pending>, Failure> {
     let refusal = |code, reason: String| Failure::host(category::VALIDATION, code, reason);
     let expires = time_at(view, queue.expires_from.as_ref())?;
     if let Some(expires) = expires.filter(|expires| *expires <= now) {
-        return Err(refusal(code::EXPIRED, format!("the task expired at {}", text::time(expires))));
+        return Err(refusal(
+            code::EXPIRED,
+            format!("the task expired at {}", text::time(expires)),
+        ));
     }
-    let Some(start) = time_at(view, queue.not_before_from.as_ref())?.filter(|start| *start > now) else {
+    let Some(start) = time_at(view, queue.not_before_from.as_ref())?.filter(|start| *start > now)
+    else {
         return Ok(None);
     };
     if let Some(expires) = expires.filter(|expires| *expires <= start) {
-        let reason = format!("the task expires at {}, before it may run at {}", text::time(expires), text::time(start));
+        let reason = format!(
+            "the task expires at {}, before it may run at {}",
+            text::time(expires),
+            text::time(start)
+        );
         return Err(refusal(code::EXPIRED, reason));
     }
     let wait = Duration::from_millis(start.abs_diff(now));
     if wait > longest {
         let limit = text::duration(longest);
-        let reason =
-            format!("the task is to run at {}, which is more than {limit} away (limits.delay)", text::time(start));
+        let reason = format!(
+            "the task is to run at {}, which is more than {limit} away (limits.delay)",
+            text::time(start)
+        );
         return Err(refusal(code::OVER_LIMIT, reason));
     }
     Ok(Some(Pending {
@@ -44,7 +59,9 @@ pub fn time_to_wait(queue: &Queue, view: &View, longest: Duration, now: i64) -> 
 
 /// The selected time in epoch milliseconds, if the message has one.
 fn time_at(view: &View, selector: Option<&Selector>) -> Result<Option<i64>, Failure> {
-    let Some((selector, written)) = selector.and_then(|selector| Some((selector, view.select(selector)?))) else {
+    let Some((selector, written)) =
+        selector.and_then(|selector| Some((selector, view.select(selector)?)))
+    else {
         return Ok(None);
     };
     parse_time(written.trim()).map(Some).ok_or_else(|| {
@@ -61,9 +78,14 @@ pub fn parse_time(text: &str) -> Option<i64> {
     let time = if let Ok(number) = text.parse::<f64>() {
         let whole = Some(number).filter(|number| number.is_finite())? as i64;
         let is_in_seconds = epoch_ms(whole) != whole;
-        Timestamp::from_millisecond(if is_in_seconds { (number * 1000.0).round() as i64 } else { whole })
+        Timestamp::from_millisecond(if is_in_seconds {
+            (number * 1000.0).round() as i64
+        } else {
+            whole
+        })
     } else {
-        text.parse().or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
+        text.parse()
+            .or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
     };
     time.ok().map(Timestamp::as_millisecond)
 }
@@ -84,7 +106,14 @@ mod tests {
         ] {
             assert_eq!(parse_time(written), Some(1_767_607_200_250), "{written}");
         }
-        for written in ["tomorrow", "05/01/2026", "NaN", "inf", "1767607200250000000", "true"] {
+        for written in [
+            "tomorrow",
+            "05/01/2026",
+            "NaN",
+            "inf",
+            "1767607200250000000",
+            "true",
+        ] {
             assert_eq!(parse_time(written), None, "{written}");
         }
     }

@@ -86,7 +86,9 @@ impl Plan {
             plan(&queue.archive_queue, Role::Archive),
             QueuePlan {
                 ttl: queue.retention,
-                dead_letters_to: queue.retention.and(to(ARCHIVE_EXCHANGE, &queue.archive_queue)),
+                dead_letters_to: queue
+                    .retention
+                    .and(to(ARCHIVE_EXCHANGE, &queue.archive_queue)),
                 ..plan(&queue.dead_letter_queue, Role::DeadLetter)
             },
             QueuePlan {
@@ -117,7 +119,9 @@ impl Plan {
             .filter_map(|grant| grant.queue());
         for name in forward.into_iter().chain(granted) {
             let is_configured = config.queues.iter().any(|other| {
-                [&other.name, &other.dead_letter_queue, &other.archive_queue].iter().any(|own| *own == name)
+                [&other.name, &other.dead_letter_queue, &other.archive_queue]
+                    .iter()
+                    .any(|own| *own == name)
             });
             if !is_configured && queues.iter().all(|planned| planned.name != name) {
                 queues.push(plan(name, Role::Output));
@@ -147,19 +151,30 @@ impl QueuePlan {
         let mut arguments: Vec<(&str, Value)> = vec![(TYPE, self.kind.to_string().into())];
         arguments.extend(self.ttl.map(|ttl| (TTL, millis(ttl).into())));
         if let Some((exchange, key)) = &self.dead_letters_to {
-            arguments
-                .extend([(DEAD_LETTER_EXCHANGE, exchange.as_str().into()), (DEAD_LETTER_KEY, key.as_str().into())]);
+            arguments.extend([
+                (DEAD_LETTER_EXCHANGE, exchange.as_str().into()),
+                (DEAD_LETTER_KEY, key.as_str().into()),
+            ]);
             if self.kind == QueueKind::Quorum {
-                arguments.extend([(STRATEGY, "at-least-once".into()), (OVERFLOW, "reject-publish".into())]);
+                arguments.extend([
+                    (STRATEGY, "at-least-once".into()),
+                    (OVERFLOW, "reject-publish".into()),
+                ]);
             }
         }
         match (self.kind, self.role) {
-            (QueueKind::Quorum, Role::Work) => arguments.push((DELIVERY_LIMIT, WORK_DELIVERY_LIMIT.into())),
+            (QueueKind::Quorum, Role::Work) => {
+                arguments.push((DELIVERY_LIMIT, WORK_DELIVERY_LIMIT.into()))
+            }
             (QueueKind::Quorum, Role::DeadLetter | Role::Archive | Role::Output) => {
                 arguments.push((DELIVERY_LIMIT, NO_DELIVERY_LIMIT.into()))
             }
             _ => {}
         }
-        arguments.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(self.extra.clone()).collect()
+        arguments
+            .into_iter()
+            .map(|(name, value)| (name.to_owned(), value))
+            .chain(self.extra.clone())
+            .collect()
     }
 }

@@ -22,7 +22,10 @@ impl Project {
     /// Writes the plugin to `output`, which is an absolute path. The tools' words go to standard error.
     pub fn build_to(&self, output: &Path) -> Result<()> {
         let folder = Path::new(".").join(&self.folder).canonicalize()?;
-        let world = match (self.exports.contains(&Export::Handler), self.exports.contains(&Export::Classifier)) {
+        let world = match (
+            self.exports.contains(&Export::Handler),
+            self.exports.contains(&Export::Classifier),
+        ) {
             (true, true) => "handler-and-classifier",
             (true, false) => "task-handler",
             (false, _) => "error-classifier",
@@ -37,14 +40,35 @@ impl Project {
 }
 
 fn rust(folder: &Path, output: &Path) -> Result<()> {
-    let library = capture(tool("rustc", folder).args(["--print", "target-libdir", "--target", TARGET]), NEEDS_RUST)?;
-    ensure!(Path::new(library.trim()).is_dir(), "this Rust has no {TARGET} library; run: rustup target add {TARGET}");
-    let arguments = ["build", "--release", "--target", TARGET, "--message-format", "json-render-diagnostics"];
+    let library = capture(
+        tool("rustc", folder).args(["--print", "target-libdir", "--target", TARGET]),
+        NEEDS_RUST,
+    )?;
+    ensure!(
+        Path::new(library.trim()).is_dir(),
+        "this Rust has no {TARGET} library; run: rustup target add {TARGET}"
+    );
+    let arguments = [
+        "build",
+        "--release",
+        "--target",
+        TARGET,
+        "--message-format",
+        "json-render-diagnostics",
+    ];
     let messages = capture(tool("cargo", folder).args(arguments), NEEDS_RUST)?;
-    let files = (messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()))
-        .filter_map(|mut message| serde_json::from_value::<Vec<PathBuf>>(message.get_mut("filenames")?.take()).ok());
-    let built = files.flatten().rfind(|file| file.extension().is_some_and(|ending| ending == "wasm"));
-    let built = built.context("cargo made no .wasm file; Cargo.toml needs crate-type = [\"cdylib\"] under [lib]")?;
+    let files = (messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok()))
+    .filter_map(|mut message| {
+        serde_json::from_value::<Vec<PathBuf>>(message.get_mut("filenames")?.take()).ok()
+    });
+    let built = files
+        .flatten()
+        .rfind(|file| file.extension().is_some_and(|ending| ending == "wasm"));
+    let built = built.context(
+        "cargo made no .wasm file; Cargo.toml needs crate-type = [\"cdylib\"] under [lib]",
+    )?;
     Ok(fs::write(output, fs::read(built)?)?)
 }
 
@@ -52,51 +76,107 @@ fn python(folder: &Path, world: &str, output: &Path) -> Result<()> {
     let venv = folder.join(".venv");
     // An environment's scripts name its own path, so one that was moved is made again.
     install(&folder.join("requirements.txt"), &venv, || {
-        let is_usable =
-            fs::read_to_string(venv.join("bin/pip")).is_ok_and(|pip| pip.contains(&*venv.to_string_lossy()));
+        let is_usable = fs::read_to_string(venv.join("bin/pip"))
+            .is_ok_and(|pip| pip.contains(&*venv.to_string_lossy()));
         if !is_usable {
-            run(tool("python3", folder).args(["-m", "venv", "--clear", ".venv"]), NEEDS_PYTHON)?;
+            run(
+                tool("python3", folder).args(["-m", "venv", "--clear", ".venv"]),
+                NEEDS_PYTHON,
+            )?;
         }
-        let arguments = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "-r", "requirements.txt"];
-        run(tool(venv.join("bin/python"), folder).args(arguments), NEEDS_PYTHON)
+        let arguments = [
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            "-r",
+            "requirements.txt",
+        ];
+        run(
+            tool(venv.join("bin/python"), folder).args(arguments),
+            NEEDS_PYTHON,
+        )
     })?;
-    let sdk = folder.join("sdk").canonicalize().context("cannot find the folder sdk")?;
+    let sdk = folder
+        .join("sdk")
+        .canonicalize()
+        .context("cannot find the folder sdk")?;
     let mut command = tool(venv.join("bin/componentize-py"), folder);
-    command.env_remove("RUST_BACKTRACE").env("VIRTUAL_ENV", &venv).args([
-        "--quiet",
-        "--wit-path",
-        "sdk/wit",
-        "--world",
-        world,
-        "componentize",
-    ]);
-    command.args(["wharfage_entry", "--python-path", ".", "--python-path"]).arg(sdk).arg("--output").arg(output);
+    command
+        .env_remove("RUST_BACKTRACE")
+        .env("VIRTUAL_ENV", &venv)
+        .args([
+            "--quiet",
+            "--wit-path",
+            "sdk/wit",
+            "--world",
+            world,
+            "componentize",
+        ]);
+    command
+        .args(["wharfage_entry", "--python-path", ".", "--python-path"])
+        .arg(sdk)
+        .arg("--output")
+        .arg(output);
     run(&mut command, "add componentize-py to requirements.txt")
 }
 
 fn javascript(folder: &Path, world: &str, output: &Path) -> Result<()> {
     const NEEDS_JCO: &str = "add @bytecodealliance/jco to package.json";
-    install(&folder.join("package.json"), &folder.join("node_modules"), || {
-        run(
-            tool("npm", folder).args(["install", "--include=dev", "--no-audit", "--no-fund", "--loglevel=error"]),
-            NEEDS_NODE,
-        )
-    })?;
+    install(
+        &folder.join("package.json"),
+        &folder.join("node_modules"),
+        || {
+            run(
+                tool("npm", folder).args([
+                    "install",
+                    "--include=dev",
+                    "--no-audit",
+                    "--no-fund",
+                    "--loglevel=error",
+                ]),
+                NEEDS_NODE,
+            )
+        },
+    )?;
     let jco = || tool(folder.join("node_modules/.bin/jco"), folder);
-    let types = ["guest-types", "sdk/wit", "--world-name", "handler-and-classifier", "--out-dir", "types"];
+    let types = [
+        "guest-types",
+        "sdk/wit",
+        "--world-name",
+        "handler-and-classifier",
+        "--out-dir",
+        "types",
+    ];
     capture(jco().args(types), NEEDS_JCO)?;
     // jco adds to the contract whatever of Node the source imports, so it gets a copy.
     let copy = tempfile::tempdir()?;
     let contract = copy.path().join("plugin.wit");
-    fs::copy(folder.join("sdk/wit/plugin.wit"), &contract).context("cannot read sdk/wit/plugin.wit")?;
+    fs::copy(folder.join("sdk/wit/plugin.wit"), &contract)
+        .context("cannot read sdk/wit/plugin.wit")?;
     let mut command = jco();
     command
-        .args(["componentize", "index.js", "--bundle", "--bundle-config", "sdk/bundle.js", "--wit"])
+        .args([
+            "componentize",
+            "index.js",
+            "--bundle",
+            "--bundle-config",
+            "sdk/bundle.js",
+            "--wit",
+        ])
         .arg(copy.path());
-    let built =
-        capture(command.args(["--disable", "fetch-event", "--world-name", world, "--out"]).arg(output), NEEDS_JCO);
+    let built = capture(
+        command
+            .args(["--disable", "fetch-event", "--world-name", world, "--out"])
+            .arg(output),
+        NEEDS_JCO,
+    );
     let contract = fs::read_to_string(contract)?;
-    let modules = contract.split("import jco:node/").skip(1).filter_map(|rest| rest.split(['@', ';']).next());
+    let modules = contract
+        .split("import jco:node/")
+        .skip(1)
+        .filter_map(|rest| rest.split(['@', ';']).next());
     let modules: Vec<_> = modules.map(|name| format!("node:{name}")).collect();
     ensure!(
         modules.is_empty(),
@@ -114,14 +194,20 @@ fn install(list: &Path, into: &Path, how: impl FnOnce() -> Result<()>) -> Result
     if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
-    eprintln!("installing the packages of {}", list.file_name().unwrap_or_default().display());
+    eprintln!(
+        "installing the packages of {}",
+        list.file_name().unwrap_or_default().display()
+    );
     how()?;
     Ok(fs::write(stamp, wanted)?)
 }
 
 fn tool(program: impl AsRef<Path>, folder: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
-    command.current_dir(folder).stdin(Stdio::null()).stderr(Stdio::inherit());
+    command
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit());
     command
 }
 
@@ -130,9 +216,15 @@ fn run(command: &mut Command, if_missing: &str) -> Result<()> {
 }
 
 fn capture(command: &mut Command, if_missing: &str) -> Result<String> {
-    let name = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    let name = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default()
+        .display()
+        .to_string();
     match command.output() {
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!("{name} was not found; {if_missing}"),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("{name} was not found; {if_missing}")
+        }
         Err(error) => bail!("cannot run {name}: {error}"),
         Ok(ran) if !ran.status.success() => bail!("{name} failed ({})", ran.status),
         Ok(ran) => Ok(String::from_utf8_lossy(&ran.stdout).into_owned()),

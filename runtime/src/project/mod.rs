@@ -40,17 +40,28 @@ pub struct Project {
 impl Project {
     /// The plugin in `folder`, or else those in its `plugins` folder.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
-        holders(folder, MANIFEST).iter().map(|folder| Self::read(folder)).collect()
+        holders(folder, MANIFEST)
+            .iter()
+            .map(|folder| Self::read(folder))
+            .collect()
     }
 
     fn read(folder: &Path) -> Result<Self> {
         let file = folder.join(MANIFEST);
         let read = || {
             let bytes = std::fs::read(&file)?;
-            let source = text::with_line_feeds(&text::decode_file(&bytes).map_err(|why| anyhow!(why))?);
-            let project: Self = toml::from_str(&source).map_err(|error| anyhow!("{}", error.message()))?;
-            ensure!(!project.exports.is_empty(), "`exports` needs \"handler\", \"classifier\" or both");
-            check_name(&project.name).map(|()| Self { folder: folder.to_owned(), ..project })
+            let source =
+                text::with_line_feeds(&text::decode_file(&bytes).map_err(|why| anyhow!(why))?);
+            let project: Self =
+                toml::from_str(&source).map_err(|error| anyhow!("{}", error.message()))?;
+            ensure!(
+                !project.exports.is_empty(),
+                "`exports` needs \"handler\", \"classifier\" or both"
+            );
+            check_name(&project.name).map(|()| Self {
+                folder: folder.to_owned(),
+                ..project
+            })
         };
         read().with_context(|| file.display().to_string())
     }
@@ -61,15 +72,28 @@ impl Project {
 
     /// A source file that has changed since the last build.
     pub fn changed_source(&self) -> Option<PathBuf> {
-        let built = self.output().metadata().and_then(|file| file.modified()).ok()?;
+        let built = self
+            .output()
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()?;
         let is_source = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy();
             entry.depth() == 0 || !name.starts_with('.') && !NOT_SOURCE.contains(&&*name)
         };
-        let files = walkdir::WalkDir::new(&self.folder).into_iter().filter_entry(is_source).flatten();
+        let files = walkdir::WalkDir::new(&self.folder)
+            .into_iter()
+            .filter_entry(is_source)
+            .flatten();
         files.map(walkdir::DirEntry::into_path).find(|path| {
-            path.extension().is_some_and(|ending| ["rs", "py", "js", "ts"].iter().any(|source| ending == *source))
-                && path.metadata().and_then(|file| file.modified()).is_ok_and(|changed| changed > built)
+            path.extension().is_some_and(|ending| {
+                ["rs", "py", "js", "ts"]
+                    .iter()
+                    .any(|source| ending == *source)
+            }) && path
+                .metadata()
+                .and_then(|file| file.modified())
+                .is_ok_and(|changed| changed > built)
         })
     }
 }
@@ -81,12 +105,24 @@ pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
     if folder.join(file).is_file() {
         return vec![folder.to_owned()];
     }
-    let inside = folder.join("plugins").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut found: Vec<_> = inside.filter(|folder| folder.join(file).is_file()).collect();
+    let inside = folder
+        .join("plugins")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let mut found: Vec<_> = inside
+        .filter(|folder| folder.join(file).is_file())
+        .collect();
     found.sort();
     if found.is_empty() && folder.as_os_str().is_empty() {
         let here = std::env::current_dir().unwrap_or_default();
-        found.extend(here.ancestors().find(|above| above.join(file).is_file()).map(Path::to_owned));
+        found.extend(
+            here.ancestors()
+                .find(|above| above.join(file).is_file())
+                .map(Path::to_owned),
+        );
     }
     found
 }
@@ -95,7 +131,12 @@ pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
 fn check_name(name: &str) -> Result<()> {
     let is_plain = name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_lowercase())
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '_'));
-    ensure!(is_plain, "\"{name}\" cannot name a plugin: start with a letter, and use up to 64 of a-z, 0-9, - and _");
+        && name
+            .chars()
+            .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '_'));
+    ensure!(
+        is_plain,
+        "\"{name}\" cannot name a plugin: start with a letter, and use up to 64 of a-z, 0-9, - and _"
+    );
     Ok(())
 }

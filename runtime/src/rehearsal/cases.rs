@@ -95,30 +95,62 @@ struct Query {
 
 impl Suite {
     pub fn read(file: &Path) -> Result<Self> {
-        let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        let source = text::decode_file(&bytes).map_err(|why| anyhow!("{}: {why}", file.display()))?;
+        let bytes =
+            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let source =
+            text::decode_file(&bytes).map_err(|why| anyhow!("{}: {why}", file.display()))?;
         let source = text::with_line_feeds(&source);
         let suite: Self = toml::from_str(&source).map_err(|error| {
-            let line =
-                error.span().and_then(|span| source.get(..span.start)).map(|before| before.matches('\n').count() + 1);
-            anyhow!("{}:{}: {}", file.display(), line.unwrap_or(1), error.message())
+            let line = error
+                .span()
+                .and_then(|span| source.get(..span.start))
+                .map(|before| before.matches('\n').count() + 1);
+            anyhow!(
+                "{}:{}: {}",
+                file.display(),
+                line.unwrap_or(1),
+                error.message()
+            )
         })?;
-        ensure!(!suite.cases.is_empty(), "{} has no [[cases]]", file.display());
-        if let Some(place) = suite.cases.iter().position(|case| case.name.trim().is_empty()) {
+        ensure!(
+            !suite.cases.is_empty(),
+            "{} has no [[cases]]",
+            file.display()
+        );
+        if let Some(place) = suite
+            .cases
+            .iter()
+            .position(|case| case.name.trim().is_empty())
+        {
             bail!("{}: case {} has no `name`", file.display(), place + 1);
         }
         let folder = file.parent().unwrap_or(Path::new("")).to_owned();
-        Ok(Self { config: suite.config.map(|config| folder.join(config)), folder, ..suite })
+        Ok(Self {
+            config: suite.config.map(|config| folder.join(config)),
+            folder,
+            ..suite
+        })
     }
 
     /// The case's report, and each way in which that is not what it expects.
     pub async fn run(&self, stage: &Stage, case: &Case) -> Result<(Report, Vec<String>)> {
-        let mut expected: Map<_, _> = case.expect.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
+        let mut expected: Map<_, _> = case
+            .expect
+            .iter()
+            .map(|(name, value)| (name.clone(), value.0.clone()))
+            .collect();
         let mut scene = case.scene(&self.folder)?;
         if let Some(queries) = expected.get_mut("queries") {
-            let asked: Vec<Query> = serde_json::from_value(queries.take()).context("expect.queries")?;
-            *queries = asked.iter().map(|query| serde_json::json!({"rows": query.rows})).collect();
-            scene.queries = asked.into_iter().map(|query| (query.database, query.sql)).collect();
+            let asked: Vec<Query> =
+                serde_json::from_value(queries.take()).context("expect.queries")?;
+            *queries = asked
+                .iter()
+                .map(|query| serde_json::json!({"rows": query.rows}))
+                .collect();
+            scene.queries = asked
+                .into_iter()
+                .map(|query| (query.database, query.sql))
+                .collect();
         }
         let report = perform(stage, scene).await?;
         let differences = expect::differences(&report, &expected);
@@ -136,7 +168,9 @@ impl Case {
             }
             _ => bail!("a case has one of `body` and `body_file`"),
         };
-        message.headers.extend(texts(&self.headers).map(|(name, value)| (name, value.into())));
+        message
+            .headers
+            .extend(texts(&self.headers).map(|(name, value)| (name, value.into())));
         let files = self.files.iter().map(|(name, files)| {
             let files = match files {
                 Files::Folder(path) => Files::Folder(folder.join(path)),
@@ -144,19 +178,34 @@ impl Case {
             };
             (name.clone(), files)
         });
-        let earlier = self.earlier.iter().map(|body| Message { headers: message.headers.clone(), ..body.message() });
-        let reply =
-            |canned: &CannedReply| canned.reply(folder).with_context(|| format!("the reply for {}", canned.url));
+        let earlier = self.earlier.iter().map(|body| Message {
+            headers: message.headers.clone(),
+            ..body.message()
+        });
+        let reply = |canned: &CannedReply| {
+            canned
+                .reply(folder)
+                .with_context(|| format!("the reply for {}", canned.url))
+        };
         Ok(Scene {
             queue: self.queue.clone(),
             attempt: self.attempt.map(Into::into),
             settings: texts(&self.settings).collect(),
-            unset: self.settings.iter().filter(|(_, value)| value.0.is_null()).map(|(name, _)| name.clone()).collect(),
+            unset: self
+                .settings
+                .iter()
+                .filter(|(_, value)| value.0.is_null())
+                .map(|(name, _)| name.clone())
+                .collect(),
             files: files.collect(),
             keys: texts(&self.keys).collect(),
             sql: self.sql.clone(),
             earlier: earlier.collect(),
-            failure: self.failure.as_ref().map(GivenFailure::failure).transpose()?,
+            failure: self
+                .failure
+                .as_ref()
+                .map(GivenFailure::failure)
+                .transpose()?,
             replies: Some(self.http.iter().map(reply).collect::<Result<_>>()?),
             queries: Vec::new(),
             message,
@@ -166,11 +215,27 @@ impl Case {
 
 impl GivenFailure {
     fn failure(&self) -> Result<Failure> {
-        let retry_after: Option<Duration> =
-            self.retry_after.as_deref().map(humantime::parse_duration).transpose().context("failure.retry_after")?;
-        let Self { reason, category, code, details, .. } = self;
+        let retry_after: Option<Duration> = self
+            .retry_after
+            .as_deref()
+            .map(humantime::parse_duration)
+            .transpose()
+            .context("failure.retry_after")?;
+        let Self {
+            reason,
+            category,
+            code,
+            details,
+            ..
+        } = self;
         let (reason, category, code) = (reason.clone(), category.clone(), code.clone());
-        Ok(Failure { reason, category, code, retry_after, details: texts(details).collect() })
+        Ok(Failure {
+            reason,
+            category,
+            code,
+            retry_after,
+            details: texts(details).collect(),
+        })
     }
 }
 
@@ -189,10 +254,19 @@ impl CannedReply {
         let mut response = response.body(body).map_err(Error::from)?;
         if self.body.as_ref().is_some_and(|body| !body.0.is_string()) {
             let json = http::HeaderValue::from_static("application/json");
-            response.headers_mut().entry(http::header::CONTENT_TYPE).or_insert(json);
+            response
+                .headers_mut()
+                .entry(http::header::CONTENT_TYPE)
+                .or_insert(json);
         }
-        let response = self.error.map_or(Ok(response), |error| Err(error == NoAnswer::TimedOut));
-        Ok(Reply { method: self.method.clone(), url: self.url.clone(), response })
+        let response = self
+            .error
+            .map_or(Ok(response), |error| Err(error == NoAnswer::TimedOut));
+        Ok(Reply {
+            method: self.method.clone(),
+            url: self.url.clone(),
+            response,
+        })
     }
 }
 
@@ -214,7 +288,10 @@ impl From<toml::Value> for Value {
             toml::Value::Boolean(flag) => flag.into(),
             toml::Value::Datetime(time) => time.to_string().into(),
             toml::Value::Array(items) => items.into_iter().map(json).collect(),
-            toml::Value::Table(table) => table.into_iter().map(|(name, value)| (name, json(value))).collect(),
+            toml::Value::Table(table) => table
+                .into_iter()
+                .map(|(name, value)| (name, json(value)))
+                .collect(),
         })
     }
 }

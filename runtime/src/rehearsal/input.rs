@@ -28,22 +28,34 @@ struct ShownLetter {
 }
 
 pub fn plain(body: Bytes, is_json: bool) -> Message {
-    let properties =
-        Properties { content_type: is_json.then(|| "application/json".to_owned()), ..Properties::default() };
-    Message { body, properties, ..Message::default() }
+    let properties = Properties {
+        content_type: is_json.then(|| "application/json".to_owned()),
+        ..Properties::default()
+    };
+    Message {
+        body,
+        properties,
+        ..Message::default()
+    }
 }
 
 /// Also the queue that it came from, if the file says.
 pub fn message(bytes: &[u8]) -> Result<(Message, Option<String>)> {
     let text = files::text_of(bytes).map_err(Error::msg)?;
-    let json: &RawValue = serde_json::from_str(&text).context("it is not one JSON value; --raw takes any bytes")?;
+    let json: &RawValue =
+        serde_json::from_str(&text).context("it is not one JSON value; --raw takes any bytes")?;
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
     let has = |names: &[&str]| names.iter().all(|name| fields.contains_key(*name));
     if has(&["format_version", "exact"]) || has(&["archived_at", "message", "queue_name"]) {
         let record = Record::parse(&text).map_err(Error::msg)?;
         Ok((record.to_message().map_err(Error::msg)?, record.queue_name))
     } else if has(&["errorMessage", "bodySize", "bodyTruncated", "retryCount"]) {
-        Ok((serde_json::from_str::<ShownLetter>(&text).context("it is not a dead letter")?.message()?, None))
+        Ok((
+            serde_json::from_str::<ShownLetter>(&text)
+                .context("it is not a dead letter")?
+                .message()?,
+            None,
+        ))
     } else if has(&["messages", "total", "asOf"]) {
         bail!("it is a list of dead letters; take one with `dlq show QUEUE ID --json`")
     } else {
@@ -68,11 +80,20 @@ impl ShownLetter {
         let body = match (self.task_info, self.body_text, self.body_base64) {
             (Some(json), ..) => json.get().as_bytes().to_vec(),
             (_, Some(text), _) => text.into_bytes(),
-            (.., Some(base64)) => BASE64_STANDARD.decode(base64).context("its Base64 is damaged")?,
+            (.., Some(base64)) => BASE64_STANDARD
+                .decode(base64)
+                .context("its Base64 is damaged")?,
             _ => b"null".to_vec(),
         };
         // The letter shows its body decompressed, as the readable part of an archive file does.
-        let record = Record { headers: self.headers, properties: self.properties, ..Record::default() };
-        Ok(Message { body: body.into(), ..record.to_message().map_err(Error::msg)? })
+        let record = Record {
+            headers: self.headers,
+            properties: self.properties,
+            ..Record::default()
+        };
+        Ok(Message {
+            body: body.into(),
+            ..record.to_message().map_err(Error::msg)?
+        })
     }
 }

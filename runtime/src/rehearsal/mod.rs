@@ -58,7 +58,10 @@ pub struct Scene {
 }
 
 #[derive(serde::Deserialize)]
-#[serde(untagged, expecting = "a folder, or a table of file names and their contents")]
+#[serde(
+    untagged,
+    expecting = "a folder, or a table of file names and their contents"
+)]
 pub enum Files {
     Folder(PathBuf),
     Contents(BTreeMap<String, String>),
@@ -70,18 +73,31 @@ pub async fn perform(stage: &Stage, mut scene: Scene) -> Result<Report> {
     for (message, number) in scene.earlier.iter().zip(1..) {
         let mut earlier = Take::new(stage, &scene, &mut props, replies);
         let report = earlier.play(message, None).await?;
-        replies = earlier.observer.replies.as_ref().map(|left| std::mem::take(&mut *left.lock()));
+        replies = earlier
+            .observer
+            .replies
+            .as_ref()
+            .map(|left| std::mem::take(&mut *left.lock()));
         if !report.succeeded() {
-            bail!("earlier message {number} did not succeed: {}", report.summary());
+            bail!(
+                "earlier message {number} did not succeed: {}",
+                report.summary()
+            );
         }
         if let Some(fault) = report.faults.first() {
             bail!("in earlier message {number}, {}", report.redact(fault));
         }
     }
     let mut take = Take::new(stage, &scene, &mut props, replies);
-    let mut report = take.play(&scene.message, Some(scene.attempt.unwrap_or(1))).await?;
+    let mut report = take
+        .play(&scene.message, Some(scene.attempt.unwrap_or(1)))
+        .await?;
     for left in take.observer.replies.iter() {
-        report.faults.extend(left.lock().iter().map(|reply| format!("no request took the reply for {}", reply.url)));
+        report.faults.extend(
+            left.lock()
+                .iter()
+                .map(|reply| format!("no request took the reply for {}", reply.url)),
+        );
     }
     for (database, sql) in &scene.queries {
         report.add_rows(props.ask(database.as_deref(), sql).await?);
@@ -98,9 +114,22 @@ struct Take<'a, 'p> {
 }
 
 impl<'a, 'p> Take<'a, 'p> {
-    fn new(stage: &'a Stage, scene: &'a Scene, props: &'a mut Props<'p>, replies: Option<Vec<Reply>>) -> Self {
-        let observer = Arc::new(Observer { replies: replies.map(Mutex::new), ..Observer::default() });
-        Self { stage, scene, props, observer }
+    fn new(
+        stage: &'a Stage,
+        scene: &'a Scene,
+        props: &'a mut Props<'p>,
+        replies: Option<Vec<Reply>>,
+    ) -> Self {
+        let observer = Arc::new(Observer {
+            replies: replies.map(Mutex::new),
+            ..Observer::default()
+        });
+        Self {
+            stage,
+            scene,
+            props,
+            observer,
+        }
     }
 
     /// `attempt` is `None` for an earlier message.
@@ -110,24 +139,53 @@ impl<'a, 'p> Take<'a, 'p> {
         let decoded = decoder.decode(message).await;
         let view = |message| View::new(message, &decoded.body, config.limits.json_depth);
         let is_routed = |queue: &Arc<Queue>| {
-            Routed::new(config, queue, &Schedule::of(config, queue), view(message), random_id).0.route.is_some()
+            Routed::new(
+                config,
+                queue,
+                &Schedule::of(config, queue),
+                view(message),
+                random_id,
+            )
+            .0
+            .route
+            .is_some()
         };
         let queue = self.stage.queue(self.scene.queue.as_deref(), is_routed)?;
-        let mut sent = redriven(queue, &Message { routing_key: queue.name.clone(), ..message.clone() }, &queue.name);
-        Journey { retries: attempt.unwrap_or(1).saturating_sub(1), ..Journey::default() }.write(&mut sent);
+        let mut sent = redriven(
+            queue,
+            &Message {
+                routing_key: queue.name.clone(),
+                ..message.clone()
+            },
+            &queue.name,
+        );
+        Journey {
+            retries: attempt.unwrap_or(1).saturating_sub(1),
+            ..Journey::default()
+        }
+        .write(&mut sent);
 
         let schedule = Schedule::of(config, queue);
         let (routed, route) = Routed::new(config, queue, &schedule, view(&sent), random_id);
         let mut report = Report::new(config, &routed);
-        let tracked = routed.route.and_then(|route| route.track.as_ref()).map(|key| routed.key(key)).transpose();
-        let ending = match (route, tracked.map(|key| key.map(|key| (routed.identity.clone(), key)))) {
+        let tracked = routed
+            .route
+            .and_then(|route| route.track.as_ref())
+            .map(|key| routed.key(key))
+            .transpose();
+        let ending = match (
+            route,
+            tracked.map(|key| key.map(|key| (routed.identity.clone(), key))),
+        ) {
             (Err(ending), _) => ending,
             (_, Err(failure)) => routed.refuse(failure),
             (_, Ok(Some(tracked))) if self.props.processed.contains(&tracked) => Ending::Duplicate,
             (Ok(route), Ok(tracked)) => {
                 let failure = self.scene.failure.clone().filter(|_| attempt.is_some());
                 let ending = self.run(&routed, route, failure, &mut report).await?;
-                self.props.processed.extend(tracked.filter(|_| matches!(ending, Ending::Done(_) | Ending::Skipped(_))));
+                self.props.processed.extend(
+                    tracked.filter(|_| matches!(ending, Ending::Done(_) | Ending::Skipped(_))),
+                );
                 ending
             }
         };
@@ -143,28 +201,60 @@ impl<'a, 'p> Take<'a, 'p> {
         report: &mut Report,
     ) -> Result<Ending<'r>> {
         let progress = tokio::sync::watch::Sender::default();
-        let task = crate::message::Task { progress: Some(progress.clone()), ..routed.task() };
-        let settings = (*route.settings).clone().into_iter().chain(self.scene.settings.clone());
-        let settings = Arc::new(settings.filter(|(name, _)| !self.scene.unset.contains(name)).collect());
+        let task = crate::message::Task {
+            progress: Some(progress.clone()),
+            ..routed.task()
+        };
+        let settings = (*route.settings)
+            .clone()
+            .into_iter()
+            .chain(self.scene.settings.clone());
+        let settings = Arc::new(
+            settings
+                .filter(|(name, _)| !self.scene.unset.contains(name))
+                .collect(),
+        );
         let (outcome, took) = match failure {
-            Some(failure) => self.stage.check_understudy().map(|()| (Outcome::Failed(failure), Default::default()))?,
+            Some(failure) => self
+                .stage
+                .check_understudy()
+                .map(|()| (Outcome::Failed(failure), Default::default()))?,
             None => {
                 let plugin = self
                     .props
                     .cast(route, Some(&route.handler.plugin), Export::Handler)?
                     .context("there is no handler")?;
-                self.props.set_keys(&plugin, &task, &self.scene.keys).await?;
+                self.props
+                    .set_keys(&plugin, &task, &self.scene.keys)
+                    .await?;
                 let mut slot = plugin.slot().await;
-                (slot.sessions, slot.observer) = (self.props.sessions(&plugin).await?, Some(self.observer.clone()));
+                (slot.sessions, slot.observer) = (
+                    self.props.sessions(&plugin).await?,
+                    Some(self.observer.clone()),
+                );
                 let started = Instant::now();
                 let Run { outcome, effects } = slot.handle(&task, &settings).await;
                 let took = started.elapsed();
                 report.ran(took, &progress.borrow(), &effects);
-                match self.props.keep(effects).await.context("cannot keep the plugin's keys")? {
+                match self
+                    .props
+                    .keep(effects)
+                    .await
+                    .context("cannot keep the plugin's keys")?
+                {
                     Ok(()) => (outcome, took),
                     Err(why) => {
-                        let reason = format!("the handler succeeded, but its transaction was not committed: {why}");
-                        (Outcome::Failed(Failure::host(category::INFRASTRUCTURE, code::SQL, reason)), took)
+                        let reason = format!(
+                            "the handler succeeded, but its transaction was not committed: {why}"
+                        );
+                        (
+                            Outcome::Failed(Failure::host(
+                                category::INFRASTRUCTURE,
+                                code::SQL,
+                                reason,
+                            )),
+                            took,
+                        )
                     }
                 }
             }
@@ -175,15 +265,29 @@ impl<'a, 'p> Take<'a, 'p> {
             Outcome::Deferred(time) => return Ok(routed.defer(time)),
             Outcome::Failed(failure) => failure,
         };
-        let Some(plugin) = self.props.cast(route, routed.classifier().map(|cast| &**cast), Export::Classifier)? else {
+        let Some(plugin) = self.props.cast(
+            route,
+            routed.classifier().map(|cast| &**cast),
+            Export::Classifier,
+        )?
+        else {
             return Ok(routed.fail(failure, None, took));
         };
         let classifier = &plugin.config;
-        let answer = plugin.classify(&task, &settings, &failure, Some(self.observer.clone())).await;
+        let answer = plugin
+            .classify(&task, &settings, &failure, Some(self.observer.clone()))
+            .await;
         let verdict = answer.unwrap_or_else(|why| {
-            report.faults.push(format!("the classifier {} failed, and was skipped: {why}", classifier.name));
+            report.faults.push(format!(
+                "the classifier {} failed, and was skipped: {why}",
+                classifier.name
+            ));
             None
         });
-        Ok(routed.fail(failure, verdict.map(|verdict| (&*classifier.name, verdict)), took))
+        Ok(routed.fail(
+            failure,
+            verdict.map(|verdict| (&*classifier.name, verdict)),
+            took,
+        ))
     }
 }

@@ -38,7 +38,9 @@ pub struct Props<'a> {
 impl<'a> Props<'a> {
     pub async fn new(stage: &'a Stage, scene: &Scene) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-        let store = Arc::new(Store::new(&DatabaseUrl::Sqlite(folder.path().join("store.db")))?);
+        let store = Arc::new(Store::new(&DatabaseUrl::Sqlite(
+            folder.path().join("store.db"),
+        ))?);
         let (mounts, databases, open) = Default::default();
         let mut props = Self {
             stage,
@@ -52,19 +54,38 @@ impl<'a> Props<'a> {
             folder,
         };
         for ((name, files), number) in scene.files.iter().zip(0..) {
-            let is_granted = stage.config.plugins.values().any(|plugin| plugin.allow.files.contains_key(name));
-            ensure!(is_granted, "files.{name} is a mount that no plugin has in allow.files");
+            let is_granted = stage
+                .config
+                .plugins
+                .values()
+                .any(|plugin| plugin.allow.files.contains_key(name));
+            ensure!(
+                is_granted,
+                "files.{name} is a mount that no plugin has in allow.files"
+            );
             let base = match files {
                 Files::Folder(folder) => {
-                    ensure!(folder.is_dir(), "files.{name}: there is no folder {}", folder.display());
+                    ensure!(
+                        folder.is_dir(),
+                        "files.{name}: there is no folder {}",
+                        folder.display()
+                    );
                     folder.clone()
                 }
                 Files::Contents(contents) => {
                     let base = props.folder.path().join(format!("mount-{number}"));
-                    write_all(&base, contents).with_context(|| format!("files.{name}")).map(|()| base)?
+                    write_all(&base, contents)
+                        .with_context(|| format!("files.{name}"))
+                        .map(|()| base)?
                 }
             };
-            props.mounts.insert(name.clone(), Mount { base, template: ".".to_owned() });
+            props.mounts.insert(
+                name.clone(),
+                Mount {
+                    base,
+                    template: ".".to_owned(),
+                },
+            );
         }
         for (database, statements) in &scene.sql {
             for sql in statements {
@@ -75,29 +96,58 @@ impl<'a> Props<'a> {
     }
 
     /// The plugin, with the scene's folders in place of those that it is granted.
-    pub fn cast(&self, route: &Route, cast: Option<&config::Plugin>, role: Export) -> Result<Option<Plugin>> {
-        let player = tokio::task::block_in_place(|| self.stage.player(&route.handler.plugin, cast, role))?;
+    pub fn cast(
+        &self,
+        route: &Route,
+        cast: Option<&config::Plugin>,
+        role: Export,
+    ) -> Result<Option<Plugin>> {
+        let player =
+            tokio::task::block_in_place(|| self.stage.player(&route.handler.plugin, cast, role))?;
         Ok(player.map(|(mut plugin, code)| {
             for (name, mount) in &mut plugin.allow.files {
                 *mount = self.mounts.get(name).unwrap_or(mount).clone();
             }
             plugin.settings.retain(|name, _| !self.unset.contains(name));
             plugin.secrets.retain(|name, _| !self.unset.contains(name));
-            let backends = Backends { store: self.store.clone(), databases: Vec::new() };
+            let backends = Backends {
+                store: self.store.clone(),
+                databases: Vec::new(),
+            };
             Plugin::new(Arc::new(plugin), code, self.stage.config.limits, backends)
         }))
     }
 
     /// Before the scene's first run.
-    pub async fn set_keys(&mut self, plugin: &Plugin, task: &Task, keys: &BTreeMap<String, String>) -> Result<()> {
+    pub async fn set_keys(
+        &mut self,
+        plugin: &Plugin,
+        task: &Task,
+        keys: &BTreeMap<String, String>,
+    ) -> Result<()> {
         if !plugin.config.allow.kv || std::mem::replace(&mut self.has_keys, true) {
             return Ok(());
         }
         let write = |(name, value): (&String, &String)| {
-            (name.clone(), Some(Stored { value: value.clone().into(), ttl_ms: None }))
+            (
+                name.clone(),
+                Some(Stored {
+                    value: value.clone().into(),
+                    ttl_ms: None,
+                }),
+            )
         };
         let scope = Scope::of(&plugin.config.name, task.partner.as_deref());
-        Ok(self.store.write_keys(&KeyWrites { scope, writes: keys.iter().map(write).collect() }, now_ms()).await?)
+        Ok(self
+            .store
+            .write_keys(
+                &KeyWrites {
+                    scope,
+                    writes: keys.iter().map(write).collect(),
+                },
+                now_ms(),
+            )
+            .await?)
     }
 
     pub async fn sessions(&mut self, plugin: &Plugin) -> Result<Vec<Session>> {
@@ -109,7 +159,10 @@ impl<'a> Props<'a> {
     }
 
     /// Leaves a run's rows and keys for what follows in the scene. The inner error is the run's.
-    pub async fn keep(&mut self, Effects { sessions, keys, .. }: Effects) -> Result<Result<(), SqlError>> {
+    pub async fn keep(
+        &mut self,
+        Effects { sessions, keys, .. }: Effects,
+    ) -> Result<Result<(), SqlError>> {
         for session in sessions {
             if let Err(error) = self.keep_rows(session).await {
                 return Ok(Err(error));
@@ -129,7 +182,10 @@ impl<'a> Props<'a> {
             (None, _) => bail!("name the `database` for: {sql}"),
         };
         let mut session = self.session(name, STATEMENT_TIMEOUT).await?;
-        let answer = session.run(sql.to_owned(), Vec::new(), true).await.with_context(|| format!("`{sql}`"))?;
+        let answer = session
+            .run(sql.to_owned(), Vec::new(), true)
+            .await
+            .with_context(|| format!("`{sql}`"))?;
         Ok(self.keep_rows(session).await.map(|()| answer)?)
     }
 
@@ -154,12 +210,25 @@ impl<'a> Props<'a> {
     }
 
     async fn connect(&self, name: &str) -> Result<Arc<Database>> {
-        let Stage { config, live_databases, .. } = self.stage;
-        let configured = config.databases.get(name).with_context(|| format!("there is no [databases.{name}]"))?;
-        let scratch = self.folder.path().join(format!("database-{}.db", self.databases.len()));
+        let Stage {
+            config,
+            live_databases,
+            ..
+        } = self.stage;
+        let configured = config
+            .databases
+            .get(name)
+            .with_context(|| format!("there is no [databases.{name}]"))?;
+        let scratch = self
+            .folder
+            .path()
+            .join(format!("database-{}.db", self.databases.len()));
         // A rehearsal changes nothing that lasts, a schema included.
-        let wanted =
-            if *live_databases { configured.unmigrated() } else { configured.at(DatabaseUrl::Sqlite(scratch)) };
+        let wanted = if *live_databases {
+            configured.unmigrated()
+        } else {
+            configured.at(DatabaseUrl::Sqlite(scratch))
+        };
         let database = Database::new(Arc::new(wanted), &config.limits, &[]).map_err(Error::msg)?;
         match database.prepare().await {
             Err(error) if !live_databases && !matches!(configured.url, DatabaseUrl::Sqlite(_)) => {
@@ -173,7 +242,9 @@ impl<'a> Props<'a> {
 fn write_all(base: &Path, contents: &BTreeMap<String, String>) -> Result<()> {
     std::fs::create_dir(base)?;
     for (name, text) in contents {
-        let is_inside = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        let is_inside = Path::new(name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
         ensure!(is_inside, "\"{name}\" is not a path inside the mount");
         let path = base.join(name);
         std::fs::create_dir_all(path.parent().unwrap_or(base))?;

@@ -37,12 +37,20 @@ impl Report {
             "stage": null, "annotations": {}, "logs": [], "requests": [], "sql": [],
             "publish": [], "mail": [], "keys": {}, "swapped": {}, "queries": [], "timeMs": null, "memoryBytes": null,
         });
-        Self { facts, faults: Vec::new(), plugins: config.plugins.values().cloned().collect() }
+        Self {
+            facts,
+            faults: Vec::new(),
+            plugins: config.plugins.values().cloned().collect(),
+        }
     }
 
     pub(super) fn ran(&mut self, took: Duration, progress: &Progress, effects: &Effects) {
-        let keys = (effects.keys.writes.iter())
-            .map(|(name, stored)| (name.clone(), json!(stored.as_ref().map(|stored| readable(&stored.value)))));
+        let keys = (effects.keys.writes.iter()).map(|(name, stored)| {
+            (
+                name.clone(),
+                json!(stored.as_ref().map(|stored| readable(&stored.value))),
+            )
+        });
         self.set(json!({
             "timeMs": took.as_micros() as f64 / 1000.0, "stage": progress.stage, "annotations": progress.annotations,
             "publish": effects.messages.iter().map(of_message).collect::<Json>(),
@@ -52,7 +60,12 @@ impl Report {
     }
 
     pub(super) fn end(&mut self, ending: &Ending, observer: &Observer) {
-        let failed = |next: &str, Diagnosis { failure, classified, .. }: &Diagnosis| {
+        let failed = |next: &str,
+                      Diagnosis {
+                          failure,
+                          classified,
+                          ..
+                      }: &Diagnosis| {
             json!({
                 "outcome": "failed", "next": next, "reason": failure.reason, "category": classified.category.name,
                 "code": classified.code, "severity": classified.severity.to_string(), "classifiedBy": classified.by,
@@ -62,18 +75,30 @@ impl Report {
         self.set(match ending {
             Ending::Duplicate => json!({"outcome": "duplicate", "next": "acknowledge"}),
             Ending::Done(_) | Ending::GiveBack => json!({"outcome": "done", "next": "acknowledge"}),
-            Ending::Skipped(why) => json!({"outcome": "skipped", "next": "acknowledge", "reason": why}),
-            Ending::Forward(target) => json!({"outcome": "unrouted", "next": "forward", "target": target}),
+            Ending::Skipped(why) => {
+                json!({"outcome": "skipped", "next": "acknowledge", "reason": why})
+            }
+            Ending::Forward(target) => {
+                json!({"outcome": "unrouted", "next": "forward", "target": target})
+            }
             Ending::Hold(..) => json!({"outcome": "deferred", "next": "hold"}),
             Ending::Retry(_, diagnosis) => failed("retry", diagnosis),
             Ending::DeadLetter(diagnosis) => failed("dead-letter", diagnosis),
             Ending::Archive(diagnosis) => failed("archive", diagnosis),
         });
-        if let Ending::Retry(_, diagnosis) | Ending::DeadLetter(diagnosis) | Ending::Archive(diagnosis) = ending
-            && let Some(given) = diagnosis.failure.category.as_ref().filter(|_| diagnosis.classified.by == "handler")
+        if let Ending::Retry(_, diagnosis)
+        | Ending::DeadLetter(diagnosis)
+        | Ending::Archive(diagnosis) = ending
+            && let Some(given) = diagnosis
+                .failure
+                .category
+                .as_ref()
+                .filter(|_| diagnosis.classified.by == "handler")
             && *given != diagnosis.classified.category.name
         {
-            self.faults.push(format!("the category \"{given}\" is not defined, and counts as unknown"));
+            self.faults.push(format!(
+                "the category \"{given}\" is not defined, and counts as unknown"
+            ));
         }
         if let Ending::Hold(wait, _) | Ending::Retry(wait, _) = ending {
             self.set(json!({"wait": text::duration(wait.total())}));
@@ -93,14 +118,25 @@ impl Report {
             "sql": statements.collect::<Json>(),
             "memoryBytes": Some(transcript.memory).filter(|bytes| *bytes > 0),
         }));
-        self.faults.extend(transcript.unanswered.iter().map(|request| format!("there is no reply for {request}")));
+        self.faults.extend(
+            transcript
+                .unanswered
+                .iter()
+                .map(|request| format!("there is no reply for {request}")),
+        );
         for (name, value) in &transcript.swapped {
             self.facts["swapped"][name] = readable(value).into();
         }
     }
 
     pub(super) fn add_rows(&mut self, Answer { columns, rows, .. }: Answer) {
-        let row = |row: &Vec<Value>| columns.iter().cloned().zip(row.iter().map(of_value)).collect::<Json>();
+        let row = |row: &Vec<Value>| {
+            columns
+                .iter()
+                .cloned()
+                .zip(row.iter().map(of_value))
+                .collect::<Json>()
+        };
         if let Some(queries) = self.facts["queries"].as_array_mut() {
             queries.push(json!({"rows": rows.iter().map(row).collect::<Json>()}));
         }
@@ -116,7 +152,9 @@ impl Report {
 
     /// The outcome, and its reason if it has one.
     pub(super) fn summary(&self) -> String {
-        let parts = ["outcome", "reason"].into_iter().filter_map(|name| self.facts[name].as_str());
+        let parts = ["outcome", "reason"]
+            .into_iter()
+            .filter_map(|name| self.facts[name].as_str());
         self.redact(&parts.collect::<Vec<_>>().join(": "))
     }
 
@@ -126,7 +164,9 @@ impl Report {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.plugins.iter().fold(text.to_owned(), |text, plugin| redact(plugin, &text).into_owned())
+        self.plugins.iter().fold(text.to_owned(), |text, plugin| {
+            redact(plugin, &text).into_owned()
+        })
     }
 
     pub(super) fn redacted(&self, json: &Json) -> Json {
@@ -159,9 +199,20 @@ fn parsed(bytes: &[u8]) -> Json {
     serde_json::from_slice(bytes).unwrap_or_default()
 }
 
-fn of_message(Message { exchange, routing_key, properties, headers, body }: &Message) -> Json {
+fn of_message(
+    Message {
+        exchange,
+        routing_key,
+        properties,
+        headers,
+        body,
+    }: &Message,
+) -> Json {
     let mut properties = json!(properties);
-    properties.as_object_mut().into_iter().for_each(|all| all.retain(|_, value| !value.is_null()));
+    properties
+        .as_object_mut()
+        .into_iter()
+        .for_each(|all| all.retain(|_, value| !value.is_null()));
     json!({
         "exchange": exchange, "routingKey": routing_key, "properties": properties,
         "headers": message::Value::table_to_json(headers), "body": parsed(body), "text": readable(body),
@@ -181,7 +232,10 @@ fn of_mail(mail: &Mail) -> Json {
 }
 
 fn of_request(request: &Request, answer: &Result<u16, String>) -> Json {
-    let headers = request.headers.iter().map(|(name, value)| (name.as_str(), readable(value.as_bytes())));
+    let headers = request
+        .headers
+        .iter()
+        .map(|(name, value)| (name.as_str(), readable(value.as_bytes())));
     json!({
         "method": request.method.as_str(), "url": request.url.as_str(), "headers": headers.collect::<Json>(),
         "body": parsed(&request.body), "text": readable(&request.body),

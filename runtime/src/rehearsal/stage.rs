@@ -43,12 +43,20 @@ impl Stage {
     /// For a file with no configuration: every message goes to it, and it is granted nothing.
     pub fn around(file: &Path) -> Result<Self> {
         let code = Self::compile(file)?;
-        let classifier = if code.exports(Export::Classifier) { "classifier = 'plugin'" } else { "" };
+        let classifier = if code.exports(Export::Classifier) {
+            "classifier = 'plugin'"
+        } else {
+            ""
+        };
         let source = format!(
             "[queues.local]\n[plugins.plugin]\npath = 'plugin.wasm'\n\
              [[routes]]\nqueue = 'local'\ntask_type = '*'\nhandler = 'plugin'\n{classifier}"
         );
-        let stage = Self::new(Draft::parse(Path::new("wharfage.toml"), &source, &Environment::default())?)?;
+        let stage = Self::new(Draft::parse(
+            Path::new("wharfage.toml"),
+            &source,
+            &Environment::default(),
+        )?)?;
         stage.loaded.lock().insert("plugin".to_owned(), code);
         Ok(stage)
     }
@@ -60,12 +68,23 @@ impl Stage {
             "{} exports no handler and no classifier",
             file.display()
         );
-        Ok(Self { understudy: Some(code), ..self })
+        Ok(Self {
+            understudy: Some(code),
+            ..self
+        })
     }
 
     /// Any plugin's file, as the host would load it. This blocks.
     pub fn compile(file: &Path) -> Result<Arc<Code>> {
-        let load = || Code::load(&sandbox(), &Code::read(file, Limits::PLUGIN_FILE)?, None, 1, None);
+        let load = || {
+            Code::load(
+                &sandbox(),
+                &Code::read(file, Limits::PLUGIN_FILE)?,
+                None,
+                1,
+                None,
+            )
+        };
         load().map_err(|why| anyhow!("{} cannot be loaded: {why}", file.display()))
     }
 
@@ -87,14 +106,23 @@ impl Stage {
             (.., Some(cast)) => self.code(cast)?,
             (.., None) => return Ok(None),
         };
-        ensure!(code.exports(role), "the plugin is no handler; give it a failure to classify, with --fail");
+        ensure!(
+            code.exports(role),
+            "the plugin is no handler; give it a failure to classify, with --fail"
+        );
         Ok(Some((cast.unwrap_or(handler).clone(), code)))
     }
 
     /// Fails if a given file would have no part in a scene whose handler does not run.
     pub(super) fn check_understudy(&self) -> Result<()> {
-        let is_idle = self.understudy.as_ref().is_some_and(|code| !code.exports(Export::Classifier));
-        ensure!(!is_idle, "the given plugin is no classifier, and with a given failure no handler runs");
+        let is_idle = self
+            .understudy
+            .as_ref()
+            .is_some_and(|code| !code.exports(Export::Classifier));
+        ensure!(
+            !is_idle,
+            "the given plugin is no classifier, and with a given failure no handler runs"
+        );
         Ok(())
     }
 
@@ -102,29 +130,47 @@ impl Stage {
         if let Some(code) = self.loaded.lock().get(&plugin.name) {
             return Ok(code.clone());
         }
-        let one_at_a_time = Plugin { concurrency: 1, ..plugin.clone() };
+        let one_at_a_time = Plugin {
+            concurrency: 1,
+            ..plugin.clone()
+        };
         let code = load_code(&self.sandbox, &self.config, &one_at_a_time, None);
         let code = code.map_err(|problems| self.blank.with_only(problems))?;
         self.loaded.lock().insert(plugin.name.clone(), code.clone());
         Ok(code)
     }
 
-    pub(super) fn queue(&self, name: Option<&str>, is_routed: impl Fn(&Arc<Queue>) -> bool) -> Result<&Arc<Queue>> {
+    pub(super) fn queue(
+        &self,
+        name: Option<&str>,
+        is_routed: impl Fn(&Arc<Queue>) -> bool,
+    ) -> Result<&Arc<Queue>> {
         let queues = &self.config.queues;
         let found = match name {
             Some(name) => self.config.queue(name),
-            None => queues.iter().find(|queue| is_routed(queue)).or(queues.first()),
+            None => queues
+                .iter()
+                .find(|queue| is_routed(queue))
+                .or(queues.first()),
         };
         let known: Vec<_> = queues.iter().map(|queue| &*queue.key).collect();
         found.with_context(|| {
-            format!("there is no queue \"{}\"; the configuration has {}", name.unwrap_or_default(), known.join(", "))
+            format!(
+                "there is no queue \"{}\"; the configuration has {}",
+                name.unwrap_or_default(),
+                known.join(", ")
+            )
         })
     }
 }
 
 /// The cache is the user's own, since the host's may be written only by the host.
 fn sandbox() -> Arc<Sandbox> {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|folder| folder.is_absolute())
+    };
     let caches = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
     Sandbox::new(caches.map(|caches| caches.join("wharfage")).as_deref())
 }

@@ -19,14 +19,21 @@ pub async fn within_limits(config: &Config, bytes: &[u8]) -> Result<(), String> 
     let cannot_run = |error: std::io::Error| format!("the compiler cannot be run: {error}");
     // Unlike its path, this is still the same program after an upgrade has replaced the file.
     let own = Some("/proc/self/exe".into()).filter(|own: &std::path::PathBuf| own.exists());
-    let mut command = tokio::process::Command::new(own.map_or_else(std::env::current_exe, Ok).map_err(cannot_run)?);
+    let mut command = tokio::process::Command::new(
+        own.map_or_else(std::env::current_exe, Ok)
+            .map_err(cannot_run)?,
+    );
     command
         .arg("compile")
         .arg(&config.cache)
         .env_clear()
         .env("RAYON_NUM_THREADS", "1")
         .env("TOKIO_WORKER_THREADS", "1");
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     let mut child = command.spawn().map_err(cannot_run)?;
     let (id, input, limits) = (child.id(), child.stdin.take(), config.limits);
     let compile = async {
@@ -37,7 +44,10 @@ pub async fn within_limits(config: &Config, bytes: &[u8]) -> Result<(), String> 
         child.wait_with_output().await.map_err(cannot_run)
     };
     let outgrown = async {
-        while id.and_then(resident_bytes).is_none_or(|used| used <= limits.compile_memory) {
+        while id
+            .and_then(resident_bytes)
+            .is_none_or(|used| used <= limits.compile_memory)
+        {
             tokio::time::sleep(WATCH_EVERY).await;
         }
     };
@@ -51,13 +61,20 @@ pub async fn within_limits(config: &Config, bytes: &[u8]) -> Result<(), String> 
     match String::from_utf8_lossy(&output.stderr).trim() {
         _ if output.status.success() => Ok(()),
         "" => Err(format!("the compiler ended with {}", output.status)),
-        why => Err(text::shorten(why.trim_start_matches("error: "), limits.reason)),
+        why => Err(text::shorten(
+            why.trim_start_matches("error: "),
+            limits.reason,
+        )),
     }
 }
 
 fn resident_bytes(process: u32) -> Option<usize> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?.split_whitespace().next()?;
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"))?
+        .split_whitespace()
+        .next()?;
     Some(kib.parse::<usize>().ok()? * 1024)
 }
 
@@ -67,5 +84,7 @@ pub fn compile_alone(cache: &Path) -> anyhow::Result<()> {
     let _ = rustix::process::setpriority_process(None, NICENESS);
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    Code::load(&Sandbox::new(Some(cache)), &bytes, None, 1, None).map(drop).map_err(anyhow::Error::msg)
+    Code::load(&Sandbox::new(Some(cache)), &bytes, None, 1, None)
+        .map(drop)
+        .map_err(anyhow::Error::msg)
 }

@@ -35,7 +35,11 @@ impl Releases {
     pub async fn run(&self) {
         let is_behind = &Notify::new();
         let watch = || async move {
-            if self.follow(None).await.is_ok_and(|unloaded| !unloaded.is_empty()) {
+            if self
+                .follow(None)
+                .await
+                .is_ok_and(|unloaded| !unloaded.is_empty())
+            {
                 is_behind.notify_one();
             }
         };
@@ -43,7 +47,10 @@ impl Releases {
             is_behind.notified().await;
             self.catch_up().await
         };
-        tokio::join!(self.services.repeat(EVERY, watch), self.services.repeat(Duration::ZERO, load));
+        tokio::join!(
+            self.services.repeat(EVERY, watch),
+            self.services.repeat(Duration::ZERO, load)
+        );
     }
 
     /// Follows the store, and compiles what that takes.
@@ -53,11 +60,26 @@ impl Releases {
                 Ok(codes) => drop(self.follow(Some((&release.plugin, &codes))).await?),
                 Err(ReleaseError::Store(error)) => return Err(error),
                 Err(error) => {
-                    let (Release { plugin, revision, .. }, why) = (release, error.to_string());
+                    let (
+                        Release {
+                            plugin, revision, ..
+                        },
+                        why,
+                    ) = (release, error.to_string());
                     tracing::error!(plugin, error = why, "a release cannot be served");
                     let mut troubles = self.troubles.lock();
-                    let wait = troubles.get(&plugin).map_or(RETRY[0], |last| RETRY[1].min(2 * last.wait));
-                    troubles.insert(plugin, Trouble { revision, why, at: Instant::now(), wait });
+                    let wait = troubles
+                        .get(&plugin)
+                        .map_or(RETRY[0], |last| RETRY[1].min(2 * last.wait));
+                    troubles.insert(
+                        plugin,
+                        Trouble {
+                            revision,
+                            why,
+                            at: Instant::now(),
+                            wait,
+                        },
+                    );
                 }
             }
         }
@@ -73,16 +95,30 @@ impl Releases {
     }
 
     /// Serves each release whose versions are at hand, or are among one plugin's `loaded`. Returns those to compile.
-    pub(super) async fn follow(&self, loaded: Option<(&str, &[Arc<Code>])>) -> Result<Vec<Release>, StoreError> {
-        let (mut bases, store, generation) = (self.bases.lock().await, &self.services.store, self.worker.generation());
+    pub(super) async fn follow(
+        &self,
+        loaded: Option<(&str, &[Arc<Code>])>,
+    ) -> Result<Vec<Release>, StoreError> {
+        let (mut bases, store, generation) = (
+            self.bases.lock().await,
+            &self.services.store,
+            self.worker.generation(),
+        );
         for name in generation.config.plugins.keys() {
-            if let Some(Released { revision, canary: Some(canary), .. }) = generation.released(name) {
+            if let Some(Released {
+                revision,
+                canary: Some(canary),
+                ..
+            }) = generation.released(name)
+            {
                 store.add_runs(name, *revision, canary.take_runs()).await?;
             }
         }
         let (stored, mut unloaded) = (store.releases().await?, Vec::new());
         self.troubles.lock().retain(|plugin, trouble| {
-            stored.iter().any(|one| (&one.plugin, one.revision) == (plugin, trouble.revision))
+            stored
+                .iter()
+                .any(|one| (&one.plugin, one.revision) == (plugin, trouble.revision))
         });
         for plugin in generation.config.plugins.values() {
             let basis = generation.basis(plugin);
@@ -90,27 +126,42 @@ impl Releases {
             let release = match stored.iter().find(|release| release.plugin == plugin.name) {
                 Some(release) if release.basis == basis => self.judged(release.clone()).await?,
                 // A replica whose file has not changed leaves it to those whose has, or a rolling deploy would never end.
-                Some(release) if is_new => {
-                    self.revise(HOST, "activateFile", superseded(release.clone(), basis.clone())).await.map(|_| None)?
-                }
+                Some(release) if is_new => self
+                    .revise(
+                        HOST,
+                        "activateFile",
+                        superseded(release.clone(), basis.clone()),
+                    )
+                    .await
+                    .map(|_| None)?,
                 // Such a replica goes on with what it has until its own turn comes.
                 Some(_) => continue,
                 None => None,
             };
             bases.insert(plugin.name.clone(), basis);
-            let loaded = loaded.filter(|(name, _)| *name == plugin.name).unwrap_or_default().1;
+            let loaded = loaded
+                .filter(|(name, _)| *name == plugin.name)
+                .unwrap_or_default()
+                .1;
             unloaded.extend(self.serve(&generation, plugin, release, loaded));
         }
         let troubles = self.troubles.lock();
-        unloaded
-            .retain(|release| troubles.get(&release.plugin).is_none_or(|trouble| trouble.at.elapsed() >= trouble.wait));
+        unloaded.retain(|release| {
+            troubles
+                .get(&release.plugin)
+                .is_none_or(|trouble| trouble.at.elapsed() >= trouble.wait)
+        });
         Ok(unloaded)
     }
 
     /// Rolls back a canary that fails more than the active version does.
     async fn judged(&self, release: Release) -> Result<Option<Release>, StoreError> {
         let [canary, stable] = release.runs;
-        let Some(version) = release.canary.as_ref().filter(|_| canary::is_worse(canary, stable)) else {
+        let Some(version) = release
+            .canary
+            .as_ref()
+            .filter(|_| canary::is_worse(canary, stable))
+        else {
             return Ok(Some(release));
         };
         let note = format!(
@@ -121,12 +172,19 @@ impl Releases {
             stable.failures,
             stable.runs
         );
-        let next = Release { canary: None, note, ..release.clone() };
+        let next = Release {
+            canary: None,
+            note,
+            ..release.clone()
+        };
         if !self.revise(HOST, "rollback", next.clone()).await? {
             return Ok(Some(release));
         }
         tracing::warn!(plugin = next.plugin, note = next.note, "rolled back");
-        Ok(Some(Release { revision: next.revision + 1, ..next }))
+        Ok(Some(Release {
+            revision: next.revision + 1,
+            ..next
+        }))
     }
 
     /// Gives the release back if it needs a compile.
@@ -138,8 +196,9 @@ impl Releases {
         loaded: &[Arc<Code>],
     ) -> Option<Release> {
         let (file, serving) = (generation.file(plugin), generation.released(&plugin.name));
-        let wanted =
-            release.filter(|release| plugin.sha256.is_none() && (release.active != FILE || release.canary.is_some()));
+        let wanted = release.filter(|release| {
+            plugin.sha256.is_none() && (release.active != FILE || release.canary.is_some())
+        });
         let Some(release) = wanted else {
             serving?;
             self.worker.release(&plugin.name, None);
@@ -147,22 +206,40 @@ impl Releases {
             return None;
         };
         let is_served = serving.is_some_and(|serving| {
-            serving.revision == release.revision && serving.codes().all(|code| code.concurrency == plugin.concurrency)
+            serving.revision == release.revision
+                && serving
+                    .codes()
+                    .all(|code| code.concurrency == plugin.concurrency)
         });
         if is_served {
             return None;
         }
-        let version = |version: &String| at_hand(generation, file, version, loaded).map(|code| file.with_code(code));
-        let (Some(active), canary @ (None | Some(Some(_)))) =
-            (version(&release.active), release.canary.as_ref().map(version))
-        else {
+        let version = |version: &String| {
+            at_hand(generation, file, version, loaded).map(|code| file.with_code(code))
+        };
+        let (Some(active), canary @ (None | Some(Some(_)))) = (
+            version(&release.active),
+            release.canary.as_ref().map(version),
+        ) else {
             return Some(release);
         };
-        let canary = canary.flatten().map(|plugin| Canary::new(plugin, release.percent));
-        let released = Released { revision: release.revision, basis: release.basis, active, canary };
+        let canary = canary
+            .flatten()
+            .map(|plugin| Canary::new(plugin, release.percent));
+        let released = Released {
+            revision: release.revision,
+            basis: release.basis,
+            active,
+            canary,
+        };
         self.worker.release(&plugin.name, Some(&released));
         self.troubles.lock().remove(&plugin.name);
-        tracing::info!(plugin = plugin.name, version = release.active, canary = release.canary, "released");
+        tracing::info!(
+            plugin = plugin.name,
+            version = release.active,
+            canary = release.canary,
+            "released"
+        );
         None
     }
 }

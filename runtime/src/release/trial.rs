@@ -56,7 +56,11 @@ struct TrialGroup {
 
 enum Finding {
     Succeeds,
-    Fails { category: String, code: Option<String>, reason: String },
+    Fails {
+        category: String,
+        code: Option<String>,
+        reason: String,
+    },
     Inconclusive(String),
 }
 
@@ -70,21 +74,44 @@ impl Releases {
         filters: Vec<(Arc<Queue>, Filter)>,
         most: u32,
     ) -> Result<Trial, ReleaseError> {
-        let (generation, version) = (self.worker.generation(), self.resolve(plugin, version).await?);
+        let (generation, version) = (
+            self.worker.generation(),
+            self.resolve(plugin, version).await?,
+        );
         let code = self.code(&generation, &plugin.name, &version).await?;
         // First, since a caller that hangs up ends it halfway.
         self.audit(actor, "trial", &plugin.name, &version).await;
         let candidate = generation.file(plugin).for_one_use(code);
-        let (mut trial, mut groups) = (Trial { version, incomplete: true, ..Trial::default() }, BTreeMap::new());
+        let (mut trial, mut groups) = (
+            Trial {
+                version,
+                incomplete: true,
+                ..Trial::default()
+            },
+            BTreeMap::new(),
+        );
         let try_all = async {
             for (queue, filter) in &filters {
                 for offset in (0..).step_by(PAGE as usize) {
-                    let page = self.services.store.letters(filter, Order::Oldest, Page { limit: PAGE, offset }).await?;
+                    let page = self
+                        .services
+                        .store
+                        .letters(
+                            filter,
+                            Order::Oldest,
+                            Page {
+                                limit: PAGE,
+                                offset,
+                            },
+                        )
+                        .await?;
                     if page.is_empty() {
                         break;
                     }
-                    let runs: Vec<_> =
-                        page.iter().map(|listed| try_one(&generation, queue, &candidate, &listed.entry)).collect();
+                    let runs: Vec<_> = page
+                        .iter()
+                        .map(|listed| try_one(&generation, queue, &candidate, &listed.entry))
+                        .collect();
                     let mut findings = stream::iter(runs).buffered(AT_ONCE);
                     while let Some(found) = findings.next().await {
                         match found {
@@ -98,7 +125,9 @@ impl Releases {
             trial.incomplete = false;
             Ok::<_, ReleaseError>(())
         };
-        tokio::time::timeout(LONGEST, try_all).await.unwrap_or(Ok(()))?;
+        tokio::time::timeout(LONGEST, try_all)
+            .await
+            .unwrap_or(Ok(()))?;
         trial.conclude(groups.into_values().collect());
         Ok(trial)
     }
@@ -114,19 +143,31 @@ async fn try_one(
     let (config, id) = (&generation.config, entry.letter.id.clone());
     if entry.is_cut_short() {
         let is_its_own = entry.letter.plugin.as_ref() == Some(&candidate.config.name);
-        return is_its_own.then(|| (id, Finding::Inconclusive("its body is over 64 KiB, and is not tried".to_owned())));
+        return is_its_own.then(|| {
+            (
+                id,
+                Finding::Inconclusive("its body is over 64 KiB, and is not tried".to_owned()),
+            )
+        });
     }
     let message = redriven(queue, &entry.message(), &queue.name);
     let body = Ok(message.body.clone());
     let view = View::new(&message, &body, config.limits.json_depth);
     let (routed, route) = Routed::new(config, queue, generation.schedule(queue), view, random_id);
-    routed.route.filter(|route| route.handler.plugin.name == candidate.config.name)?;
+    routed
+        .route
+        .filter(|route| route.handler.plugin.name == candidate.config.name)?;
     let route = match route {
         Ok(route) => route,
-        Err(Ending::Retry(_, why) | Ending::DeadLetter(why) | Ending::Archive(why)) => return Some((id, why.into())),
+        Err(Ending::Retry(_, why) | Ending::DeadLetter(why) | Ending::Archive(why)) => {
+            return Some((id, why.into()));
+        }
         Err(_) => return Some((id, Finding::Inconclusive("it is not due yet".to_owned()))),
     };
-    let observer = Arc::new(Observer { is_trial: true, ..Observer::default() });
+    let observer = Arc::new(Observer {
+        is_trial: true,
+        ..Observer::default()
+    });
     let task = routed.task();
     let outcome = match route.track.as_ref().map(|key| routed.key(key)) {
         Some(Err(failure)) => return Some((id, routed.diagnose(failure).into())),
@@ -137,30 +178,58 @@ async fn try_one(
             slot.handle(&task, &route.settings).await.outcome
         }
     };
-    let withheld = observer.transcript.lock().unanswered.first().map(|method| text::shorten(method, 20));
+    let withheld = observer
+        .transcript
+        .lock()
+        .unanswered
+        .first()
+        .map(|method| text::shorten(method, 20));
     let finding = match (withheld, outcome) {
-        (Some(method), _) => {
-            Finding::Inconclusive(format!("it needs to send a {method} request, which a trial does not"))
-        }
+        (Some(method), _) => Finding::Inconclusive(format!(
+            "it needs to send a {method} request, which a trial does not"
+        )),
         (None, Outcome::Done | Outcome::Skipped(_)) => Finding::Succeeds,
         (None, Outcome::Deferred(_)) => Finding::Inconclusive("the handler deferred it".to_owned()),
         (None, Outcome::Failed(failure)) => {
             let mut verdict = None;
             if let Some(classifier) = routed.classifier() {
-                let plugin =
-                    if classifier.name == candidate.config.name { candidate } else { generation.plugin(classifier) };
-                let answer = plugin.classify(&task, &route.settings, &failure, Some(observer.clone())).await;
-                verdict = answer.ok().flatten().map(|verdict| (&*classifier.name, verdict));
+                let plugin = if classifier.name == candidate.config.name {
+                    candidate
+                } else {
+                    generation.plugin(classifier)
+                };
+                let answer = plugin
+                    .classify(&task, &route.settings, &failure, Some(observer.clone()))
+                    .await;
+                verdict = answer
+                    .ok()
+                    .flatten()
+                    .map(|verdict| (&*classifier.name, verdict));
             }
-            Diagnosis { classified: classify(&config.categories, &failure, verdict), failure, took: None }.into()
+            Diagnosis {
+                classified: classify(&config.categories, &failure, verdict),
+                failure,
+                took: None,
+            }
+            .into()
         }
     };
     Some((id, finding))
 }
 
 impl From<Diagnosis<'_>> for Finding {
-    fn from(Diagnosis { classified, failure, .. }: Diagnosis) -> Self {
-        Self::Fails { category: classified.category.name.clone(), code: classified.code, reason: failure.reason }
+    fn from(
+        Diagnosis {
+            classified,
+            failure,
+            ..
+        }: Diagnosis,
+    ) -> Self {
+        Self::Fails {
+            category: classified.category.name.clone(),
+            code: classified.code,
+            reason: failure.reason,
+        }
     }
 }
 
@@ -171,15 +240,33 @@ impl Trial {
         self.tried += 1;
         let (counter, category, code, example_reason) = match finding {
             Finding::Succeeds => return self.would_succeed += 1,
-            Finding::Fails { category, code, reason } => (&mut self.would_fail, Some(category), code, reason),
+            Finding::Fails {
+                category,
+                code,
+                reason,
+            } => (&mut self.would_fail, Some(category), code, reason),
             Finding::Inconclusive(why) => (&mut self.inconclusive, None, None, why),
         };
         *counter += 1;
-        let pattern = if category.is_some() { group::pattern(&example_reason) } else { example_reason.clone() };
-        let key = (category.clone(), code.clone().unwrap_or_else(|| pattern.clone()));
+        let pattern = if category.is_some() {
+            group::pattern(&example_reason)
+        } else {
+            example_reason.clone()
+        };
+        let key = (
+            category.clone(),
+            code.clone().unwrap_or_else(|| pattern.clone()),
+        );
         groups
             .entry(key)
-            .or_insert(TrialGroup { category, code, pattern, count: 0, example_id, example_reason })
+            .or_insert(TrialGroup {
+                category,
+                code,
+                pattern,
+                count: 0,
+                example_id,
+                example_reason,
+            })
             .count += 1;
     }
 
@@ -188,12 +275,18 @@ impl Trial {
         groups.truncate(GROUPS_SHOWN);
         self.groups = groups;
         let parts = [
-            Some(format!("{} of {} would succeed", self.would_succeed, self.tried)),
+            Some(format!(
+                "{} of {} would succeed",
+                self.would_succeed, self.tried
+            )),
             (self.inconclusive > 0).then(|| format!("{} inconclusive", self.inconclusive)),
-            self.incomplete.then(|| "not every letter was tried".to_owned()),
+            self.incomplete
+                .then(|| "not every letter was tried".to_owned()),
         ];
         self.message = match self.tried {
-            0 if !self.incomplete => "no chosen dead letter would go to this plugin as its handler".to_owned(),
+            0 if !self.incomplete => {
+                "no chosen dead letter would go to this plugin as its handler".to_owned()
+            }
             _ => parts.into_iter().flatten().collect::<Vec<_>>().join("; "),
         };
     }

@@ -28,7 +28,9 @@ impl Cache {
     /// Logs why, if the folder cannot be used.
     pub fn open(folder: &Path) -> Option<Self> {
         // Pruning deletes whatever it finds, so the files have a folder of their own.
-        let cache = Self { folder: folder.join("compiled") };
+        let cache = Self {
+            folder: folder.join("compiled"),
+        };
         cache
             .check_folder()
             .inspect_err(|error| cache.warn(error, "compiled plugins are not cached (cache.path)"))
@@ -42,7 +44,9 @@ impl Cache {
         let path = self.folder.join(&name);
         let contents = fs::read(&path).ok()?;
         let component = verify_and_load(engine, &name, &contents)
-            .inspect_err(|error| self.warn(error, "a cached plugin is damaged, and is compiled again"))
+            .inspect_err(|error| {
+                self.warn(error, "a cached plugin is damaged, and is compiled again")
+            })
             .ok()?;
         // Pruning goes by this time. At worst the file is pruned early.
         let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
@@ -59,10 +63,17 @@ impl Cache {
     fn check_folder(&self) -> wasmtime::Result<()> {
         let folder = &self.folder;
         folder.parent().map_or(Ok(()), fs::create_dir_all)?;
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
         let found = folder.metadata()?;
         let own_user = tempfile::tempfile_in(folder)?.metadata()?.uid();
-        ensure!(found.uid() == own_user && found.mode() & 0o022 == 0, "another user can write to {}", folder.display());
+        ensure!(
+            found.uid() == own_user && found.mode() & 0o022 == 0,
+            "another user can write to {}",
+            folder.display()
+        );
         Ok(())
     }
 
@@ -78,7 +89,12 @@ impl Cache {
     fn prune(&self) {
         let entries = walkdir::WalkDir::new(&self.folder).into_iter().flatten();
         let mut files: Vec<_> = entries
-            .filter_map(|entry| Some((entry.metadata().ok().filter(fs::Metadata::is_file)?, entry.into_path())))
+            .filter_map(|entry| {
+                Some((
+                    entry.metadata().ok().filter(fs::Metadata::is_file)?,
+                    entry.into_path(),
+                ))
+            })
             .collect();
         files.sort_by_key(|(file, _)| std::cmp::Reverse(file.mtime()));
         let mut total = 0;
@@ -92,25 +108,45 @@ impl Cache {
     }
 
     fn warn(&self, error: &wasmtime::Error, message: &str) {
-        tracing::warn!(folder = self.folder.display().to_string(), error = format!("{error:#}"), "{message}");
+        tracing::warn!(
+            folder = self.folder.display().to_string(),
+            error = format!("{error:#}"),
+            "{message}"
+        );
     }
 }
 
 /// Differs with the plugin, this program's version, and all of the engine that shapes the code.
 fn file_name(engine: &Engine, digest: &str) -> String {
     let mut hasher = DefaultHasher::new();
-    (env!("CARGO_PKG_VERSION"), engine.precompile_compatibility_hash()).hash(&mut hasher);
+    (
+        env!("CARGO_PKG_VERSION"),
+        engine.precompile_compatibility_hash(),
+    )
+        .hash(&mut hasher);
     format!("{digest}-{:016x}", hasher.finish())
 }
 
 fn checksum(name: &str, compressed: &[u8]) -> [u8; 32] {
-    Sha256::new().chain_update(name).chain_update(compressed).finalize().into()
+    Sha256::new()
+        .chain_update(name)
+        .chain_update(compressed)
+        .finalize()
+        .into()
 }
 
-#[expect(unsafe_code, reason = "wasmtime cannot tell whether native code is its own")]
+#[expect(
+    unsafe_code,
+    reason = "wasmtime cannot tell whether native code is its own"
+)]
 fn verify_and_load(engine: &Engine, name: &str, contents: &[u8]) -> wasmtime::Result<Component> {
-    let (recorded, compressed) = contents.split_first_chunk().ok_or_else(|| format_err!("{name} is cut short"))?;
-    ensure!(*recorded == checksum(name, compressed), "the checksum of {name} does not match");
+    let (recorded, compressed) = contents
+        .split_first_chunk()
+        .ok_or_else(|| format_err!("{name} is cut short"))?;
+    ensure!(
+        *recorded == checksum(name, compressed),
+        "the checksum of {name} does not match"
+    );
     let code = zstd::decode_all(compressed)?;
     // SAFETY: Only this user can write to the folder, and the checksum shows that these are the bytes
     // that `Component::serialize` gave.

@@ -27,7 +27,9 @@ const GRANTS: [(&str, &str, &str); 7] = [
     ("mail", "wharfage:plugin/outbox", "mail"),
 ];
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize, serde::Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize, serde::Serialize, strum::Display,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Export {
@@ -54,9 +56,13 @@ pub struct Code {
 impl Code {
     pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
         let mut bytes = Vec::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
+        let read = std::fs::File::open(path)
+            .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
         match read.map_err(|error| error.to_string())? {
-            size if size > limit => Err(format!("the file is over {} (limits.plugin_file)", text::size(limit))),
+            size if size > limit => Err(format!(
+                "the file is over {} (limits.plugin_file)",
+                text::size(limit)
+            )),
             _ => Ok(bytes),
         }
     }
@@ -80,7 +86,10 @@ impl Code {
         }
         let cannot_start = |error: wasmtime::Error| format!("cannot start the sandbox: {error:#}");
         let engine = engine::new(concurrency).map_err(cannot_start)?;
-        let cached = sandbox.cache.as_ref().and_then(|cache| cache.load(&engine, &digest));
+        let cached = sandbox
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.load(&engine, &digest));
         let was_cached = cached.is_some();
         let component = cached.map_or_else(|| engine::compile(&engine, bytes), Ok)?;
         if let Some(cache) = sandbox.cache.as_ref().filter(|_| !was_cached) {
@@ -96,9 +105,12 @@ impl Code {
             was_cached,
             handler: handler::GuestIndices::new(&pre).ok(),
             classifier: classifier::GuestIndices::new(&pre).ok(),
-            slots: previous
-                .map_or_else(|| Arc::new(Semaphore::new(concurrency as usize)), |previous| previous.slots.clone()),
-            turns: previous.map_or_else(|| sandbox.turns.share(), |previous| previous.turns.clone()),
+            slots: previous.map_or_else(
+                || Arc::new(Semaphore::new(concurrency as usize)),
+                |previous| previous.slots.clone(),
+            ),
+            turns: previous
+                .map_or_else(|| sandbox.turns.share(), |previous| previous.turns.clone()),
             idle: Mutex::default(),
             digest,
             concurrency,
@@ -118,15 +130,21 @@ impl Code {
         let (engine, component) = (self.pre.engine(), self.pre.component().component_type());
         let is_imported = |(_, interface, function): &(&str, &str, &str)| {
             component.imports(engine).any(|(name, import)| {
-                let ComponentItem::ComponentInstance(instance) = import.ty else { return false };
+                let ComponentItem::ComponentInstance(instance) = import.ty else {
+                    return false;
+                };
                 let is_wanted = |name: &str| function.is_empty() || name == *function;
                 name.split('@').next() == Some(interface)
-                    && instance
-                        .exports(engine)
-                        .any(|(name, export)| matches!(export.ty, ComponentItem::ComponentFunc(_)) && is_wanted(name))
+                    && instance.exports(engine).any(|(name, export)| {
+                        matches!(export.ty, ComponentItem::ComponentFunc(_)) && is_wanted(name)
+                    })
             })
         };
-        let mut grants: Vec<_> = GRANTS.into_iter().filter(is_imported).map(|(grant, ..)| grant).collect();
+        let mut grants: Vec<_> = GRANTS
+            .into_iter()
+            .filter(is_imported)
+            .map(|(grant, ..)| grant)
+            .collect();
         grants.dedup();
         grants
     }

@@ -16,8 +16,14 @@ const NAME_BYTES: usize = 64;
 const DETAIL_BYTES: usize = 512;
 const FRAMES: usize = 12;
 /// Frames that only say how a panic is delivered.
-const PANIC_MACHINERY: [&str; 6] =
-    ["std::panicking", "core::panicking", "__rust", "rust_panic", "std::sys::backtrace", "abort"];
+const PANIC_MACHINERY: [&str; 6] = [
+    "std::panicking",
+    "core::panicking",
+    "__rust",
+    "rust_panic",
+    "std::sys::backtrace",
+    "abort",
+];
 
 pub fn tidy(plugin: &Plugin, text: &str, limit: usize) -> String {
     text::shorten(&redact(&plugin.config, text), limit)
@@ -26,18 +32,33 @@ pub fn tidy(plugin: &Plugin, text: &str, limit: usize) -> String {
 /// A plugin's code cannot pass for one of the host's.
 pub fn own_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
     let code = code.filter(|code| !code.is_empty())?;
-    let prefix = if code.starts_with(code::PREFIX) { "plugin." } else { "" };
+    let prefix = if code.starts_with(code::PREFIX) {
+        "plugin."
+    } else {
+        ""
+    };
     Some(format!("{prefix}{}", tidy(plugin, &code, NAME_BYTES)))
 }
 
 /// A failure that the handler returned.
 pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
-    let detail = |(name, value): &(String, String)| (tidy(plugin, name, NAME_BYTES), tidy(plugin, value, DETAIL_BYTES));
-    let reason =
-        if failure.reason.trim().is_empty() { "the handler failed and gave no reason" } else { &failure.reason };
+    let detail = |(name, value): &(String, String)| {
+        (
+            tidy(plugin, name, NAME_BYTES),
+            tidy(plugin, value, DETAIL_BYTES),
+        )
+    };
+    let reason = if failure.reason.trim().is_empty() {
+        "the handler failed and gave no reason"
+    } else {
+        &failure.reason
+    };
     Failure {
         reason: tidy(plugin, reason, plugin.limits.reason),
-        category: failure.category.filter(|name| !name.is_empty()).map(|name| text::shorten(&name, 256)),
+        category: failure
+            .category
+            .filter(|name| !name.is_empty())
+            .map(|name| text::shorten(&name, 256)),
         code: own_code(plugin, failure.code),
         retry_after: failure.retry_after,
         details: failure.details.iter().take(DETAILS).map(detail).collect(),
@@ -56,7 +77,9 @@ pub fn timed_out(plugin: &Plugin) -> Failure {
 /// `last_words` is what the guest last wrote to standard error, or logged as a panic.
 pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<String>) -> Failure {
     let name = &plugin.config.name;
-    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some() || error.chain().any(resources::is_shortage) {
+    if error.downcast_ref::<PoolConcurrencyLimitError>().is_some()
+        || error.chain().any(resources::is_shortage)
+    {
         return Failure::host(
             category::INFRASTRUCTURE,
             code::SANDBOX,
@@ -67,12 +90,17 @@ pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<Stri
     let (code, what) = match (trap, last_words.as_deref()) {
         _ if error.downcast_ref::<OverMemory>().is_some() => (
             code::MEMORY,
-            format!("went over its memory limit of {} (plugins.{name}.memory)", text::size(plugin.config.memory)),
+            format!(
+                "went over its memory limit of {} (plugins.{name}.memory)",
+                text::size(plugin.config.memory)
+            ),
         ),
         _ if trap == Some(&Trap::StackOverflow) || ran_off_its_stack(error) => {
             (code::STACK_OVERFLOW, "overflowed its stack".to_owned())
         }
-        (Some(Trap::UnreachableCodeReached), Some(words)) if let Some((_, rest)) = words.rsplit_once("panicked at") => {
+        (Some(Trap::UnreachableCodeReached), Some(words))
+            if let Some((_, rest)) = words.rsplit_once("panicked at") =>
+        {
             (code::PANIC, format!("panicked at{rest}"))
         }
         (_, words) => {
@@ -80,7 +108,10 @@ pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<Stri
                 Some(exit) => format!("exited with status {}", exit.0),
                 None => format!("crashed: {}", error.root_cause()),
             };
-            (code::TRAP, words.map_or(cause.clone(), |words| format!("{cause}\n{words}")))
+            (
+                code::TRAP,
+                words.map_or(cause.clone(), |words| format!("{cause}\n{words}")),
+            )
         }
     };
     // A long message leaves room for the backtrace.
@@ -95,26 +126,46 @@ pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<Stri
 fn ran_off_its_stack(error: &wasmtime::Error) -> bool {
     let fault_address = error.chain().find_map(|cause| {
         let text = cause.to_string();
-        u64::from_str_radix(text.strip_prefix("memory fault at wasm address 0x")?.split(' ').next()?, 16).ok()
+        u64::from_str_radix(
+            text.strip_prefix("memory fault at wasm address 0x")?
+                .split(' ')
+                .next()?,
+            16,
+        )
+        .ok()
     });
     match fault_address {
         Some(address) => address.abs_diff(1 << 32) < 16 << 20,
         None => {
             let functions: HashSet<_> = frames(error).iter().map(FrameInfo::func_index).collect();
-            let is_recursing = frames(error).len() >= 16 && functions.len() <= frames(error).len() / 2;
+            let is_recursing =
+                frames(error).len() >= 16 && functions.len() <= frames(error).len() / 2;
             is_recursing && error.downcast_ref() == Some(&Trap::MemoryOutOfBounds)
         }
     }
 }
 
 fn frames(error: &wasmtime::Error) -> &[FrameInfo] {
-    error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::frames).unwrap_or_default()
+    error
+        .downcast_ref::<WasmBacktrace>()
+        .map(WasmBacktrace::frames)
+        .unwrap_or_default()
 }
 
 fn backtrace(error: &wasmtime::Error) -> String {
-    let names =
-        frames(error).iter().filter_map(|frame| Some(format!("{:#}", rustc_demangle::demangle(frame.func_name()?))));
-    let mut names: Vec<_> = names.skip_while(|name| PANIC_MACHINERY.iter().any(|part| name.contains(part))).collect();
+    let names = frames(error).iter().filter_map(|frame| {
+        Some(format!(
+            "{:#}",
+            rustc_demangle::demangle(frame.func_name()?)
+        ))
+    });
+    let mut names: Vec<_> = names
+        .skip_while(|name| PANIC_MACHINERY.iter().any(|part| name.contains(part)))
+        .collect();
     names.dedup();
-    names.iter().take(FRAMES).map(|name| format!("\n  at {}", text::shorten(name, 200))).collect()
+    names
+        .iter()
+        .take(FRAMES)
+        .map(|name| format!("\n  at {}", text::shorten(name, 200)))
+        .collect()
 }

@@ -25,8 +25,16 @@ impl Instance {
         store.set_hostcall_fuel(plugin.config.memory);
         let player = plugin.code.turns.player(partner);
         let waiting = player.clone();
-        store.epoch_deadline_callback(move |_| Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn())));
-        Self { store, player, handler: None, started: None, calls: 0 }
+        store.epoch_deadline_callback(move |_| {
+            Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn()))
+        });
+        Self {
+            store,
+            player,
+            handler: None,
+            started: None,
+            calls: 0,
+        }
     }
 
     pub async fn start(&mut self, plugin: &Plugin) -> wasmtime::Result<component::Instance> {
@@ -34,7 +42,9 @@ impl Instance {
         self.calls += 1;
         match self.started {
             Some(started) => Ok(started),
-            None => Ok(*self.started.insert(Box::pin(plugin.code.pre.instantiate_async(&mut self.store)).await?)),
+            None => Ok(*self
+                .started
+                .insert(Box::pin(plugin.code.pre.instantiate_async(&mut self.store)).await?)),
         }
     }
 }

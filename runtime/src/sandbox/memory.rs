@@ -32,12 +32,30 @@ impl Memory {
 }
 
 impl ResourceLimiter for Memory {
-    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
-        self.grow(desired.saturating_sub(current), maximum.is_none_or(|maximum| desired <= maximum))
+    fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> Result<bool> {
+        self.grow(
+            desired.saturating_sub(current),
+            maximum.is_none_or(|maximum| desired <= maximum),
+        )
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
-        let bytes = desired.saturating_sub(current).saturating_mul(size_of::<usize>());
-        self.grow(bytes, desired <= maximum.unwrap_or(TABLE_ELEMENTS).min(TABLE_ELEMENTS))
+    fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> Result<bool> {
+        let bytes = desired
+            .saturating_sub(current)
+            .saturating_mul(size_of::<usize>());
+        self.grow(
+            bytes,
+            desired <= maximum.unwrap_or(TABLE_ELEMENTS).min(TABLE_ELEMENTS),
+        )
     }
 }

@@ -41,7 +41,10 @@ pub struct Sandbox {
 impl Sandbox {
     /// Works without the cache, and logs why, if its folder cannot be used.
     pub fn new(cache: Option<&Path>) -> Arc<Self> {
-        Arc::new(Self { cache: cache.and_then(cache::Cache::open), turns: turns::Turns::new() })
+        Arc::new(Self {
+            cache: cache.and_then(cache::Cache::open),
+            turns: turns::Turns::new(),
+        })
     }
 }
 

@@ -52,25 +52,48 @@ impl Observer {
     /// `None` if the request is to leave.
     pub(super) fn answer(&self, request: &Request) -> Option<Result<Response, HostError>> {
         if self.is_trial && ![http::Method::GET, http::Method::HEAD].contains(&request.method) {
-            self.transcript.lock().unanswered.push(request.method.to_string());
-            return Some(Err(request.error(ErrorKind::Unavailable, "a trial sends only GET and HEAD")));
+            self.transcript
+                .lock()
+                .unanswered
+                .push(request.method.to_string());
+            return Some(Err(
+                request.error(ErrorKind::Unavailable, "a trial sends only GET and HEAD")
+            ));
         }
         let (mut replies, url) = (self.replies.as_ref()?.lock(), request.url.as_str());
         let fits = |reply: &Reply| {
-            reply.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(request.method.as_str()))
+            reply
+                .method
+                .as_ref()
+                .is_none_or(|method| method.eq_ignore_ascii_case(request.method.as_str()))
                 && match reply.url.strip_suffix('*') {
                     Some(start) => url.starts_with(start),
-                    None => reply.url.parse().is_ok_and(|whole: url::Url| whole == request.url),
+                    None => reply
+                        .url
+                        .parse()
+                        .is_ok_and(|whole: url::Url| whole == request.url),
                 }
         };
-        Some(match replies.iter().position(fits).map(|index| replies.remove(index).response) {
-            Some(Ok(response)) => Ok(response),
-            Some(Err(true)) => Err(request.error(ErrorKind::TimedOut, "no answer came")),
-            Some(Err(false)) => Err(request.error(ErrorKind::Unavailable, "cannot connect")),
-            None => {
-                self.transcript.lock().unanswered.push(format!("{} {url}", request.method));
-                Err(request.error(ErrorKind::Unavailable, "no request leaves in this rehearsal"))
-            }
-        })
+        Some(
+            match replies
+                .iter()
+                .position(fits)
+                .map(|index| replies.remove(index).response)
+            {
+                Some(Ok(response)) => Ok(response),
+                Some(Err(true)) => Err(request.error(ErrorKind::TimedOut, "no answer came")),
+                Some(Err(false)) => Err(request.error(ErrorKind::Unavailable, "cannot connect")),
+                None => {
+                    self.transcript
+                        .lock()
+                        .unanswered
+                        .push(format!("{} {url}", request.method));
+                    Err(request.error(
+                        ErrorKind::Unavailable,
+                        "no request leaves in this rehearsal",
+                    ))
+                }
+            },
+        )
     }
 }

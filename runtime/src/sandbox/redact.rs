@@ -16,13 +16,24 @@ fn without<'a, 's>(secrets: impl Iterator<Item = &'s str>, text: &'a str) -> Cow
     let mut parts = Vec::new();
     for secret in secrets.filter(|secret| !secret.is_empty()) {
         // A server's error repeats a webhook's path, and standard output is logged line by line.
-        let path = secret.split_once("://").and_then(|(_, rest)| rest.get(rest.find('/')?..));
-        let pieces = path.into_iter().flat_map(|path| path.split('?')).chain(secret.lines());
-        parts.extend(pieces.filter(|piece| piece.len() >= TELLING).chain([secret]));
+        let path = secret
+            .split_once("://")
+            .and_then(|(_, rest)| rest.get(rest.find('/')?..));
+        let pieces = path
+            .into_iter()
+            .flat_map(|path| path.split('?'))
+            .chain(secret.lines());
+        parts.extend(
+            pieces
+                .filter(|piece| piece.len() >= TELLING)
+                .chain([secret]),
+        );
     }
     parts.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
     parts.dedup();
-    parts.into_iter().fold(text.into(), |text, part| replaced(&text, part).map_or(text, Cow::Owned))
+    parts.into_iter().fold(text.into(), |text, part| {
+        replaced(&text, part).map_or(text, Cow::Owned)
+    })
 }
 
 fn replaced(text: &str, secret: &str) -> Option<String> {
@@ -30,7 +41,9 @@ fn replaced(text: &str, secret: &str) -> Option<String> {
     let starts = [secret.chars().next()?, '%', '\\', '+'];
     for (at, _) in text.match_indices(starts) {
         if at >= copied
-            && let Some(length) = ['%', '\\'].into_iter().find_map(|mark| spelled(&text[at..], secret, mark))
+            && let Some(length) = ['%', '\\']
+                .into_iter()
+                .find_map(|mark| spelled(&text[at..], secret, mark))
         {
             clean.extend([&text[copied..at], Secret::REDACTED]);
             copied = at + length;
@@ -59,14 +72,26 @@ fn spelled(text: &str, secret: &str, mark: char) -> Option<usize> {
 
 fn after_escape(text: &str, letter: char) -> Option<&str> {
     let escape: String = match text.as_bytes() {
-        [b'%', ..] => letter.encode_utf8(&mut [0; 4]).bytes().map(|byte| format!("%{byte:02x}")).collect(),
-        [b'\\', b'u', ..] => letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        [b'%', ..] => letter
+            .encode_utf8(&mut [0; 4])
+            .bytes()
+            .map(|byte| format!("%{byte:02x}"))
+            .collect(),
+        [b'\\', b'u', ..] => letter
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!("\\u{unit:04x}"))
+            .collect(),
         [b'\\', ..] if letter == '/' => "\\/".to_owned(),
-        [b'\\', ..] => Some(letter.escape_default().to_string()).filter(|escape| escape.len() == 2)?,
+        [b'\\', ..] => {
+            Some(letter.escape_default().to_string()).filter(|escape| escape.len() == 2)?
+        }
         [b'+', ..] if letter == ' ' => "+".to_owned(),
         _ => return None,
     };
-    text.split_at_checked(escape.len()).filter(|(start, _)| start.eq_ignore_ascii_case(&escape)).map(|(_, rest)| rest)
+    text.split_at_checked(escape.len())
+        .filter(|(start, _)| start.eq_ignore_ascii_case(&escape))
+        .map(|(_, rest)| rest)
 }
 
 #[cfg(test)]
@@ -75,16 +100,28 @@ mod tests {
 
     #[test]
     fn a_secret_is_found_however_it_is_escaped_or_cut() {
-        let secrets = ["wJal/K7 M+é\"%25xRfiCY=", "https://hooks.example/T0/B0/TOKEN-1234?sig=abcdefghijkl", ""];
+        let secrets = [
+            "wJal/K7 M+é\"%25xRfiCY=",
+            "https://hooks.example/T0/B0/TOKEN-1234?sig=abcdefghijkl",
+            "",
+        ];
         let clean = |text| without(secrets.into_iter(), text).replace(Secret::REDACTED, "#");
-        assert_eq!(clean("a wJal/K7 M+é\"%25xRfiCY= b wJal/K7 M+é\"%25xRfiCY="), "a # b #");
         assert_eq!(
-            clean("?k=wJal/K7%20M%2B%C3%A9%22%2525xRfiCY%3D&l=wJal%2fK7+M%2b%c3%a9%22%2525xRfiCY%3d"),
+            clean("a wJal/K7 M+é\"%25xRfiCY= b wJal/K7 M+é\"%25xRfiCY="),
+            "a # b #"
+        );
+        assert_eq!(
+            clean(
+                "?k=wJal/K7%20M%2B%C3%A9%22%2525xRfiCY%3D&l=wJal%2fK7+M%2b%c3%a9%22%2525xRfiCY%3d"
+            ),
             "?k=#&l=#"
         );
         assert_eq!(clean(r#""wJal\/K7 M+\u00e9\"%25xRfiCY=""#), "\"#\"");
         assert_eq!(clean("Bearer wJal/K7 M+é\"%25x"), "Bearer #");
         assert_eq!(clean("Cannot POST /T0/B0/TOKEN-1234"), "Cannot POST #");
-        assert_eq!(clean("wJal is 100% fine at https://hooks.example"), "wJal is 100% fine at https://hooks.example");
+        assert_eq!(
+            clean("wJal is 100% fine at https://hooks.example"),
+            "wJal is 100% fine at https://hooks.example"
+        );
     }
 }

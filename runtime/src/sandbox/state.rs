@@ -46,7 +46,12 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(task: &Task, route_settings: &Arc<Settings>, is_handler: bool, observer: Option<Arc<Observer>>) -> Self {
+    pub fn new(
+        task: &Task,
+        route_settings: &Arc<Settings>,
+        is_handler: bool,
+        observer: Option<Arc<Observer>>,
+    ) -> Self {
         Self {
             task_id: task.id.clone(),
             partner: task.partner.clone(),

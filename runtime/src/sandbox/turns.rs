@@ -23,32 +23,48 @@ pub struct Turns {
 }
 
 fn one_for_each_core() -> Arc<Semaphore> {
-    static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
     Arc::new(Semaphore::new(*CORES))
 }
 
 impl Turns {
     pub fn new() -> Self {
-        Self { cores: one_for_each_core(), places_in_line: one_for_each_core(), partners: Arc::default() }
+        Self {
+            cores: one_for_each_core(),
+            places_in_line: one_for_each_core(),
+            partners: Arc::default(),
+        }
     }
 
     /// The same cores, for another plugin.
     pub fn share(&self) -> Self {
-        Self { cores: self.cores.clone(), places_in_line: one_for_each_core(), partners: Arc::default() }
+        Self {
+            cores: self.cores.clone(),
+            places_in_line: one_for_each_core(),
+            partners: Arc::default(),
+        }
     }
 
     pub fn player(&self, partner: Option<String>) -> Player {
-        Player(Arc::new(Seat { turns: self.clone(), partner, held: Mutex::default() }))
+        Player(Arc::new(Seat {
+            turns: self.clone(),
+            partner,
+            held: Mutex::default(),
+        }))
     }
 
     fn line_of(&self, partner: &Option<String>) -> Arc<Semaphore> {
         let mut partners = self.partners.lock();
-        partners.get(partner).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let line = one_for_each_core();
-            partners.retain(|_, line| line.strong_count() > 0);
-            partners.insert(partner.clone(), Arc::downgrade(&line));
-            line
-        })
+        partners
+            .get(partner)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let line = one_for_each_core();
+                partners.retain(|_, line| line.strong_count() > 0);
+                partners.insert(partner.clone(), Arc::downgrade(&line));
+                line
+            })
     }
 }
 
@@ -71,7 +87,11 @@ impl Player {
         let seat = self.0.clone();
         Box::pin(async move {
             let (turns, mut permits) = (&seat.turns, Vec::new());
-            for line in [turns.line_of(&seat.partner), turns.places_in_line.clone(), turns.cores.clone()] {
+            for line in [
+                turns.line_of(&seat.partner),
+                turns.places_in_line.clone(),
+                turns.cores.clone(),
+            ] {
                 permits.extend(line.acquire_owned().await.ok());
             }
             // tokio comes back to this only after it has polled its sockets and its other tasks.

@@ -26,7 +26,11 @@ mod bindings {
 
 impl HostError {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, code: None, message: message.into() }
+        Self {
+            kind,
+            code: None,
+            message: message.into(),
+        }
     }
 }
 
@@ -47,15 +51,39 @@ pub fn task(task: &Task, timeout: Duration) -> types::Task {
 
 impl From<&Failure> for types::Failure {
     fn from(failure: &Failure) -> Self {
-        let Failure { reason, category, code, retry_after, details } = failure.clone();
-        Self { reason, category, code, retry_after_ms: retry_after.map(|time| time.as_millis() as u64), details }
+        let Failure {
+            reason,
+            category,
+            code,
+            retry_after,
+            details,
+        } = failure.clone();
+        Self {
+            reason,
+            category,
+            code,
+            retry_after_ms: retry_after.map(|time| time.as_millis() as u64),
+            details,
+        }
     }
 }
 
 impl From<types::Failure> for Failure {
     fn from(failure: types::Failure) -> Self {
-        let types::Failure { reason, category, code, retry_after_ms, details } = failure;
-        Self { reason, category, code, retry_after: retry_after_ms.map(Duration::from_millis), details }
+        let types::Failure {
+            reason,
+            category,
+            code,
+            retry_after_ms,
+            details,
+        } = failure;
+        Self {
+            reason,
+            category,
+            code,
+            retry_after: retry_after_ms.map(Duration::from_millis),
+            details,
+        }
     }
 }
 

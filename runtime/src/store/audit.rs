@@ -21,7 +21,13 @@ impl Store {
     /// The change has happened, so this cannot refuse it. The host's log has it even if the store is down.
     /// Returns whether it was stored.
     pub async fn audit(&self, change: Change) -> bool {
-        let Change { actor, action, queue, count, detail } = change;
+        let Change {
+            actor,
+            action,
+            queue,
+            count,
+            detail,
+        } = change;
         let detail = text::shorten(&detail, LONGEST_DETAIL);
         // Version 7 ids keep the order of entries within one millisecond.
         let insert = sql!(
@@ -40,10 +46,17 @@ impl Store {
     }
 
     /// Newest first, each with its time.
-    pub async fn changes(&self, queue: Option<&str>, page: Page) -> Result<Vec<(i64, Change)>, StoreError> {
-        let select =
-            sql!("SELECT at, actor, action, queue, count, detail FROM wharfage_audit").and("WHERE queue = ?", queue);
-        let rows = self.db.query(page.of(select.then("ORDER BY at DESC, id DESC"))).await?;
+    pub async fn changes(
+        &self,
+        queue: Option<&str>,
+        page: Page,
+    ) -> Result<Vec<(i64, Change)>, StoreError> {
+        let select = sql!("SELECT at, actor, action, queue, count, detail FROM wharfage_audit")
+            .and("WHERE queue = ?", queue);
+        let rows = self
+            .db
+            .query(page.of(select.then("ORDER BY at DESC, id DESC")))
+            .await?;
         let read = |mut row: crate::db::Row| {
             (
                 row.int(),

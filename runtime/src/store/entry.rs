@@ -36,10 +36,19 @@ impl Entry {
         let bytes = view.body.as_ref().copied().unwrap_or(&message.body);
         let (body_kind, body) = match (&view.json, str::from_utf8(bytes)) {
             (Ok(json), _) if bytes.len() <= BODY_KEPT => ("json", json.get().to_owned()),
-            (_, Ok(text)) if !text.contains('\0') => ("text", text[..text.floor_char_boundary(BODY_KEPT)].to_owned()),
-            _ => ("base64", BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_KEPT)])),
+            (_, Ok(text)) if !text.contains('\0') => (
+                "text",
+                text[..text.floor_char_boundary(BODY_KEPT)].to_owned(),
+            ),
+            _ => (
+                "base64",
+                BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_KEPT)]),
+            ),
         };
-        let lasting = message.headers.iter().filter(|(name, _)| !headers::DELIVERY_COUNTS.contains(&name.as_str()));
+        let lasting = message
+            .headers
+            .iter()
+            .filter(|(name, _)| !headers::DELIVERY_COUNTS.contains(&name.as_str()));
         let mut headers = serde_json::Serializer::new(Vec::with_capacity(1024));
         // Writing to memory cannot fail.
         let _ = headers.collect_map(lasting);
@@ -78,9 +87,25 @@ impl Entry {
     }
 
     pub(super) fn upsert(self, queue: &str, seen_at: i64) -> Statement {
-        let Self { letter, body_hash, body_size, body_kind, properties, headers, body } = self;
+        let Self {
+            letter,
+            body_hash,
+            body_size,
+            body_kind,
+            properties,
+            headers,
+            body,
+        } = self;
         let searched_body = if body_kind == "base64" { "" } else { &body };
-        let search = [&letter.id, &letter.reason, &properties, &headers, searched_body].join("\n").to_lowercase();
+        let search = [
+            &letter.id,
+            &letter.reason,
+            &properties,
+            &headers,
+            searched_body,
+        ]
+        .join("\n")
+        .to_lowercase();
         static UPSERT: LazyLock<String> = LazyLock::new(|| {
             let values: Vec<_> = (1..=23).map(|number| format!("${number}")).collect();
             format!(

@@ -32,7 +32,10 @@ pub struct Filter {
 
 impl Filter {
     pub fn all(queue: &str) -> Self {
-        Self { queue: queue.to_owned(), ..Self::default() }
+        Self {
+            queue: queue.to_owned(),
+            ..Self::default()
+        }
     }
 
     /// What the letters of a failure group have in common.
@@ -49,21 +52,33 @@ impl Filter {
 
     /// Whether it takes each failure group whole or not at all, so that their counts will do.
     pub(super) fn takes_whole_groups(&self) -> bool {
-        [&self.id, &self.severity, &self.route, &self.text].iter().all(|text| text.is_none())
-            && [self.since, self.until, self.unreported_before].iter().all(Option::is_none)
+        [&self.id, &self.severity, &self.route, &self.text]
+            .iter()
+            .all(|text| text.is_none())
+            && [self.since, self.until, self.unreported_before]
+                .iter()
+                .all(Option::is_none)
     }
 
     /// `statement`, whose `$1` is the queue, and then the groups that can have its letters.
     pub(super) fn in_groups(&self, statement: Statement) -> Statement {
         let from = statement.then("FROM wharfage_groups WHERE queue = $1");
-        self.of_groups().into_iter().fold(from, |statement, (sql, value)| statement.and(sql, value.as_deref()))
+        self.of_groups()
+            .into_iter()
+            .fold(from, |statement, (sql, value)| {
+                statement.and(sql, value.as_deref())
+            })
     }
 
     /// A query for SQLite's search index, if the text is long enough for one.
     fn trigrams(&self) -> Option<String> {
         let letters: Vec<_> = self.text.as_ref()?.to_lowercase().chars().collect();
-        let spread = letters.windows(3).step_by(letters.len().div_ceil(TRIGRAMS).max(1));
-        let quoted: Vec<_> = spread.map(|run| format!("\"{}\"", String::from_iter(run).replace('"', "\"\""))).collect();
+        let spread = letters
+            .windows(3)
+            .step_by(letters.len().div_ceil(TRIGRAMS).max(1));
+        let quoted: Vec<_> = spread
+            .map(|run| format!("\"{}\"", String::from_iter(run).replace('"', "\"\"")))
+            .collect();
         (!quoted.is_empty()).then(|| quoted.join(" "))
     }
 }
@@ -72,7 +87,9 @@ impl Store {
     /// `start`, which ends in the name of the catalogue's table, with `filter` as its `WHERE` clause. The queue is `$1`.
     pub(super) fn filtered(&self, start: &str, filter: &Filter) -> Statement {
         let by_group = filter.of_groups().iter().any(|(_, value)| value.is_some());
-        let trigrams = filter.trigrams().filter(|_| self.db.is_sqlite() && !filter.is_common);
+        let trigrams = filter
+            .trigrams()
+            .filter(|_| self.db.is_sqlite() && !filter.is_common);
         // SQLite has no statistics to choose by.
         let index = match () {
             () if !self.db.is_sqlite() || filter.id.is_some() => "",
@@ -82,7 +99,9 @@ impl Store {
         };
         let mut statement = sql!(format!("{start} {index} WHERE queue = $1"), &*filter.queue);
         if by_group {
-            statement = filter.in_groups(statement.then("AND failure_group IN (SELECT failure_group")).then(")");
+            statement = filter
+                .in_groups(statement.then("AND failure_group IN (SELECT failure_group"))
+                .then(")");
         }
         let candidates = "AND rowid IN (SELECT rowid FROM wharfage_search WHERE wharfage_search MATCH ?
             UNION ALL SELECT rowid FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed))";
@@ -94,6 +113,12 @@ impl Store {
             .and("AND failed_at <= ?", filter.until)
             .and("AND reported = 0 AND seen_at < ?", filter.unreported_before)
             .and(candidates, trigrams)
-            .and("AND search LIKE ? ESCAPE '!'", filter.text.as_ref().map(|text| containing(&text.to_lowercase())))
+            .and(
+                "AND search LIKE ? ESCAPE '!'",
+                filter
+                    .text
+                    .as_ref()
+                    .map(|text| containing(&text.to_lowercase())),
+            )
     }
 }

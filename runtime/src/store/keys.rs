@@ -31,11 +31,16 @@ pub struct KeyWrites {
 
 impl Scope {
     pub fn of(plugin: &str, partner: Option<&str>) -> Self {
-        Self(fingerprint(&[plugin.as_bytes(), partner.unwrap_or_default().as_bytes()]))
+        Self(fingerprint(&[
+            plugin.as_bytes(),
+            partner.unwrap_or_default().as_bytes(),
+        ]))
     }
 
     fn write(&self, sql: &'static str, name: &str, stored: &Stored, now: i64) -> Statement {
-        let expires_at = stored.ttl_ms.map_or(i64::MAX, |ttl| now.saturating_add_unsigned(ttl));
+        let expires_at = stored
+            .ttl_ms
+            .map_or(i64::MAX, |ttl| now.saturating_add_unsigned(ttl));
         sql!(sql, &*self.0, name, stored.value.clone(), expires_at).lasting()
     }
 }
@@ -45,16 +50,32 @@ impl KeyWrites {
     pub(super) fn statements(&self, now: i64) -> Vec<Statement> {
         let statement = |(name, stored): (&String, &Option<Stored>)| match stored {
             Some(stored) => self.scope.write(UPSERT, name, stored, now),
-            None => sql!("DELETE FROM wharfage_keys WHERE scope = $1 AND name = $2", &*self.scope.0, &**name).lasting(),
+            None => sql!(
+                "DELETE FROM wharfage_keys WHERE scope = $1 AND name = $2",
+                &*self.scope.0,
+                &**name
+            )
+            .lasting(),
         };
         self.writes.iter().map(statement).collect()
     }
 }
 
 impl Store {
-    pub async fn key(&self, scope: &Scope, name: &str, now: i64) -> Result<Option<Vec<u8>>, StoreError> {
-        let select = "SELECT value FROM wharfage_keys WHERE scope = $1 AND name = $2 AND expires_at > $3";
-        Ok(self.db.query(sql!(select, &*scope.0, name, now)).await?.first_mut().and_then(|row| row.optional_blob()))
+    pub async fn key(
+        &self,
+        scope: &Scope,
+        name: &str,
+        now: i64,
+    ) -> Result<Option<Vec<u8>>, StoreError> {
+        let select =
+            "SELECT value FROM wharfage_keys WHERE scope = $1 AND name = $2 AND expires_at > $3";
+        Ok(self
+            .db
+            .query(sql!(select, &*scope.0, name, now))
+            .await?
+            .first_mut()
+            .and_then(|row| row.optional_blob()))
     }
 
     pub async fn write_keys(&self, keys: &KeyWrites, now: i64) -> Result<(), StoreError> {
@@ -70,13 +91,16 @@ impl Store {
         stored: &Stored,
         now: i64,
     ) -> Result<bool, StoreError> {
-        let update = "UPDATE wharfage_keys SET value = $3, expires_at = $4 WHERE scope = $1 AND name = $2";
+        let update =
+            "UPDATE wharfage_keys SET value = $3, expires_at = $4 WHERE scope = $1 AND name = $2";
         let swap = match expected {
             Some(_) => scope
                 .write(update, name, stored, now)
                 .and("AND value = ?", expected)
                 .and("AND expires_at > ?", Some(now)),
-            None => scope.write(UPSERT, name, stored, now).and("WHERE wharfage_keys.expires_at <= ?", Some(now)),
+            None => scope
+                .write(UPSERT, name, stored, now)
+                .and("WHERE wharfage_keys.expires_at <= ?", Some(now)),
         };
         Ok(self.db.execute([swap]).await? == 1)
     }

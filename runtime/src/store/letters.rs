@@ -51,10 +51,20 @@ pub enum Order {
 
 impl Store {
     /// Adds each entry, or notes that it was seen again.
-    pub async fn add_letters(&self, queue: &str, entries: Vec<Entry>, seen_at: i64) -> Result<(), StoreError> {
-        let mut upserts = entries.into_iter().map(|entry| entry.upsert(queue, seen_at)).peekable();
+    pub async fn add_letters(
+        &self,
+        queue: &str,
+        entries: Vec<Entry>,
+        seen_at: i64,
+    ) -> Result<(), StoreError> {
+        let mut upserts = entries
+            .into_iter()
+            .map(|entry| entry.upsert(queue, seen_at))
+            .peekable();
         while upserts.peek().is_some() {
-            self.db.execute(upserts.by_ref().take(AT_ONCE).collect::<Vec<_>>()).await?;
+            self.db
+                .execute(upserts.by_ref().take(AT_ONCE).collect::<Vec<_>>())
+                .await?;
         }
         Ok(())
     }
@@ -63,7 +73,13 @@ impl Store {
         for ids in ids.chunks(AT_ONCE) {
             let deletes: Vec<_> = ids
                 .iter()
-                .map(|id| sql!("DELETE FROM wharfage_letters WHERE queue = $1 AND id = $2", queue, &**id))
+                .map(|id| {
+                    sql!(
+                        "DELETE FROM wharfage_letters WHERE queue = $1 AND id = $2",
+                        queue,
+                        &**id
+                    )
+                })
                 .collect();
             self.db.execute(deletes).await?;
         }
@@ -72,7 +88,9 @@ impl Store {
 
     /// Removes the rows that give another reason, time or kind of body than these entries for the same letters.
     pub async fn remove_misread(&self, queue: &str, entries: &[Entry]) -> Result<(), StoreError> {
-        let delete = |Entry { letter, body_kind, .. }: &Entry| {
+        let delete = |Entry {
+                          letter, body_kind, ..
+                      }: &Entry| {
             sql!(
                 "DELETE FROM wharfage_letters WHERE queue = $1 AND id = $2 AND (reason <> $3 OR failed_at <> $4 OR body_kind <> $5)",
                 queue,
@@ -83,36 +101,59 @@ impl Store {
             )
         };
         for entries in entries.chunks(AT_ONCE) {
-            self.db.execute(entries.iter().map(delete).collect::<Vec<_>>()).await?;
+            self.db
+                .execute(entries.iter().map(delete).collect::<Vec<_>>())
+                .await?;
         }
         Ok(())
     }
 
     /// Removes what has not been seen since a scan or a purge began.
     pub async fn remove_unseen(&self, queue: &str, since: i64) -> Result<(), StoreError> {
-        let unseen = sql!("SELECT id FROM wharfage_letters WHERE queue = $1 AND seen_at < $2", queue, since);
-        let ids: Vec<_> = self.db.query(unseen).await?.iter_mut().map(Row::text).collect();
+        let unseen = sql!(
+            "SELECT id FROM wharfage_letters WHERE queue = $1 AND seen_at < $2",
+            queue,
+            since
+        );
+        let ids: Vec<_> = self
+            .db
+            .query(unseen)
+            .await?
+            .iter_mut()
+            .map(Row::text)
+            .collect();
         self.remove_letters(queue, &ids).await
     }
 
     /// Adds some letters to SQLite's search index, and says whether there were any. This costs several times as much
     /// as adding them did, so it is left for a quiet moment. Until then a search reads them.
     pub async fn index_letters(&self) -> Result<bool, StoreError> {
-        let next =
-            "FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed) ORDER BY rowid LIMIT $1";
-        let index = format!("INSERT INTO wharfage_search (rowid, search) SELECT rowid, search {next}");
+        let next = "FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed) ORDER BY rowid LIMIT $1";
+        let index =
+            format!("INSERT INTO wharfage_search (rowid, search) SELECT rowid, search {next}");
         let advance = format!(
             "UPDATE wharfage_indexed SET last_row = (SELECT MAX(number) FROM (SELECT rowid AS number {next}))
              WHERE EXISTS (SELECT 1 {next})"
         );
-        Ok(self.db.is_sqlite() && self.db.execute([index, advance].map(|text| sql!(text, INDEXED_AT_ONCE))).await? > 0)
+        Ok(self.db.is_sqlite()
+            && self
+                .db
+                .execute([index, advance].map(|text| sql!(text, INDEXED_AT_ONCE)))
+                .await?
+                > 0)
     }
 
     /// `columns`, and then the count of the letters that `filter` takes.
     pub(super) fn counting(&self, columns: &str, filter: &Filter) -> Statement {
         match filter.takes_whole_groups() {
-            true => filter.in_groups(sql!(format!("SELECT {columns} CAST(SUM(letters) AS BIGINT)"), &*filter.queue)),
-            false => self.filtered(&format!("SELECT {columns} COUNT(*) FROM wharfage_letters"), filter),
+            true => filter.in_groups(sql!(
+                format!("SELECT {columns} CAST(SUM(letters) AS BIGINT)"),
+                &*filter.queue
+            )),
+            false => self.filtered(
+                &format!("SELECT {columns} COUNT(*) FROM wharfage_letters"),
+                filter,
+            ),
         }
     }
 
@@ -131,31 +172,78 @@ impl Store {
             Some(_) => self.narrowed(filter).await?,
             None => (self.count_letters(&filter).await?, filter),
         };
-        Ok((total, if total == 0 { Vec::new() } else { self.letters(&filter, order, page).await? }))
+        Ok((
+            total,
+            if total == 0 {
+                Vec::new()
+            } else {
+                self.letters(&filter, order, page).await?
+            },
+        ))
     }
 
     /// Counts a search, and confines it to the time of its matches. Where many letters of that time have the text, reading
     /// them in order finds a page sooner than asking the index again.
     async fn narrowed(&self, filter: Filter) -> Result<(i64, Filter), StoreError> {
-        let found = self.db.query(self.counting("MIN(failed_at), MAX(failed_at),", &filter)).await?.pop();
-        let [since, until, total] = found.map_or([0; 3], |mut row| [row.int(), row.int(), row.int()]);
-        let time = Filter { since: Some(since), until: Some(until), ..Filter::all(&filter.queue) };
-        let around = self.filtered("SELECT COUNT(*) FROM (SELECT 1 FROM wharfage_letters", &time);
-        let around = self.db.number(around.and("LIMIT ?) AS around", Some(10 * total))).await?;
-        Ok((total, Filter { since: time.since, until: time.until, is_common: around < 10 * total, ..filter }))
+        let found = self
+            .db
+            .query(self.counting("MIN(failed_at), MAX(failed_at),", &filter))
+            .await?
+            .pop();
+        let [since, until, total] =
+            found.map_or([0; 3], |mut row| [row.int(), row.int(), row.int()]);
+        let time = Filter {
+            since: Some(since),
+            until: Some(until),
+            ..Filter::all(&filter.queue)
+        };
+        let around = self.filtered(
+            "SELECT COUNT(*) FROM (SELECT 1 FROM wharfage_letters",
+            &time,
+        );
+        let around = self
+            .db
+            .number(around.and("LIMIT ?) AS around", Some(10 * total)))
+            .await?;
+        Ok((
+            total,
+            Filter {
+                since: time.since,
+                until: time.until,
+                is_common: around < 10 * total,
+                ..filter
+            },
+        ))
     }
 
-    pub async fn letters(&self, filter: &Filter, order: Order, page: Page) -> Result<Vec<Listed>, StoreError> {
-        let direction = if order == Order::Newest { "DESC" } else { "ASC" };
-        let chosen = self.filtered("WITH page AS (SELECT failed_at, id FROM wharfage_letters", filter);
-        let select = page.of(chosen.then(&format!("ORDER BY failed_at {direction}, id {direction}"))).then(&format!(
-            ") {PLACED}, {COLUMNS} FROM ({LINKED}) AS linked CROSS JOIN wharfage_letters
+    pub async fn letters(
+        &self,
+        filter: &Filter,
+        order: Order,
+        page: Page,
+    ) -> Result<Vec<Listed>, StoreError> {
+        let direction = if order == Order::Newest {
+            "DESC"
+        } else {
+            "ASC"
+        };
+        let chosen = self.filtered(
+            "WITH page AS (SELECT failed_at, id FROM wharfage_letters",
+            filter,
+        );
+        let select = page
+            .of(chosen.then(&format!("ORDER BY failed_at {direction}, id {direction}")))
+            .then(&format!(
+                ") {PLACED}, {COLUMNS} FROM ({LINKED}) AS linked CROSS JOIN wharfage_letters
              WHERE queue = $1 AND id = placed_id ORDER BY placed_at, placed_id"
-        ));
+            ));
         let (mut listed, mut position) = (Vec::new(), 0);
         for mut row in self.db.query(select).await? {
             position = row.int() * position + row.int();
-            listed.push(Listed { position, entry: Entry::read(&mut row) });
+            listed.push(Listed {
+                position,
+                entry: Entry::read(&mut row),
+            });
         }
         if order == Order::Newest {
             listed.reverse();
@@ -166,7 +254,10 @@ impl Store {
     /// Oldest first.
     pub async fn outlines(&self, filter: &Filter, page: Page) -> Result<Vec<Outline>, StoreError> {
         let select = self
-            .filtered("SELECT id, category, failed_at, auto_retried, body_hash FROM wharfage_letters", filter)
+            .filtered(
+                "SELECT id, category, failed_at, auto_retried, body_hash FROM wharfage_letters",
+                filter,
+            )
             .then("ORDER BY failed_at, id");
         let read = |mut row: Row| Outline {
             id: row.text(),
@@ -175,7 +266,13 @@ impl Store {
             auto_retried: row.int() != 0,
             body_hash: row.text(),
         };
-        Ok(self.db.query(page.of(select)).await?.into_iter().map(read).collect())
+        Ok(self
+            .db
+            .query(page.of(select))
+            .await?
+            .into_iter()
+            .map(read)
+            .collect())
     }
 
     /// The ids of up to `limit` letters, oldest first, whose header `name` reads as `value`.
@@ -189,17 +286,27 @@ impl Store {
         let (mut ids, mut after) = (Vec::new(), (i64::MIN, String::new()));
         while ids.len() < limit {
             let select = self
-                .filtered("SELECT failed_at, id, headers FROM wharfage_letters", filter)
+                .filtered(
+                    "SELECT failed_at, id, headers FROM wharfage_letters",
+                    filter,
+                )
                 .and("AND (failed_at, id) > (?,", Some(after.0))
                 .and("?)", Some(&*after.1));
-            let rows = self.db.query(Page::first(500).of(select.then("ORDER BY failed_at, id"))).await?;
+            let rows = self
+                .db
+                .query(Page::first(500).of(select.then("ORDER BY failed_at, id")))
+                .await?;
             if rows.is_empty() {
                 break;
             }
             for mut row in rows {
                 after = (row.int(), row.text());
-                let headers: serde_json::Value = serde_json::from_str(&row.text()).unwrap_or_default();
-                if headers.get(name).is_some_and(|found| crate::message::text::of_json(found) == value) {
+                let headers: serde_json::Value =
+                    serde_json::from_str(&row.text()).unwrap_or_default();
+                if headers
+                    .get(name)
+                    .is_some_and(|found| crate::message::text::of_json(found) == value)
+                {
                     ids.push(after.1.clone());
                 }
             }
@@ -210,14 +317,24 @@ impl Store {
 
     /// Each category with its count, largest first.
     pub async fn categories(&self, filter: &Filter) -> Result<Vec<(String, i64)>, StoreError> {
-        let select = self.counting("category,", filter).then("GROUP BY category ORDER BY 2 DESC, 1");
-        Ok(self.db.query(select).await?.into_iter().map(|mut row| (row.text(), row.int())).collect())
+        let select = self
+            .counting("category,", filter)
+            .then("GROUP BY category ORDER BY 2 DESC, 1");
+        Ok(self
+            .db
+            .query(select)
+            .await?
+            .into_iter()
+            .map(|mut row| (row.text(), row.int()))
+            .collect())
     }
 
     pub async fn set_reported(&self, filter: &Filter) -> Result<(), StoreError> {
-        let start =
-            "UPDATE wharfage_letters SET reported = 1 WHERE queue = $1 AND id IN (SELECT id FROM wharfage_letters";
-        self.db.execute([self.filtered(start, filter).then(")")]).await.map(drop)
+        let start = "UPDATE wharfage_letters SET reported = 1 WHERE queue = $1 AND id IN (SELECT id FROM wharfage_letters";
+        self.db
+            .execute([self.filtered(start, filter).then(")")])
+            .await
+            .map(drop)
     }
 }
 
@@ -225,10 +342,21 @@ impl Store {
 async fn a_position_is_counted_no_further_than_its_letter() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::new(&super::DatabaseUrl::Sqlite(folder.path().join("store.db"))).unwrap();
-    let explain = format!("EXPLAIN QUERY PLAN WITH page AS (SELECT * FROM wharfage_letters) {PLACED} FROM ({LINKED})");
+    let explain = format!(
+        "EXPLAIN QUERY PLAN WITH page AS (SELECT * FROM wharfage_letters) {PLACED} FROM ({LINKED})"
+    );
 
     let steps = store.db.query(sql!(explain, "q")).await.unwrap();
 
-    let plan: Vec<_> = steps.into_iter().map(|mut row| (row.int(), row.int(), row.int(), row.text()).3).collect();
-    assert_eq!(plan.iter().filter(|step| step.contains("(failed_at,id)<(?,?)")).count(), 2, "{plan:#?}");
+    let plan: Vec<_> = steps
+        .into_iter()
+        .map(|mut row| (row.int(), row.int(), row.int(), row.text()).3)
+        .collect();
+    assert_eq!(
+        plan.iter()
+            .filter(|step| step.contains("(failed_at,id)<(?,?)"))
+            .count(),
+        2,
+        "{plan:#?}"
+    );
 }

@@ -36,8 +36,14 @@ use crate::{
 const MIGRATIONS: Migrations = &[
     Migration::for_both(include_str!("migrations/001.sql")),
     Migration {
-        sqlite: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.sqlite.sql")),
-        postgres: concat!(include_str!("migrations/002.sql"), include_str!("migrations/002.postgres.sql")),
+        sqlite: concat!(
+            include_str!("migrations/002.sql"),
+            include_str!("migrations/002.sqlite.sql")
+        ),
+        postgres: concat!(
+            include_str!("migrations/002.sql"),
+            include_str!("migrations/002.postgres.sql")
+        ),
     },
     Migration::for_both(include_str!("migrations/003.sql")),
 ];
@@ -54,12 +60,16 @@ pub struct Page {
 
 impl Store {
     pub fn new(url: &DatabaseUrl) -> Result<Self, StoreError> {
-        Ok(Self { db: Db::new(url, MIGRATIONS)? })
+        Ok(Self {
+            db: Db::new(url, MIGRATIONS)?,
+        })
     }
 
     /// Fails unless the store can be written to, has room, and has kept what it held.
     pub async fn check(&self) -> Result<(), String> {
-        self.set_marks(["health".to_owned()], crate::message::now_ms()).await.map_err(|error| error.to_string())?;
+        self.set_marks(["health".to_owned()], crate::message::now_ms())
+            .await
+            .map_err(|error| error.to_string())?;
         self.db.lasting_trouble().map_or(Ok(()), Err)
     }
 }
@@ -70,11 +80,18 @@ impl Page {
     }
 
     fn of(self, statement: Statement) -> Statement {
-        statement.and("LIMIT ?", Some(i64::from(self.limit))).and("OFFSET ?", Some(i64::from(self.offset)))
+        statement
+            .and("LIMIT ?", Some(i64::from(self.limit)))
+            .and("OFFSET ?", Some(i64::from(self.offset)))
     }
 }
 
 /// A `LIKE` pattern that finds `text` as it is written, with `ESCAPE '!'`.
 fn containing(text: &str) -> String {
-    format!("%{}%", text.replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+    format!(
+        "%{}%",
+        text.replace('!', "!!")
+            .replace('%', "!%")
+            .replace('_', "!_")
+    )
 }

@@ -47,7 +47,11 @@ impl Recorder {
         if pending.bytes < MOST_PENDING {
             pending.bytes += entry.size();
             pending.is_urgent |= is_urgent;
-            pending.by_queue.entry(queue.to_owned()).or_default().push(entry);
+            pending
+                .by_queue
+                .entry(queue.to_owned())
+                .or_default()
+                .push(entry);
             self.has_pending.notify_one();
         }
     }
@@ -74,12 +78,22 @@ impl Recorder {
         loop {
             self.has_pending.notified().await;
             tokio::time::sleep(LINGER).await;
-            let is_flood = self.pending.lock().by_queue.values().map(Vec::len).sum::<usize>() >= FLOOD;
+            let is_flood = self
+                .pending
+                .lock()
+                .by_queue
+                .values()
+                .map(Vec::len)
+                .sum::<usize>()
+                >= FLOOD;
             self.flush().await;
             if is_flood {
                 self.wake();
             }
-            while !is_flood && self.store.index_letters().await.unwrap_or(false) && self.pending.lock().bytes == 0 {}
+            while !is_flood
+                && self.store.index_letters().await.unwrap_or(false)
+                && self.pending.lock().bytes == 0
+            {}
         }
     }
 }

@@ -12,7 +12,16 @@ const COLUMNS: &str = "id, queue, partner, actor, selection, rate, max_failure_p
 /// Of each queue and partner.
 const JOBS_KEPT: u32 = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, serde::Serialize, utoipa::ToSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    strum::Display,
+    strum::EnumString,
+    serde::Serialize,
+    utoipa::ToSchema,
+)]
 #[strum(serialize_all = "lowercase")]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
@@ -80,11 +89,18 @@ impl Redrive {
 
 impl Store {
     /// Adds the job with up to `most` of the oldest letters that `filter` takes now, unless its queue and partner have one running.
-    pub async fn add_redrive(&self, job: &Redrive, filter: &Filter, most: u32) -> Result<bool, StoreError> {
+    pub async fn add_redrive(
+        &self,
+        job: &Redrive,
+        filter: &Filter,
+        most: u32,
+    ) -> Result<bool, StoreError> {
         let partner = job.partner.as_deref().unwrap_or_default();
         let values = "$1, $2, $3, $4, $5, $6, $7, 'running', '', 0, $8, $9, $9, $9, 0";
         let insert = sql!(
-            format!("INSERT INTO wharfage_redrives ({COLUMNS}) VALUES ({values}) ON CONFLICT DO NOTHING"),
+            format!(
+                "INSERT INTO wharfage_redrives ({COLUMNS}) VALUES ({values}) ON CONFLICT DO NOTHING"
+            ),
             &*job.id,
             &*job.queue,
             partner,
@@ -99,18 +115,30 @@ impl Store {
             (SELECT id, failed_at, body_hash FROM wharfage_letters";
         let freeze = Page::first(most)
             .of(self.filtered(start, filter).then("ORDER BY failed_at, id"))
-            .and(") AS chosen, wharfage_redrives AS job WHERE job.id = ?", Some(&*job.id));
+            .and(
+                ") AS chosen, wharfage_redrives AS job WHERE job.id = ?",
+                Some(&*job.id),
+            );
         if self.db.execute([insert.lasting(), freeze]).await? == 0 {
             return Ok(false);
         }
         let old = "SELECT id FROM wharfage_redrives WHERE queue = $1 AND partner = $2 ORDER BY created_at DESC";
         let forget = |start: &str| {
-            Page { limit: u32::MAX, offset: JOBS_KEPT }
-                .of(sql!(format!("{start} IN ({old}"), &*job.queue, partner))
-                .then(")")
+            Page {
+                limit: u32::MAX,
+                offset: JOBS_KEPT,
+            }
+            .of(sql!(format!("{start} IN ({old}"), &*job.queue, partner))
+            .then(")")
         };
         self.db
-            .execute(["DELETE FROM wharfage_redriven WHERE job", "DELETE FROM wharfage_redrives WHERE id"].map(forget))
+            .execute(
+                [
+                    "DELETE FROM wharfage_redriven WHERE job",
+                    "DELETE FROM wharfage_redrives WHERE id",
+                ]
+                .map(forget),
+            )
             .await?;
         Ok(true)
     }
@@ -122,22 +150,41 @@ impl Store {
         partner: Option<&str>,
         id: Option<&str>,
     ) -> Result<Vec<Redrive>, StoreError> {
-        let select = sql!(format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE queue = $1"), queue)
-            .and("AND partner = ?", partner)
-            .and("AND id = ?", id);
-        self.read_redrives(Page::first(50).of(select.then("ORDER BY state = 'running' DESC, created_at DESC"))).await
+        let select = sql!(
+            format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE queue = $1"),
+            queue
+        )
+        .and("AND partner = ?", partner)
+        .and("AND id = ?", id);
+        self.read_redrives(
+            Page::first(50).of(select.then("ORDER BY state = 'running' DESC, created_at DESC")),
+        )
+        .await
     }
 
     pub async fn running_redrives(&self) -> Result<Vec<Redrive>, StoreError> {
-        self.read_redrives(sql!(format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE state = 'running'"))).await
+        self.read_redrives(sql!(format!(
+            "SELECT {COLUMNS} FROM wharfage_redrives WHERE state = 'running'"
+        )))
+        .await
     }
 
     async fn read_redrives(&self, select: Statement) -> Result<Vec<Redrive>, StoreError> {
-        Ok(self.db.query(select).await?.iter_mut().map(Redrive::read).collect())
+        Ok(self
+            .db
+            .query(select)
+            .await?
+            .iter_mut()
+            .map(Redrive::read)
+            .collect())
     }
 
     /// Writes how `job` stands, and says whether it was still running and due at `was_due_at`.
-    pub async fn advance_redrive(&self, job: &Redrive, was_due_at: i64) -> Result<bool, StoreError> {
+    pub async fn advance_redrive(
+        &self,
+        job: &Redrive,
+        was_due_at: i64,
+    ) -> Result<bool, StoreError> {
         let update = sql!(
             "UPDATE wharfage_redrives SET state = $1, note = $2, batches = $3, next_batch = $4, sent_at = $5, due_at = $6,
              emptied_at = $9 WHERE id = $7 AND state = 'running' AND due_at = $8",
@@ -171,8 +218,7 @@ impl Store {
 
     /// The ids of the oldest.
     pub async fn pending_letters(&self, job: &Redrive) -> Result<Vec<String>, StoreError> {
-        let select =
-            "SELECT id FROM wharfage_redriven WHERE job = $1 AND state = 'pending' AND batch = 0 ORDER BY failed_at";
+        let select = "SELECT id FROM wharfage_redriven WHERE job = $1 AND state = 'pending' AND batch = 0 ORDER BY failed_at";
         Ok(self
             .db
             .query(Page::first(job.next_batch).of(sql!(select, &*job.id)))
@@ -183,25 +229,37 @@ impl Store {
     }
 
     /// A letter's run may have been reported already, and then that stands.
-    pub async fn note_batch(&self, job: &Redrive, fates: Vec<(String, Fate)>) -> Result<(), StoreError> {
+    pub async fn note_batch(
+        &self,
+        job: &Redrive,
+        fates: Vec<(String, Fate)>,
+    ) -> Result<(), StoreError> {
         let update =
             "UPDATE wharfage_redriven SET batch = $1, state = CASE WHEN state = 'pending' THEN $2 ELSE state END
                       WHERE job = $3 AND id = $4 AND batch = 0";
-        let updates = fates.into_iter().map(|(id, fate)| sql!(update, job.batches, fate.to_string(), &*job.id, id));
+        let updates = fates
+            .into_iter()
+            .map(|(id, fate)| sql!(update, job.batches, fate.to_string(), &*job.id, id));
         self.db.execute(updates.collect::<Vec<_>>()).await.map(drop)
     }
 
     /// Only a letter's first run counts.
     pub async fn note_rerun(&self, job: &str, id: &str, fate: Fate) -> Result<(), StoreError> {
         let update = "UPDATE wharfage_redriven SET state = $1 WHERE job = $2 AND id = $3 AND state NOT IN ('succeeded', 'failed')";
-        self.db.execute([sql!(update, fate.to_string(), job, id)]).await.map(drop)
+        self.db
+            .execute([sql!(update, fate.to_string(), job, id)])
+            .await
+            .map(drop)
     }
 
     /// Records the letters that it does not take but that have the body of one that it does, since they are no sign of a failure.
     pub async fn note_bystanders(&self, job: &Redrive) -> Result<(), StoreError> {
         let insert = "INSERT INTO wharfage_redriven SELECT $2, id, failed_at, body_hash, 'pending', -1 FROM wharfage_letters
             WHERE queue = $1 AND body_hash IN (SELECT body_hash FROM wharfage_redriven WHERE job = $2) ON CONFLICT DO NOTHING";
-        self.db.execute([sql!(insert, &*job.queue, &*job.id)]).await.map(drop)
+        self.db
+            .execute([sql!(insert, &*job.queue, &*job.id)])
+            .await
+            .map(drop)
     }
 
     /// Where no worker reports: a letter that was sent has failed if its body is back in the catalogue, and else has succeeded.
@@ -210,6 +268,9 @@ impl Store {
                 (SELECT body_hash FROM wharfage_letters WHERE queue = $1 AND id NOT IN
                     (SELECT id FROM wharfage_redriven WHERE job = $2 AND state = 'pending'))
             THEN 'failed' ELSE 'succeeded' END WHERE job = $2 AND state = 'sent'";
-        self.db.execute([sql!(update, &*job.queue, &*job.id)]).await.map(drop)
+        self.db
+            .execute([sql!(update, &*job.queue, &*job.id)])
+            .await
+            .map(drop)
     }
 }

@@ -31,7 +31,10 @@ pub struct Basis {
 
 impl Basis {
     pub fn of(plugin: &Plugin, file: &str) -> Self {
-        Self { file: file.to_owned(), owner: owner(plugin).to_owned() }
+        Self {
+            file: file.to_owned(),
+            owner: owner(plugin).to_owned(),
+        }
     }
 }
 
@@ -58,7 +61,12 @@ pub struct Release {
 
 impl Store {
     /// A version that is there already becomes the latest.
-    pub async fn add_version(&self, plugin: &Plugin, version: &Version, bytes: Vec<u8>) -> Result<(), StoreError> {
+    pub async fn add_version(
+        &self,
+        plugin: &Plugin,
+        version: &Version,
+        bytes: Vec<u8>,
+    ) -> Result<(), StoreError> {
         let insert = sql!(
             "INSERT INTO wharfage_versions VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (plugin, digest) DO UPDATE SET owner = $3, actor = $5, uploaded_at = $6",
@@ -82,15 +90,35 @@ impl Store {
     /// Those uploaded under its present owner, newest first.
     pub async fn versions(&self, plugin: &Plugin) -> Result<Vec<Version>, StoreError> {
         let select = "SELECT digest, size, actor, uploaded_at FROM wharfage_versions WHERE plugin = $1 AND owner = $2 ORDER BY 4 DESC";
-        let read =
-            |row: &mut Row| Version { digest: row.text(), size: row.int(), actor: row.text(), uploaded_at: row.int() };
-        Ok(self.db.query(sql!(select, &*plugin.name, owner(plugin))).await?.iter_mut().map(read).collect())
+        let read = |row: &mut Row| Version {
+            digest: row.text(),
+            size: row.int(),
+            actor: row.text(),
+            uploaded_at: row.int(),
+        };
+        Ok(self
+            .db
+            .query(sql!(select, &*plugin.name, owner(plugin)))
+            .await?
+            .iter_mut()
+            .map(read)
+            .collect())
     }
 
-    pub async fn version_bytes(&self, plugin: &Plugin, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        let select = "SELECT bytes FROM wharfage_versions WHERE plugin = $1 AND owner = $2 AND digest = $3";
+    pub async fn version_bytes(
+        &self,
+        plugin: &Plugin,
+        digest: &str,
+    ) -> Result<Option<Vec<u8>>, StoreError> {
+        let select =
+            "SELECT bytes FROM wharfage_versions WHERE plugin = $1 AND owner = $2 AND digest = $3";
         let select = sql!(select, &*plugin.name, owner(plugin), digest);
-        Ok(self.db.query(select).await?.first_mut().and_then(Row::optional_blob))
+        Ok(self
+            .db
+            .query(select)
+            .await?
+            .first_mut()
+            .and_then(Row::optional_blob))
     }
 
     pub async fn releases(&self) -> Result<Vec<Release>, StoreError> {
@@ -100,21 +128,44 @@ impl Store {
         let read = |row: &mut Row| Release {
             plugin: row.text(),
             revision: row.int(),
-            basis: Basis { file: row.text(), owner: row.text() },
+            basis: Basis {
+                file: row.text(),
+                owner: row.text(),
+            },
             active: row.text(),
             previous: row.optional_text(),
             canary: row.optional_text(),
             percent: row.int() as u32,
             note: row.text(),
             changed_at: row.int(),
-            runs: [(); 2].map(|()| Runs { runs: row.int() as u64, failures: row.int() as u64 }),
+            runs: [(); 2].map(|()| Runs {
+                runs: row.int() as u64,
+                failures: row.int() as u64,
+            }),
         };
-        Ok(self.db.query(sql!(select)).await?.iter_mut().map(read).collect())
+        Ok(self
+            .db
+            .query(sql!(select))
+            .await?
+            .iter_mut()
+            .map(read)
+            .collect())
     }
 
     /// Stores the revision after `release.revision`, and says whether nobody else had.
     pub async fn revise(&self, release: Release) -> Result<bool, StoreError> {
-        let Release { plugin, revision, basis, active, previous, canary, percent, note, changed_at, .. } = release;
+        let Release {
+            plugin,
+            revision,
+            basis,
+            active,
+            previous,
+            canary,
+            percent,
+            note,
+            changed_at,
+            ..
+        } = release;
         let upsert = sql!(
             "INSERT INTO wharfage_releases VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0, 0, 0, 0) ON CONFLICT (plugin) DO UPDATE
              SET revision = $2, file = $3, owner = $4, active = $5, previous = $6, canary = $7, percent = $8, note = $9, changed_at = $10,
@@ -124,7 +175,12 @@ impl Store {
         Ok(self.db.execute([upsert.lasting()]).await? == 1)
     }
 
-    pub async fn add_runs(&self, plugin: &str, revision: i64, [canary, stable]: [Runs; 2]) -> Result<(), StoreError> {
+    pub async fn add_runs(
+        &self,
+        plugin: &str,
+        revision: i64,
+        [canary, stable]: [Runs; 2],
+    ) -> Result<(), StoreError> {
         let update = sql!(
             "UPDATE wharfage_releases SET canary_runs = canary_runs + $1, canary_failures = canary_failures + $2,
              stable_runs = stable_runs + $3, stable_failures = stable_failures + $4 WHERE plugin = $5 AND revision = $6",

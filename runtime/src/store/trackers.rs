@@ -11,11 +11,14 @@ use crate::{
 };
 
 /// While a task is under way, the stage that its plugin named stands for its state.
-const STATUS: &str = "CASE WHEN state = 'processing' AND stage IS NOT NULL THEN stage ELSE state END";
+const STATUS: &str =
+    "CASE WHEN state = 'processing' AND stage IS NOT NULL THEN stage ELSE state END";
 const COLUMNS: &str = "id, queue, task_type, partner, key_values, state, stage, lease_until, task_id, attempts, duration_ms, last_error, \
                        labels, annotations, created_at, updated_at";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum State {
     /// Running, or waiting for a retry.
@@ -94,14 +97,25 @@ fn json(value: &impl Serialize) -> String {
 impl Tracker {
     /// This is a stored format: it must give the same id in every later version.
     pub fn id(&self) -> String {
-        let fixed = [&*self.queue, &*self.task_type, self.partner.as_deref().unwrap_or_default()];
+        let fixed = [
+            &*self.queue,
+            &*self.task_type,
+            self.partner.as_deref().unwrap_or_default(),
+        ];
         fingerprint(
-            &fixed.into_iter().chain(self.key.iter().map(String::as_str)).map(str::as_bytes).collect::<Vec<_>>(),
+            &fixed
+                .into_iter()
+                .chain(self.key.iter().map(String::as_str))
+                .map(str::as_bytes)
+                .collect::<Vec<_>>(),
         )
     }
 
     pub fn status(&self) -> String {
-        self.stage.clone().filter(|_| self.state == State::Processing).unwrap_or_else(|| self.state.to_string())
+        self.stage
+            .clone()
+            .filter(|_| self.state == State::Processing)
+            .unwrap_or_else(|| self.state.to_string())
     }
 
     /// Inserts the row. `on_conflict` says what to set if it is there; `$17` is `lease`.
@@ -151,7 +165,10 @@ impl TrackerFilter {
             .and("AND partner = ?", self.partner.as_deref())
             .and("AND task_type = ?", self.task_type.as_deref())
             .and(&format!("AND {STATUS} = ?"), self.status.as_deref())
-            .and("AND key_values LIKE ? ESCAPE '!'", self.key.as_ref().map(|key| containing(&json(key))))
+            .and(
+                "AND key_values LIKE ? ESCAPE '!'",
+                self.key.as_ref().map(|key| containing(&json(key))),
+            )
             .and("AND lease_until > 0 AND lease_until <= ?", self.stuck_at)
             .and("AND id > ?", self.after.as_deref())
     }
@@ -160,53 +177,99 @@ impl TrackerFilter {
 impl Store {
     /// Claims `tracker` for one run, from its `updated_at` to its `lease_until`.
     pub async fn claim(&self, tracker: &Tracker) -> Result<Claim, StoreError> {
-        let lease = Lease { tracker: tracker.id(), token: random_id() };
-        let if_free = "attempts = old.attempts + 1 WHERE old.state <> 'processed' AND old.lease_until <= $16";
-        if self.db.execute([tracker.upsert(Some(&lease.token), if_free)]).await? == 1 {
+        let lease = Lease {
+            tracker: tracker.id(),
+            token: random_id(),
+        };
+        let if_free =
+            "attempts = old.attempts + 1 WHERE old.state <> 'processed' AND old.lease_until <= $16";
+        if self
+            .db
+            .execute([tracker.upsert(Some(&lease.token), if_free)])
+            .await?
+            == 1
+        {
             return Ok(Claim::Granted(lease));
         }
-        let processed =
-            sql!("SELECT COUNT(*) FROM wharfage_trackers WHERE id = $1 AND state = 'processed'", lease.tracker);
-        Ok(if self.db.number(processed).await? == 1 { Claim::Duplicate } else { Claim::Busy })
+        let processed = sql!(
+            "SELECT COUNT(*) FROM wharfage_trackers WHERE id = $1 AND state = 'processed'",
+            lease.tracker
+        );
+        Ok(if self.db.number(processed).await? == 1 {
+            Claim::Duplicate
+        } else {
+            Claim::Busy
+        })
     }
 
     /// Extends a lease, unless it has ended or another run has taken it.
     pub async fn renew(&self, lease: &Lease, until: i64) -> Result<(), StoreError> {
         let text = "UPDATE wharfage_trackers SET lease_until = $1 WHERE id = $2 AND lease = $3 AND lease_until > 0";
-        self.db.execute([sql!(text, until, &*lease.tracker, &*lease.token)]).await.map(drop)
+        self.db
+            .execute([sql!(text, until, &*lease.tracker, &*lease.token)])
+            .await
+            .map(drop)
     }
 
     /// A run that has lost its lease may still report success, but nothing else.
     pub async fn report(&self, lease: &Lease, report: &Report, now: i64) -> Result<(), StoreError> {
         let update = sql!("UPDATE wharfage_trackers SET updated_at = $1", now)
             .and(", stage = ?", report.stage.as_deref())
-            .and(", annotations = ?", Some(&report.annotations).filter(|annotations| !annotations.is_empty()).map(json))
+            .and(
+                ", annotations = ?",
+                Some(&report.annotations)
+                    .filter(|annotations| !annotations.is_empty())
+                    .map(json),
+            )
             .and(", duration_ms = ?", report.duration_ms)
             .and(", last_error = ?", report.error.as_deref())
-            .and(", lease_until = 0, state = ?", report.state.map(|state| state.to_string()))
-            .and("WHERE state <> 'processed' AND id = ?", Some(&*lease.tracker))
-            .and("AND lease = ?", Some(&*lease.token).filter(|_| report.state != Some(State::Processed)));
-        self.db.execute(report.keys.statements(now).into_iter().chain([update])).await.map(drop)
+            .and(
+                ", lease_until = 0, state = ?",
+                report.state.map(|state| state.to_string()),
+            )
+            .and(
+                "WHERE state <> 'processed' AND id = ?",
+                Some(&*lease.tracker),
+            )
+            .and(
+                "AND lease = ?",
+                Some(&*lease.token).filter(|_| report.state != Some(State::Processed)),
+            );
+        self.db
+            .execute(report.keys.statements(now).into_iter().chain([update]))
+            .await
+            .map(drop)
     }
 
     /// Records what became of tasks' letters. A row that is processed or running keeps its state.
-    pub async fn set_states(&self, ids: &[String], state: State, now: i64) -> Result<(), StoreError> {
+    pub async fn set_states(
+        &self,
+        ids: &[String],
+        state: State,
+        now: i64,
+    ) -> Result<(), StoreError> {
         let update = |id: &String| {
             let text = "UPDATE wharfage_trackers SET state = $1, updated_at = $2, lease_until = 0 WHERE id = $3 AND state <> 'processed' AND lease_until <= $2";
             sql!(text, state.to_string(), now, &**id)
         };
-        self.db.execute(ids.iter().map(update).collect::<Vec<_>>()).await.map(drop)
+        self.db
+            .execute(ids.iter().map(update).collect::<Vec<_>>())
+            .await
+            .map(drop)
     }
 
     /// Returns how many rows were written. One that is processed or running is left as it is.
     pub async fn import_trackers(&self, trackers: &[Tracker], now: i64) -> Result<u64, StoreError> {
-        let rest =
-            "attempts = $10, duration_ms = $11, last_error = $12, annotations = $14 WHERE old.state <> 'processed'";
+        let rest = "attempts = $10, duration_ms = $11, last_error = $12, annotations = $14 WHERE old.state <> 'processed'";
         self.db
             .execute(
                 trackers
                     .iter()
-                    .map(|tracker| tracker.upsert(None, rest).and("AND old.lease_until <= ?", Some(now)))
+                    .map(|tracker| {
+                        tracker
+                            .upsert(None, rest)
+                            .and("AND old.lease_until <= ?", Some(now))
+                    })
                     .collect::<Vec<_>>(),
             )
             .await
@@ -216,14 +279,24 @@ impl Store {
     pub async fn reset_trackers(&self, ids: &[String]) -> Result<u64, StoreError> {
         self.db
             .execute(
-                ids.iter().map(|id| sql!("DELETE FROM wharfage_trackers WHERE id = $1", &**id)).collect::<Vec<_>>(),
+                ids.iter()
+                    .map(|id| sql!("DELETE FROM wharfage_trackers WHERE id = $1", &**id))
+                    .collect::<Vec<_>>(),
             )
             .await
     }
 
     /// Each row with its id, the latest change first.
-    pub async fn trackers(&self, filter: &TrackerFilter, page: Page) -> Result<Vec<(String, Tracker)>, StoreError> {
-        let order = if filter.after.is_some() { "ORDER BY id" } else { "ORDER BY updated_at DESC, id" };
+    pub async fn trackers(
+        &self,
+        filter: &TrackerFilter,
+        page: Page,
+    ) -> Result<Vec<(String, Tracker)>, StoreError> {
+        let order = if filter.after.is_some() {
+            "ORDER BY id"
+        } else {
+            "ORDER BY updated_at DESC, id"
+        };
         Ok(self
             .db
             .query(page.of(filter.on(&format!("SELECT {COLUMNS}")).then(order)))
@@ -233,9 +306,23 @@ impl Store {
             .collect())
     }
 
-    pub async fn count_trackers(&self, filter: &TrackerFilter) -> Result<BTreeMap<String, i64>, StoreError> {
-        let rows = self.db.query(filter.on(&format!("SELECT {STATUS}, COUNT(*)")).then("GROUP BY 1")).await?;
-        let none = <State as strum::VariantNames>::VARIANTS.iter().map(|state| (state.to_string(), 0));
-        Ok(none.chain(rows.into_iter().map(|mut row| (row.text(), row.int()))).collect())
+    pub async fn count_trackers(
+        &self,
+        filter: &TrackerFilter,
+    ) -> Result<BTreeMap<String, i64>, StoreError> {
+        let rows = self
+            .db
+            .query(
+                filter
+                    .on(&format!("SELECT {STATUS}, COUNT(*)"))
+                    .then("GROUP BY 1"),
+            )
+            .await?;
+        let none = <State as strum::VariantNames>::VARIANTS
+            .iter()
+            .map(|state| (state.to_string(), 0));
+        Ok(none
+            .chain(rows.into_iter().map(|mut row| (row.text(), row.int())))
+            .collect())
     }
 }

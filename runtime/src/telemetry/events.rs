@@ -84,26 +84,65 @@ pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
 pub fn dead_lettered(about: &About, cause: &Cause) {
     about.meters.became(Became::DeadLettered);
     about.meters.failed(cause.category);
-    event!(warn, about, category = cause.category, code = cause.code, reason = cause.reason, "dead-lettered");
+    event!(
+        warn,
+        about,
+        category = cause.category,
+        code = cause.code,
+        reason = cause.reason,
+        "dead-lettered"
+    );
 }
 
 /// `to` is the archive queue, or the file that was written directly.
 pub fn archived(about: &About, cause: &Cause, to: &str) {
     about.meters.became(Became::Archived);
     about.meters.failed(cause.category);
-    event!(warn, about, to, category = cause.category, code = cause.code, reason = cause.reason, "archived");
+    event!(
+        warn,
+        about,
+        to,
+        category = cause.category,
+        code = cause.code,
+        reason = cause.reason,
+        "archived"
+    );
 }
 
 pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
-    event!(info, about, sha256, reason, "the canary failed; the active version runs it instead");
+    event!(
+        info,
+        about,
+        sha256,
+        reason,
+        "the canary failed; the active version runs it instead"
+    );
     let line = format!("the canary failed: {reason}");
-    super::recent::add("WARN", about.plugin.unwrap_or_default(), about.partner, about.task, &line);
+    super::recent::add(
+        "WARN",
+        about.plugin.unwrap_or_default(),
+        about.partner,
+        about.task,
+        &line,
+    );
 }
 
 pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
-    event!(warn, about, classifier, reason, "the classifier failed, and is passed over");
+    event!(
+        warn,
+        about,
+        classifier,
+        reason,
+        "the classifier failed, and is passed over"
+    );
 }
 
 pub fn cannot_settle(about: &About, to: &str, error: &str) {
-    event!(warn, about, to, error, "cannot settle yet; the message stays unacknowledged");
+    event!(
+        warn,
+        about,
+        to,
+        error,
+        "cannot settle yet; the message stays unacknowledged"
+    );
 }

@@ -44,7 +44,11 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
     Metrics {
         messages: registered!("messages", "Deliveries, by what became of them", counters()),
         failures: registered!("failures", "Failed attempts, by category", counters()),
-        retries: registered!("retries", "Failed attempts that are tried again", counters()),
+        retries: registered!(
+            "retries",
+            "Failed attempts that are tried again",
+            counters()
+        ),
         latency: registered!(
             "handler_seconds",
             "How long handlers run",
@@ -55,8 +59,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
             "From a message's timestamp to its first run",
             histograms(|| Histogram::new(exponential_buckets(1.0, 3.0, 11)))
         ),
-        depths: registered!("queue_messages", "Messages ready in a queue", Family::<Labels, Gauge>::default()),
-        calls: registered!("capability_calls", "Calls from plugins into the host", counters()),
+        depths: registered!(
+            "queue_messages",
+            "Messages ready in a queue",
+            Family::<Labels, Gauge>::default()
+        ),
+        calls: registered!(
+            "capability_calls",
+            "Calls from plugins into the host",
+            counters()
+        ),
         memory: registered!(
             "plugin_memory_bytes",
             "An instance's memory after a call",
@@ -64,8 +76,16 @@ static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         ),
         archived: registered!("archived", "Letters written to archive files", counters()),
         alerts: registered!("alerts", "Alert mails", counters()),
-        breakers: registered!("open_breakers", "Partners whose breaker is open", Family::<Labels, Gauge>::default()),
-        health: registered!("health", "0 healthy, 1 degraded, 2 unhealthy", Family::<Labels, Gauge>::default()),
+        breakers: registered!(
+            "open_breakers",
+            "Partners whose breaker is open",
+            Family::<Labels, Gauge>::default()
+        ),
+        health: registered!(
+            "health",
+            "0 healthy, 1 degraded, 2 unhealthy",
+            Family::<Labels, Gauge>::default()
+        ),
         registry,
     }
 });
@@ -110,7 +130,9 @@ impl Meters {
     pub fn new(queue: &str, task: &str, plugin: &str) -> Self {
         let own = labels([("queue", queue), ("task", task), ("plugin", plugin)]);
         let counter = |outcome: &&str| {
-            METRICS.messages.get_or_create_owned(&[own.clone(), labels([("outcome", outcome)])].concat())
+            METRICS
+                .messages
+                .get_or_create_owned(&[own.clone(), labels([("outcome", outcome)])].concat())
         };
         Self {
             messages: Became::VARIANTS.iter().map(counter).collect(),
@@ -133,7 +155,10 @@ impl Meters {
     }
 
     pub(super) fn failed(&self, category: &str) {
-        METRICS.failures.get_or_create(&[self.labels.clone(), labels([("category", category)])].concat()).inc();
+        METRICS
+            .failures
+            .get_or_create(&[self.labels.clone(), labels([("category", category)])].concat())
+            .inc();
     }
 
     pub fn ran(&self, took: Duration, lag: Option<Duration>) {
@@ -143,12 +168,21 @@ impl Meters {
 }
 
 pub fn plugin_memory(plugin: &str) -> Histogram {
-    METRICS.memory.get_or_create_owned(&labels([("plugin", plugin)]))
+    METRICS
+        .memory
+        .get_or_create_owned(&labels([("plugin", plugin)]))
 }
 
 pub fn capability_called(plugin: &str, capability: &str, was_granted: bool) {
     let result = if was_granted { "granted" } else { "denied" };
-    METRICS.calls.get_or_create(&labels([("plugin", plugin), ("capability", capability), ("result", result)])).inc();
+    METRICS
+        .calls
+        .get_or_create(&labels([
+            ("plugin", plugin),
+            ("capability", capability),
+            ("result", result),
+        ]))
+        .inc();
 }
 
 /// With no reading the series is dropped, so that a stale depth does not pass for a current one.
@@ -161,7 +195,10 @@ pub fn depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
 }
 
 pub fn archived(queue: &str, letters: usize) {
-    METRICS.archived.get_or_create(&labels([("queue", queue)])).inc_by(letters as u64);
+    METRICS
+        .archived
+        .get_or_create(&labels([("queue", queue)]))
+        .inc_by(letters as u64);
 }
 
 pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
@@ -176,9 +213,15 @@ pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
 }
 
 pub fn open_breakers(queue: &str, route: &str, count: usize) {
-    METRICS.breakers.get_or_create(&labels([("queue", queue), ("route", route)])).set(count as i64);
+    METRICS
+        .breakers
+        .get_or_create(&labels([("queue", queue), ("route", route)]))
+        .set(count as i64);
 }
 
 pub fn health(component: &str, level: i64) {
-    METRICS.health.get_or_create(&labels([("component", component)])).set(level);
+    METRICS
+        .health
+        .get_or_create(&labels([("component", component)]))
+        .set(level);
 }

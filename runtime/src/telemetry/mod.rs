@@ -21,7 +21,10 @@ pub fn start(format: Format, filter: &str) -> Result<(), String> {
     let filter = EnvFilter::builder()
         .parse(format!("lapin=off,cranelift=warn,wasmtime=warn,{filter}"))
         .map_err(|error| format!("the log filter is wrong: {error}"))?;
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false);
     let in_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let started = match format {
         Format::Text => log.with_target(false).with_ansi(in_colour).try_init(),

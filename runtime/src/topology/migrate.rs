@@ -43,9 +43,15 @@ pub async fn migrate(
     let plan = Plan::of(config, queue);
     let lock = broker.lock(&staging_of(&queue.name)).await?;
     let stale = stale_queues(broker, broker.apply(&plan).await?).await?;
-    for name in stale.iter().map(|stale| &stale.name).chain(stale.first().map(|_| &queue.name)) {
+    for name in stale
+        .iter()
+        .map(|stale| &stale.name)
+        .chain(stale.first().map(|_| &queue.name))
+    {
         if let Some(consumers @ 1..) = broker.depth(name).await?.map(|depth| depth.consumers) {
-            bail!("{name} has consumers ({consumers}); stop every host and other consumer of it first");
+            bail!(
+                "{name} has consumers ({consumers}); stop every host and other consumer of it first"
+            );
         }
     }
 
@@ -57,7 +63,12 @@ pub async fn migrate(
             dead_letters_to: None,
             ..stale.clone()
         };
-        broker.apply(&Plan { queues: vec![staging.clone()], bindings: Vec::new() }).await?;
+        broker
+            .apply(&Plan {
+                queues: vec![staging.clone()],
+                bindings: Vec::new(),
+            })
+            .await?;
         empty_and_delete(broker, &stale.name, progress, |message| {
             Some(copy(queue, stale.role, message, &staging.name))
         })
@@ -68,15 +79,33 @@ pub async fn migrate(
     let mut rebuilt = Vec::new();
     // The archive queue first, so that what the dead-letter queue adds to it comes after what it had.
     for stale in stale.iter().rev() {
-        let (mut done, mut seen) = (Rebuilt { queue: stale.name.clone(), messages: 0, expired: 0 }, HashSet::new());
+        let (mut done, mut seen) = (
+            Rebuilt {
+                queue: stale.name.clone(),
+                messages: 0,
+                expired: 0,
+            },
+            HashSet::new(),
+        );
         let restore = |message: &Message| {
             // A run that was killed may have left a letter in both queues.
-            if own_id(message).is_some_and(|id| !seen.insert(fingerprint(&[id.as_bytes(), &message.body]))) {
+            if own_id(message)
+                .is_some_and(|id| !seen.insert(fingerprint(&[id.as_bytes(), &message.body])))
+            {
                 return None;
             }
-            let left = time_left(queue, message, now_ms()).filter(|_| stale.role == Role::DeadLetter);
-            let mut copy =
-                copy(queue, stale.role, message, if left == Some(0) { &queue.archive_queue } else { &stale.name });
+            let left =
+                time_left(queue, message, now_ms()).filter(|_| stale.role == Role::DeadLetter);
+            let mut copy = copy(
+                queue,
+                stale.role,
+                message,
+                if left == Some(0) {
+                    &queue.archive_queue
+                } else {
+                    &stale.name
+                },
+            );
             // The queue's TTL would start again. This one runs out when the letter's own retention does.
             copy.properties.expiration = left.filter(|left| *left > 0).map(|left| left.to_string());
             done.messages += 1;
@@ -93,8 +122,13 @@ pub async fn migrate(
 /// The host's queues that differ from the plan or are half moved, each before any that it flows into.
 async fn stale_queues(broker: &Broker, found: Vec<Found>) -> Result<Vec<QueuePlan>> {
     let (mut stale, mut keeps_letters) = (Vec::new(), Vec::new());
-    for found in found.into_iter().rev().filter(|found| !matches!(found.plan.role, Role::Work | Role::Output)) {
-        let is_stale = !found.warnings().is_empty() || broker.depth(&staging_of(&found.plan.name)).await?.is_some();
+    for found in found
+        .into_iter()
+        .rev()
+        .filter(|found| !matches!(found.plan.role, Role::Work | Role::Output))
+    {
+        let is_stale = !found.warnings().is_empty()
+            || broker.depth(&staging_of(&found.plan.name)).await?.is_some();
         match found.plan.role {
             Role::Wait => stale.extend(is_stale.then_some(found.plan)),
             _ => keeps_letters.push((found.plan, is_stale)),
@@ -102,12 +136,21 @@ async fn stale_queues(broker: &Broker, found: Vec<Found>) -> Result<Vec<QueuePla
     }
     // Letters expire into the archive queue, so it can be deleted only while the dead-letter queue is gone too.
     let last_stale = keeps_letters.iter().rposition(|(_, is_stale)| *is_stale);
-    stale.extend(keeps_letters.into_iter().take(last_stale.map_or(0, |last| last + 1)).map(|(plan, _)| plan));
+    stale.extend(
+        keeps_letters
+            .into_iter()
+            .take(last_stale.map_or(0, |last| last + 1))
+            .map(|(plan, _)| plan),
+    );
     Ok(stale)
 }
 
 fn copy(queue: &Queue, role: Role, message: &Message, target: &str) -> Message {
-    if role == Role::Wait { message.readdressed(target) } else { relocated(queue, message, target) }
+    if role == Role::Wait {
+        message.readdressed(target)
+    } else {
+        relocated(queue, message, target)
+    }
 }
 
 /// Publishes what `copy` makes of each message of `source`, and then deletes it.

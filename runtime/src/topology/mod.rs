@@ -54,24 +54,46 @@ impl Topology {
     }
 
     /// Hundreds of publishes fail together when a queue is deleted. One declare that began after them serves them all.
-    async fn declare_since(&self, config: &Config, queue: &Queue, since: Option<Instant>) -> Result<(), BrokerError> {
-        let applied = self.applied.lock().entry(queue.name.clone()).or_default().clone();
+    async fn declare_since(
+        &self,
+        config: &Config,
+        queue: &Queue,
+        since: Option<Instant>,
+    ) -> Result<(), BrokerError> {
+        let applied = self
+            .applied
+            .lock()
+            .entry(queue.name.clone())
+            .or_default()
+            .clone();
         let mut applied = applied.lock().await;
-        if applied.zip(since).is_some_and(|(began, since)| began >= since) {
+        if applied
+            .zip(since)
+            .is_some_and(|(began, since)| began >= since)
+        {
             return Ok(());
         }
         let _permit = self.declares.acquire().await;
         let began = Instant::now();
         for found in self.broker.apply(&Plan::of(config, queue)).await? {
             let (name, mut warnings) = (found.plan.name.clone(), found.warnings());
-            if matches!(found.plan.role, Role::Wait | Role::DeadLetter | Role::Archive)
-                && let Some(staged) = self.broker.depth(&staging_of(&name)).await?
+            if matches!(
+                found.plan.role,
+                Role::Wait | Role::DeadLetter | Role::Archive
+            ) && let Some(staged) = self.broker.depth(&staging_of(&name)).await?
             {
                 warnings.push(Drift::unfinished_migration(&name, staged.messages));
             }
-            let known =
-                self.found.write().insert(name, (found, warnings.clone())).map(|(_, known)| known).unwrap_or_default();
-            warnings.iter().filter(|drift| !known.contains(drift)).for_each(log);
+            let known = self
+                .found
+                .write()
+                .insert(name, (found, warnings.clone()))
+                .map(|(_, known)| known)
+                .unwrap_or_default();
+            warnings
+                .iter()
+                .filter(|drift| !known.contains(drift))
+                .for_each(log);
         }
         *applied = Some(began);
         Ok(())
@@ -79,7 +101,10 @@ impl Topology {
 
     /// Whether `queue` has been declared, and passes `test`.
     pub fn holds(&self, queue: &str, test: impl FnOnce(&Found) -> bool) -> bool {
-        self.found.read().get(queue).is_some_and(|(found, _)| test(found))
+        self.found
+            .read()
+            .get(queue)
+            .is_some_and(|(found, _)| test(found))
     }
 
     /// A queue as the broker had it at the latest declare.
@@ -88,14 +113,25 @@ impl Topology {
     }
 
     pub fn drift(&self) -> Vec<Drift> {
-        self.found.read().values().flat_map(|(_, warnings)| warnings.clone()).collect()
+        self.found
+            .read()
+            .values()
+            .flat_map(|(_, warnings)| warnings.clone())
+            .collect()
     }
 
     /// Publishes to one of the queues around `queue`. If no queue takes the message, declares them and tries once more.
-    pub async fn publish(&self, config: &Config, queue: &Queue, message: &Message) -> Result<(), PublishError> {
+    pub async fn publish(
+        &self,
+        config: &Config,
+        queue: &Queue,
+        message: &Message,
+    ) -> Result<(), PublishError> {
         let began = Instant::now();
         match self.broker.publish(message).await {
-            Err(PublishError::Unroutable) => Box::pin(self.declare_since(config, queue, Some(began))).await?,
+            Err(PublishError::Unroutable) => {
+                Box::pin(self.declare_since(config, queue, Some(began))).await?
+            }
             outcome => return outcome,
         }
         self.broker.publish(message).await
@@ -103,5 +139,10 @@ impl Topology {
 }
 
 fn log(drift: &Drift) {
-    tracing::warn!(queue = drift.queue, argument = drift.argument, "{}", text::printable(&drift.to_string()));
+    tracing::warn!(
+        queue = drift.queue,
+        argument = drift.argument,
+        "{}",
+        text::printable(&drift.to_string())
+    );
 }

@@ -38,7 +38,10 @@ impl Finding {
 
 impl PolicyLimits {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, findings: RwLock::default() }
+        Self {
+            store,
+            findings: RwLock::default(),
+        }
     }
 
     /// Whether the dead-letter queue is known to have a limit, as of the latest [`Self::refresh`].
@@ -49,31 +52,61 @@ impl PolicyLimits {
     /// Records in memory that a limit has just been met. The next [`Self::refresh`] stores it.
     pub fn note(&self, queue: &Queue) {
         let found_at = now_ms().max(self.finding(queue).cleared_at + 1);
-        self.merge(queue, Finding { found_at, cleared_at: 0 });
+        self.merge(
+            queue,
+            Finding {
+                found_at,
+                cleared_at: 0,
+            },
+        );
     }
 
     /// Records that a limit discarded a letter at `time`. That changes nothing if it has been cleared since.
     pub async fn note_past_discard(&self, queue: &Queue, time: i64) {
         // The first refresh learns of any clearing, and the second stores the finding.
         self.refresh(queue).await;
-        self.merge(queue, Finding { found_at: time.min(now_ms()), cleared_at: 0 });
+        self.merge(
+            queue,
+            Finding {
+                found_at: time.min(now_ms()),
+                cleared_at: 0,
+            },
+        );
         self.refresh(queue).await;
     }
 
     /// Lets every replica read the dead-letter queue again.
     pub async fn clear(&self, queue: &Queue) -> Result<(), StoreError> {
         let cleared_at = now_ms().max(self.finding(queue).found_at);
-        self.store.set_marks([cleared_mark(queue)], cleared_at).await?;
-        self.merge(queue, Finding { found_at: 0, cleared_at });
+        self.store
+            .set_marks([cleared_mark(queue)], cleared_at)
+            .await?;
+        self.merge(
+            queue,
+            Finding {
+                found_at: 0,
+                cleared_at,
+            },
+        );
         Ok(())
     }
 
     /// Shares findings with the other replicas. While the store is down, the host goes by what it knew before.
     pub async fn refresh(&self, queue: &Queue) {
         let known = self.finding(queue);
-        let Ok(found_at) = self.latest(found_mark(queue), known.found_at).await else { return };
-        let Ok(cleared_at) = self.latest(cleared_mark(queue), known.cleared_at).await else { return };
-        self.merge(queue, Finding { found_at, cleared_at });
+        let Ok(found_at) = self.latest(found_mark(queue), known.found_at).await else {
+            return;
+        };
+        let Ok(cleared_at) = self.latest(cleared_mark(queue), known.cleared_at).await else {
+            return;
+        };
+        self.merge(
+            queue,
+            Finding {
+                found_at,
+                cleared_at,
+            },
+        );
     }
 
     /// Returns the later of `known` and the mark's time, and moves the mark up to it.
@@ -86,7 +119,11 @@ impl PolicyLimits {
     }
 
     fn finding(&self, queue: &Queue) -> Finding {
-        self.findings.read().get(&queue.name).copied().unwrap_or_default()
+        self.findings
+            .read()
+            .get(&queue.name)
+            .copied()
+            .unwrap_or_default()
     }
 
     fn merge(&self, queue: &Queue, other: Finding) {

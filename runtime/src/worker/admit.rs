@@ -39,8 +39,18 @@ pub enum Refusal {
 
 impl<'a> Job<'a> {
     /// One that is running again, after a canary, has been through the breaker and had its turn.
-    pub(super) async fn admit(&self, route: &Route, plugin: &'a Plugin, is_again: bool) -> Result<Pass<'a>, Refusal> {
-        let tracker = route.track.as_ref().map(|key| self.tracker(key)).transpose().map_err(Refusal::Fail)?;
+    pub(super) async fn admit(
+        &self,
+        route: &Route,
+        plugin: &'a Plugin,
+        is_again: bool,
+    ) -> Result<Pass<'a>, Refusal> {
+        let tracker = route
+            .track
+            .as_ref()
+            .map(|key| self.tracker(key))
+            .transpose()
+            .map_err(Refusal::Fail)?;
         while let Some(pending) = self.time_to_wait().map_err(Refusal::Fail)? {
             let until_due = async {
                 sleep(pending.until_due).await;
@@ -50,8 +60,13 @@ impl<'a> Job<'a> {
         }
         let mut place = self.enter(route);
         let is_through = is_again || self.pass_gates(route, &place)?;
-        let interval = route.rate_limit.filter(|_| !is_again).map(|rate| rate.interval());
-        let slot = self.patiently(self.wait_for_slot(interval, plugin, &mut place)).await?;
+        let interval = route
+            .rate_limit
+            .filter(|_| !is_again)
+            .map(|rate| rate.interval());
+        let slot = self
+            .patiently(self.wait_for_slot(interval, plugin, &mut place))
+            .await?;
         if !Arc::ptr_eq(self.generation, &self.worker.generation.borrow()) {
             return Err(Refusal::Outdated);
         }
@@ -62,12 +77,28 @@ impl<'a> Job<'a> {
             self.pass_gates(route, &place)?;
         }
         // The slot comes first, so that the lease need not cover the wait for it.
-        let Some(tracker) = tracker else { return Ok(Pass { place, slot, lease: None }) };
+        let Some(tracker) = tracker else {
+            return Ok(Pass {
+                place,
+                slot,
+                lease: None,
+            });
+        };
         match Box::pin(self.claim(route, tracker)).await {
-            Ok(Claim::Granted(lease)) => Ok(Pass { place, slot, lease: Some(lease) }),
+            Ok(Claim::Granted(lease)) => Ok(Pass {
+                place,
+                slot,
+                lease: Some(lease),
+            }),
             Ok(Claim::Duplicate) => Err(Refusal::Duplicate),
-            Ok(Claim::Busy) => Err(Refusal::Hold(Some(Duration::ZERO), "another copy of it is running")),
-            Err(_) => Err(Refusal::Hold(None, "it is tracked, and the store is unavailable")),
+            Ok(Claim::Busy) => Err(Refusal::Hold(
+                Some(Duration::ZERO),
+                "another copy of it is running",
+            )),
+            Err(_) => Err(Refusal::Hold(
+                None,
+                "it is tracked, and the store is unavailable",
+            )),
         }
     }
 
@@ -80,21 +111,34 @@ impl<'a> Job<'a> {
             shortest_hold: self.schedule.longest_within(Duration::ZERO),
             has_partner: partner.is_some(),
             has_owner: plugin.owner.is_some(),
-            shares_queue: partner.is_some() || self.generation.config.routes_of(self.queue).nth(1).is_some(),
+            shares_queue: partner.is_some()
+                || self
+                    .generation
+                    .config
+                    .routes_of(self.queue)
+                    .nth(1)
+                    .is_some(),
         };
-        self.worker.lanes.enter(route, partner, terms, self.arrived.into_std())
+        self.worker
+            .lanes
+            .enter(route, partner, terms, self.arrived.into_std())
     }
 
     /// Says whether it goes through an open breaker, as its probe.
     fn pass_gates(&self, route: &Route, place: &Place) -> Result<bool, Refusal> {
         let (queue, partner) = (&self.queue.name, self.identity.partner.as_deref());
-        if self.worker.pauses.read().iter().any(|pause| pause.covers(queue, &route.name, partner)) {
+        if self
+            .worker
+            .pauses
+            .read()
+            .iter()
+            .any(|pause| pause.covers(queue, &route.name, partner))
+        {
             return Err(Refusal::Hold(None, "it is paused"));
         }
-        match route
-            .breaker
-            .and_then(|config| place.with_lane(|lane, _| Some(lane.breaker.gate(config, Instant::now()))))
-        {
+        match route.breaker.and_then(|config| {
+            place.with_lane(|lane, _| Some(lane.breaker.gate(config, Instant::now())))
+        }) {
             Some(Gate::Hold(time)) => Err(Refusal::Hold(time, BREAKER_OPEN)),
             gate => Ok(gate == Some(Gate::Probe)),
         }
@@ -110,12 +154,26 @@ impl<'a> Job<'a> {
         let was_held = self.journey.holds > 0;
         if let Some(interval) = interval {
             let turn = place.with_lane(|lane, has_company| {
-                let Terms { prefetch, shortest_hold, shares_queue, .. } = lane.terms;
-                let share = if shares_queue && (has_company || !was_held) { prefetch / 4 } else { prefetch };
-                let patience = shortest_hold.min(interval * share).min(self.generation.config.limits.slot_wait / 2);
+                let Terms {
+                    prefetch,
+                    shortest_hold,
+                    shares_queue,
+                    ..
+                } = lane.terms;
+                let share = if shares_queue && (has_company || !was_held) {
+                    prefetch / 4
+                } else {
+                    prefetch
+                };
+                let patience = shortest_hold
+                    .min(interval * share)
+                    .min(self.generation.config.limits.slot_wait / 2);
                 lane.pace.take(interval, patience, Instant::now())
             });
-            sleep(turn.ok_or_else(|| self.until_its_turn(place, interval, "it is over its route's rate_limit"))?).await;
+            sleep(turn.ok_or_else(|| {
+                self.until_its_turn(place, interval, "it is over its route's rate_limit")
+            })?)
+            .await;
         }
         let why = "its partner or route is slow, and has its share of the prefetch";
         match place.turn(was_held).await {
@@ -130,12 +188,20 @@ impl<'a> Job<'a> {
     }
 
     fn until_its_turn(&self, place: &Place, interval: Duration, why: &'static str) -> Refusal {
-        let longest = self.schedule.longest_within(self.queue.max_hold.saturating_sub(self.journey.held));
-        Refusal::Hold(Some(place.with_lane(|lane, _| lane.pace.hold(interval, longest, Instant::now()))), why)
+        let longest = self
+            .schedule
+            .longest_within(self.queue.max_hold.saturating_sub(self.journey.held));
+        Refusal::Hold(
+            Some(place.with_lane(|lane, _| lane.pace.hold(interval, longest, Instant::now()))),
+            why,
+        )
     }
 
     /// A brief wait stays in memory. A long one would run into the broker's `consumer_timeout`, so it becomes a hold.
-    async fn patiently<T>(&self, wait: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
+    async fn patiently<T>(
+        &self,
+        wait: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
         let stop = &self.worker.services.stop;
         let waited = tokio::select! {
             biased;
@@ -146,14 +212,29 @@ impl<'a> Job<'a> {
                 Err(Refusal::Hold(None, "its plugin had no free slot (limits.slot_wait)"))
             }
         };
-        if stop.is_cancelled() || !self.receipt.is_live() { Err(Refusal::GiveBack) } else { waited }
+        if stop.is_cancelled() || !self.receipt.is_live() {
+            Err(Refusal::GiveBack)
+        } else {
+            waited
+        }
     }
 
     /// Tells the breaker how a run ended. If it was open, a retryable failure is held instead, for so long.
-    pub(super) fn tell_breaker(&self, route: &Route, place: &Place, result: breaker::Result, reason: &str) -> Gate {
-        let Some(config) = route.breaker else { return Gate::Pass };
+    pub(super) fn tell_breaker(
+        &self,
+        route: &Route,
+        place: &Place,
+        result: breaker::Result,
+        reason: &str,
+    ) -> Gate {
+        let Some(config) = route.breaker else {
+            return Gate::Pass;
+        };
         let noted = place.with_lane(|lane, _| {
-            let (was_open, gate) = (lane.breaker.is_open(), lane.breaker.note(config, result, Instant::now()));
+            let (was_open, gate) = (
+                lane.breaker.is_open(),
+                lane.breaker.note(config, result, Instant::now()),
+            );
             let (queue, route, partner) = (&self.queue.name, &route.name, lane.partner.as_deref());
             match (was_open, lane.breaker.is_open()) {
                 (false, true) => {

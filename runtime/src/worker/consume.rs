@@ -23,7 +23,12 @@ impl Worker {
         let queue = self.generation().config.queues[place].clone();
         let (mut jobs, mut backoff) = (Jobs::default(), Backoff::new());
         let mut last = None;
-        while let Some(attached) = self.services.stop.run_until_cancelled(self.attach(place)).await {
+        while let Some(attached) = self
+            .services
+            .stop
+            .run_until_cancelled(self.attach(place))
+            .await
+        {
             let error = match attached {
                 Ok(None) => return,
                 Ok(Some(mut subscription)) => {
@@ -56,7 +61,12 @@ impl Worker {
         let queue = &config.queues[place];
         self.services.topology.declare(&config, queue).await?;
         let subscription = match queue.consume {
-            true => Some(self.services.broker.subscribe(&queue.name, queue.prefetch, self.budget).await?),
+            true => Some(
+                self.services
+                    .broker
+                    .subscribe(&queue.name, queue.prefetch, self.budget)
+                    .await?,
+            ),
             false => None,
         };
         self.detached.lock().remove(&queue.name);
@@ -66,7 +76,12 @@ impl Worker {
         Ok(subscription)
     }
 
-    async fn consume(self: &Arc<Self>, place: usize, subscription: &mut Subscription, jobs: &mut Jobs) -> BrokerError {
+    async fn consume(
+        self: &Arc<Self>,
+        place: usize,
+        subscription: &mut Subscription,
+        jobs: &mut Jobs,
+    ) -> BrokerError {
         loop {
             match jobs.alongside(subscription.next()).await {
                 Ok(delivery) => jobs.add(job::process(self.clone(), place, delivery)),
@@ -77,13 +92,24 @@ impl Worker {
 
     fn note_detached(&self, queue: &Queue, error: &BrokerError) {
         let error = error.to_string();
-        if self.detached.lock().insert(queue.name.clone(), error.clone()).as_ref() != Some(&error) {
+        if self
+            .detached
+            .lock()
+            .insert(queue.name.clone(), error.clone())
+            .as_ref()
+            != Some(&error)
+        {
             tracing::warn!(queue = queue.name, error, "not consuming; trying again");
         }
     }
 
     /// Jobs that have not started give their messages back by themselves; the rest get time to finish.
-    async fn drain(&self, queue: &Queue, mut subscription: Option<Subscription>, jobs: &TaskTracker) {
+    async fn drain(
+        &self,
+        queue: &Queue,
+        mut subscription: Option<Subscription>,
+        jobs: &TaskTracker,
+    ) {
         jobs.close();
         let limit = self.generation().config.limits.drain;
         let finished = async {

@@ -29,7 +29,11 @@ pub struct Generation {
 
 impl Generation {
     /// Compiles each plugin, and adds what is wrong with any to the draft's report. This blocks.
-    pub fn load(sandbox: Arc<Sandbox>, store: Arc<Store>, draft: Draft) -> Result<(Self, Report), Report> {
+    pub fn load(
+        sandbox: Arc<Sandbox>,
+        store: Arc<Store>,
+        draft: Draft,
+    ) -> Result<(Self, Report), Report> {
         Self::build(sandbox, store, draft, None)
     }
 
@@ -50,19 +54,27 @@ impl Generation {
         for wanted in config.databases.values() {
             let old = previous.map_or(&[][..], |previous| &previous.databases);
             let kept = old.iter().find(|database| database.config == *wanted);
-            match kept.cloned().map_or_else(|| Database::new(wanted.clone(), &config.limits, old), Ok) {
+            match kept
+                .cloned()
+                .map_or_else(|| Database::new(wanted.clone(), &config.limits, old), Ok)
+            {
                 Ok(database) => databases.push(database),
-                Err(why) => {
-                    draft.report.extend([Problem::error(Place::File, format!("databases.{}: {why}", wanted.name))])
-                }
+                Err(why) => draft.report.extend([Problem::error(
+                    Place::File,
+                    format!("databases.{}: {why}", wanted.name),
+                )]),
             }
         }
         for plugin in config.plugins.values() {
-            let old = previous.and_then(|previous| previous.plugins.get(&plugin.name)).map(|old| &old.code);
+            let old = previous
+                .and_then(|previous| previous.plugins.get(&plugin.name))
+                .map(|old| &old.code);
             let code = match (load_code(&sandbox, &config, plugin, old), old) {
                 (Ok(code), _) => code,
                 (Err(problems), Some(old))
-                    if previous.is_some_and(|previous| previous.config.fingerprint == config.fingerprint) =>
+                    if previous.is_some_and(|previous| {
+                        previous.config.fingerprint == config.fingerprint
+                    }) =>
                 {
                     excused.extend(problems);
                     old.clone()
@@ -72,21 +84,58 @@ impl Generation {
                     continue;
                 }
             };
-            let granted = databases.iter().filter(|database| plugin.allow.sql.contains(&database.config.name));
-            let backends = Backends { store: store.clone(), databases: granted.cloned().collect() };
-            plugins.insert(plugin.name.clone(), Plugin::new(plugin.clone(), code, config.limits, backends));
+            let granted = databases
+                .iter()
+                .filter(|database| plugin.allow.sql.contains(&database.config.name));
+            let backends = Backends {
+                store: store.clone(),
+                databases: granted.cloned().collect(),
+            };
+            plugins.insert(
+                plugin.name.clone(),
+                Plugin::new(plugin.clone(), code, config.limits, backends),
+            );
         }
         let (config, mut report) = draft.accept()?;
         report.extend(excused);
-        let schedules = config.queues.iter().map(|queue| (queue.key.clone(), Schedule::of(&config, queue))).collect();
+        let schedules = config
+            .queues
+            .iter()
+            .map(|queue| (queue.key.clone(), Schedule::of(&config, queue)))
+            .collect();
         let meters_of = |queue: &config::Queue| {
             let routed = config.routes_of(queue).map(|route| {
-                (route.name.clone(), Meters::new(&queue.name, route.task_type.as_str(), &route.handler.plugin.name))
+                (
+                    route.name.clone(),
+                    Meters::new(
+                        &queue.name,
+                        route.task_type.as_str(),
+                        &route.handler.plugin.name,
+                    ),
+                )
             });
-            routed.chain([(String::new(), Meters::new(&queue.name, "", ""))]).collect()
+            routed
+                .chain([(String::new(), Meters::new(&queue.name, "", ""))])
+                .collect()
         };
-        let meters = config.queues.iter().map(|queue| (queue.key.clone(), meters_of(queue))).collect();
-        Ok((Self { config, sandbox, store, databases, plugins, released: HashMap::new(), schedules, meters }, report))
+        let meters = config
+            .queues
+            .iter()
+            .map(|queue| (queue.key.clone(), meters_of(queue)))
+            .collect();
+        Ok((
+            Self {
+                config,
+                sandbox,
+                store,
+                databases,
+                plugins,
+                released: HashMap::new(),
+                schedules,
+                meters,
+            },
+            report,
+        ))
     }
 
     /// Its plugins whose code `other` does not have.
@@ -96,18 +145,28 @@ impl Generation {
                 .and_then(|other| other.plugins.get(&plugin.config.name))
                 .is_some_and(|old| Arc::ptr_eq(&old.code, &plugin.code))
         };
-        self.config.plugins.values().map(|plugin| self.file(plugin)).filter(move |plugin| !is_known(plugin))
+        self.config
+            .plugins
+            .values()
+            .map(|plugin| self.file(plugin))
+            .filter(move |plugin| !is_known(plugin))
     }
 
     pub fn log_loaded(&self, since: Option<&Self>) {
         for Plugin { config, code, .. } in self.newer_than(since) {
-            tracing::info!(plugin = config.name, sha256 = code.digest, cached = code.was_cached, "loaded");
+            tracing::info!(
+                plugin = config.name,
+                sha256 = code.digest,
+                cached = code.was_cached,
+                "loaded"
+            );
         }
     }
 
     /// The version that serves.
     pub fn plugin(&self, plugin: &config::Plugin) -> &Plugin {
-        self.released(&plugin.name).map_or_else(|| self.file(plugin), |released| &released.active)
+        self.released(&plugin.name)
+            .map_or_else(|| self.file(plugin), |released| &released.active)
     }
 
     pub fn file(&self, plugin: &config::Plugin) -> &Plugin {
@@ -132,14 +191,20 @@ impl Generation {
         if let Some((file, released)) = self.plugins.get(plugin).zip(released)
             && file.config.sha256.is_none()
             && self.basis(&file.config) == released.basis
-            && released.codes().all(|code| unexported(&self.config, plugin, code).next().is_none())
+            && released
+                .codes()
+                .all(|code| unexported(&self.config, plugin, code).next().is_none())
         {
-            self.released.insert(plugin.to_owned(), released.under(file));
+            self.released
+                .insert(plugin.to_owned(), released.under(file));
         }
     }
 
     pub fn with_releases_of(mut self, other: &Self) -> Self {
-        other.released.iter().for_each(|(plugin, released)| self.set_released(plugin, Some(released)));
+        other
+            .released
+            .iter()
+            .for_each(|(plugin, released)| self.set_released(plugin, Some(released)));
         self
     }
 

@@ -33,7 +33,11 @@ impl Worker {
                 self.load_pauses().await;
                 let open = self.open_breakers();
                 if !(open.is_empty() && said.is_empty())
-                    && services.store.set_breakers(&replica, open.clone(), now_ms()).await.is_ok()
+                    && services
+                        .store
+                        .set_breakers(&replica, open.clone(), now_ms())
+                        .await
+                        .is_ok()
                 {
                     if open.iter().any(|breaker| !said.contains(breaker)) {
                         services.recorder.urgent.notify_one();
@@ -62,15 +66,30 @@ impl Worker {
         let open = self.lanes.read(|lane| {
             // A reload may have taken its breaker away.
             if lane.opened.is_some()
-                && !config.routes.iter().any(|route| route.name == lane.route && route.breaker.is_some())
+                && !config
+                    .routes
+                    .iter()
+                    .any(|route| route.name == lane.route && route.breaker.is_some())
             {
                 (lane.breaker, lane.opened) = Default::default();
             }
-            let ((since, reason), queue) = (lane.opened.clone()?, config.queues[lane.terms.queue].name.clone());
-            Some(OpenBreaker { queue, route: lane.route.clone(), partner: lane.partner.clone(), reason, since })
+            let ((since, reason), queue) = (
+                lane.opened.clone()?,
+                config.queues[lane.terms.queue].name.clone(),
+            );
+            Some(OpenBreaker {
+                queue,
+                route: lane.route.clone(),
+                partner: lane.partner.clone(),
+                reason,
+                since,
+            })
         });
         for queue in &config.queues {
-            for route in config.routes_of(queue).filter(|route| route.breaker.is_some()) {
+            for route in config
+                .routes_of(queue)
+                .filter(|route| route.breaker.is_some())
+            {
                 metrics::open_breakers(
                     &queue.name,
                     &route.name,

@@ -16,7 +16,9 @@ use super::{
 use crate::{
     broker::{Delivery, Receipt},
     config::Route,
-    message::{Action, Failure, Fields, Outcome, Task, Verdict, View, code, headers, random_id, text},
+    message::{
+        Action, Failure, Fields, Outcome, Task, Verdict, View, code, headers, random_id, text,
+    },
     policy::{
         breaker::{self, Gate},
         routed::{Ending, Routed},
@@ -57,9 +59,18 @@ pub async fn process(worker: Arc<Worker>, queue_place: usize, delivery: Delivery
         let generation = &worker.generation();
         let (config, queue) = (&generation.config, &generation.config.queues[queue_place]);
         let view = View::new(&message, &decoded.body, config.limits.json_depth);
-        let (routed, route) = Routed::new(config, queue, generation.schedule(queue), view, random_id);
+        let (routed, route) =
+            Routed::new(config, queue, generation.schedule(queue), view, random_id);
         let new_trace = OnceLock::new();
-        let job = Job { worker: &worker, generation, receipt: &receipt, arrived, queue_place, new_trace, routed };
+        let job = Job {
+            worker: &worker,
+            generation,
+            receipt: &receipt,
+            arrived,
+            queue_place,
+            new_trace,
+            routed,
+        };
         let ending = match route {
             Ok(route) => job.attempt(route).await,
             Err(ending) => Some(ending),
@@ -67,7 +78,9 @@ pub async fn process(worker: Arc<Worker>, queue_place: usize, delivery: Delivery
         if let Some(ending) = ending {
             match ending {
                 Ending::Hold(..) | Ending::GiveBack => {}
-                Ending::Retry(..) | Ending::DeadLetter(_) | Ending::Archive(_) => job.tell_redrive(Fate::Failed).await,
+                Ending::Retry(..) | Ending::DeadLetter(_) | Ending::Archive(_) => {
+                    job.tell_redrive(Fate::Failed).await
+                }
                 _ => job.tell_redrive(Fate::Succeeded).await,
             }
             if job.settle(ending).await {
@@ -87,9 +100,15 @@ impl<'a> Job<'a> {
         }
         let (mut canary, mut is_again) = (self.generation.canary(&route.handler.plugin), false);
         loop {
-            let candidate = canary.filter(|canary| canary.takes_next()).map(|canary| &canary.plugin);
+            let candidate = canary
+                .filter(|canary| canary.takes_next())
+                .map(|canary| &canary.plugin);
             let plugin = candidate.unwrap_or_else(|| self.generation.plugin(&route.handler.plugin));
-            let Pass { mut place, slot, lease } = match self.admit(route, plugin, is_again).await {
+            let Pass {
+                mut place,
+                slot,
+                lease,
+            } = match self.admit(route, plugin, is_again).await {
                 Ok(pass) => pass,
                 Err(Refusal::Hold(time, why)) => return Some(self.hold(time, why)),
                 Err(Refusal::Duplicate) => return Some(Ending::Duplicate),
@@ -98,8 +117,12 @@ impl<'a> Job<'a> {
                 Err(Refusal::Outdated) => return None,
             };
             let (span, trace) = self.begin_span(route, &plugin.code.digest);
-            let task = Task { trace, ..self.task() };
-            let Some((outcome, took)) = self.run(&mut place, slot, lease, route, &task).await else {
+            let task = Task {
+                trace,
+                ..self.task()
+            };
+            let Some((outcome, took)) = self.run(&mut place, slot, lease, route, &task).await
+            else {
                 return Some(Ending::GiveBack);
             };
             if let Outcome::Failed(failure) = &outcome
@@ -112,7 +135,14 @@ impl<'a> Job<'a> {
                 canary.note(candidate.is_some(), matches!(outcome, Outcome::Failed(_)));
             }
             if let Outcome::Failed(failure) = &outcome {
-                span.fail(failure.code.as_deref().or(failure.category.as_deref()).unwrap_or("_OTHER"), &failure.reason);
+                span.fail(
+                    failure
+                        .code
+                        .as_deref()
+                        .or(failure.category.as_deref())
+                        .unwrap_or("_OTHER"),
+                    &failure.reason,
+                );
                 if candidate.is_some() {
                     events::canary_failed(&self.about(), &plugin.code.digest, &failure.reason);
                     is_again = true;
@@ -149,7 +179,10 @@ impl<'a> Job<'a> {
             Outcome::Skipped(why) => Ending::Skipped(why),
             Outcome::Deferred(time) => return self.defer(time),
             Outcome::Failed(failure) => {
-                let (began, verdict) = (Instant::now(), Box::pin(self.verdict(route, task, &failure)).await);
+                let (began, verdict) = (
+                    Instant::now(),
+                    Box::pin(self.verdict(route, task, &failure)).await,
+                );
                 place.ran(took + began.elapsed(), route.handler.plugin.timeout);
                 // The classifier may have failed to start, and its verdict could have saved the message.
                 if route.classifier.is_some()
@@ -161,13 +194,17 @@ impl<'a> Job<'a> {
             }
         };
         let (result, reason) = match &ending {
-            Ending::Retry(_, why) | Ending::DeadLetter(why) | Ending::Archive(why) => match why.classified.action {
-                Action::Retry => (breaker::Result::Retryable, &*why.failure.reason),
-                _ => (breaker::Result::Other, ""),
-            },
+            Ending::Retry(_, why) | Ending::DeadLetter(why) | Ending::Archive(why) => {
+                match why.classified.action {
+                    Action::Retry => (breaker::Result::Retryable, &*why.failure.reason),
+                    _ => (breaker::Result::Other, ""),
+                }
+            }
             _ => (breaker::Result::Success, ""),
         };
-        let Gate::Hold(time) = self.tell_breaker(route, place, result, reason) else { return ending };
+        let Gate::Hold(time) = self.tell_breaker(route, place, result, reason) else {
+            return ending;
+        };
         self.tell_redrive(Fate::Failed).await;
         self.hold(time, BREAKER_OPEN)
     }
@@ -189,10 +226,14 @@ impl<'a> Job<'a> {
                 ("wharfage.plugin", Some(&route.handler.plugin.name)),
                 ("wharfage.plugin.sha256", Some(digest)),
             ];
-            let texts =
-                texts.into_iter().filter_map(|(name, value)| Some(KeyValue::new(name, text::shorten(value?, 256))));
+            let texts = texts
+                .into_iter()
+                .filter_map(|(name, value)| Some(KeyValue::new(name, text::shorten(value?, 256))));
             let attempt = KeyValue::new("wharfage.attempt", i64::from(self.attempt_number()));
-            (format!("process {}", self.queue.name), texts.chain([attempt]).collect())
+            (
+                format!("process {}", self.queue.name),
+                texts.chain([attempt]).collect(),
+            )
         });
         if is_root && !context.is_empty() {
             self.new_trace.get_or_init(|| context.clone());
@@ -208,10 +249,20 @@ impl<'a> Job<'a> {
         }
     }
 
-    async fn verdict(&self, route: &Route, task: &Task, failure: &Failure) -> Option<(&'a str, Verdict)> {
+    async fn verdict(
+        &self,
+        route: &Route,
+        task: &Task,
+        failure: &Failure,
+    ) -> Option<(&'a str, Verdict)> {
         let classifier = self.classifier()?;
-        let answer = self.generation.plugin(classifier).classify(task, &route.settings, failure, None).await;
-        let verdict = answer.inspect_err(|why| events::classifier_failed(&self.about(), &classifier.name, why));
+        let answer = self
+            .generation
+            .plugin(classifier)
+            .classify(task, &route.settings, failure, None)
+            .await;
+        let verdict = answer
+            .inspect_err(|why| events::classifier_failed(&self.about(), &classifier.name, why));
         Some((&classifier.name, verdict.ok()??))
     }
 

@@ -39,7 +39,10 @@ impl Jobs {
         let job = AssertUnwindSafe(job).catch_unwind().map(drop);
         let (owed, mut job, mut allowed) = (self.owed.clone(), Box::pin(job), ALLOWANCE);
         let before = owed.load(Relaxed);
-        owed.store(before.saturating_sub(ALLOWANCE / 2).min(2 * MOST_OWED), Relaxed);
+        owed.store(
+            before.saturating_sub(ALLOWANCE / 2).min(2 * MOST_OWED),
+            Relaxed,
+        );
         let timed = std::future::poll_fn(move |cx| {
             let (began, polled) = (Instant::now(), job.as_mut().poll(cx));
             let took = began.elapsed().as_micros().min(LONGEST_POLL.into()) as u32;
@@ -51,7 +54,8 @@ impl Jobs {
         });
         if before < MOST_OWED {
             // Sharing their task's budget, most would be polled in vain once it ran out.
-            self.near.push(Box::pin(tokio::task::coop::unconstrained(timed)));
+            self.near
+                .push(Box::pin(tokio::task::coop::unconstrained(timed)));
         } else {
             self.apart.spawn(timed);
         }
@@ -73,7 +77,8 @@ impl Jobs {
 
     /// From now on the near jobs go on by themselves too. Returns what waits for them all.
     pub fn let_go(&mut self) -> &TaskTracker {
-        self.apart.spawn(std::mem::take(&mut self.near).collect::<()>());
+        self.apart
+            .spawn(std::mem::take(&mut self.near).collect::<()>());
         &self.apart
     }
 }

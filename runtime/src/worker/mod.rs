@@ -55,11 +55,22 @@ pub struct Worker {
 impl Worker {
     pub fn new(services: Arc<Services>, generation: watch::Sender<Arc<Generation>>) -> Arc<Self> {
         let config = generation.borrow().config.clone();
-        let detached = config.queues.iter().map(|queue| (queue.name.clone(), "connecting".to_owned())).collect();
+        let detached = config
+            .queues
+            .iter()
+            .map(|queue| (queue.name.clone(), "connecting".to_owned()))
+            .collect();
         Arc::new(Self {
             services,
             generation,
-            budget: config.limits.in_flight / 2 / config.queues.iter().filter(|queue| queue.consume).count().max(1),
+            budget: config.limits.in_flight
+                / 2
+                / config
+                    .queues
+                    .iter()
+                    .filter(|queue| queue.consume)
+                    .count()
+                    .max(1),
             decoder: Decoder::new(config.limits),
             lanes: Default::default(),
             pauses: Default::default(),
@@ -71,20 +82,31 @@ impl Worker {
 
     /// Consumes every queue until told to stop, and then drains.
     pub async fn run(self: Arc<Self>) {
-        self.services.stop.run_until_cancelled(self.load_pauses()).await;
+        self.services
+            .stop
+            .run_until_cancelled(self.load_pauses())
+            .await;
         let places = 0..self.generation().config.queues.len();
-        let supervisors: tokio::task::JoinSet<_> = places.map(|place| self.clone().supervise(place)).collect();
+        let supervisors: tokio::task::JoinSet<_> =
+            places.map(|place| self.clone().supervise(place)).collect();
         tokio::join!(supervisors.join_all(), self.keep_holds());
     }
 
     /// Why a queue is not being consumed, if one is not.
     pub fn unready(&self) -> Option<String> {
-        self.detached.lock().iter().next().map(|(queue, why)| format!("{queue}: {why}"))
+        self.detached
+            .lock()
+            .iter()
+            .next()
+            .map(|(queue, why)| format!("{queue}: {why}"))
     }
 
     /// Why tasks are being held for want of the host's own resources, if they are.
     pub fn shortage(&self) -> Option<&'static str> {
-        self.shortage.lock().filter(|(_, at)| at.elapsed() < SHORTAGE_STANDS_FOR).map(|(why, _)| why)
+        self.shortage
+            .lock()
+            .filter(|(_, at)| at.elapsed() < SHORTAGE_STANDS_FOR)
+            .map(|(why, _)| why)
     }
 
     fn note_shortage(&self, why: &'static str, error: &str) {

@@ -30,18 +30,32 @@ impl Released {
     /// The same versions, with the grants that `file` has.
     pub(super) fn under(&self, file: &Plugin) -> Self {
         let granted = |plugin: &Plugin| file.with_code(plugin.code.clone());
-        let canary = self.canary.as_ref().map(|canary| Canary { plugin: granted(&canary.plugin), ..canary.clone() });
-        Self { active: granted(&self.active), canary, ..self.clone() }
+        let canary = self.canary.as_ref().map(|canary| Canary {
+            plugin: granted(&canary.plugin),
+            ..canary.clone()
+        });
+        Self {
+            active: granted(&self.active),
+            canary,
+            ..self.clone()
+        }
     }
 
     pub fn codes(&self) -> impl Iterator<Item = &Arc<Code>> {
-        [&self.active].into_iter().chain(self.canary.iter().map(|canary| &canary.plugin)).map(|plugin| &plugin.code)
+        [&self.active]
+            .into_iter()
+            .chain(self.canary.iter().map(|canary| &canary.plugin))
+            .map(|plugin| &plugin.code)
     }
 }
 
 impl Canary {
     pub fn new(plugin: Plugin, percent: u32) -> Self {
-        Self { plugin, percent, score: Arc::default() }
+        Self {
+            plugin,
+            percent,
+            score: Arc::default(),
+        }
     }
 
     pub(super) fn takes_next(&self) -> bool {

@@ -39,23 +39,39 @@ impl<'a> Job<'a> {
         let (sent, diagnosis) = match ending {
             Ending::Done(_) | Ending::Skipped(_) | Ending::Duplicate => return true,
             Ending::GiveBack => return false,
-            Ending::DeadLetter(diagnosis) => return self.park(&self.queue.dead_letter_queue, diagnosis).await,
-            Ending::Archive(diagnosis) => return self.park(&self.queue.archive_queue, diagnosis).await,
-            Ending::Forward(target) => {
-                (self.deliver(self.forwarded(target)).await.map(|_| events::forwarded(&about, target)), None)
+            Ending::DeadLetter(diagnosis) => {
+                return self.park(&self.queue.dead_letter_queue, diagnosis).await;
             }
-            Ending::Hold(wait, why) => {
-                (self.send_to_wait(&wait, None).await.inspect(|()| events::held(&about, why, wait.total())), None)
+            Ending::Archive(diagnosis) => {
+                return self.park(&self.queue.archive_queue, diagnosis).await;
             }
+            Ending::Forward(target) => (
+                self.deliver(self.forwarded(target))
+                    .await
+                    .map(|_| events::forwarded(&about, target)),
+                None,
+            ),
+            Ending::Hold(wait, why) => (
+                self.send_to_wait(&wait, None)
+                    .await
+                    .inspect(|()| events::held(&about, why, wait.total())),
+                None,
+            ),
             Ending::Retry(wait, diagnosis) => {
                 let sent = self.send_to_wait(&wait, Some(&diagnosis)).await;
-                (sent.inspect(|()| events::retrying(&about, &diagnosis.cause(), wait.total())), Some(diagnosis))
+                (
+                    sent.inspect(|()| events::retrying(&about, &diagnosis.cause(), wait.total())),
+                    Some(diagnosis),
+                )
             }
         };
-        let Err(Unsent::Impossible(why)) = sent else { return sent.is_ok() };
+        let Err(Unsent::Impossible(why)) = sent else {
+            return sent.is_ok();
+        };
         let diagnosis = match diagnosis {
             Some(mut diagnosis) => {
-                diagnosis.failure.reason = format!("not retried, because {why}: {}", diagnosis.failure.reason);
+                diagnosis.failure.reason =
+                    format!("not retried, because {why}: {}", diagnosis.failure.reason);
                 diagnosis
             }
             None => self.diagnose(Failure::host(
@@ -67,12 +83,25 @@ impl<'a> Job<'a> {
         self.park(&self.queue.dead_letter_queue, diagnosis).await
     }
 
-    async fn send_to_wait(&self, wait: &Wait, diagnosis: Option<&Diagnosis<'_>>) -> Result<(), Unsent> {
+    async fn send_to_wait(
+        &self,
+        wait: &Wait,
+        diagnosis: Option<&Diagnosis<'_>>,
+    ) -> Result<(), Unsent> {
         let name = self.queue.wait_queue(wait.tier);
-        if !self.worker.services.topology.holds(&name, Found::returns_messages) {
-            return Err(Unsent::Impossible(format!("{name} exists with arguments that would never return it")));
+        if !self
+            .worker
+            .services
+            .topology
+            .holds(&name, Found::returns_messages)
+        {
+            return Err(Unsent::Impossible(format!(
+                "{name} exists with arguments that would never return it"
+            )));
         }
-        self.deliver(self.copy(&name, wait.journey, diagnosis)).await.map(drop)
+        self.deliver(self.copy(&name, wait.journey, diagnosis))
+            .await
+            .map(drop)
     }
 
     /// A letter that no queue can take goes straight into an archive file.
@@ -91,7 +120,9 @@ impl<'a> Job<'a> {
             Err(Unsent::ChannelGone) => return false,
             Err(Unsent::Impossible(why)) => {
                 let letter = self.letter(queue, &diagnosis);
-                let Some(file) = Box::pin(self.write_file(&letter)).await else { return false };
+                let Some(file) = Box::pin(self.write_file(&letter)).await else {
+                    return false;
+                };
                 Box::pin(self.worker.services.note_archived(self.queue, &[letter])).await;
                 events::archived(&about, &cause, &format!("{file}, because {why}"));
             }
@@ -101,18 +132,38 @@ impl<'a> Job<'a> {
 
     fn catalogue(&self, mut sent: Message) {
         sent.properties.delivery_mode = Some(2);
-        let view = View { message: &sent, body: self.view.body.clone(), json: self.view.json.clone() };
-        let letter = Letter::read(&self.generation.config, self.queue, &view, base_id(self.queue, &sent));
+        let view = View {
+            message: &sent,
+            body: self.view.body.clone(),
+            json: self.view.json.clone(),
+        };
+        let letter = Letter::read(
+            &self.generation.config,
+            self.queue,
+            &view,
+            base_id(self.queue, &sent),
+        );
         let is_urgent = self.route.is_some_and(|route| route.notify_on_dead_letter);
-        self.worker.services.recorder.add(&self.queue.name, Entry::new(letter, &view), is_urgent);
+        self.worker
+            .services
+            .recorder
+            .add(&self.queue.name, Entry::new(letter, &view), is_urgent);
     }
 
     async fn write_file(&self, letter: &Message) -> Option<String> {
         let mut backoff = Backoff::new();
         while self.receipt.is_live() {
-            match self.worker.services.archive.write(self.queue, vec![letter.clone()]).await {
+            match self
+                .worker
+                .services
+                .archive
+                .write(self.queue, vec![letter.clone()])
+                .await
+            {
                 Ok(paths) => return paths.first().map(|path| path.display().to_string()),
-                Err(error) => events::cannot_settle(&self.about(), "the archive", &error.to_string()),
+                Err(error) => {
+                    events::cannot_settle(&self.about(), "the archive", &error.to_string())
+                }
             }
             backoff.wait().await;
         }
@@ -123,9 +174,17 @@ impl<'a> Job<'a> {
     async fn deliver(&self, mut copy: Message) -> Result<Message, Unsent> {
         let (mut backoff, mut last_error) = (Backoff::new(), String::new());
         while self.receipt.is_live() {
-            match self.worker.services.topology.publish(&self.generation.config, self.queue, &copy).await {
+            match self
+                .worker
+                .services
+                .topology
+                .publish(&self.generation.config, self.queue, &copy)
+                .await
+            {
                 Ok(()) => return Ok(copy),
-                Err(PublishError::TooLarge(why)) => copy = self.lightened(&copy).ok_or(Unsent::Impossible(why))?,
+                Err(PublishError::TooLarge(why)) => {
+                    copy = self.lightened(&copy).ok_or(Unsent::Impossible(why))?
+                }
                 Err(error) => {
                     if error.to_string() != last_error {
                         last_error = error.to_string();

@@ -25,7 +25,10 @@ impl Job<'_> {
     /// The row for this task, or the failure if its key is incomplete.
     pub(super) fn tracker(&self, key: &[Selector]) -> Result<Tracker, Failure> {
         let label = |(name, selector): &(String, Selector)| {
-            Some((name.clone(), text::shorten(&self.view.select(selector)?, LONGEST_VALUE)))
+            Some((
+                name.clone(),
+                text::shorten(&self.view.select(selector)?, LONGEST_VALUE),
+            ))
         };
         Ok(Tracker {
             queue: self.queue.name.clone(),
@@ -46,17 +49,37 @@ impl Job<'_> {
     pub(super) async fn claim(&self, route: &Route, tracker: Tracker) -> Result<Claim, StoreError> {
         let now = now_ms();
         let lease_until = now + millis(route.handler.plugin.timeout + LEASE_MARGIN);
-        self.worker.services.store.claim(&Tracker { created_at: now, updated_at: now, lease_until, ..tracker }).await
+        self.worker
+            .services
+            .store
+            .claim(&Tracker {
+                created_at: now,
+                updated_at: now,
+                lease_until,
+                ..tracker
+            })
+            .await
     }
 
     /// Renews the lease for as long as the outbox and the commit go on past the handler's timeout. Never returns.
-    pub(super) async fn keep_lease(&self, lease: Option<&Lease>, route: &Route) -> std::convert::Infallible {
-        let Some(lease) = lease else { return std::future::pending().await };
+    pub(super) async fn keep_lease(
+        &self,
+        lease: Option<&Lease>,
+        route: &Route,
+    ) -> std::convert::Infallible {
+        let Some(lease) = lease else {
+            return std::future::pending().await;
+        };
         Box::pin(async {
             tokio::time::sleep(route.handler.plugin.timeout).await;
             loop {
                 // The store reports its own failures.
-                let _ = self.worker.services.store.renew(lease, now_ms() + millis(RENEWED_FOR)).await;
+                let _ = self
+                    .worker
+                    .services
+                    .store
+                    .renew(lease, now_ms() + millis(RENEWED_FOR))
+                    .await;
                 tokio::time::sleep(RENEW_EVERY).await;
             }
         })
@@ -87,7 +110,11 @@ impl Job<'_> {
         outcome: Option<Outcome>,
     ) -> Option<Outcome> {
         let is_success = matches!(outcome, Some(Outcome::Done | Outcome::Skipped(_)));
-        report.state = Some(if is_success { State::Processed } else { State::Processing });
+        report.state = Some(if is_success {
+            State::Processed
+        } else {
+            State::Processing
+        });
         if let Some(Outcome::Failed(failure)) = &outcome {
             report.error = Some(failure.reason.clone());
         }
@@ -102,7 +129,11 @@ impl Job<'_> {
         {
             if tries == COMMIT_TRIES {
                 let reason = format!("the handler succeeded, but that cannot be recorded: {error}");
-                return Some(Outcome::Failed(Failure::host(category::INFRASTRUCTURE, code::STORE, reason)));
+                return Some(Outcome::Failed(Failure::host(
+                    category::INFRASTRUCTURE,
+                    code::STORE,
+                    reason,
+                )));
             }
             tries += 1;
             backoff.wait().await;
@@ -113,7 +144,13 @@ impl Job<'_> {
     /// Says that the task has become a letter, if it has a row and the store is up.
     pub(super) async fn note_parked(&self, state: State) {
         if let Some(id) = self.tracker_id() {
-            let _ = Box::pin(self.worker.services.store.set_states(&[id], state, now_ms())).await;
+            let _ = Box::pin(
+                self.worker
+                    .services
+                    .store
+                    .set_states(&[id], state, now_ms()),
+            )
+            .await;
         }
     }
 }
@@ -121,6 +158,10 @@ impl Job<'_> {
 impl From<Progress> for Report {
     /// A stage named like a state would be counted as one.
     fn from(Progress { stage, annotations }: Progress) -> Self {
-        Self { stage: stage.filter(|stage| stage.parse::<State>().is_err()), annotations, ..Self::default() }
+        Self {
+            stage: stage.filter(|stage| stage.parse::<State>().is_err()),
+            annotations,
+            ..Self::default()
+        }
     }
 }

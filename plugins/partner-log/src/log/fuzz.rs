@@ -13,9 +13,16 @@ const NMEA: &str = "$GPZDA,235929.00,31,12,2025,00,00\n$GPGGA,235930.20,5224.000
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for more cases, or others.
 fn seeded() -> ProptestConfig {
-    let config = ProptestConfig { failure_persistence: None, ..ProptestConfig::default() };
+    let config = ProptestConfig {
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    };
     ProptestConfig {
-        rng_seed: if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed },
+        rng_seed: if config.rng_seed == RngSeed::Random {
+            RngSeed::Fixed(1)
+        } else {
+            config.rng_seed
+        },
         ..config
     }
 }

@@ -3,12 +3,12 @@ use serde_json::{Value, json};
 use super::*;
 
 /// One minute of longitude along the equator is 6378137 m × π / 10800 = 1855.325 m.
-const EQUATOR: &str =
-    "AXXX001\nHFDTE311225\nB2359300000000N01000000EA0009000100\nB0000300000000N01001000EA0009000120\n";
+const EQUATOR: &str = "AXXX001\nHFDTE311225\nB2359300000000N01000000EA0009000100\nB0000300000000N01001000EA0009000120\n";
 
 fn summary(log: impl AsRef<[u8]>) -> Value {
     // A tiny buffer puts a chunk's end inside every line.
-    serde_json::to_value(summarise(std::io::BufReader::with_capacity(7, log.as_ref())).unwrap()).unwrap()
+    serde_json::to_value(summarise(std::io::BufReader::with_capacity(7, log.as_ref())).unwrap())
+        .unwrap()
 }
 
 fn pick(log: impl AsRef<[u8]>, names: &str) -> Value {
@@ -17,7 +17,15 @@ fn pick(log: impl AsRef<[u8]>, names: &str) -> Value {
 }
 
 fn nmea(sentences: &[&str]) -> String {
-    sentences.iter().map(|body| format!("${body}*{:02X}\r\n", body.bytes().fold(0, |sum, byte| sum ^ byte))).collect()
+    sentences
+        .iter()
+        .map(|body| {
+            format!(
+                "${body}*{:02X}\r\n",
+                body.bytes().fold(0, |sum, byte| sum ^ byte)
+            )
+        })
+        .collect()
 }
 
 #[test]
@@ -32,16 +40,32 @@ fn an_igc_flight_over_new_year_is_summarised() {
 
 #[test]
 fn a_log_reads_the_same_however_it_was_saved() {
-    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let utf16 = |text: &str| {
+        format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>()
+    };
     for variant in [
         EQUATOR.replace('\n', "\r\n").into_bytes(),
         EQUATOR.replace('\n', "\r").into_bytes(),
-        format!("\u{feff}\n{}\0\0\x1a", EQUATOR.replace('\n', " \n\n").trim_end()).into_bytes(),
-        EQUATOR.replace("HFDTE311225", "LXXX $GPTXT,a*02\nHFDTEDATE: 311225,01").into_bytes(),
+        format!(
+            "\u{feff}\n{}\0\0\x1a",
+            EQUATOR.replace('\n', " \n\n").trim_end()
+        )
+        .into_bytes(),
+        EQUATOR
+            .replace("HFDTE311225", "LXXX $GPTXT,a*02\nHFDTEDATE: 311225,01")
+            .into_bytes(),
         [b"HFPLTPILOT:Andr\xe9\n", EQUATOR.as_bytes()].concat(),
         utf16(EQUATOR),
     ] {
-        assert_eq!(summary(&variant), summary(EQUATOR), "{}", variant.escape_ascii());
+        assert_eq!(
+            summary(&variant),
+            summary(EQUATOR),
+            "{}",
+            variant.escape_ascii()
+        );
     }
 }
 
@@ -54,28 +78,44 @@ fn igc_fixes_follow_validity_sign_and_extensions() {
         B1200023000000S07000000WA0001000-20000\n\
         B1200033000000S07000000WA0001000007000\n";
     assert_eq!(
-        pick(log, "fixes rejectedLines startedAt minAltitudeM maxAltitudeM"),
+        pick(
+            log,
+            "fixes rejectedLines startedAt minAltitudeM maxAltitudeM"
+        ),
         json!([4, 0, "1999-01-01T12:00:00.5Z", -20, 7])
     );
     assert_eq!(
         summary(log)["boundingBox"],
         json!({"south": -30.000008, "west": -70.000008, "north": -30.0, "east": -70.0})
     );
-    assert_eq!(pick(EQUATOR.replace("00100\n", "00000\n").replace("00120", "00000"), "minAltitudeM"), json!([null]));
+    assert_eq!(
+        pick(
+            EQUATOR
+                .replace("00100\n", "00000\n")
+                .replace("00120", "00000"),
+            "minAltitudeM"
+        ),
+        json!([null])
+    );
 }
 
 #[test]
 fn damaged_and_backward_igc_lines_are_counted_and_left_out() {
     let damage = "B2359590000000N01000000EA0009009999\nB0000319100000N01000000EA0009009999\nB2500000000000N01000000EA0009009999\nB00003200\n???\n";
     assert_eq!(
-        pick(format!("{EQUATOR}{damage}"), "fixes rejectedLines maxAltitudeM distanceKm"),
+        pick(
+            format!("{EQUATOR}{damage}"),
+            "fixes rejectedLines maxAltitudeM distanceKm"
+        ),
         json!([2, 5, 120, 1.855])
     );
 }
 
 #[test]
 fn a_flight_over_the_antimeridian_keeps_a_small_box() {
-    let log = EQUATOR.replace("01000000E", "17959500E").replace("01001000E", "17959500W");
+    let log = EQUATOR
+        .replace("01000000E", "17959500E")
+        .replace("01001000E", "17959500W");
     assert_eq!(
         pick(log, "distanceKm boundingBox"),
         json!([1.855, {"south": 0.0, "west": 179.991667, "north": 0.0, "east": -179.991667}])
@@ -95,8 +135,20 @@ fn nmea_sentences_of_one_moment_make_one_fix() {
         "GNGLL,0000.0000,N,01001.0000,E,000059.50,A,D",
     ]);
     assert_eq!(
-        pick(log, "format fixes rejectedLines startedAt endedAt distanceKm minAltitudeM maxAltitudeM"),
-        json!(["nmea", 2, 0, "2025-12-31T23:59:59.5Z", "2026-01-01T00:00:59.5Z", 1.855, -3.5, 545.4])
+        pick(
+            log,
+            "format fixes rejectedLines startedAt endedAt distanceKm minAltitudeM maxAltitudeM"
+        ),
+        json!([
+            "nmea",
+            2,
+            0,
+            "2025-12-31T23:59:59.5Z",
+            "2026-01-01T00:00:59.5Z",
+            1.855,
+            -3.5,
+            545.4
+        ])
     );
 }
 
@@ -109,7 +161,10 @@ fn nmea_lines_with_a_wrong_checksum_or_cut_short_are_rejected() {
         good.replace("120000", "120001"),
     );
     assert_eq!(
-        pick(log, "fixes rejectedLines minAltitudeM maxAltitudeM startedAt durationSeconds"),
+        pick(
+            log,
+            "fixes rejectedLines minAltitudeM maxAltitudeM startedAt durationSeconds"
+        ),
         json!([2, 3, 10, 30, null, 2])
     );
 }
@@ -117,7 +172,10 @@ fn nmea_lines_with_a_wrong_checksum_or_cut_short_are_rejected() {
 #[test]
 fn nmea_dates_come_from_zda_span_days_and_may_lag_at_midnight() {
     let rmc = |time, date| format!("GPRMC,{time},A,0000.0,N,01000.0,E,0,0,{date},,");
-    let zda = nmea(&["GPGNS,120000.2,0000.0,N,01000.0,E,AN,08,0.9,10,,,", "GPZDA,120000,04,07,2024,00,00"]);
+    let zda = nmea(&[
+        "GPGNS,120000.2,0000.0,N,01000.0,E,AN,08,0.9,10,,,",
+        "GPZDA,120000,04,07,2024,00,00",
+    ]);
     assert_eq!(pick(zda, "startedAt"), json!(["2024-07-04T12:00:00.2Z"]));
     let days = nmea(&[
         &rmc("235959", "010726"),
@@ -126,7 +184,10 @@ fn nmea_dates_come_from_zda_span_days_and_may_lag_at_midnight() {
         &rmc("000001", "040726"),
         &rmc("120000", "020726"),
     ]);
-    assert_eq!(pick(days, "fixes rejectedLines endedAt"), json!([4, 1, "2026-07-04T00:00:01Z"]));
+    assert_eq!(
+        pick(days, "fixes rejectedLines endedAt"),
+        json!([4, 1, "2026-07-04T00:00:01Z"])
+    );
 }
 
 #[test]
@@ -149,7 +210,10 @@ fn what_cannot_be_summarised_is_a_validation_failure_with_its_own_code() {
 
 #[test]
 fn an_empty_file_is_an_upload_that_has_only_begun() {
-    assert_eq!(summarise(&b""[..]).unwrap_err().category.as_deref(), Some("transient"));
+    assert_eq!(
+        summarise(&b""[..]).unwrap_err().category.as_deref(),
+        Some("transient")
+    );
 }
 
 #[test]
@@ -159,19 +223,35 @@ fn one_wrong_time_costs_only_its_own_fix() {
             true => format!("GPRMC,{time},A,0000.0,N,01000.0,E,0,0,{date},,"),
             false => format!("GPRMC,1200{second:02},A,0000.0,N,01000.0,E,0,0,010726,,"),
         };
-        (0..10).map(|second| nmea(&[&sentence(second)])).collect::<String>()
+        (0..10)
+            .map(|second| nmea(&[&sentence(second)]))
+            .collect::<String>()
     };
-    for (time, date) in [("130000", "010726"), ("090000", ""), ("120005", "010736"), ("120005", "010716")] {
+    for (time, date) in [
+        ("130000", "010726"),
+        ("090000", ""),
+        ("120005", "010736"),
+        ("120005", "010716"),
+    ] {
         for wrong in [1, 5, 8] {
             assert_eq!(
-                pick(log(wrong, time, date), "fixes rejectedLines durationSeconds"),
+                pick(
+                    log(wrong, time, date),
+                    "fixes rejectedLines durationSeconds"
+                ),
                 json!([9, 1, 9]),
                 "{wrong} {time} {date}"
             );
         }
     }
-    assert_eq!(pick(log(0, "150000", "010726"), "fixes startedAt"), json!([9, "2026-07-01T12:00:01Z"]));
-    assert_eq!(pick(log(9, "120009", "010736"), "fixes endedAt"), json!([9, "2026-07-01T12:00:08Z"]));
+    assert_eq!(
+        pick(log(0, "150000", "010726"), "fixes startedAt"),
+        json!([9, "2026-07-01T12:00:01Z"])
+    );
+    assert_eq!(
+        pick(log(9, "120009", "010736"), "fixes endedAt"),
+        json!([9, "2026-07-01T12:00:08Z"])
+    );
 }
 
 /// An IGC log with a fix each second, flying north at 0.006′ a second, which is 40 km/h.
@@ -180,30 +260,53 @@ fn northwards(fixes: i64, error: impl Fn(i64) -> i64) -> String {
     let fix = |second: i64| {
         let latitude = 50 * 60_000 + 6 * second + error(second);
         let time = format!("10{:02}{:02}", second / 60, second % 60);
-        format!("B{time}{:02}{:05}N00800000EA0100001000\n", latitude / 60_000, latitude % 60_000)
+        format!(
+            "B{time}{:02}{:05}N00800000EA0100001000\n",
+            latitude / 60_000,
+            latitude % 60_000
+        )
     };
-    format!("AXXX001\nHFDTE050126\n{}", (0..fixes).map(fix).collect::<String>())
+    format!(
+        "AXXX001\nHFDTE050126\n{}",
+        (0..fixes).map(fix).collect::<String>()
+    )
 }
 
 #[test]
 fn positions_that_no_aircraft_could_reach_are_rejected_wherever_they_are() {
     let figures = "fixes rejectedLines distanceKm maxSpeedKmh";
-    let off_by =
-        |error: i64, wrong: std::ops::Range<i64>| northwards(20, |at| if wrong.contains(&at) { error } else { 0 });
+    let off_by = |error: i64, wrong: std::ops::Range<i64>| {
+        northwards(20, |at| if wrong.contains(&at) { error } else { 0 })
+    };
     let far = -25 * 60_000;
-    assert_eq!(pick(off_by(far, 10..11), figures), json!([19, 1, 0.211, 40.0]));
+    assert_eq!(
+        pick(off_by(far, 10..11), figures),
+        json!([19, 1, 0.211, 40.0])
+    );
     assert_eq!(pick(off_by(far, 0..1), figures), json!([19, 1, 0.2, 40.0]));
-    assert_eq!(pick(off_by(far, 0..4), figures), json!([16, 4, 0.167, 40.0]));
-    assert_eq!(pick(off_by(far, 19..20), figures), json!([19, 1, 0.2, 40.0]));
+    assert_eq!(
+        pick(off_by(far, 0..4), figures),
+        json!([16, 4, 0.167, 40.0])
+    );
+    assert_eq!(
+        pick(off_by(far, 19..20), figures),
+        json!([19, 1, 0.2, 40.0])
+    );
     // By the end of these eight, an aircraft could have covered the 3.7 km.
-    assert_eq!(pick(off_by(2000, 6..14), figures), json!([12, 8, 0.211, 40.0]));
+    assert_eq!(
+        pick(off_by(2000, 6..14), figures),
+        json!([12, 8, 0.211, 40.0])
+    );
     assert_eq!(summary(off_by(far, 10..11))["boundingBox"]["south"], 50.0);
 }
 
 #[test]
 fn a_jump_that_lasts_keeps_both_parts_and_adds_no_distance() {
     let log = northwards(200, |at| if at >= 100 { 60_000 } else { 0 });
-    assert_eq!(pick(log, "fixes rejectedLines distanceKm maxSpeedKmh"), json!([200, 0, 2.203, 40.0]));
+    assert_eq!(
+        pick(log, "fixes rejectedLines distanceKm maxSpeedKmh"),
+        json!([200, 0, 2.203, 40.0])
+    );
 }
 
 #[test]
@@ -211,12 +314,18 @@ fn top_speed_is_free_of_spikes_and_jitter() {
     let top = |log: String| summary(log)["maxSpeedKmh"].as_f64().unwrap();
     for spike in 0..31 {
         let speed = top(northwards(31, |at| if at == spike { 150 } else { 0 }));
-        assert!((40.0..49.0).contains(&speed), "{speed} km/h with a spike at {spike}");
+        assert!(
+            (40.0..49.0).contains(&speed),
+            "{speed} km/h with a spike at {spike}"
+        );
     }
     // A parked aircraft whose receiver wanders 2 m to and fro, ten times a second.
     let parked = (0..300).map(|tenth| {
         let time = format!("1000{:02}.{}", tenth / 10, tenth % 10);
-        nmea(&[&format!("GPRMC,{time},A,5000.00{},N,00800.0,E,0,0,050126,,", tenth % 2)])
+        nmea(&[&format!(
+            "GPRMC,{time},A,5000.00{},N,00800.0,E,0,0,050126,,",
+            tenth % 2
+        )])
     });
     assert!(top(parked.collect()) < 2.0);
 }
@@ -225,11 +334,20 @@ fn top_speed_is_free_of_spikes_and_jitter() {
 fn a_date_that_is_off_by_a_week_rollover_is_corrected() {
     for wrong in [0..5, 15..20] {
         let sentence = |second: i32| {
-            let date = if wrong.contains(&second) { "220506" } else { "050126" };
-            nmea(&[&format!("GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,{date},,")])
+            let date = if wrong.contains(&second) {
+                "220506"
+            } else {
+                "050126"
+            };
+            nmea(&[&format!(
+                "GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,{date},,"
+            )])
         };
         assert_eq!(
-            pick((0..20).map(sentence).collect::<String>(), "fixes durationSeconds startedAt"),
+            pick(
+                (0..20).map(sentence).collect::<String>(),
+                "fixes durationSeconds startedAt"
+            ),
             json!([20, 19, "2026-01-05T10:00:00Z"])
         );
     }
@@ -238,8 +356,14 @@ fn a_date_that_is_off_by_a_week_rollover_is_corrected() {
 #[test]
 fn sentences_are_found_after_binary_messages() {
     for binary in [&b"\xb5b\x01\x02\x1c\0$\x11*\x11\x0e\xb0"[..], &[0x11; 3000]] {
-        let sentence = |second| nmea(&[&format!("GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,050126,,")]);
-        let log: Vec<u8> = (0..10).flat_map(|second| [binary, sentence(second).as_bytes()].concat()).collect();
+        let sentence = |second| {
+            nmea(&[&format!(
+                "GPRMC,1000{second:02},A,5000.0,N,00800.0,E,0,0,050126,,"
+            )])
+        };
+        let log: Vec<u8> = (0..10)
+            .flat_map(|second| [binary, sentence(second).as_bytes()].concat())
+            .collect();
         assert_eq!(pick(log, "fixes"), json!([10]));
     }
 }

@@ -9,7 +9,9 @@ fn filtered(frames: &[(u8, u16, &[&[u8]])], returns: &Returns) -> Vec<(u8, u16, 
         let mut bytes = Vec::new();
         put_frame(&mut bytes, *kind, *channel, parts);
         assert!(Frame::first(&bytes[..bytes.len() - 1]).unwrap().is_none());
-        filter.pass(&Frame::first(&bytes).unwrap().unwrap(), false, &mut out).unwrap();
+        filter
+            .pass(&Frame::first(&bytes).unwrap().unwrap(), false, &mut out)
+            .unwrap();
     }
     let mut rest = &out[..];
     while let Some(frame) = Frame::first(rest).unwrap() {
@@ -28,7 +30,15 @@ fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted
             (METHOD, 1, &[&DELIVER, b"\x01c", &[0; 9], b"\x01e\x02k\xff"]),
             (METHOD, 2, &[&RETURN, b"\x01\x38\0\0\0"]),
             (HEADER, 2, &[&[0, 60, 0, 0], &2_u64.to_be_bytes(), stamped]),
-            (HEADER, 1, &[&[0, 60, 0, 0], &2_u64.to_be_bytes(), b"\x04\x00\x02\xff\xfe"]),
+            (
+                HEADER,
+                1,
+                &[
+                    &[0, 60, 0, 0],
+                    &2_u64.to_be_bytes(),
+                    b"\x04\x00\x02\xff\xfe",
+                ],
+            ),
             (BODY, 2, &[b"no"]),
             (HEARTBEAT, 0, &[]),
             (BODY, 1, &[b"{}"]),
@@ -38,14 +48,37 @@ fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted
 
     assert_eq!(*returns.lock(), HashSet::from([7]));
     assert_eq!(
-        frames.iter().map(|frame| (frame.0, frame.1)).collect::<Vec<_>>(),
-        [(METHOD, 1), (HEADER, 1), (BODY, 1), (HEARTBEAT, 0), (BODY, 1)]
+        frames
+            .iter()
+            .map(|frame| (frame.0, frame.1))
+            .collect::<Vec<_>>(),
+        [
+            (METHOD, 1),
+            (HEADER, 1),
+            (BODY, 1),
+            (HEARTBEAT, 0),
+            (BODY, 1)
+        ]
     );
     let data = [&frames[2].2[..], &frames[4].2].concat();
-    assert_eq!(frames[1].2, [&[0, 60, 0, 0][..], &(data.len() as u64).to_be_bytes(), &[0, 0]].concat());
+    assert_eq!(
+        frames[1].2,
+        [
+            &[0, 60, 0, 0][..],
+            &(data.len() as u64).to_be_bytes(),
+            &[0, 0]
+        ]
+        .concat()
+    );
     let message = wire::open_envelope(data.into());
-    assert_eq!((&*message.exchange, &*message.routing_key, &message.body[..]), ("e", "k\u{fffd}", &b"{}"[..]));
-    assert_eq!(message.header_text(headers::UNDECODABLE).unwrap(), r#"{"correlation-id":"//4=","routing-key":"a/8="}"#);
+    assert_eq!(
+        (&*message.exchange, &*message.routing_key, &message.body[..]),
+        ("e", "k\u{fffd}", &b"{}"[..])
+    );
+    assert_eq!(
+        message.header_text(headers::UNDECODABLE).unwrap(),
+        r#"{"correlation-id":"//4=","routing-key":"a/8="}"#
+    );
 }
 
 #[test]
@@ -59,8 +92,18 @@ const PROPERTIES: &[u8] = b"\xa4\x00\x01t\0\0\0\x26\x01aS\0\0\0\x01x\x01bF\0\0\0
 fn delivery(method: &[u8], properties: &[u8], body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     put_frame(&mut bytes, METHOD, 1, &[method]);
-    put_frame(&mut bytes, HEADER, 1, &[&[0, 60, 0, 0], &(body.len() as u64).to_be_bytes(), properties]);
-    body.chunks(5).for_each(|chunk| put_frame(&mut bytes, BODY, 1, &[chunk]));
+    put_frame(
+        &mut bytes,
+        HEADER,
+        1,
+        &[
+            &[0, 60, 0, 0],
+            &(body.len() as u64).to_be_bytes(),
+            properties,
+        ],
+    );
+    body.chunks(5)
+        .for_each(|chunk| put_frame(&mut bytes, BODY, 1, &[chunk]));
     bytes
 }
 
@@ -76,7 +119,13 @@ fn filter_all(mut input: &[u8], hollow: bool) -> io::Result<Vec<u8>> {
 #[test]
 fn the_fuzzers_sample_is_read_whole() {
     let message = wire::read_properties(PROPERTIES);
-    assert_eq!((message.headers.len(), message.properties.correlation_id.as_deref()), (4, Some("id")));
+    assert_eq!(
+        (
+            message.headers.len(),
+            message.properties.correlation_id.as_deref()
+        ),
+        (4, Some("id"))
+    );
 }
 
 proptest! {

@@ -68,13 +68,30 @@ pub struct Init {
 
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
-        Command::New { folder, lang, kind, name } => {
+        Command::New {
+            folder,
+            lang,
+            kind,
+            name,
+        } => {
             let project = Project::create(&folder, name, lang, kind)?;
             let what = format!("the {kind} {} in {lang}", project.name);
-            let run =
-                format!("plugin run message.json{}", if kind == Export::Classifier { " --fail quota" } else { "" });
-            tell_next(common, &folder, &what, &["plugin build", "plugin test", &run])?;
-            match find_config(common, &folder.join("..")).and_then(|site| site.canonicalize().ok()) {
+            let run = format!(
+                "plugin run message.json{}",
+                if kind == Export::Classifier {
+                    " --fail quota"
+                } else {
+                    ""
+                }
+            );
+            tell_next(
+                common,
+                &folder,
+                &what,
+                &["plugin build", "plugin test", &run],
+            )?;
+            match find_config(common, &folder.join("..")).and_then(|site| site.canonicalize().ok())
+            {
                 Some(site) if !common.json => output::line(text::printable(&format!(
                     "Its tests use its own wharfage.toml. To serve it, copy its plugin and route into {}, and mend the path.",
                     site.display()
@@ -83,8 +100,15 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
             }
         }
         Command::Build { folder } => {
-            let built = projects(&folder)?.iter().map(|project| build(common, project)).collect::<Result<Vec<_>>>()?;
-            if common.json { output::json(&json!({"plugins": built})) } else { Ok(()) }
+            let built = projects(&folder)?
+                .iter()
+                .map(|project| build(common, project))
+                .collect::<Result<Vec<_>>>()?;
+            if common.json {
+                output::json(&json!({"plugins": built}))
+            } else {
+                Ok(())
+            }
         }
         Command::Inspect { plugin } => inspect(common, &plugin),
         Command::Run(args) => run::run(common, args).await,
@@ -95,8 +119,18 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
 
 pub fn init(common: &Common, Init { folder, lang }: Init) -> Result<()> {
     project::init(&folder, lang)?;
-    let steps = ["plugin build", "plugin test", "run", "publish tasks plugins/starter/message.json"];
-    tell_next(common, &folder, &format!("wharfage.toml, and plugins/starter in {lang}"), &steps)
+    let steps = [
+        "plugin build",
+        "plugin test",
+        "run",
+        "publish tasks plugins/starter/message.json",
+    ];
+    tell_next(
+        common,
+        &folder,
+        &format!("wharfage.toml, and plugins/starter in {lang}"),
+        &steps,
+    )
 }
 
 fn tell_next(common: &Common, folder: &Path, what: &str, steps: &[&str]) -> Result<()> {
@@ -104,9 +138,18 @@ fn tell_next(common: &Common, folder: &Path, what: &str, steps: &[&str]) -> Resu
         return output::json(&json!({"folder": folder.to_string_lossy()}));
     }
     let name = folder.to_string_lossy();
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c));
-    let enter = if is_plain { format!("cd {name}") } else { format!("cd '{}'", name.replace('\'', "'\\''")) };
-    let steps = (name != ".").then_some(enter).into_iter().chain(steps.iter().map(|step| format!("wharfage {step}")));
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_./".contains(c));
+    let enter = if is_plain {
+        format!("cd {name}")
+    } else {
+        format!("cd '{}'", name.replace('\'', "'\\''"))
+    };
+    let steps = (name != ".")
+        .then_some(enter)
+        .into_iter()
+        .chain(steps.iter().map(|step| format!("wharfage {step}")));
     output::line(format!("wrote {what}"))?;
     output::block("Next:", &steps.collect::<Vec<_>>().join("\n"))
 }
@@ -126,12 +169,18 @@ fn build(common: &Common, project: &Project) -> Result<Value> {
     let file = project.output();
     let build = || {
         let folder = Path::new(".").join(&project.folder).canonicalize()?;
-        let partial = tempfile::Builder::new().prefix(".building-").suffix(".wasm").tempfile_in(folder)?;
+        let partial = tempfile::Builder::new()
+            .prefix(".building-")
+            .suffix(".wasm")
+            .tempfile_in(folder)?;
         project.build_to(partial.path())?;
         let spinner = output::progress(None, "checking that it loads");
         let code = Stage::compile(partial.path()).inspect(|_| spinner.finish_and_clear())?;
         for export in &project.exports {
-            ensure!(code.exports(*export), "it exports no {export}, though plugin.toml says that it does");
+            ensure!(
+                code.exports(*export),
+                "it exports no {export}, though plugin.toml says that it does"
+            );
         }
         std::fs::set_permissions(partial.path(), PermissionsExt::from_mode(0o644))?;
         partial.persist(&file)?;
@@ -139,7 +188,11 @@ fn build(common: &Common, project: &Project) -> Result<Value> {
     };
     let code = build().with_context(|| format!("{} was not built", project.name))?;
     if !common.json {
-        output::line(format!("built {} ({})", text::printable(&file.to_string_lossy()), text::size(code.size)))?;
+        output::line(format!(
+            "built {} ({})",
+            text::printable(&file.to_string_lossy()),
+            text::size(code.size)
+        ))?;
     }
     Ok(describe(&file, &code))
 }
@@ -151,7 +204,10 @@ fn built_file(plugin: &Path) -> Result<PathBuf> {
     }
     match &projects(plugin)?[..] {
         [only] => Ok(only.output()),
-        _ => anyhow::bail!("there are several plugins in {}; name one", plugin.display()),
+        _ => anyhow::bail!(
+            "there are several plugins in {}; name one",
+            plugin.display()
+        ),
     }
 }
 
@@ -163,8 +219,17 @@ fn inspect(common: &Common, plugin: &Path) -> Result<()> {
         return output::json(&facts);
     }
     let list = |name: &str| {
-        let items: Vec<_> = facts[name].as_array().into_iter().flatten().map(text::of_json).collect();
-        if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+        let items: Vec<_> = facts[name]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(text::of_json)
+            .collect();
+        if items.is_empty() {
+            "none".to_owned()
+        } else {
+            items.join(", ")
+        }
     };
     output::facts([
         ("file", file.display().to_string()),
@@ -176,7 +241,10 @@ fn inspect(common: &Common, plugin: &Path) -> Result<()> {
 }
 
 fn describe(file: &Path, code: &Code) -> Value {
-    let exports: Vec<_> = [Export::Handler, Export::Classifier].into_iter().filter(|one| code.exports(*one)).collect();
+    let exports: Vec<_> = [Export::Handler, Export::Classifier]
+        .into_iter()
+        .filter(|one| code.exports(*one))
+        .collect();
     json!({
         "file": file.to_string_lossy(), "exports": exports, "capabilities": code.capabilities(),
         "sha256": code.digest, "size": code.size,
@@ -185,17 +253,44 @@ fn describe(file: &Path, code: &Code) -> Value {
 
 /// The one that --config names, or else the nearest in or above `folder`.
 fn find_config(common: &Common, folder: &Path) -> Option<PathBuf> {
-    let depth = Path::new(".").join(folder).canonicalize().map_or(1, |folder| folder.components().count());
-    let folders = std::iter::successors(Some(folder.to_owned()), |folder| Some(folder.join(".."))).take(depth);
-    common.config.clone().or_else(|| folders.map(|folder| folder.join(Common::CONFIG)).find(|file| file.is_file()))
+    let depth = Path::new(".")
+        .join(folder)
+        .canonicalize()
+        .map_or(1, |folder| folder.components().count());
+    let folders = std::iter::successors(Some(folder.to_owned()), |folder| Some(folder.join("..")))
+        .take(depth);
+    common.config.clone().or_else(|| {
+        folders
+            .map(|folder| folder.join(Common::CONFIG))
+            .find(|file| file.is_file())
+    })
 }
 
-fn stage(config: &Path, variables: BTreeMap<String, String>, understudy: Option<&Path>) -> Result<Stage> {
+fn stage(
+    config: &Path,
+    variables: BTreeMap<String, String>,
+    understudy: Option<&Path>,
+) -> Result<Stage> {
     let stage = Stage::new(Draft::load_with(config, variables)?)?;
-    let files = stage.config.plugins.values().filter_map(|plugin| plugin.path.as_deref()).chain(understudy);
-    let projects = files.filter_map(|file| Project::all_in(file.parent()?).ok()).flatten();
-    for source in projects.filter_map(|project| project.changed_source()).collect::<std::collections::BTreeSet<_>>() {
-        eprintln!("warning: {} has changed since `wharfage plugin build`", text::printable(&source.to_string_lossy()));
+    let files = stage
+        .config
+        .plugins
+        .values()
+        .filter_map(|plugin| plugin.path.as_deref())
+        .chain(understudy);
+    let projects = files
+        .filter_map(|file| Project::all_in(file.parent()?).ok())
+        .flatten();
+    for source in projects
+        .filter_map(|project| project.changed_source())
+        .collect::<std::collections::BTreeSet<_>>()
+    {
+        eprintln!(
+            "warning: {} has changed since `wharfage plugin build`",
+            text::printable(&source.to_string_lossy())
+        );
     }
-    understudy.into_iter().try_fold(stage, Stage::with_understudy)
+    understudy
+        .into_iter()
+        .try_fold(stage, Stage::with_understudy)
 }

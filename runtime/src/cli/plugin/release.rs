@@ -80,31 +80,77 @@ pub enum Command {
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Push { on, file } => {
-            ensure!(!on.plugin.ends_with(".wasm"), "name the plugin first: wharfage plugin push NAME {}", on.plugin);
+            ensure!(
+                !on.plugin.ends_with(".wasm"),
+                "name the plugin first: wharfage plugin push NAME {}",
+                on.plugin
+            );
             let (client, file) = (on.remote.connect(common)?, super::built_file(&file)?);
-            let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            client.print(&client.upload(&["plugins", &on.plugin, "versions"], bytes).await?, message)
+            let bytes =
+                std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+            client.print(
+                &client
+                    .upload(&["plugins", &on.plugin, "versions"], bytes)
+                    .await?,
+                message,
+            )
         }
-        Command::Trial { on, version, queue, max, selection, id } => {
+        Command::Trial {
+            on,
+            version,
+            queue,
+            max,
+            selection,
+            id,
+        } => {
             let (client, body) = (
                 on.remote.connect(common)?,
                 json!({"version": version, "queue": queue, "filter": selection, "ids": id, "maxMessages": max}),
             );
-            client.print(&client.change(Method::POST, &["plugins", &on.plugin, "trial"], &body).await?, trial)
+            client.print(
+                &client
+                    .change(Method::POST, &["plugins", &on.plugin, "trial"], &body)
+                    .await?,
+                trial,
+            )
         }
-        Command::Promote { on, version, canary } => {
+        Command::Promote {
+            on,
+            version,
+            canary,
+        } => {
             let body = json!({"version": version, "canaryPercent": canary});
-            on.remote.connect(common)?.tell(&["plugins", &on.plugin, "promote"], &body).await
+            on.remote
+                .connect(common)?
+                .tell(&["plugins", &on.plugin, "promote"], &body)
+                .await
         }
         Command::Rollback { on, version } => {
-            on.remote.connect(common)?.tell(&["plugins", &on.plugin, "rollback"], &json!({"version": version})).await
+            on.remote
+                .connect(common)?
+                .tell(
+                    &["plugins", &on.plugin, "rollback"],
+                    &json!({"version": version}),
+                )
+                .await
         }
         Command::Versions { plugin, remote } => {
             let client = remote.connect(common)?;
-            let answer: Answer =
-                client.get(&["plugins"].into_iter().chain(plugin.as_deref()).collect::<Vec<_>>(), &[]).await?;
+            let answer: Answer = client
+                .get(
+                    &["plugins"]
+                        .into_iter()
+                        .chain(plugin.as_deref())
+                        .collect::<Vec<_>>(),
+                    &[],
+                )
+                .await?;
             client.print(&answer, |reply| {
-                versions(&if plugin.is_some() { vec![reply] } else { items(&reply["plugins"]).collect() })
+                versions(&if plugin.is_some() {
+                    vec![reply]
+                } else {
+                    items(&reply["plugins"]).collect()
+                })
             })
         }
     }
@@ -112,10 +158,14 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
 
 fn trial(reply: &Value) -> Result<()> {
     let row = |group: &Value| {
-        let [count, code, example, pattern] = ["count", "code", "exampleId", "pattern"].map(|name| cell(&group[name]));
+        let [count, code, example, pattern] =
+            ["count", "code", "exampleId", "pattern"].map(|name| cell(&group[name]));
         [
             count,
-            group["category"].as_str().unwrap_or("(inconclusive)").to_owned(),
+            group["category"]
+                .as_str()
+                .unwrap_or("(inconclusive)")
+                .to_owned(),
             code,
             example,
             output::first_line(&pattern),
@@ -130,11 +180,24 @@ fn trial(reply: &Value) -> Result<()> {
 
 fn versions(plugins: &[&Value]) -> Result<()> {
     let row = |plugin: &Value, version: &Value| {
-        let [name, role, by, at] = ["version", "role", "uploadedBy", "uploadedAt"].map(|name| cell(&version[name]));
-        let size = version["size"].as_u64().map(|size| text::size(size as usize)).unwrap_or_default();
-        [cell(&plugin["name"]), brief(&name).to_owned(), role, size, by, output::brief_time(&at)]
+        let [name, role, by, at] =
+            ["version", "role", "uploadedBy", "uploadedAt"].map(|name| cell(&version[name]));
+        let size = version["size"]
+            .as_u64()
+            .map(|size| text::size(size as usize))
+            .unwrap_or_default();
+        [
+            cell(&plugin["name"]),
+            brief(&name).to_owned(),
+            role,
+            size,
+            by,
+            output::brief_time(&at),
+        ]
     };
-    let rows = plugins.iter().flat_map(|plugin| items(&plugin["versions"]).map(move |version| row(plugin, version)));
+    let rows = plugins
+        .iter()
+        .flat_map(|plugin| items(&plugin["versions"]).map(move |version| row(plugin, version)));
     output::page(
         ["PLUGIN", "VERSION", "ROLE", "SIZE", "BY", "UPLOADED (UTC)"],
         rows.collect(),
@@ -144,10 +207,17 @@ fn versions(plugins: &[&Value]) -> Result<()> {
     for plugin in plugins.iter().filter(|plugin| plugin["message"] != "") {
         let canary = &plugin["canary"];
         let score = |runs: &Value| format!("{} of {}", runs["failures"], runs["runs"]);
-        let scores =
-            format!("; it has failed {} runs, and the active version {}", score(canary), score(&canary["active"]));
+        let scores = format!(
+            "; it has failed {} runs, and the active version {}",
+            score(canary),
+            score(&canary["active"])
+        );
         let scores = if canary.is_null() { "" } else { &scores };
-        output::line(text::printable(&format!("{}: {}{scores}", cell(&plugin["name"]), cell(&plugin["message"]))))?;
+        output::line(text::printable(&format!(
+            "{}: {}{scores}",
+            cell(&plugin["name"]),
+            cell(&plugin["message"])
+        )))?;
     }
     Ok(())
 }

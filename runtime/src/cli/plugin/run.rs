@@ -47,13 +47,21 @@ pub struct Args {
 }
 
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let is_plugin = |file: &PathBuf| file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("wasm"));
+    let is_plugin = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|ending| ending.eq_ignore_ascii_case("wasm"))
+    };
     let (mut plugins, mut inputs): (Vec<_>, Vec<_>) = args.files.into_iter().partition(is_plugin);
-    ensure!(plugins.len() <= 1 && inputs.len() <= 1, "give one message, and at most one .wasm file");
+    ensure!(
+        plugins.len() <= 1 && inputs.len() <= 1,
+        "give one message, and at most one .wasm file"
+    );
     let mut stage = match (find_config(common, Path::new("")), plugins.pop()) {
         (Some(config), plugin) => super::stage(&config, Default::default(), plugin.as_deref())?,
         (None, Some(plugin)) => Stage::around(&plugin)?,
-        (None, None) => bail!("there is no wharfage.toml here or above; give --config, or a .wasm file"),
+        (None, None) => {
+            bail!("there is no wharfage.toml here or above; give --config, or a .wasm file")
+        }
     };
     stage.live_databases = args.live_databases;
 
@@ -62,21 +70,37 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         true => (rehearsal::input::plain(bytes.into(), false), None),
         false => rehearsal::input::message(&bytes).context(source)?,
     };
-    message.headers.extend(args.headers.into_iter().map(|(name, value)| (name, value.into())));
+    message.headers.extend(
+        args.headers
+            .into_iter()
+            .map(|(name, value)| (name, value.into())),
+    );
     let scene = Scene {
-        queue: args.queue.or(came_from.filter(|queue| stage.config.queue(queue).is_some())),
+        queue: args
+            .queue
+            .or(came_from.filter(|queue| stage.config.queue(queue).is_some())),
         message,
         attempt: Some(args.attempt),
         settings: args.settings.into_iter().collect(),
         keys: args.keys.into_iter().collect(),
-        failure: args.fail.clone().map(|reason| Failure { reason, ..Failure::default() }),
+        failure: args.fail.clone().map(|reason| Failure {
+            reason,
+            ..Failure::default()
+        }),
         replies: args.offline.then(Vec::new),
         ..Scene::default()
     };
     let report = rehearsal::perform(&stage, scene).await?;
-    if common.json { output::json(&report.to_json()) } else { show::report(&report.to_json()) }?;
+    if common.json {
+        output::json(&report.to_json())
+    } else {
+        show::report(&report.to_json())
+    }?;
     for fault in &report.faults {
-        eprintln!("warning: {}", crate::message::text::printable(&report.redact(fault)));
+        eprintln!(
+            "warning: {}",
+            crate::message::text::printable(&report.redact(fault))
+        );
     }
     ensure!(args.fail.is_some() || !report.failed(), "the task failed");
     Ok(())

@@ -21,26 +21,57 @@ pub fn report(report: &Value) -> Result<()> {
         "acknowledge" => "commit its effects, and acknowledge".to_owned(),
         other => other.to_owned(),
     };
-    let unless_null = |name: &str, text: String| if report[name].is_null() { String::new() } else { text };
-    let memory = report["memoryBytes"].as_u64().map(|bytes| text::size(bytes as usize));
+    let unless_null = |name: &str, text: String| {
+        if report[name].is_null() {
+            String::new()
+        } else {
+            text
+        }
+    };
+    let memory = report["memoryBytes"]
+        .as_u64()
+        .map(|bytes| text::size(bytes as usize));
     output::facts([
         ("outcome", of("outcome")),
-        ("reason", reason.lines().next().unwrap_or_default().to_owned()),
+        (
+            "reason",
+            reason.lines().next().unwrap_or_default().to_owned(),
+        ),
         (
             "category",
             unless_null(
                 "category",
-                format!("{}, {} severity, by {}", of("category"), of("severity"), of("classifiedBy")),
+                format!(
+                    "{}, {} severity, by {}",
+                    of("category"),
+                    of("severity"),
+                    of("classifiedBy")
+                ),
             ),
         ),
         ("code", of("code")),
         ("details", pairs(&report["details"]).join(", ")),
         ("next", next),
-        ("route", unless_null("route", format!("{} on {}, to {}", of("route"), of("queue"), of("plugin")))),
-        ("attempt", format!("{} of {}", of("attempt"), of("maxAttempts"))),
+        (
+            "route",
+            unless_null(
+                "route",
+                format!("{} on {}, to {}", of("route"), of("queue"), of("plugin")),
+            ),
+        ),
+        (
+            "attempt",
+            format!("{} of {}", of("attempt"), of("maxAttempts")),
+        ),
         ("stage", of("stage")),
         ("annotations", pairs(&report["annotations"]).join(", ")),
-        ("time", report["timeMs"].as_f64().map(|ms| format!("{ms:.1} ms")).unwrap_or_default()),
+        (
+            "time",
+            report["timeMs"]
+                .as_f64()
+                .map(|ms| format!("{ms:.1} ms"))
+                .unwrap_or_default(),
+        ),
         ("memory", memory.unwrap_or_default()),
     ])?;
     let section = |heading: &str, lines: Vec<String>| match lines.is_empty() {
@@ -48,25 +79,46 @@ pub fn report(report: &Value) -> Result<()> {
         false => output::block(heading, &lines.join("\n")),
     };
     let each = |name: &str, line: fn(&Value) -> String| items(&report[name]).map(line).collect();
-    section("The rest of the reason", reason.lines().skip(1).map(str::to_owned).collect())?;
+    section(
+        "The rest of the reason",
+        reason.lines().skip(1).map(str::to_owned).collect(),
+    )?;
     section("Logs", each("logs", log))?;
     section("HTTP requests", each("requests", request))?;
     section("SQL, not kept", each("sql", statement))?;
     section("Keys, not kept", pairs(&report["keys"]))?;
-    section("Keys swapped, which outlive a failure", pairs(&report["swapped"]))?;
+    section(
+        "Keys swapped, which outlive a failure",
+        pairs(&report["swapped"]),
+    )?;
     section("Messages, not sent", each("publish", message))?;
     section("Mail, not sent", each("mail", mail))
 }
 
 pub fn case(name: &str, differences: &[String], report: &Value) -> Result<()> {
-    output::line(format!("  {:6}  {}", if differences.is_empty() { "ok" } else { "FAILED" }, text::printable(name)))?;
+    output::line(format!(
+        "  {:6}  {}",
+        if differences.is_empty() {
+            "ok"
+        } else {
+            "FAILED"
+        },
+        text::printable(name)
+    ))?;
     if differences.is_empty() {
         return Ok(());
     }
-    let reason = report["reason"].as_str().filter(|reason| !differences.iter().any(|told| told.contains(reason)));
-    let context = reason.map(|reason| format!("reason: {reason}")).into_iter().chain(items(&report["logs"]).map(log));
+    let reason = report["reason"]
+        .as_str()
+        .filter(|reason| !differences.iter().any(|told| told.contains(reason)));
+    let context = reason
+        .map(|reason| format!("reason: {reason}"))
+        .into_iter()
+        .chain(items(&report["logs"]).map(log));
     for entry in differences.iter().cloned().chain(context) {
-        entry.lines().try_for_each(|line| output::line(format!("            {}", text::printable(line))))?;
+        entry
+            .lines()
+            .try_for_each(|line| output::line(format!("            {}", text::printable(line))))?;
     }
     Ok(())
 }
@@ -81,7 +133,8 @@ fn pairs(table: &Value) -> Vec<String> {
 
 fn with_body(head: String, body: &Value) -> String {
     let body = text::shorten(&cell(body), LONGEST_BODY);
-    body.lines().fold(head, |all, line| format!("{all}\n  {line}"))
+    body.lines()
+        .fold(head, |all, line| format!("{all}\n  {line}"))
 }
 
 fn log(line: &Value) -> String {
@@ -89,15 +142,27 @@ fn log(line: &Value) -> String {
 }
 
 fn request(request: &Value) -> String {
-    let [method, url, status, error] = ["method", "url", "status", "error"].map(|name| cell(&request[name]));
-    with_body(format!("{method} {url} -> {status}{error}"), &request["text"])
+    let [method, url, status, error] =
+        ["method", "url", "status", "error"].map(|name| cell(&request[name]));
+    with_body(
+        format!("{method} {url} -> {status}{error}"),
+        &request["text"],
+    )
 }
 
 fn statement(executed: &Value) -> String {
-    let sql = cell(&executed["statement"]).split_whitespace().collect::<Vec<_>>().join(" ");
-    let result =
-        executed["changed"].as_u64().map_or_else(|| cell(&executed["error"]), |rows| format!("{rows} changed"));
-    with_body(format!("{}: {sql}", cell(&executed["database"])), &format!("{} -> {result}", executed["params"]).into())
+    let sql = cell(&executed["statement"])
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let result = executed["changed"].as_u64().map_or_else(
+        || cell(&executed["error"]),
+        |rows| format!("{rows} changed"),
+    );
+    with_body(
+        format!("{}: {sql}", cell(&executed["database"])),
+        &format!("{} -> {result}", executed["params"]).into(),
+    )
 }
 
 fn message(message: &Value) -> String {
@@ -110,6 +175,11 @@ fn message(message: &Value) -> String {
 
 fn mail(mail: &Value) -> String {
     let to: Vec<_> = items(&mail["to"]).map(cell).collect();
-    let attached: String = items(&mail["attachments"]).map(|file| format!(" [{}]", cell(&file["name"]))).collect();
-    with_body(format!("to {}: {}{attached}", to.join(", "), cell(&mail["subject"])), &mail["text"])
+    let attached: String = items(&mail["attachments"])
+        .map(|file| format!(" [{}]", cell(&file["name"])))
+        .collect();
+    with_body(
+        format!("to {}: {}{attached}", to.join(", "), cell(&mail["subject"])),
+        &mail["text"],
+    )
 }

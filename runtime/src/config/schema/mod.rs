@@ -30,7 +30,11 @@ fn survey() -> Node {
         Config::read(&reader.root(document.get_ref()), source);
         for (path, shape) in reader.shapes.take() {
             let mut node = &mut root;
-            for step in path.replace('[', ".[").split('.').filter(|step| !step.is_empty()) {
+            for step in path
+                .replace('[', ".[")
+                .split('.')
+                .filter(|step| !step.is_empty())
+            {
                 let step = match step {
                     _ if step.starts_with('[') => "[]",
                     _ if node.shapes.contains(&Shape::Map) => "NAME",
@@ -45,7 +49,11 @@ fn survey() -> Node {
 }
 
 fn join(path: &str, key: &str) -> String {
-    if key == "[]" { path.to_owned() } else { format!("{path}.{key}").trim_start_matches('.').to_owned() }
+    if key == "[]" {
+        path.to_owned()
+    } else {
+        format!("{path}.{key}").trim_start_matches('.').to_owned()
+    }
 }
 
 impl Node {
@@ -61,17 +69,28 @@ impl Node {
                 let [least, most] = [least, most].map(|number| number.parse::<i64>().unwrap());
                 Some(json!({"type": ["integer", "string"], "minimum": least, "maximum": most}))
             }
-            Shape::Choice(names) => Some(json!({"anyOf": [{"enum": names}, {"type": "string", "pattern": r"\$\{"}]})),
+            Shape::Choice(names) => {
+                Some(json!({"anyOf": [{"enum": names}, {"type": "string", "pattern": r"\$\{"}]}))
+            }
             Shape::Quantity => Some(json!({"type": "string"})),
             _ => None,
         });
-        typed.or_else(|| self.shapes.contains(&Shape::Text).then(|| json!({"type": ["string", "number", "boolean"]})))
+        typed.or_else(|| {
+            self.shapes
+                .contains(&Shape::Text)
+                .then(|| json!({"type": ["string", "number", "boolean"]}))
+        })
     }
 
     fn table(&self, path: &str, rows: &[Row]) -> Option<Value> {
         if self.shapes.contains(&Shape::Map) {
-            let values = self.children.get("NAME").unwrap_or_else(|| panic!("add {path}.NAME to every_key.toml"));
-            return Some(json!({"type": "object", "additionalProperties": values.schema(&join(path, "NAME"), rows)}));
+            let values = self
+                .children
+                .get("NAME")
+                .unwrap_or_else(|| panic!("add {path}.NAME to every_key.toml"));
+            return Some(
+                json!({"type": "object", "additionalProperties": values.schema(&join(path, "NAME"), rows)}),
+            );
         }
         let described = |(key, node): (&String, &Node)| {
             let path = join(path, key);
@@ -88,9 +107,12 @@ impl Node {
         };
         self.shapes.contains(&Shape::Table).then(|| {
             let properties: Value = self.children.iter().map(described).collect();
-            let mut table = json!({"type": "object", "properties": properties, "additionalProperties": false});
-            let always =
-                self.children.iter().filter(|(_, node)| node.count(&Shape::Required) == node.count(&Shape::Key));
+            let mut table =
+                json!({"type": "object", "properties": properties, "additionalProperties": false});
+            let always = self
+                .children
+                .iter()
+                .filter(|(_, node)| node.count(&Shape::Required) == node.count(&Shape::Key));
             let required: Vec<_> = always.map(|(key, _)| key).collect();
             if !required.is_empty() {
                 table["required"] = json!(required);
@@ -108,12 +130,17 @@ impl Node {
         }
         match (self.single(), self.table(path, rows)) {
             (Some(single), Some(table)) => json!({"anyOf": [single, table]}),
-            (single, table) => single.or(table).unwrap_or_else(|| panic!("add {path} to every_key.toml")),
+            (single, table) => single
+                .or(table)
+                .unwrap_or_else(|| panic!("add {path} to every_key.toml")),
         }
     }
 
     fn paths(&self, path: &str) -> Vec<String> {
-        let below = self.children.iter().flat_map(|(key, node)| node.paths(&join(path, key)));
+        let below = self
+            .children
+            .iter()
+            .flat_map(|(key, node)| node.paths(&join(path, key)));
         below.chain([path.to_owned()]).collect()
     }
 }
@@ -125,25 +152,38 @@ fn the_schema_is_what_the_reader_accepts() {
     schema["title"] = json!("Wharfage's configuration");
     let made = format!("{schema:#}\n");
     if std::env::var("INSTA_UPDATE").is_ok_and(|update| update == "always") {
-        let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/templates/init/wharfage.schema.json");
+        let file = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("assets/templates/init/wharfage.schema.json");
         return std::fs::write(file, made).unwrap();
     }
-    assert!(made == JSON_SCHEMA, "the schema is out of date: run the tests with INSTA_UPDATE=always");
+    assert!(
+        made == JSON_SCHEMA,
+        "the schema is out of date: run the tests with INSTA_UPDATE=always"
+    );
 }
 
 #[test]
 fn the_manual_has_every_key_and_no_other() {
     let (paths, rows) = (survey().paths(""), page::rows());
-    let invented: Vec<_> = rows.iter().map(|row| &row.path).filter(|path| !paths.contains(path)).collect();
+    let invented: Vec<_> = rows
+        .iter()
+        .map(|row| &row.path)
+        .filter(|path| !paths.contains(path))
+        .collect();
     let is_given = |path: &str| {
         let key = path.rsplit('.').next().unwrap();
-        let in_parent = |row: &Row| path.starts_with(&format!("{}.", row.path)) && row.meaning.contains(key);
+        let in_parent =
+            |row: &Row| path.starts_with(&format!("{}.", row.path)) && row.meaning.contains(key);
         // A route's `retry` refers to the queue's.
-        let as_above =
-            path.contains(".retry.") && rows.iter().any(|row| row.path == format!("queues.NAME.retry.{key}"));
+        let as_above = path.contains(".retry.")
+            && rows
+                .iter()
+                .any(|row| row.path == format!("queues.NAME.retry.{key}"));
         ["", "NAME"].contains(&key)
             || as_above
-            || rows.iter().any(|row| format!("{}.", row.path).starts_with(&format!("{path}.")) || in_parent(row))
+            || rows.iter().any(|row| {
+                format!("{}.", row.path).starts_with(&format!("{path}.")) || in_parent(row)
+            })
     };
     let missing: Vec<_> = paths.iter().filter(|path| !is_given(path)).collect();
     assert_eq!((invented, missing), (vec![], vec![]));
@@ -156,7 +196,10 @@ fn writing_out_a_documented_default_changes_nothing() {
         ("plugins.NAME", "path = 'a.wasm'"),
         ("databases.NAME", "url = 'postgres://host/own'"),
         ("categories.NAME", ""),
-        ("[routes]", "queue = 'NAME'\ntask_type = '*'\nhandler = 'NAME'"),
+        (
+            "[routes]",
+            "queue = 'NAME'\ntask_type = '*'\nhandler = 'NAME'",
+        ),
     ];
     let source = |path: &str, value: &str| {
         let line = |table: &str| {
@@ -164,14 +207,23 @@ fn writing_out_a_documented_default_changes_nothing() {
             key.map(|key| format!("{key} = {value}\n"))
         };
         let is_inside = path.is_empty() || tables.iter().any(|(table, _)| line(table).is_some());
-        let top = if is_inside { String::new() } else { format!("{path} = {value}\n") };
-        tables
-            .iter()
-            .fold(top, |all, (table, keys)| format!("{all}[{table}]\n{keys}\n{}", line(table).unwrap_or_default()))
+        let top = if is_inside {
+            String::new()
+        } else {
+            format!("{path} = {value}\n")
+        };
+        tables.iter().fold(top, |all, (table, keys)| {
+            format!(
+                "{all}[{table}]\n{keys}\n{}",
+                line(table).unwrap_or_default()
+            )
+        })
     };
     let read = |source: String| {
         let whole = format!("{:#?}", config(&source));
-        let mut lines = whole.lines().filter(|line| !line.contains("fingerprint") && !line.contains("states_listen"));
+        let mut lines = whole
+            .lines()
+            .filter(|line| !line.contains("fingerprint") && !line.contains("states_listen"));
         let mut kept = Vec::new();
         while let Some(line) = lines.next() {
             if line.ends_with("Offset(") {
@@ -184,7 +236,10 @@ fn writing_out_a_documented_default_changes_nothing() {
     let (bare, mut tried) = (read(source("", "")), 0);
     for Row { path, default, .. } in page::rows() {
         let Some(default) = default else { continue };
-        assert!(read(source(&path, &default)) == bare, "the default of {path} is not {default}");
+        assert!(
+            read(source(&path, &default)) == bare,
+            "the default of {path} is not {default}"
+        );
         tried += 1;
     }
     assert!(tried > 50, "{tried}");

@@ -21,7 +21,9 @@ pub fn literal(list: &str, element: &Type) -> Result<String, Failure> {
 }
 
 fn literal_within(list: &str, element: &Type, dimensions: usize) -> Result<String, Failure> {
-    let inner = dimensions.checked_sub(1).ok_or("an array has at most 6 dimensions")?;
+    let inner = dimensions
+        .checked_sub(1)
+        .ok_or("an array has at most 6 dimensions")?;
     let items: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| "an array needs a list")?;
     let holds_json = [Type::JSON, Type::JSONB].contains(element);
     let item = |item: &&RawValue| match item.get() {
@@ -31,7 +33,14 @@ fn literal_within(list: &str, element: &Type, dimensions: usize) -> Result<Strin
         text if text.starts_with('"') => Ok(quoted(&serde_json::from_str::<String>(text)?)),
         other => Ok(quoted(other)),
     };
-    Ok(format!("{{{}}}", items.iter().map(item).collect::<Result<Vec<_>, Failure>>()?.join(",")))
+    Ok(format!(
+        "{{{}}}",
+        items
+            .iter()
+            .map(item)
+            .collect::<Result<Vec<_>, Failure>>()?
+            .join(",")
+    ))
 }
 
 fn quoted(text: &str) -> String {
@@ -41,9 +50,14 @@ fn quoted(text: &str) -> String {
 /// An array in PostgreSQL's binary format, as a JSON list with one level for each dimension.
 pub fn to_json(raw: &[u8], element: &Type) -> Result<String, Failure> {
     let array = postgres_protocol::types::array_from_sql(raw)?;
-    let mut items: Vec<String> =
-        array.values().map(|raw| json_of(Value::from_sql_nullable(element, raw)?)).collect()?;
-    let lengths: Vec<usize> = array.dimensions().map(|dimension| Ok(usize::try_from(dimension.len)?)).collect()?;
+    let mut items: Vec<String> = array
+        .values()
+        .map(|raw| json_of(Value::from_sql_nullable(element, raw)?))
+        .collect()?;
+    let lengths: Vec<usize> = array
+        .dimensions()
+        .map(|dimension| Ok(usize::try_from(dimension.len)?))
+        .collect()?;
     let list = |items: &[String]| format!("[{}]", items.join(","));
     for length in lengths.iter().skip(1).rev() {
         items = items.chunks((*length).max(1)).map(list).collect();

@@ -17,7 +17,10 @@ type Failure = Box<dyn Error + Send + Sync>;
 pub fn read(row: &Row, column: usize) -> Result<Value, SqlError> {
     row.try_get(column).map_err(|error| {
         let why = error.source().map_or(error.to_string(), text::causes);
-        SqlError::new(Kind::Invalid, format!("column {}: {why}", row.columns()[column].name()))
+        SqlError::new(
+            Kind::Invalid,
+            format!("column {}: {why}", row.columns()[column].name()),
+        )
     })
 }
 
@@ -63,23 +66,41 @@ impl<'a> FromSql<'a> for Value {
             Type::BYTEA => Self::Blob(raw.to_vec()),
             Type::UUID => Self::Uuid(uuid::Uuid::from_slice(raw)?.to_string()),
             Type::JSON => Self::Json(text(raw)?),
-            Type::JSONB => Self::Json(text(raw.strip_prefix(&[1]).ok_or("its jsonb is of a later version")?)?),
+            Type::JSONB => Self::Json(text(
+                raw.strip_prefix(&[1])
+                    .ok_or("its jsonb is of a later version")?,
+            )?),
             Type::TIMESTAMPTZ => Self::timestamp(Timestamp::from_sql(kind, raw)?),
-            Type::TIMESTAMP => Self::timestamp(TimeZone::UTC.to_timestamp(civil::DateTime::from_sql(kind, raw)?)?),
+            Type::TIMESTAMP => {
+                Self::timestamp(TimeZone::UTC.to_timestamp(civil::DateTime::from_sql(kind, raw)?)?)
+            }
             Type::DATE => Self::Text(civil::Date::from_sql(kind, raw)?.to_string()),
             Type::TIME => Self::Text(civil::Time::from_sql(kind, raw)?.to_string()),
             Type::OID => Self::Integer(u32::from_sql(kind, raw)?.into()),
             Type::INTERVAL => Self::Text(interval(raw).ok_or("the interval is damaged")?),
             Type::INET | Type::CIDR => {
                 let network = postgres_protocol::types::inet_from_sql(raw)?;
-                let is_one_host =
-                    *kind == Type::INET && network.netmask() == if network.addr().is_ipv4() { 32 } else { 128 };
-                let mask = if is_one_host { String::new() } else { format!("/{}", network.netmask()) };
+                let is_one_host = *kind == Type::INET
+                    && network.netmask() == if network.addr().is_ipv4() { 32 } else { 128 };
+                let mask = if is_one_host {
+                    String::new()
+                } else {
+                    format!("/{}", network.netmask())
+                };
                 Self::Text(format!("{}{mask}", network.addr()))
             }
-            _ if let Shape::Array(element) = kind.kind() => Self::Json(arrays::to_json(raw, element)?),
-            _ if <String as FromSql>::accepts(kind) || matches!(kind.kind(), Shape::Enum(_)) => Self::Text(text(raw)?),
-            _ => return Err(format!("a plugin cannot read the type {kind}; cast it to text, or use to_json").into()),
+            _ if let Shape::Array(element) = kind.kind() => {
+                Self::Json(arrays::to_json(raw, element)?)
+            }
+            _ if <String as FromSql>::accepts(kind) || matches!(kind.kind(), Shape::Enum(_)) => {
+                Self::Text(text(raw)?)
+            }
+            _ => {
+                return Err(format!(
+                    "a plugin cannot read the type {kind}; cast it to text, or use to_json"
+                )
+                .into());
+            }
         })
     }
 
@@ -94,7 +115,11 @@ impl<'a> FromSql<'a> for Value {
 
 /// The type that a domain is made from.
 fn base_of(kind: &Type) -> &Type {
-    if let Shape::Domain(inner) = kind.kind() { base_of(inner) } else { kind }
+    if let Shape::Domain(inner) = kind.kind() {
+        base_of(inner)
+    } else {
+        kind
+    }
 }
 
 /// On the wire: microseconds, days and months, each with its own sign. The text is what `psql` shows.
@@ -127,7 +152,12 @@ fn interval(raw: &[u8]) -> Option<String> {
         let seconds = micros.unsigned_abs() / 1_000_000;
         let fraction = format!(".{:06}", micros.unsigned_abs() % 1_000_000);
         let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
-        parts.push(format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60));
+        parts.push(format!(
+            "{sign}{:02}:{:02}:{:02}{fraction}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60
+        ));
     }
     Some(parts.join(" "))
 }
@@ -135,14 +165,30 @@ fn interval(raw: &[u8]) -> Option<String> {
 /// On the wire: a count, the first digit's power, the sign and the scale, and then digits in base 10,000.
 /// The decimal crates stop at 28 digits or lose the scale.
 fn numeric(raw: &[u8]) -> Option<String> {
-    let words: Vec<u16> = raw.as_chunks().0.iter().map(|pair| u16::from_be_bytes(*pair)).collect();
+    let words: Vec<u16> = raw
+        .as_chunks()
+        .0
+        .iter()
+        .map(|pair| u16::from_be_bytes(*pair))
+        .collect();
     let (&[_, power, sign, scale], digits) = words.split_first_chunk()?;
     let power = i32::from(power.cast_signed());
-    let digit =
-        |at: i32| format!("{:04}", usize::try_from(power - at).ok().and_then(|index| digits.get(index)).unwrap_or(&0));
+    let digit = |at: i32| {
+        format!(
+            "{:04}",
+            usize::try_from(power - at)
+                .ok()
+                .and_then(|index| digits.get(index))
+                .unwrap_or(&0)
+        )
+    };
     let whole: String = (0..=power).rev().map(digit).collect();
-    let whole = Some(whole.trim_start_matches('0')).filter(|whole| !whole.is_empty()).unwrap_or("0");
-    let fraction: String = (1..=i32::from(scale.div_ceil(4))).map(|place| digit(-place)).collect();
+    let whole = Some(whole.trim_start_matches('0'))
+        .filter(|whole| !whole.is_empty())
+        .unwrap_or("0");
+    let fraction: String = (1..=i32::from(scale.div_ceil(4)))
+        .map(|place| digit(-place))
+        .collect();
     let point = if scale > 0 { "." } else { "" };
     Some(match sign {
         0 => format!("{whole}{point}{}", fraction.get(..scale.into())?),

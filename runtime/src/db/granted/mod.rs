@@ -89,32 +89,63 @@ struct Failed {
 
 impl SqlError {
     fn new(kind: Kind, message: impl ToString) -> Self {
-        Self { kind, code: None, message: message.to_string() }
+        Self {
+            kind,
+            code: None,
+            message: message.to_string(),
+        }
     }
 
     fn within(self, what: impl std::fmt::Display) -> Self {
-        Self { message: format!("{what}: {}", text::shorten(&self.message, 2048)), ..self }
+        Self {
+            message: format!("{what}: {}", text::shorten(&self.message, 2048)),
+            ..self
+        }
     }
 }
 
 impl Database {
     /// One that takes over a SQLite file from one of `previous` takes turns with it.
-    pub fn new(config: Arc<config::Database>, limits: &Limits, previous: &[Arc<Self>]) -> Result<Arc<Self>, String> {
+    pub fn new(
+        config: Arc<config::Database>,
+        limits: &Limits,
+        previous: &[Arc<Self>],
+    ) -> Result<Arc<Self>, String> {
         let (engine, connections) = match &config.url {
-            DatabaseUrl::Sqlite(path) => (Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)), 1),
-            DatabaseUrl::Postgres { url, tls } => {
-                (Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?), config.connections)
-            }
+            DatabaseUrl::Sqlite(path) => (
+                Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)),
+                1,
+            ),
+            DatabaseUrl::Postgres { url, tls } => (
+                Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?),
+                config.connections,
+            ),
         };
-        let same_file = previous.iter().find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);
-        let permits = same_file.map_or_else(|| Arc::new(Semaphore::new(connections)), |old| old.permits.clone());
+        let same_file = previous
+            .iter()
+            .find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);
+        let permits = same_file.map_or_else(
+            || Arc::new(Semaphore::new(connections)),
+            |old| old.permits.clone(),
+        );
         let (prepared, trouble) = Default::default();
-        Ok(Arc::new(Self { config, row_limit: limits.rows, engine, permits, prepared, trouble }))
+        Ok(Arc::new(Self {
+            config,
+            row_limit: limits.rows,
+            engine,
+            permits,
+            prepared,
+            trouble,
+        }))
     }
 
     /// Connects, and applies the migrations that are due, unless that has been done.
     pub async fn prepare(&self) -> Result<(), SqlError> {
-        let _turn = if self.prepared.initialized() { None } else { self.permits.acquire().await.ok() };
+        let _turn = if self.prepared.initialized() {
+            None
+        } else {
+            self.permits.acquire().await.ok()
+        };
         self.prepare_in_turn().await
     }
 
@@ -139,11 +170,17 @@ impl Database {
             false => {
                 let database = self.clone();
                 let preparing = tokio::spawn(async move { database.prepare_in_turn().await });
-                preparing.await.unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
+                preparing
+                    .await
+                    .unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
             }
         };
         let state = prepared.map_or_else(State::Refused, |()| State::Reserved(permit));
-        Session { database: self.clone(), timeout, state }
+        Session {
+            database: self.clone(),
+            timeout,
+            state,
+        }
     }
 
     /// Why the latest attempt to connect or migrate failed, if it did.
@@ -174,18 +211,32 @@ impl Session {
 
     /// What ended the transaction early, if anything did.
     pub fn lost(&self) -> Option<&SqlError> {
-        if let State::Lost(error) = &self.state { Some(error) } else { None }
+        if let State::Lost(error) = &self.state {
+            Some(error)
+        } else {
+            None
+        }
     }
 
     /// A statement that fails is undone, and the transaction goes on, on either engine.
-    pub async fn run(&mut self, sql: String, params: Vec<Value>, wants_rows: bool) -> Result<Answer, SqlError> {
+    pub async fn run(
+        &mut self,
+        sql: String,
+        params: Vec<Value>,
+        wants_rows: bool,
+    ) -> Result<Answer, SqlError> {
         let database = self.database.clone();
-        let named = |error: SqlError| error.within(format_args!("database {}", database.config.name));
-        let statement = Statement::new(sql, params, wants_rows.then_some(database.row_limit)).map_err(named)?;
+        let named =
+            |error: SqlError| error.within(format_args!("database {}", database.config.name));
+        let statement =
+            Statement::new(sql, params, wants_rows.then_some(database.row_limit)).map_err(named)?;
         if let State::Reserved(permit) = &mut self.state {
             let begun = match &database.engine {
                 Engine::Sqlite(sqlite) => sqlite.begin(permit.take()).await.map(State::Sqlite),
-                Engine::Postgres(postgres) => postgres.begin(permit.take(), self.timeout).await.map(State::Postgres),
+                Engine::Postgres(postgres) => postgres
+                    .begin(permit.take(), self.timeout)
+                    .await
+                    .map(State::Postgres),
             };
             self.state = database.noted(begun).unwrap_or_else(State::Refused);
         }
@@ -193,7 +244,12 @@ impl Session {
             State::Sqlite(transaction) => transaction.run(statement).await,
             State::Postgres(transaction) => transaction.run(statement).await,
             State::Refused(error) | State::Lost(error) => return Err(error.clone()),
-            State::Reserved(_) => return Err(named(SqlError::new(Kind::Other, "the transaction did not begin"))),
+            State::Reserved(_) => {
+                return Err(named(SqlError::new(
+                    Kind::Other,
+                    "the transaction did not begin",
+                )));
+            }
         };
         answer.map_err(|Failed { error, is_fatal }| {
             let error = named(error);
@@ -206,7 +262,9 @@ impl Session {
     }
 
     pub async fn commit(self) -> Result<(), SqlError> {
-        let Self { database, state, .. } = self;
+        let Self {
+            database, state, ..
+        } = self;
         let commit = async {
             match state {
                 State::Sqlite(transaction) => transaction.commit().await,
@@ -215,15 +273,24 @@ impl Session {
                 State::Reserved(_) | State::Refused(_) => Ok(()),
             }
         };
-        let silent =
-            |_| Err(SqlError::new(Kind::TimedOut, format!("no answer within {}", text::duration(COMMIT_TIMEOUT))));
-        let committed = tokio::time::timeout(COMMIT_TIMEOUT, commit).await.unwrap_or_else(silent);
+        let silent = |_| {
+            Err(SqlError::new(
+                Kind::TimedOut,
+                format!("no answer within {}", text::duration(COMMIT_TIMEOUT)),
+            ))
+        };
+        let committed = tokio::time::timeout(COMMIT_TIMEOUT, commit)
+            .await
+            .unwrap_or_else(silent);
         committed.map_err(|error| error.within(format_args!("database {}", database.config.name)))
     }
 }
 
 /// The migrations that `applied` lacks, each with its digest.
-fn due(config: &config::Database, applied: HashMap<String, String>) -> Result<Vec<(&Migration, String)>, SqlError> {
+fn due(
+    config: &config::Database,
+    applied: HashMap<String, String>,
+) -> Result<Vec<(&Migration, String)>, SqlError> {
     let mut due = Vec::new();
     for migration in config.migrations() {
         let digest = fingerprint(&[migration.script.as_bytes()]);
@@ -240,5 +307,7 @@ fn due(config: &config::Database, applied: HashMap<String, String>) -> Result<Ve
 }
 
 fn of_migration(migration: &Migration, error: impl Into<SqlError>) -> SqlError {
-    error.into().within(format_args!("migration {}", migration.name))
+    error
+        .into()
+        .within(format_args!("migration {}", migration.name))
 }

@@ -25,22 +25,32 @@ pub struct PoolerWatch {
 impl PoolerWatch {
     /// Whether the driver's statements for this connection, if it has any, are in this server process.
     pub fn is_usable(&self, connection: &Object, process: &str) -> bool {
-        let has_moved = self.processes.lock().get(&Object::id(connection)).is_some_and(|known| known != process);
+        let has_moved = self
+            .processes
+            .lock()
+            .get(&Object::id(connection))
+            .is_some_and(|known| known != process);
         self.is_behind_pooler.fetch_or(has_moved, Relaxed);
         // Behind a pooler, another connection may also have removed them.
         !self.must_close(connection)
     }
 
     pub fn note_prepared(&self, connection: &Object, process: &str, statement: &Statement) {
-        let mut types = statement.params().iter().chain(statement.columns().iter().map(|column| column.type_()));
+        let mut types = statement
+            .params()
+            .iter()
+            .chain(statement.columns().iter().map(|column| column.type_()));
         if types.any(|kind| Type::from_oid(kind.oid()).is_none()) {
-            self.processes.lock().insert(Object::id(connection), process.to_owned());
+            self.processes
+                .lock()
+                .insert(Object::id(connection), process.to_owned());
         }
     }
 
     /// Whether this connection must not outlive its transaction.
     pub fn must_close(&self, connection: &Object) -> bool {
-        self.is_behind_pooler.load(Relaxed) && self.processes.lock().contains_key(&Object::id(connection))
+        self.is_behind_pooler.load(Relaxed)
+            && self.processes.lock().contains_key(&Object::id(connection))
     }
 
     /// Takes a connection out of its pool.

@@ -11,8 +11,8 @@ use tokio_postgres::{SimpleQueryMessage, error::SqlState, types::Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    APPLIED, Answer, Failed, IS_THE_STORE, Kind, MIGRATIONS_TABLE, RECORD, SqlError, Statement, columns, due,
-    of_migration, pooler::PoolerWatch,
+    APPLIED, Answer, Failed, IS_THE_STORE, Kind, MIGRATIONS_TABLE, RECORD, SqlError, Statement,
+    columns, due, of_migration, pooler::PoolerWatch,
 };
 use crate::{
     config::{self, PostgresUrl, TlsFiles},
@@ -28,11 +28,9 @@ const CAN_REACH_THE_STORE: &str = "SELECT 1 FROM pg_class WHERE relname = 'wharf
                                    AND has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE')";
 
 /// A commit reads a held cursor to its end, so while this one is open a script's own `COMMIT` fails and undoes it all.
-const NO_COMMIT: &str =
-    "DECLARE wharfage_no_commit CURSOR WITH HOLD FOR SELECT ('wharfage_no_commit' || random())::int";
+const NO_COMMIT: &str = "DECLARE wharfage_no_commit CURSOR WITH HOLD FOR SELECT ('wharfage_no_commit' || random())::int";
 /// Or the locks of a host that has lost its power would last for hours.
-const KEEPALIVE: &str =
-    "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+const KEEPALIVE: &str = "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
 
 pub struct Postgres {
     pool: Pool,
@@ -56,31 +54,57 @@ pub struct Transaction {
 impl Postgres {
     pub fn new(url: &PostgresUrl, files: &TlsFiles, connections: usize) -> Result<Self, String> {
         let (pool, tls) = pool(url, files, connections, RecyclingMethod::Clean)?;
-        Ok(Self { pool, tls, watch: Arc::default() })
+        Ok(Self {
+            pool,
+            tls,
+            watch: Arc::default(),
+        })
     }
 
     pub async fn migrate(&self, config: &config::Database) -> Result<(), SqlError> {
-        let mut transaction = self.open(None, "BEGIN; SET LOCAL client_min_messages = warning").await?;
+        let mut transaction = self
+            .open(None, "BEGIN; SET LOCAL client_min_messages = warning")
+            .await?;
         let client = transaction.client()?;
-        if !client.query_typed(CAN_REACH_THE_STORE, &[]).await?.is_empty() {
+        if !client
+            .query_typed(CAN_REACH_THE_STORE, &[])
+            .await?
+            .is_empty()
+        {
             return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
         }
         if config.migrations().next().is_some() {
-            client.batch_execute(&format!("{MIGRATION_LOCK}; {MIGRATIONS_TABLE}; {KEEPALIVE}; {NO_COMMIT}")).await?;
-            let applied =
-                client.query_typed(APPLIED, &[]).await?.into_iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
+            client
+                .batch_execute(&format!(
+                    "{MIGRATION_LOCK}; {MIGRATIONS_TABLE}; {KEEPALIVE}; {NO_COMMIT}"
+                ))
+                .await?;
+            let applied = client
+                .query_typed(APPLIED, &[])
+                .await?
+                .into_iter()
+                .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
             for (migration, digest) in due(config, applied.collect::<Result<_, SqlError>>()?)? {
                 let explain = |mut error: SqlError| {
                     if error.message.contains("wharfage_no_commit") {
                         error.message =
-                            "take out its BEGIN and COMMIT: the host has one transaction for all".to_owned();
+                            "take out its BEGIN and COMMIT: the host has one transaction for all"
+                                .to_owned();
                     }
                     of_migration(migration, error)
                 };
-                client.batch_execute(&migration.script).await.map_err(|error| explain(error.into()))?;
+                client
+                    .batch_execute(&migration.script)
+                    .await
+                    .map_err(|error| explain(error.into()))?;
                 // What pg_dump writes empties it.
                 client.batch_execute("RESET search_path").await?;
-                client.execute_typed(RECORD, &[(&migration.name, Type::TEXT), (&digest, Type::TEXT)]).await?;
+                client
+                    .execute_typed(
+                        RECORD,
+                        &[(&migration.name, Type::TEXT), (&digest, Type::TEXT)],
+                    )
+                    .await?;
             }
             client.batch_execute("CLOSE wharfage_no_commit").await?;
         }
@@ -94,15 +118,25 @@ impl Postgres {
         timeout: Duration,
     ) -> Result<Box<Transaction>, SqlError> {
         let ms = (timeout + PATIENCE).as_millis().min(i32::MAX as u128);
-        self.open(permit, &format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement"))
-            .await
-            .map(Box::new)
+        self.open(
+            permit,
+            &format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement"),
+        )
+        .await
+        .map(Box::new)
     }
 
-    async fn open(&self, mut permit: Option<OwnedSemaphorePermit>, begin: &str) -> Result<Transaction, SqlError> {
+    async fn open(
+        &self,
+        mut permit: Option<OwnedSemaphorePermit>,
+        begin: &str,
+    ) -> Result<Transaction, SqlError> {
         loop {
-            let client =
-                self.pool.get().await.map_err(|error| SqlError::new(Kind::Unavailable, text::causes(&error)))?;
+            let client = self
+                .pool
+                .get()
+                .await
+                .map_err(|error| SqlError::new(Kind::Unavailable, text::causes(&error)))?;
             let mut transaction = Transaction {
                 client: Some(client),
                 is_busy: true,
@@ -112,7 +146,9 @@ impl Postgres {
                 permit,
             };
             let client = transaction.client()?;
-            let replies = client.simple_query(&format!("{begin}; SELECT pg_backend_pid()")).await?;
+            let replies = client
+                .simple_query(&format!("{begin}; SELECT pg_backend_pid()"))
+                .await?;
             let process = replies.iter().find_map(|reply| match reply {
                 SimpleQueryMessage::Row(row) => row.get(0),
                 _ => None,
@@ -130,7 +166,10 @@ impl Postgres {
 
 impl Transaction {
     pub async fn run(&mut self, statement: Statement) -> Result<Answer, Failed> {
-        let fatal = |error| Failed { error, is_fatal: true };
+        let fatal = |error| Failed {
+            error,
+            is_fatal: true,
+        };
         let answer = self.execute(&statement).await;
         let next = match &answer {
             Ok(_) => "RELEASE statement; SAVEPOINT statement",
@@ -139,17 +178,29 @@ impl Transaction {
             Err(_) => "ROLLBACK TO statement",
         };
         if let Err(error) = self.client().map_err(fatal)?.batch_execute(next).await {
-            return Err(fatal(SqlError { kind: Kind::Unavailable, ..answer.err().unwrap_or_else(|| error.into()) }));
+            return Err(fatal(SqlError {
+                kind: Kind::Unavailable,
+                ..answer.err().unwrap_or_else(|| error.into())
+            }));
         }
         self.is_busy = false;
-        answer.map_err(|error| Failed { error, is_fatal: false })
+        answer.map_err(|error| Failed {
+            error,
+            is_fatal: false,
+        })
     }
 
     pub async fn commit(mut self) -> Result<(), SqlError> {
         let watch = self.watch.clone();
         let client = self.client()?;
         let must_close = watch.must_close(client);
-        client.batch_execute(if must_close { "DEALLOCATE ALL; COMMIT" } else { "COMMIT" }).await?;
+        client
+            .batch_execute(if must_close {
+                "DEALLOCATE ALL; COMMIT"
+            } else {
+                "COMMIT"
+            })
+            .await?;
         if let Some(client) = self.client.take().filter(|_| must_close) {
             watch.remove(client);
         }
@@ -163,38 +214,60 @@ impl Transaction {
         let client = self.client()?;
         let prepared = prepare(client, &statement.sql).await?;
         watch.note_prepared(client, &process, &prepared);
-        let mut answer = Answer::new(prepared.columns().iter().map(|column| column.name().to_owned()).collect());
+        let mut answer = Answer::new(
+            prepared
+                .columns()
+                .iter()
+                .map(|column| column.name().to_owned())
+                .collect(),
+        );
         let mut rows = pin!(client.query_raw(&prepared, &statement.params).await?);
         while let Some(row) = rows.try_next().await? {
             if let Some(limit) = statement.row_limit {
-                answer.add(limit, (0..row.len()).map(|column| columns::read(&row, column)))?;
+                answer.add(
+                    limit,
+                    (0..row.len()).map(|column| columns::read(&row, column)),
+                )?;
             }
         }
-        answer.changed = rows.rows_affected().filter(|_| !statement.only_reads()).unwrap_or(0);
+        answer.changed = rows
+            .rows_affected()
+            .filter(|_| !statement.only_reads())
+            .unwrap_or(0);
         Ok(answer)
     }
 
     fn client(&mut self) -> Result<&Object, SqlError> {
         self.is_busy = true;
-        self.client.as_ref().ok_or_else(|| SqlError::new(Kind::Other, "the transaction is over"))
+        self.client
+            .as_ref()
+            .ok_or_else(|| SqlError::new(Kind::Other, "the transaction is over"))
     }
 }
 
 impl Drop for Transaction {
     fn drop(&mut self) {
-        let Some(client) = self.client.take() else { return };
+        let Some(client) = self.client.take() else {
+            return;
+        };
         let is_busy = self.is_busy;
         let tls = self.tls.clone();
         let permit = self.permit.take();
         let watch = self.watch.clone();
         tokio::spawn(async move {
             let must_close = watch.must_close(&client);
-            let script = if must_close { "ROLLBACK; DEALLOCATE ALL" } else { "ROLLBACK" };
-            let rollback = async || tokio::time::timeout(PATIENCE, client.batch_execute(script)).await;
+            let script = if must_close {
+                "ROLLBACK; DEALLOCATE ALL"
+            } else {
+                "ROLLBACK"
+            };
+            let rollback =
+                async || tokio::time::timeout(PATIENCE, client.batch_execute(script)).await;
             if is_busy || !matches!(rollback().await, Ok(Ok(()))) {
                 // A pooler passes a request to cancel on only while the connection is open.
                 let client = watch.remove(client);
-                let _ = tokio::time::timeout(PATIENCE, client.cancel_token().cancel_query(tls)).await;
+                let _ =
+                    tokio::time::timeout(PATIENCE, client.cancel_token().cancel_query(tls)).await;
             } else if must_close {
                 watch.remove(client);
             } else {
@@ -206,7 +279,10 @@ impl Drop for Transaction {
 }
 
 /// The statement is closed when it is dropped. The driver gives each try a new name.
-async fn prepare(client: &Object, sql: &str) -> Result<tokio_postgres::Statement, tokio_postgres::Error> {
+async fn prepare(
+    client: &Object,
+    sql: &str,
+) -> Result<tokio_postgres::Statement, tokio_postgres::Error> {
     for _ in 1..NAMES_TO_TRY {
         match client.prepare(sql).await {
             Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
@@ -221,9 +297,14 @@ async fn prepare(client: &Object, sql: &str) -> Result<tokio_postgres::Statement
 impl From<tokio_postgres::Error> for SqlError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(told) = error.as_db_error() else {
-            let is_io = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+            let is_io =
+                std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
             return Self::new(
-                if error.is_closed() || is_io { Kind::Unavailable } else { Kind::Invalid },
+                if error.is_closed() || is_io {
+                    Kind::Unavailable
+                } else {
+                    Kind::Invalid
+                },
                 text::causes(&error),
             );
         };
@@ -236,7 +317,13 @@ impl From<tokio_postgres::Error> for SqlError {
             (_, "0A" | "21" | "22" | "2D" | "42" | "54" | "P0") => Kind::Invalid,
             _ => Kind::Other,
         };
-        let message = told.detail().map_or(told.message().to_owned(), |detail| format!("{}: {detail}", told.message()));
-        Self { kind, code: Some(code.to_owned()), message }
+        let message = told.detail().map_or(told.message().to_owned(), |detail| {
+            format!("{}: {detail}", told.message())
+        });
+        Self {
+            kind,
+            code: Some(code.to_owned()),
+            message,
+        }
     }
 }

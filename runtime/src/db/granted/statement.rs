@@ -7,8 +7,9 @@ use crate::message::text;
 const VALUE_COST: usize = size_of::<Value>();
 const LONGEST_STATEMENT: usize = 1 << 20;
 /// All else could end the transaction, change the connection or reach another file. Schemas are for migrations.
-const KEYWORDS: [&str; 10] =
-    ["SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "VALUES", "TABLE", "CALL"];
+const KEYWORDS: [&str; 10] = [
+    "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "VALUES", "TABLE", "CALL",
+];
 
 /// As in plugin.wit.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,9 +42,16 @@ pub struct Answer {
 }
 
 impl Statement {
-    pub fn new(sql: String, params: Vec<Value>, row_limit: Option<usize>) -> Result<Self, SqlError> {
+    pub fn new(
+        sql: String,
+        params: Vec<Value>,
+        row_limit: Option<usize>,
+    ) -> Result<Self, SqlError> {
         if sql.len() > LONGEST_STATEMENT || sql.contains('\0') {
-            return Err(SqlError::new(Kind::Invalid, "a statement has at most 1 MiB, and no zero byte"));
+            return Err(SqlError::new(
+                Kind::Invalid,
+                "a statement has at most 1 MiB, and no zero byte",
+            ));
         }
         let keyword = first_word(&sql).to_ascii_uppercase();
         if !KEYWORDS.contains(&&*keyword) {
@@ -55,13 +63,25 @@ impl Statement {
             return Err(SqlError::new(Kind::Denied, why));
         }
         let checked = |(value, number): (Value, usize)| {
-            value.normalised().map_err(|why| SqlError::new(Kind::Invalid, format!("parameter ${number} {why}")))
+            value
+                .normalised()
+                .map_err(|why| SqlError::new(Kind::Invalid, format!("parameter ${number} {why}")))
         };
-        Ok(Self { sql, params: params.into_iter().zip(1..).map(checked).collect::<Result<_, _>>()?, row_limit })
+        Ok(Self {
+            sql,
+            params: params
+                .into_iter()
+                .zip(1..)
+                .map(checked)
+                .collect::<Result<_, _>>()?,
+            row_limit,
+        })
     }
 
     pub fn only_reads(&self) -> bool {
-        ["SELECT", "VALUES", "TABLE"].iter().any(|word| first_word(&self.sql).eq_ignore_ascii_case(word))
+        ["SELECT", "VALUES", "TABLE"]
+            .iter()
+            .any(|word| first_word(&self.sql).eq_ignore_ascii_case(word))
     }
 }
 
@@ -71,11 +91,18 @@ fn first_word(mut sql: &str) -> &str {
     loop {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '(');
         let (comment, rest) = match (sql.strip_prefix("--"), sql.strip_prefix("/*")) {
-            (Some(line), _) => line.split_once('\n').map(|(comment, rest)| (comment.trim_end().contains('\r'), rest)),
-            (_, Some(block)) => {
-                block.split_once("*/").map(|(comment, rest)| (comment.contains("/*") || comment.ends_with('/'), rest))
+            (Some(line), _) => line
+                .split_once('\n')
+                .map(|(comment, rest)| (comment.trim_end().contains('\r'), rest)),
+            (_, Some(block)) => block
+                .split_once("*/")
+                .map(|(comment, rest)| (comment.contains("/*") || comment.ends_with('/'), rest)),
+            _ => {
+                return sql
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next()
+                    .unwrap_or_default();
             }
-            _ => return sql.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default(),
         }
         .unwrap_or((true, ""));
         if comment {
@@ -89,8 +116,14 @@ impl Value {
     /// SQLite would store anything, and compares as text.
     fn normalised(self) -> Result<Self, &'static str> {
         Ok(match self {
-            Self::Timestamp(text) => Self::timestamp(text.parse().map_err(|_| "is not an RFC 3339 time")?),
-            Self::Uuid(text) => Self::Uuid(uuid::Uuid::try_parse(&text).map_err(|_| "is not a UUID")?.to_string()),
+            Self::Timestamp(text) => {
+                Self::timestamp(text.parse().map_err(|_| "is not an RFC 3339 time")?)
+            }
+            Self::Uuid(text) => Self::Uuid(
+                uuid::Uuid::try_parse(&text)
+                    .map_err(|_| "is not a UUID")?
+                    .to_string(),
+            ),
             Self::Decimal(text) if !text.parse::<f64>().is_ok_and(f64::is_finite) => {
                 return Err("is not a decimal number");
             }
@@ -118,9 +151,11 @@ impl Value {
             Self::Integer(number) => number.to_string(),
             Self::Real(number) => number.to_string(),
             Self::Blob(bytes) => format!("\\x{}", hex::encode(bytes)),
-            Self::Text(text) | Self::Timestamp(text) | Self::Decimal(text) | Self::Uuid(text) | Self::Json(text) => {
-                text.clone()
-            }
+            Self::Text(text)
+            | Self::Timestamp(text)
+            | Self::Decimal(text)
+            | Self::Uuid(text)
+            | Self::Json(text) => text.clone(),
         })
     }
 
@@ -140,7 +175,10 @@ impl Value {
 
 impl Answer {
     pub(super) fn new(columns: Vec<String>) -> Self {
-        Self { columns, ..Self::default() }
+        Self {
+            columns,
+            ..Self::default()
+        }
     }
 
     /// Reads a row's values only while there is room for them.
@@ -162,7 +200,10 @@ impl Answer {
         if self.bytes > limit {
             return Err(SqlError::new(
                 Kind::OverLimit,
-                format!("the rows take more than {} (limits.rows)", text::size(limit)),
+                format!(
+                    "the rows take more than {} (limits.rows)",
+                    text::size(limit)
+                ),
             ));
         }
         self.rows.push(row);

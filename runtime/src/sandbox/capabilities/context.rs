@@ -18,8 +18,14 @@ impl Host for State {
     }
 
     fn setting(&mut self, name: String) -> Option<String> {
-        let setting = self.call.route_settings.get(&name).or_else(|| self.plugin.settings.get(&name));
-        setting.cloned().or_else(|| Some(self.plugin.secrets.get(&name)?.expose().to_owned()))
+        let setting = self
+            .call
+            .route_settings
+            .get(&name)
+            .or_else(|| self.plugin.settings.get(&name));
+        setting
+            .cloned()
+            .or_else(|| Some(self.plugin.secrets.get(&name)?.expose().to_owned()))
     }
 
     fn now_ms(&mut self) -> u64 {
@@ -29,16 +35,20 @@ impl Host for State {
     fn stage(&mut self, name: String) {
         let name = self.tidy(&name, NAME_BYTES);
         if let Some(progress) = &self.call.progress {
-            progress.send_if_modified(|progress| progress.stage.replace(name.clone()) != Some(name));
+            progress
+                .send_if_modified(|progress| progress.stage.replace(name.clone()) != Some(name));
         }
     }
 
     fn annotate(&mut self, name: String, value: String) {
         let (name, value) = (self.tidy(&name, NAME_BYTES), self.tidy(&value, VALUE_BYTES));
-        let Some(progress) = &self.call.progress else { return };
+        let Some(progress) = &self.call.progress else {
+            return;
+        };
         // Annotations are written with the next stage, or at the end of the run.
         progress.send_if_modified(|progress| {
-            if progress.annotations.len() < ANNOTATIONS || progress.annotations.contains_key(&name) {
+            if progress.annotations.len() < ANNOTATIONS || progress.annotations.contains_key(&name)
+            {
                 progress.annotations.insert(name, value);
             }
             false

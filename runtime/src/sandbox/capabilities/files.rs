@@ -30,12 +30,23 @@ pub struct OpenFile {
 
 impl Host for State {
     async fn size(&mut self, mount: String, path: String) -> Result<u64, HostError> {
-        self.with_file(mount, path, |file| Ok(file.metadata()?.len())).await
+        self.with_file(mount, path, |file| Ok(file.metadata()?.len()))
+            .await
     }
 
-    async fn read(&mut self, mount: String, path: String, offset: u64, max: u32) -> Result<Vec<u8>, HostError> {
+    async fn read(
+        &mut self,
+        mount: String,
+        path: String,
+        offset: u64,
+        max: u32,
+    ) -> Result<Vec<u8>, HostError> {
         let read = move |mut file: &File| {
-            let length = file.metadata()?.len().saturating_sub(offset).min(max.min(LONGEST_READ).into());
+            let length = file
+                .metadata()?
+                .len()
+                .saturating_sub(offset)
+                .min(max.min(LONGEST_READ).into());
             let mut bytes = Vec::with_capacity(length as usize);
             if length > 0 {
                 file.seek(SeekFrom::Start(offset))?;
@@ -60,15 +71,22 @@ impl State {
             "files",
         )?;
         let folder = folder(granted, self.call.partner.as_deref())?;
-        let kept = self.call.open_file.take().filter(|open| open.mount == mount && open.path == path);
+        let kept = self
+            .call
+            .open_file
+            .take()
+            .filter(|open| open.mount == mount && open.path == path);
         let job = tokio::task::spawn_blocking(move || {
-            let file = kept.map_or_else(|| open(&folder, &path).map(Arc::new), |kept| Ok(kept.file));
+            let file =
+                kept.map_or_else(|| open(&folder, &path).map(Arc::new), |kept| Ok(kept.file));
             match file.and_then(|file| Ok((work(&file)?, file))) {
                 Ok((done, file)) => Ok((done, OpenFile { mount, path, file })),
                 Err(error) => Err(explain(&mount, &path, &error)),
             }
         });
-        let (done, open) = job.await.map_err(|error| HostError::new(ErrorKind::Other, error.to_string()))??;
+        let (done, open) = job
+            .await
+            .map_err(|error| HostError::new(ErrorKind::Other, error.to_string()))??;
         self.call.open_file = Some(open);
         Ok(done)
     }
@@ -79,15 +97,17 @@ fn folder(mount: &Mount, partner: Option<&str>) -> Result<PathBuf, HostError> {
         return Ok(mount.base.join(&mount.template));
     }
     let is_one_segment = |name: &str| {
-        !name.starts_with('.') && !name.contains(|c: char| c.is_control() || matches!(c, '/' | '\\' | ':'))
+        !name.starts_with('.')
+            && !name.contains(|c: char| c.is_control() || matches!(c, '/' | '\\' | ':'))
     };
     match partner {
-        Some(partner) if is_one_segment(partner) => {
-            Ok(mount.base.join(mount.template.replace(Mount::PARTNER, partner)))
-        }
-        Some(partner) => {
-            Err(HostError::new(ErrorKind::Invalid, format!("the partner {} cannot name a folder", quoted(partner))))
-        }
+        Some(partner) if is_one_segment(partner) => Ok(mount
+            .base
+            .join(mount.template.replace(Mount::PARTNER, partner))),
+        Some(partner) => Err(HostError::new(
+            ErrorKind::Invalid,
+            format!("the partner {} cannot name a folder", quoted(partner)),
+        )),
         None => Err(HostError::new(
             ErrorKind::Invalid,
             "the mount has a folder for each partner, and this task has no partner",
@@ -105,7 +125,9 @@ fn open(folder: &Path, path: &str) -> io::Result<File> {
 }
 
 fn explain(mount: &str, path: &str, error: &io::Error) -> HostError {
-    use io::ErrorKind::{InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, PermissionDenied};
+    use io::ErrorKind::{
+        InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, PermissionDenied,
+    };
     let (kind, why) = match error.kind() {
         NotFound => (ErrorKind::NotFound, "does not exist".to_owned()),
         // cap-std's own refusals have no number from the system.
@@ -117,5 +139,8 @@ fn explain(mount: &str, path: &str, error: &io::Error) -> HostError {
         }
         _ => (ErrorKind::Other, format!("cannot be read: {error}")),
     };
-    HostError::new(kind, format!("{} in the mount {} {why}", quoted(path), quoted(mount)))
+    HostError::new(
+        kind,
+        format!("{} in the mount {} {why}", quoted(path), quoted(mount)),
+    )
 }

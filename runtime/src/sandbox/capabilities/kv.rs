@@ -19,11 +19,20 @@ impl Host for State {
         let scope = self.scope_for(&key)?;
         match self.call.effects.keys.writes.get(&key) {
             Some(pending) => Ok(pending.as_ref().map(|stored| stored.value.clone())),
-            None => self.store.key(&scope, &key, now_ms()).await.map_err(unavailable),
+            None => self
+                .store
+                .key(&scope, &key, now_ms())
+                .await
+                .map_err(unavailable),
         }
     }
 
-    async fn set(&mut self, key: String, value: Vec<u8>, ttl_ms: Option<u64>) -> Result<(), HostError> {
+    async fn set(
+        &mut self,
+        key: String,
+        value: Vec<u8>,
+        ttl_ms: Option<u64>,
+    ) -> Result<(), HostError> {
         self.write_key(key, Some(Stored { value, ttl_ms }))
     }
 
@@ -38,10 +47,16 @@ impl Host for State {
         value: Vec<u8>,
         ttl_ms: Option<u64>,
     ) -> Result<bool, HostError> {
-        if self.call.observer.as_ref().is_some_and(|observer| observer.is_trial) {
+        if self
+            .call
+            .observer
+            .as_ref()
+            .is_some_and(|observer| observer.is_trial)
+        {
             let holds_it = self.get(key.clone()).await? == expected;
             return if holds_it {
-                self.write_key(key, Some(Stored { value, ttl_ms })).map(|()| true)
+                self.write_key(key, Some(Stored { value, ttl_ms }))
+                    .map(|()| true)
             } else {
                 Ok(false)
             };
@@ -50,15 +65,29 @@ impl Host for State {
         self.reserve_keys(key.len() + value.len())?;
         // It compares with what `get` would return, and then takes the place of this run's earlier write.
         let expected = match self.call.effects.keys.writes.get(&key) {
-            Some(pending) if pending.as_ref().map(|stored| &stored.value) != expected.as_ref() => return Ok(false),
-            Some(_) => self.store.key(&scope, &key, now_ms()).await.map_err(unavailable)?,
+            Some(pending) if pending.as_ref().map(|stored| &stored.value) != expected.as_ref() => {
+                return Ok(false);
+            }
+            Some(_) => self
+                .store
+                .key(&scope, &key, now_ms())
+                .await
+                .map_err(unavailable)?,
             None => expected,
         };
         let stored = Stored { value, ttl_ms };
-        let swapped = self.store.swap_key(&scope, &key, expected, &stored, now_ms()).await.map_err(unavailable)?;
+        let swapped = self
+            .store
+            .swap_key(&scope, &key, expected, &stored, now_ms())
+            .await
+            .map_err(unavailable)?;
         if swapped {
             if let Some(observer) = &self.call.observer {
-                observer.transcript.lock().swapped.push((key.clone(), stored.value));
+                observer
+                    .transcript
+                    .lock()
+                    .swapped
+                    .push((key.clone(), stored.value));
             }
             self.call.effects.keys.writes.remove(&key);
         }
@@ -68,9 +97,15 @@ impl Host for State {
 
 impl State {
     fn scope_for(&self, key: &str) -> Result<Scope, HostError> {
-        self.granted(self.plugin.allow.kv.then_some(()), || "keep keys".to_owned(), "kv")?;
+        self.granted(
+            self.plugin.allow.kv.then_some(()),
+            || "keep keys".to_owned(),
+            "kv",
+        )?;
         if key.len() > LONGEST_KEY || key.contains('\0') {
-            return Err(invalid(format!("a key has at most {LONGEST_KEY} bytes, and no zero byte")));
+            return Err(invalid(format!(
+                "a key has at most {LONGEST_KEY} bytes, and no zero byte"
+            )));
         }
         Ok(Scope::of(&self.plugin.name, self.call.partner.as_deref()))
     }
@@ -97,5 +132,8 @@ impl State {
 
 /// The cause names the host's own files and addresses, and is in the host's log.
 fn unavailable(_: StoreError) -> HostError {
-    HostError::new(ErrorKind::Unavailable, "the host's store, which has the keys, is unavailable")
+    HostError::new(
+        ErrorKind::Unavailable,
+        "the host's store, which has the keys, is unavailable",
+    )
 }

@@ -77,7 +77,11 @@ impl Log {
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             // Twice what is shown, so that a secret that straddles the cut is still recognised.
             let line = &mut log.partial[stream as usize];
-            line.extend(piece.iter().take((2 * LONGEST_LINE).saturating_sub(line.len())));
+            line.extend(
+                piece
+                    .iter()
+                    .take((2 * LONGEST_LINE).saturating_sub(line.len())),
+            );
             if piece.ends_with(b"\n") {
                 log.end_line(stream);
             }
@@ -105,9 +109,16 @@ impl Inner {
             Stream::Out => self.emit(Level::Info, &line),
             Stream::Err => {
                 let kept = self.limits.reason / 2;
-                self.last_words =
-                    format!("{}\n{}", self.last_words, text::shorten(&redact(&self.plugin, &line), kept / 2));
-                self.last_words.drain(..self.last_words.ceil_char_boundary(self.last_words.len().saturating_sub(kept)));
+                self.last_words = format!(
+                    "{}\n{}",
+                    self.last_words,
+                    text::shorten(&redact(&self.plugin, &line), kept / 2)
+                );
+                self.last_words.drain(
+                    ..self
+                        .last_words
+                        .ceil_char_boundary(self.last_words.len().saturating_sub(kept)),
+                );
                 self.emit(Level::Warn, &line);
             }
         }
@@ -135,11 +146,16 @@ impl Inner {
 
     /// What to show for `line`, given the room that is left.
     fn admit(&mut self, line: &str) -> Option<String> {
-        self.room = self.room?.checked_sub(LINE_COST + line.len().min(LONGEST_LINE));
+        self.room = self
+            .room?
+            .checked_sub(LINE_COST + line.len().min(LONGEST_LINE));
         Some(match self.room {
             Some(_) => text::shorten(&redact(&self.plugin, line), LONGEST_LINE),
             None => {
-                format!("(the rest of this run's log is dropped: over {}, limits.log)", text::size(self.limits.log))
+                format!(
+                    "(the rest of this run's log is dropped: over {}, limits.log)",
+                    text::size(self.limits.log)
+                )
             }
         })
     }

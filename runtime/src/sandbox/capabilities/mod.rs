@@ -34,8 +34,19 @@ pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
 impl wit::types::Host for State {}
 
 impl State {
-    fn granted<T>(&self, grant: Option<T>, what: impl FnOnce() -> String, setting: &str) -> Result<T, HostError> {
-        granted(&self.plugin.name, self.call.is_handler, grant, what, setting)
+    fn granted<T>(
+        &self,
+        grant: Option<T>,
+        what: impl FnOnce() -> String,
+        setting: &str,
+    ) -> Result<T, HostError> {
+        granted(
+            &self.plugin.name,
+            self.call.is_handler,
+            grant,
+            what,
+            setting,
+        )
     }
 }
 
@@ -51,7 +62,10 @@ fn granted<T>(
     let refusal = match grant {
         Some(grant) if is_handler => return Ok(grant),
         _ if !is_handler => format!("a classifier may not {}", what()),
-        _ => format!("plugin {plugin} may not {}; grant it in plugins.{plugin}.allow.{setting}", what()),
+        _ => format!(
+            "plugin {plugin} may not {}; grant it in plugins.{plugin}.allow.{setting}",
+            what()
+        ),
     };
     Err(HostError::new(ErrorKind::Denied, refusal))
 }

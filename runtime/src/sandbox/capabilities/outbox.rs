@@ -21,16 +21,26 @@ const LARGEST_HEADERS: usize = 64 << 10;
 
 impl Host for State {
     fn publish(&mut self, message: Message) -> Result<(), HostError> {
-        let Message { exchange, routing_key, properties: given, headers: given_headers, body } = message;
-        let grant = self
-            .plugin
-            .allow
-            .publish
-            .iter()
-            .find(|grant| grant.exchange == exchange && grant.routing_key.matches(&routing_key));
+        let Message {
+            exchange,
+            routing_key,
+            properties: given,
+            headers: given_headers,
+            body,
+        } = message;
+        let grant =
+            self.plugin.allow.publish.iter().find(|grant| {
+                grant.exchange == exchange && grant.routing_key.matches(&routing_key)
+            });
         self.granted(
             grant,
-            || format!("publish to exchange {} with routing key {}", quoted(&exchange), quoted(&routing_key)),
+            || {
+                format!(
+                    "publish to exchange {} with routing key {}",
+                    quoted(&exchange),
+                    quoted(&routing_key)
+                )
+            },
             "publish",
         )?;
         if self.call.hops >= self.limits.hops {
@@ -48,9 +58,14 @@ impl Host for State {
         };
         for (name, value) in given_headers {
             if headers::is_reserved(&name) {
-                return Err(invalid(format!("the header {} belongs to the host or the broker", quoted(&name))));
+                return Err(invalid(format!(
+                    "the header {} belongs to the host or the broker",
+                    quoted(&name)
+                )));
             }
-            message.headers.insert(short("a header's name", name)?, value.into());
+            message
+                .headers
+                .insert(short("a header's name", name)?, value.into());
         }
         let headers_size = Value::table_size(&message.headers);
         if headers_size > LARGEST_HEADERS {
@@ -60,13 +75,22 @@ impl Host for State {
                 text::size(LARGEST_HEADERS)
             )));
         }
-        self.reserve_outbox(message.body.len() + headers_size + message.headers.len() * HEADER_COST)?;
-        let partner = self.call.partner.as_deref().filter(|_| self.call.id_is_partners_own);
+        self.reserve_outbox(
+            message.body.len() + headers_size + message.headers.len() * HEADER_COST,
+        )?;
+        let partner = self
+            .call
+            .partner
+            .as_deref()
+            .filter(|_| self.call.id_is_partners_own);
         let place = self.call.effects.messages.len() + 1;
         message.properties.message_id = Some(message_id(partner, &self.call.task_id, place));
         message.set_header(headers::HOPS, i64::from(self.call.hops + 1));
         if !message.headers.contains_key("traceparent") {
-            self.call.trace.iter().for_each(|(name, value)| message.set_header(name, value.as_str()));
+            self.call
+                .trace
+                .iter()
+                .for_each(|(name, value)| message.set_header(name, value.as_str()));
         }
         self.call.effects.messages.push(message);
         Ok(())
@@ -97,7 +121,10 @@ fn message_id(partner: Option<&str>, task_id: &str, place: usize) -> String {
         None => format!("{task_id}:{place}"),
         // A partner's name comes from the message. A long one would not fit, and a colon would blur where it ends.
         Some(partner) if partner.len() > LONGEST_PARTNER || partner.contains([':', '\0']) => {
-            format!("{}:{task_id}:{place}", message::fingerprint(&[partner.as_bytes()]))
+            format!(
+                "{}:{task_id}:{place}",
+                message::fingerprint(&[partner.as_bytes()])
+            )
         }
         Some(partner) => format!("{partner}:{task_id}:{place}"),
     }
@@ -117,10 +144,16 @@ fn properties(given: Fields) -> Result<Properties, HostError> {
             "app-id" => properties.app_id = Some(value),
             "priority" => properties.priority = Some(value.parse().map_err(not_a_number)?),
             "timestamp" => properties.timestamp = Some(value.parse().map_err(not_a_number)?),
-            "expiration" => properties.expiration = Some(value.parse::<u32>().map_err(not_a_number)?.to_string()),
+            "expiration" => {
+                properties.expiration =
+                    Some(value.parse::<u32>().map_err(not_a_number)?.to_string())
+            }
             _ => {
                 let allowed = "content-type, content-encoding, correlation-id, reply-to, type, app-id, priority, timestamp and expiration";
-                return Err(invalid(format!("a plugin cannot set the property {}, only {allowed}", quoted(&name))));
+                return Err(invalid(format!(
+                    "a plugin cannot set the property {}, only {allowed}",
+                    quoted(&name)
+                )));
             }
         }
     }
@@ -129,7 +162,10 @@ fn properties(given: Fields) -> Result<Properties, HostError> {
 
 fn short(what: &str, text: String) -> Result<String, HostError> {
     if text.len() > SHORT_STRING {
-        Err(invalid(format!("{what} is {} bytes long, and AMQP allows 255", text.len())))
+        Err(invalid(format!(
+            "{what} is {} bytes long, and AMQP allows 255",
+            text.len()
+        )))
     } else if text.contains('\0') {
         Err(invalid(format!("{what} has a NUL character")))
     } else {

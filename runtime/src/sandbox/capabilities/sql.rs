@@ -14,13 +14,34 @@ use crate::{
 };
 
 impl Host for State {
-    async fn execute(&mut self, database: String, statement: String, params: Vec<Value>) -> Result<u64, HostError> {
-        Ok(self.run_statement(database, statement, params, false).await?.changed)
+    async fn execute(
+        &mut self,
+        database: String,
+        statement: String,
+        params: Vec<Value>,
+    ) -> Result<u64, HostError> {
+        Ok(self
+            .run_statement(database, statement, params, false)
+            .await?
+            .changed)
     }
 
-    async fn query(&mut self, database: String, statement: String, params: Vec<Value>) -> Result<Rows, HostError> {
-        let Answer { columns, rows, .. } = self.run_statement(database, statement, params, true).await?;
-        Ok(Rows { columns, rows: rows.into_iter().map(|row| row.into_iter().map(Into::into).collect()).collect() })
+    async fn query(
+        &mut self,
+        database: String,
+        statement: String,
+        params: Vec<Value>,
+    ) -> Result<Rows, HostError> {
+        let Answer { columns, rows, .. } = self
+            .run_statement(database, statement, params, true)
+            .await?;
+        Ok(Rows {
+            columns,
+            rows: rows
+                .into_iter()
+                .map(|row| row.into_iter().map(Into::into).collect())
+                .collect(),
+        })
     }
 }
 
@@ -32,21 +53,50 @@ impl State {
         params: Vec<Value>,
         wants_rows: bool,
     ) -> Result<Answer, HostError> {
-        let place = self.call.effects.sessions.iter().position(|session| session.name() == database);
-        let place = self.granted(place, || format!("use the database {}", quoted(&database)), "sql")?;
+        let place = self
+            .call
+            .effects
+            .sessions
+            .iter()
+            .position(|session| session.name() == database);
+        let place = self.granted(
+            place,
+            || format!("use the database {}", quoted(&database)),
+            "sql",
+        )?;
         let params: Vec<granted::Value> = params.into_iter().map(Into::into).collect();
-        let observed = self.call.observer.clone().map(|observer| (observer, sql.clone(), params.clone()));
-        let answer = self.call.effects.sessions[place].run(sql, params, wants_rows).await;
+        let observed = self
+            .call
+            .observer
+            .clone()
+            .map(|observer| (observer, sql.clone(), params.clone()));
+        let answer = self.call.effects.sessions[place]
+            .run(sql, params, wants_rows)
+            .await;
         if let Some((observer, sql, params)) = observed {
-            let changed = answer.as_ref().map(|answer| answer.changed).map_err(ToString::to_string);
-            observer.transcript.lock().statements.push(Executed { database, sql, params, changed });
+            let changed = answer
+                .as_ref()
+                .map(|answer| answer.changed)
+                .map_err(ToString::to_string);
+            observer.transcript.lock().statements.push(Executed {
+                database,
+                sql,
+                params,
+                changed,
+            });
         }
         Ok(answer?)
     }
 }
 
 impl From<SqlError> for HostError {
-    fn from(SqlError { kind, code, message }: SqlError) -> Self {
+    fn from(
+        SqlError {
+            kind,
+            code,
+            message,
+        }: SqlError,
+    ) -> Self {
         let kind = match kind {
             Kind::Denied => ErrorKind::Denied,
             Kind::Invalid => ErrorKind::Invalid,
@@ -56,7 +106,11 @@ impl From<SqlError> for HostError {
             Kind::OverLimit => ErrorKind::OverLimit,
             Kind::Other => ErrorKind::Other,
         };
-        Self { kind, code, message }
+        Self {
+            kind,
+            code,
+            message,
+        }
     }
 }
 

@@ -43,14 +43,23 @@ impl Wasi {
             .allow_udp(false)
             .allow_ip_name_lookup(false)
             .build();
-        Self { context, handles, http: None }
+        Self {
+            context,
+            handles,
+            http: None,
+        }
     }
 }
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
-        WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.handles }
+        let wasi = self
+            .wasi
+            .get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
+        WasiCtxView {
+            ctx: &mut wasi.context,
+            table: &mut wasi.handles,
+        }
     }
 }
 
@@ -94,7 +103,11 @@ impl Pollable for ToLog {
 }
 
 impl AsyncWrite for ToLog {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.0.write_bytes(self.1, bytes);
         Poll::Ready(Ok(bytes.len()))
     }

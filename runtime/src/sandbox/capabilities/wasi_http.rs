@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+};
 
 use super::{
     http::{Gate, Held, Request, Response},
@@ -32,11 +34,17 @@ struct Hooks(Arc<Gate>);
 impl WasiHttpView for State {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
         let hooks = Hooks(self.gate().clone());
-        let wasi = self.wasi.get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
+        let wasi = self
+            .wasi
+            .get_or_insert_with(|| Box::new(Wasi::new(&self.log)));
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(FIELDS_BYTES);
         let http = wasi.http.insert(WasiHttp { context, hooks });
-        WasiHttpCtxView { ctx: &mut http.context, hooks: &mut http.hooks, table: &mut wasi.handles }
+        WasiHttpCtxView {
+            ctx: &mut http.context,
+            hooks: &mut http.hooks,
+            table: &mut wasi.handles,
+        }
     }
 }
 
@@ -57,31 +65,42 @@ impl WasiHttpHooks for Hooks {
     ) -> Box<dyn Future<Output = Result<(http::Response<WasiBody>, Finished), Error>> + Send> {
         let gate = self.0.clone();
         Box::new(async move {
-            let response = send(&gate, request, options.unwrap_or_default()).await.map_err(|error| {
-                let code = match error.kind {
-                    ErrorKind::Denied => Error::HttpRequestDenied,
-                    ErrorKind::Unavailable => Error::DestinationUnavailable,
-                    ErrorKind::TimedOut => Error::HttpResponseTimeout,
-                    _ => Error::InternalError(Some(error.message.clone())),
-                };
-                gate.note_untold(error);
-                code
-            })?;
+            let response = send(&gate, request, options.unwrap_or_default())
+                .await
+                .map_err(|error| {
+                    let code = match error.kind {
+                        ErrorKind::Denied => Error::HttpRequestDenied,
+                        ErrorKind::Unavailable => Error::DestinationUnavailable,
+                        ErrorKind::TimedOut => Error::HttpResponseTimeout,
+                        _ => Error::InternalError(Some(error.message.clone())),
+                    };
+                    gate.note_untold(error);
+                    code
+                })?;
             let response = response.map(|body| Full::new(body).map_err(Error::from).boxed_unsync());
             Ok((response, Box::new(async { Ok(()) }) as Finished))
         })
     }
 }
 
-async fn send(gate: &Gate, request: http::Request<WasiBody>, options: RequestOptions) -> Result<Response, HostError> {
+async fn send(
+    gate: &Gate,
+    request: http::Request<WasiBody>,
+    options: RequestOptions,
+) -> Result<Response, HostError> {
     let ((head, mut frames), mut body) = (request.into_parts(), Held::default());
     while let Some(frame) = frames.frame().await {
-        let frame = frame.map_err(|error| invalid(format!("the request's body is wrong: {error}")))?;
+        let frame =
+            frame.map_err(|error| invalid(format!("the request's body is wrong: {error}")))?;
         gate.hold(&mut body, frame.data_ref().map_or(&[], |data| data))?;
     }
     let request = Request {
         method: head.method,
-        url: head.uri.to_string().parse().map_err(|error| invalid(format!("the request's URL is wrong: {error}")))?,
+        url: head
+            .uri
+            .to_string()
+            .parse()
+            .map_err(|error| invalid(format!("the request's URL is wrong: {error}")))?,
         headers: head.headers,
         body: Bytes::from_owner(body),
         timeout: options.first_byte_timeout,

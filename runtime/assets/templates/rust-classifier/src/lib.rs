@@ -8,10 +8,17 @@ wharfage_sdk::classifier!(classify);
 fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     if failure.reason.contains("quota") {
         let (code, retry_after) = (Some("quota".into()), Some(Duration::from_secs(600)));
-        return Some(Verdict { code, retry_after, ..Verdict::new("partner_api") });
+        return Some(Verdict {
+            code,
+            retry_after,
+            ..Verdict::new("partner_api")
+        });
     }
     if failure.detail("status") == Some("410") {
-        return Some(Verdict { action: Some(Action::Archive), ..Verdict::new("validation") });
+        return Some(Verdict {
+            action: Some(Action::Archive),
+            ..Verdict::new("validation")
+        });
     }
     None
 }

@@ -21,6 +21,9 @@ fn handle(task: &Task, order: Order) -> Result<Outcome> {
     context::info(format!("picking {} on attempt {}", order.id, task.attempt));
     let warehouse = context::required("warehouse")?;
     // This is sent only once the handler has succeeded.
-    outbox::send("picking", &json!({"order": order.id, "quantity": order.quantity, "warehouse": warehouse}))?;
+    outbox::send(
+        "picking",
+        &json!({"order": order.id, "quantity": order.quantity, "warehouse": warehouse}),
+    )?;
     Ok(Outcome::Done)
 }

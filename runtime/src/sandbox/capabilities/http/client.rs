@@ -20,7 +20,8 @@ use crate::{
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 static TO_ANY: LazyLock<Result<Client, String>> = LazyLock::new(|| client(Reach::AnyAddress));
-static TO_PUBLIC: LazyLock<Result<Client, String>> = LazyLock::new(|| client(Reach::PublicAddresses));
+static TO_PUBLIC: LazyLock<Result<Client, String>> =
+    LazyLock::new(|| client(Reach::PublicAddresses));
 
 #[derive(Debug, thiserror::Error)]
 #[error("it has no public address")]
@@ -34,7 +35,11 @@ impl Resolve for OnlyPublic {
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
             let public: Vec<_> = found.filter(|address| is_public(address.ip())).collect();
-            if public.is_empty() { Err(NotPublic.into()) } else { Ok(Box::new(public.into_iter()) as Addrs) }
+            if public.is_empty() {
+                Err(NotPublic.into())
+            } else {
+                Ok(Box::new(public.into_iter()) as Addrs)
+            }
         })
     }
 }
@@ -53,11 +58,19 @@ fn client(reach: Reach) -> Result<Client, String> {
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .user_agent(concat!("wharfage/", env!("CARGO_PKG_VERSION")));
-    let builder = if reach == Reach::AnyAddress { builder } else { builder.dns_resolver(OnlyPublic) };
+    let builder = if reach == Reach::AnyAddress {
+        builder
+    } else {
+        builder.dns_resolver(OnlyPublic)
+    };
     builder.build().map_err(|error| text::causes(&error))
 }
 
-pub async fn send(request: &Request, reach: Reach, plugin: &str) -> Result<reqwest::Response, HostError> {
+pub async fn send(
+    request: &Request,
+    reach: Reach,
+    plugin: &str,
+) -> Result<reqwest::Response, HostError> {
     // An address in the URL is never shown to the resolver.
     let address = match request.url.host() {
         Some(Host::Ipv4(address)) => Some(IpAddr::from(address)),
@@ -69,13 +82,24 @@ pub async fn send(request: &Request, reach: Reach, plugin: &str) -> Result<reqwe
         Reach::PublicAddresses if address.is_none_or(is_public) => &TO_PUBLIC,
         Reach::PublicAddresses => return Err(not_public(request, plugin)),
     };
-    let client = client.as_ref().map_err(|why| request.error(ErrorKind::Other, why))?;
-    let mut builder = client.request(request.method.clone(), request.url.clone()).headers(request.headers.clone());
+    let client = client
+        .as_ref()
+        .map_err(|why| request.error(ErrorKind::Other, why))?;
+    let mut builder = client
+        .request(request.method.clone(), request.url.clone())
+        .headers(request.headers.clone());
     if request.body.is_empty() && !request.method.is_safe() {
         builder = builder.header(http::header::CONTENT_LENGTH, 0);
     }
-    let builder = request.timeout.into_iter().fold(builder, |builder, timeout| builder.timeout(timeout));
-    builder.body(request.body.clone()).send().await.map_err(|error| explain(request, error, plugin))
+    let builder = request
+        .timeout
+        .into_iter()
+        .fold(builder, |builder, timeout| builder.timeout(timeout));
+    builder
+        .body(request.body.clone())
+        .send()
+        .await
+        .map_err(|error| explain(request, error, plugin))
 }
 
 pub fn explain(request: &Request, error: reqwest::Error, plugin: &str) -> HostError {
@@ -83,13 +107,20 @@ pub fn explain(request: &Request, error: reqwest::Error, plugin: &str) -> HostEr
     match causes.last().unwrap_or(&error) {
         root if root.is::<NotPublic>() => not_public(request, plugin),
         root if error.is_builder() => request.error(ErrorKind::Invalid, &root.to_string()),
-        root if error.is_connect() => request.error(ErrorKind::Unavailable, &format!("cannot connect: {root}")),
+        root if error.is_connect() => {
+            request.error(ErrorKind::Unavailable, &format!("cannot connect: {root}"))
+        }
         _ if error.is_timeout() => request.error(ErrorKind::TimedOut, "timed out"),
-        root => request.error(ErrorKind::TimedOut, &format!("the connection ended before the answer: {root}")),
+        root => request.error(
+            ErrorKind::TimedOut,
+            &format!("the connection ended before the answer: {root}"),
+        ),
     }
 }
 
 fn not_public(request: &Request, plugin: &str) -> HostError {
-    let why = format!("a wildcard grants only public addresses; name this host itself in plugins.{plugin}.allow.http");
+    let why = format!(
+        "a wildcard grants only public addresses; name this host itself in plugins.{plugin}.allow.http"
+    );
     request.error(ErrorKind::Denied, &why)
 }

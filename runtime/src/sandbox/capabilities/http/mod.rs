@@ -70,27 +70,44 @@ impl AsRef<[u8]> for Held {
 }
 
 impl wit::http::Host for State {
-    async fn send(&mut self, request: wit::http::Request) -> Result<wit::http::Response, HostError> {
-        let (gate, mut headers, mut body) = (self.gate().clone(), HeaderMap::new(), Held::default());
+    async fn send(
+        &mut self,
+        request: wit::http::Request,
+    ) -> Result<wit::http::Response, HostError> {
+        let (gate, mut headers, mut body) =
+            (self.gate().clone(), HeaderMap::new(), Held::default());
         for (name, value) in &request.headers {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let header = HeaderName::try_from(name)
+                .ok()
+                .zip(HeaderValue::try_from(value).ok());
             let appended = header.and_then(|(name, value)| headers.try_append(name, value).ok());
             appended.ok_or_else(|| {
-                invalid(format!("the header {} has a name or value that HTTP does not allow", quoted(name)))
+                invalid(format!(
+                    "the header {} has a name or value that HTTP does not allow",
+                    quoted(name)
+                ))
             })?;
         }
         gate.hold(&mut body, &request.body)?;
         let method = request.method.to_ascii_uppercase().parse();
         let request = Request {
-            method: method.map_err(|_| invalid(format!("{} is not an HTTP method", quoted(&request.method))))?,
-            url: request.url.parse().map_err(|error| invalid(format!("the request's URL is wrong: {error}")))?,
+            method: method.map_err(|_| {
+                invalid(format!("{} is not an HTTP method", quoted(&request.method)))
+            })?,
+            url: request
+                .url
+                .parse()
+                .map_err(|error| invalid(format!("the request's URL is wrong: {error}")))?,
             headers,
             body: Bytes::from_owner(body),
             timeout: request.timeout_ms.map(Duration::from_millis),
         };
         let (head, body) = gate.send(request).await?.into_parts();
         let field = |(name, value): (&HeaderName, &HeaderValue)| {
-            (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned())
+            (
+                name.to_string(),
+                String::from_utf8_lossy(value.as_bytes()).into_owned(),
+            )
         };
         Ok(wit::http::Response {
             status: head.status.as_u16(),
@@ -123,10 +140,14 @@ impl Gate {
         request.headers.remove(header::CONTENT_LENGTH);
         let span = self.continue_trace(&mut request);
         let sent = self.closed.run_until_cancelled(self.pass(&request)).await;
-        let sent = sent.unwrap_or_else(|| Err(request.error(ErrorKind::TimedOut, "its run has ended")));
+        let sent =
+            sent.unwrap_or_else(|| Err(request.error(ErrorKind::TimedOut, "its run has ended")));
         match sent.as_ref().map(Response::status) {
             Ok(status) => {
-                span.note(KeyValue::new("http.response.status_code", i64::from(status.as_u16())));
+                span.note(KeyValue::new(
+                    "http.response.status_code",
+                    i64::from(status.as_u16()),
+                ));
                 if status.as_u16() >= 400 {
                     span.fail(status.as_str(), "");
                 }
@@ -134,9 +155,14 @@ impl Gate {
             Err(error) => span.fail("no_answer", &redact(&self.plugin, &error.message)),
         }
         if let Some(observer) = &self.observer {
-            let answer =
-                sent.as_ref().map(|response| response.status().as_u16()).map_err(|error| error.message.clone());
-            let request = Request { body: Bytes::copy_from_slice(&request.body), ..request };
+            let answer = sent
+                .as_ref()
+                .map(|response| response.status().as_u16())
+                .map_err(|error| error.message.clone());
+            let request = Request {
+                body: Bytes::copy_from_slice(&request.body),
+                ..request
+            };
             observer.transcript.lock().requests.push((request, answer));
         }
         sent
@@ -146,14 +172,22 @@ impl Gate {
     fn continue_trace(&self, request: &mut Request) -> Span {
         let (span, context) = Span::begin(self.trace.clone(), SpanKind::Client, || {
             let method = text::shorten(request.method.as_str(), 20);
-            let server = text::shorten(&redact(&self.plugin, request.url.host_str().unwrap_or_default()), 300);
+            let server = text::shorten(
+                &redact(&self.plugin, request.url.host_str().unwrap_or_default()),
+                300,
+            );
             (
                 method.clone(),
-                vec![KeyValue::new("http.request.method", method), KeyValue::new("server.address", server)],
+                vec![
+                    KeyValue::new("http.request.method", method),
+                    KeyValue::new("server.address", server),
+                ],
             )
         });
         if !request.headers.contains_key("traceparent") {
-            let header = |(name, value): (String, String)| HeaderName::try_from(name).ok().zip(value.try_into().ok());
+            let header = |(name, value): (String, String)| {
+                HeaderName::try_from(name).ok().zip(value.try_into().ok())
+            };
             for (name, value) in context.into_iter().filter_map(header) {
                 // A map that is full has no room for a request either.
                 let _ = request.headers.try_insert(name, value);
@@ -164,16 +198,32 @@ impl Gate {
 
     async fn pass(&self, request: &Request) -> Result<Response, HostError> {
         let (name, grants) = (&self.plugin.name, &self.plugin.allow.http);
-        let reach = granted(name, self.is_handler, reach(grants, &request.url), || self.what(request), "http")?;
+        let reach = granted(
+            name,
+            self.is_handler,
+            reach(grants, &request.url),
+            || self.what(request),
+            "http",
+        )?;
         request.check()?;
-        if let Some(answer) = self.observer.as_ref().and_then(|observer| observer.answer(request)) {
+        if let Some(answer) = self
+            .observer
+            .as_ref()
+            .and_then(|observer| observer.answer(request))
+        {
             let (head, body) = answer?.into_parts();
-            return self.hold(&mut Held::default(), &body).map(|()| Response::from_parts(head, body));
+            return self
+                .hold(&mut Held::default(), &body)
+                .map(|()| Response::from_parts(head, body));
         }
         let _turn = self.under_way.acquire().await;
         let mut response = client::send(request, reach, name).await?;
         let mut body = Held::default();
-        while let Some(chunk) = response.chunk().await.map_err(|error| client::explain(request, error, name))? {
+        while let Some(chunk) = response
+            .chunk()
+            .await
+            .map_err(|error| client::explain(request, error, name))?
+        {
             self.hold(&mut body, &chunk)?;
         }
         Ok(http::Response::from(response).map(|_| Bytes::from_owner(body)))
@@ -186,17 +236,28 @@ impl Gate {
             .allow
             .http
             .iter()
-            .map(|grant| config::HttpGrant { path: String::new(), ..grant.clone() })
+            .map(|grant| config::HttpGrant {
+                path: String::new(),
+                ..grant.clone()
+            })
             .collect();
-        let which = if reach(&at_any_path, &request.url).is_some() { "that path of " } else { "" };
+        let which = if reach(&at_any_path, &request.url).is_some() {
+            "that path of "
+        } else {
+            ""
+        };
         format!("send a request to {which}{}", request.origin())
     }
 
     pub(super) fn hold(&self, body: &mut Held, more: &[u8]) -> Result<(), HostError> {
-        let room =
-            u32::try_from(more.len()).ok().and_then(|bytes| self.room.clone().try_acquire_many_owned(bytes).ok());
+        let room = u32::try_from(more.len())
+            .ok()
+            .and_then(|bytes| self.room.clone().try_acquire_many_owned(bytes).ok());
         let room = room.ok_or_else(|| {
-            over_limit(format!("HTTP bodies would take more than {} (limits.http)", text::size(self.limit)))
+            over_limit(format!(
+                "HTTP bodies would take more than {} (limits.http)",
+                text::size(self.limit)
+            ))
         })?;
         match &mut body.room {
             Some(held) => held.merge(room),
@@ -217,7 +278,9 @@ impl Gate {
 
     /// `wasi:http` has only codes, and `fetch` turns them all into "NetworkError". This puts the cause back.
     pub fn explain(&self, failure: Failure) -> Failure {
-        let Some(HostError { kind, message, .. }) = self.untold.lock().take() else { return failure };
+        let Some(HostError { kind, message, .. }) = self.untold.lock().take() else {
+            return failure;
+        };
         let category = if matches!(kind, ErrorKind::Unavailable | ErrorKind::TimedOut) {
             category::TRANSIENT
         } else {
@@ -233,27 +296,52 @@ impl Gate {
 
 impl Request {
     fn check(&self) -> Result<(), HostError> {
-        if let Some(name) =
-            wasmtime_wasi_http::DEFAULT_FORBIDDEN_HEADERS.iter().find(|name| self.headers.contains_key(*name))
+        if let Some(name) = wasmtime_wasi_http::DEFAULT_FORBIDDEN_HEADERS
+            .iter()
+            .find(|name| self.headers.contains_key(*name))
         {
             return Err(invalid(format!("the header {name} belongs to the host")));
         }
-        let fields = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        let fields = self
+            .headers
+            .iter()
+            .map(|(name, value)| name.as_str().len() + value.len());
         match fields.sum::<usize>() + self.url.as_str().len() {
-            _ if self.method == Method::CONNECT => Err(invalid("a plugin cannot open a tunnel with CONNECT")),
-            size if size > LARGEST_HEAD => {
-                Err(over_limit(format!("the URL and headers take more than {}", text::size(LARGEST_HEAD))))
+            _ if self.method == Method::CONNECT => {
+                Err(invalid("a plugin cannot open a tunnel with CONNECT"))
             }
+            size if size > LARGEST_HEAD => Err(over_limit(format!(
+                "the URL and headers take more than {}",
+                text::size(LARGEST_HEAD)
+            ))),
             _ => Ok(()),
         }
     }
 
     fn origin(&self) -> String {
-        let port = self.url.port().map(|port| format!(":{port}")).unwrap_or_default();
-        text::shorten(&format!("{}://{}{port}", self.url.scheme(), self.url.host_str().unwrap_or_default()), 300)
+        let port = self
+            .url
+            .port()
+            .map(|port| format!(":{port}"))
+            .unwrap_or_default();
+        text::shorten(
+            &format!(
+                "{}://{}{port}",
+                self.url.scheme(),
+                self.url.host_str().unwrap_or_default()
+            ),
+            300,
+        )
     }
 
     pub(in crate::sandbox) fn error(&self, kind: ErrorKind, why: &str) -> HostError {
-        HostError::new(kind, format!("{} {}: {why}", text::shorten(self.method.as_str(), 20), self.origin()))
+        HostError::new(
+            kind,
+            format!(
+                "{} {}: {why}",
+                text::shorten(self.method.as_str(), 20),
+                self.origin()
+            ),
+        )
     }
 }
