@@ -111,7 +111,7 @@ async fn the_command_line_stays() {
 
 #[test]
 fn the_names_of_headers_stay() {
-    let source = std::fs::read_to_string(root().join("runtime/src/message/headers.rs")).unwrap();
+    let source = std::fs::read_to_string(root().join("runtime/src/model/headers.rs")).unwrap();
     let names = source
         .split('"')
         .filter(|text| text.starts_with("x-"))

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use lapin::{ExchangeKind, options::ExchangeDeclareOptions};
-
 use sha2::{Digest, Sha256};
 
 use crate::support::*;

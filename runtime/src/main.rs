@@ -2,35 +2,28 @@
 //!
 //! Imports point one way. docs/architecture.md has the layers.
 
+mod admin;
 mod alerts;
-mod api;
-mod archive;
-mod archiver;
-mod broker;
+mod authoring;
 mod cli;
 mod config;
-mod db;
 mod dlq;
+mod engine;
 #[cfg(test)]
 mod fuzz;
-mod health;
 mod host;
+mod letters;
 mod mail;
-mod message;
-mod monitor;
-mod policy;
-mod project;
-mod rehearsal;
-mod release;
-mod reload;
+mod model;
+mod plugins;
+mod queues;
+mod rabbitmq;
+mod releases;
 mod resources;
-mod sandbox;
 mod services;
-mod store;
+mod storage;
 mod telemetry;
 mod tls;
-mod topology;
-mod worker;
 
 /// glibc's allocator is slower at small objects, and keeps what a plugin's compile has freed.
 #[global_allocator]

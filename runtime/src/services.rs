@@ -7,14 +7,16 @@ use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    archive,
-    broker::Broker,
     config::{Config, Queue},
+    dlq::policy_limits::PolicyLimits,
     mail::Mailer,
-    message::{Message, headers, now_ms},
-    store::{Recorder, State, Store},
+    model::{Message, headers, now_ms},
+    rabbitmq::{Broker, topology::Topology},
+    storage::{
+        archive,
+        store::{Recorder, State, Store},
+    },
     telemetry::metrics,
-    topology::{PolicyLimits, Topology},
 };
 
 /// Nothing in here connects until it is first used.

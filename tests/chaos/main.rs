@@ -13,7 +13,6 @@ mod world;
 use std::{collections::BTreeMap, process::ExitCode, time::Instant};
 
 use clap::Parser;
-
 use faults::Fault;
 use support::let_new_queues_be_saved;
 use traffic::DONE;

@@ -1,11 +1,12 @@
 //! The words of each mail. They are plain text, and what comes from messages stays on one line.
 
+use super::level::Notice;
 use crate::{
     config::{Config, OnProcess, Queue},
+    letters::{Letter, group},
     mail::Mail,
-    message::{now_ms, text},
-    policy::{alert::Notice, group, letter::Letter},
-    store::{Group, OpenBreaker},
+    model::{now_ms, text},
+    storage::store::{Group, OpenBreaker},
 };
 
 /// Letters that nobody has been told of: those of one route, or else of `alerts.on_categories`.

@@ -1,28 +1,28 @@
 //! The alert loop: mail about deep dead-letter queues, and about letters that need a person.
 
 mod compose;
+pub mod level;
 mod throttle;
 
 use std::{collections::HashMap, sync::Arc};
 
+use compose::Digest;
+pub use compose::test_mail;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use throttle::Throttle;
 use tokio::sync::watch;
 
-pub use compose::test_mail;
-
 use crate::{
+    alerts::level::{Notice, Watch},
     config::Queue,
     dlq::{Dlq, Rescan},
     mail::Mail,
-    message::{millis, now_ms},
-    policy::alert::{self, Notice, Watch},
+    model::{millis, now_ms},
     services::Services,
-    store::{Filter, Order, Page, StoreError},
+    storage::store::{Filter, Order, Page, StoreError},
     telemetry::metrics,
 };
-use compose::Digest;
-use throttle::Throttle;
 
 const EXAMPLES: u32 = 5;
 const GROUPS: u32 = 5;
@@ -109,7 +109,7 @@ impl Alerts {
             .lock()
             .entry(queue.name.clone())
             .or_default()
-            .read(alert::status(&config.alerts, letters))
+            .read(level::status(&config.alerts, letters))
         else {
             return;
         };

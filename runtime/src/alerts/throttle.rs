@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 
-use crate::{message::now_ms, store::Store};
+use crate::{model::now_ms, storage::store::Store};
 
 pub struct Throttle {
     store: Arc<Store>,

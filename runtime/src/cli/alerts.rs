@@ -6,7 +6,7 @@ use super::{Common, output};
 use crate::{
     alerts::test_mail,
     mail::{Mail, Mailbox, Mailer},
-    message::text,
+    model::text,
 };
 
 #[derive(clap::Subcommand)]

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::{Common, audit_locally, output};
 use crate::{
-    archive::{Record, files},
     config::{Config, Queue},
-    message::{Message, headers, millis, now_ms, text},
-    policy::letter::{redriven, relocated},
+    letters::{redriven, relocated},
+    model::{Message, headers, millis, now_ms, text},
     services::Services,
+    storage::archive::{Record, files},
 };
 
 #[derive(clap::Subcommand)]

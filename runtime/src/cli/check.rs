@@ -7,10 +7,10 @@ use anyhow::Result;
 use super::{Common, output};
 use crate::{
     config::{Draft, Report},
-    message::text::count,
-    sandbox::Sandbox,
-    store::Store,
-    worker::Generation,
+    model::text::count,
+    plugins::sandbox::Sandbox,
+    queues::Generation,
+    storage::store::Store,
 };
 
 /// Connects to nothing. It starts no cache either, since the host may run as another user.

@@ -8,9 +8,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Common, output, selection::Selection};
 use crate::{
-    api,
+    admin,
     config::{Draft, Role, Secret},
-    message::text,
+    model::text,
 };
 
 #[derive(clap::Args)]
@@ -70,7 +70,7 @@ fn configured(
     });
     let in_file = || {
         Ok((
-            api::read_token_file(&admin.token_file)?,
+            admin::read_token_file(&admin.token_file)?,
             format!("the one in {}", admin.token_file.display()),
         ))
     };

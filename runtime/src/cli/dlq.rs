@@ -12,7 +12,7 @@ use super::{
     input, letter, output,
     selection::Selection,
 };
-use crate::message::text;
+use crate::model::text;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

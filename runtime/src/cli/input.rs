@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, bail};
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
-use crate::message::text;
+use crate::model::text;
 
 /// The name to call the input by, and its bytes.
 pub fn read(file: Option<PathBuf>) -> Result<(String, Vec<u8>)> {

@@ -10,7 +10,7 @@ use super::{
     client::{Answer, cell, entries, items},
     output,
 };
-use crate::message::text;
+use crate::model::text;
 
 pub fn show(answer: &Answer) -> Result<()> {
     let letter = &answer.json;
@@ -31,7 +31,7 @@ pub fn show(answer: &Answer) -> Result<()> {
     ];
     output::facts(facts.map(|name| (name, cell(&letter[name]))))?;
     output::block("Reason", &cell(&letter["errorMessage"]))?;
-    let history = &letter["headers"][crate::message::headers::HISTORY];
+    let history = &letter["headers"][crate::model::headers::HISTORY];
     if items(history).next().is_some() {
         let row = |run: &Value| {
             let took = text::duration(Duration::from_millis(

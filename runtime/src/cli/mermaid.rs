@@ -3,8 +3,8 @@
 use super::output::worst;
 use crate::{
     config::Config,
-    message::text,
-    policy::topology::{ARCHIVE_EXCHANGE, Plan, Role},
+    model::text,
+    rabbitmq::plan::{ARCHIVE_EXCHANGE, Plan, Role},
 };
 
 /// A flowchart whose nodes are declared as they are first named.

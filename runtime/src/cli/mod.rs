@@ -33,8 +33,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
     config::{Config, Draft, Report},
-    message::text,
-    store::{Change, Store},
+    model::text,
+    storage::store::{Change, Store},
 };
 
 /// Runs RabbitMQ messages through sandboxed WebAssembly plugins, with retries and dead letters.
@@ -176,7 +176,7 @@ fn execute(Cli { common, command }: Cli) -> Result<()> {
             Command::Holds(command) => holds::execute(&common, command).await,
             Command::Logs { remote, args } => logs::logs(&remote.connect(&common)?, args).await,
             Command::Health(remote) => health::health(&remote.connect(&common)?).await,
-            Command::Compile { cache } => crate::release::compile_alone(&cache),
+            Command::Compile { cache } => crate::releases::compile_alone(&cache),
             Command::Trackers { remote, command } => {
                 trackers::execute(&remote.connect(&common)?, command).await
             }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::message::text;
+use crate::model::text;
 
 pub fn line(text: impl std::fmt::Display) -> Result<()> {
     written(writeln!(io::stdout(), "{text}"))
@@ -88,7 +88,7 @@ pub fn page<const N: usize>(
 
 /// A `--limit` that the API will not cut.
 pub fn page_size() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=i64::from(crate::api::LONGEST_PAGE))
+    clap::value_parser!(u32).range(1..=i64::from(crate::admin::LONGEST_PAGE))
 }
 
 /// Names and their values, leaving out the empty ones.
@@ -145,5 +145,5 @@ pub fn progress(total: Option<u64>, doing: &str) -> ProgressBar {
 
 /// The longest that a route can take to make a dead letter.
 pub fn worst(config: &crate::config::Config, route: &crate::config::Route) -> String {
-    humantime::format_duration(crate::policy::retry::worst_case(config, route)).to_string()
+    humantime::format_duration(crate::engine::retry::worst_case(config, route)).to_string()
 }

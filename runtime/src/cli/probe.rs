@@ -12,12 +12,12 @@ use serde_json::json;
 use super::{Common, output};
 use crate::{
     config::{Config, Draft, Environment, Queue, Retry},
-    message::{Message, headers, millis, random_id, text},
-    policy::topology::Plan,
-    sandbox::Sandbox,
+    model::{Message, headers, millis, random_id, text},
+    plugins::sandbox::Sandbox,
+    queues::{Generation, Worker},
+    rabbitmq::plan::Plan,
     services::Services,
     telemetry::metrics::{Became, Meters},
-    worker::{Generation, Worker},
 };
 
 const STEP: Duration = Duration::from_millis(100);

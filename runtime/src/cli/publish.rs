@@ -8,9 +8,8 @@ use futures_util::{StreamExt, stream};
 
 use super::{Common, input, output};
 use crate::{
-    broker::Broker,
-    message::{Message, Properties, now_ms, random_id, text},
-    policy::topology::Plan,
+    model::{Message, Properties, now_ms, random_id, text},
+    rabbitmq::{Broker, plan::Plan},
 };
 
 const OUTSTANDING: usize = 256;

@@ -11,7 +11,7 @@ use super::{
     output,
     selection::{Selection, percent},
 };
-use crate::message::text;
+use crate::model::text;
 
 const WATCH_EVERY: Duration = Duration::from_millis(500);
 

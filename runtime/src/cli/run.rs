@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::Common;
 use crate::{
-    api,
+    admin,
     config::Draft,
     host::{Host, Part},
-    sandbox::Sandbox,
+    plugins::sandbox::Sandbox,
+    queues::Generation,
     telemetry,
-    worker::Generation,
 };
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
     let tokens = if host.runs(Part::Api) || !admin.open_status {
-        api::tokens(admin)?
+        admin::tokens(admin)?
     } else {
         Vec::new()
     };
@@ -77,7 +77,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         .await
         .with_context(|| format!("cannot listen on {} (admin.listen)", admin.listen))?;
     tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
-    tokio::spawn(api::serve(listener, api::router(host.clone(), tokens)));
+    tokio::spawn(admin::serve(listener, admin::router(host.clone(), tokens)));
 
     draft.report.log_warnings();
     let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());

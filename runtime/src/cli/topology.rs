@@ -5,15 +5,15 @@ use serde_json::json;
 
 use super::{Common, output};
 use crate::{
-    broker::Broker,
     config::{Config, Route},
-    message::{Value, millis, text},
-    policy::{
-        drift::Found,
-        retry::worst_case,
-        topology::{Plan, QueuePlan, Role},
+    engine::retry::worst_case,
+    model::{Value, millis, text},
+    rabbitmq::{
+        Broker,
+        drift::DeclaredQueue,
+        plan::{Plan, QueuePlan, Role},
+        topology,
     },
-    topology,
 };
 
 #[derive(clap::Subcommand)]
@@ -65,7 +65,7 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
         found.extend(broker.apply(plan).await?);
     }
     broker.close().await;
-    let state = |queue: &Found| {
+    let state = |queue: &DeclaredQueue| {
         if queue.warnings().is_empty() {
             "ok"
         } else {
@@ -73,10 +73,10 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
         }
     };
     if common.json {
-        let entry = |queue: &Found| json!({"name": queue.plan.name, "role": queue.plan.role, "state": state(queue), "messages": queue.messages, "drift": queue.warnings()});
+        let entry = |queue: &DeclaredQueue| json!({"name": queue.plan.name, "role": queue.plan.role, "state": state(queue), "messages": queue.messages, "drift": queue.warnings()});
         return output::json(&json!({"queues": found.iter().map(entry).collect::<Vec<_>>()}));
     }
-    let row = |queue: &Found| {
+    let row = |queue: &DeclaredQueue| {
         [
             queue.plan.name.clone(),
             queue.plan.role.to_string(),
@@ -88,7 +88,7 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
         ["QUEUE", "ROLE", "MESSAGES", "STATE"],
         found.iter().map(row),
     )?;
-    for drift in found.iter().flat_map(Found::warnings) {
+    for drift in found.iter().flat_map(DeclaredQueue::warnings) {
         eprintln!("warning: {}", text::printable(&drift.to_string()));
     }
     Ok(())

@@ -10,7 +10,7 @@ use super::{
     client::{Answer, Client, cell, items},
     input, output,
 };
-use crate::message::text;
+use crate::model::text;
 
 /// Well under `limits.api_request`.
 const REQUEST_BYTES: usize = 256 << 10;

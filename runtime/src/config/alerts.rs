@@ -5,7 +5,7 @@ use std::time::Duration;
 use lettre::message::Mailbox;
 
 use super::{Categories, Mail, Problem, item::Item, mail::mailbox, section::Section};
-use crate::message::category;
+use crate::model::category;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Alerts {

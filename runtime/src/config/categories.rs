@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use super::{item::Item, retry::RetryOverride, section::Section};
-use crate::message::{Action, Severity, category};
+use crate::model::{Action, Severity, category};
 
 #[derive(Clone, Debug)]
 pub struct Category {
@@ -56,7 +56,8 @@ pub struct Categories {
 
 impl Categories {
     pub(super) fn read(section: &Section) -> Self {
-        use {Action::*, Severity::*};
+        use Action::*;
+        use Severity::*;
         let mut built_in = vec![
             Category {
                 on_process: OnProcess::Retry,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Secret, TlsFiles, item::Item, section::Section};
-use crate::message::text;
+use crate::model::text;
 
 const DEFAULT_PORT: u16 = 5432;
 /// libpq's parameters for files, with the key that takes the place of each.

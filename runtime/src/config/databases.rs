@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{DatabaseUrl, item::Item, section::Section};
-use crate::message::text;
+use crate::model::text;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Database {

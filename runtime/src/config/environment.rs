@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{Place, Problem};
-use crate::message::text;
+use crate::model::text;
 
 #[derive(Default)]
 pub struct Environment(BTreeMap<String, String>);

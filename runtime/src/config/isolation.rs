@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, time::Duration};
 
 use super::item::Item;
-use crate::message::text;
+use crate::model::text;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Breaker {

@@ -9,7 +9,7 @@ use super::{
     Place, Problem, Secret,
     section::{Reader, Section, Shape},
 };
-use crate::message::{SHORT_STRING, Selector, text};
+use crate::model::{SHORT_STRING, Selector, text};
 
 /// RabbitMQ's cap on a TTL.
 pub const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);

@@ -35,8 +35,6 @@ use std::{
     sync::Arc,
 };
 
-use toml::de::DeTable;
-
 pub use admin::{Admin, Role, Token};
 pub use alerts::Alerts;
 pub use archive::Archive;
@@ -57,10 +55,11 @@ pub use queues::{Queue, QueueKind, Unmatched};
 pub use retry::Retry;
 pub use routes::{PluginUse, Route};
 pub use secret::Secret;
-pub use tls::TlsFiles;
-
-use crate::message::{fingerprint, text};
 use section::{Reader, Section};
+pub use tls::TlsFiles;
+use toml::de::DeTable;
+
+use crate::model::{fingerprint, text};
 
 /// For editors. `schema` makes it.
 pub const JSON_SCHEMA: &str = include_str!("../../assets/templates/init/wharfage.schema.json");

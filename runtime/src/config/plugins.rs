@@ -117,10 +117,7 @@ pub(super) fn check_owners(config: &Config, reader: &Reader) {
 
 pub(super) fn settings(section: &Section) -> Settings {
     let setting = |(name, item): (&str, Item)| {
-        Some((
-            name.to_owned(),
-            crate::message::text::of_json(&item.json()?),
-        ))
+        Some((name.to_owned(), crate::model::text::of_json(&item.json()?)))
     };
     section.entries().into_iter().filter_map(setting).collect()
 }

@@ -8,7 +8,7 @@ use super::{
     retry::RetryOverride,
     section::{Reader, Section},
 };
-use crate::message::{SHORT_STRING, Selector, Table, Value, headers, text};
+use crate::model::{SHORT_STRING, Selector, Table, Value, headers, text};
 
 const LONGEST_NAME: usize = 240;
 const DAY: Duration = Duration::from_secs(86_400);

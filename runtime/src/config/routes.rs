@@ -9,7 +9,7 @@ use super::{
     retry::RetryOverride,
     section::{Reader, Section},
 };
-use crate::message::{Selector, text};
+use crate::model::{Selector, text};
 
 /// RabbitMQ's default `consumer_timeout`.
 const CONSUMER_TIMEOUT: Duration = Duration::from_secs(30 * 60);

@@ -91,10 +91,7 @@ fn the_environment_fills_in_and_overrides_the_file() {
         ("dev_q", "dev_q_failed", 7)
     );
     assert_eq!(queue.retention, Some(Duration::from_secs(2 * 86_400)));
-    assert_eq!(
-        queue.arguments["x-max-length"],
-        crate::message::Value::I64(7)
-    );
+    assert_eq!(queue.arguments["x-max-length"], crate::model::Value::I64(7));
 }
 
 #[test]

@@ -8,13 +8,10 @@ use futures_util::future::join_all;
 
 use super::{Dlq, DlqError, edit, reader::Reader};
 use crate::{
-    broker::{PublishError, Tag},
     config::{OnProcess, Queue},
-    message::{Message, headers, now_ms},
-    policy::{
-        drift::Found,
-        letter::{Occurrences, base_id, base_of, redriven},
-    },
+    letters::{Occurrences, base_id, base_of, redriven},
+    model::{Message, headers, now_ms},
+    rabbitmq::{PublishError, Tag, drift::DeclaredQueue},
     services::Services,
 };
 
@@ -30,7 +27,7 @@ pub enum Choice {
 }
 
 /// What is different about the copies that a pass sends back.
-pub enum Manner {
+pub enum RetryMode {
     Plain,
     /// Marked, so that they are not retried automatically again.
     Automatic,
@@ -57,19 +54,19 @@ pub struct Tally {
 
 struct Chosen {
     id: String,
-    deed: OnProcess,
+    action: OnProcess,
     message: Message,
     tag: Tag,
 }
 
 impl Choice {
-    pub fn of(deeds: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
+    pub fn of(decisions: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
         let mut by_base: HashMap<_, Vec<(String, _)>> = HashMap::new();
-        for (id, deed) in deeds.into_iter().collect::<HashMap<_, _>>() {
+        for (id, action) in decisions.into_iter().collect::<HashMap<_, _>>() {
             by_base
                 .entry(base_of(&id).to_owned())
                 .or_default()
-                .push((id, deed));
+                .push((id, action));
         }
         Self::Ids(by_base)
     }
@@ -99,7 +96,7 @@ impl Dlq {
         &self,
         queue: &Arc<Queue>,
         mut choice: Choice,
-        manner: &Manner,
+        mode: &RetryMode,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         if choice.is_spent() {
@@ -109,7 +106,7 @@ impl Dlq {
         self.services.recorder.flush().await;
         let mut reader = self.reader(queue, &lock).await?;
         let walked = self
-            .walk(queue, &mut reader, &mut choice, manner, tally)
+            .walk(queue, &mut reader, &mut choice, mode, tally)
             .await;
         reader.end().await?;
         if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
@@ -128,7 +125,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
         choice: &mut Choice,
-        manner: &Manner,
+        mode: &RetryMode,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -138,23 +135,23 @@ impl Dlq {
             if self.services.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
             }
-            let Some((id, deed)) = choice.take(base_id(queue, &message)) else {
+            let Some((id, action)) = choice.take(base_id(queue, &message)) else {
                 continue;
             };
             bytes += message.body.len();
             batch.push(Chosen {
                 id,
-                deed,
+                action,
                 message,
                 tag,
             });
             if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
-                self.carry_out(queue, reader, std::mem::take(&mut batch), manner, tally)
+                self.carry_out(queue, reader, std::mem::take(&mut batch), mode, tally)
                     .await?;
                 bytes = 0;
             }
         }
-        self.carry_out(queue, reader, batch, manner, tally).await
+        self.carry_out(queue, reader, batch, mode, tally).await
     }
 
     async fn carry_out(
@@ -162,12 +159,12 @@ impl Dlq {
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
         batch: Vec<Chosen>,
-        manner: &Manner,
+        mode: &RetryMode,
         tally: &mut Tally,
     ) -> Result<(), DlqError> {
         let (to_archive, to_retry): (Vec<_>, Vec<_>) = batch
             .into_iter()
-            .partition(|chosen| chosen.deed == OnProcess::Archive);
+            .partition(|chosen| chosen.action == OnProcess::Archive);
         if !to_archive.is_empty() {
             let messages: Vec<_> = to_archive
                 .iter()
@@ -180,7 +177,7 @@ impl Dlq {
 
         let sends: Vec<_> = to_retry
             .iter()
-            .map(|chosen| self.retry(queue, chosen, manner))
+            .map(|chosen| self.retry(queue, chosen, mode))
             .collect();
         let (outcomes, mut sent, mut failure) = (join_all(sends).await, Vec::new(), None);
         for (chosen, outcome) in to_retry.into_iter().zip(outcomes) {
@@ -190,7 +187,7 @@ impl Dlq {
                 Err(error) => failure = Some(error),
             }
         }
-        if matches!(manner, Manner::Job(_) | Manner::Automatic) {
+        if matches!(mode, RetryMode::Job(_) | RetryMode::Automatic) {
             tally
                 .sent
                 .extend(sent.iter().map(|chosen| chosen.id.clone()));
@@ -203,7 +200,7 @@ impl Dlq {
         &self,
         queue: &Arc<Queue>,
         chosen: &Chosen,
-        manner: &Manner,
+        mode: &RetryMode,
     ) -> Result<(), DlqError> {
         let Services { topology, .. } = &*self.services;
         let config = &self.services.config();
@@ -212,14 +209,17 @@ impl Dlq {
             .last()
             .map(|tier| queue.wait_queue(*tier));
         let wait = longest_wait.filter(|wait| {
-            chosen.deed == OnProcess::RetryLater && topology.holds(wait, Found::returns_messages)
+            chosen.action == OnProcess::RetryLater
+                && topology.holds(wait, DeclaredQueue::returns_messages)
         });
         let mut copy = redriven(queue, &chosen.message, wait.as_ref().unwrap_or(&queue.name));
-        match manner {
-            Manner::Plain => {}
-            Manner::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
-            Manner::Job(job) => copy.set_header(headers::REDRIVE, format!("{job} {}", chosen.id)),
-            Manner::Edited { body, partner } => {
+        match mode {
+            RetryMode::Plain => {}
+            RetryMode::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
+            RetryMode::Job(job) => {
+                copy.set_header(headers::REDRIVE, format!("{job} {}", chosen.id))
+            }
+            RetryMode::Edited { body, partner } => {
                 copy = edit::edited(config, queue, copy, body.clone(), partner.as_deref())?;
                 self.services
                     .archive

@@ -16,15 +16,12 @@ use super::{
     reader::{LimitTests, Reader},
 };
 use crate::{
-    broker::{BrokerError, Depth},
     config::{Config, Queue},
-    message::{Message, View, body, now_ms},
-    policy::{
-        drift::Found,
-        letter::{Letter, Occurrences, base_id},
-    },
+    letters::{Letter, Occurrences, base_id},
+    model::{Message, View, body, now_ms},
+    rabbitmq::{BrokerError, Depth, drift::DeclaredQueue},
     services::Services,
-    store::{Entry, Filter},
+    storage::store::{Entry, Filter},
 };
 
 /// A queue up to this deep is scanned as soon as its count differs.
@@ -140,7 +137,8 @@ impl Dlq {
         let depth = broker.full_depth(name).await?;
         let has_emptied =
             depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
-        let may_read = topology.holds(name, Found::is_safe_to_read) && !policy_limits.has(queue);
+        let may_read =
+            topology.holds(name, DeclaredQueue::is_safe_to_read) && !policy_limits.has(queue);
         if has_emptied && may_read && !broker.is_empty(name).await? {
             return Ok(None);
         }

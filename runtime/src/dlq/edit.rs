@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::DlqError;
 use crate::{
     config::{Config, Queue},
-    message::{Message, View, body, headers},
-    policy::route::{Identity, Routing, route},
+    engine::route::{Identity, Routing, route},
+    model::{Message, View, body, headers},
 };
 
 /// A route must take the message. With a `partner`, it must still be that one's.
@@ -22,7 +22,7 @@ pub fn edited(
     if copy.headers.contains_key(headers::TASK_ID) {
         let selected = [Some(&queue.task_type_from), queue.partner_from.as_ref()];
         for name in [headers::TASK_TYPE, headers::PARTNER] {
-            if !selected.contains(&Some(&crate::message::Selector::Header(name.to_owned()))) {
+            if !selected.contains(&Some(&crate::model::Selector::Header(name.to_owned()))) {
                 copy.headers.remove(name);
             }
         }

@@ -1,25 +1,28 @@
 //! The dead-letter queues: their catalogue, and what an operator can do to them.
 
 mod act;
+pub mod archiver;
 mod catalogue;
 mod edit;
+pub mod policy_limits;
+pub mod process;
 mod reader;
 mod redrive;
+pub mod redrive_step;
 mod requests;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub use catalogue::Rescan;
 pub use redrive::Plan;
-pub use requests::{Actor, Deeds, Outcome, Request};
+pub use requests::{ActionCounts, Actor, Outcome, Request};
 
 use crate::{
-    archive::WriteError,
-    broker::{BrokerError, PublishError},
     config::Queue,
-    message::Message,
+    model::Message,
+    rabbitmq::{BrokerError, PublishError},
     services::Services,
-    store::StoreError,
+    storage::{archive::WriteError, store::StoreError},
 };
 
 /// A broker that blocks publishers must not keep the lock from a purge or an archive, which would relieve it.

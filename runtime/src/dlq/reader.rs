@@ -12,13 +12,10 @@ use parking_lot::Mutex;
 
 use super::{Dlq, DlqError};
 use crate::{
-    broker::{Lock, Pass, Tag},
     config::{Queue, QueueKind},
-    message::{Message, headers, millis, now_ms},
-    policy::{
-        drift::Found,
-        letter::{base_id, failed_at, relocated},
-    },
+    letters::{base_id, failed_at, relocated},
+    model::{Message, headers, millis, now_ms},
+    rabbitmq::{Lock, QueueScan, Tag, drift::DeclaredQueue},
 };
 
 /// How many more times than any other letter the leader is put back. RabbitMQ's default limit is 20.
@@ -47,8 +44,8 @@ pub struct Reader<'a> {
     dlq: &'a Dlq,
     queue: &'a Arc<Queue>,
     tests: &'a Mutex<LimitTests>,
-    found: Found,
-    pass: Pass<'a>,
+    found: DeclaredQueue,
+    pass: QueueScan<'a>,
     /// The first of the letters that the pass holds.
     kept: BTreeMap<Tag, Message>,
     kept_bytes: usize,
@@ -73,9 +70,9 @@ impl Dlq {
         if self.services.policy_limits.has(queue) {
             self.refuse_policy_limit(queue).await?;
         }
-        if !topology.holds(name, Found::is_safe_to_read) {
+        if !topology.holds(name, DeclaredQueue::is_safe_to_read) {
             topology.declare(&self.services.config(), queue).await?;
-            if !topology.holds(name, Found::is_safe_to_read) {
+            if !topology.holds(name, DeclaredQueue::is_safe_to_read) {
                 return Err(DlqError::Unreadable(name.clone()));
             }
         }

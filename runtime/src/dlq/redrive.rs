@@ -13,13 +13,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Dlq, DlqError, Rescan,
-    act::{Choice, Manner, Tally},
+    act::{Choice, RetryMode, Tally},
+    redrive_step,
+    redrive_step::Step,
 };
 use crate::{
     config::{OnProcess, Queue, Rate},
-    message::{millis, now_ms, random_id, text},
-    policy::redrive::{self, Step},
-    store::{Change, Fate, Filter, JobState, Redrive},
+    model::{millis, now_ms, random_id, text},
+    storage::store::{Change, Fate, Filter, JobState, Redrive},
 };
 
 /// If a replica dies in the middle of a step, another takes it after this long.
@@ -73,7 +74,7 @@ impl Dlq {
             state: JobState::Running,
             note: String::new(),
             batches: 0,
-            next_batch: redrive::next_batch(0, rate.interval(), Duration::ZERO),
+            next_batch: redrive_step::next_batch(0, rate.interval(), Duration::ZERO),
             sent_at: now,
             emptied_at: 0,
             due_at: now,
@@ -224,7 +225,7 @@ impl Dlq {
         let recent = store
             .count_redriven(&job.id, (job.batches - 1).max(1))
             .await?;
-        match redrive::step(
+        match redrive_step::step(
             all,
             recent,
             job.max_failure_percent,
@@ -241,7 +242,7 @@ impl Dlq {
                 );
             }
             Step::NoAnswer => {
-                let (silent, time) = (all.under_way, text::duration(redrive::PATIENCE));
+                let (silent, time) = (all.under_way, text::duration(redrive_step::PATIENCE));
                 (job.state, job.note) = (
                     JobState::Stopped,
                     format!("{silent} had not run after {time}; they may be held"),
@@ -278,13 +279,13 @@ impl Dlq {
         let ids = store.pending_letters(job).await?;
         let choice = Choice::of(ids.iter().map(|id| (id.clone(), OnProcess::Retry)));
         let acted = self
-            .act(queue, choice, &Manner::Job(job.id.clone()), &mut tally)
+            .act(queue, choice, &RetryMode::Job(job.id.clone()), &mut tally)
             .await;
         let (sent, interval) = (tally.sent.len() as u32, job.rate.interval());
         if sent > 0 {
             (job.batches, job.sent_at, job.emptied_at) = (job.batches + 1, now_ms(), 0);
             job.due_at += millis(interval * sent);
-            job.next_batch = redrive::next_batch(sent, interval, began.elapsed());
+            job.next_batch = redrive_step::next_batch(sent, interval, began.elapsed());
         }
         // Of two fates for one letter, the first stands.
         let skipped = ids

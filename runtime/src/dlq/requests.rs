@@ -10,14 +10,15 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Dlq, DlqError, Rescan,
-    act::{Choice, Manner, Tally},
+    act::{Choice, RetryMode, Tally},
+    process,
 };
 use crate::{
     config::{OnProcess, Queue},
-    message::now_ms,
-    policy::{letter::Occurrences, process},
+    letters::Occurrences,
+    model::now_ms,
     services::Services,
-    store::{Change, Filter, Outline, Page},
+    storage::store::{Change, Filter, Outline, Page},
 };
 
 /// The name in the audit log for what `DLQ_CONSUMER_ENABLED` does.
@@ -73,13 +74,14 @@ pub struct Outcome {
     pub kept: u64,
     pub purged: u64,
     /// For `process`: what it chose for the letters of each category.
-    pub categories: BTreeMap<String, Deeds>,
+    pub categories: BTreeMap<String, ActionCounts>,
     /// What stopped it part way.
     pub error: Option<DlqError>,
 }
 
 #[derive(Default, serde::Serialize, utoipa::ToSchema)]
-pub struct Deeds {
+#[schema(as = Deeds)]
+pub struct ActionCounts {
     pub retry: u64,
     pub archive: u64,
     pub keep: u64,
@@ -146,8 +148,8 @@ impl Dlq {
                 ..Filter::all(&queue.name)
             },
         );
-        let (mut manner, mut foreign) = (Manner::Plain, Vec::new());
-        let each = |ids: Vec<String>, deed| Choice::of(ids.into_iter().map(|id| (id, deed)));
+        let (mut mode, mut foreign) = (RetryMode::Plain, Vec::new());
+        let each = |ids: Vec<String>, action| Choice::of(ids.into_iter().map(|id| (id, action)));
         let ids_of = |outlines: Vec<Outline>| {
             outlines
                 .into_iter()
@@ -162,7 +164,7 @@ impl Dlq {
                 OnProcess::Retry,
             ),
             Request::Edit { id, body } => {
-                manner = Manner::Edited { body, partner };
+                mode = RetryMode::Edited { body, partner };
                 each(
                     self.within(queue, &all, vec![id], &mut foreign).await?,
                     OnProcess::Retry,
@@ -210,21 +212,25 @@ impl Dlq {
                 )
             }
             Request::Process { dry_run, most } => {
-                let deeds = self.triage(self.oldest(queue, &all, most).await?, outcome);
+                let decisions = self.triage(self.oldest(queue, &all, most).await?, outcome);
                 if dry_run {
-                    outcome.tally.archived = deeds
+                    outcome.tally.archived = decisions
                         .iter()
-                        .filter(|(_, deed)| *deed == OnProcess::Archive)
+                        .filter(|(_, action)| *action == OnProcess::Archive)
                         .count() as u64;
-                    outcome.tally.retried = deeds.len() as u64 - outcome.tally.archived;
+                    outcome.tally.retried = decisions.len() as u64 - outcome.tally.archived;
                     return Ok(());
                 }
                 // What it keeps for a person to see goes out by mail now, if it has not yet.
                 self.services.recorder.urgent.notify_one();
-                Choice::of(deeds.into_iter().map(|(letter, deed)| (letter.id, deed)))
+                Choice::of(
+                    decisions
+                        .into_iter()
+                        .map(|(letter, action)| (letter.id, action)),
+                )
             }
         };
-        let acted = self.act(queue, choice, &manner, &mut outcome.tally).await;
+        let acted = self.act(queue, choice, &mode, &mut outcome.tally).await;
         outcome.tally.missing.extend(foreign);
         acted
     }
@@ -274,8 +280,9 @@ impl Dlq {
     fn triage(&self, letters: Vec<Outline>, outcome: &mut Outcome) -> Vec<(Outline, OnProcess)> {
         let (now, config) = (now_ms(), self.services.config());
         let decide = |letter: Outline| {
-            let deed = process::decide(&config.categories, &letter.category, letter.failed_at, now);
-            let Deeds {
+            let action =
+                process::decide(&config.categories, &letter.category, letter.failed_at, now);
+            let ActionCounts {
                 retry,
                 archive,
                 keep,
@@ -283,13 +290,13 @@ impl Dlq {
                 .categories
                 .entry(letter.category.clone())
                 .or_default();
-            *match deed {
+            *match action {
                 OnProcess::Retry | OnProcess::RetryLater => retry,
                 OnProcess::Archive => archive,
                 OnProcess::Keep => keep,
             } += 1;
-            outcome.kept += u64::from(deed == OnProcess::Keep);
-            (deed != OnProcess::Keep).then_some((letter, deed))
+            outcome.kept += u64::from(action == OnProcess::Keep);
+            (action != OnProcess::Keep).then_some((letter, action))
         };
         letters.into_iter().filter_map(decide).collect()
     }
@@ -344,14 +351,14 @@ impl Dlq {
             .forget_marks(&prefix, now_ms() - RETRIED_MARK_MS)
             .await?;
 
-        let mut deeds = Vec::new();
+        let mut decisions = Vec::new();
         let mut marks_by_letter = HashMap::new();
         let mut marks_to_renew = Vec::new();
-        for (letter, deed) in self.triage(letters, outcome) {
-            if deed != OnProcess::Archive && letter.auto_retried {
+        for (letter, action) in self.triage(letters, outcome) {
+            if action != OnProcess::Archive && letter.auto_retried {
                 continue;
             }
-            if deed != OnProcess::Archive && !queue.consume {
+            if action != OnProcess::Archive && !queue.consume {
                 let mark = format!("{prefix}{}", letter.body_hash);
                 let marked_at = store.mark(&mark).await?;
                 if marked_at > 0 {
@@ -361,13 +368,13 @@ impl Dlq {
                 }
                 marks_by_letter.insert(letter.id.clone(), mark);
             }
-            deeds.push((letter.id, deed));
+            decisions.push((letter.id, action));
         }
         let acted = self
             .act(
                 queue,
-                Choice::of(deeds),
-                &Manner::Automatic,
+                Choice::of(decisions),
+                &RetryMode::Automatic,
                 &mut outcome.tally,
             )
             .await;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use lettre::message::{self, MultiPart, SinglePart};
 pub use lettre::message::{Mailbox, header::ContentType};
 use parking_lot::Mutex;
-
-use crate::{config, message::text};
 use pool::Pool;
 use smtp::Server;
+
+use crate::{config, model::text};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum MailError {

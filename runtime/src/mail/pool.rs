@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{MailError, smtp::Server};
-use crate::message::text;
+use crate::model::text;
 
 /// For one mail, once it has a connection to itself.
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -17,7 +17,7 @@ use url::Url;
 
 use crate::{
     config::{Secret, TlsFiles},
-    message::text,
+    model::text,
     tls::{HostName, Verifier},
 };
 

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::metrics::{Became, Meters};
-use crate::message::text;
+use crate::model::text;
 
 /// The message that an event is about.
 pub struct About<'a> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 
-use crate::message::{now_ms, text};
+use crate::model::{now_ms, text};
 
 const PARTNERS: usize = 128;
 const LINES: usize = 100;

@@ -15,7 +15,7 @@ use opentelemetry_sdk::{
     trace::{SdkTracer, SdkTracerProvider},
 };
 
-use crate::message::{Fields, Message};
+use crate::model::{Fields, Message};
 
 const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 /// The least that W3C asks to be passed on.

@@ -16,11 +16,14 @@ use serde_json::{Value, json};
 
 use super::{Common, output};
 use crate::{
+    authoring::{
+        harness::Stage,
+        project,
+        project::{Language, Project},
+    },
     config::Draft,
-    message::text,
-    project::{self, Language, Project},
-    rehearsal::Stage,
-    sandbox::{Code, Export},
+    model::text,
+    plugins::sandbox::{Code, Export},
 };
 
 #[derive(clap::Subcommand)]

@@ -13,8 +13,8 @@ use crate::{
         output,
         selection::{Selection, percent},
     },
-    message::text,
-    release::brief,
+    model::text,
+    releases::brief,
 };
 
 #[derive(clap::Args)]

@@ -6,9 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{Common, find_config, output, show};
 use crate::{
+    authoring::{
+        harness,
+        harness::{Scene, Stage},
+    },
     cli::{input, name_and_value},
-    message::Failure,
-    rehearsal::{self, Scene, Stage},
+    model::Failure,
 };
 
 #[derive(clap::Args)]
@@ -67,8 +70,8 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
 
     let (source, bytes) = input::read(inputs.pop())?;
     let (mut message, came_from) = match args.raw {
-        true => (rehearsal::input::plain(bytes.into(), false), None),
-        false => rehearsal::input::message(&bytes).context(source)?,
+        true => (harness::input::plain(bytes.into(), false), None),
+        false => harness::input::message(&bytes).context(source)?,
     };
     message.headers.extend(
         args.headers
@@ -90,7 +93,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         replies: args.offline.then(Vec::new),
         ..Scene::default()
     };
-    let report = rehearsal::perform(&stage, scene).await?;
+    let report = harness::perform(&stage, scene).await?;
     if common.json {
         output::json(&report.to_json())
     } else {
@@ -99,7 +102,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     for fault in &report.faults {
         eprintln!(
             "warning: {}",
-            crate::message::text::printable(&report.redact(fault))
+            crate::model::text::printable(&report.redact(fault))
         );
     }
     ensure!(args.fail.is_some() || !report.failed(), "the task failed");

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::output;
 use crate::{
     cli::client::{cell, entries, items},
-    message::text,
+    model::text,
 };
 
 const LONGEST_BODY: usize = 2000;

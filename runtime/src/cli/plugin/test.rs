@@ -6,7 +6,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Common, find_config, output, show};
-use crate::{config, message::text, project, rehearsal::Suite};
+use crate::{
+    authoring::{harness::Suite, project},
+    config,
+    model::text,
+};
 
 const CASES: &str = "tests.toml";
 

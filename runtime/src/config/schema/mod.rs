@@ -4,6 +4,7 @@ mod page;
 
 use std::{collections::BTreeMap, path::Path};
 
+use page::Row;
 use serde_json::{Value, json};
 use toml::de::DeTable;
 
@@ -12,7 +13,6 @@ use super::{
     section::{Reader, Shape},
     tests::config,
 };
-use page::Row;
 
 #[derive(Default)]
 struct Node {

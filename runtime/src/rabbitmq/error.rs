@@ -1,0 +1,110 @@
+//! lapin's errors, sorted once by what the caller can do about them.
+
+use std::time::Duration;
+
+use lapin::{
+    ErrorKind,
+    protocol::{AMQPErrorKind, AMQPSoftError},
+};
+
+use super::plan::Role;
+use crate::model::text;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum BrokerError {
+    #[error("cannot connect to {0}")]
+    Connect(String),
+    /// The broker closed the channel over something that was asked of it.
+    #[error("the broker refused: {text}")]
+    Refused { kind: Refusal, text: String },
+    #[error("the connection to the broker was lost: {0}")]
+    Lost(String),
+    #[error("the broker did not answer within {}", text::duration(*.0))]
+    Silent(Duration),
+    #[error("{0} does not answer: it is busy, or has no leader")]
+    Unresponsive(String),
+    #[error(
+        "the broker ended the consumer of {0}: the queue was deleted or lost its node, or a delivery outlasted the \
+         broker's consumer timeout"
+    )]
+    Cancelled(String),
+    #[error(
+        "{queue} is a {kind}, so it cannot be the {role} queue: the messages that it holds would be skipped. Name a \
+         classic or a quorum queue in its place"
+    )]
+    UnsupportedType {
+        queue: String,
+        kind: String,
+        role: Role,
+    },
+    #[error(
+        "reading {queue} gave {seen} of its {expected} messages, so it has not finished; try again"
+    )]
+    EndedShort {
+        queue: String,
+        seen: u32,
+        expected: u32,
+    },
+    #[error("the broker has no queue {0}")]
+    Missing(String),
+    #[error("another operation on {0} is under way; try again when it has ended")]
+    Busy(String),
+    #[error("reading the queue took more than {}", text::duration(*.0))]
+    TooSlow(Duration),
+    #[error("\"{0}\" is longer than the 255 bytes that AMQP allows")]
+    TooLong(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    NotFound,
+    Locked,
+    Precondition,
+    Other,
+}
+
+impl From<lapin::Error> for BrokerError {
+    fn from(error: lapin::Error) -> Self {
+        let ErrorKind::ProtocolError(refusal) = error.kind() else {
+            return Self::Lost(error.to_string());
+        };
+        let text = refusal.get_message().to_string();
+        let kind = match refusal.kind() {
+            AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => Refusal::NotFound,
+            AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Refusal::Precondition,
+            AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => Refusal::Locked,
+            AMQPErrorKind::Soft(_) => Refusal::Other,
+            AMQPErrorKind::Hard(_) => return Self::Lost(text),
+        };
+        Self::Refused { kind, text }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PublishError {
+    #[error("no queue takes it")]
+    Unroutable,
+    #[error("the queue turned it away: it is full, or has no leader")]
+    Rejected,
+    /// Trying again cannot help.
+    #[error("{0}")]
+    TooLarge(String),
+    /// Unless the broker refused it, the message may have arrived.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+}
+
+impl From<lapin::Error> for PublishError {
+    fn from(error: lapin::Error) -> Self {
+        if matches!(error.kind(), ErrorKind::SerialisationError(_)) {
+            return Self::TooLarge(format!("AMQP cannot carry it: {error}"));
+        }
+        match error.into() {
+            BrokerError::Refused {
+                kind: Refusal::Precondition,
+                text,
+            } if text.contains("message size") => Self::TooLarge(text),
+            other => Self::Broker(other),
+        }
+    }
+}

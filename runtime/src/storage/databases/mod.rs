@@ -1,0 +1,313 @@
+//! The databases that plugins are granted. A run gets one transaction in each, which the caller commits or drops.
+
+mod arrays;
+mod columns;
+mod pooler;
+mod postgres;
+mod sqlite;
+mod statement;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use statement::Statement;
+pub use statement::{Answer, Value};
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
+
+use crate::{
+    config,
+    config::{DatabaseUrl, Limits, Migration},
+    model::{fingerprint, text},
+};
+
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const MIGRATIONS_TABLE: &str =
+    "CREATE TABLE IF NOT EXISTS wharfage_migrations (name TEXT PRIMARY KEY, digest TEXT NOT NULL)";
+const APPLIED: &str = "SELECT name, digest FROM wharfage_migrations";
+const RECORD: &str = "INSERT INTO wharfage_migrations VALUES ($1, $2)";
+const IS_THE_STORE: &str = "it holds the host's own store, which no plugin may reach";
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct SqlError {
+    pub kind: Kind,
+    /// The engine's own.
+    pub code: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Denied,
+    Invalid,
+    Conflict,
+    Unavailable,
+    TimedOut,
+    OverLimit,
+    Other,
+}
+
+/// Connects and migrates when it is first used.
+pub struct Database {
+    pub config: Arc<config::Database>,
+    row_limit: usize,
+    engine: Engine,
+    /// One for each connection.
+    permits: Arc<Semaphore>,
+    prepared: OnceCell<()>,
+    trouble: Mutex<Option<String>>,
+}
+
+enum Engine {
+    Sqlite(Arc<sqlite::Sqlite>),
+    Postgres(postgres::Postgres),
+}
+
+/// One run's use of a database. Dropping it interrupts its statement and rolls back.
+pub struct Session {
+    database: Arc<Database>,
+    timeout: Duration,
+    state: State,
+}
+
+enum State {
+    /// No statement has run.
+    Reserved(Option<OwnedSemaphorePermit>),
+    Sqlite(sqlite::Transaction),
+    Postgres(Box<postgres::Transaction>),
+    /// The transaction could not begin.
+    Refused(SqlError),
+    /// It began, and has been rolled back.
+    Lost(SqlError),
+}
+
+/// A failed statement, and whether the transaction has survived it.
+struct Failed {
+    error: SqlError,
+    is_fatal: bool,
+}
+
+impl SqlError {
+    fn new(kind: Kind, message: impl ToString) -> Self {
+        Self {
+            kind,
+            code: None,
+            message: message.to_string(),
+        }
+    }
+
+    fn within(self, what: impl std::fmt::Display) -> Self {
+        Self {
+            message: format!("{what}: {}", text::shorten(&self.message, 2048)),
+            ..self
+        }
+    }
+}
+
+impl Database {
+    /// One that takes over a SQLite file from one of `previous` takes turns with it.
+    pub fn new(
+        config: Arc<config::Database>,
+        limits: &Limits,
+        previous: &[Arc<Self>],
+    ) -> Result<Arc<Self>, String> {
+        let (engine, connections) = match &config.url {
+            DatabaseUrl::Sqlite(path) => (
+                Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)),
+                1,
+            ),
+            DatabaseUrl::Postgres { url, tls } => (
+                Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?),
+                config.connections,
+            ),
+        };
+        let same_file = previous
+            .iter()
+            .find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);
+        let permits = same_file.map_or_else(
+            || Arc::new(Semaphore::new(connections)),
+            |old| old.permits.clone(),
+        );
+        let (prepared, trouble) = Default::default();
+        Ok(Arc::new(Self {
+            config,
+            row_limit: limits.rows,
+            engine,
+            permits,
+            prepared,
+            trouble,
+        }))
+    }
+
+    /// Connects, and applies the migrations that are due, unless that has been done.
+    pub async fn prepare(&self) -> Result<(), SqlError> {
+        let _turn = if self.prepared.initialized() {
+            None
+        } else {
+            self.permits.acquire().await.ok()
+        };
+        self.prepare_in_turn().await
+    }
+
+    async fn prepare_in_turn(&self) -> Result<(), SqlError> {
+        let migrate = async || match &self.engine {
+            Engine::Sqlite(sqlite) => sqlite.migrate().await,
+            Engine::Postgres(postgres) => postgres.migrate(&self.config).await,
+        };
+        if self.prepared.initialized() {
+            Ok(())
+        } else {
+            self.noted(self.prepared.get_or_try_init(migrate).await.map(drop))
+        }
+    }
+
+    /// Waits for a connection's permit and for the migrations, so that neither counts against a run's `timeout`.
+    pub async fn reserve(self: &Arc<Self>, timeout: Duration) -> Session {
+        let permit = self.permits.clone().acquire_owned().await.ok();
+        // A migration goes on even if this message stops waiting for it.
+        let prepared = match self.prepared.initialized() {
+            true => Ok(()),
+            false => {
+                let database = self.clone();
+                let preparing = tokio::spawn(async move { database.prepare_in_turn().await });
+                preparing
+                    .await
+                    .unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
+            }
+        };
+        let state = prepared.map_or_else(State::Refused, |()| State::Reserved(permit));
+        Session {
+            database: self.clone(),
+            timeout,
+            state,
+        }
+    }
+
+    /// Why the latest attempt to connect or migrate failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.trouble.lock().clone()
+    }
+
+    /// Whatever keeps a transaction from beginning is no fault of the message.
+    fn noted<T>(&self, begun: Result<T, SqlError>) -> Result<T, SqlError> {
+        let begun = begun.map_err(|error| SqlError {
+            kind: Kind::Unavailable,
+            ..error.within(format_args!("database {} is unavailable", self.config.name))
+        });
+        *self.trouble.lock() = begun.as_ref().err().map(ToString::to_string);
+        begun
+    }
+}
+
+impl Session {
+    pub fn name(&self) -> &str {
+        &self.database.config.name
+    }
+
+    /// Whether there is anything to commit.
+    pub fn has_begun(&self) -> bool {
+        matches!(self.state, State::Sqlite(_) | State::Postgres(_))
+    }
+
+    /// What ended the transaction early, if anything did.
+    pub fn lost(&self) -> Option<&SqlError> {
+        if let State::Lost(error) = &self.state {
+            Some(error)
+        } else {
+            None
+        }
+    }
+
+    /// A statement that fails is undone, and the transaction goes on, on either engine.
+    pub async fn run(
+        &mut self,
+        sql: String,
+        params: Vec<Value>,
+        wants_rows: bool,
+    ) -> Result<Answer, SqlError> {
+        let database = self.database.clone();
+        let named =
+            |error: SqlError| error.within(format_args!("database {}", database.config.name));
+        let statement =
+            Statement::new(sql, params, wants_rows.then_some(database.row_limit)).map_err(named)?;
+        if let State::Reserved(permit) = &mut self.state {
+            let begun = match &database.engine {
+                Engine::Sqlite(sqlite) => sqlite.begin(permit.take()).await.map(State::Sqlite),
+                Engine::Postgres(postgres) => postgres
+                    .begin(permit.take(), self.timeout)
+                    .await
+                    .map(State::Postgres),
+            };
+            self.state = database.noted(begun).unwrap_or_else(State::Refused);
+        }
+        let answer = match &mut self.state {
+            State::Sqlite(transaction) => transaction.run(statement).await,
+            State::Postgres(transaction) => transaction.run(statement).await,
+            State::Refused(error) | State::Lost(error) => return Err(error.clone()),
+            State::Reserved(_) => {
+                return Err(named(SqlError::new(
+                    Kind::Other,
+                    "the transaction did not begin",
+                )));
+            }
+        };
+        answer.map_err(|Failed { error, is_fatal }| {
+            let error = named(error);
+            // A statement that was cut off for its rows may have changed some.
+            if is_fatal || error.kind == Kind::OverLimit {
+                self.state = State::Lost(error.clone());
+            }
+            error
+        })
+    }
+
+    pub async fn commit(self) -> Result<(), SqlError> {
+        let Self {
+            database, state, ..
+        } = self;
+        let commit = async {
+            match state {
+                State::Sqlite(transaction) => transaction.commit().await,
+                State::Postgres(transaction) => transaction.commit().await,
+                State::Lost(error) => Err(error),
+                State::Reserved(_) | State::Refused(_) => Ok(()),
+            }
+        };
+        let silent = |_| {
+            Err(SqlError::new(
+                Kind::TimedOut,
+                format!("no answer within {}", text::duration(COMMIT_TIMEOUT)),
+            ))
+        };
+        let committed = tokio::time::timeout(COMMIT_TIMEOUT, commit)
+            .await
+            .unwrap_or_else(silent);
+        committed.map_err(|error| error.within(format_args!("database {}", database.config.name)))
+    }
+}
+
+/// The migrations that `applied` lacks, each with its digest.
+fn due(
+    config: &config::Database,
+    applied: HashMap<String, String>,
+) -> Result<Vec<(&Migration, String)>, SqlError> {
+    let mut due = Vec::new();
+    for migration in config.migrations() {
+        let digest = fingerprint(&[migration.script.as_bytes()]);
+        match applied.get(&migration.name) {
+            None => due.push((migration, digest)),
+            Some(known) if *known == digest => {}
+            Some(_) => {
+                let why = "it has changed since it was applied; put it back, and make the change in a new file";
+                return Err(of_migration(migration, SqlError::new(Kind::Invalid, why)));
+            }
+        }
+    }
+    Ok(due)
+}
+
+fn of_migration(migration: &Migration, error: impl Into<SqlError>) -> SqlError {
+    error
+        .into()
+        .within(format_args!("migration {}", migration.name))
+}

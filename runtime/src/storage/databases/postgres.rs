@@ -1,0 +1,330 @@
+//! A granted PostgreSQL database, through a pool whose connections are reset between runs.
+//!
+//! A prepared statement never outlives its transaction, so that a pooler in transaction mode works.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use deadpool_postgres::{Object, Pool, RecyclingMethod};
+use futures_util::TryStreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_postgres::{SimpleQueryMessage, error::SqlState, types::Type};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{
+    APPLIED, Answer, Failed, IS_THE_STORE, Kind, MIGRATIONS_TABLE, RECORD, SqlError, Statement,
+    columns, due, of_migration, pooler::PoolerWatch,
+};
+use crate::{
+    config,
+    config::{PostgresUrl, TlsFiles},
+    model::text,
+    storage::driver::{pool::pool, postgres::MIGRATION_LOCK},
+};
+
+/// Behind a pooler, a statement's name may be one that another host has left in the server process.
+const NAMES_TO_TRY: usize = 16;
+/// For a rollback, or a request to cancel.
+const PATIENCE: Duration = Duration::from_secs(5);
+const CAN_REACH_THE_STORE: &str = "SELECT 1 FROM pg_class WHERE relname = 'wharfage_schema' \
+                                   AND has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE')";
+
+/// A commit reads a held cursor to its end, so while this one is open a script's own `COMMIT` fails and undoes it all.
+const NO_COMMIT: &str = "DECLARE wharfage_no_commit CURSOR WITH HOLD FOR SELECT ('wharfage_no_commit' || random())::int";
+/// Or the locks of a host that has lost its power would last for hours.
+const KEEPALIVE: &str = "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+
+pub struct Postgres {
+    pool: Pool,
+    watch: Arc<PoolerWatch>,
+    tls: MakeRustlsConnect,
+}
+
+/// Between statements it stands on a fresh savepoint, since any error would otherwise abort all of it.
+pub struct Transaction {
+    /// `None` once it has been committed.
+    client: Option<Object>,
+    /// Whether the server may still be working on something.
+    is_busy: bool,
+    /// The id of the server process that runs it.
+    process: String,
+    watch: Arc<PoolerWatch>,
+    tls: MakeRustlsConnect,
+    permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Postgres {
+    pub fn new(url: &PostgresUrl, files: &TlsFiles, connections: usize) -> Result<Self, String> {
+        let (pool, tls) = pool(url, files, connections, RecyclingMethod::Clean)?;
+        Ok(Self {
+            pool,
+            tls,
+            watch: Arc::default(),
+        })
+    }
+
+    pub async fn migrate(&self, config: &config::Database) -> Result<(), SqlError> {
+        let mut transaction = self
+            .open(None, "BEGIN; SET LOCAL client_min_messages = warning")
+            .await?;
+        let client = transaction.client()?;
+        if !client
+            .query_typed(CAN_REACH_THE_STORE, &[])
+            .await?
+            .is_empty()
+        {
+            return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
+        }
+        if config.migrations().next().is_some() {
+            client
+                .batch_execute(&format!(
+                    "{MIGRATION_LOCK}; {MIGRATIONS_TABLE}; {KEEPALIVE}; {NO_COMMIT}"
+                ))
+                .await?;
+            let applied = client
+                .query_typed(APPLIED, &[])
+                .await?
+                .into_iter()
+                .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
+            for (migration, digest) in due(config, applied.collect::<Result<_, SqlError>>()?)? {
+                let explain = |mut error: SqlError| {
+                    if error.message.contains("wharfage_no_commit") {
+                        error.message =
+                            "take out its BEGIN and COMMIT: the host has one transaction for all"
+                                .to_owned();
+                    }
+                    of_migration(migration, error)
+                };
+                client
+                    .batch_execute(&migration.script)
+                    .await
+                    .map_err(|error| explain(error.into()))?;
+                // What pg_dump writes empties it.
+                client.batch_execute("RESET search_path").await?;
+                client
+                    .execute_typed(
+                        RECORD,
+                        &[(&migration.name, Type::TEXT), (&digest, Type::TEXT)],
+                    )
+                    .await?;
+            }
+            client.batch_execute("CLOSE wharfage_no_commit").await?;
+        }
+        transaction.commit().await
+    }
+
+    /// The server's own timeout is for when the request to cancel does not reach it.
+    pub async fn begin(
+        &self,
+        permit: Option<OwnedSemaphorePermit>,
+        timeout: Duration,
+    ) -> Result<Box<Transaction>, SqlError> {
+        let ms = (timeout + PATIENCE).as_millis().min(i32::MAX as u128);
+        self.open(
+            permit,
+            &format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement"),
+        )
+        .await
+        .map(Box::new)
+    }
+
+    async fn open(
+        &self,
+        mut permit: Option<OwnedSemaphorePermit>,
+        begin: &str,
+    ) -> Result<Transaction, SqlError> {
+        loop {
+            let client = self
+                .pool
+                .get()
+                .await
+                .map_err(|error| SqlError::new(Kind::Unavailable, text::causes(&error)))?;
+            let mut transaction = Transaction {
+                client: Some(client),
+                is_busy: true,
+                process: String::new(),
+                watch: self.watch.clone(),
+                tls: self.tls.clone(),
+                permit,
+            };
+            let client = transaction.client()?;
+            let replies = client
+                .simple_query(&format!("{begin}; SELECT pg_backend_pid()"))
+                .await?;
+            let process = replies.iter().find_map(|reply| match reply {
+                SimpleQueryMessage::Row(row) => row.get(0),
+                _ => None,
+            });
+            let is_usable = self.watch.is_usable(client, process.unwrap_or_default());
+            transaction.process = process.unwrap_or_default().to_owned();
+            transaction.is_busy = false;
+            if is_usable {
+                return Ok(transaction);
+            }
+            permit = transaction.permit.take();
+        }
+    }
+}
+
+impl Transaction {
+    pub async fn run(&mut self, statement: Statement) -> Result<Answer, Failed> {
+        let fatal = |error| Failed {
+            error,
+            is_fatal: true,
+        };
+        let answer = self.execute(&statement).await;
+        let next = match &answer {
+            Ok(_) => "RELEASE statement; SAVEPOINT statement",
+            // The server may go on sending rows for ever.
+            Err(error) if error.kind == Kind::OverLimit => return answer.map_err(fatal),
+            Err(_) => "ROLLBACK TO statement",
+        };
+        if let Err(error) = self.client().map_err(fatal)?.batch_execute(next).await {
+            return Err(fatal(SqlError {
+                kind: Kind::Unavailable,
+                ..answer.err().unwrap_or_else(|| error.into())
+            }));
+        }
+        self.is_busy = false;
+        answer.map_err(|error| Failed {
+            error,
+            is_fatal: false,
+        })
+    }
+
+    pub async fn commit(mut self) -> Result<(), SqlError> {
+        let watch = self.watch.clone();
+        let client = self.client()?;
+        let must_close = watch.must_close(client);
+        client
+            .batch_execute(if must_close {
+                "DEALLOCATE ALL; COMMIT"
+            } else {
+                "COMMIT"
+            })
+            .await?;
+        if let Some(client) = self.client.take().filter(|_| must_close) {
+            watch.remove(client);
+        }
+        Ok(())
+    }
+
+    /// The extended protocol takes one statement, so nothing can follow the keyword that was checked.
+    async fn execute(&mut self, statement: &Statement) -> Result<Answer, SqlError> {
+        let watch = self.watch.clone();
+        let process = self.process.clone();
+        let client = self.client()?;
+        let prepared = prepare(client, &statement.sql).await?;
+        watch.note_prepared(client, &process, &prepared);
+        let mut answer = Answer::new(
+            prepared
+                .columns()
+                .iter()
+                .map(|column| column.name().to_owned())
+                .collect(),
+        );
+        let mut rows = pin!(client.query_raw(&prepared, &statement.params).await?);
+        while let Some(row) = rows.try_next().await? {
+            if let Some(limit) = statement.row_limit {
+                answer.add(
+                    limit,
+                    (0..row.len()).map(|column| columns::read(&row, column)),
+                )?;
+            }
+        }
+        answer.changed = rows
+            .rows_affected()
+            .filter(|_| !statement.only_reads())
+            .unwrap_or(0);
+        Ok(answer)
+    }
+
+    fn client(&mut self) -> Result<&Object, SqlError> {
+        self.is_busy = true;
+        self.client
+            .as_ref()
+            .ok_or_else(|| SqlError::new(Kind::Other, "the transaction is over"))
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        let Some(client) = self.client.take() else {
+            return;
+        };
+        let is_busy = self.is_busy;
+        let tls = self.tls.clone();
+        let permit = self.permit.take();
+        let watch = self.watch.clone();
+        tokio::spawn(async move {
+            let must_close = watch.must_close(&client);
+            let script = if must_close {
+                "ROLLBACK; DEALLOCATE ALL"
+            } else {
+                "ROLLBACK"
+            };
+            let rollback =
+                async || tokio::time::timeout(PATIENCE, client.batch_execute(script)).await;
+            if is_busy || !matches!(rollback().await, Ok(Ok(()))) {
+                // A pooler passes a request to cancel on only while the connection is open.
+                let client = watch.remove(client);
+                let _ =
+                    tokio::time::timeout(PATIENCE, client.cancel_token().cancel_query(tls)).await;
+            } else if must_close {
+                watch.remove(client);
+            } else {
+                drop(client);
+            }
+            drop(permit);
+        });
+    }
+}
+
+/// The statement is closed when it is dropped. The driver gives each try a new name.
+async fn prepare(
+    client: &Object,
+    sql: &str,
+) -> Result<tokio_postgres::Statement, tokio_postgres::Error> {
+    for _ in 1..NAMES_TO_TRY {
+        match client.prepare(sql).await {
+            Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
+                client.batch_execute("ROLLBACK TO statement").await?;
+            }
+            prepared => return prepared,
+        }
+    }
+    client.prepare(sql).await
+}
+
+impl From<tokio_postgres::Error> for SqlError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        let Some(told) = error.as_db_error() else {
+            let is_io =
+                std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+            return Self::new(
+                if error.is_closed() || is_io {
+                    Kind::Unavailable
+                } else {
+                    Kind::Invalid
+                },
+                text::causes(&error),
+            );
+        };
+        let code = told.code().code();
+        let kind = match (code, code.get(..2).unwrap_or_default()) {
+            ("42501", _) => Kind::Denied,
+            ("57014", _) => Kind::TimedOut,
+            (_, "23") => Kind::Conflict,
+            ("53300" | "26000" | "42P05", _) | (_, "08" | "57") => Kind::Unavailable,
+            (_, "0A" | "21" | "22" | "2D" | "42" | "54" | "P0") => Kind::Invalid,
+            _ => Kind::Other,
+        };
+        let message = told.detail().map_or(told.message().to_owned(), |detail| {
+            format!("{}: {detail}", told.message())
+        });
+        Self {
+            kind,
+            code: Some(code.to_owned()),
+            message,
+        }
+    }
+}

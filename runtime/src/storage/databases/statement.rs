@@ -1,0 +1,234 @@
+//! A plugin's statement, its parameters and its rows, checked the same way for both engines.
+
+use super::{Kind, SqlError};
+use crate::model::text;
+
+/// What a value costs beside its contents.
+const VALUE_COST: usize = size_of::<Value>();
+const LONGEST_STATEMENT: usize = 1 << 20;
+/// All else could end the transaction, change the connection or reach another file. Schemas are for migrations.
+const KEYWORDS: [&str; 10] = [
+    "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "VALUES", "TABLE", "CALL",
+];
+
+/// As in plugin.wit.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Null,
+    Boolean(bool),
+    Integer(i64),
+    Real(f64),
+    Text(String),
+    Blob(Vec<u8>),
+    Timestamp(String),
+    Decimal(String),
+    Uuid(String),
+    Json(String),
+}
+
+pub struct Statement {
+    pub sql: String,
+    pub params: Vec<Value>,
+    /// The bytes that its rows may take. `None` if they are not wanted.
+    pub row_limit: Option<usize>,
+}
+
+#[derive(Debug, Default)]
+pub struct Answer {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+    pub changed: u64,
+    bytes: usize,
+}
+
+impl Statement {
+    pub fn new(
+        sql: String,
+        params: Vec<Value>,
+        row_limit: Option<usize>,
+    ) -> Result<Self, SqlError> {
+        if sql.len() > LONGEST_STATEMENT || sql.contains('\0') {
+            return Err(SqlError::new(
+                Kind::Invalid,
+                "a statement has at most 1 MiB, and no zero byte",
+            ));
+        }
+        let keyword = first_word(&sql).to_ascii_uppercase();
+        if !KEYWORDS.contains(&&*keyword) {
+            let why = format!(
+                "a plugin's statement cannot start with \"{}\", only with {}; the host commits, and migrations change the schema",
+                text::shorten(&keyword, 40),
+                KEYWORDS.join(", ")
+            );
+            return Err(SqlError::new(Kind::Denied, why));
+        }
+        let checked = |(value, number): (Value, usize)| {
+            value
+                .normalised()
+                .map_err(|why| SqlError::new(Kind::Invalid, format!("parameter ${number} {why}")))
+        };
+        Ok(Self {
+            sql,
+            params: params
+                .into_iter()
+                .zip(1..)
+                .map(checked)
+                .collect::<Result<_, _>>()?,
+            row_limit,
+        })
+    }
+
+    pub fn only_reads(&self) -> bool {
+        ["SELECT", "VALUES", "TABLE"]
+            .iter()
+            .any(|word| first_word(&self.sql).eq_ignore_ascii_case(word))
+    }
+}
+
+/// The engines disagree on where a nested comment ends and on whether a carriage return ends a line.
+/// Either gives an empty word, so that no keyword can be shown to us and another to the engine.
+fn first_word(mut sql: &str) -> &str {
+    loop {
+        sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '(');
+        let (comment, rest) = match (sql.strip_prefix("--"), sql.strip_prefix("/*")) {
+            (Some(line), _) => line
+                .split_once('\n')
+                .map(|(comment, rest)| (comment.trim_end().contains('\r'), rest)),
+            (_, Some(block)) => block
+                .split_once("*/")
+                .map(|(comment, rest)| (comment.contains("/*") || comment.ends_with('/'), rest)),
+            _ => {
+                return sql
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next()
+                    .unwrap_or_default();
+            }
+        }
+        .unwrap_or((true, ""));
+        if comment {
+            return "";
+        }
+        sql = rest;
+    }
+}
+
+impl Value {
+    /// SQLite would store anything, and compares as text.
+    fn normalised(self) -> Result<Self, &'static str> {
+        Ok(match self {
+            Self::Timestamp(text) => {
+                Self::timestamp(text.parse().map_err(|_| "is not an RFC 3339 time")?)
+            }
+            Self::Uuid(text) => Self::Uuid(
+                uuid::Uuid::try_parse(&text)
+                    .map_err(|_| "is not a UUID")?
+                    .to_string(),
+            ),
+            Self::Decimal(text) if !text.parse::<f64>().is_ok_and(f64::is_finite) => {
+                return Err("is not a decimal number");
+            }
+            Self::Json(text) if serde_json::from_str::<serde::de::IgnoredAny>(&text).is_err() => {
+                return Err("is not JSON");
+            }
+            value => value,
+        })
+    }
+
+    /// In UTC, with milliseconds unless it is finer.
+    pub(super) fn timestamp(time: jiff::Timestamp) -> Self {
+        Self::Timestamp(if time.subsec_nanosecond() % 1_000_000 == 0 {
+            format!("{time:.3}")
+        } else {
+            format!("{time:.6}")
+        })
+    }
+
+    /// As PostgreSQL reads and writes it. `None` for null.
+    pub fn to_text(&self) -> Option<String> {
+        Some(match self {
+            Self::Null => return None,
+            Self::Boolean(flag) => flag.to_string(),
+            Self::Integer(number) => number.to_string(),
+            Self::Real(number) => number.to_string(),
+            Self::Blob(bytes) => format!("\\x{}", hex::encode(bytes)),
+            Self::Text(text)
+            | Self::Timestamp(text)
+            | Self::Decimal(text)
+            | Self::Uuid(text)
+            | Self::Json(text) => text.clone(),
+        })
+    }
+
+    fn size(&self) -> usize {
+        VALUE_COST
+            + match self {
+                Self::Blob(bytes) => bytes.len(),
+                Self::Text(text)
+                | Self::Timestamp(text)
+                | Self::Decimal(text)
+                | Self::Uuid(text)
+                | Self::Json(text) => text.len(),
+                _ => 0,
+            }
+    }
+}
+
+impl Answer {
+    pub(super) fn new(columns: Vec<String>) -> Self {
+        Self {
+            columns,
+            ..Self::default()
+        }
+    }
+
+    /// Reads a row's values only while there is room for them.
+    pub(super) fn add(
+        &mut self,
+        limit: usize,
+        values: impl Iterator<Item = Result<Value, SqlError>>,
+    ) -> Result<(), SqlError> {
+        let mut row = Vec::with_capacity(self.columns.len());
+        self.bytes += VALUE_COST;
+        for value in values {
+            let value = value?;
+            self.bytes += value.size();
+            if self.bytes > limit {
+                break;
+            }
+            row.push(value);
+        }
+        if self.bytes > limit {
+            return Err(SqlError::new(
+                Kind::OverLimit,
+                format!(
+                    "the rows take more than {} (limits.rows)",
+                    text::size(limit)
+                ),
+            ));
+        }
+        self.rows.push(row);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_cannot_hide_the_first_word() {
+        for (sql, word) in [
+            (" -- why\r\n/* a */ (select 1)", "select"),
+            ("-- select\nCOMMIT", "COMMIT"),
+            ("/* select */COMMIT", "COMMIT"),
+            ("/* /* */ select */ COMMIT", ""),
+            ("/* /*/ select */ */ COMMIT", ""),
+            ("-- \rCOMMIT /*\nselect */", ""),
+            (";COMMIT", ""),
+            ("select_1", "select_1"),
+            ("/* select", ""),
+        ] {
+            assert_eq!(first_word(sql), word, "{sql:?}");
+        }
+    }
+}
