@@ -1,7 +1,9 @@
-//! Declaring one queue. A queue that exists is adopted as it is, and never changed or deleted.
+//! Declares one queue. A queue that already exists is adopted as it is, and is never changed or
+//! deleted.
 //!
-//! AMQP cannot ask for a queue's arguments, but each refused declare names one that differs. The
-//! host takes over the broker's value and declares again, until the two agree.
+//! AMQP has no way to ask for a queue's arguments, but the broker's refusal of a declare names one
+//! argument that differs. The host takes over the broker's value and declares again, until the
+//! broker accepts.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,40 +22,47 @@ use crate::{
     model::{Table, Value},
 };
 
-/// The next declare to try, and how it has come to differ from the plan.
+/// The next declare to try, and the ways in which it has come to differ from the plan.
 struct Declaration<'a> {
     plan: &'a QueuePlan,
     kind: QueueKind,
     options: QueueDeclareOptions,
     arguments: Table,
     drift: BTreeMap<String, Difference>,
-    /// The arguments that the broker has objected to. A second objection would start a loop.
-    objections: BTreeSet<String>,
-    /// The values of `x-queue-type` that have not been refused yet. RabbitMQ 3 has none for some classic queues.
+    /// The arguments that a refusal has named. Adopting the same argument twice could loop for
+    /// ever.
+    refused_arguments: BTreeSet<String>,
+    /// The values of `x-queue-type` that have not been refused yet. `None` stands for no such
+    /// argument, which is what some classic queues have on RabbitMQ 3.
     untried_types: Vec<Option<Value>>,
 }
 
-enum Reply {
+/// The broker's answer to one declare.
+enum DeclareReply {
     Accepted {
         messages: u32,
     },
+    /// The broker refused, because the existing queue has another value for `argument`.
     Differs {
         argument: String,
-        current: Current,
+        current: CurrentValue,
     },
     /// The broker refused, and named no argument.
     Unexplained(BrokerError),
 }
 
-/// What a refusal says of the queue's own value for an argument.
+/// The existing queue's value for an argument, as a refusal reports it.
 #[derive(Debug, PartialEq)]
-enum Current {
+enum CurrentValue {
+    /// This holds `None` if the queue does not have the argument.
     Known(Option<Value>),
-    /// The broker cuts a refusal at 255 bytes, which a long queue name can fill.
-    CutShort,
+    /// The value is missing, because the broker cuts a refusal at 255 bytes and a long queue name
+    /// can fill them.
+    Truncated,
 }
 
 impl Broker {
+    /// Creates the planned queue, or adopts the queue that already has its name.
     pub(super) async fn declare(&self, plan: &QueuePlan) -> Result<DeclaredQueue, BrokerError> {
         // The host only publishes to an output queue, so any type of queue will do.
         if plan.role == Role::Output
@@ -72,10 +81,13 @@ impl Broker {
                 .try_declare(&declaration, &declaration.arguments)
                 .await?
             {
-                Reply::Accepted { .. } if self.is_quorum_in_disguise(&declaration).await? => {
-                    declaration.adopt_type(Current::Known(Some(type_of(QueueKind::Quorum))))?;
+                DeclareReply::Accepted { .. }
+                    if self.is_quorum_accepted_as_classic(&declaration).await? =>
+                {
+                    declaration
+                        .adopt_type(CurrentValue::Known(Some(type_argument(QueueKind::Quorum))))?;
                 }
-                Reply::Accepted { messages } => {
+                DeclareReply::Accepted { messages } => {
                     let Declaration { kind, drift, .. } = declaration;
                     return Ok(DeclaredQueue {
                         plan: plan.clone(),
@@ -84,19 +96,21 @@ impl Broker {
                         drift: Some(drift),
                     });
                 }
-                Reply::Differs { argument, current } if argument == TYPE => {
+                DeclareReply::Differs { argument, current } if argument == TYPE => {
                     declaration.adopt_type(current)?
                 }
-                Reply::Differs {
+                DeclareReply::Differs {
                     argument,
-                    current: Current::Known(actual),
-                } if declaration.objections.insert(argument.clone()) => {
-                    declaration.adopt(argument, actual);
+                    current: CurrentValue::Known(actual),
+                } if declaration.refused_arguments.insert(argument.clone()) => {
+                    declaration.adopt_argument(argument, actual);
                 }
-                Reply::Differs { .. } => break BrokerError::Missing(plan.name.clone()),
-                Reply::Unexplained(refusal) => break refusal,
+                DeclareReply::Differs { .. } => break BrokerError::Missing(plan.name.clone()),
+                DeclareReply::Unexplained(refusal) => break refusal,
             }
         };
+        // The queue's arguments could not be worked out. If the queue exists, it is used all the
+        // same. Otherwise the refusal is the error.
         let messages = self.depth(&plan.name).await?.ok_or(refusal)?.messages;
         Ok(DeclaredQueue {
             plan: plan.clone(),
@@ -106,18 +120,24 @@ impl Broker {
         })
     }
 
-    /// With `relaxed_checks_on_redeclaration`, a quorum queue accepts being declared as classic.
-    /// A classic queue never accepts the opposite, and its type is then the only thing that differs.
-    async fn is_quorum_in_disguise(&self, accepted: &Declaration<'_>) -> Result<bool, BrokerError> {
+    /// Returns whether the broker accepted a declare of a classic queue, although the queue is a
+    /// quorum queue. The broker does that when `relaxed_checks_on_redeclaration` is set.
+    ///
+    /// To find out, this declares the queue again as a quorum queue. A classic queue never accepts
+    /// that, and its type is then the only argument that differs.
+    async fn is_quorum_accepted_as_classic(
+        &self,
+        accepted: &Declaration<'_>,
+    ) -> Result<bool, BrokerError> {
         if accepted.kind == QueueKind::Quorum {
             return Ok(false);
         }
         let mut arguments = accepted.arguments.clone();
-        arguments.insert(TYPE.to_owned(), type_of(QueueKind::Quorum));
+        arguments.insert(TYPE.to_owned(), type_argument(QueueKind::Quorum));
         Ok(match self.try_declare(accepted, &arguments).await? {
-            Reply::Accepted { .. } => true,
-            Reply::Differs { argument, .. } => argument != TYPE,
-            Reply::Unexplained(_) => false,
+            DeclareReply::Accepted { .. } => true,
+            DeclareReply::Differs { argument, .. } => argument != TYPE,
+            DeclareReply::Unexplained(_) => false,
         })
     }
 
@@ -125,26 +145,26 @@ impl Broker {
         &self,
         declaration: &Declaration<'_>,
         arguments: &Table,
-    ) -> Result<Reply, BrokerError> {
+    ) -> Result<DeclareReply, BrokerError> {
         let name = short(&declaration.plan.name)?;
         let arguments = wire::table(arguments)?;
         match self
-            .ask(async |channel| {
+            .admin_request(async |channel| {
                 Ok(channel
                     .queue_declare(name, declaration.options, arguments)
                     .await?)
             })
             .await
         {
-            Ok(queue) => Ok(Reply::Accepted {
+            Ok(queue) => Ok(DeclareReply::Accepted {
                 messages: queue.message_count(),
             }),
             Err(BrokerError::Refused {
                 kind: Refusal::Precondition,
                 text,
-            }) => Ok(match mismatch(&text) {
-                Some((argument, current)) => Reply::Differs { argument, current },
-                None => Reply::Unexplained(BrokerError::Refused {
+            }) => Ok(match parse_mismatch(&text) {
+                Some((argument, current)) => DeclareReply::Differs { argument, current },
+                None => DeclareReply::Unexplained(BrokerError::Refused {
                     kind: Refusal::Precondition,
                     text,
                 }),
@@ -162,17 +182,17 @@ impl<'a> Declaration<'a> {
             options: QueueDeclareOptions::durable(),
             arguments: plan.arguments(),
             drift: BTreeMap::new(),
-            objections: BTreeSet::new(),
+            refused_arguments: BTreeSet::new(),
             untried_types: vec![
-                Some(type_of(QueueKind::Quorum)),
-                Some(type_of(QueueKind::Classic)),
+                Some(type_argument(QueueKind::Quorum)),
+                Some(type_argument(QueueKind::Classic)),
                 None,
             ],
         }
     }
 
     /// Takes over the broker's value for one argument or flag.
-    fn adopt(&mut self, name: String, actual: Option<Value>) {
+    fn adopt_argument(&mut self, name: String, actual: Option<Value>) {
         let wanted = match &*name {
             "durable" => Some(std::mem::replace(&mut self.options.durable, false).to_string()),
             "auto_delete" => {
@@ -186,7 +206,7 @@ impl<'a> Declaration<'a> {
             }
             _ => self.arguments.remove(&name),
         };
-        self.note(
+        self.record_difference(
             name,
             Difference {
                 wanted,
@@ -195,35 +215,27 @@ impl<'a> Declaration<'a> {
         );
     }
 
-    /// Changes to the queue's type, with the arguments that the plan has for that type.
+    /// Changes to the existing queue's type, and to the arguments that the plan has for that type.
     /// A stream is refused, because its consumers start at its end and would skip what it holds.
-    fn adopt_type(&mut self, current: Current) -> Result<(), BrokerError> {
+    fn adopt_type(&mut self, current: CurrentValue) -> Result<(), BrokerError> {
         let refused = self.arguments.remove(TYPE);
         self.untried_types.retain(|untried| *untried != refused);
         let actual = match current {
-            Current::Known(actual) if self.untried_types.contains(&actual) => actual,
-            Current::Known(actual) => return Err(self.unsupported(actual)),
-            Current::CutShort => self
+            CurrentValue::Known(actual) if self.untried_types.contains(&actual) => actual,
+            CurrentValue::Known(actual) => return Err(self.unsupported_type(actual)),
+            CurrentValue::Truncated => self
                 .untried_types
                 .first()
                 .cloned()
-                .ok_or_else(|| self.unsupported(None))?,
+                .ok_or_else(|| self.unsupported_type(None))?,
         };
-        let kind = if actual == Some(type_of(QueueKind::Quorum)) {
+        let kind = if actual == Some(type_argument(QueueKind::Quorum)) {
             QueueKind::Quorum
         } else {
             QueueKind::Classic
         };
-        let before = QueuePlan {
-            kind: self.kind,
-            ..self.plan.clone()
-        }
-        .arguments();
-        let after = QueuePlan {
-            kind,
-            ..self.plan.clone()
-        }
-        .arguments();
+        let before = self.planned_arguments(self.kind);
+        let after = self.planned_arguments(kind);
         self.arguments
             .retain(|name, _| after.contains_key(name) || !before.contains_key(name));
         self.arguments.extend(
@@ -234,7 +246,7 @@ impl<'a> Declaration<'a> {
         self.arguments
             .extend(actual.map(|actual| (TYPE.to_owned(), actual)));
         self.kind = kind;
-        self.note(
+        self.record_difference(
             TYPE.to_owned(),
             Difference {
                 wanted: Some(self.plan.kind.to_string()),
@@ -244,7 +256,16 @@ impl<'a> Declaration<'a> {
         Ok(())
     }
 
-    fn note(&mut self, name: String, difference: Difference) {
+    /// Returns the arguments that the plan would have for a queue of type `kind`.
+    fn planned_arguments(&self, kind: QueueKind) -> Table {
+        let plan = QueuePlan {
+            kind,
+            ..self.plan.clone()
+        };
+        plan.arguments()
+    }
+
+    fn record_difference(&mut self, name: String, difference: Difference) {
         if difference.wanted == difference.actual {
             self.drift.remove(&name);
         } else {
@@ -252,7 +273,7 @@ impl<'a> Declaration<'a> {
         }
     }
 
-    fn unsupported(&self, kind: Option<Value>) -> BrokerError {
+    fn unsupported_type(&self, kind: Option<Value>) -> BrokerError {
         let kind = kind.map_or_else(|| "stream".to_owned(), |kind| kind.to_text());
         BrokerError::UnsupportedType {
             queue: self.plan.name.clone(),
@@ -262,24 +283,29 @@ impl<'a> Declaration<'a> {
     }
 }
 
-fn type_of(kind: QueueKind) -> Value {
+/// Returns the value of `x-queue-type` for `kind`.
+fn type_argument(kind: QueueKind) -> Value {
     kind.to_string().into()
 }
 
-/// The argument that a refusal names, and the queue's value for it.
-fn mismatch(refusal: &str) -> Option<(String, Current)> {
+/// Returns the argument that a refusal names, and the queue's value for it. The broker reports
+/// these only in the refusal's text.
+fn parse_mismatch(refusal: &str) -> Option<(String, CurrentValue)> {
     let (name, rest) = refusal
         .split_once("inequivalent arg '")?
         .1
         .split_once('\'')?;
     let current = match rest.rsplit_once(" but current is ") {
-        Some((_, "none")) => Current::Known(None),
-        Some((_, text)) if let Some(value) = parse_value(name, text) => Current::Known(Some(value)),
-        _ => Current::CutShort,
+        Some((_, "none")) => CurrentValue::Known(None),
+        Some((_, text)) if let Some(value) = parse_value(name, text) => {
+            CurrentValue::Known(Some(value))
+        }
+        _ => CurrentValue::Truncated,
     };
     Some((name.to_owned(), current))
 }
 
+/// Parses a value in a refusal, which is written as `the value '5' of type 'byte'` or as `'5'`.
 fn parse_value(argument: &str, text: &str) -> Option<Value> {
     let typed = text
         .strip_prefix("the value '")
@@ -299,14 +325,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refusal_gives_the_current_value_unless_it_was_cut_short() {
+    fn a_refusal_gives_the_current_value_unless_it_was_truncated() {
         let current = |name: &str, ending: &str| {
             let refusal = format!(
-                "PRECONDITION_FAILED - inequivalent arg '{name}' for queue 'q' in vhost '/': received {ending}"
+                "PRECONDITION_FAILED - inequivalent arg '{name}' for queue 'q' \
+                 in vhost '/': received {ending}"
             );
-            mismatch(&refusal).unwrap().1
+            parse_mismatch(&refusal).unwrap().1
         };
-        let known = |value: Value| Current::Known(Some(value));
+        let known = |value: Value| CurrentValue::Known(Some(value));
         assert_eq!(
             current("x-message-ttl", "'1' but current is '31536000000'"),
             known(Value::I64(31_536_000_000))
@@ -334,11 +361,11 @@ mod tests {
                 "x-overflow",
                 "the value 'a' of type 'longstr' but current is none"
             ),
-            Current::Known(None)
+            CurrentValue::Known(None)
         );
         assert_eq!(
             current("x-message-ttl", "'1' but current is '3153..."),
-            Current::CutShort
+            CurrentValue::Truncated
         );
     }
 }

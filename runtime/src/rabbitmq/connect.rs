@@ -1,4 +1,5 @@
-//! Opening connections, and opening them again. lapin's own recovery stays off.
+//! Opens connections to the broker, and replaces those that are lost. lapin's own recovery stays
+//! off.
 
 use std::{
     sync::{
@@ -18,86 +19,80 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::{
     BrokerError,
-    frames::{Filter, Returns},
+    frames::{Filter, ReturnedStamps},
     inbox::Inbox,
-    stream::{Filtered, FilteredReactor},
+    stream::{FilteredReactor, FilteredStream},
 };
 use crate::{config, model::text, tls, tls::HostName};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
-/// For any one request; a quorum queue that elects a leader takes some seconds.
+/// The limit for any one request. It allows for a quorum queue, which takes some seconds to elect a
+/// leader.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const HEARTBEAT_SECONDS: u16 = 15;
-/// Callers that queued behind a failed attempt share its error.
-const FAILURE_STANDS_FOR: Duration = Duration::from_millis(100);
+/// For this long after a failed attempt to connect, the callers that queued behind the attempt
+/// share its error.
+const MIN_RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
 
+// These are AMQP reply codes.
+const ACCESS_REFUSED: u16 = 403;
+const NOT_ALLOWED: u16 = 530;
+
+/// The broker's addresses and TLS settings, from which it opens connections.
 pub struct Connector {
     uris: Vec<AMQPUri>,
-    /// `None` if no URL uses TLS.
+    /// This is `None` if no URL uses TLS.
     tls: Option<RustlsConnector>,
-    /// The URL that answered last, which is tried first.
+    /// The index of the URL that answered last, which is tried first.
     preferred: AtomicUsize,
 }
 
-/// An open connection. Dropping it cuts the socket, and the broker requeues what was unacknowledged.
+/// An open connection. Dropping it cuts the socket, and the broker then requeues the deliveries
+/// that were not acknowledged.
 pub struct Session {
     pub connection: Connection,
-    pub returns: Returns,
+    pub returned_stamps: ReturnedStamps,
     pub inbox: Arc<Inbox>,
-    /// How many channels have been opened on it, or reserved by its [`Link`].
+    /// The number of channels that have been opened on it, or reserved by its [`LazySession`].
     channels_opened: AtomicUsize,
-    _cut: oneshot::Sender<()>,
+    /// Dropping this makes the [`FilteredStream`] fail, which ends the connection.
+    _disconnect: oneshot::Sender<()>,
 }
 
 impl Connector {
     pub fn new(config: &config::Broker) -> Result<Self, BrokerError> {
-        let parse = |url: &config::Secret| {
-            let mut uri: AMQPUri = url.expose().parse().map_err(|why| {
-                BrokerError::Connect(format!("the broker: its URL is wrong: {why}"))
-            })?;
-            uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
-            // By the letter a URL that ends in a slash names the empty virtual host. Nobody means that.
-            if uri.vhost.is_empty() {
-                uri.vhost.push('/');
-            }
-            Ok(uri)
-        };
-        let uris: Vec<_> = config
-            .urls
-            .iter()
-            .map(parse)
-            .collect::<Result<_, BrokerError>>()?;
-        let uses_tls = uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS);
-        let tls = uses_tls
-            .then(|| tls::client_config(&config.tls, HostName::Checked))
-            .transpose();
-        let tls = tls.map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
+        let mut uris = Vec::new();
+        for url in &config.urls {
+            uris.push(parse_url(url)?);
+        }
+        let mut tls = None;
+        if uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS) {
+            let client_config = tls::client_config(&config.tls, HostName::Checked)
+                .map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
+            tls = Some(RustlsConnector::from(client_config));
+        }
         Ok(Self {
             uris,
-            tls: tls.map(RustlsConnector::from),
+            tls,
             preferred: AtomicUsize::new(0),
         })
     }
 
-    /// Tries each URL in turn.
+    /// Connects to the first URL that works. The broker shows `purpose` in the connection's name.
     pub async fn open(&self, purpose: &str) -> Result<Session, BrokerError> {
         let mut failures = Vec::new();
-        for (index, uri) in self
-            .uris
-            .iter()
-            .enumerate()
-            .cycle()
-            .skip(self.preferred.load(Relaxed))
-            .take(self.uris.len())
-        {
+        let preferred = self.preferred.load(Relaxed);
+        for offset in 0..self.uris.len() {
+            let index = (preferred + offset) % self.uris.len();
+            let uri = &self.uris[index];
             let timeout = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
             let why = match tokio::time::timeout(timeout, self.open_uri(uri, purpose)).await {
                 Ok(Ok(session)) => {
                     self.preferred.store(index, Relaxed);
                     return Ok(session);
                 }
-                Ok(Err(error)) => explain(uri, &error),
+                Ok(Err(error)) => describe_failure(uri, &error),
                 Err(_) => format!("no answer within {}", text::duration(timeout)),
             };
             failures.push(format!(
@@ -116,24 +111,18 @@ impl Connector {
             tokio.to_socket_addrs((host.clone(), uri.authority.port)),
         )
         .await?;
-        if let Some(tls) = self
-            .tls
-            .as_ref()
-            .filter(|_| uri.scheme == AMQPScheme::AMQPS)
+        if let Some(tls) = &self.tls
+            && uri.scheme == AMQPScheme::AMQPS
         {
             socket = socket.into_rustls(tls, host).await?;
         }
-        let (returns, inbox, (cut, on_cut)) = (
-            Returns::default(),
-            Arc::new(Inbox::default()),
-            oneshot::channel(),
-        );
-        let stream = parking_lot::Mutex::new(Some(Filtered::new(
-            socket,
-            Filter::new(returns.clone()),
-            inbox.clone(),
-            on_cut,
-        )));
+        let returned_stamps = ReturnedStamps::default();
+        let inbox = Arc::new(Inbox::default());
+        let (disconnect, on_disconnect) = oneshot::channel();
+        let filter = Filter::new(returned_stamps.clone());
+        let stream = FilteredStream::new(socket, filter, inbox.clone(), on_disconnect);
+        // lapin wants a function that it can call repeatedly, but there is only this one stream.
+        let stream = parking_lot::Mutex::new(Some(stream));
         let connect = async move |_, _| match stream.lock().take() {
             Some(stream) => Ok(AsyncTcpStream::Plain(stream)),
             None => Err(std::io::Error::from(std::io::ErrorKind::NotConnected).into()),
@@ -147,21 +136,35 @@ impl Connector {
         let connection = Connection::connector(uri.clone(), runtime, connect, properties).await?;
         Ok(Session {
             connection,
-            returns,
+            returned_stamps,
             inbox,
             channels_opened: AtomicUsize::new(0),
-            _cut: cut,
+            _disconnect: disconnect,
         })
     }
 }
 
-fn explain(uri: &AMQPUri, error: &lapin::Error) -> String {
+fn parse_url(url: &config::Secret) -> Result<AMQPUri, BrokerError> {
+    let mut uri: AMQPUri = url
+        .expose()
+        .parse()
+        .map_err(|why| BrokerError::Connect(format!("the broker: its URL is wrong: {why}")))?;
+    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    // Strictly, a URL that ends in a slash names the empty virtual host. Nobody means that.
+    if uri.vhost.is_empty() {
+        uri.vhost.push('/');
+    }
+    Ok(uri)
+}
+
+/// Says why a connection could not be opened, in terms of the URL that the user wrote.
+fn describe_failure(uri: &AMQPUri, error: &lapin::Error) -> String {
     let user = &uri.authority.userinfo.username;
     match error.kind() {
-        ErrorKind::ProtocolError(refusal) if refusal.get_id() == 403 => {
+        ErrorKind::ProtocolError(refusal) if refusal.get_id() == ACCESS_REFUSED => {
             format!("the password of user \"{user}\" is wrong, or there is no such user")
         }
-        ErrorKind::ProtocolError(refusal) if refusal.get_id() == 530 => {
+        ErrorKind::ProtocolError(refusal) if refusal.get_id() == NOT_ALLOWED => {
             format!(
                 "user \"{user}\" cannot open the virtual host \"{}\": {}",
                 uri.vhost,
@@ -178,9 +181,10 @@ impl Session {
         self.connection.status().connected()
     }
 
-    /// Whether every channel id has been used. lapin keeps a closed channel's error under its id,
-    /// and would give that error to the next channel with the same id.
-    pub fn is_spent(&self) -> bool {
+    /// Returns whether every channel id has been used. An id cannot be used twice: lapin keeps a
+    /// closed channel's error under its id, and would give that error to the next channel with the
+    /// same id.
+    pub fn is_out_of_channels(&self) -> bool {
         self.has_fewer_channels_left_than(1)
     }
 
@@ -189,7 +193,7 @@ impl Session {
             > usize::from(self.connection.configuration().channel_max())
     }
 
-    /// Opens a channel on a session that belongs to no [`Link`].
+    /// Opens a channel on a session that belongs to no [`LazySession`].
     pub async fn channel(&self) -> Result<Channel, BrokerError> {
         self.channels_opened.fetch_add(1, Relaxed);
         with_timeout(self.connection.create_channel()).await
@@ -204,12 +208,12 @@ impl Session {
     }
 
     pub async fn close(&self) {
-        // The socket is cut next in any case.
+        // A failure does not matter, because the socket is cut next in any case.
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.connection.close(200, "OK".into())).await;
     }
 }
 
-/// Bounds the wait for the broker's answer.
+/// Waits for the broker's answer to `request`, for at most [`REQUEST_TIMEOUT`].
 pub async fn with_timeout<T, E: Into<BrokerError>>(
     request: impl Future<Output = Result<T, E>>,
 ) -> Result<T, BrokerError> {
@@ -219,8 +223,9 @@ pub async fn with_timeout<T, E: Into<BrokerError>>(
         .map_err(Into::into)
 }
 
-/// A connection that is opened on demand.
-pub struct Link {
+/// A shared connection that is opened on demand. It is replaced when it has been lost, or has run
+/// out of channels.
+pub struct LazySession {
     connector: Arc<Connector>,
     purpose: &'static str,
     state: Mutex<State>,
@@ -232,7 +237,7 @@ enum State {
     Failed(Instant, BrokerError),
 }
 
-impl Link {
+impl LazySession {
     pub fn new(connector: Arc<Connector>, purpose: &'static str) -> Self {
         Self {
             connector,
@@ -241,28 +246,31 @@ impl Link {
         }
     }
 
-    /// A new channel, with the connection that it is on.
+    /// Opens a channel, and returns it with the connection that it is on.
     pub async fn channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
         let session = self.reserve_channel().await?;
         let channel = with_timeout(session.connection.create_channel()).await?;
         Ok((session, channel))
     }
 
-    /// A connection on which the caller may open one channel.
+    /// Returns a connection on which the caller may open one channel.
     pub async fn reserve_channel(&self) -> Result<Arc<Session>, BrokerError> {
         let mut state = self.state.lock().await;
         let session = match &*state {
-            State::Opened(session) if session.is_open() && !session.is_spent() => session.clone(),
-            State::Failed(when, error) if when.elapsed() < FAILURE_STANDS_FOR => {
+            State::Opened(session) if session.is_open() && !session.is_out_of_channels() => {
+                session.clone()
+            }
+            State::Failed(when, error) if when.elapsed() < MIN_RECONNECT_INTERVAL => {
                 return Err(error.clone());
             }
             _ => {
                 let opened = self.connector.open(self.purpose).await.map(Arc::new);
-                let next = opened
-                    .clone()
-                    .map_or_else(|error| State::Failed(Instant::now(), error), State::Opened);
-                if let State::Opened(last) = std::mem::replace(&mut *state, next) {
-                    tokio::spawn(last.close_when_unused());
+                let next = match &opened {
+                    Ok(session) => State::Opened(session.clone()),
+                    Err(error) => State::Failed(Instant::now(), error.clone()),
+                };
+                if let State::Opened(previous) = std::mem::replace(&mut *state, next) {
+                    tokio::spawn(previous.close_when_unused());
                 }
                 opened?
             }
@@ -271,7 +279,7 @@ impl Link {
         Ok(session)
     }
 
-    /// The connection, unless there is none or it is being opened.
+    /// Returns the latest connection, unless there is none or it is being opened.
     pub fn current(&self) -> Option<Arc<Session>> {
         match &*self.state.try_lock().ok()? {
             State::Opened(session) => Some(session.clone()),

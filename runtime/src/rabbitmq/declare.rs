@@ -1,6 +1,10 @@
-//! Declaring a [`Plan`], and asking about queues.
+//! The requests that use the `admin` connection: declaring a [`Plan`], and inspecting and deleting
+//! queues.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use lapin::{
     Channel, ExchangeKind,
@@ -13,7 +17,7 @@ use lapin::{
 
 use super::{
     Broker, BrokerError,
-    connect::with_timeout,
+    connect::{Session, with_timeout},
     drift::DeclaredQueue,
     error::Refusal,
     plan::{BindingPlan, Plan},
@@ -21,14 +25,16 @@ use super::{
     wire::short,
 };
 
-/// The broker waits this long for a quorum queue's count, and then reports no messages and no consumers.
+/// The broker waits this long for a quorum queue's count, and then reports no messages and no
+/// consumers.
 const COUNT_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long a queue may be too busy to count before that is an error.
-const BUSY_PATIENCE: Duration = Duration::from_secs(10);
+/// A queue may be too busy to count for this long before that is an error.
+const MAX_BUSY_WAIT: Duration = Duration::from_secs(10);
 
+/// The broker's count of a queue's messages and consumers.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Depth {
-    /// Leaves out what consumers hold unacknowledged.
+    /// This leaves out the messages that consumers hold unacknowledged.
     pub messages: u32,
     pub consumers: u32,
 }
@@ -43,32 +49,32 @@ impl From<lapin::Queue> for Depth {
 }
 
 impl Broker {
+    /// Declares the plan's queues and bindings, and returns each queue as the broker has it.
     pub async fn apply(&self, plan: &Plan) -> Result<Vec<DeclaredQueue>, BrokerError> {
-        let mut found = Vec::new();
+        let mut declared = Vec::new();
         for queue in &plan.queues {
-            found.push(self.declare(queue).await?);
-            for binding in plan
-                .bindings
-                .iter()
-                .filter(|binding| binding.queue == queue.name)
-            {
-                self.bind(binding).await?;
+            declared.push(self.declare(queue).await?);
+            for binding in &plan.bindings {
+                if binding.queue == queue.name {
+                    self.bind(binding).await?;
+                }
             }
         }
-        Ok(found)
+        Ok(declared)
     }
 
     /// Succeeds if the broker answers, whatever the state of its queues.
     pub async fn ping(&self) -> Result<(), BrokerError> {
-        self.ask(round_trip).await
+        self.admin_request(round_trip).await
     }
 
-    /// `None` if there is no such queue. While the queue is too busy to count, this asks again.
+    /// Returns the queue's depth, or `None` if there is no such queue. While the queue is too busy
+    /// to count, this asks again.
     pub async fn depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
-        let deadline = Instant::now() + BUSY_PATIENCE;
+        let deadline = Instant::now() + MAX_BUSY_WAIT;
         while Instant::now() < deadline {
             match self
-                .ask(async |channel| count_unless_busy(channel, queue).await)
+                .admin_request(async |channel| read_depth_unless_busy(channel, queue).await)
                 .await
             {
                 Ok(Some(depth)) => return Ok(Some(depth)),
@@ -83,23 +89,24 @@ impl Broker {
         Err(BrokerError::Unresponsive(queue.to_owned()))
     }
 
-    /// Checks a count of zero, which a quorum queue also gives while it has no leader.
-    /// If there is a message after all, it is delivered once and goes back.
+    /// Returns whether the queue is really empty, by trying to get a message. A count of zero does
+    /// not prove that, because a quorum queue also gives zero while it has no leader. If there is a
+    /// message after all, it is delivered once and goes back.
     pub async fn is_empty(&self, queue: &str) -> Result<bool, BrokerError> {
         let (session, channel) = self.admin.channel().await?;
-        let Some(found) =
+        let Some(delivery) =
             with_timeout(channel.basic_get(short(queue)?, BasicGetOptions::default())).await?
         else {
             return Ok(true);
         };
-        session.inbox.take(found.data.len());
+        session.inbox.take(delivery.data.len());
         with_timeout(channel.close(200, "OK".into())).await?;
         Ok(false)
     }
 
     /// Deletes a queue with whatever is in it.
     pub async fn delete(&self, queue: &str) -> Result<(), BrokerError> {
-        self.ask(async |channel| {
+        self.admin_request(async |channel| {
             Ok(channel
                 .queue_delete(short(queue)?, QueueDeleteOptions::default())
                 .await?)
@@ -108,56 +115,72 @@ impl Broker {
         .map(drop)
     }
 
-    /// A refusal closes its channel, so each request has one to itself.
-    pub(super) async fn ask<T>(
+    /// Runs `request` on the `admin` connection. A refusal closes its channel, so each request has
+    /// a channel to itself.
+    pub(super) async fn admin_request<T>(
         &self,
         request: impl AsyncFnOnce(&Channel) -> Result<T, BrokerError>,
     ) -> Result<T, BrokerError> {
-        let _permit = self.requests.acquire().await;
-        let spare = std::iter::from_fn(|| self.spare_channels.lock().pop())
-            .find(|(session, channel)| channel.status().connected() && !session.is_spent());
-        let (session, channel) = match spare {
+        let _permit = self.request_permits.acquire().await;
+        let (session, channel) = match self.take_spare_channel() {
             Some(spare) => spare,
             None => self.admin.channel().await?,
         };
-        let answered = with_timeout(request(&channel)).await?;
+        let reply = with_timeout(request(&channel)).await?;
         self.spare_channels.lock().push((session, channel));
-        Ok(answered)
+        Ok(reply)
     }
 
-    async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
-        let declare = async |passive| {
-            let kind = ExchangeKind::Custom(binding.exchange_kind.clone());
-            let options = ExchangeDeclareOptions {
-                passive,
-                durable: true,
-                ..ExchangeDeclareOptions::default()
-            };
-            self.ask(async |channel| {
-                Ok(channel
-                    .exchange_declare(
-                        short(&binding.exchange)?,
-                        kind,
-                        options,
-                        FieldTable::default(),
-                    )
-                    .await?)
-            })
-            .await
+    /// Takes a spare channel that is still usable, and drops the unusable channels that it meets.
+    fn take_spare_channel(&self) -> Option<(Arc<Session>, Channel)> {
+        loop {
+            let (session, channel) = self.spare_channels.lock().pop()?;
+            if channel.status().connected() && !session.is_out_of_channels() {
+                return Some((session, channel));
+            }
+        }
+    }
+
+    /// Creates the binding's exchange if it is missing. An existing exchange is used as it is.
+    async fn ensure_exchange(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
+        let create = ExchangeDeclareOptions {
+            durable: true,
+            ..ExchangeDeclareOptions::default()
         };
-        match declare(true).await {
+        let look_up = ExchangeDeclareOptions {
+            passive: true,
+            ..create
+        };
+        match self.declare_exchange(binding, look_up).await {
             Err(BrokerError::Refused {
                 kind: Refusal::NotFound,
                 ..
-            }) => declare(false).await?,
-            other => other?,
+            }) => self.declare_exchange(binding, create).await,
+            other => other,
         }
-        let (queue, exchange, key) = (
-            short(&binding.queue)?,
-            short(&binding.exchange)?,
-            short(&binding.routing_key)?,
-        );
-        self.ask(async |channel| {
+    }
+
+    async fn declare_exchange(
+        &self,
+        binding: &BindingPlan,
+        options: ExchangeDeclareOptions,
+    ) -> Result<(), BrokerError> {
+        let kind = ExchangeKind::Custom(binding.exchange_kind.clone());
+        self.admin_request(async |channel| {
+            let name = short(&binding.exchange)?;
+            Ok(channel
+                .exchange_declare(name, kind, options, FieldTable::default())
+                .await?)
+        })
+        .await
+    }
+
+    async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
+        self.ensure_exchange(binding).await?;
+        let queue = short(&binding.queue)?;
+        let exchange = short(&binding.exchange)?;
+        let key = short(&binding.routing_key)?;
+        self.admin_request(async |channel| {
             Ok(channel
                 .queue_bind(
                     queue,
@@ -172,8 +195,8 @@ impl Broker {
     }
 }
 
-/// The broker's count, as it is. A busy quorum queue gives zeros.
-pub(super) async fn count(channel: &Channel, queue: &str) -> Result<Depth, BrokerError> {
+/// Returns the depth just as the broker reports it. A busy quorum queue reports zeros.
+pub(super) async fn read_depth(channel: &Channel, queue: &str) -> Result<Depth, BrokerError> {
     let passive = QueueDeclareOptions::default().passive();
     Ok(channel
         .queue_declare(short(queue)?, passive, FieldTable::default())
@@ -181,20 +204,28 @@ pub(super) async fn count(channel: &Channel, queue: &str) -> Result<Depth, Broke
         .into())
 }
 
-/// `None` for zeros that came only when the broker had given up on the queue. The time of a
-/// request that involves no queue tells those from zeros that came over a slow network.
-async fn count_unless_busy(channel: &Channel, queue: &str) -> Result<Option<Depth>, BrokerError> {
-    let asked = Instant::now();
-    let depth = count(channel, queue).await?;
-    let took = asked.elapsed();
-    if depth != Depth::default() || took < COUNT_TIMEOUT {
+/// Returns the depth, or `None` if the broker reported zeros only because it gave up waiting for
+/// the queue.
+///
+/// Such zeros come late, but so do true zeros on a slow network. To tell them apart, this also
+/// times a request that involves no queue.
+async fn read_depth_unless_busy(
+    channel: &Channel,
+    queue: &str,
+) -> Result<Option<Depth>, BrokerError> {
+    let count_started = Instant::now();
+    let depth = read_depth(channel, queue).await?;
+    let count_time = count_started.elapsed();
+    if depth != Depth::default() || count_time < COUNT_TIMEOUT {
         return Ok(Some(depth));
     }
-    let asked = Instant::now();
+    let round_trip_started = Instant::now();
     round_trip(channel).await?;
-    Ok((took.saturating_sub(asked.elapsed()) < COUNT_TIMEOUT / 2).then_some(depth))
+    let time_in_queue = count_time.saturating_sub(round_trip_started.elapsed());
+    Ok((time_in_queue < COUNT_TIMEOUT / 2).then_some(depth))
 }
 
+/// Makes a request that involves no queue, and waits for the answer.
 async fn round_trip(channel: &Channel) -> Result<(), BrokerError> {
     Ok(channel.basic_qos(1, BasicQosOptions::default()).await?)
 }

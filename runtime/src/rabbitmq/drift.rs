@@ -1,4 +1,4 @@
-//! A queue as the broker has it, and the risk where that differs from the plan.
+//! Describes how a queue on the broker differs from its plan, and the risk of each difference.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,23 +7,28 @@ use std::{
 };
 
 use super::plan::{
-    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DELIVERY_LIMIT, OVERFLOW, QueuePlan, Role, STRATEGY,
-    TTL, TYPE, staging_of,
+    DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, DELIVERY_LIMIT, OVERFLOW,
+    QueuePlan, Role, TTL, TYPE, staging_of,
 };
 use crate::config::{Queue, QueueKind};
 
-const MIGRATE: &str = "stop the hosts and run `wharfage topology migrate`";
+const MIGRATE_REMEDY: &str = "stop the hosts and run `wharfage topology migrate`";
+/// This takes the place of an argument's name when the broker does not say which arguments differ.
+const UNKNOWN_ARGUMENTS: &str = "arguments";
 
+/// A queue as the broker had it when the host declared it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredQueue {
     pub plan: QueuePlan,
     /// The type that the queue has, which may not be the plan's.
     pub kind: QueueKind,
     pub messages: u32,
-    /// Arguments and flags that differ from the plan. `None` if the broker would not say which.
+    /// The arguments and flags that differ from the plan, by name. This is `None` if it is not
+    /// known which of them differ.
     pub drift: Option<BTreeMap<String, Difference>>,
 }
 
+/// The planned and the actual value of one argument or flag. `None` means that it is not set.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Difference {
     pub wanted: Option<String>,
@@ -31,13 +36,14 @@ pub struct Difference {
 }
 
 impl DeclaredQueue {
+    /// Returns whether `argument` differs from the plan, or is not known to match it.
     pub fn differs_in(&self, argument: &str) -> bool {
         self.drift
             .as_ref()
             .is_none_or(|drift| drift.contains_key(argument))
     }
 
-    /// Whether a message put into this wait queue comes back to the work queue.
+    /// Returns whether a message that is put into this wait queue comes back to the work queue.
     pub fn returns_messages(&self) -> bool {
         let has_ttl = self
             .drift
@@ -46,72 +52,66 @@ impl DeclaredQueue {
         has_ttl && !self.differs_in(DEAD_LETTER_EXCHANGE) && !self.differs_in(DEAD_LETTER_KEY)
     }
 
-    /// Whether the queue can be read again and again. A delivery limit would discard what is put back.
+    /// Returns whether the queue can be scanned repeatedly. A delivery limit would discard the
+    /// messages that each scan puts back.
     pub fn is_safe_to_read(&self) -> bool {
         !self.differs_in(DELIVERY_LIMIT)
     }
 
-    /// How long a message stays, by the queue's own argument. A policy's TTL cannot be seen.
+    /// Returns the TTL in the queue's own argument. A policy's TTL cannot be seen over AMQP.
     pub fn ttl(&self) -> Option<Duration> {
-        match self.drift.as_ref().and_then(|drift| drift.get(TTL)) {
-            Some(difference) => difference
-                .actual
-                .as_ref()?
-                .parse()
-                .ok()
-                .map(Duration::from_millis),
-            None => self.plan.ttl,
-        }
+        let Some(difference) = self.drift.as_ref().and_then(|drift| drift.get(TTL)) else {
+            return self.plan.ttl;
+        };
+        let millis = difference.actual.as_ref()?.parse().ok()?;
+        Some(Duration::from_millis(millis))
     }
 
     fn remedy(&self) -> &'static str {
         match self.plan.role {
             Role::Work | Role::Output => {
-                "make the queue's `kind` and `arguments` match, set a broker policy, or move producers to a new queue"
+                "make the queue's `kind` and `arguments` match, set a broker policy, or move \
+                 producers to a new queue"
             }
             _ if self.kind == QueueKind::Quorum && self.plan.kind == QueueKind::Classic => {
-                "set `kind = \"quorum\"` so that it stays replicated, stop the hosts and run `wharfage topology migrate`"
+                "set `kind = \"quorum\"` so that it stays replicated, stop the hosts and run \
+                 `wharfage topology migrate`"
             }
-            _ => MIGRATE,
+            _ => MIGRATE_REMEDY,
         }
     }
 
+    /// Returns a warning for each difference from the plan. An output queue belongs to another
+    /// program, so it has none.
     pub fn warnings(&self) -> Vec<Drift> {
-        let warning = |argument: &str, wanted, actual, risk| Drift {
+        if self.plan.role == Role::Output {
+            return Vec::new();
+        }
+        let Some(drift) = &self.drift else {
+            let difference = Difference {
+                wanted: Some("ours".into()),
+                actual: Some("others".into()),
+            };
+            let risk = "the broker does not say which differ";
+            return vec![self.warning(UNKNOWN_ARGUMENTS, difference, risk)];
+        };
+        let mut warnings = Vec::new();
+        for (argument, difference) in drift {
+            let risk = risk_of(self.plan.role, argument, difference.actual.as_deref());
+            warnings.push(self.warning(argument, difference.clone(), risk));
+        }
+        warnings
+    }
+
+    fn warning(&self, argument: &str, difference: Difference, risk: &'static str) -> Drift {
+        Drift {
             queue: self.plan.name.clone(),
             argument: argument.to_owned(),
-            wanted,
-            actual,
+            wanted: difference.wanted,
+            actual: difference.actual,
             risk,
             remedy: self.remedy().to_owned(),
-            impairs: match self.plan.role {
-                Role::Work | Role::Output => false,
-                Role::Wait => {
-                    [TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, "arguments"].contains(&argument)
-                }
-                Role::DeadLetter | Role::Archive => {
-                    [TTL, DEAD_LETTER_EXCHANGE, DELIVERY_LIMIT, "arguments"].contains(&argument)
-                }
-            },
-        };
-        match &self.drift {
-            _ if self.plan.role == Role::Output => Vec::new(),
-            None => vec![warning(
-                "arguments",
-                Some("ours".into()),
-                Some("others".into()),
-                "the broker does not say which differ",
-            )],
-            Some(drift) => (drift.iter())
-                .map(|(name, Difference { wanted, actual })| {
-                    warning(
-                        name,
-                        wanted.clone(),
-                        actual.clone(),
-                        risk(self.plan.role, name, actual.as_deref()),
-                    )
-                })
-                .collect(),
+            impairs: impairs_host(self.plan.role, argument),
         }
     }
 }
@@ -125,26 +125,30 @@ pub struct Drift {
     pub actual: Option<String>,
     pub risk: &'static str,
     pub remedy: String,
-    /// Whether it keeps the host from doing what is configured.
+    /// Whether the difference keeps the host from doing what is configured.
     pub impairs: bool,
 }
 
 impl Drift {
+    /// Returns the warning for a dead-letter queue to which a broker policy gives a delivery limit.
     pub fn limited_by_policy(queue: &Queue) -> Self {
         Self {
             queue: queue.dead_letter_queue.clone(),
             argument: "its policy's delivery limit".to_owned(),
             wanted: Some("unlimited".to_owned()),
             actual: Some("finite".to_owned()),
-            risk: "reading the queue repeatedly would discard letters, so the host has stopped scanning it",
+            risk: "reading the queue repeatedly would discard letters, so the host has stopped \
+                   scanning it",
             remedy: format!(
-                "take `delivery-limit` and any delayed retry out of the queue's policy, and run `wharfage dlq rescan {}`",
+                "take `delivery-limit` and any delayed retry out of the queue's policy, and run \
+                 `wharfage dlq rescan {}`",
                 queue.name
             ),
             impairs: true,
         }
     }
 
+    /// Returns the warning for a queue whose staging queue still exists, with `messages` in it.
     pub fn unfinished_migration(queue: &str, messages: u32) -> Self {
         Self {
             queue: queue.to_owned(),
@@ -152,12 +156,13 @@ impl Drift {
             wanted: None,
             actual: Some(messages.to_string()),
             risk: "a migration was cut short, and those messages are neither listed nor retried",
-            remedy: MIGRATE.to_owned(),
+            remedy: MIGRATE_REMEDY.to_owned(),
             impairs: true,
         }
     }
 
-    /// This difference in full, and then the names of the other queues in `all` that are impaired.
+    /// Describes this difference in full, and then names the other queues in `all` that are
+    /// impaired.
     pub fn with_other_impaired_queues(&self, all: &[Self]) -> String {
         let others = all
             .iter()
@@ -175,11 +180,6 @@ impl Drift {
 
 impl fmt::Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = |value: &Option<String>| {
-            value
-                .as_ref()
-                .map_or("unset".to_owned(), |value| format!("\"{value}\""))
-        };
         let Self {
             queue,
             argument,
@@ -192,13 +192,36 @@ impl fmt::Display for Drift {
         write!(
             f,
             "{queue} is used as it is: {argument} is {}, not {}. Risk: {risk}. Remedy: {remedy}.",
-            shown(actual),
-            shown(wanted)
+            quoted_or_unset(actual.as_deref()),
+            quoted_or_unset(wanted.as_deref())
         )
     }
 }
 
-fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
+fn quoted_or_unset(value: Option<&str>) -> String {
+    match value {
+        Some(value) => format!("\"{value}\""),
+        None => "unset".to_owned(),
+    }
+}
+
+/// Returns whether a difference in `argument` keeps the host from doing what is configured.
+fn impairs_host(role: Role, argument: &str) -> bool {
+    match role {
+        Role::Work | Role::Output => false,
+        Role::Wait => matches!(
+            argument,
+            TTL | DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY | UNKNOWN_ARGUMENTS
+        ),
+        Role::DeadLetter | Role::Archive => matches!(
+            argument,
+            TTL | DEAD_LETTER_EXCHANGE | DELIVERY_LIMIT | UNKNOWN_ARGUMENTS
+        ),
+    }
+}
+
+/// Says what can go wrong when a queue has the value `actual` for `argument`, against its plan.
+fn risk_of(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
     match (role, argument, actual) {
         (_, "durable", _) => "a broker restart deletes the queue with its messages",
         (_, "auto_delete" | "x-expires", _) => {
@@ -219,7 +242,8 @@ fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
             "letters that expire are discarded, not archived"
         }
         (Role::DeadLetter, DEAD_LETTER_EXCHANGE | DEAD_LETTER_KEY, _) => {
-            "letters that expire are archived only if an existing binding leads to the archive queue"
+            "letters that expire are archived only if an existing binding leads to the archive \
+             queue"
         }
         (Role::DeadLetter | Role::Archive, DELIVERY_LIMIT, _) => {
             "reading the queue repeatedly would discard letters, so the host does not read it"
@@ -233,7 +257,7 @@ fn risk(role: Role, argument: &str, actual: Option<&str>) -> &'static str {
         (Role::Work, DELIVERY_LIMIT, _) => {
             "the broker gives up on a message after another number of redeliveries"
         }
-        (_, STRATEGY | OVERFLOW, _) => {
+        (_, DEAD_LETTER_STRATEGY | OVERFLOW, _) => {
             "what the broker moves out of the queue is not confirmed, and a crash can lose it"
         }
         (_, TTL | "x-max-length" | "x-max-length-bytes", Some(_)) => {

@@ -1,4 +1,5 @@
-//! lapin's errors, sorted once by what the caller can do about them.
+//! The errors of the RabbitMQ client. lapin's errors are sorted here, once, by what the caller can
+//! do about them.
 
 use std::time::Duration;
 
@@ -10,11 +11,12 @@ use lapin::{
 use super::plan::Role;
 use crate::model::text;
 
+/// The reason that a request to the broker failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BrokerError {
     #[error("cannot connect to {0}")]
     Connect(String),
-    /// The broker closed the channel over something that was asked of it.
+    /// The broker rejected a request, and closed its channel.
     #[error("the broker refused: {text}")]
     Refused { kind: Refusal, text: String },
     #[error("the connection to the broker was lost: {0}")]
@@ -24,13 +26,13 @@ pub enum BrokerError {
     #[error("{0} does not answer: it is busy, or has no leader")]
     Unresponsive(String),
     #[error(
-        "the broker ended the consumer of {0}: the queue was deleted or lost its node, or a delivery outlasted the \
-         broker's consumer timeout"
+        "the broker ended the consumer of {0}: the queue was deleted or lost its node, or a \
+         delivery outlasted the broker's consumer timeout"
     )]
     Cancelled(String),
     #[error(
-        "{queue} is a {kind}, so it cannot be the {role} queue: the messages that it holds would be skipped. Name a \
-         classic or a quorum queue in its place"
+        "{queue} is a {kind}, so it cannot be the {role} queue: the messages that it holds \
+         would be skipped. Name a classic or a quorum queue in its place"
     )]
     UnsupportedType {
         queue: String,
@@ -40,6 +42,7 @@ pub enum BrokerError {
     #[error(
         "reading {queue} gave {seen} of its {expected} messages, so it has not finished; try again"
     )]
+    /// A scan ended before it had seen all the messages that are still in the queue.
     EndedShort {
         queue: String,
         seen: u32,
@@ -47,6 +50,7 @@ pub enum BrokerError {
     },
     #[error("the broker has no queue {0}")]
     Missing(String),
+    /// The queue's lock did not become free in time.
     #[error("another operation on {0} is under way; try again when it has ended")]
     Busy(String),
     #[error("reading the queue took more than {}", text::duration(*.0))]
@@ -55,6 +59,7 @@ pub enum BrokerError {
     TooLong(String),
 }
 
+/// The AMQP reply code with which the broker closed a channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     NotFound,
@@ -80,16 +85,17 @@ impl From<lapin::Error> for BrokerError {
     }
 }
 
+/// The reason that a publish was not confirmed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PublishError {
     #[error("no queue takes it")]
     Unroutable,
     #[error("the queue turned it away: it is full, or has no leader")]
     Rejected,
-    /// Trying again cannot help.
+    /// The body or the headers are over a limit, so trying again cannot help.
     #[error("{0}")]
     TooLarge(String),
-    /// Unless the broker refused it, the message may have arrived.
+    /// The message may have arrived all the same, unless the error is [`BrokerError::Refused`].
     #[error(transparent)]
     Broker(#[from] BrokerError),
 }
@@ -100,6 +106,7 @@ impl From<lapin::Error> for PublishError {
             return Self::TooLarge(format!("AMQP cannot carry it: {error}"));
         }
         match error.into() {
+            // The broker has no reply code of its own for an oversized message.
             BrokerError::Refused {
                 kind: Refusal::Precondition,
                 text,

@@ -19,36 +19,42 @@ use parking_lot::Mutex;
 use super::{wire, wire::Cursor};
 use crate::model::headers;
 
+// These are the types of frame, and the byte that ends every frame.
 const METHOD: u8 = 1;
 const HEADER: u8 = 2;
 const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
 const FRAME_END: u8 = 0xce;
+
+// A method frame starts with the ids of its class and its method. These are of the class `basic`.
 const DELIVER: [u8; 4] = [0, 60, 0, 60];
 const GET_OK: [u8; 4] = [0, 60, 0, 71];
 const RETURN: [u8; 4] = [0, 60, 0, 50];
-/// What fits in the smallest frame that a broker may negotiate.
-const CHUNK: usize = 4088;
-const LARGEST_FRAME: usize = 128 << 20;
+
+/// This many bytes of a body fit in the smallest frame that a broker may negotiate.
+const MAX_BODY_CHUNK: usize = 4088;
+const MAX_FRAME_SIZE: usize = 128 << 20;
 
 /// The stamps of publishes that came back. A return precedes its confirm on the wire.
-pub type Returns = Arc<Mutex<HashSet<i64>>>;
+pub type ReturnedStamps = Arc<Mutex<HashSet<i64>>>;
 
+/// One AMQP frame, borrowed from the bytes that the broker sent.
 pub struct Frame<'a> {
     kind: u8,
     channel: u16,
     payload: &'a [u8],
+    /// The payload with the frame's header and its end byte.
     pub whole: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
-    /// The first frame of `input`, once all of it is there.
+    /// Returns the first frame of `input`, or `None` until all of that frame has arrived.
     pub fn first(input: &'a [u8]) -> io::Result<Option<Self>> {
         let Some(&[kind, c0, c1, s0, s1, s2, s3]) = input.first_chunk() else {
             return Ok(None);
         };
         let size = u32::from_be_bytes([s0, s1, s2, s3]) as usize;
-        if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > LARGEST_FRAME {
+        if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > MAX_FRAME_SIZE {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
                 "the answer is not AMQP 0-9-1; check the port, and amqp:// or amqps://",
@@ -62,41 +68,51 @@ impl<'a> Frame<'a> {
         }))
     }
 
-    /// A content header's body size and properties.
-    fn content(&self) -> Option<(u64, &'a [u8])> {
-        let mut cursor = Cursor(self.payload.get(4..).filter(|_| self.kind == HEADER)?);
-        Some((u64::from_be_bytes(cursor.array()?), cursor.0))
+    /// Returns the body's size and the encoded properties, if this is a content header frame.
+    fn content_header(&self) -> Option<(u64, &'a [u8])> {
+        if self.kind != HEADER {
+            return None;
+        }
+        // The first four bytes are the class id and the weight.
+        let mut cursor = Cursor(self.payload.get(4..)?);
+        let body_size = u64::from_be_bytes(cursor.array()?);
+        Some((body_size, cursor.0))
     }
 }
 
-/// Where a channel is in a message's frames: method, then header, then body.
-enum Content {
-    /// Holds the delivery's exchange and routing key, as they were on the wire.
+/// How far a channel has come in a message's frames, which are a method, a header and then the
+/// body.
+enum ChannelState {
+    /// A delivery's header comes next. This holds the delivery's exchange and routing key, as they
+    /// were on the wire.
     Delivery(Vec<u8>),
+    /// A returned message's header comes next.
     Return,
-    /// Of a return, or of a delivery that nobody will take.
-    DroppedBody {
-        left: u64,
-    },
+    /// The next `left` bytes of body are dropped. They belong to a returned message, or to a
+    /// delivery that nobody will take.
+    DroppedBody { left: u64 },
 }
 
+/// Rewrites the incoming frames of one connection.
 pub struct Filter {
-    channels: HashMap<u16, Content>,
-    returns: Returns,
+    /// A channel has no entry while its frames go to lapin unchanged.
+    channels: HashMap<u16, ChannelState>,
+    returned_stamps: ReturnedStamps,
 }
 
 impl Filter {
-    pub fn new(returns: Returns) -> Self {
+    pub fn new(returned_stamps: ReturnedStamps) -> Self {
         Self {
             channels: HashMap::new(),
-            returns,
+            returned_stamps,
         }
     }
 
-    /// The length that a delivery's body will have in its envelope, if this frame announces one.
-    pub fn announced(&self, frame: &Frame) -> Option<usize> {
-        let (size, properties) = frame.content()?;
-        let Content::Delivery(address) = self.channels.get(&frame.channel)? else {
+    /// Returns the length that a delivery's body will have in its envelope, if this frame is a
+    /// delivery's header.
+    pub fn announced_size(&self, frame: &Frame) -> Option<usize> {
+        let (size, properties) = frame.content_header()?;
+        let ChannelState::Delivery(address) = self.channels.get(&frame.channel)? else {
             return None;
         };
         usize::try_from(size)
@@ -104,9 +120,15 @@ impl Filter {
             .checked_add(address.len() + 4 + properties.len())
     }
 
-    /// With `hollow`, a delivery that this frame announces arrives empty.
-    pub fn pass(&mut self, frame: &Frame, hollow: bool, out: &mut Vec<u8>) -> io::Result<()> {
-        self.rewrite(frame, hollow, out).ok_or_else(|| {
+    /// Appends to `out` what lapin should read in place of `frame`. With `discard_body`, a delivery
+    /// that this frame announces arrives empty.
+    pub fn process(
+        &mut self,
+        frame: &Frame,
+        discard_body: bool,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        self.rewrite(frame, discard_body, out).ok_or_else(|| {
             io::Error::new(
                 io::ErrorKind::InvalidData,
                 "the broker sent a malformed frame",
@@ -114,62 +136,59 @@ impl Filter {
         })
     }
 
-    fn rewrite(&mut self, frame: &Frame, hollow: bool, out: &mut Vec<u8>) -> Option<()> {
+    /// Returns `None` if the frame is malformed.
+    fn rewrite(&mut self, frame: &Frame, discard_body: bool, out: &mut Vec<u8>) -> Option<()> {
         let channel = frame.channel;
-        let announced = self.announced(frame);
+        let announced_size = self.announced_size(frame);
         let next = match (frame.kind, self.channels.remove(&channel)) {
             (METHOD, _) if frame.payload.starts_with(&DELIVER) => {
                 let mut cursor = Cursor(&frame.payload[4..]);
-                cursor.short()?; // consumer tag
+                cursor.short_string()?; // consumer tag
                 cursor.take(9)?; // delivery tag and redelivered flag
                 let kept = &frame.payload[..frame.payload.len() - cursor.0.len()];
                 put_frame(out, METHOD, channel, &[kept, &[0, 0]]);
-                Content::Delivery(cursor.0.to_vec())
+                ChannelState::Delivery(cursor.0.to_vec())
             }
             (METHOD, _) if frame.payload.starts_with(&GET_OK) => {
-                // The address stands between the delivery tag with its flag, and the count of messages left.
+                // The address stands between the delivery tag with its flag, and the count of
+                // messages left.
                 let (kept, rest) = frame.payload.split_at_checked(4 + 9)?;
                 let (address, count) = rest.split_last_chunk::<4>()?;
                 put_frame(out, METHOD, channel, &[kept, &[0, 0], count]);
-                Content::Delivery(address.to_vec())
+                ChannelState::Delivery(address.to_vec())
             }
-            (METHOD, _) if frame.payload.starts_with(&RETURN) => Content::Return,
-            (HEADER, Some(Content::Delivery(_))) if hollow => {
-                let (left, _) = frame.content()?;
+            (METHOD, _) if frame.payload.starts_with(&RETURN) => ChannelState::Return,
+            (HEADER, Some(ChannelState::Delivery(_))) if discard_body => {
+                let (left, _) = frame.content_header()?;
                 put_frame(out, HEADER, channel, &[&frame.payload[..4], &[0; 10]]);
-                Content::DroppedBody { left }
+                ChannelState::DroppedBody { left }
             }
-            (HEADER, Some(Content::Delivery(address))) => {
-                let (_, properties) = frame.content()?;
+            (HEADER, Some(ChannelState::Delivery(address))) => {
+                let (_, properties) = frame.content_header()?;
+                let class_and_weight = &frame.payload[..4];
+                let body_size = (announced_size? as u64).to_be_bytes();
+                let no_properties = [0_u8; 2];
                 put_frame(
                     out,
                     HEADER,
                     channel,
-                    &[
-                        &frame.payload[..4],
-                        &(announced? as u64).to_be_bytes(),
-                        &[0, 0],
-                    ],
+                    &[class_and_weight, &body_size, &no_properties],
                 );
-                let envelope = [
-                    &address,
-                    &(properties.len() as u32).to_be_bytes()[..],
-                    properties,
-                ]
-                .concat();
-                envelope
-                    .chunks(CHUNK)
-                    .for_each(|chunk| put_frame(out, BODY, channel, &[chunk]));
+                let properties_size = (properties.len() as u32).to_be_bytes();
+                let envelope = [&address[..], &properties_size[..], properties].concat();
+                for chunk in envelope.chunks(MAX_BODY_CHUNK) {
+                    put_frame(out, BODY, channel, &[chunk]);
+                }
                 return Some(());
             }
-            (HEADER, Some(Content::Return)) => {
-                let (left, properties) = frame.content()?;
-                self.returns
+            (HEADER, Some(ChannelState::Return)) => {
+                let (left, properties) = frame.content_header()?;
+                self.returned_stamps
                     .lock()
                     .extend(wire::read_properties(properties).header_number(headers::STAMP));
-                Content::DroppedBody { left }
+                ChannelState::DroppedBody { left }
             }
-            (BODY, Some(Content::DroppedBody { left })) => Content::DroppedBody {
+            (BODY, Some(ChannelState::DroppedBody { left })) => ChannelState::DroppedBody {
                 left: left.checked_sub(frame.payload.len() as u64)?,
             },
             _ => {
@@ -177,18 +196,21 @@ impl Filter {
                 return Some(());
             }
         };
-        if !matches!(next, Content::DroppedBody { left: 0 }) {
+        if !matches!(next, ChannelState::DroppedBody { left: 0 }) {
             self.channels.insert(channel, next);
         }
         Some(())
     }
 }
 
+/// Appends a frame whose payload is `parts`, joined together.
 fn put_frame(out: &mut Vec<u8>, kind: u8, channel: u16, parts: &[&[u8]]) {
     out.put_u8(kind);
     out.put_u16(channel);
     out.put_u32(parts.iter().map(|part| part.len() as u32).sum());
-    parts.iter().for_each(|part| out.put_slice(part));
+    for part in parts {
+        out.put_slice(part);
+    }
     out.put_u8(FRAME_END);
 }
 

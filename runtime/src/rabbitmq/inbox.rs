@@ -1,5 +1,5 @@
-//! A cap on what lapin has read and the consumer has not yet taken. lapin itself would read a
-//! whole prefetch of any size.
+//! Limits the bytes that lapin has read and the consumer has not yet taken. Without this limit,
+//! lapin would read a whole prefetch of messages, however large they are.
 
 use std::{
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
@@ -8,22 +8,24 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 
-const LIMIT: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
-/// The socket's reader is the only one that puts.
+/// A count of the bytes of the deliveries that wait inside lapin. Only the socket's reader adds to
+/// the count, and whoever receives a delivery subtracts from it.
 #[derive(Default)]
 pub struct Inbox {
     bytes: AtomicUsize,
-    reader: AtomicWaker,
+    socket_reader: AtomicWaker,
     is_abandoned: AtomicBool,
 }
 
 impl Inbox {
-    /// Makes room for a delivery of any size unless the inbox is full, in which case `waker` is woken later.
-    pub fn put(&self, bytes: usize, waker: &Waker) -> bool {
-        if self.bytes.load(SeqCst) >= LIMIT {
-            self.reader.register(waker);
-            if self.bytes.load(SeqCst) >= LIMIT && !self.is_abandoned() {
+    /// Counts a delivery of any size, and returns true. If the inbox is already full, this returns
+    /// false instead, and `waker` is woken later.
+    pub fn try_put(&self, bytes: usize, waker: &Waker) -> bool {
+        if self.bytes.load(SeqCst) >= MAX_BYTES {
+            self.socket_reader.register(waker);
+            if self.bytes.load(SeqCst) >= MAX_BYTES && !self.is_abandoned() {
                 return false;
             }
         }
@@ -31,19 +33,21 @@ impl Inbox {
         true
     }
 
-    /// Nothing more will be taken. The reader drops deliveries from now on, to get to what follows them.
+    /// Declares that no more deliveries will be taken. From now on the socket's reader discards
+    /// their bodies, so that it can reach the frames that follow them.
     pub fn abandon(&self) {
         self.is_abandoned.store(true, SeqCst);
-        self.reader.wake();
+        self.socket_reader.wake();
     }
 
     pub fn is_abandoned(&self) -> bool {
         self.is_abandoned.load(SeqCst)
     }
 
+    /// Records that a delivery has left lapin, and wakes the socket's reader if the inbox was full.
     pub fn take(&self, bytes: usize) {
-        if self.bytes.fetch_sub(bytes, SeqCst) >= LIMIT {
-            self.reader.wake();
+        if self.bytes.fetch_sub(bytes, SeqCst) >= MAX_BYTES {
+            self.socket_reader.wake();
         }
     }
 }

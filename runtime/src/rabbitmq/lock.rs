@@ -1,11 +1,13 @@
-//! One reader of a queue at a time, across all replicas.
+//! A lock that lets only one replica at a time read a queue.
 //!
-//! The lock on `QUEUE` is the exclusive queue `QUEUE.lock`. If the RabbitMQ node that has it dies, it stays
-//! as an orphan, which nobody can take or delete until that node is back. Replicas then use the next
-//! name, `QUEUE.lock+`, and after a second such death `QUEUE.lock++`.
+//! The lock on `QUEUE` is the exclusive queue `QUEUE.lock`. If the RabbitMQ node that has that
+//! queue dies, the queue stays as an orphan, which nobody can take or delete until the node is
+//! back. Replicas then use the next name, `QUEUE.lock+`, and after a second such death
+//! `QUEUE.lock++`.
 //!
-//! The broker refuses to declare an orphan just as it refuses a live lock. A passive declare tells them
-//! apart: it asks the queue's own process first, so for an orphan it has no answer for a minute.
+//! The broker refuses to declare an orphan just as it refuses a live lock. A passive declare tells
+//! them apart: the broker asks the queue's own process first, so for an orphan it gives no answer
+//! for a minute.
 
 use std::time::{Duration, Instant};
 
@@ -17,30 +19,37 @@ use lapin::{
 use super::{
     Broker, BrokerError, Depth,
     connect::{Session, with_timeout},
-    declare::count,
+    declare::read_depth,
     error::Refusal,
     plan::{TYPE, lock_of},
     wire,
     wire::short,
 };
 
-const LOCK_WAIT: Duration = Duration::from_secs(30);
+const MAX_LOCK_WAIT: Duration = Duration::from_secs(30);
 /// A lock counts as an orphan once it has shown no live holder for this long.
 const ORPHANED_AFTER: Duration = Duration::from_secs(5);
-/// How long a live lock is given to answer one passive declare.
+/// A live lock has this long to answer one passive declare.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
-/// How long a queue may take to get back what a closed channel held.
-const SETTLING: Duration = Duration::from_secs(2);
-/// How many orphans in a row a probe looks past. Each takes the death of one more node.
-const MOST_ORPHANS: usize = 2;
-/// One more try at a lock, and the pass that follows it, need this many channels.
+/// A queue has this long to get back the messages that a closed channel held.
+const MAX_REQUEUE_WAIT: Duration = Duration::from_secs(2);
+/// A probe looks past this many orphans in a row. Each orphan takes the death of one more node.
+const MAX_ORPHANS: usize = 2;
+/// One more try at a lock, and the scan that follows it, need this many channels.
 const CHANNELS_NEEDED: usize = 4;
-const POLL: Duration = Duration::from_millis(20);
+/// The pause between two tries at a lock.
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// The pause between two reads of a queue's depth.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The sole right to read or purge a queue. It is an exclusive queue, so the broker ends it with
-/// its holder's connection: just when what the holder had taken goes back.
+/// The sole right to scan or purge a queue.
+///
+/// The lock is an exclusive queue, so the broker deletes it when its holder's connection ends. That
+/// is also the moment at which the holder's unacknowledged messages go back to the queue.
 pub struct Lock {
+    /// The queue that is locked.
     pub(super) queue: String,
+    /// The name of the exclusive queue.
     name: String,
     pub(super) session: Session,
     channel: Channel,
@@ -48,7 +57,7 @@ pub struct Lock {
 
 /// The result of one try at a lock.
 enum Attempt {
-    /// This host now holds `name`, having passed over `orphans`. The channel is for giving it up.
+    /// This host now holds `name`, after skipping `orphans`. It uses `channel` to release the lock.
     Taken {
         name: String,
         orphans: Vec<String>,
@@ -58,7 +67,7 @@ enum Attempt {
     Held { name: String },
 }
 
-/// What a passive declare says of a lock's name.
+/// The holder of a lock's name, as a passive declare shows it.
 #[derive(PartialEq)]
 enum Holder {
     Nobody,
@@ -68,11 +77,11 @@ enum Holder {
 }
 
 impl Broker {
-    /// Waits for the lock on `queue`.
+    /// Waits for the lock on `queue`. It fails with [`BrokerError::Busy`] if the wait is too long.
     pub async fn lock(&self, queue: &str) -> Result<Lock, BrokerError> {
         let mut session = self.connector.open(&format!("read {queue}")).await?;
-        let deadline = Instant::now() + LOCK_WAIT;
-        let mut last_sign_of_life = Instant::now();
+        let deadline = Instant::now() + MAX_LOCK_WAIT;
+        let mut silent_since = Instant::now();
         while Instant::now() < deadline {
             match self.try_lock(&session, queue).await? {
                 Attempt::Taken {
@@ -91,23 +100,23 @@ impl Broker {
                             channel,
                         });
                     }
-                    give_up(&channel, &name).await?;
-                    last_sign_of_life = Instant::now();
+                    delete_lock_queue(&channel, &name).await?;
+                    silent_since = Instant::now();
                 }
                 Attempt::Held { name } if self.has_live_holder(&name).await? => {
-                    last_sign_of_life = Instant::now()
+                    silent_since = Instant::now()
                 }
-                Attempt::Held { name } if last_sign_of_life.elapsed() > ORPHANED_AFTER => {
+                Attempt::Held { name } if silent_since.elapsed() > ORPHANED_AFTER => {
                     tracing::warn!(
                         lock = name,
                         "passing over a lock that does not answer; its node may be down"
                     );
                     self.orphaned_locks.lock().insert(name);
-                    last_sign_of_life = Instant::now();
+                    silent_since = Instant::now();
                 }
                 Attempt::Held { .. } => {}
             }
-            tokio::time::sleep(5 * POLL).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
             if session.has_fewer_channels_left_than(CHANNELS_NEEDED) {
                 session.close().await;
                 session = self.connector.open(&format!("read {queue}")).await?;
@@ -116,8 +125,8 @@ impl Broker {
         Err(BrokerError::Busy(queue.to_owned()))
     }
 
-    /// Tries the lock's names in order, passing over known orphans. An orphan is tried all the same,
-    /// because its name is free again once its node is back.
+    /// Tries the lock's names in order, and goes on to the next name after a known orphan. An
+    /// orphan's name is still tried, because it is free again once its node is back.
     async fn try_lock(&self, session: &Session, queue: &str) -> Result<Attempt, BrokerError> {
         let classic = wire::table(&[(TYPE.to_owned(), "classic".into())].into())?;
         let mut name = lock_of(queue);
@@ -152,8 +161,9 @@ impl Broker {
         }
     }
 
-    /// Whether another replica has the lock on `queue`, although this host holds `name`. That can happen
-    /// when a dead node has just returned, and the names that were orphans can be taken again.
+    /// Returns whether another replica has the lock on `queue`, although this host holds `name`.
+    /// That can happen when a dead node has just returned, and the names that were orphans can be
+    /// taken again.
     async fn is_held_under_another_name(
         &self,
         queue: &str,
@@ -171,7 +181,8 @@ impl Broker {
         Ok(self.is_being_read(queue).await? && self.may_be_held_from(next_name(name)).await?)
     }
 
-    /// A lock on a name that is no queue, as a migration takes, has no reader to show. So it always counts as read.
+    /// Returns whether `queue` has a consumer. A migration locks a name that is not a queue, and so
+    /// can show no consumer. Such a name always counts as being read.
     async fn is_being_read(&self, queue: &str) -> Result<bool, BrokerError> {
         Ok(self
             .depth(queue)
@@ -180,13 +191,14 @@ impl Broker {
     }
 
     async fn has_live_holder(&self, name: &str) -> Result<bool, BrokerError> {
-        Ok(self.holder(name).await? == Holder::Live)
+        Ok(self.probe_holder(name).await? == Holder::Live)
     }
 
-    /// Whether a replica may hold `name`, or the name that it would use if `name` is an orphan.
+    /// Returns whether a replica may hold `name`, or the later name that it would use if `name` is
+    /// an orphan.
     async fn may_be_held_from(&self, mut name: String) -> Result<bool, BrokerError> {
-        for _ in 0..=MOST_ORPHANS {
-            match self.holder(&name).await? {
+        for _ in 0..=MAX_ORPHANS {
+            match self.probe_holder(&name).await? {
                 Holder::Nobody => return Ok(false),
                 Holder::Live => return Ok(true),
                 Holder::Silent => name = next_name(&name),
@@ -195,25 +207,28 @@ impl Broker {
         Ok(true)
     }
 
-    async fn holder(&self, name: &str) -> Result<Holder, BrokerError> {
+    async fn probe_holder(&self, name: &str) -> Result<Holder, BrokerError> {
         let (_session, channel) = self.admin.channel().await?;
-        // A ping that overtakes the declare shows that the silence is the lock's, and not the network's.
+        // If a ping overtakes the declare, it is the lock that is silent, and not the network.
         let silence = async {
             tokio::time::sleep(PROBE_TIMEOUT).await;
             self.ping().await
         };
         tokio::select! {
             biased;
-            counted = count(&channel, name) => match counted {
+            reply = read_depth(&channel, name) => match reply {
                 Err(BrokerError::Refused { kind: Refusal::Locked, .. }) => Ok(Holder::Live),
-                Ok(_) | Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => Ok(Holder::Nobody),
+                Ok(_) | Err(BrokerError::Refused { kind: Refusal::NotFound, .. }) => {
+                    Ok(Holder::Nobody)
+                }
                 Err(error) => Err(error),
             },
-            pinged = silence => pinged.map(|()| Holder::Silent),
+            ping = silence => ping.map(|()| Holder::Silent),
         }
     }
 
-    /// The depth, or `None` while a pass hides part of it.
+    /// Returns the queue's depth, or `None` while a scan may be holding some of its messages, which
+    /// the broker leaves out of the count.
     pub async fn full_depth(&self, queue: &str) -> Result<Option<Depth>, BrokerError> {
         let read = async || {
             self.depth(queue)
@@ -232,15 +247,16 @@ fn next_name(lock: &str) -> String {
     format!("{lock}+")
 }
 
-async fn give_up(channel: &Channel, lock: &str) -> Result<(), BrokerError> {
+async fn delete_lock_queue(channel: &Channel, lock: &str) -> Result<(), BrokerError> {
     with_timeout(channel.queue_delete(short(lock)?, QueueDeleteOptions::default()))
         .await
         .map(drop)
 }
 
 impl Lock {
+    /// Deletes the queue's messages, and returns how many there were.
     pub async fn purge(&self) -> Result<u32, BrokerError> {
-        self.settled_depth(0).await?;
+        self.depth_after_requeue(0).await?;
         with_timeout(
             self.channel
                 .queue_purge(short(&self.queue)?, QueuePurgeOptions::default()),
@@ -248,21 +264,25 @@ impl Lock {
         .await
     }
 
-    /// If this fails or is never called, the lock ends with its connection.
+    /// Gives up the lock. If this fails or is never called, the lock ends with its connection.
     pub async fn release(self) {
-        let _ = give_up(&self.channel, &self.name).await;
+        let _ = delete_lock_queue(&self.channel, &self.name).await;
         self.session.close().await;
     }
 
-    /// The depth once consumers beyond the `expected` have gone and given back what they held.
-    pub(super) async fn settled_depth(&self, expected: u32) -> Result<Depth, BrokerError> {
-        let deadline = Instant::now() + SETTLING;
+    /// Returns the queue's depth once it has at most `max_consumers`, so that the messages which
+    /// other consumers held are back. After [`MAX_REQUEUE_WAIT`] it returns the depth as it is.
+    pub(super) async fn depth_after_requeue(
+        &self,
+        max_consumers: u32,
+    ) -> Result<Depth, BrokerError> {
+        let deadline = Instant::now() + MAX_REQUEUE_WAIT;
         loop {
-            let depth = with_timeout(count(&self.channel, &self.queue)).await?;
-            if depth.consumers <= expected || Instant::now() > deadline {
+            let depth = with_timeout(read_depth(&self.channel, &self.queue)).await?;
+            if depth.consumers <= max_consumers || Instant::now() > deadline {
                 return Ok(depth);
             }
-            tokio::time::sleep(POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -1,7 +1,8 @@
-//! RabbitMQ. This is the only module that names lapin.
+//! The host's RabbitMQ client. This is the only module that names lapin.
 //!
 //! Consuming, publishing and administering each have connections of their own, because a memory or
-//! disk alarm blocks every connection that publishes, with its acknowledgements.
+//! disk alarm blocks every connection that publishes, and with it that connection's
+//! acknowledgements.
 
 mod acks;
 mod adopt;
@@ -24,7 +25,7 @@ mod wire;
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use connect::{Connector, Link, Session};
+use connect::{Connector, LazySession, Session};
 pub use consume::{Delivery, Receipt, Subscription};
 pub use declare::Depth;
 pub use error::{BrokerError, PublishError};
@@ -34,48 +35,54 @@ pub use scan::{QueueScan, Tag};
 
 use crate::config;
 
-/// How many requests the `admin` connection carries at once. Each needs a channel.
-const ADMIN_REQUESTS: usize = 16;
+/// The `admin` connection carries this many requests at once. Each request needs a channel.
+const MAX_ADMIN_REQUESTS: usize = 16;
 
-/// Connects when it is first used, and again whenever a connection has been lost.
+/// A client for one RabbitMQ broker or cluster. It connects when it is first used, and again
+/// whenever a connection has been lost.
 pub struct Broker {
     connector: Arc<Connector>,
-    admin: Link,
-    /// Channels of `admin` that no refusal has closed.
+    /// The connection that declares, inspects and deletes queues.
+    admin: LazySession,
+    /// Idle channels of `admin`, which no refusal has closed. Later requests reuse them.
     spare_channels: parking_lot::Mutex<Vec<(Arc<Session>, lapin::Channel)>>,
-    requests: tokio::sync::Semaphore,
+    request_permits: tokio::sync::Semaphore,
     publisher: Publisher,
+    /// The names of the lock queues that did not answer, and whose nodes may be down. See [`Lock`].
     orphaned_locks: parking_lot::Mutex<HashSet<String>>,
 }
 
 impl Broker {
+    /// Checks the URLs and the TLS files. It does not connect yet.
     pub fn new(config: &config::Broker) -> Result<Self, BrokerError> {
         let connector = Arc::new(Connector::new(config)?);
         Ok(Self {
-            admin: Link::new(connector.clone(), "administer"),
-            publisher: Publisher::new(Link::new(connector.clone(), "publish")),
+            admin: LazySession::new(connector.clone(), "administer"),
+            publisher: Publisher::new(LazySession::new(connector.clone(), "publish")),
             spare_channels: Default::default(),
-            requests: tokio::sync::Semaphore::new(ADMIN_REQUESTS),
+            request_permits: tokio::sync::Semaphore::new(MAX_ADMIN_REQUESTS),
             orphaned_locks: Default::default(),
             connector,
         })
     }
 
-    /// Whether the broker has told the publishing connection to wait.
+    /// Returns whether the broker has blocked the publishing connection, as it does during an
+    /// alarm.
     pub fn is_blocked(&self) -> bool {
         self.publisher
-            .link
+            .session
             .current()
             .is_some_and(|session| session.is_open() && session.connection.status().blocked())
     }
 
-    /// Says goodbye, so that the broker does not log a lost client.
+    /// Closes the connections cleanly, so that the broker does not log a lost client.
     pub async fn close(&self) {
-        tokio::join!(self.admin.close(), self.publisher.link.close());
+        tokio::join!(self.admin.close(), self.publisher.session.close());
     }
 }
 
-/// Jittered pauses for trying something again, from a tenth of a second up to ten.
+/// The pauses between tries of an operation. They have jitter, and grow from a tenth of a second to
+/// ten seconds.
 pub struct Backoff(backon::ExponentialBackoff);
 
 impl Backoff {
@@ -86,6 +93,7 @@ impl Backoff {
         Self(builder.with_jitter().without_max_times().build())
     }
 
+    /// Sleeps for the next pause.
     pub async fn wait(&mut self) {
         tokio::time::sleep(self.0.next().unwrap_or_default()).await;
     }

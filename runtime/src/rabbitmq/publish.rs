@@ -1,4 +1,5 @@
-//! Publishing: mandatory, persistent and confirmed, with any number of confirms outstanding.
+//! Publishes messages. Every publish is mandatory, persistent and confirmed, and any number of
+//! confirms can be outstanding.
 
 use std::{
     collections::HashMap,
@@ -17,28 +18,45 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::{
     Broker, BrokerError, PublishError,
-    connect::{Link, Session},
+    connect::{LazySession, Session},
     wire,
 };
 use crate::model::{Message, text};
 
 const CONFIRM_TIMEOUT: Duration = Duration::from_secs(30);
-/// Left in the header frame for the `x-death` that the broker adds without checking.
-const HEADROOM: usize = 4096;
-/// A larger body may be over the broker's limit, which closes the channel.
-const SHARES_A_CHANNEL: usize = 1 << 20;
-const CHANNELS_ALONE: usize = 8;
-/// A full queue refuses everything, and must not cost a new channel for each message.
-const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// This many bytes of the header frame are left free for `x-death`, which the broker adds without
+/// checking the frame's size.
+const HEADER_RESERVE: usize = 4096;
+/// A larger body gets a dedicated channel. It may be over the broker's limit, and the broker would
+/// then close the channel.
+const MAX_SHARED_CHANNEL_BODY: usize = 1 << 20;
+const MAX_DEDICATED_CHANNELS: usize = 8;
+/// A shared channel is kept for at least this long. A full queue rejects every message, and must
+/// not cost a new channel for each.
+const MIN_CHANNEL_LIFETIME: Duration = Duration::from_secs(1);
 
-type Opened = (Arc<Session>, Channel, Instant);
+/// A channel in confirm mode that carries the publishes to one exchange.
+struct SharedChannel {
+    session: Arc<Session>,
+    channel: Channel,
+    opened_at: Instant,
+}
 
+impl SharedChannel {
+    fn is_usable(&self) -> bool {
+        self.channel.status().connected() && !self.session.is_out_of_channels()
+    }
+}
+
+/// The connection that publishes, and its channels.
 pub struct Publisher {
-    pub link: Link,
-    /// One for each exchange, so that a missing or forbidden one disturbs no other.
-    channels: Mutex<HashMap<String, Opened>>,
-    alone: Semaphore,
-    stamps: AtomicI64,
+    pub session: LazySession,
+    /// Each exchange has a channel, so that a missing or forbidden exchange disturbs no other.
+    shared_channels: Mutex<HashMap<String, SharedChannel>>,
+    dedicated_permits: Semaphore,
+    /// Each publish carries a unique number in a header, by which it is recognised if the broker
+    /// returns it.
+    next_stamp: AtomicI64,
 }
 
 impl Broker {
@@ -46,65 +64,69 @@ impl Broker {
     /// publishers, this waits.
     pub async fn publish(&self, message: &Message) -> Result<(), PublishError> {
         let publisher = &self.publisher;
-        if message.body.len() <= SHARES_A_CHANNEL {
+        if message.body.len() <= MAX_SHARED_CHANNEL_BODY {
             let (session, channel) = publisher.shared_channel(&message.exchange).await?;
             match publisher.send(&session, &channel, message).await {
-                // A refusal closes the channel under every publish on it. Only trying alone tells whose it was.
+                // A refusal closes the channel, which fails every publish on it. Only another try
+                // on a dedicated channel tells whether the refusal was for this message.
                 Err(_) if session.is_open() && !channel.status().connected() => {}
                 Err(
                     error @ (PublishError::Rejected | PublishError::Broker(BrokerError::Silent(_))),
                 ) => {
-                    publisher.retire(&message.exchange).await;
+                    publisher.retire_channel(&message.exchange).await;
                     return Err(error);
                 }
                 outcome => return outcome,
             }
         }
-        Box::pin(publisher.send_alone(message)).await
+        Box::pin(publisher.send_on_dedicated_channel(message)).await
     }
 }
 
 impl Publisher {
-    pub fn new(link: Link) -> Self {
+    pub fn new(session: LazySession) -> Self {
         Self {
-            link,
-            channels: Mutex::default(),
-            alone: Semaphore::new(CHANNELS_ALONE),
-            stamps: AtomicI64::new(1),
+            session,
+            shared_channels: Mutex::default(),
+            dedicated_permits: Semaphore::new(MAX_DEDICATED_CHANNELS),
+            next_stamp: AtomicI64::new(1),
         }
     }
 
     async fn shared_channel(&self, exchange: &str) -> Result<(Arc<Session>, Channel), BrokerError> {
-        let mut channels = self.channels.lock().await;
-        let is_usable =
-            |(session, channel, _): &Opened| channel.status().connected() && !session.is_spent();
-        if let Some((session, channel, _)) =
-            channels.get(exchange).filter(|opened| is_usable(opened))
+        let mut channels = self.shared_channels.lock().await;
+        if let Some(shared) = channels.get(exchange)
+            && shared.is_usable()
         {
-            return Ok((session.clone(), channel.clone()));
+            return Ok((shared.session.clone(), shared.channel.clone()));
         }
-        channels.retain(|_, opened| is_usable(opened));
+        channels.retain(|_, shared| shared.is_usable());
         let (session, channel) = Box::pin(self.open_channel()).await?;
-        channels.insert(
-            exchange.to_owned(),
-            (session.clone(), channel.clone(), Instant::now()),
-        );
+        let shared = SharedChannel {
+            session: session.clone(),
+            channel: channel.clone(),
+            opened_at: Instant::now(),
+        };
+        channels.insert(exchange.to_owned(), shared);
         Ok((session, channel))
     }
 
-    /// On RabbitMQ 3.10 a channel that first meets a quorum queue during an election is refused by it for ever.
-    /// The channel closes once the publishes that are on it have ended.
-    async fn retire(&self, exchange: &str) {
-        self.channels
-            .lock()
-            .await
-            .retain(|name, (.., opened)| name != exchange || opened.elapsed() < SHORTEST_LIFE);
+    /// Stops using the exchange's shared channel, which closes once its publishes have ended.
+    ///
+    /// On RabbitMQ 3.10, a quorum queue refuses a channel for ever if that channel first published
+    /// to it during an election.
+    async fn retire_channel(&self, exchange: &str) {
+        let mut channels = self.shared_channels.lock().await;
+        channels.retain(|name, shared| {
+            name != exchange || shared.opened_at.elapsed() < MIN_CHANNEL_LIFETIME
+        });
     }
 
     async fn open_channel(&self) -> Result<(Arc<Session>, Channel), BrokerError> {
-        let session = self.link.reserve_channel().await?;
-        let channel = unless_stalled(&session, session.connection.create_channel()).await??;
-        unless_stalled(
+        let session = self.session.reserve_channel().await?;
+        let channel =
+            with_timeout_unless_blocked(&session, session.connection.create_channel()).await??;
+        with_timeout_unless_blocked(
             &session,
             channel.confirm_select(ConfirmSelectOptions::default()),
         )
@@ -112,12 +134,13 @@ impl Publisher {
         Ok((session, channel))
     }
 
-    async fn send_alone(&self, message: &Message) -> Result<(), PublishError> {
-        let _turn = self.alone.acquire().await;
+    async fn send_on_dedicated_channel(&self, message: &Message) -> Result<(), PublishError> {
+        let _permit = self.dedicated_permits.acquire().await;
         let (session, channel) = self.open_channel().await?;
         self.send(&session, &channel, message).await
     }
 
+    /// Publishes on `channel`, and waits for the broker's confirm.
     async fn send(
         &self,
         session: &Session,
@@ -125,10 +148,8 @@ impl Publisher {
         message: &Message,
     ) -> Result<(), PublishError> {
         let frame_max = session.connection.configuration().frame_max() as usize;
-        let (size, room) = (
-            wire::header_frame_size(message),
-            frame_max - HEADROOM.min(frame_max / 4),
-        );
+        let size = wire::header_frame_size(message);
+        let room = frame_max - HEADER_RESERVE.min(frame_max / 4);
         if size > room {
             return Err(PublishError::TooLarge(format!(
                 "its headers take {}, and a frame has room for {}",
@@ -136,11 +157,9 @@ impl Publisher {
                 text::size(room)
             )));
         }
-        let stamp = self.stamps.fetch_add(1, Relaxed);
-        let (exchange, routing_key) = (
-            wire::short(&message.exchange)?,
-            wire::short(&message.routing_key)?,
-        );
+        let stamp = self.next_stamp.fetch_add(1, Relaxed);
+        let exchange = wire::short(&message.exchange)?;
+        let routing_key = wire::short(&message.routing_key)?;
         let properties = wire::properties(message, stamp)?;
         let options = BasicPublishOptions {
             mandatory: true,
@@ -152,19 +171,23 @@ impl Publisher {
                 .await?
                 .await
         };
-        let confirmation = unless_stalled(session, confirmed).await;
-        let was_returned = session.returns.lock().remove(&stamp);
-        match confirmation?? {
-            _ if was_returned => Err(PublishError::Unroutable),
-            confirmation if confirmation.is_ack() => Ok(()),
-            _ => Err(PublishError::Rejected),
+        let confirmation = with_timeout_unless_blocked(session, confirmed).await;
+        let was_returned = session.returned_stamps.lock().remove(&stamp);
+        let confirmation = confirmation??;
+        if was_returned {
+            Err(PublishError::Unroutable)
+        } else if confirmation.is_ack() {
+            Ok(())
+        } else {
+            Err(PublishError::Rejected)
         }
     }
 }
 
-/// Gives up on a silent broker, but not on one that has said that it is blocking publishers:
-/// publishing again would only queue a duplicate behind the first.
-async fn unless_stalled<T>(
+/// Waits for `work`, and gives up on a silent broker. It keeps waiting for a broker that has said
+/// that it is blocking publishers, because publishing again would only queue a duplicate behind the
+/// first message.
+async fn with_timeout_unless_blocked<T>(
     session: &Session,
     work: impl Future<Output = T>,
 ) -> Result<T, BrokerError> {
@@ -175,8 +198,9 @@ async fn unless_stalled<T>(
             return Ok(done);
         }
         let is_blocked = session.connection.status().blocked();
-        if !std::mem::replace(&mut was_blocked, is_blocked) && !is_blocked {
+        if !was_blocked && !is_blocked {
             return Err(BrokerError::Silent(CONFIRM_TIMEOUT));
         }
+        was_blocked = is_blocked;
     }
 }

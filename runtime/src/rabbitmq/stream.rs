@@ -1,4 +1,5 @@
-//! The socket as lapin sees it: filtered by [`super::frames`], and paused while the [`Inbox`] is full.
+//! The socket as lapin sees it. [`super::frames`] filters what is read, and reading pauses while
+//! the [`Inbox`] is full.
 
 use std::{
     io,
@@ -24,49 +25,52 @@ const READ_SIZE: usize = 128 * 1024;
 
 type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 
-pub struct Filtered {
+/// A socket whose incoming frames go through a [`Filter`]. Writes go to the socket unchanged.
+pub struct FilteredStream {
     socket: Socket,
     filter: Filter,
     inbox: Arc<Inbox>,
-    /// Fires when the connection's owner is dropped. lapin would wait on a dead peer to say goodbye.
-    cut: futures_util::future::Fuse<oneshot::Receiver<()>>,
-    scratch: Vec<u8>,
+    /// Fires when the connection's owner is dropped, and makes the next read fail. Otherwise lapin
+    /// would wait for a dead peer to confirm the close.
+    disconnect: futures_util::future::Fuse<oneshot::Receiver<()>>,
+    read_buffer: Vec<u8>,
+    /// The bytes that have been read from the socket, and not yet filtered.
     input: BytesMut,
+    /// The filtered bytes. lapin has read those before `output_position`.
     output: Vec<u8>,
-    handed_over: usize,
+    output_position: usize,
 }
 
-impl Filtered {
+impl FilteredStream {
     pub fn new(
         socket: Socket,
         filter: Filter,
         inbox: Arc<Inbox>,
-        cut: oneshot::Receiver<()>,
+        disconnect: oneshot::Receiver<()>,
     ) -> Self {
         Self {
             socket,
             filter,
             inbox,
-            cut: cut.fuse(),
-            scratch: vec![0; READ_SIZE],
+            disconnect: disconnect.fuse(),
+            read_buffer: vec![0; READ_SIZE],
             input: BytesMut::new(),
             output: Vec::new(),
-            handed_over: 0,
+            output_position: 0,
         }
     }
 
-    /// Moves whole frames from the input to the output. Pending if the inbox is full.
+    /// Moves whole frames from the input to the output. It is pending if the inbox is full.
     fn poll_filter(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(frame) = Frame::first(&self.input)? {
-            if self
-                .filter
-                .announced(&frame)
-                .is_some_and(|bytes| !self.inbox.put(bytes, cx.waker()))
+            if let Some(bytes) = self.filter.announced_size(&frame)
+                && !self.inbox.try_put(bytes, cx.waker())
             {
                 return Poll::Pending;
             }
+            let discard_body = self.inbox.is_abandoned();
             self.filter
-                .pass(&frame, self.inbox.is_abandoned(), &mut self.output)?;
+                .process(&frame, discard_body, &mut self.output)?;
             let length = frame.whole.len();
             self.input.advance(length);
         }
@@ -74,35 +78,35 @@ impl Filtered {
     }
 }
 
-impl AsyncRead for Filtered {
+impl AsyncRead for FilteredStream {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
         let this = self.get_mut();
-        if this.cut.poll_unpin(cx).is_ready() {
+        if this.disconnect.poll_unpin(cx).is_ready() {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        while this.handed_over == this.output.len() {
+        while this.output_position == this.output.len() {
             this.output.clear();
-            this.handed_over = 0;
+            this.output_position = 0;
             let filtered = this.poll_filter(cx)?;
             if this.output.is_empty() {
                 ready!(filtered);
-                match ready!(Pin::new(&mut this.socket).poll_read(cx, &mut this.scratch))? {
+                match ready!(Pin::new(&mut this.socket).poll_read(cx, &mut this.read_buffer))? {
                     0 => return Poll::Ready(Ok(0)),
-                    read => this.input.extend_from_slice(&this.scratch[..read]),
+                    read => this.input.extend_from_slice(&this.read_buffer[..read]),
                 }
             }
         }
-        let copied = io::Read::read(&mut &this.output[this.handed_over..], buffer)?;
-        this.handed_over += copied;
+        let copied = io::Read::read(&mut &this.output[this.output_position..], buffer)?;
+        this.output_position += copied;
         Poll::Ready(Ok(copied))
     }
 }
 
-impl AsyncWrite for Filtered {
+impl AsyncWrite for FilteredStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -128,12 +132,13 @@ impl AsyncWrite for Filtered {
     }
 }
 
-/// Tells lapin that its stream is a [`Filtered`], and lends it tokio's timers. It opens nothing.
+/// A reactor that tells lapin that its stream is a [`FilteredStream`], and gives lapin tokio's
+/// timers. It cannot open a socket.
 #[derive(Clone, Debug)]
 pub struct FilteredReactor(pub Tokio);
 
 impl Reactor for FilteredReactor {
-    type TcpStream = Filtered;
+    type TcpStream = FilteredStream;
     type Sleep = Sleep;
 
     fn register<H>(
@@ -154,7 +159,7 @@ impl Reactor for FilteredReactor {
     fn tcp_connect_addr(
         &self,
         _: SocketAddr,
-    ) -> impl Future<Output = io::Result<Filtered>> + Send + 'static {
+    ) -> impl Future<Output = io::Result<FilteredStream>> + Send + 'static {
         std::future::ready(Err(io::ErrorKind::Unsupported.into()))
     }
 }

@@ -1,5 +1,7 @@
-//! Between AMQP's encodings and [`Message`]. Reading never fails: what a `Message` cannot hold is
-//! kept as bytes in the header [`headers::UNDECODABLE`].
+//! Converts between AMQP's encodings and [`Message`].
+//!
+//! Reading never fails. Whatever a `Message` cannot hold is kept as bytes in the header
+//! [`headers::UNDECODABLE`].
 
 use bytes::Bytes;
 use lapin::{
@@ -10,9 +12,24 @@ use lapin::{
 use super::BrokerError;
 use crate::model::{Message, Properties, SHORT_STRING, Table, Value, headers, text};
 
-/// Under the 64 levels that lapin can send again.
-const DEEPEST: usize = 60;
+/// Headers are decoded to this depth, which is under the 64 levels that lapin can send again.
+const MAX_NESTING: usize = 60;
+/// The delivery mode that makes the broker write a message to disk.
+const PERSISTENT: u8 = 2;
 
+// These are the type codes of the field values that hold other values.
+const ARRAY: u8 = b'A';
+const TABLE: u8 = b'F';
+
+/// How much of a table or an array could not be decoded.
+enum Unreadable {
+    /// Only this field is affected, and the cursor has moved on to the next field.
+    Field,
+    /// The end of this field is unknown, so nothing after it can be read either.
+    Rest,
+}
+
+/// The bytes that are still to be read. A read returns `None` if too few bytes are left.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a>(pub &'a [u8]);
 
@@ -29,19 +46,30 @@ impl<'a> Cursor<'a> {
         self.array().map(u8::from_be_bytes)
     }
 
-    pub fn short(&mut self) -> Option<&'a [u8]> {
+    /// Reads a length of one byte, and then that many bytes.
+    pub fn short_string(&mut self) -> Option<&'a [u8]> {
         let length = self.byte()?;
         self.take(length.into())
     }
 
-    fn long(&mut self) -> Option<&'a [u8]> {
+    /// Reads a length of four bytes, and then that many bytes.
+    fn long_string(&mut self) -> Option<&'a [u8]> {
         let length = u32::from_be_bytes(self.array()?);
         self.take(length as usize)
     }
 
-    /// The outer `None` means that the rest cannot be read; the inner, that only this value cannot.
-    fn value(&mut self, depth: usize) -> Option<Option<Value>> {
-        Some(Some(match self.byte()? {
+    /// Reads a field's type code and its value. `depth` counts the tables and arrays around it.
+    fn value(&mut self, depth: usize) -> Result<Value, Unreadable> {
+        let kind = self.byte().ok_or(Unreadable::Rest)?;
+        if kind == ARRAY || kind == TABLE {
+            let contents = Cursor(self.long_string().ok_or(Unreadable::Rest)?);
+            return contents.nested(kind, depth + 1).ok_or(Unreadable::Field);
+        }
+        self.scalar(kind).ok_or(Unreadable::Rest)
+    }
+
+    fn scalar(&mut self, kind: u8) -> Option<Value> {
+        Some(match kind {
             b't' => Value::Bool(self.byte()? != 0),
             b'b' => Value::I8(i8::from_be_bytes(self.array()?)),
             b'B' => Value::U8(self.byte()?),
@@ -56,64 +84,73 @@ impl<'a> Cursor<'a> {
                 scale: self.byte()?,
                 value: u32::from_be_bytes(self.array()?),
             },
-            b'S' => Value::Text(self.long()?.to_vec()),
-            b'x' => Value::Bytes(self.long()?.to_vec()),
+            b'S' => Value::Text(self.long_string()?.to_vec()),
+            b'x' => Value::Bytes(self.long_string()?.to_vec()),
             b'T' => Value::Timestamp(u64::from_be_bytes(self.array()?)),
             b'V' => Value::Void,
-            kind @ (b'A' | b'F') => return Some(Cursor(self.long()?).nested(kind, depth + 1)),
             _ => return None,
-        }))
-    }
-
-    fn nested(mut self, kind: u8, depth: usize) -> Option<Value> {
-        let (mut items, mut table) = (Vec::new(), Table::new());
-        if depth > DEEPEST {
-            return None;
-        }
-        while !self.0.is_empty() {
-            match kind {
-                b'A' => items.push(self.value(depth)??),
-                _ => table.extend([self.entry(depth)??]),
-            }
-        }
-        Some(if kind == b'A' {
-            Value::Array(items)
-        } else {
-            Value::Table(table)
         })
     }
 
-    fn entry(&mut self, depth: usize) -> Option<Option<(String, Value)>> {
-        let name = sendable(self.short()?);
-        Some(name.zip(self.value(depth)?))
+    /// Reads all the remaining bytes as the contents of an array or a table.
+    fn nested(mut self, kind: u8, depth: usize) -> Option<Value> {
+        if depth > MAX_NESTING {
+            return None;
+        }
+        if kind == ARRAY {
+            let mut items = Vec::new();
+            while !self.0.is_empty() {
+                items.push(self.value(depth).ok()?);
+            }
+            return Some(Value::Array(items));
+        }
+        let mut table = Table::new();
+        while !self.0.is_empty() {
+            let (name, value) = self.entry(depth).ok()?;
+            table.insert(name, value);
+        }
+        Some(Value::Table(table))
+    }
+
+    /// Reads one name and value of a table.
+    fn entry(&mut self, depth: usize) -> Result<(String, Value), Unreadable> {
+        let name = self.short_string().ok_or(Unreadable::Rest)?;
+        // The value is read even if the name is unusable, to move the cursor to the next entry.
+        let value = self.value(depth)?;
+        let name = sendable_text(name).ok_or(Unreadable::Field)?;
+        Ok((name, value))
     }
 }
 
-/// The broker relays any bytes in a short string, but lapin sends only UTF-8 with no NUL.
-fn sendable(bytes: &[u8]) -> Option<String> {
+/// Returns the bytes as text, if lapin can send that text again. The broker relays any bytes in a
+/// short string, but lapin sends only UTF-8 with no NUL.
+fn sendable_text(bytes: &[u8]) -> Option<String> {
     str::from_utf8(bytes)
         .ok()
         .filter(|text| !text.contains('\0'))
         .map(str::to_owned)
 }
 
+/// Builds a [`Message`] from its encoded parts.
 #[derive(Default)]
-struct Reader {
+struct Decoder {
     message: Message,
-    originals: Table,
+    /// The original bytes of each part that could not be decoded, by the name of the part.
+    undecodable: Table,
 }
 
-impl Reader {
+impl Decoder {
+    /// Reads a short string. If lapin could not send it again, this keeps its bytes under `name`,
+    /// and returns an approximation.
     fn text(&mut self, name: &str, cursor: &mut Cursor) -> Option<String> {
-        let bytes = cursor.short()?;
-        Some(sendable(bytes).unwrap_or_else(|| {
-            self.originals
-                .insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
-            text::shorten(
-                &String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}"),
-                SHORT_STRING,
-            )
-        }))
+        let bytes = cursor.short_string()?;
+        if let Some(sendable) = sendable_text(bytes) {
+            return Some(sendable);
+        }
+        self.undecodable
+            .insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
+        let approximation = String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}");
+        Some(text::shorten(&approximation, SHORT_STRING))
     }
 
     fn headers(&mut self, mut table: Cursor) {
@@ -121,29 +158,35 @@ impl Reader {
         while !table.0.is_empty() {
             let start = table.0;
             match table.entry(0) {
-                Some(Some(entry)) => self.message.headers.extend([entry]),
-                Some(None) => unread.extend_from_slice(&start[..start.len() - table.0.len()]),
-                None => {
+                Ok((name, value)) => {
+                    self.message.headers.insert(name, value);
+                }
+                Err(Unreadable::Field) => {
+                    let length = start.len() - table.0.len();
+                    unread.extend_from_slice(&start[..length]);
+                }
+                Err(Unreadable::Rest) => {
                     unread.extend_from_slice(start);
                     break;
                 }
             }
         }
         if !unread.is_empty() {
-            self.originals
+            self.undecodable
                 .insert("headers".to_owned(), Value::Bytes(unread));
         }
     }
 
     fn properties(&mut self, bytes: &[u8]) {
         if self.try_properties(&mut Cursor(bytes)).is_none() {
-            self.originals
+            self.undecodable
                 .insert("properties".to_owned(), Value::Bytes(bytes.to_vec()));
         }
     }
 
     fn try_properties(&mut self, cursor: &mut Cursor) -> Option<()> {
         let flags = u16::from_be_bytes(cursor.array()?);
+        // Each flag, from the highest bit down, says whether one of the 14 properties is present.
         for field in (0..14).filter(|field| flags & (0x8000 >> field) != 0) {
             match field {
                 0 => {
@@ -153,7 +196,7 @@ impl Reader {
                     self.message.properties.content_encoding =
                         Some(self.text("content-encoding", cursor)?)
                 }
-                2 => self.headers(Cursor(cursor.long()?)),
+                2 => self.headers(Cursor(cursor.long_string()?)),
                 3 => self.message.properties.delivery_mode = Some(cursor.byte()?),
                 4 => self.message.properties.priority = Some(cursor.byte()?),
                 5 => {
@@ -173,50 +216,55 @@ impl Reader {
         Some(())
     }
 
+    /// Returns the message. Bytes that an earlier decoding kept in the header stay there.
     fn finish(mut self) -> Message {
-        if !self.originals.is_empty() {
+        if !self.undecodable.is_empty() {
             if let Some(Value::Table(earlier)) = self.message.headers.remove(headers::UNDECODABLE) {
-                self.originals.extend(earlier);
+                self.undecodable.extend(earlier);
             }
             self.message
-                .set_header(headers::UNDECODABLE, Value::Table(self.originals));
+                .set_header(headers::UNDECODABLE, Value::Table(self.undecodable));
         }
         self.message
     }
 }
 
-/// A message with only the properties and headers of a content header frame.
+/// Decodes the properties of a content header frame, into a message that has no address and no
+/// body.
 pub fn read_properties(bytes: &[u8]) -> Message {
-    let mut reader = Reader::default();
-    reader.properties(bytes);
-    reader.finish()
+    let mut decoder = Decoder::default();
+    decoder.properties(bytes);
+    decoder.finish()
 }
 
-/// The message in a body that [`super::frames`] has put an envelope on.
+/// Decodes a delivery's body, in front of which [`super::frames`] has put the address and the
+/// properties.
 pub fn open_envelope(data: Bytes) -> Message {
-    let (mut reader, mut cursor) = (Reader::default(), Cursor(&data));
-    reader.message.exchange = reader.text("exchange", &mut cursor).unwrap_or_default();
-    reader.message.routing_key = reader.text("routing-key", &mut cursor).unwrap_or_default();
-    reader.properties(cursor.long().unwrap_or_default());
-    reader.message.body = data.slice_ref(cursor.0);
-    reader.message.headers.remove(headers::STAMP);
-    reader.finish()
+    let mut decoder = Decoder::default();
+    let mut cursor = Cursor(&data);
+    decoder.message.exchange = decoder.text("exchange", &mut cursor).unwrap_or_default();
+    decoder.message.routing_key = decoder.text("routing-key", &mut cursor).unwrap_or_default();
+    decoder.properties(cursor.long_string().unwrap_or_default());
+    decoder.message.body = data.slice_ref(cursor.0);
+    decoder.message.headers.remove(headers::STAMP);
+    decoder.finish()
 }
 
+/// Converts text to an AMQP short string, which holds at most 255 bytes.
 pub fn short(text: &str) -> Result<ShortString, BrokerError> {
     ShortString::try_new(text).map_err(|_| BrokerError::TooLong(text::shorten(text, 40)))
 }
 
+/// Converts headers or arguments to lapin's type for them.
 pub fn table(table: &Table) -> Result<FieldTable, BrokerError> {
-    let entries = table
-        .iter()
-        .map(|(name, entry)| Ok((short(name)?, value(entry)?)));
-    entries
-        .collect::<Result<std::collections::BTreeMap<_, _>, _>>()
-        .map(Into::into)
+    let mut fields = FieldTable::default();
+    for (name, value) in table {
+        fields.insert(short(name)?, amqp_value(value)?);
+    }
+    Ok(fields)
 }
 
-fn value(from: &Value) -> Result<AMQPValue, BrokerError> {
+fn amqp_value(from: &Value) -> Result<AMQPValue, BrokerError> {
     Ok(match from {
         Value::Bool(flag) => AMQPValue::Boolean(*flag),
         Value::I8(n) => AMQPValue::ShortShortInt(*n),
@@ -235,13 +283,13 @@ fn value(from: &Value) -> Result<AMQPValue, BrokerError> {
         Value::Text(bytes) => AMQPValue::LongString(bytes.clone().into()),
         Value::Bytes(bytes) => AMQPValue::ByteArray(bytes.clone().into()),
         Value::Timestamp(n) => AMQPValue::Timestamp(*n),
-        Value::Array(items) => AMQPValue::FieldArray(
-            items
+        Value::Array(items) => {
+            let items = items
                 .iter()
-                .map(value)
-                .collect::<Result<Vec<_>, _>>()?
-                .into(),
-        ),
+                .map(amqp_value)
+                .collect::<Result<Vec<_>, _>>()?;
+            AMQPValue::FieldArray(items.into())
+        }
         Value::Table(entries) => AMQPValue::FieldTable(table(entries)?),
         Value::Void => AMQPValue::Void,
     })
@@ -249,30 +297,38 @@ fn value(from: &Value) -> Result<AMQPValue, BrokerError> {
 
 type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
 
-fn text_properties(of: &Properties) -> impl Iterator<Item = (&String, Setter)> {
+/// Returns each text property that is set, with the function that sets it in lapin's type.
+fn text_properties(properties: &Properties) -> impl Iterator<Item = (&String, Setter)> {
     let all: [(_, Setter); 10] = [
-        (&of.content_type, BasicProperties::with_content_type),
-        (&of.content_encoding, BasicProperties::with_content_encoding),
-        (&of.correlation_id, BasicProperties::with_correlation_id),
-        (&of.reply_to, BasicProperties::with_reply_to),
-        (&of.expiration, BasicProperties::with_expiration),
-        (&of.message_id, BasicProperties::with_message_id),
-        (&of.kind, BasicProperties::with_type),
-        (&of.user_id, BasicProperties::with_user_id),
-        (&of.app_id, BasicProperties::with_app_id),
-        (&of.cluster_id, BasicProperties::with_cluster_id),
+        (&properties.content_type, BasicProperties::with_content_type),
+        (
+            &properties.content_encoding,
+            BasicProperties::with_content_encoding,
+        ),
+        (
+            &properties.correlation_id,
+            BasicProperties::with_correlation_id,
+        ),
+        (&properties.reply_to, BasicProperties::with_reply_to),
+        (&properties.expiration, BasicProperties::with_expiration),
+        (&properties.message_id, BasicProperties::with_message_id),
+        (&properties.kind, BasicProperties::with_type),
+        (&properties.user_id, BasicProperties::with_user_id),
+        (&properties.app_id, BasicProperties::with_app_id),
+        (&properties.cluster_id, BasicProperties::with_cluster_id),
     ];
     all.into_iter()
         .filter_map(|(text, set)| Some((text.as_ref()?, set)))
 }
 
-/// The properties to publish `message` with: always persistent, and stamped.
+/// Returns the properties to publish `message` with. They are always persistent, and carry `stamp`
+/// in a header.
 pub fn properties(message: &Message, stamp: i64) -> Result<BasicProperties, BrokerError> {
     let mut table = table(&message.headers)?;
     table.insert(short(headers::STAMP)?, AMQPValue::LongLongInt(stamp));
     let mut properties = BasicProperties::default()
         .with_headers(table)
-        .with_delivery_mode(2);
+        .with_delivery_mode(PERSISTENT);
     for (text, set) in text_properties(&message.properties) {
         properties = set(properties, short(text)?);
     }
@@ -285,13 +341,14 @@ pub fn properties(message: &Message, stamp: i64) -> Result<BasicProperties, Brok
     Ok(properties)
 }
 
-/// No less than the size of the frame that carries [`properties`].
+/// Returns an upper bound for the size of the frame that carries [`properties`].
 pub fn header_frame_size(message: &Message) -> usize {
-    const FRAMING_STAMP_AND_NUMBERS: usize = 64;
+    // This covers the framing, the stamp and the numeric properties.
+    const FIXED_OVERHEAD: usize = 64;
     let texts: usize = text_properties(&message.properties)
         .map(|(text, _)| 1 + text.len())
         .sum();
-    FRAMING_STAMP_AND_NUMBERS + texts + Value::table_size(&message.headers)
+    FIXED_OVERHEAD + texts + Value::table_size(&message.headers)
 }
 
 #[cfg(test)]
@@ -333,29 +390,29 @@ mod tests {
     }
 
     #[test]
-    fn a_nul_in_a_property_or_a_headers_name_is_kept_as_bytes_and_the_message_can_be_sent_again() {
+    fn a_nul_in_a_property_or_header_name_is_kept_as_bytes_and_can_be_sent_again() {
         let message = read_properties(b"\x24\0\0\0\0\x05\x02a\0b\x01\x03id\0");
 
         assert_eq!(
             message.properties.correlation_id.as_deref(),
             Some("id\u{fffd}")
         );
-        let originals = [
+        let undecodable = [
             ("correlation-id", &b"id\0"[..]),
             ("headers", b"\x02a\0b\x01"),
         ];
-        let originals =
-            originals.map(|(name, bytes)| (name.to_owned(), Value::Bytes(bytes.to_vec())));
+        let undecodable =
+            undecodable.map(|(name, bytes)| (name.to_owned(), Value::Bytes(bytes.to_vec())));
         assert_eq!(
             read_properties(&encoded(&message)).headers[headers::UNDECODABLE],
-            Value::Table(originals.into())
+            Value::Table(undecodable.into())
         );
     }
 
     #[test]
     fn a_header_that_cannot_be_held_is_kept_as_bytes_and_its_neighbours_are_read() {
         let mut deep = b"V".to_vec();
-        for _ in 0..=DEEPEST {
+        for _ in 0..=MAX_NESTING {
             deep = [b"A", &(deep.len() as u32).to_be_bytes()[..], &deep].concat();
         }
         let unreadable = [&b"\x01\xffb\x01"[..], b"\x04deep", &deep].concat();

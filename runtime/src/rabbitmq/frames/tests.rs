@@ -1,31 +1,51 @@
+//! Tests of the frame filter, with frames that are built byte by byte and frames that are damaged
+//! at random.
+
 use proptest::prelude::*;
 
 use super::*;
 use crate::fuzz::{damaged, seeded};
 
-fn filtered(frames: &[(u8, u16, &[&[u8]])], returns: &Returns) -> Vec<(u8, u16, Vec<u8>)> {
-    let (mut filter, mut out, mut seen) = (Filter::new(returns.clone()), Vec::new(), Vec::new());
+/// A frame that the filter wrote.
+struct OutputFrame {
+    kind: u8,
+    channel: u16,
+    payload: Vec<u8>,
+}
+
+/// Sends frames through a new filter. Each is given as its kind, its channel and its payload.
+fn filter_frames(
+    frames: &[(u8, u16, &[&[u8]])],
+    returned_stamps: &ReturnedStamps,
+) -> Vec<OutputFrame> {
+    let mut filter = Filter::new(returned_stamps.clone());
+    let mut out = Vec::new();
     for (kind, channel, parts) in frames {
         let mut bytes = Vec::new();
         put_frame(&mut bytes, *kind, *channel, parts);
         assert!(Frame::first(&bytes[..bytes.len() - 1]).unwrap().is_none());
         filter
-            .pass(&Frame::first(&bytes).unwrap().unwrap(), false, &mut out)
+            .process(&Frame::first(&bytes).unwrap().unwrap(), false, &mut out)
             .unwrap();
     }
+    let mut written = Vec::new();
     let mut rest = &out[..];
     while let Some(frame) = Frame::first(rest).unwrap() {
-        seen.push((frame.kind, frame.channel, frame.payload.to_vec()));
+        written.push(OutputFrame {
+            kind: frame.kind,
+            channel: frame.channel,
+            payload: frame.payload.to_vec(),
+        });
         rest = &rest[frame.whole.len()..];
     }
-    seen
+    written
 }
 
 #[test]
 fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted() {
     let stamped: &[u8] = b"\x20\x00\0\0\0\x13\x10x-wharfage-stampb\x07";
-    let returns = Returns::default();
-    let frames = filtered(
+    let returned_stamps = ReturnedStamps::default();
+    let frames = filter_frames(
         &[
             (METHOD, 1, &[&DELIVER, b"\x01c", &[0; 9], b"\x01e\x02k\xff"]),
             (METHOD, 2, &[&RETURN, b"\x01\x38\0\0\0"]),
@@ -43,14 +63,14 @@ fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted
             (HEARTBEAT, 0, &[]),
             (BODY, 1, &[b"{}"]),
         ],
-        &returns,
+        &returned_stamps,
     );
 
-    assert_eq!(*returns.lock(), HashSet::from([7]));
+    assert_eq!(*returned_stamps.lock(), HashSet::from([7]));
     assert_eq!(
         frames
             .iter()
-            .map(|frame| (frame.0, frame.1))
+            .map(|frame| (frame.kind, frame.channel))
             .collect::<Vec<_>>(),
         [
             (METHOD, 1),
@@ -60,9 +80,9 @@ fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted
             (BODY, 1)
         ]
     );
-    let data = [&frames[2].2[..], &frames[4].2].concat();
+    let data = [&frames[2].payload[..], &frames[4].payload].concat();
     assert_eq!(
-        frames[1].2,
+        frames[1].payload,
         [
             &[0, 60, 0, 0][..],
             &(data.len() as u64).to_be_bytes(),
@@ -82,14 +102,21 @@ fn a_delivery_arrives_in_its_envelope_while_a_return_on_another_channel_is_noted
 }
 
 #[test]
-fn a_web_server_is_told_from_a_broker() {
+fn an_http_response_is_refused_as_not_amqp() {
     assert!(Frame::first(b"HTTP/1.1 400 Bad Request").is_err());
 }
 
-/// Properties with a content type, a correlation id, and headers of several types, one of them nested.
-const PROPERTIES: &[u8] = b"\xa4\x00\x01t\0\0\0\x26\x01aS\0\0\0\x01x\x01bF\0\0\0\x0c\x01cA\0\0\0\x05I\0\0\0\x07\x01dD\x02\0\0\0\x09\x01eV\x02id";
+/// Encoded properties with a content type, a correlation id, and headers of several types. One of
+/// the headers is nested.
+const PROPERTIES: &[u8] = b"\xa4\x00\x01t\0\0\0\x26\
+    \x01aS\0\0\0\x01x\
+    \x01bF\0\0\0\x0c\x01cA\0\0\0\x05I\0\0\0\x07\
+    \x01dD\x02\0\0\0\x09\
+    \x01eV\
+    \x02id";
 
-fn delivery(method: &[u8], properties: &[u8], body: &[u8]) -> Vec<u8> {
+/// Encodes the method, header and body frames of one message.
+fn message_frames(method: &[u8], properties: &[u8], body: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     put_frame(&mut bytes, METHOD, 1, &[method]);
     put_frame(
@@ -102,22 +129,37 @@ fn delivery(method: &[u8], properties: &[u8], body: &[u8]) -> Vec<u8> {
             properties,
         ],
     );
-    body.chunks(5)
-        .for_each(|chunk| put_frame(&mut bytes, BODY, 1, &[chunk]));
+    for chunk in body.chunks(5) {
+        put_frame(&mut bytes, BODY, 1, &[chunk]);
+    }
     bytes
 }
 
-fn filter_all(mut input: &[u8], hollow: bool) -> io::Result<Vec<u8>> {
-    let (mut filter, mut out) = (Filter::new(Returns::default()), Vec::new());
+/// Encodes a delivery, a returned message and the answer to a `basic.get`.
+fn sample_stream() -> Vec<u8> {
+    let deliver = [&DELIVER[..], b"\x01c", &[0; 9], b"\0\x01k"].concat();
+    let returned = [&RETURN[..], b"\x01\x38\0\0\0"].concat();
+    let get_ok = [&GET_OK[..], &[0; 9], b"\0\0", &[0; 4]].concat();
+    [
+        message_frames(&deliver, PROPERTIES, b"a body"),
+        message_frames(&returned, PROPERTIES, b"returned"),
+        message_frames(&get_ok, b"\0\0", b""),
+    ]
+    .concat()
+}
+
+fn filter_bytes(mut input: &[u8], discard_body: bool) -> io::Result<Vec<u8>> {
+    let mut filter = Filter::new(ReturnedStamps::default());
+    let mut out = Vec::new();
     while let Some(frame) = Frame::first(input)? {
-        filter.pass(&frame, hollow, &mut out)?;
+        filter.process(&frame, discard_body, &mut out)?;
         input = &input[frame.whole.len()..];
     }
     Ok(out)
 }
 
 #[test]
-fn the_fuzzers_sample_is_read_whole() {
+fn the_sample_properties_are_read_in_full() {
     let message = wire::read_properties(PROPERTIES);
     assert_eq!(
         (
@@ -132,20 +174,23 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn whatever_a_producer_wrote_lapin_can_parse_the_frames_and_the_message_can_be_sent_again(
+    fn lapin_can_parse_and_publish_again_whatever_a_producer_wrote(
         is_get in any::<bool>(),
         key in prop::collection::vec(any::<u8>(), 0..=255),
         properties in damaged(PROPERTIES.to_vec()),
         body in prop::collection::vec(any::<u8>(), 0..20),
     ) {
         let address = [&[0, key.len() as u8][..], &key].concat();
-        let method = match is_get {
-            true => [&GET_OK[..], &[0; 9], &address, &[0; 4]].concat(),
-            false => [&DELIVER[..], b"\x01c", &[0; 9], &address].concat(),
+        let method = if is_get {
+            [&GET_OK[..], &[0; 9], &address, &[0; 4]].concat()
+        } else {
+            [&DELIVER[..], b"\x01c", &[0; 9], &address].concat()
         };
-        let out = filter_all(&delivery(&method, &properties, &body), false).unwrap();
+        let out = filter_bytes(&message_frames(&method, &properties, &body), false).unwrap();
 
-        let (mut rest, mut announced, mut data) = (&out[..], 0, Vec::new());
+        let mut rest = &out[..];
+        let mut announced = 0;
+        let mut data = Vec::new();
         while !rest.is_empty() {
             let frame;
             (rest, frame) = amq_protocol::frame::parse_frame(rest).unwrap();
@@ -163,14 +208,10 @@ proptest! {
 
     #[test]
     fn a_damaged_stream_ends_in_an_error_or_in_whole_frames(
-        stream in damaged([
-            delivery(&[&DELIVER[..], b"\x01c", &[0; 9], b"\0\x01k"].concat(), PROPERTIES, b"a body"),
-            delivery(&[&RETURN[..], b"\x01\x38\0\0\0"].concat(), PROPERTIES, b"returned"),
-            delivery(&[&GET_OK[..], &[0; 9], b"\0\0", &[0; 4]].concat(), b"\0\0", b""),
-        ].concat()),
-        hollow in any::<bool>(),
+        stream in damaged(sample_stream()),
+        discard_body in any::<bool>(),
     ) {
-        let out = filter_all(&stream, hollow).unwrap_or_default();
+        let out = filter_bytes(&stream, discard_body).unwrap_or_default();
         let mut rest = &out[..];
         while let Some(frame) = Frame::first(rest).unwrap() {
             rest = &rest[frame.whole.len()..];

@@ -1,8 +1,10 @@
-//! Rebuilding the host's own queues with the configured arguments.
+//! Rebuilds the host's own queues with the configured arguments.
 //!
-//! Each queue's messages move into a staging queue of a fixed name, the queue is deleted and
-//! declared again, and they move back. A message is acknowledged only once its copy is confirmed,
-//! and a staging queue that exists means "start over", so this can be killed at any point.
+//! Each queue's messages move into a staging queue with a fixed name. The queue is then deleted and
+//! declared again, and the messages move back.
+//!
+//! A migration can be killed at any point. A message is acknowledged only once its copy is
+//! confirmed, and a staging queue that still exists makes the next migration start over.
 
 use std::collections::HashSet;
 
@@ -20,20 +22,24 @@ use crate::{
     },
 };
 
-const BATCH_MESSAGES: usize = 256;
-const BATCH_BYTES: usize = 16 << 20;
-/// A queue that refills so often has something flowing in.
-const ROUNDS: u32 = 20;
+const MAX_BATCH_MESSAGES: usize = 256;
+const MAX_BATCH_BYTES: usize = 16 << 20;
+/// A queue that is not empty after this many rounds still has something publishing to it.
+const MAX_ROUNDS: u32 = 20;
 
+/// The result of rebuilding one queue.
 #[derive(serde::Serialize)]
 pub struct Rebuilt {
     pub queue: String,
     pub messages: u64,
-    /// Past the new retention, and so sent to the archive queue.
+    /// The number of letters that were past the new retention, and so went to the archive queue.
     pub expired: u64,
 }
 
-/// Calls `progress` with the number of messages moved since its last call.
+/// Rebuilds those wait, dead-letter and archive queues of `queue` that differ from the plan.
+///
+/// It calls `progress` with the name of the queue that it is emptying, and the number of messages
+/// that it has moved since the last call.
 pub async fn migrate(
     broker: &Broker,
     config: &Config,
@@ -42,110 +48,137 @@ pub async fn migrate(
 ) -> Result<Vec<Rebuilt>> {
     let plan = Plan::of(config, queue);
     let lock = broker.lock(&staging_of(&queue.name)).await?;
-    let stale = stale_queues(broker, broker.apply(&plan).await?).await?;
-    for name in stale
-        .iter()
-        .map(|stale| &stale.name)
-        .chain(stale.first().map(|_| &queue.name))
-    {
-        if let Some(consumers @ 1..) = broker.depth(name).await?.map(|depth| depth.consumers) {
-            bail!(
-                "{name} has consumers ({consumers}); stop every host and other consumer of it first"
-            );
-        }
+    let stale_plans = stale_queues(broker, broker.apply(&plan).await?).await?;
+    for stale in &stale_plans {
+        ensure_no_consumers(broker, &stale.name).await?;
+    }
+    if !stale_plans.is_empty() {
+        ensure_no_consumers(broker, &queue.name).await?;
     }
 
-    for stale in &stale {
-        let staging = QueuePlan {
-            name: staging_of(&stale.name),
-            role: Role::Archive,
-            ttl: None,
-            dead_letters_to: None,
-            ..stale.clone()
-        };
-        broker
-            .apply(&Plan {
-                queues: vec![staging.clone()],
-                bindings: Vec::new(),
-            })
-            .await?;
-        empty_and_delete(broker, &stale.name, progress, |message| {
-            Some(copy(queue, stale.role, message, &staging.name))
-        })
-        .await?;
+    for stale in &stale_plans {
+        move_to_staging(broker, queue, stale, progress).await?;
     }
     broker.apply(&plan).await?;
 
+    // The archive queue is restored first, so that its own messages come before the expired letters
+    // that restoring the dead-letter queue adds to it.
     let mut rebuilt = Vec::new();
-    // The archive queue first, so that what the dead-letter queue adds to it comes after what it had.
-    for stale in stale.iter().rev() {
-        let (mut done, mut seen) = (
-            Rebuilt {
-                queue: stale.name.clone(),
-                messages: 0,
-                expired: 0,
-            },
-            HashSet::new(),
-        );
-        let restore = |message: &Message| {
-            // A run that was killed may have left a letter in both queues.
-            if own_id(message)
-                .is_some_and(|id| !seen.insert(fingerprint(&[id.as_bytes(), &message.body])))
-            {
-                return None;
-            }
-            let left =
-                time_left(queue, message, now_ms()).filter(|_| stale.role == Role::DeadLetter);
-            let mut copy = copy(
-                queue,
-                stale.role,
-                message,
-                if left == Some(0) {
-                    &queue.archive_queue
-                } else {
-                    &stale.name
-                },
-            );
-            // The queue's TTL would start again. This one runs out when the letter's own retention does.
-            copy.properties.expiration = left.filter(|left| *left > 0).map(|left| left.to_string());
-            done.messages += 1;
-            done.expired += u64::from(left == Some(0));
-            Some(copy)
-        };
-        empty_and_delete(broker, &staging_of(&stale.name), progress, restore).await?;
-        rebuilt.push(done);
+    for stale in stale_plans.iter().rev() {
+        rebuilt.push(restore_from_staging(broker, queue, stale, progress).await?);
     }
     lock.release().await;
     Ok(rebuilt)
 }
 
-/// The host's queues that differ from the plan or are half moved, each before any that it flows into.
-async fn stale_queues(broker: &Broker, found: Vec<DeclaredQueue>) -> Result<Vec<QueuePlan>> {
-    let (mut stale, mut keeps_letters) = (Vec::new(), Vec::new());
-    for found in found
-        .into_iter()
-        .rev()
-        .filter(|found| !matches!(found.plan.role, Role::Work | Role::Output))
-    {
-        let is_stale = !found.warnings().is_empty()
-            || broker.depth(&staging_of(&found.plan.name)).await?.is_some();
-        match found.plan.role {
-            Role::Wait => stale.extend(is_stale.then_some(found.plan)),
-            _ => keeps_letters.push((found.plan, is_stale)),
+/// Returns the plans of the host's own queues that differ from them, or that a migration left half
+/// moved. Each queue comes before any queue that its messages flow into.
+async fn stale_queues(broker: &Broker, declared: Vec<DeclaredQueue>) -> Result<Vec<QueuePlan>> {
+    let mut stale = Vec::new();
+    let mut pending = Vec::new();
+    for queue in declared.into_iter().rev() {
+        if matches!(queue.plan.role, Role::Work | Role::Output) {
+            continue;
+        }
+        let is_stale = !queue.warnings().is_empty()
+            || broker.depth(&staging_of(&queue.plan.name)).await?.is_some();
+        match queue.plan.role {
+            Role::Wait if is_stale => stale.push(queue.plan),
+            Role::Wait => {}
+            // Letters expire into the archive queue, so it can be deleted only while the
+            // dead-letter queue is gone too. The dead-letter queue comes first in this loop, and
+            // stays pending in case the archive queue is stale.
+            _ => {
+                pending.push(queue.plan);
+                if is_stale {
+                    stale.append(&mut pending);
+                }
+            }
         }
     }
-    // Letters expire into the archive queue, so it can be deleted only while the dead-letter queue is gone too.
-    let last_stale = keeps_letters.iter().rposition(|(_, is_stale)| *is_stale);
-    stale.extend(
-        keeps_letters
-            .into_iter()
-            .take(last_stale.map_or(0, |last| last + 1))
-            .map(|(plan, _)| plan),
-    );
     Ok(stale)
 }
 
-fn copy(queue: &Queue, role: Role, message: &Message, target: &str) -> Message {
+async fn ensure_no_consumers(broker: &Broker, name: &str) -> Result<()> {
+    let consumers = broker.depth(name).await?.map_or(0, |depth| depth.consumers);
+    if consumers > 0 {
+        bail!("{name} has consumers ({consumers}); stop every host and other consumer of it first");
+    }
+    Ok(())
+}
+
+/// Moves the messages of the `stale` queue into its staging queue, and deletes the `stale` queue.
+async fn move_to_staging(
+    broker: &Broker,
+    queue: &Queue,
+    stale: &QueuePlan,
+    progress: &(dyn Fn(&str, u64) + Sync),
+) -> Result<()> {
+    let staging = QueuePlan {
+        name: staging_of(&stale.name),
+        role: Role::Archive,
+        ttl: None,
+        dead_letters_to: None,
+        ..stale.clone()
+    };
+    let plan = Plan {
+        queues: vec![staging.clone()],
+        bindings: Vec::new(),
+    };
+    broker.apply(&plan).await?;
+    empty_and_delete(broker, &stale.name, progress, |message| {
+        Some(copy_for(queue, stale.role, message, &staging.name))
+    })
+    .await
+}
+
+/// Moves the staged messages back into the queue that replaced `stale`, and deletes the staging
+/// queue. A dead letter that is past its retention goes to the archive queue instead.
+async fn restore_from_staging(
+    broker: &Broker,
+    queue: &Queue,
+    stale: &QueuePlan,
+    progress: &(dyn Fn(&str, u64) + Sync),
+) -> Result<Rebuilt> {
+    let mut rebuilt = Rebuilt {
+        queue: stale.name.clone(),
+        messages: 0,
+        expired: 0,
+    };
+    let mut seen = HashSet::new();
+    let restore = |message: &Message| {
+        // A migration that was killed may have left a letter in both queues, so it is staged twice.
+        if let Some(id) = own_id(message)
+            && !seen.insert(fingerprint(&[id.as_bytes(), &message.body]))
+        {
+            return None;
+        }
+        let retention_left = match stale.role {
+            Role::DeadLetter => time_left(queue, message, now_ms()),
+            _ => None,
+        };
+        let is_expired = retention_left == Some(0);
+        let target = if is_expired {
+            &queue.archive_queue
+        } else {
+            &stale.name
+        };
+        let mut copy = copy_for(queue, stale.role, message, target);
+        // The queue's TTL would start again, so the copy expires when its own retention ends.
+        copy.properties.expiration = retention_left
+            .filter(|left| *left > 0)
+            .map(|left| left.to_string());
+        rebuilt.messages += 1;
+        rebuilt.expired += u64::from(is_expired);
+        Some(copy)
+    };
+    empty_and_delete(broker, &staging_of(&stale.name), progress, restore).await?;
+    Ok(rebuilt)
+}
+
+/// Returns a copy of `message` that is addressed to `target`. `role` is that of the queue which is
+/// being rebuilt.
+fn copy_for(queue: &Queue, role: Role, message: &Message, target: &str) -> Message {
     if role == Role::Wait {
         message.readdressed(target)
     } else {
@@ -153,7 +186,8 @@ fn copy(queue: &Queue, role: Role, message: &Message, target: &str) -> Message {
     }
 }
 
-/// Publishes what `copy` makes of each message of `source`, and then deletes it.
+/// Publishes the copy that `copy` makes of each message of `source`, and then deletes `source`. A
+/// message for which `copy` returns `None` is dropped.
 async fn empty_and_delete(
     broker: &Broker,
     source: &str,
@@ -161,50 +195,54 @@ async fn empty_and_delete(
     mut copy: impl FnMut(&Message) -> Option<Message>,
 ) -> Result<()> {
     let lock = broker.lock(source).await?;
-    let mut pass = lock.pass().await?;
+    let mut scan = lock.pass().await?;
     let mut empty_rounds = 0;
-    for _ in 0..ROUNDS {
+    for _ in 0..MAX_ROUNDS {
         let mut moved = 0;
         loop {
-            let batch = move_batch(broker, source, &mut pass, &mut copy).await?;
+            let batch = move_batch(broker, source, &mut scan, &mut copy).await?;
             progress(source, batch.messages);
             moved += batch.messages;
             if batch.is_last {
                 break;
             }
         }
-        if pass.has_other_consumers() {
+        if scan.has_other_consumers() {
             bail!("{source} has consumers; stop every host and other consumer of it first");
         }
-        // In a cluster a delivery can lag behind the count that says that there is none, so one round is no proof.
+        // In a cluster, a delivery can arrive after a count that shows no messages. So one empty
+        // round is no proof that the queue is empty.
         empty_rounds = if moved == 0 { empty_rounds + 1 } else { 0 };
         if empty_rounds == 2 {
-            pass.delete_queue().await?;
+            scan.delete_queue().await?;
             lock.release().await;
             return Ok(());
         }
-        pass.extend();
+        scan.extend();
     }
     bail!("messages keep arriving in {source}; stop what sends them, and run this again")
 }
 
+/// The result of [`move_batch`].
 struct Batch {
     messages: u64,
     is_last: bool,
 }
 
+/// Reads a batch of messages and publishes their copies. It removes the originals only once every
+/// copy is confirmed.
 async fn move_batch(
     broker: &Broker,
     source: &str,
-    pass: &mut QueueScan<'_>,
+    scan: &mut QueueScan<'_>,
     copy: &mut impl FnMut(&Message) -> Option<Message>,
 ) -> Result<Batch> {
     let mut copies = Vec::new();
     let mut tags = Vec::new();
     let mut bytes = 0;
     let mut is_last = false;
-    while !is_last && tags.len() < BATCH_MESSAGES && bytes < BATCH_BYTES {
-        match pass.next().await? {
+    while !is_last && tags.len() < MAX_BATCH_MESSAGES && bytes < MAX_BATCH_BYTES {
+        match scan.next().await? {
             Some((message, tag)) => {
                 bytes += message.body.len();
                 copies.extend(copy(&message));
@@ -217,6 +255,6 @@ async fn move_batch(
         .await
         .map_err(|error| anyhow::anyhow!("a message of {source} cannot be moved: {error}"))?;
     let messages = tags.len() as u64;
-    pass.remove(tags).await?;
+    scan.remove(tags).await?;
     Ok(Batch { messages, is_last })
 }
