@@ -1,4 +1,4 @@
-//! Which servers the host's TLS clients trust, and how the clients identify themselves.
+//! Decides which servers the host's TLS clients trust, and how the clients identify themselves.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use x509_cert::{
     Certificate,
     der::{Decode, oid::db::rfc4519::COMMON_NAME},
     ext::pkix::SubjectAltName,
+    name::Name,
 };
 
 use crate::config::TlsFiles;
@@ -26,24 +27,31 @@ use crate::config::TlsFiles;
 /// Whether a server's certificate must be for the name by which the server was reached.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HostName {
+    /// The name is always checked.
     Checked,
-    /// libpq's `verify-ca`. Anyone can get a certificate from a public authority, so those are still checked.
+    /// The name is not checked for a certificate that `ca_file` vouches for, as with libpq's
+    /// `verify-ca`. Anyone can get a certificate from a public authority, so the name in such a
+    /// certificate is still checked.
     IgnoredForNamedCa,
 }
 
-/// Trusts the system's authorities, the authorities in `ca_file`, and a server's own certificate in `ca_file`.
+/// A certificate verifier that trusts the system's authorities, the authorities in `ca_file`, and a
+/// server's own certificate in `ca_file`.
 ///
-/// rustls alone refuses the last when it is marked as an authority, as `openssl req -x509` marks it.
+/// rustls alone refuses a server's own certificate if it is marked as an authority, which is how
+/// `openssl req -x509` marks it.
 #[derive(Debug)]
 pub struct Verifier {
+    /// The system's authorities, together with `ca_file_roots`.
     all_roots: RootCertStore,
-    named_roots: RootCertStore,
-    named: Vec<CertificateDer<'static>>,
+    ca_file_roots: RootCertStore,
+    ca_file_certificates: Vec<CertificateDer<'static>>,
     host_name: HostName,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// For plugins' requests, which have no TLS files.
+/// Returns a configuration that trusts only the system's authorities. It is for plugins' requests,
+/// which have no TLS files.
 pub fn public_client_config() -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -59,6 +67,8 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {
         .map_err(|error| error.to_string())
 }
 
+/// Returns a configuration that checks servers with a [`Verifier`], and presents the client
+/// certificate in `files` if there is one.
 pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConfig, String> {
     let builder = builder()?
         .dangerous()
@@ -69,7 +79,7 @@ pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConf
     let key = PrivateKeyDer::from_pem_slice(key.expose().as_bytes())
         .map_err(|error| format!("key_file cannot be used: {error}"))?;
     builder
-        .with_client_auth_cert(certificates(chain, "cert_file")?, key)
+        .with_client_auth_cert(parse_certificates(chain, "cert_file")?, key)
         .map_err(|error| format!("cert_file and key_file cannot be used: {error}"))
 }
 
@@ -77,7 +87,8 @@ pub fn client_config(files: &TlsFiles, host_name: HostName) -> Result<ClientConf
 #[error("{0}; to trust this server, put its certificate or its authority's in ca_file")]
 struct Untrusted(String);
 
-/// `Other` is how rustls refuses a self-signed certificate.
+/// Adds advice to an error that says that a certificate is not trusted. rustls reports a
+/// self-signed certificate as `Other`.
 fn with_remedy(error: Error) -> Error {
     use CertificateError::{BadSignature, Other, UnknownIssuer};
     match error {
@@ -88,30 +99,32 @@ fn with_remedy(error: Error) -> Error {
     }
 }
 
-fn certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, String> {
+fn parse_certificates(pem: &str, setting: &str) -> Result<Vec<CertificateDer<'static>>, String> {
     let parsed: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     parsed.map_err(|error| format!("{setting} cannot be used: {error}"))
 }
 
 impl Verifier {
     pub fn new(files: &TlsFiles, host_name: HostName) -> Result<Self, String> {
-        let named = certificates(files.ca.as_deref().unwrap_or_default(), "ca_file")?;
-        let mut named_roots = RootCertStore::empty();
-        named_roots.add_parsable_certificates(named.iter().cloned());
-        let mut all_roots = named_roots.clone();
+        let ca_file_certificates =
+            parse_certificates(files.ca.as_deref().unwrap_or_default(), "ca_file")?;
+        let mut ca_file_roots = RootCertStore::empty();
+        ca_file_roots.add_parsable_certificates(ca_file_certificates.iter().cloned());
+        let mut all_roots = ca_file_roots.clone();
         all_roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         let algorithms = aws_lc_rs::default_provider().signature_verification_algorithms;
         Ok(Self {
             all_roots,
-            named_roots,
-            named,
+            ca_file_roots,
+            ca_file_certificates,
             host_name,
             algorithms,
         })
     }
 
-    /// The user has vouched for this very certificate, so only its dates and its name are left to check.
-    fn verify_named(
+    /// Verifies a server's certificate that is itself in `ca_file`. The user has vouched for this
+    /// very certificate, so only its dates and its name are left to check.
+    fn verify_pinned(
         &self,
         certificate: &CertificateDer,
         server: &ServerName,
@@ -126,21 +139,27 @@ impl Verifier {
         if now.as_secs() > fields.validity.not_after.to_unix_duration().as_secs() {
             return Err(CertificateError::Expired.into());
         }
-        // As for libpq, the common name counts when there are no alternative names.
-        let subject = fields.subject.0.iter().flat_map(|part| part.0.iter());
-        let is_common_name = matches!(fields.get::<SubjectAltName>(), Ok(None))
-            && subject
-                .filter(|attribute| attribute.oid == COMMON_NAME)
-                .any(|name| {
-                    name.value
-                        .value()
-                        .eq_ignore_ascii_case(server.to_str().as_bytes())
-                });
-        if is_common_name || self.host_name == HostName::IgnoredForNamedCa {
+        // As in libpq, the common name counts only when there are no alternative names.
+        let lacks_alternative_names = matches!(fields.get::<SubjectAltName>(), Ok(None));
+        let matches_common_name =
+            lacks_alternative_names && has_common_name(&fields.subject, server);
+        if matches_common_name || self.host_name == HostName::IgnoredForNamedCa {
             return Ok(());
         }
         verify_server_name(&ParsedCertificate::try_from(certificate)?, server)
     }
+}
+
+fn has_common_name(subject: &Name, server: &ServerName) -> bool {
+    let server = server.to_str();
+    let mut attributes = subject.0.iter().flat_map(|part| part.0.iter());
+    attributes.any(|attribute| {
+        attribute.oid == COMMON_NAME
+            && attribute
+                .value
+                .value()
+                .eq_ignore_ascii_case(server.as_bytes())
+    })
 }
 
 impl ServerCertVerifier for Verifier {
@@ -152,9 +171,9 @@ impl ServerCertVerifier for Verifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if self.named.contains(certificate) {
+        if self.ca_file_certificates.contains(certificate) {
             return self
-                .verify_named(certificate, server, now)
+                .verify_pinned(certificate, server, now)
                 .map(|()| ServerCertVerified::assertion());
         }
         let parsed = ParsedCertificate::try_from(certificate)?;
@@ -167,7 +186,7 @@ impl ServerCertVerifier for Verifier {
                 self.algorithms.all,
             )
         };
-        if self.host_name == HostName::Checked || verify_chain(&self.named_roots).is_err() {
+        if self.host_name == HostName::Checked || verify_chain(&self.ca_file_roots).is_err() {
             verify_chain(&self.all_roots).map_err(with_remedy)?;
             verify_server_name(&parsed, server)?;
         }

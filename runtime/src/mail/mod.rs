@@ -1,4 +1,4 @@
-//! Sending mail over SMTP.
+//! Sends mail over SMTP, or logs it when there is no server to send it to.
 
 mod pool;
 mod smtp;
@@ -13,19 +13,21 @@ use smtp::Server;
 
 use crate::{config, model::text};
 
+/// The reason that a mail was not sent.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum MailError {
     /// The server will never take this mail.
     #[error("{0}")]
     Refused(String),
-    /// The same mail may be sent later.
+    /// The same mail may succeed later.
     #[error("{0}")]
     Failed(String),
 }
 
+/// A mail to send. Its sender comes from the configuration.
 #[derive(Clone, Debug, Default)]
 pub struct Mail {
-    /// What comes before the @ in its Message-ID. By default it is random.
+    /// The part of the Message-ID that comes before the @. By default it is random.
     pub id: Option<String>,
     pub to: Vec<Mailbox>,
     pub reply_to: Option<Mailbox>,
@@ -35,6 +37,7 @@ pub struct Mail {
     pub attachments: Vec<Attachment>,
 }
 
+/// A file that is attached to a [`Mail`].
 #[derive(Clone, Debug)]
 pub struct Attachment {
     pub name: String,
@@ -42,37 +45,47 @@ pub struct Attachment {
     pub body: Vec<u8>,
 }
 
+/// Sends mail through the configured server, and remembers whether the latest mail failed.
 pub struct Mailer {
-    /// `None` if mail is only logged.
-    server: Option<(Arc<Pool>, Mailbox)>,
+    /// This is `None` if mail is only logged.
+    transport: Option<Transport>,
     last_error: Mutex<Option<MailError>>,
 }
 
+/// The connections to the mail server, and the address that mail is sent from.
+struct Transport {
+    pool: Arc<Pool>,
+    from: Mailbox,
+}
+
 impl Mailer {
+    /// Checks the server's URL and the TLS files. It does not connect yet.
     pub fn new(config: &config::Mail) -> Result<Self, String> {
-        let connect = |(url, from): &(config::Secret, Mailbox)| match Server::new(url, &config.tls)
+        let mut transport = None;
+        if let Some((url, from)) = &config.server
+            && !config.log_only
         {
-            Ok(server) => Ok((Pool::new(server, config.connections), from.clone())),
-            Err(why) => Err(format!("mail.smtp_url cannot be used: {why}")),
-        };
+            let server = Server::new(url, &config.tls)
+                .map_err(|why| format!("mail.smtp_url cannot be used: {why}"))?;
+            transport = Some(Transport {
+                pool: Pool::new(server, config.connections),
+                from: from.clone(),
+            });
+        }
         Ok(Self {
-            server: config
-                .server
-                .as_ref()
-                .filter(|_| !config.log_only)
-                .map(connect)
-                .transpose()?,
+            transport,
             last_error: Mutex::default(),
         })
     }
 
     pub fn only_logs(&self) -> bool {
-        self.server.is_none()
+        self.transport.is_none()
     }
 
-    /// Returns the server's answer, or `None` if the mail was only logged.
+    /// Sends `mail`, and returns the server's answer. If there is no server, or the mail has no
+    /// recipient, this logs the mail and returns `None`.
     pub async fn send(&self, mail: Mail) -> Result<Option<String>, MailError> {
-        let Some((pool, from)) = self.server.as_ref().filter(|_| !mail.to.is_empty()) else {
+        let Some(transport) = self.transport.as_ref().filter(|_| !mail.to.is_empty()) else {
             tracing::warn!(
                 subject = mail.subject,
                 text = mail.text,
@@ -81,41 +94,38 @@ impl Mailer {
             return Ok(None);
         };
         let message = mail
-            .into_message(from)
+            .into_message(&transport.from)
             .map_err(|error| MailError::Refused(error.to_string()))?;
-        let sent = pool.send(&message).await;
+        let sent = transport.pool.send(&message).await;
         *self.last_error.lock() = sent.as_ref().err().cloned();
-        sent.map(|reply| {
-            Some(format!(
-                "{} {}",
-                reply.code(),
-                reply.message().collect::<Vec<_>>().join(" ")
-            ))
-        })
+        let reply = sent?;
+        let lines: Vec<_> = reply.message().collect();
+        Ok(Some(format!("{} {}", reply.code(), lines.join(" "))))
     }
 
-    /// One closed mailbox fails a mail for everyone. Then this sends each recipient one of its own, and succeeds if any takes it.
+    /// Sends `mail`, and succeeds if the server takes it for at least one recipient.
+    ///
+    /// One closed mailbox makes the server refuse a mail for all of its recipients. After a
+    /// refusal, this therefore sends each recipient a separate copy.
     pub async fn send_to_any(&self, mail: Mail) -> Result<(), MailError> {
         let Err(error) = self.send(mail.clone()).await else {
             return Ok(());
         };
         let mut is_sent = false;
         if mail.to.len() > 1 && matches!(error, MailError::Refused(_)) {
-            for to in &mail.to {
-                is_sent |= self
-                    .send(Mail {
-                        to: vec![to.clone()],
-                        ..mail.clone()
-                    })
-                    .await
-                    .is_ok();
+            for recipient in &mail.to {
+                let copy = Mail {
+                    to: vec![recipient.clone()],
+                    ..mail.clone()
+                };
+                is_sent |= self.send(copy).await.is_ok();
             }
             *self.last_error.lock() = Some(error.clone());
         }
         if is_sent { Ok(()) } else { Err(error) }
     }
 
-    /// Why the latest mail was not sent, if it was not.
+    /// Returns the error of the latest mail, or `None` if that mail was sent.
     pub fn last_error(&self) -> Option<MailError> {
         self.last_error.lock().clone()
     }
@@ -124,29 +134,29 @@ impl Mailer {
 impl Mail {
     fn into_message(self, from: &Mailbox) -> Result<lettre::Message, lettre::error::Error> {
         let id = self.id.map(|id| format!("<{id}@{}>", from.email.domain()));
-        let builder = lettre::Message::builder()
+        let mut builder = lettre::Message::builder()
             .from(from.clone())
             .subject(text::printable(&self.subject))
             .message_id(id);
-        let builder = self
-            .to
-            .into_iter()
-            .fold(builder, |builder, recipient| builder.to(recipient));
-        let builder = self
-            .reply_to
-            .into_iter()
-            .fold(builder, |builder, address| builder.reply_to(address));
-        let attach = |parts: MultiPart, file: Attachment| {
-            parts.singlepart(message::Attachment::new(file.name).body(file.body, file.content_type))
-        };
-        let parts = match (self.html, self.attachments.is_empty()) {
-            (None, true) => return builder.singlepart(SinglePart::plain(self.text)),
-            (None, false) => MultiPart::mixed().singlepart(SinglePart::plain(self.text)),
-            (Some(html), true) => MultiPart::alternative_plain_html(self.text, html),
-            (Some(html), false) => {
+        for recipient in self.to {
+            builder = builder.to(recipient);
+        }
+        if let Some(address) = self.reply_to {
+            builder = builder.reply_to(address);
+        }
+        let has_attachments = !self.attachments.is_empty();
+        let mut parts = match self.html {
+            Some(html) if has_attachments => {
                 MultiPart::mixed().multipart(MultiPart::alternative_plain_html(self.text, html))
             }
+            Some(html) => MultiPart::alternative_plain_html(self.text, html),
+            None if has_attachments => MultiPart::mixed().singlepart(SinglePart::plain(self.text)),
+            None => return builder.singlepart(SinglePart::plain(self.text)),
         };
-        builder.multipart(self.attachments.into_iter().fold(parts, attach))
+        for file in self.attachments {
+            let part = message::Attachment::new(file.name).body(file.body, file.content_type);
+            parts = parts.singlepart(part);
+        }
+        builder.multipart(parts)
     }
 }

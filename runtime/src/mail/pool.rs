@@ -1,5 +1,6 @@
-//! The connections to the mail server. They are reused, and never more than `mail.connections`.
-//! lettre's own pool limits only how many are kept, and not how many are open.
+//! A pool of connections to the mail server. It reuses them, and never has more than
+//! `mail.connections` open. lettre's own pool limits only how many are kept, and not how many are
+//! open.
 
 use std::{
     sync::{Arc, Weak},
@@ -8,26 +9,30 @@ use std::{
 
 use lettre::transport::smtp::{self, client::AsyncSmtpConnection, response::Response};
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout};
 
 use super::{MailError, smtp::Server};
 use crate::model::text;
 
-/// For one mail, once it has a connection to itself.
-const TIMEOUT: Duration = Duration::from_secs(30);
-/// For a connection to become free. It is well under the broker's `consumer_timeout`.
-const LONGEST_WAIT: Duration = Duration::from_secs(5 * 60);
-/// An unused connection is closed after this long, since the server's limit may be shared with other replicas.
-const IDLE: Duration = Duration::from_secs(10);
-/// For a `NOOP` or a `QUIT`.
-const BRIEF: Duration = Duration::from_secs(2);
-/// The replies that ask for a login or for TLS. They are permanent, but the fault is not the mail's.
+/// The limit for sending one mail, from the moment that it is allowed a connection.
+const SEND_TIMEOUT: Duration = Duration::from_secs(30);
+/// A mail waits this long for a connection to become free. It is well under the broker's
+/// `consumer_timeout`.
+const MAX_CONNECTION_WAIT: Duration = Duration::from_secs(5 * 60);
+/// An unused connection is closed after this long, because the server's limit on connections may be
+/// shared with other replicas.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(10);
+/// The limit for a `NOOP` or a `QUIT`.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
+/// The reply codes that ask for a login or for TLS. They are permanent errors, but the fault is not
+/// the mail's.
 const LOGIN_REPLIES: [u16; 4] = [530, 534, 535, 538];
 
+/// The connections to one mail server.
 pub struct Pool {
     server: Server,
     permits: Semaphore,
-    /// Each with the time of its last use, oldest first.
+    /// The unused connections, each with the time of its last use. The oldest comes first.
     idle: Mutex<Vec<(AsyncSmtpConnection, Instant)>>,
 }
 
@@ -40,15 +45,14 @@ impl Pool {
         })
     }
 
+    /// Waits for a free connection, and sends `mail` on it.
     pub async fn send(self: &Arc<Self>, mail: &lettre::Message) -> Result<Response, MailError> {
-        let _permit = tokio::time::timeout(LONGEST_WAIT, self.permits.acquire())
-            .await
-            .map_err(|_| {
-                let time = text::duration(LONGEST_WAIT);
-                MailError::Failed(format!(
-                    "no connection to the mail server was free within {time} (mail.connections)"
-                ))
-            })?;
+        let Ok(_permit) = timeout(MAX_CONNECTION_WAIT, self.permits.acquire()).await else {
+            let time = text::duration(MAX_CONNECTION_WAIT);
+            return Err(MailError::Failed(format!(
+                "no connection to the mail server was free within {time} (mail.connections)"
+            )));
+        };
         let sending = async {
             let mut connection = self.connection().await.map_err(MailError::Failed)?;
             let reply = connection.send(mail.envelope(), &mail.formatted()).await?;
@@ -56,21 +60,22 @@ impl Pool {
             tokio::spawn(close_when_idle(Arc::downgrade(self)));
             Ok(reply)
         };
-        tokio::time::timeout(TIMEOUT, sending).await.map_err(|_| {
+        timeout(SEND_TIMEOUT, sending).await.map_err(|_| {
             MailError::Failed(format!(
                 "the mail server did not answer within {}",
-                text::duration(TIMEOUT)
+                text::duration(SEND_TIMEOUT)
             ))
         })?
     }
 
-    /// The connection that was used last, unless the server has closed it, or else a new one.
+    /// Returns the most recently used connection that the server has not closed, or else a new
+    /// connection.
     async fn connection(&self) -> Result<AsyncSmtpConnection, String> {
         loop {
             let Some((mut connection, _)) = self.idle.lock().pop() else {
                 break;
             };
-            if tokio::time::timeout(BRIEF, connection.test_connected()).await == Ok(true) {
+            if timeout(COMMAND_TIMEOUT, connection.test_connected()).await == Ok(true) {
                 return Ok(connection);
             }
         }
@@ -78,9 +83,10 @@ impl Pool {
     }
 }
 
-/// Closes one connection that has gone unused. It holds a permit meanwhile, so that none opens in its place too soon.
+/// Waits, and then closes one connection that has gone unused. It holds a permit while it closes
+/// the connection, so that no other connection opens in its place too soon.
 async fn close_when_idle(pool: Weak<Pool>) {
-    tokio::time::sleep(IDLE).await;
+    tokio::time::sleep(MAX_IDLE_TIME).await;
     let Some(pool) = pool.upgrade() else { return };
     let Ok(_permit) = pool.permits.try_acquire() else {
         return;
@@ -88,10 +94,10 @@ async fn close_when_idle(pool: Weak<Pool>) {
     let unused = pool
         .idle
         .lock()
-        .extract_if(.., |(_, used)| used.elapsed() >= IDLE)
+        .extract_if(.., |(_, last_used)| last_used.elapsed() >= MAX_IDLE_TIME)
         .next();
     if let Some((mut connection, _)) = unused {
-        let _ = tokio::time::timeout(BRIEF, connection.quit()).await;
+        let _ = timeout(COMMAND_TIMEOUT, connection.quit()).await;
     }
 }
 
@@ -100,7 +106,8 @@ impl From<smtp::Error> for MailError {
         let is_about_login = error
             .status()
             .is_some_and(|code| LOGIN_REPLIES.contains(&code.into()));
-        // A client error is a mail that this server cannot carry, such as one with a non-ASCII address.
+        // A client error means that this server cannot carry the mail, for example because an
+        // address is not ASCII.
         if (error.is_permanent() && !is_about_login) || error.is_client() {
             Self::Refused(text::causes(&error))
         } else {

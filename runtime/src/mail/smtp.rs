@@ -1,4 +1,4 @@
-//! One connection to the mail server: reaching it, securing it and logging in.
+//! Opens one connection to the mail server: it connects, starts TLS and logs in.
 
 use std::time::Duration;
 
@@ -23,27 +23,33 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// The mail server, as `mail.smtp_url` describes it.
 pub struct Server {
     host: String,
     port: u16,
-    hello: ClientId,
+    /// The name that the host gives for itself in `EHLO`.
+    hello_name: ClientId,
     credentials: Option<Credentials>,
-    security: Option<Security>,
+    /// This is `None` if the connection is not encrypted.
+    tls: Option<TlsSettings>,
 }
 
-struct Security {
-    start: TlsStart,
+struct TlsSettings {
+    mode: TlsMode,
     parameters: TlsParameters,
-    /// Set with `mail.ca_file`. lettre takes no verifier, so it then accepts any certificate, and this
-    /// checks the certificate before a password or a mail is sent.
+    /// This is set when `mail.ca_file` is. lettre cannot be given a verifier, so it is then told to
+    /// accept any certificate. [`Server::connect`] checks the certificate with this verifier before
+    /// a password or a mail is sent.
     verifier: Option<Verifier>,
 }
 
+/// The point at which a connection starts to use TLS.
 #[derive(Clone, Copy, PartialEq)]
-enum TlsStart {
-    AtOnce,
-    Required,
-    IfOffered,
+enum TlsMode {
+    /// The connection uses TLS from its first byte.
+    Implicit,
+    StartTlsRequired,
+    StartTlsIfOffered,
 }
 
 impl Server {
@@ -54,68 +60,70 @@ impl Server {
             .ok_or("it names no host")?
             .trim_matches(['[', ']'])
             .to_owned();
-        let tls = url
+        let tls_option = url
             .query_pairs()
             .find(|(name, _)| name == "tls")
             .map(|(_, value)| value);
-        let (start, default_port) = match (url.scheme(), tls.as_deref()) {
-            ("smtps", _) => (Some(TlsStart::AtOnce), SUBMISSIONS_PORT),
-            (_, Some("opportunistic")) => (Some(TlsStart::IfOffered), SUBMISSION_PORT),
-            (_, Some(_)) => (Some(TlsStart::Required), SUBMISSION_PORT),
+        let (mode, default_port) = match (url.scheme(), tls_option.as_deref()) {
+            ("smtps", _) => (Some(TlsMode::Implicit), SUBMISSIONS_PORT),
+            (_, Some("opportunistic")) => (Some(TlsMode::StartTlsIfOffered), SUBMISSION_PORT),
+            (_, Some(_)) => (Some(TlsMode::StartTlsRequired), SUBMISSION_PORT),
             (_, None) => (None, SMTP_PORT),
         };
-        let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let hello_name = match url.path().trim_matches('/') {
+            "" => ClientId::default(),
+            name => ClientId::Domain(name.to_owned()),
+        };
+        let credentials = url.password().map(|password| {
+            Credentials::new(percent_decoded(url.username()), percent_decoded(password))
+        });
+        let tls = match mode {
+            Some(mode) => Some(TlsSettings::new(mode, &host, files)?),
+            None => None,
+        };
         Ok(Self {
-            port: url.port().unwrap_or(default_port),
-            hello: match url.path().trim_matches('/') {
-                "" => ClientId::default(),
-                name => ClientId::Domain(name.to_owned()),
-            },
-            credentials: url
-                .password()
-                .map(|password| Credentials::new(decoded(url.username()), decoded(password))),
-            security: start
-                .map(|start| Security::new(start, &host, files))
-                .transpose()?,
             host,
+            port: url.port().unwrap_or(default_port),
+            hello_name,
+            credentials,
+            tls,
         })
     }
 
+    /// Opens a connection that is ready to send mail.
     pub async fn connect(&self) -> Result<AsyncSmtpConnection, String> {
-        let explain = |error: smtp::Error| text::causes(&error);
-        let at_once = self
-            .security
+        let implicit_tls = self
+            .tls
             .as_ref()
-            .filter(|security| security.start == TlsStart::AtOnce);
+            .filter(|tls| tls.mode == TlsMode::Implicit);
         let mut connection = AsyncSmtpConnection::connect_tokio1(
             (&*self.host, self.port),
             Some(CONNECT_TIMEOUT),
-            &self.hello,
-            at_once.map(|security| security.parameters.clone()),
+            &self.hello_name,
+            implicit_tls.map(|tls| tls.parameters.clone()),
             None,
         )
         .await
-        .map_err(explain)?;
-        if let Some(security) = &self.security {
-            if security.start == TlsStart::Required || connection.can_starttls() {
+        .map_err(describe)?;
+        if let Some(tls) = &self.tls {
+            if tls.mode == TlsMode::StartTlsRequired || connection.can_starttls() {
                 connection
-                    .starttls(security.parameters.clone(), &self.hello)
+                    .starttls(tls.parameters.clone(), &self.hello_name)
                     .await
-                    .map_err(explain)?;
+                    .map_err(describe)?;
             }
-            if let Some(verifier) = security
-                .verifier
-                .as_ref()
-                .filter(|_| connection.is_encrypted())
+            if let Some(verifier) = &tls.verifier
+                && connection.is_encrypted()
             {
-                self.verify(verifier, connection.certificate_chain().map_err(explain)?)?;
+                let chain = connection.certificate_chain().map_err(describe)?;
+                self.verify(verifier, chain)?;
             }
         }
         if let Some(credentials) = &self.credentials {
             connection
                 .auth(DEFAULT_MECHANISMS, credentials)
                 .await
-                .map_err(explain)?;
+                .map_err(describe)?;
         }
         Ok(connection)
     }
@@ -126,28 +134,37 @@ impl Server {
             .split_first()
             .ok_or("the mail server has no certificate")?;
         let name = ServerName::try_from(&*self.host).map_err(|error| error.to_string())?;
-        let verified =
-            verifier.verify_server_cert(certificate, intermediates, &name, &[], UnixTime::now());
-        verified.map(drop).map_err(|error| error.to_string())
+        verifier
+            .verify_server_cert(certificate, intermediates, &name, &[], UnixTime::now())
+            .map_err(|error| error.to_string())?;
+        Ok(())
     }
 }
 
-impl Security {
-    fn new(start: TlsStart, host: &str, files: &TlsFiles) -> Result<Self, String> {
-        let verifier = files
-            .ca
-            .is_some()
-            .then(|| Verifier::new(files, HostName::Checked))
-            .transpose()?;
+impl TlsSettings {
+    fn new(mode: TlsMode, host: &str, files: &TlsFiles) -> Result<Self, String> {
+        let verifier = if files.ca.is_some() {
+            Some(Verifier::new(files, HostName::Checked)?)
+        } else {
+            None
+        };
         let parameters = TlsParameters::builder(host.to_owned())
             .dangerous_accept_invalid_certs(verifier.is_some())
             .dangerous_accept_invalid_hostnames(verifier.is_some())
             .build_rustls()
             .map_err(|error| text::causes(&error))?;
         Ok(Self {
-            start,
+            mode,
             parameters,
             verifier,
         })
     }
+}
+
+fn percent_decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn describe(error: smtp::Error) -> String {
+    text::causes(&error)
 }
