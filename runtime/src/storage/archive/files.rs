@@ -1,4 +1,4 @@
-//! Finding, reading and pruning archive files.
+//! Finds, reads and prunes archive files.
 
 use std::{
     fs,
@@ -7,91 +7,106 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::Record;
 use crate::model::text;
 
-pub struct Found {
+/// The name of an archive file starts with its time in epoch milliseconds, of this many digits.
+const TIMESTAMP_DIGITS: usize = 13;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// A file in the archive.
+pub struct ArchiveFile {
     pub path: PathBuf,
-    /// From the start of its name, if that is how it is named.
+    /// The time that the file's name starts with, in epoch milliseconds. This is `None` if the file
+    /// is named in another way.
     pub archived_at: Option<i64>,
 }
 
-/// Every archive file under `folder`, oldest first. A folder that does not exist has none.
-pub fn all(folder: &Path) -> impl Iterator<Item = io::Result<Found>> {
-    let entries = folder
-        .exists()
-        .then(|| WalkDir::new(folder).sort_by_file_name())
-        .into_iter()
-        .flatten();
-    entries.filter_map(|entry| match entry {
-        Ok(entry) => {
-            let name = entry.file_name().to_string_lossy();
-            let is_record = entry.file_type().is_file()
-                && !name.starts_with('.')
-                && (name.ends_with(".json") || name.ends_with(".json.gz"));
-            let archived_at = name
-                .split_once('_')
-                .filter(|(time, _)| time.len() == 13)
-                .and_then(|(time, _)| time.parse().ok());
-            is_record.then(|| {
-                Ok(Found {
-                    path: entry.into_path(),
-                    archived_at,
-                })
-            })
+impl ArchiveFile {
+    /// Returns `None` if `entry` is not an archive file.
+    fn from_entry(entry: DirEntry) -> Option<Self> {
+        let name = entry.file_name().to_string_lossy();
+        let is_json = name.ends_with(".json") || name.ends_with(".json.gz");
+        if !entry.file_type().is_file() || name.starts_with('.') || !is_json {
+            return None;
         }
+        let archived_at = match name.split_once('_') {
+            Some((time, _)) if time.len() == TIMESTAMP_DIGITS => time.parse().ok(),
+            _ => None,
+        };
+        Some(Self {
+            path: entry.into_path(),
+            archived_at,
+        })
+    }
+}
+
+/// Lists every archive file under `folder`, oldest first. A folder that does not exist has none.
+pub fn all(folder: &Path) -> impl Iterator<Item = io::Result<ArchiveFile>> {
+    let walk = folder
+        .exists()
+        .then(|| WalkDir::new(folder).sort_by_file_name());
+    walk.into_iter().flatten().filter_map(|entry| match entry {
+        Ok(entry) => ArchiveFile::from_entry(entry).map(Ok),
         Err(error) => Some(Err(io::Error::other(error.to_string()))),
     })
 }
 
-/// The JSON of a file, gzipped or not.
+/// Reads the JSON text of a file, which may be gzipped.
 pub fn read_text(path: &Path) -> Result<String, String> {
     text_of(&fs::read(path).map_err(|error| error.to_string())?)
 }
 
+/// Decodes the contents of a file, which may be gzipped, as text.
 pub fn text_of(bytes: &[u8]) -> Result<String, String> {
-    let mut unpacked = Vec::new();
-    let is_packed = bytes.starts_with(&[0x1f, 0x8b]);
-    if is_packed {
-        MultiGzDecoder::new(bytes)
-            .read_to_end(&mut unpacked)
-            .map_err(|error| format!("it does not decompress: {error}"))?;
+    if !bytes.starts_with(&GZIP_MAGIC) {
+        return Ok(text::decode_file(bytes)?.into_owned());
     }
-    Ok(text::decode_file(if is_packed { &unpacked } else { bytes })?.into_owned())
+    let mut decompressed = Vec::new();
+    MultiGzDecoder::new(bytes)
+        .read_to_end(&mut decompressed)
+        .map_err(|error| format!("it does not decompress: {error}"))?;
+    Ok(text::decode_file(&decompressed)?.into_owned())
 }
 
+/// Reads and parses an archive file. An error starts with the file's path.
 pub fn read(path: &Path) -> Result<Record, String> {
     read_text(path)
         .and_then(|text| Record::parse(&text))
         .map_err(|why| format!("{}: {why}", path.display()))
 }
 
-/// Deletes the files archived before `cutoff`, and the folders that this empties. Returns how many.
+/// Deletes the files that were archived before `cutoff`, and the folders that this empties. It
+/// returns the number of those files, and with `dry_run` it only counts them.
 pub fn prune(folder: &Path, cutoff: i64, dry_run: bool) -> io::Result<u64> {
     let mut count = 0;
-    for found in all(folder) {
-        let Found { path, archived_at } = found?;
+    for file in all(folder) {
+        let ArchiveFile { path, archived_at } = file?;
         if archived_at.is_none_or(|time| time >= cutoff) {
             continue;
         }
         count += 1;
-        if !dry_run {
-            // Another replica may have been quicker.
-            fs::remove_file(&path).or_else(|error| {
-                if error.kind() == io::ErrorKind::NotFound {
-                    Ok(())
-                } else {
-                    Err(error)
-                }
-            })?;
-            let _ = path
-                .ancestors()
-                .skip(1)
-                .take_while(|parent| *parent != folder)
-                .try_for_each(fs::remove_dir);
+        if dry_run {
+            continue;
         }
+        // Another replica may have deleted the file first.
+        if let Err(error) = fs::remove_file(&path)
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            return Err(error);
+        }
+        remove_empty_parents(&path, folder);
     }
     Ok(count)
+}
+
+/// Removes the folders between `file` and `root`, from the innermost, until one is not empty.
+fn remove_empty_parents(file: &Path, root: &Path) {
+    for parent in file.ancestors().skip(1) {
+        if parent == root || fs::remove_dir(parent).is_err() {
+            break;
+        }
+    }
 }

@@ -1,4 +1,5 @@
-//! The archive: one JSON file for each message that is kept for good.
+//! The archive, which keeps dead letters after they have left the broker. It has one JSON file for
+//! each message.
 
 pub mod files;
 mod record;

@@ -1,4 +1,5 @@
-//! The contents of an archive file. This is a stored format: later versions must read it.
+//! The contents of an archive file. This is a stored format, so later versions must be able to read
+//! it.
 
 use std::collections::BTreeMap;
 
@@ -14,13 +15,16 @@ use crate::{
 
 pub(super) const FORMAT_VERSION: u32 = 1;
 
-/// Other systems write the readable fields too, but any of them may be missing or of another type.
+/// One archived message, as its file has it.
+///
+/// Every field but `exact` is meant for people to read. Other systems write those readable fields
+/// too, but in their files any of the fields may be missing or of another type.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Record {
     pub format_version: Option<u32>,
     pub archived_at: serde_json::Value,
-    /// `archived_at` in epoch milliseconds.
+    /// The same time as `archived_at`, in epoch milliseconds.
     pub timestamp: serde_json::Value,
     pub queue_name: Option<String>,
     pub dlq_name: Option<String>,
@@ -34,14 +38,15 @@ pub struct Record {
     pub exact: Option<Exact>,
 }
 
-/// What the readable fields lose.
+/// The body's bytes and the headers' types, which the readable fields lose.
 #[derive(Serialize, Deserialize)]
 pub struct Exact {
     pub body_base64: String,
     pub headers: BTreeMap<String, Typed>,
 }
 
-/// A header value tagged with its type. What JSON tools would round is written as text.
+/// A header value that is tagged with its type. Numbers that JSON tools would round are written as
+/// text.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Typed {
@@ -66,6 +71,7 @@ pub enum Typed {
 }
 
 impl Record {
+    /// Returns the record for a dead letter of `queue` that is archived at `now`.
     pub fn of(message: &Message, queue: &Queue, limits: &Limits, now: Timestamp) -> Self {
         let decoded = body::decode(message, limits.decompressed_body);
         let view = View::new(message, &decoded, limits.json_depth);
@@ -115,10 +121,10 @@ impl Typed {
                 scale: *scale,
                 value: *value,
             },
-            Value::Text(bytes) => String::from_utf8(bytes.clone()).map_or_else(
-                |_| Self::TextBase64(BASE64_STANDARD.encode(bytes)),
-                Self::Text,
-            ),
+            Value::Text(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => Self::Text(text.to_owned()),
+                Err(_) => Self::TextBase64(BASE64_STANDARD.encode(bytes)),
+            },
             Value::Bytes(bytes) => Self::BytesBase64(BASE64_STANDARD.encode(bytes)),
             Value::Timestamp(n) => Self::Timestamp(n.to_string()),
             Value::Array(items) => Self::Array(items.iter().map(Self::of).collect()),

@@ -1,126 +1,142 @@
-//! From an archive file back to a message. Files of other systems, with only the readable fields, work too.
+//! Turns an archive file back into a message. This also works for other systems' files, which have
+//! only the readable fields.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value as Json;
 
-use super::record::{FORMAT_VERSION, Record, Typed};
+use super::record::{Exact, FORMAT_VERSION, Record, Typed};
 use crate::model::{Message, Properties, Table, Value, headers, text};
 
 impl Record {
+    /// Parses the text of an archive file. It refuses a file from a later version of the format.
     pub fn parse(text: &str) -> Result<Self, String> {
         let record: Self = serde_json::from_str(text)
             .map_err(|error| format!("it is not an archive file: {error}"))?;
-        match record.format_version {
-            Some(version) if version > FORMAT_VERSION => Err(format!(
+        if let Some(version) = record.format_version
+            && version > FORMAT_VERSION
+        {
+            return Err(format!(
                 "its format is {version}, and this Wharfage knows only up to {FORMAT_VERSION}"
-            )),
-            _ if record.message.is_none() && record.exact.is_none() => {
-                Err("it is not an archive file: it has no `message`".to_owned())
-            }
-            _ => Ok(record),
+            ));
         }
+        if record.message.is_none() && record.exact.is_none() {
+            return Err("it is not an archive file: it has no `message`".to_owned());
+        }
+        Ok(record)
     }
 
+    /// Returns a header's value as text.
     pub fn header(&self, name: &str) -> Option<String> {
         self.readable_headers()?.get(name).map(text::of_json)
     }
 
-    /// amqplib keeps the headers among the properties.
+    /// Returns the headers. A file that was written with amqplib has them among the properties.
     fn readable_headers(&self) -> Option<&serde_json::Map<String, Json>> {
         self.headers
             .as_object()
             .or_else(|| self.properties.get("headers")?.as_object())
     }
 
-    /// The message, with no address.
+    /// Returns the archived message, with no exchange and no routing key.
     pub fn to_message(&self) -> Result<Message, String> {
         let mut message = Message {
             properties: self.typed_properties()?,
             ..Message::default()
         };
-        match (&self.exact, &self.message) {
-            (Some(exact), _) => {
-                (message.body, message.headers) =
-                    (bytes(&exact.body_base64)?.into(), table(&exact.headers)?)
-            }
-            (None, body) => {
-                message.body = guessed_body(body.as_ref().map_or("", |body| body.get())).into();
-                message.headers = self
-                    .readable_headers()
-                    .map(Value::guessed_table)
-                    .unwrap_or_default();
-                let facts = [
-                    (headers::CATEGORY, &self.error_category),
-                    (headers::SEVERITY, &self.severity),
-                    (headers::TASK_TYPE, &self.task_type),
-                ];
-                for (name, value) in facts
-                    .into_iter()
-                    .filter_map(|(name, value)| Some((name, value.as_deref()?)))
-                {
-                    message
-                        .headers
-                        .entry(name.to_owned())
-                        .or_insert_with(|| value.into());
-                }
-                // The file has the body as plain JSON, however it once travelled.
-                message.properties.content_encoding = None;
-                message.headers.remove("compression");
-            }
+        match &self.exact {
+            Some(exact) => exact.restore_into(&mut message)?,
+            None => self.restore_from_readable_fields(&mut message),
         }
         Ok(message)
     }
 
-    /// Other writers use snake case, and put numbers where AMQP has text, and the other way round.
+    /// Sets the body and the headers of `message`, guessing the types that the file has lost.
+    fn restore_from_readable_fields(&self, message: &mut Message) {
+        let body_json = self.message.as_ref().map_or("", |body| body.get());
+        message.body = guessed_body(body_json).into();
+        message.headers = self
+            .readable_headers()
+            .map(Value::guessed_table)
+            .unwrap_or_default();
+        let fallback_headers = [
+            (headers::CATEGORY, &self.error_category),
+            (headers::SEVERITY, &self.severity),
+            (headers::TASK_TYPE, &self.task_type),
+        ];
+        for (name, value) in fallback_headers {
+            if let Some(value) = value.as_deref() {
+                message
+                    .headers
+                    .entry(name.to_owned())
+                    .or_insert_with(|| value.into());
+            }
+        }
+        // The file has the body as plain JSON, even if the message was compressed.
+        message.properties.content_encoding = None;
+        message.headers.remove("compression");
+    }
+
+    /// Returns the message's properties. Other systems write their names in snake case, and write
+    /// numbers where AMQP has text, and text where it has numbers.
     fn typed_properties(&self) -> Result<Properties, String> {
-        let given = self
-            .properties
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|(name, value)| *name != "headers" && !value.is_null());
-        let typed = given.filter_map(|(name, value)| {
-            let name = name.split('_').fold(String::new(), |camel, word| {
-                match word.split_at_checked(1) {
-                    Some((first, rest)) if !camel.is_empty() => {
-                        camel + &first.to_uppercase() + rest
-                    }
-                    _ => camel + word,
-                }
-            });
-            let value = match (&*name, text::of_json(value)) {
-                ("deliveryMode" | "priority" | "timestamp", number) => {
-                    Json::from(number.parse::<u64>().ok()?)
-                }
-                (_, text) => text.into(),
-            };
-            Some((name, value))
-        });
-        serde_json::from_value(typed.collect())
+        let mut typed = serde_json::Map::new();
+        for (name, value) in self.properties.as_object().into_iter().flatten() {
+            if name == "headers" || value.is_null() {
+                continue;
+            }
+            let name = camel_case(name);
+            let as_text = text::of_json(value);
+            let is_numeric = matches!(name.as_str(), "deliveryMode" | "priority" | "timestamp");
+            if !is_numeric {
+                typed.insert(name, Json::String(as_text));
+            } else if let Ok(number) = as_text.parse::<u64>() {
+                typed.insert(name, Json::from(number));
+            }
+        }
+        serde_json::from_value(Json::Object(typed))
             .map_err(|error| format!("its properties are wrong: {error}"))
     }
 }
 
-fn bytes(base64: &str) -> Result<Vec<u8>, String> {
+impl Exact {
+    /// Sets the body and the headers of `message` to exactly what was archived.
+    fn restore_into(&self, message: &mut Message) -> Result<(), String> {
+        message.body = decode_base64(&self.body_base64)?.into();
+        message.headers = restore_table(&self.headers)?;
+        Ok(())
+    }
+}
+
+fn camel_case(snake_case: &str) -> String {
+    let mut camel = String::new();
+    for word in snake_case.split('_') {
+        match word.split_at_checked(1) {
+            Some((first, rest)) if !camel.is_empty() => {
+                camel.push_str(&first.to_uppercase());
+                camel.push_str(rest);
+            }
+            _ => camel.push_str(word),
+        }
+    }
+    camel
+}
+
+fn decode_base64(base64: &str) -> Result<Vec<u8>, String> {
     BASE64_STANDARD
         .decode(base64)
         .map_err(|error| format!("its Base64 is damaged: {error}"))
 }
 
-fn table(typed: &BTreeMap<String, Typed>) -> Result<Table, String> {
+fn restore_table(typed: &BTreeMap<String, Typed>) -> Result<Table, String> {
     typed
         .iter()
-        .map(|(name, typed)| Ok((name.clone(), value(typed)?)))
+        .map(|(name, typed)| Ok((name.clone(), restore_value(typed)?)))
         .collect()
 }
 
-fn value(typed: &Typed) -> Result<Value, String> {
-    fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
-        text.parse()
-            .map_err(|_| format!("a header has \"{text}\" for a number"))
-    }
+fn restore_value(typed: &Typed) -> Result<Value, String> {
     Ok(match typed {
         Typed::Bool(flag) => Value::Bool(*flag),
         Typed::I8(n) => Value::I8(*n),
@@ -129,48 +145,64 @@ fn value(typed: &Typed) -> Result<Value, String> {
         Typed::U16(n) => Value::U16(*n),
         Typed::I32(n) => Value::I32(*n),
         Typed::U32(n) => Value::U32(*n),
-        Typed::I64(n) => Value::I64(number(n)?),
-        Typed::F32(n) => Value::F32(number(n)?),
-        Typed::F64(n) => Value::F64(number(n)?),
+        Typed::I64(n) => Value::I64(parse_number(n)?),
+        Typed::F32(n) => Value::F32(parse_number(n)?),
+        Typed::F64(n) => Value::F64(parse_number(n)?),
         Typed::Decimal { scale, value } => Value::Decimal {
             scale: *scale,
             value: *value,
         },
         Typed::Text(text) => text.as_str().into(),
-        Typed::TextBase64(text) => Value::Text(bytes(text)?),
-        Typed::BytesBase64(text) => Value::Bytes(bytes(text)?),
-        Typed::Timestamp(n) => Value::Timestamp(number(n)?),
-        Typed::Array(items) => Value::Array(items.iter().map(value).collect::<Result<_, _>>()?),
-        Typed::Table(entries) => Value::Table(table(entries)?),
+        Typed::TextBase64(text) => Value::Text(decode_base64(text)?),
+        Typed::BytesBase64(text) => Value::Bytes(decode_base64(text)?),
+        Typed::Timestamp(n) => Value::Timestamp(parse_number(n)?),
+        Typed::Array(items) => {
+            Value::Array(items.iter().map(restore_value).collect::<Result<_, _>>()?)
+        }
+        Typed::Table(entries) => Value::Table(restore_table(entries)?),
         Typed::Void => Value::Void,
     })
 }
 
-/// Other writers keep a body that they did not parse as a string, or as Node.js writes a buffer.
+fn parse_number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+    text.parse()
+        .map_err(|_| format!("a header has \"{text}\" for a number"))
+}
+
+/// Returns the body that a record's `message` stands for. Other systems keep a body that they did
+/// not parse as a string, or in the form in which Node.js writes a buffer.
 fn guessed_body(json: &str) -> Vec<u8> {
     match serde_json::from_str(json).as_ref().map(Value::guessed) {
         Ok(Value::Text(bytes) | Value::Bytes(bytes)) => bytes,
-        _ => without_spaces(json).into(),
+        _ => without_whitespace(json).into(),
     }
 }
 
-/// Takes out the indentation that a file added. Parsing and writing again would round numbers.
-fn without_spaces(json: &str) -> String {
-    let (mut in_string, mut is_escaped) = (false, false);
-    let is_kept = |c: &char| {
-        in_string ^= *c == '"' && !is_escaped;
-        is_escaped = *c == '\\' && !is_escaped;
-        in_string || !c.is_ascii_whitespace()
-    };
-    json.chars().filter(is_kept).collect()
+/// Takes out the indentation that the file added to a body. Parsing the JSON and writing it again
+/// would round its numbers.
+fn without_whitespace(json: &str) -> String {
+    let mut compact = String::new();
+    let mut in_string = false;
+    let mut is_escaped = false;
+    for c in json.chars() {
+        if c == '"' && !is_escaped {
+            in_string = !in_string;
+        }
+        is_escaped = c == '\\' && !is_escaped;
+        if in_string || !c.is_ascii_whitespace() {
+            compact.push(c);
+        }
+    }
+    compact
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::tests::config;
 
     #[test]
-    fn another_writers_unparsed_bodies_and_snake_case_come_back_as_they_were() {
+    fn another_systems_unparsed_bodies_and_snake_case_come_back_as_they_were() {
         for body in [r#""a b""#, r#"{"type": "Buffer", "data": [97, 32, 98]}"#] {
             let file = format!(
                 r#"{{"message": {body}, "severity": "low", "properties": {{"correlation_id": 7}}}}"#
@@ -189,7 +221,6 @@ mod tests {
             );
         }
     }
-    use crate::config::tests::config;
 
     #[test]
     fn any_body_and_every_header_type_come_back_exactly() {
@@ -229,9 +260,18 @@ mod tests {
 
     #[test]
     fn another_systems_file_is_restored_with_its_numbers_untouched() {
-        let text = r#"{"archived_at": "2025-01-05T10:30:00.000Z", "timestamp": 1736073000000, "queue_name": "q", "task_type": null,
-            "properties": {"contentType": "application/json", "deliveryMode": 2, "expiration": 500, "timestamp": "17", "priority": null,
-                           "headers": {"x-retries": 3, "at": {"!": "timestamp", "value": 9}, "raw": {"type": "Buffer", "data": [255]}}},
+        let text = r#"{
+            "archived_at": "2025-01-05T10:30:00.000Z", "timestamp": 1736073000000,
+            "queue_name": "q", "task_type": null,
+            "properties": {
+              "contentType": "application/json", "deliveryMode": 2, "expiration": 500,
+              "timestamp": "17", "priority": null,
+              "headers": {
+                "x-retries": 3,
+                "at": {"!": "timestamp", "value": 9},
+                "raw": {"type": "Buffer", "data": [255]}
+              }
+            },
             "message": {
               "id": 12345678901234567890123, "text": "a \"b\" \\", "n": 1.10
             }}"#;

@@ -1,4 +1,7 @@
-//! Writing archive files so that each is whole and on disk before its message is acknowledged.
+//! Writes archive files, so that each is complete and on disk before its message is acknowledged.
+//!
+//! A file is first written as a draft in a folder of its own. It is then synced, and moved to the
+//! folder for its day.
 
 use std::{
     collections::BTreeMap,
@@ -22,29 +25,39 @@ use crate::{
     model::{Message, headers},
 };
 
-const LONGEST_PART: usize = 60;
-/// Where a file is until it is whole.
-const DRAFTS: &str = ".drafts";
-/// A draft this old was left by a host that was killed. Its message was never acknowledged.
-const ABANDONED: Duration = Duration::from_secs(3600);
+/// Each part of a file's name is cut to this many characters.
+const MAX_NAME_PART: usize = 60;
+/// A file stays in this folder until it is complete.
+const DRAFTS_FOLDER: &str = ".drafts";
+/// An older draft was left by a host that was killed. It is safe to delete, because its message was
+/// never acknowledged.
+const MAX_DRAFT_AGE: Duration = Duration::from_secs(3600);
 
-/// A failed write counts against health for this long, unless the next one succeeds.
-const FAILURE_STANDS_FOR: Duration = Duration::from_secs(300);
+/// A failed write counts against health for this long, unless the next write of its kind succeeds.
+const MAX_FAILURE_AGE: Duration = Duration::from_secs(300);
 
+/// Writes dead letters to the archive folder, and remembers recent failures for the health report.
 #[derive(Clone)]
 pub struct Writer {
     config: config::Archive,
     limits: Limits,
-    /// Why the latest write of each kind failed, and when. A small probe can succeed where a letter does not.
-    failures: Arc<Mutex<BTreeMap<Writing, (String, Instant)>>>,
+    /// The failure of the latest write of each kind, if it failed. The kinds are kept apart because
+    /// a small probe can succeed where a letter does not.
+    failures: Arc<Mutex<BTreeMap<WriteKind, WriteFailure>>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Writing {
+enum WriteKind {
     LettersOf(String),
     Probe,
 }
 
+struct WriteFailure {
+    reason: String,
+    at: Instant,
+}
+
+/// A failure to write to the archive folder.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write to the archive at {}: {cause}", .folder.display())]
 pub struct WriteError {
@@ -61,24 +74,25 @@ impl Writer {
         }
     }
 
-    /// Why files are not being written, if they are not.
+    /// Returns the reason for a recent failure to write, or `None` if files are being written.
     pub fn trouble(&self) -> Option<String> {
         self.failures
             .lock()
             .values()
-            .find(|(_, at)| at.elapsed() < FAILURE_STANDS_FOR)
-            .map(|(why, _)| why.clone())
+            .find(|failure| failure.at.elapsed() < MAX_FAILURE_AGE)
+            .map(|failure| failure.reason.clone())
     }
 
-    /// Returns the path of each message's file. If it fails, none of them counts as archived.
+    /// Archives `messages`, and returns the path of each message's file. If this fails, none of the
+    /// messages counts as archived.
     pub async fn write(
         &self,
         queue: &Arc<Queue>,
         messages: Vec<Message>,
     ) -> Result<Vec<PathBuf>, WriteError> {
         let queue = queue.clone();
-        let writing = Writing::LettersOf(queue.name.clone());
-        self.off_thread(writing, move |writer| {
+        let kind = WriteKind::LettersOf(queue.name.clone());
+        self.run_blocking(kind, move |writer| {
             writer.write_all(&queue, &messages, Timestamp::now())
         })
         .await
@@ -86,50 +100,45 @@ impl Writer {
 
     /// Finds out whether a file could be written now, and clears away abandoned drafts.
     pub async fn probe(&self) -> Result<(), WriteError> {
-        self.off_thread(Writing::Probe, |writer| {
-            let drafts = writer.drafts()?;
-            for draft in fs::read_dir(&drafts)?.flatten() {
-                let age = draft
-                    .metadata()
-                    .and_then(|file| file.modified())
-                    .ok()
-                    .and_then(|time| time.elapsed().ok());
-                if age.is_some_and(|age| age > ABANDONED) {
-                    let _ = fs::remove_file(draft.path());
-                }
-            }
-            writer
-                .draft(&drafts, &Record::default())?
-                .as_file()
-                .sync_all()
+        self.run_blocking(WriteKind::Probe, |writer| {
+            let folder = writer.ensure_drafts_folder()?;
+            remove_abandoned_drafts(&folder)?;
+            let draft = writer.write_draft(&folder, &Record::default())?;
+            draft.as_file().sync_all()
         })
         .await
     }
 
-    async fn off_thread<T: Send + 'static>(
+    /// Runs `work` on a thread that may block, and records whether this kind of write failed.
+    async fn run_blocking<T: Send + 'static>(
         &self,
-        writing: Writing,
+        kind: WriteKind,
         work: impl FnOnce(Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T, WriteError> {
         let writer = self.clone();
-        let done = tokio::task::spawn_blocking(|| work(writer)).await;
-        let done = done
+        let result = tokio::task::spawn_blocking(|| work(writer)).await;
+        let result = result
             .unwrap_or_else(|error| Err(error.into()))
             .map_err(|cause| WriteError {
                 folder: self.config.path.clone(),
                 cause,
             });
-        match &done {
-            Ok(_) => self.failures.lock().remove(&writing),
-            Err(error) => self
-                .failures
-                .lock()
-                .insert(writing, (error.to_string(), Instant::now())),
-        };
-        done
+        match &result {
+            Ok(_) => {
+                self.failures.lock().remove(&kind);
+            }
+            Err(error) => {
+                let failure = WriteFailure {
+                    reason: error.to_string(),
+                    at: Instant::now(),
+                };
+                self.failures.lock().insert(kind, failure);
+            }
+        }
+        result
     }
 
-    /// Writes all before it syncs any, which lets the file system commit them together.
+    /// Writes every file before it syncs any, which lets the file system commit them together.
     fn write_all(
         &self,
         queue: &Queue,
@@ -138,42 +147,42 @@ impl Writer {
     ) -> io::Result<Vec<PathBuf>> {
         let folder = self.config.path.join(now.strftime("%Y/%m/%d").to_string());
         create_durably(&folder)?;
-        let (unfinished, mut drafts) = (self.drafts()?, Vec::new());
+        let drafts_folder = self.ensure_drafts_folder()?;
+        let mut drafts = Vec::new();
         for message in messages {
             let record = Record::of(message, queue, &self.limits, now);
-            drafts.push((
-                self.draft(&unfinished, &record)?,
-                file_stem(&record, message, &base_id(queue, message)),
-            ));
+            let draft = self.write_draft(&drafts_folder, &record)?;
+            let stem = file_stem(&record, message, &base_id(queue, message));
+            drafts.push((draft, stem));
         }
-        drafts
-            .iter()
-            .try_for_each(|(draft, _)| draft.as_file().sync_all())?;
-        let ending = if self.config.gzip { "json.gz" } else { "json" };
-        let paths = drafts
-            .into_iter()
-            .map(|(draft, stem)| give_name(draft, &folder, &stem, ending))
-            .collect::<io::Result<_>>()?;
+        for (draft, _) in &drafts {
+            draft.as_file().sync_all()?;
+        }
+        let extension = if self.config.gzip { "json.gz" } else { "json" };
+        let mut paths = Vec::with_capacity(drafts.len());
+        for (draft, stem) in drafts {
+            paths.push(persist_with_unique_name(draft, &folder, &stem, extension)?);
+        }
         fs::File::open(&folder)?.sync_all()?;
         Ok(paths)
     }
 
-    fn drafts(&self) -> io::Result<PathBuf> {
-        let folder = self.config.path.join(DRAFTS);
-        create_durably(&folder).map(|()| folder)
+    fn ensure_drafts_folder(&self) -> io::Result<PathBuf> {
+        let folder = self.config.path.join(DRAFTS_FOLDER);
+        create_durably(&folder)?;
+        Ok(folder)
     }
 
-    fn draft(&self, folder: &Path, record: &Record) -> io::Result<NamedTempFile> {
+    fn write_draft(&self, folder: &Path, record: &Record) -> io::Result<NamedTempFile> {
         let draft = tempfile::Builder::new()
             .prefix(".writing-")
             .make_in(folder, |path| fs::File::create_new(path))?;
         let mut text = serde_json::to_vec_pretty(record)?;
         text.push(b'\n');
         if self.config.gzip {
-            let mut packed =
-                GzEncoder::new(BufWriter::new(draft.as_file()), Compression::default());
-            packed.write_all(&text)?;
-            packed.finish()?.flush()?;
+            let mut gzip = GzEncoder::new(BufWriter::new(draft.as_file()), Compression::default());
+            gzip.write_all(&text)?;
+            gzip.finish()?.flush()?;
         } else {
             draft.as_file().write_all(&text)?;
         }
@@ -181,9 +190,24 @@ impl Writer {
     }
 }
 
-/// A new folder survives a power cut only once its parent is synced.
+fn remove_abandoned_drafts(folder: &Path) -> io::Result<()> {
+    for draft in fs::read_dir(folder)?.flatten() {
+        if let Ok(modified) = draft.metadata().and_then(|file| file.modified())
+            && modified.elapsed().is_ok_and(|age| age > MAX_DRAFT_AGE)
+        {
+            let _ = fs::remove_file(draft.path());
+        }
+    }
+    Ok(())
+}
+
+/// Creates `folder` and any missing parents. A new folder survives a power cut only once its parent
+/// is synced.
 fn create_durably(folder: &Path) -> io::Result<()> {
-    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let Some(parent) = folder.parent() else {
         return Ok(());
     };
     create_durably(parent)?;
@@ -191,19 +215,22 @@ fn create_durably(folder: &Path) -> io::Result<()> {
     fs::File::open(parent)?.sync_all()
 }
 
-fn give_name(
+/// Moves `draft` into `folder`. It overwrites nothing: if the name is taken, it adds `-2`, `-3` and
+/// so on.
+fn persist_with_unique_name(
     mut draft: NamedTempFile,
     folder: &Path,
     stem: &str,
-    ending: &str,
+    extension: &str,
 ) -> io::Result<PathBuf> {
     let mut copy = 1;
     loop {
-        let path = folder.join(if copy == 1 {
-            format!("{stem}.{ending}")
+        let name = if copy == 1 {
+            format!("{stem}.{extension}")
         } else {
-            format!("{stem}-{copy}.{ending}")
-        });
+            format!("{stem}-{copy}.{extension}")
+        };
+        let path = folder.join(name);
         match draft.persist_noclobber(&path) {
             Ok(_) => return Ok(path),
             Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => draft = taken.file,
@@ -213,31 +240,26 @@ fn give_name(
     }
 }
 
+/// Returns a file's name without its extension: the time, the task type, the name of the task's log
+/// file and the letter's id.
 fn file_stem(record: &Record, message: &Message, id: &str) -> String {
     let parts = [
         record.task_type.as_deref(),
         message.header_text(headers::LOG_FILENAME).as_deref(),
         Some(id),
     ]
-    .map(safe_part);
+    .map(safe_name_part);
     format!("{}_{}", record.timestamp, parts.join("_"))
 }
 
-fn safe_part(text: Option<&str>) -> String {
-    let safe = |c: char| {
-        if c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.') {
-            c
-        } else {
-            '-'
-        }
-    };
-    let part: String = text
-        .filter(|text| !text.is_empty())
-        .unwrap_or("unknown")
-        .chars()
-        .take(LONGEST_PART)
-        .map(safe)
-        .collect();
+/// Turns text from a message into part of a file's name, which cannot lead out of its folder.
+fn safe_name_part(text: Option<&str>) -> String {
+    let text = text.filter(|text| !text.is_empty()).unwrap_or("unknown");
+    let mut part = String::new();
+    for c in text.chars().take(MAX_NAME_PART) {
+        let is_safe = c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
+        part.push(if is_safe { c } else { '-' });
+    }
     part.replace("..", "--")
 }
 
@@ -247,8 +269,9 @@ mod tests {
     use crate::config::tests::config;
 
     #[tokio::test]
-    async fn a_draft_that_a_killed_host_left_is_cleared_away_and_a_fresh_one_is_not() {
-        let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
+    async fn a_probe_deletes_an_abandoned_draft_and_keeps_a_fresh_draft() {
+        let config = config("queues.q = {}");
+        let folder = tempfile::tempdir().unwrap();
         let writer = Writer::new(
             config::Archive {
                 path: folder.path().into(),
@@ -256,10 +279,12 @@ mod tests {
             },
             config.limits,
         );
-        let [old, fresh] = ["old", "fresh"].map(|name| writer.drafts().unwrap().join(name));
+        let drafts = writer.ensure_drafts_folder().unwrap();
+        let old = drafts.join("old");
+        let fresh = drafts.join("fresh");
         fs::File::create(&old)
             .unwrap()
-            .set_modified(std::time::SystemTime::now() - 2 * ABANDONED)
+            .set_modified(std::time::SystemTime::now() - 2 * MAX_DRAFT_AGE)
             .unwrap();
         fs::File::create(&fresh).unwrap();
 
@@ -270,7 +295,8 @@ mod tests {
 
     #[test]
     fn hostile_names_stay_inside_the_folder_and_nothing_is_overwritten() {
-        let (config, folder) = (config("queues.q = {}"), tempfile::tempdir().unwrap());
+        let config = config("queues.q = {}");
+        let folder = tempfile::tempdir().unwrap();
         let writer = Writer::new(
             config::Archive {
                 path: folder.path().join("archive"),
