@@ -1,4 +1,6 @@
-//! What wit-bindgen makes of plugin.wit. A plugin imports only the functions that it calls.
+//! The bindings that wit-bindgen generates from `plugin.wit`, the contract with the host.
+//!
+//! A compiled plugin imports only the host functions that it calls.
 
 #![allow(missing_docs, clippy::too_many_arguments)]
 
@@ -9,6 +11,7 @@ wit_bindgen::generate!({
     default_bindings_module: "wharfage_sdk::bindings",
 });
 
+/// The bindings for classifiers. They share their types with the handler's bindings.
 pub mod classifying {
     wit_bindgen::generate!({
         world: "error-classifier",

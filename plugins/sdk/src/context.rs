@@ -1,4 +1,4 @@
-//! The log, settings and the time. These need no grant.
+//! Write to the host's log, and read the plugin's settings and the time. No grant is needed.
 
 use std::{
     fmt::Display,
@@ -39,30 +39,43 @@ pub fn error(message: impl Display) {
     log(Level::Error, message);
 }
 
-/// A setting as `T`, if it is set. One that does not fit is a `processing` failure.
+/// Reads a setting or secret as a `T`. Returns `None` if it is not set.
+///
+/// A value that is not a valid `T` is a `processing` failure with the code `bad_setting`.
 pub fn setting_as<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
     let Some(text) = setting(name) else {
         return Ok(None);
     };
-    // Strings come bare, and everything else as JSON.
-    let value = serde_json::from_str(&text)
-        .or_else(|error| serde_json::from_value(text.into()).map_err(|_| error));
-    value.map(Some).map_err(|error| {
-        Failure::processing(format!("the setting {name} is wrong: {error}"))
-            .with_code("bad_setting")
-    })
+    // The host sends a string without quotes, and every other value as JSON.
+    let json_error = match serde_json::from_str(&text) {
+        Ok(value) => return Ok(Some(value)),
+        Err(error) => error,
+    };
+    match serde_json::from_value(serde_json::Value::String(text)) {
+        Ok(value) => Ok(Some(value)),
+        Err(_) => Err(bad_setting(format!(
+            "the setting {name} is wrong: {json_error}"
+        ))),
+    }
 }
 
-/// A setting that must be there, and not empty.
+/// Reads a setting or secret that the plugin cannot work without.
+///
+/// If it is not set, or is empty, the result is a `processing` failure with the code `bad_setting`.
 pub fn required(name: &str) -> Result<String> {
-    let unset =
-        || Failure::processing(format!("the setting {name} is not set")).with_code("bad_setting");
-    setting(name)
-        .filter(|value| !value.is_empty())
-        .ok_or_else(unset)
+    match setting(name) {
+        Some(value) if !value.is_empty() => Ok(value),
+        _ => Err(bad_setting(format!("the setting {name} is not set"))),
+    }
 }
 
-/// The time now. `SystemTime::now` panics on `wasm32-unknown-unknown`.
+fn bad_setting(reason: String) -> Failure {
+    Failure::processing(reason).with_code("bad_setting")
+}
+
+/// Returns the current time.
+///
+/// Use this in place of `SystemTime::now`, which panics on `wasm32-unknown-unknown`.
 pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(now_ms())
 }

@@ -1,4 +1,4 @@
-//! The macros that export a plugin's functions, and what they expand to.
+//! The macros that export a plugin's functions to the host, and the code that those macros call.
 
 pub use crate::bindings::{
     classifying::exports::wharfage::plugin::classifier, exports::wharfage::plugin::handler,
@@ -6,8 +6,15 @@ pub use crate::bindings::{
 };
 use crate::{Failure, Input, Outcome, Result, Task, Verdict, context};
 
-/// Exports a `fn(&Task, T) -> Result` as the plugin's handler. `T` is any type that deserialises
-/// from the body's JSON, or [`Raw`](crate::Raw). The result may also hold an [`Outcome`].
+/// Exports a function as the plugin's handler.
+///
+/// The function has the form `fn(&Task, T) -> Result` or `fn(&Task, T) -> Result<Outcome>`.
+///
+/// `T` is any type that can be deserialised from the message's JSON body. If the body does not
+/// match `T`, the task fails as `validation` and the function is not called. To accept a body that
+/// is not JSON, use [`Raw`](crate::Raw) for `T`.
+///
+/// Return an [`Outcome`] if the handler sometimes skips or defers a task.
 #[macro_export]
 macro_rules! handler {
     ($function:expr) => {
@@ -21,15 +28,36 @@ macro_rules! handler {
                     $crate::export::handle(&task, $function)
                 }
             }
-            // Keeps the function in use in a native build, which exports nothing.
-    let _ = <Exported as $crate::export::handler::Guest>::handle;
+            // A native build exports nothing. This line stops it from reporting dead code.
+            let _ = <Exported as $crate::export::handler::Guest>::handle;
             #[cfg(target_family = "wasm")]
-            $crate::bindings::export_handler!(Exported with_types_in $crate::bindings);
+            $crate::bindings::export_handler!(
+                Exported with_types_in $crate::bindings
+            );
         };
     };
 }
 
-/// Exports a `fn(&Task, &Failure) -> Option<Verdict>` as the plugin's classifier.
+/// Exports a function as the plugin's classifier.
+///
+/// The function has the form `fn(&Task, &Failure) -> Option<Verdict>`. The host calls it whenever
+/// the route's handler fails, times out or crashes. Return a [`Verdict`] to say what should happen
+/// to the message, or `None` to leave the decision to the host.
+///
+/// A classifier can use [`context`], and no other capability.
+///
+/// ```
+/// use wharfage_sdk::{Failure, Task, Verdict, category};
+///
+/// fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
+///     match failure.detail("status") {
+///         Some("404") => Some(Verdict::new(category::TRANSIENT)),
+///         _ => None,
+///     }
+/// }
+///
+/// wharfage_sdk::classifier!(classify);
+/// ```
 #[macro_export]
 macro_rules! classifier {
     ($function:expr) => {
@@ -37,47 +65,57 @@ macro_rules! classifier {
             use $crate::export::{classifier, types};
             struct Exported;
             impl classifier::Guest for Exported {
-                fn classify(task: types::Task, failure: types::Failure) -> ::core::option::Option<classifier::Verdict> {
+                fn classify(
+                    task: types::Task,
+                    failure: types::Failure,
+                ) -> ::core::option::Option<classifier::Verdict> {
                     $crate::export::classify(&task, failure, $function)
                 }
             }
+            // A native build exports nothing. This line stops it from reporting dead code.
             let _ = <Exported as classifier::Guest>::classify;
             #[cfg(target_family = "wasm")]
-    $crate::bindings::classifying::export_classifier!(Exported with_types_in $crate::bindings::classifying);
+            $crate::bindings::classifying::export_classifier!(
+                Exported with_types_in $crate::bindings::classifying
+            );
         };
     };
 }
 
+/// Parses the task's body, calls the plugin's handler, and converts its result for the host.
 pub fn handle<T: Input, O: Into<Outcome>>(
     task: &Task,
     function: impl FnOnce(&Task, T) -> Result<O>,
 ) -> Result<types::Outcome, types::Failure> {
     log_panics();
-    Ok(function(task, T::from_task(task)?)?.into().into())
+    let input = T::from_task(task)?;
+    let outcome: Outcome = function(task, input)?.into();
+    Ok(outcome.into())
 }
 
+/// Calls the plugin's classifier, and converts its verdict for the host.
 pub fn classify(
     task: &Task,
     failure: types::Failure,
     function: impl FnOnce(&Task, &Failure) -> Option<Verdict>,
 ) -> Option<classifier::Verdict> {
     log_panics();
-    function(task, &crate::failure::from_host(failure)).map(Into::into)
+    let failure = crate::failure::from_host(failure);
+    function(task, &failure).map(Into::into)
 }
 
-/// `wasm32-unknown-unknown` has no standard error. The host puts this line into the dead letter.
+/// Installs a panic hook that writes to the host's log, because `wasm32-unknown-unknown` has no
+/// standard error. The host copies the logged line into the dead letter.
 fn log_panics() {
     static HOOK: std::sync::Once = std::sync::Once::new();
     HOOK.call_once(|| {
         std::panic::set_hook(Box::new(|panic| {
-            let place = panic
+            let location = panic
                 .location()
                 .map(ToString::to_string)
                 .unwrap_or_default();
-            context::error(format!(
-                "panicked at {place}: {}",
-                panic.payload_as_str().unwrap_or("(no message)")
-            ));
+            let message = panic.payload_as_str().unwrap_or("(no message)");
+            context::error(format!("panicked at {location}: {message}"));
         }));
     });
 }

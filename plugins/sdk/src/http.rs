@@ -1,4 +1,4 @@
-//! Requests to what `allow.http` grants. They leave at once, and a failure does not undo them.
+//! Send HTTP requests to the URLs that the plugin's `allow.http` setting grants.
 //!
 //! ```no_run
 //! # use wharfage_sdk::{Result, http};
@@ -7,6 +7,10 @@
 //! http::get(url).send()?.error_for_status()?.json()
 //! # }
 //! ```
+//!
+//! A request is sent at once, and is not undone if the task then fails. A task can run more than
+//! once, so give an [idempotency key](Request::idempotency_key) to a request that changes anything.
+//! The host does not follow redirects.
 
 use std::time::{Duration, SystemTime};
 
@@ -15,51 +19,63 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::bindings::wharfage::plugin::http::{Request, Response};
 use crate::{
-    Failure, HostError, Outcome, Result, bindings::wharfage::plugin::http, context, task::millis,
+    Failure, HostError, Outcome, Result, bindings::wharfage::plugin::http, category, context,
+    task::to_millis,
 };
 
+/// The characters to percent-encode, which are all but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'.')
     .remove(b'_')
     .remove(b'~');
-const QUOTED_BODY: usize = 300;
+/// A failure's reason quotes at most this much of the response's body.
+const MAX_QUOTED_BODY_BYTES: usize = 300;
+/// How long to defer a task after a 429 response that has no usable `Retry-After` header.
+const DEFAULT_DEFERRAL: Duration = Duration::from_secs(30);
 
-/// A GET request.
+/// Starts a GET request. Call [`Request::send`] to send it.
 pub fn get(url: impl Into<String>) -> Request {
     Request::new("GET", url)
 }
 
-/// A POST request.
+/// Starts a POST request. Call [`Request::send`] to send it.
 pub fn post(url: impl Into<String>) -> Request {
     Request::new("POST", url)
 }
 
-/// Fills each `{name}` in a URL with its value, escaped so that it cannot reach another path.
+/// Builds a URL by replacing each `{name}` in `template` with the value of that name.
+///
+/// Values are percent-encoded, so a value from a message cannot redirect the request to another
+/// path. For the same reason, a value of `""`, `"."` or `".."` is a `validation` failure.
+///
+/// If the template has a `{name}` that is not in `values`, the result is a `processing` failure.
 pub fn url(template: &str, values: &[(&str, &str)]) -> Result<String> {
     let mut url = template.to_owned();
     for (name, value) in values {
-        let place = format!("{{{name}}}");
-        if template.contains(&place) && matches!(*value, "" | "." | "..") {
+        let placeholder = format!("{{{name}}}");
+        if template.contains(&placeholder) && matches!(*value, "" | "." | "..") {
             let reason = format!("invalid message: {name} cannot be \"{value}\" in a URL");
             return Err(Failure::validation(reason).with_code("invalid_message"));
         }
-        url = url.replace(&place, &utf8_percent_encode(value, ESCAPED).to_string());
+        let escaped = utf8_percent_encode(value, ESCAPED).to_string();
+        url = url.replace(&placeholder, &escaped);
     }
-    let Some((_, unknown)) = url.split_once('{') else {
+    // Braces in the values were escaped, so a brace that remains starts an unknown placeholder.
+    let Some((_, after_brace)) = url.split_once('{') else {
         return Ok(url);
     };
-    let known: Vec<_> = values.iter().map(|(name, _)| *name).collect();
-    let name = unknown.split('}').next().unwrap_or_default();
-    Err(Failure::processing(format!(
-        "the URL has {{{name}}}, and can have only: {}",
-        known.join(", ")
-    ))
-    .with_code("bad_setting"))
+    let unknown_name = after_brace.split('}').next().unwrap_or_default();
+    let known_names: Vec<_> = values.iter().map(|(name, _)| *name).collect();
+    let reason = format!(
+        "the URL has {{{unknown_name}}}, and can have only: {}",
+        known_names.join(", ")
+    );
+    Err(Failure::processing(reason).with_code("bad_setting"))
 }
 
 impl Request {
-    /// A request with no headers and no body.
+    /// Starts a request with any method. It has no headers and no body yet.
     pub fn new(method: &str, url: impl Into<String>) -> Self {
         Self {
             method: method.to_owned(),
@@ -76,7 +92,8 @@ impl Request {
         self
     }
 
-    /// Sends the setting or secret of this name as a bearer token, unless it is unset or empty.
+    /// Adds an `Authorization: Bearer` header, with the token from the setting or secret that is
+    /// named `setting`. If that setting is unset or empty, no header is added.
     pub fn bearer_from(self, setting: &str) -> Self {
         match context::setting(setting).filter(|token| !token.is_empty()) {
             Some(token) => self.header("authorization", format!("Bearer {token}")),
@@ -84,7 +101,9 @@ impl Request {
         }
     }
 
-    /// Sends `key`, such as the task's id, as `Idempotency-Key`, so that the server can tell a retry from a new request.
+    /// Adds an `Idempotency-Key` header, so that the server can tell a retry from a new request.
+    ///
+    /// The task's id is usually a good key. The key is percent-encoded.
     pub fn idempotency_key(self, key: &str) -> Self {
         self.header(
             "idempotency-key",
@@ -93,30 +112,30 @@ impl Request {
     }
 
     /// Sets the body to `value` as JSON, and the content type to match.
-    pub fn json(self, value: &(impl Serialize + ?Sized)) -> Result<Self> {
-        Ok(Self {
-            body: crate::to_json(value)?,
-            ..self
-        }
-        .header("content-type", "application/json"))
+    pub fn json(mut self, value: &(impl Serialize + ?Sized)) -> Result<Self> {
+        self.body = crate::to_json(value)?;
+        Ok(self.header("content-type", "application/json"))
     }
 
-    /// Gives up after this long. Without it, the run's own deadline is the limit.
+    /// Limits how long the request may take. By default, the only limit is the task's own timeout.
     pub fn timeout(self, time: Duration) -> Self {
         Self {
-            timeout_ms: Some(millis(time)),
+            timeout_ms: Some(to_millis(time)),
             ..self
         }
     }
 
-    /// Sends it. Any status is a response; see [`Response::error_for_status`].
+    /// Sends the request, and waits for the whole response.
+    ///
+    /// The result is `Ok` whatever the response's status. To fail on a status such as 500, call
+    /// [`Response::error_for_status`].
     pub fn send(&self) -> Result<Response, HostError> {
         http::send(self)
     }
 }
 
 impl Response {
-    /// A header's value, by its name in any letter case.
+    /// Returns the value of the first header that has this name, ignoring letter case.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers
             .iter()
@@ -124,12 +143,14 @@ impl Response {
             .map(|(_, value)| value.as_str())
     }
 
-    /// The body as text.
+    /// Returns the body as text. Bytes that are not valid UTF-8 become U+FFFD.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
-    /// The body as `T`. One that does not fit is a `partner_api` failure.
+    /// Parses the body as JSON, ignoring any byte order mark.
+    ///
+    /// A body that does not match `T` is a `partner_api` failure with the code `bad_response`.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         let body = self
             .body
@@ -141,64 +162,77 @@ impl Response {
         })
     }
 
-    /// What `Retry-After` asks for, in seconds or as a date.
+    /// Returns how long the `Retry-After` header asks the client to wait. The header can hold a
+    /// number of seconds or a date. Returns `None` if the header is missing or invalid.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after_from(context::now)
     }
 
-    /// A date counts from the server's own `Date`, since its clock may differ from ours.
+    /// Implements [`Self::retry_after`], with a clock that a test can replace.
     fn retry_after_from(&self, now: fn() -> SystemTime) -> Option<Duration> {
-        let date = |name| httpdate::parse_http_date(self.header(name)?).ok();
-        match self.header("retry-after")?.trim().parse() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Err(_) => Some(
-                date("retry-after")?
-                    .duration_since(date("date").unwrap_or_else(now))
-                    .unwrap_or_default(),
-            ),
+        if let Ok(seconds) = self.header("retry-after")?.trim().parse::<f64>() {
+            return Duration::try_from_secs_f64(seconds).ok();
         }
+        let retry_at = self.date_header("retry-after")?;
+        // The wait counts from the server's own `Date`, since its clock may differ from ours.
+        let sent_at = self.date_header("date").unwrap_or_else(now);
+        Some(retry_at.duration_since(sent_at).unwrap_or_default())
     }
 
-    /// For a 429, the outcome that waits as the server asks, or else 30 s, and spends no attempt.
-    pub fn deferral(&self) -> Option<Outcome> {
-        (self.status == 429)
-            .then(|| Outcome::Deferred(self.retry_after().unwrap_or(Duration::from_secs(30))))
+    fn date_header(&self, name: &str) -> Option<SystemTime> {
+        httpdate::parse_http_date(self.header(name)?).ok()
     }
 
-    /// Passes a 2xx response on. Any other is a failure with the code `http_STATUS`, the detail `status`, and
-    /// the response's `Retry-After`:
+    /// If the status is 429 (Too Many Requests), returns an outcome that defers the task.
     ///
-    /// | Status | Category |
+    /// Return that outcome from the handler to wait without using up an attempt. The wait is the
+    /// one that `Retry-After` asks for, or else 30 seconds.
+    pub fn deferral(&self) -> Option<Outcome> {
+        if self.status != 429 {
+            return None;
+        }
+        let wait = self.retry_after().unwrap_or(DEFAULT_DEFERRAL);
+        Some(Outcome::Deferred(wait))
+    }
+
+    /// Returns the response if its status is 2xx, and otherwise a failure.
+    ///
+    /// | Status | The failure's category |
     /// | --- | --- |
     /// | 408, 425, 429 | `transient` |
-    /// | 401, 403, 5xx; 3xx, which the host does not follow | `partner_api` |
-    /// | another 4xx | `validation` |
+    /// | 401, 403, 5xx | `partner_api` |
+    /// | 3xx, since the host does not follow redirects | `partner_api` |
+    /// | any other 4xx | `validation` |
+    ///
+    /// The failure has a code such as `http_503`, and a detail named `status`. Its reason quotes
+    /// the start of the body, and its `retry_after` comes from the `Retry-After` header.
     pub fn error_for_status(self) -> Result<Self> {
-        let (status, text) = (self.status, self.text());
-        let (failure, meaning): (fn(String) -> Failure, _) = match status {
+        let status = self.status;
+        let (category_name, meaning) = match status {
             200..=299 => return Ok(self),
-            408 | 425 | 429 => (Failure::transient, "the server is busy"),
-            401 => (Failure::partner_api, "authentication failed"),
-            403 => (Failure::partner_api, "access is forbidden"),
-            400..=499 => (Failure::validation, "the request was refused"),
-            300..=399 => (Failure::partner_api, "redirects are not followed"),
-            _ => (Failure::partner_api, "the server failed"),
+            408 | 425 | 429 => (category::TRANSIENT, "the server is busy"),
+            401 => (category::PARTNER_API, "authentication failed"),
+            403 => (category::PARTNER_API, "access is forbidden"),
+            400..=499 => (category::VALIDATION, "the request was refused"),
+            300..=399 => (category::PARTNER_API, "redirects are not followed"),
+            _ => (category::PARTNER_API, "the server failed"),
         };
-        let said = text[..text.floor_char_boundary(QUOTED_BODY)]
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let reason = format!(
-            "HTTP {status}, {meaning}{}{said}",
-            if said.is_empty() { "" } else { ": " }
-        );
-        let failure = failure(reason)
+        let excerpt = self.body_excerpt();
+        let separator = if excerpt.is_empty() { "" } else { ": " };
+        let mut failure = Failure::new(format!("HTTP {status}, {meaning}{separator}{excerpt}"))
+            .with_category(category_name)
             .with_code(format!("http_{status}"))
             .with_detail("status", status);
-        Err(Failure {
-            retry_after: self.retry_after(),
-            ..failure
-        })
+        failure.retry_after = self.retry_after();
+        Err(failure)
+    }
+
+    /// Returns the start of the body on one line, to quote in a failure's reason.
+    fn body_excerpt(&self) -> String {
+        let text = self.text();
+        let end = text.floor_char_boundary(MAX_QUOTED_BODY_BYTES);
+        let words: Vec<_> = text[..end].split_whitespace().collect();
+        words.join(" ")
     }
 }
 
@@ -207,7 +241,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_cannot_leave_its_place_in_a_url() {
+    fn a_value_cannot_change_the_path_of_a_url() {
         let fill = |value| {
             url("https://a.example/{x}/{y}", &[("x", value), ("y", "1")])
                 .map_err(|failure| failure.reason)
@@ -226,38 +260,30 @@ mod tests {
         );
     }
 
+    /// Returns the seconds that a response with these headers asks to wait, at the Unix epoch.
+    fn wait_seconds(headers: &[(&str, &str)]) -> Option<u64> {
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .collect();
+        let response = Response {
+            status: 429,
+            headers,
+            body: Vec::new(),
+        };
+        let wait = response.retry_after_from(|| SystemTime::UNIX_EPOCH)?;
+        Some(wait.as_secs())
+    }
+
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let wait = |headers: &[(&str, &str)]| {
-            let headers = headers
-                .iter()
-                .map(|(name, value)| (name.to_string(), value.to_string()))
-                .collect();
-            let response = Response {
-                status: 429,
-                headers,
-                body: Vec::new(),
-            };
-            response
-                .retry_after_from(|| SystemTime::UNIX_EPOCH)
-                .map(|wait| wait.as_secs())
-        };
-        let date = ("retry-after", "Thu, 01 Jan 1970 00:02:00 GMT");
-        assert_eq!(
-            [wait(&[("Retry-After", " 7")]), wait(&[date])],
-            [Some(7), Some(120)]
-        );
-        assert_eq!(
-            wait(&[date, ("date", "Thu, 01 Jan 1970 00:01:30 GMT")]),
-            Some(30)
-        );
-        assert_eq!(
-            [
-                wait(&[("retry-after", "-1")]),
-                wait(&[("retry-after", "soon")]),
-                wait(&[])
-            ],
-            [None; 3]
-        );
+        let retry_at = ("retry-after", "Thu, 01 Jan 1970 00:02:00 GMT");
+        let sent_at = ("date", "Thu, 01 Jan 1970 00:01:30 GMT");
+        assert_eq!(wait_seconds(&[("Retry-After", " 7")]), Some(7));
+        assert_eq!(wait_seconds(&[retry_at]), Some(120));
+        assert_eq!(wait_seconds(&[retry_at, sent_at]), Some(30));
+        assert_eq!(wait_seconds(&[("retry-after", "-1")]), None);
+        assert_eq!(wait_seconds(&[("retry-after", "soon")]), None);
+        assert_eq!(wait_seconds(&[]), None);
     }
 }

@@ -1,14 +1,19 @@
-//! Ids, which producers write as text or as numbers.
+//! [`Id`], for the identifiers that some producers write as strings and others as numbers.
 
 use std::{fmt, ops::Deref};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::value::RawValue;
 
-/// A JSON string that is not empty, or a number of any length. It reads as text, and is written again as it came.
+/// An identifier in a message, which the producer may have written as a string or as a number.
+///
+/// Use it as the type of a field in the message's body. It accepts a JSON string that is not empty,
+/// or a number with any number of digits. Either way, it dereferences to a `str`. It serialises
+/// exactly as it arrived, so a number stays a number.
 #[derive(Clone, Debug)]
 pub struct Id {
     text: String,
+    /// The JSON that the id was read from.
     json: Box<RawValue>,
 }
 
@@ -17,6 +22,7 @@ impl<'de> Deserialize<'de> for Id {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let text = match json.get().as_bytes().first() {
             Some(b'-' | b'0'..=b'9') => json.get().to_owned(),
+            // A value that is not a string gives empty text, which is refused below.
             _ => serde_json::from_str(json.get()).unwrap_or_default(),
         };
         if text.is_empty() {
@@ -61,12 +67,11 @@ mod tests {
             (r#""\u0041""#, "A"),
         ] {
             let id: Id = serde_json::from_str(json).unwrap();
-            assert_eq!((&*id, &*serde_json::to_string(&id).unwrap()), (text, json));
+            assert_eq!(&*id, text);
+            assert_eq!(serde_json::to_string(&id).unwrap(), json);
         }
-        assert!(
-            ["\"\"", "null", "{}", "true"]
-                .iter()
-                .all(|json| serde_json::from_str::<Id>(json).is_err())
-        );
+        for json in ["\"\"", "null", "{}", "true"] {
+            assert!(serde_json::from_str::<Id>(json).is_err(), "{json}");
+        }
     }
 }

@@ -1,5 +1,8 @@
-//! Write Wharfage plugins in Rust. A handler is a function from a task and its typed body to a
-//! result; build it as a `cdylib` for `wasm32-unknown-unknown`.
+//! Write Wharfage plugins in Rust.
+//!
+//! Wharfage, the *host*, takes a message from a queue and calls your *handler* with it. A handler
+//! is a function that takes the [`Task`] and the message's body, parsed into a type of your choice.
+//! Export it with [`handler!`], and build the crate as a `cdylib` for `wasm32-unknown-unknown`.
 //!
 //! ```
 //! use wharfage_sdk::{Result, Task, outbox};
@@ -18,8 +21,30 @@
 //! wharfage_sdk::handler!(handle);
 //! ```
 //!
-//! A body that does not fit the type, or a number that does not parse, becomes a `validation`
-//! failure. See [`Failure`] for what `?` makes of other errors.
+//! When the handler returns `Ok`, the host acknowledges the message. [`Outcome`] lists the other
+//! ways to end without failing. When the handler returns a [`Failure`], the failure's [`category`]
+//! decides whether the host retries the message or dead-letters it.
+//!
+//! In the example, a body that does not match `Order` is a `validation` failure, and so is a
+//! quantity that does not parse. [`Failure`] says which category `?` gives to other errors.
+//!
+//! A plugin can also export a *classifier*, which decides what happens after a handler has failed.
+//! See [`classifier!`].
+//!
+//! # Capabilities
+//!
+//! A plugin runs in a sandbox, and reaches the outside only through these modules. The host refuses
+//! a call unless the plugin's configuration grants it.
+//!
+//! | Module | Use it to | Grant |
+//! | --- | --- | --- |
+//! | [`context`] | Write to the log, and read settings and the time | none |
+//! | [`files`] | Read files | `allow.files` |
+//! | [`http`] | Send HTTP requests | `allow.http` |
+//! | [`kv`] | Keep values from one message to the next | `allow.kv` |
+//! | [`mail`] | Send mail | `allow.mail` |
+//! | [`outbox`] | Publish messages | `allow.publish` |
+//! | [`sql`] | Query and change databases | `allow.sql` |
 
 #![warn(missing_docs)]
 
@@ -47,6 +72,7 @@ pub use id::Id;
 pub use task::{Input, Outcome, Raw};
 pub use verdict::{Action, Severity, Verdict};
 
+/// Serialises `value`. An error here is the plugin's own fault, so it is a `processing` failure.
 fn to_json(value: &(impl serde::Serialize + ?Sized)) -> Result<Vec<u8>> {
     serde_json::to_vec(value)
         .map_err(|error| Failure::processing(format!("cannot write JSON: {error}")))

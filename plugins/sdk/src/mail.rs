@@ -1,23 +1,27 @@
-//! Mail to the addresses that `allow.mail` grants. It is sent only once the handler has succeeded.
+//! Send mail to the addresses that the plugin's `allow.mail` setting grants.
+//!
+//! The host keeps the mail until the handler has succeeded. If the handler fails, nothing is sent.
 
 pub use crate::bindings::wharfage::plugin::outbox::{Attachment, Email};
 use crate::{HostError, bindings::wharfage::plugin::outbox};
 
 impl Email {
-    /// A plain-text mail to one address. Its fields can add others, HTML and a `reply_to`.
+    /// Makes a plain-text mail to one address.
+    ///
+    /// For more recipients, an HTML body or a reply address, change the fields `to`, `html` or
+    /// `reply_to`.
     pub fn new(to: impl Into<String>, subject: impl Into<String>, text: impl Into<String>) -> Self {
-        let (subject, text) = (subject.into(), text.into());
         Self {
             to: vec![to.into()],
             reply_to: None,
-            subject,
-            text,
+            subject: subject.into(),
+            text: text.into(),
             html: None,
             attachments: Vec::new(),
         }
     }
 
-    /// Attaches a file.
+    /// Attaches `body` as a file that is called `name`.
     pub fn attach(mut self, name: &str, content_type: &str, body: impl Into<Vec<u8>>) -> Self {
         self.attachments.push(Attachment {
             name: name.to_owned(),
@@ -27,7 +31,7 @@ impl Email {
         self
     }
 
-    /// Puts the mail in the outbox.
+    /// Hands the mail to the host, which sends it once the handler has succeeded.
     pub fn send(&self) -> Result<(), HostError> {
         outbox::mail(self)
     }

@@ -1,22 +1,25 @@
-//! Publishing to what `allow.publish` grants. Messages are sent only once the handler has succeeded.
+//! Publish messages to the queues and exchanges that the plugin's `allow.publish` setting grants.
+//!
+//! The host keeps the messages until the handler has succeeded. If the handler fails, nothing is
+//! published. Use [`send`] for JSON to a queue, and build a [`Message`] for anything else.
 
 use serde::Serialize;
 
 pub use crate::bindings::wharfage::plugin::outbox::Message;
 use crate::{HostError, Result, bindings::wharfage::plugin::outbox};
 
-/// Sends `value` as JSON to a queue.
+/// Publishes `value` as JSON to a queue, once the handler has succeeded.
 pub fn send(queue: &str, value: &impl Serialize) -> Result {
     Ok(Message::to_queue(queue).json(value)?.publish()?)
 }
 
 impl Message {
-    /// An empty message for a queue, through the default exchange.
+    /// Starts an empty message that goes to a queue through the default exchange.
     pub fn to_queue(queue: &str) -> Self {
         Self::to_exchange("", queue)
     }
 
-    /// An empty message for an exchange.
+    /// Starts an empty message that goes to an exchange.
     pub fn to_exchange(exchange: &str, routing_key: &str) -> Self {
         Self {
             exchange: exchange.to_owned(),
@@ -28,15 +31,12 @@ impl Message {
     }
 
     /// Sets the body to `value` as JSON, and the content type to match.
-    pub fn json(self, value: &impl Serialize) -> Result<Self> {
-        Ok(Self {
-            body: crate::to_json(value)?,
-            ..self
-        }
-        .property("content-type", "application/json"))
+    pub fn json(mut self, value: &impl Serialize) -> Result<Self> {
+        self.body = crate::to_json(value)?;
+        Ok(self.property("content-type", "application/json"))
     }
 
-    /// Sets a property, such as `correlation-id` or `type`.
+    /// Sets an AMQP property, such as `correlation-id` or `type`.
     pub fn property(mut self, name: &str, value: impl Into<String>) -> Self {
         self.properties.push((name.to_owned(), value.into()));
         self
@@ -48,7 +48,7 @@ impl Message {
         self
     }
 
-    /// Puts the message in the outbox.
+    /// Hands the message to the host, which publishes it once the handler has succeeded.
     pub fn publish(&self) -> Result<(), HostError> {
         outbox::publish(self)
     }

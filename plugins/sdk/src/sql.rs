@@ -1,4 +1,4 @@
-//! The databases that `allow.sql` grants. A run has one transaction in each, committed only if the task succeeds.
+//! Query and change the databases that the plugin's `allow.sql` setting grants.
 //!
 //! ```no_run
 //! # use wharfage_sdk::{Result, params, sql};
@@ -7,6 +7,10 @@
 //! sql::query("stock", "SELECT sku, count FROM items WHERE count < 0", params![])?.tuples()
 //! # }
 //! ```
+//!
+//! Each run of a handler has one transaction in each database. The host commits the transaction
+//! only if the task succeeds. On every database engine, parameters are written `$1`, `$2` and
+//! so on.
 
 use std::fmt;
 
@@ -22,31 +26,45 @@ use serde_json::Value as Json;
 pub use crate::bindings::wharfage::plugin::sql::{Rows, Value};
 use crate::{ErrorKind, Failure, HostError, Result, bindings::wharfage::plugin::sql, category};
 
-/// The values for `$1`, `$2` and so on. Each is anything that converts into a [`sql::Value`](crate::sql::Value).
+/// Lists the values for a statement's parameters `$1`, `$2` and so on.
+///
+/// Each value can be of any type that converts into a [`sql::Value`](crate::sql::Value): a boolean,
+/// a number, text, bytes, a list, or an `Option` in which `None` is `NULL`.
+///
+/// A list is sent as JSON. PostgreSQL takes it as an array where the statement needs an array, as
+/// in `id = ANY($1)`.
 #[macro_export]
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$($crate::sql::Value::from($value)),*] };
 }
 
-/// A statement that failed. It is undone, and the transaction goes on.
+/// The error of a statement that failed. Only that statement is undone, so a handler that deals
+/// with the error can go on using the transaction.
 ///
-/// Through `?`, a database that is lost or busy is `infrastructure`, a value that does not fit its column
-/// is `validation`, and a broken constraint or a wrong statement is `processing`.
+/// The `?` operator turns the error into a [`Failure`]:
+///
+/// | Cause | Category |
+/// | --- | --- |
+/// | The database is unreachable or busy. | `infrastructure` |
+/// | A value does not fit its column. | `validation` |
+/// | The statement breaks a constraint, or is wrong. | `processing` |
 #[derive(Debug)]
 pub struct Error(pub HostError);
 
-/// Runs a statement, and returns the number of rows that it changed.
+/// Runs a statement in the named database, and returns the number of rows that it changed.
 pub fn execute(database: &str, statement: &str, params: &[Value]) -> Result<u64, Error> {
     sql::execute(database, statement, params).map_err(Error)
 }
 
-/// Runs a statement, and returns its rows.
+/// Runs a statement in the named database, and returns its rows.
+///
+/// Read the rows with [`Rows::structs`] or [`Rows::tuples`].
 pub fn query(database: &str, statement: &str, params: &[Value]) -> Result<Rows, Error> {
     sql::query(database, statement, params).map_err(Error)
 }
 
 impl Error {
-    /// Whether it broke a constraint, such as a unique key.
+    /// Returns whether the statement broke a constraint, such as a unique key.
     pub fn is_conflict(&self) -> bool {
         self.0.kind == ErrorKind::Conflict
     }
@@ -56,18 +74,15 @@ impl Error {
             ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Other => {
                 category::INFRASTRUCTURE
             }
-            // SQLSTATE class 22 is "data exception".
-            ErrorKind::Invalid
-                if self
-                    .0
-                    .code
-                    .as_ref()
-                    .is_some_and(|code| code.starts_with("22")) =>
-            {
-                category::VALIDATION
-            }
+            ErrorKind::Invalid if self.is_data_exception() => category::VALIDATION,
             _ => category::PROCESSING,
         }
+    }
+
+    /// Returns whether the SQLSTATE is in class 22, which means that a value is wrong.
+    fn is_data_exception(&self) -> bool {
+        let sqlstate = self.0.code.as_deref().unwrap_or_default();
+        sqlstate.starts_with("22")
     }
 }
 
@@ -84,41 +99,48 @@ impl std::error::Error for Error {
 }
 
 impl Rows {
-    /// Each row as a struct whose fields are named as the columns are, in lower case.
+    /// Converts each row into a struct. A column fills the field that has the column's name in
+    /// lower case.
+    ///
+    /// A row that does not match `T` is a `processing` failure.
     pub fn structs<T: DeserializeOwned>(self) -> Result<Vec<T>> {
         let names: Vec<_> = self
             .columns
             .iter()
             .map(|name| name.to_lowercase())
             .collect();
-        let named = |row: Vec<Value>| {
-            MapDeserializer::new(
-                names
-                    .iter()
-                    .map(String::as_str)
-                    .zip(row.into_iter().map(Cell)),
-            )
-        };
-        self.rows.into_iter().map(|row| typed(named(row))).collect()
+        self.rows
+            .into_iter()
+            .map(|row| {
+                let cells = row.into_iter().map(Cell);
+                let named_cells = names.iter().map(String::as_str).zip(cells);
+                deserialize_row(MapDeserializer::new(named_cells))
+            })
+            .collect()
     }
 
-    /// Each row as a tuple.
+    /// Converts each row into a tuple, with the columns in order.
+    ///
+    /// A row that does not match `T` is a `processing` failure.
     pub fn tuples<T: DeserializeOwned>(self) -> Result<Vec<T>> {
         self.rows
             .into_iter()
-            .map(|row| typed(SeqDeserializer::new(row.into_iter().map(Cell))))
+            .map(|row| deserialize_row(SeqDeserializer::new(row.into_iter().map(Cell))))
             .collect()
     }
 }
 
-fn typed<'de, T: DeserializeOwned>(
+fn deserialize_row<'de, T: DeserializeOwned>(
     row: impl Deserializer<'de, Error = serde_json::Error>,
 ) -> Result<T> {
     serde_path_to_error::deserialize(row)
         .map_err(|error| Failure::processing(format!("a row does not fit its type: {error}")))
 }
 
-/// One value of a row. JSON, which includes PostgreSQL's arrays, is read as text unless the field is a list.
+/// A serde deserialiser for one value of a row.
+///
+/// A JSON value is parsed if the Rust field is a list, and is otherwise read as text. PostgreSQL's
+/// arrays also arrive as JSON values.
 struct Cell(Value);
 
 impl IntoDeserializer<'_, serde_json::Error> for Cell {
@@ -133,13 +155,13 @@ impl<'de> Deserializer<'de> for Cell {
     type Error = serde_json::Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
-        json(self.0).deserialize_any(visitor)
+        into_json(self.0).deserialize_any(visitor)
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> serde_json::Result<V::Value> {
         match self.0 {
             Value::Json(list) => list.parse::<Json>()?.deserialize_seq(visitor),
-            other => json(other).deserialize_seq(visitor),
+            other => into_json(other).deserialize_seq(visitor),
         }
     }
 
@@ -156,7 +178,7 @@ impl<'de> Deserializer<'de> for Cell {
         name: &'static str,
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        json(self.0).deserialize_newtype_struct(name, visitor)
+        into_json(self.0).deserialize_newtype_struct(name, visitor)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -165,16 +187,17 @@ impl<'de> Deserializer<'de> for Cell {
         variants: &'static [&'static str],
         visitor: V,
     ) -> serde_json::Result<V::Value> {
-        json(self.0).deserialize_enum(name, variants, visitor)
+        into_json(self.0).deserialize_enum(name, variants, visitor)
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple
-        tuple_struct map struct identifier ignored_any
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf
+        unit unit_struct tuple tuple_struct map struct identifier ignored_any
     }
 }
 
-fn json(value: Value) -> Json {
+/// Converts a SQL value to JSON, so that serde_json can deserialise it.
+fn into_json(value: Value) -> Json {
     match value {
         Value::Null => Json::Null,
         Value::Boolean(flag) => flag.into(),
@@ -189,17 +212,18 @@ fn json(value: Value) -> Json {
     }
 }
 
-macro_rules! values {
-    ($($case:ident: $($from:ty),+;)+) => {$($(
+/// Implements `From` for [`Value`]. Each line names a variant and the types that convert into it.
+macro_rules! impl_from_scalars {
+    ($($variant:ident: $($from:ty),+;)+) => {$($(
         impl From<$from> for Value {
             fn from(value: $from) -> Self {
-                Self::$case(value.into())
+                Self::$variant(value.into())
             }
         }
     )+)+};
 }
 
-values! {
+impl_from_scalars! {
     Boolean: bool;
     Integer: i32, u32, i64;
     Real: f64;
@@ -207,8 +231,8 @@ values! {
     Blob: &[u8], Vec<u8>;
 }
 
-/// A list goes as JSON. PostgreSQL takes it as an array where the statement needs one, as in `id = ANY($1)`.
-macro_rules! lists {
+/// Implements `From` for [`Value`] for slices and vectors of each type. A list becomes JSON.
+macro_rules! impl_from_lists {
     ($($item:ty),+) => {$(
         impl From<&[$item]> for Value {
             fn from(items: &[$item]) -> Self {
@@ -230,7 +254,7 @@ macro_rules! lists {
     )+};
 }
 
-lists!(bool, i32, u32, i64, f64, &str, String);
+impl_from_lists!(bool, i32, u32, i64, f64, &str, String);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
@@ -243,7 +267,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rows_are_read_by_name_or_by_place() {
+    fn rows_are_read_by_name_or_by_position() {
         #[derive(Debug, PartialEq, serde::Deserialize)]
         struct Item {
             sku: String,
@@ -274,7 +298,7 @@ mod tests {
     }
 
     #[test]
-    fn a_lost_database_is_infrastructure_and_says_its_cause_once() {
+    fn a_lost_database_is_infrastructure_and_its_cause_is_not_repeated() {
         let failure = Failure::from(Error(HostError {
             kind: ErrorKind::Unavailable,
             code: None,
@@ -299,16 +323,14 @@ mod tests {
             columns: Vec::new(),
             rows: vec![row],
         };
-        let [(names, numbers, nothing, text)] = &rows
-            .tuples::<(Vec<String>, Option<Vec<i64>>, Option<Vec<i64>>, String)>()
-            .unwrap()[..]
-        else {
-            panic!("there is not one row")
+        type Row = (Vec<String>, Option<Vec<i64>>, Option<Vec<i64>>, String);
+        let tuples = rows.tuples::<Row>().unwrap();
+        let [(names, numbers, null, text)] = &tuples[..] else {
+            panic!("expected exactly one row")
         };
         assert_eq!(names, &["a", "b"]);
-        assert_eq!(
-            (numbers, nothing, text.as_str()),
-            (&Some(vec![1, 2]), &None, "[true]")
-        );
+        assert_eq!(numbers, &Some(vec![1, 2]));
+        assert_eq!(null, &None);
+        assert_eq!(text, "[true]");
     }
 }

@@ -1,54 +1,64 @@
-//! What a handler is given, and what it can answer.
+//! A handler's arguments ([`Task`] and [`Input`]), and its result when it succeeds ([`Outcome`]).
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use serde::de::DeserializeOwned;
 
 use crate::{Failure, Result, Task, bindings::wharfage::plugin::types};
 
 impl Task {
-    /// A header's value as text; arrays and tables come as JSON.
+    /// Returns the value of a message header as text. An AMQP array or table is given as JSON.
     pub fn header(&self, name: &str) -> Option<&str> {
-        field(&self.headers, name)
+        find_field(&self.headers, name)
     }
 
-    /// An AMQP property, such as `correlation-id`, `reply-to` or `routing-key`.
+    /// Returns an AMQP property of the message, such as `correlation-id`, `reply-to` or
+    /// `routing-key`.
     pub fn property(&self, name: &str) -> Option<&str> {
-        field(&self.properties, name)
+        find_field(&self.properties, name)
     }
 
-    /// Whether a failure now makes a dead letter, whatever its category.
+    /// Returns whether this is the task's last attempt. If it is, a failure makes a dead letter
+    /// whatever its category.
     pub fn is_last_attempt(&self) -> bool {
         self.attempt >= self.max_attempts
     }
 
-    /// The body as `T`. One that does not fit is a `validation` failure that names the field.
+    /// Parses the message's body as JSON.
+    ///
+    /// A body that does not match `T` is a `validation` failure with the code `invalid_message`.
+    /// The failure's reason names the field that is wrong.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        // Keeping track of the path is slow, so only a body that has failed is read that way.
         if let Ok(value) = serde_json::from_slice(&self.body) {
             return Ok(value);
         }
-        let invalid = |why: String| {
-            Failure::validation(format!("invalid message: {why}")).with_code("invalid_message")
-        };
+        // Parse again to find the path of the wrong field. Tracking the path is slow, so it is done
+        // only for a body that has already failed.
         let mut reader = serde_json::Deserializer::from_slice(&self.body);
-        let value = serde_path_to_error::deserialize(&mut reader)
-            .map_err(|error| invalid(error.to_string()))?;
-        reader.end().map_err(|error| invalid(error.to_string()))?;
+        let value = serde_path_to_error::deserialize(&mut reader).map_err(invalid_message)?;
+        reader.end().map_err(invalid_message)?;
         Ok(value)
     }
 }
 
-pub(crate) fn field<'a>(fields: &'a [(String, String)], name: &str) -> Option<&'a str> {
+fn invalid_message(error: impl Display) -> Failure {
+    Failure::validation(format!("invalid message: {error}")).with_code("invalid_message")
+}
+
+/// Returns the value of the first field that has this name.
+pub(crate) fn find_field<'a>(fields: &'a [(String, String)], name: &str) -> Option<&'a str> {
     fields
         .iter()
         .find(|(key, _)| key == name)
         .map(|(_, value)| value.as_str())
 }
 
-/// What a handler can take as its second argument.
+/// A type that a handler can take as its second argument.
+///
+/// Every type that serde can deserialise is an `Input`, and is parsed from the JSON body. [`Raw`]
+/// is an `Input` too. Implement this trait to read a body in another format.
 pub trait Input: Sized {
-    /// Reads it from the task, or fails the task.
+    /// Reads the value from the task. An error fails the task before the handler is called.
     fn from_task(task: &Task) -> Result<Self>;
 }
 
@@ -58,7 +68,7 @@ impl<T: DeserializeOwned> Input for T {
     }
 }
 
-/// Takes any body without parsing it. The bytes are in [`Task::body`].
+/// An [`Input`] that accepts any body without parsing it. Read the bytes from [`Task::body`].
 pub struct Raw;
 
 impl Input for Raw {
@@ -67,14 +77,15 @@ impl Input for Raw {
     }
 }
 
-/// The ways in which a task can end without failing. `()` stands for `Done`.
+/// The ways in which a handler can end without failing. `Ok(())` means `Ok(Outcome::Done)`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
-    /// The work is done.
+    /// The work is done. The host commits the task's effects and acknowledges the message.
     Done,
-    /// There was nothing to do, for this reason. Counts as success.
+    /// There was nothing to do, for the reason given. This counts as success.
     Skipped(String),
-    /// Run again after this long, with no attempt spent and no effect kept.
+    /// The host should run the task again after this long. This run does not count as an attempt,
+    /// and the host discards its pending effects, such as SQL changes and messages to publish.
     Deferred(Duration),
 }
 
@@ -88,12 +99,13 @@ impl From<Outcome> for types::Outcome {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Done => Self::Done,
-            Outcome::Skipped(why) => Self::Skipped(why),
-            Outcome::Deferred(time) => Self::Deferred(millis(time)),
+            Outcome::Skipped(reason) => Self::Skipped(reason),
+            Outcome::Deferred(delay) => Self::Deferred(to_millis(delay)),
         }
     }
 }
 
-pub(crate) fn millis(time: Duration) -> u64 {
-    time.as_millis().try_into().unwrap_or(u64::MAX)
+/// Converts a duration to the milliseconds that the host takes, saturating at `u64::MAX`.
+pub(crate) fn to_millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -1,27 +1,29 @@
-//! A classifier's answer.
+//! [`Verdict`], which a classifier returns, and the types of its fields.
 
 use std::time::Duration;
 
-use crate::{export::classifier, task::millis};
+use crate::{export::classifier, task::to_millis};
 
-/// What to make of a failure. What is left out comes from the category's configuration, and no
-/// verdict can raise the number of attempts.
+/// A classifier's decision about a failure.
+///
+/// Only the category is required. What the verdict leaves out comes from the host's configuration
+/// for that category. No verdict can raise the number of attempts that a task gets.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
-    /// One of [`category`](crate::category), or one that the configuration defines.
+    /// A name from [`category`](crate::category), or a category that the configuration defines.
     pub category: String,
-    /// Replaces the failure's code.
+    /// A code that replaces the failure's own code.
     pub code: Option<String>,
-    /// How much it matters.
+    /// How serious the failure is.
     pub severity: Option<Severity>,
-    /// What to do with the message.
+    /// What the host should do with the message.
     pub action: Option<Action>,
-    /// If the task is retried, not before this much time has passed.
+    /// The shortest time that the host must wait, if it retries the task.
     pub retry_after: Option<Duration>,
 }
 
 impl Verdict {
-    /// A verdict that names only the category.
+    /// Makes a verdict that sets only the category.
     pub fn new(category: impl Into<String>) -> Self {
         Self {
             category: category.into(),
@@ -30,7 +32,7 @@ impl Verdict {
     }
 }
 
-/// A dead letter's `x-severity`.
+/// How serious a failure is. It becomes the dead letter's `x-severity` header.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
@@ -45,11 +47,11 @@ pub enum Severity {
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
-    /// Run it again, if it has attempts left.
+    /// Run the task again, if it has attempts left.
     Retry,
-    /// Put it in the dead-letter queue.
+    /// Put the message in the dead-letter queue.
     DeadLetter,
-    /// Put it straight in the archive.
+    /// Put the message straight in the archive.
     Archive,
 }
 
@@ -69,7 +71,7 @@ impl From<Verdict> for classifier::Verdict {
                 Action::DeadLetter => classifier::Action::DeadLetter,
                 Action::Archive => classifier::Action::Archive,
             }),
-            retry_after_ms: verdict.retry_after.map(millis),
+            retry_after_ms: verdict.retry_after.map(to_millis),
         }
     }
 }

@@ -1,19 +1,22 @@
+//! A Wharfage classifier. It decides what happens to a message after its handler has failed.
+
 use std::time::Duration;
 
 use wharfage_sdk::{Action, Failure, Task, Verdict};
 
 wharfage_sdk::classifier!(classify);
 
-/// `None` leaves the decision to the host.
+/// Returns a verdict for the failures that this plugin knows. `None` leaves the decision to the
+/// host.
 fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     if failure.reason.contains("quota") {
-        let (code, retry_after) = (Some("quota".into()), Some(Duration::from_secs(600)));
         return Some(Verdict {
-            code,
-            retry_after,
+            code: Some("quota".into()),
+            retry_after: Some(Duration::from_secs(600)),
             ..Verdict::new("partner_api")
         });
     }
+    // HTTP 410 means that the resource is gone for good, so a retry cannot help.
     if failure.detail("status") == Some("410") {
         return Some(Verdict {
             action: Some(Action::Archive),

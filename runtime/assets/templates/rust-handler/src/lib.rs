@@ -1,8 +1,11 @@
+//! A Wharfage handler. It checks an order, and passes it on to the queue `picking`.
+
 use serde::Deserialize;
 use serde_json::json;
 use wharfage_sdk::{Failure, Outcome, Result, Task, context, outbox};
 
-/// A body that does not fit this becomes a dead letter that names the field.
+/// The message's JSON body. A message that does not match this type becomes a dead letter, whose
+/// reason names the wrong field.
 #[derive(Deserialize)]
 struct Order {
     id: String,
@@ -20,7 +23,7 @@ fn handle(task: &Task, order: Order) -> Result<Outcome> {
     }
     context::info(format!("picking {} on attempt {}", order.id, task.attempt));
     let warehouse = context::required("warehouse")?;
-    // This is sent only once the handler has succeeded.
+    // The host publishes this message only once the handler has succeeded.
     outbox::send(
         "picking",
         &json!({"order": order.id, "quantity": order.quantity, "warehouse": warehouse}),
