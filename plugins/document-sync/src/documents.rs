@@ -1,122 +1,150 @@
-//! Events on the documents of a collection.
+//! Handles the events that report a created, updated or deleted document of a collection.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use wharfage_sdk::{Context, Failure, Outcome, Result, context, http};
+use wharfage_sdk::{Outcome, Result, context};
 
 use crate::{
-    invalid, mirror,
+    invalid_message, lookup, mirror,
     record::{self, Record},
-    state::{Action, Change, Fields},
-    tables::{COLLECTIONS, Table},
+    state::{Action, Change, Fields, Version},
+    tables::{self, Table},
 };
 
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
-
+/// A change to one document, as its producer reports it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
+    /// The document's id in the document store.
     recordid: Option<Box<RawValue>>,
+    /// When the change happened.
     ts: Option<Box<RawValue>>,
     collection: String,
     action: Action,
+    /// Some or all of the document's fields after the change.
     record: Option<Box<RawValue>>,
+    /// Some or all of the document's fields before the change.
     old_record: Option<Box<RawValue>>,
 }
 
+/// Applies the event to the table that mirrors its collection.
 pub fn handle(database: &str, event: Event) -> Result<Outcome> {
-    let Event {
-        collection, action, ..
-    } = &event;
-    let found = COLLECTIONS.into_iter().find(|(name, _)| name == collection);
-    let (_, table) = found.ok_or_else(|| {
-        invalid(format_args!(
+    let collection = &event.collection;
+    let action = event.action;
+    let Some(table) = tables::for_collection(collection) else {
+        return Err(invalid_message(format_args!(
             "the collection \"{collection}\" is not campaigns or vendors"
-        ))
-    })?;
-    let (record, old_record) = (
-        record::of("record", event.record.as_deref())?,
-        record::of("oldRecord", event.old_record.as_deref())?,
-    );
-    let key = key_of(&table, &[&record, &old_record])?;
-    let moved_from = key_of(&table, &[&old_record, &record])
-        .ok()
-        .filter(|old| *action == Action::Update && *old != key);
+        )));
+    };
+    let record = record::parse("record", event.record.as_deref())?;
+    let old_record = record::parse("oldRecord", event.old_record.as_deref())?;
+    let key = read_key(table, &record, &old_record)?;
+    // An UPDATE that changes the key moves the row.
+    let moved_from = match read_key(table, &old_record, &record) {
+        Ok(old_key) if action == Action::Update && old_key != key => Some(old_key),
+        _ => None,
+    };
 
     let mut fields = Fields::new();
-    if *action != Action::Delete {
+    if action != Action::Delete {
         if moved_from.is_some() {
             fields = record::fields(table.columns, &old_record)?;
         }
         fields.extend(record::fields(table.columns, &record)?);
         if fields.len() < table.columns.len() {
-            fields = event
-                .look_up(&table, &key)?
-                .into_iter()
-                .chain(fields)
-                .collect();
+            let stored = lookup::fields(collection, event.recordid.as_deref(), table, &key)?;
+            add_missing(&mut fields, stored);
         }
         map_traffic_type(&mut fields)?;
     }
-    if let Some(old) = &moved_from {
-        fields = mirror::row(database, &table, old)?
-            .into_iter()
-            .chain(fields)
-            .collect();
+    if let Some(old_key) = &moved_from {
+        add_missing(&mut fields, mirror::read_row(database, table, old_key)?);
     }
 
-    let time = record::time("ts", event.ts.as_deref())?;
-    let ts = time.map_or_else(
-        || context::now_ms().cast_signed(),
-        |time| time.as_millisecond(),
-    );
-    let change = |action, fields| Change {
+    let event_time = record::time("ts", event.ts.as_deref())?;
+    let is_untimed = event_time.is_none();
+    let time_ms = match event_time {
+        Some(time) => time.as_millisecond(),
+        None => context::now_ms().cast_signed(),
+    };
+    let change = Change {
         action,
-        version: (ts, action as u8),
-        is_untimed: time.is_none(),
+        version: Version::new(time_ms, action.rank()),
+        is_untimed,
         fields,
     };
-    // In the order of their keys, so that two tasks cannot deadlock.
-    let mut changes = BTreeMap::from([(key, change(*action, fields))]);
-    changes.extend(moved_from.map(|old| (old, change(Action::Delete, Fields::new()))));
-    let mut is_news = false;
-    for (key, change) in changes {
-        is_news |= mirror::apply(database, &table, &key, change)?;
+    // The map sorts the changes by key. Every task therefore locks rows in the same order, and two
+    // tasks cannot deadlock.
+    let mut changes = BTreeMap::from([(key, change)]);
+    if let Some(old_key) = moved_from {
+        let deletion = Change {
+            action: Action::Delete,
+            version: Version::new(time_ms, Action::Delete.rank()),
+            is_untimed,
+            fields: Fields::new(),
+        };
+        changes.insert(old_key, deletion);
     }
-    Ok(if is_news {
-        Outcome::Done
+
+    let mut has_changed = false;
+    for (key, change) in changes {
+        has_changed |= mirror::apply(database, table, &key, change)?;
+    }
+    if has_changed {
+        Ok(Outcome::Done)
     } else {
-        Outcome::Skipped("this event, or a newer one, was applied before".into())
-    })
+        Ok(Outcome::Skipped(
+            "this event, or a newer one, was applied before".into(),
+        ))
+    }
 }
 
-/// Each part comes from the first record that has it.
-fn key_of(table: &Table, records: &[&Record]) -> Result<Vec<String>> {
-    let part = |field: &str| {
-        let given = records
-            .iter()
-            .find_map(|record| record::text(record.get(field)?).filter(|text| !text.is_empty()));
-        match given {
-            None => Err(invalid(format_args!("missing field `record.{field}`"))),
-            Some(text)
-                if text.starts_with(['{', '['])
-                    && serde_json::from_str::<&RawValue>(&text).is_ok() =>
-            {
-                Err(invalid(format_args!(
-                    "`record.{field}` is not text or a number"
-                )))
-            }
-            Some(text) if text.contains('\0') => Err(invalid(format_args!(
-                "`record.{field}` has a zero character"
-            ))),
-            Some(text) => Ok(text),
+/// Reads the values of the table's key columns. Each value comes from `preferred` if that record
+/// has it, and otherwise from `fallback`.
+fn read_key(table: &Table, preferred: &Record, fallback: &Record) -> Result<Vec<String>> {
+    let mut key = Vec::new();
+    for column in table.keys {
+        let field = column.field;
+        let value = non_empty_text(preferred, field).or_else(|| non_empty_text(fallback, field));
+        let Some(value) = value else {
+            return Err(invalid_message(format_args!(
+                "missing field `record.{field}`"
+            )));
+        };
+        if is_object_or_array(&value) {
+            return Err(invalid_message(format_args!(
+                "`record.{field}` is not text or a number"
+            )));
         }
-    };
-    table.keys.iter().map(|key| part(key.field)).collect()
+        if value.contains('\0') {
+            return Err(invalid_message(format_args!(
+                "`record.{field}` has a zero character"
+            )));
+        }
+        key.push(value);
+    }
+    Ok(key)
 }
 
+fn non_empty_text(record: &Record, field: &str) -> Option<String> {
+    record::text(record.get(field)?).filter(|text| !text.is_empty())
+}
+
+fn is_object_or_array(text: &str) -> bool {
+    text.starts_with(['{', '[']) && serde_json::from_str::<&RawValue>(text).is_ok()
+}
+
+/// Adds to `fields` the columns of `fallback` that it does not have yet.
+fn add_missing(fields: &mut Fields, fallback: Fields) {
+    for (column, value) in fallback {
+        fields.entry(column).or_insert(value);
+    }
+}
+
+/// Translates the `TYPE` column through the setting `traffic_types`. A value that the setting does
+/// not list stays as it is.
 fn map_traffic_type(fields: &mut Fields) -> Result {
     if let Some(Some(traffic_type)) = fields.get_mut("TYPE") {
         let mut mapping: BTreeMap<String, String> =
@@ -126,60 +154,4 @@ fn map_traffic_type(fields: &mut Fields) -> Result {
         }
     }
     Ok(())
-}
-
-impl Event {
-    /// The document's fields as the store has them now. None, if there is no store or it has no such document.
-    fn look_up(&self, table: &Table, key: &[String]) -> Result<Fields> {
-        let Some(mut template) = context::setting("lookup_url").filter(|url| !url.is_empty())
-        else {
-            return Ok(Fields::new());
-        };
-        if !template.contains('{') {
-            template = format!(
-                "{}/{{collection}}/{{recordid}}",
-                template.trim_end_matches('/')
-            );
-        }
-        let id = self
-            .recordid
-            .as_deref()
-            .and_then(record::text)
-            .unwrap_or_default();
-        if id.is_empty() && template.contains("{recordid}") {
-            context::warn(
-                "the event has no recordid, so the fields that it lacks are not looked up",
-            );
-            return Ok(Fields::new());
-        }
-        let mut values = vec![("collection", &*self.collection), ("recordid", &id)];
-        values.extend(
-            table
-                .keys
-                .iter()
-                .zip(key)
-                .map(|(column, value)| (column.field, &**value)),
-        );
-        let fetch = || -> Result<Fields> {
-            let response = http::get(http::url(&template, &values)?)
-                .bearer_from("lookup_token")
-                .timeout(LOOKUP_TIMEOUT)
-                .send()?;
-            match response.status {
-                404 | 410 => Ok(Fields::new()),
-                _ => record::fields(table.columns, &response.error_for_status()?.json()?),
-            }
-        };
-        fetch()
-            .map_err(of_the_store)
-            .context("looking up the document")
-    }
-}
-
-/// The document store is the platform's own, so nothing that goes wrong there is a partner's fault, or the event's.
-fn of_the_store(failure: Failure) -> Failure {
-    match failure.category.as_deref() {
-        Some("transient" | "partner_api") => failure.with_category("infrastructure"),
-        _ => failure.with_category("processing"),
-    }
 }

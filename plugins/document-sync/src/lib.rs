@@ -1,7 +1,10 @@
-//! Mirrors document events and report events into the database in the setting `database`. The tables
-//! come out the same in whatever order, and however often, the events arrive.
+//! Mirrors document events and report events into the database that the setting `database` names.
+//!
+//! The tables come out the same whatever order the events arrive in, and however often an event is
+//! repeated. The `state` module explains how.
 
 mod documents;
+mod lookup;
 mod mirror;
 mod record;
 mod reports;
@@ -11,6 +14,7 @@ mod tables;
 use serde::{Deserialize, de::IgnoredAny};
 use wharfage_sdk::{Failure, Outcome, Result, Task, context};
 
+/// The fields that tell a report event from a document event. Only their presence matters.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Shape {
@@ -23,13 +27,14 @@ wharfage_sdk::handler!(handle);
 
 fn handle(task: &Task, shape: Shape) -> Result<Outcome> {
     let database = context::required("database")?;
-    if shape.collection.is_none() && shape.report_id.or(shape.status).is_some() {
+    let has_report_fields = shape.report_id.is_some() || shape.status.is_some();
+    if has_report_fields && shape.collection.is_none() {
         reports::handle(&database, task.json()?)
     } else {
         documents::handle(&database, task.json()?)
     }
 }
 
-fn invalid(why: impl std::fmt::Display) -> Failure {
-    Failure::validation(format!("invalid message: {why}")).with_code("invalid_message")
+fn invalid_message(reason: impl std::fmt::Display) -> Failure {
+    Failure::validation(format!("invalid message: {reason}")).with_code("invalid_message")
 }

@@ -1,4 +1,4 @@
-//! Reading a record's fields as the text that their columns take.
+//! Reads the fields of a JSON record, and converts each into the text that its column takes.
 
 use std::collections::BTreeMap;
 
@@ -7,130 +7,147 @@ use serde_json::value::RawValue;
 use wharfage_sdk::Result;
 
 use crate::{
-    invalid,
+    invalid_message,
     state::Fields,
     tables::{Column, Kind},
 };
 
-/// PostgreSQL reads no earlier time in RFC 3339.
-const YEAR_ONE: i64 = -62_135_596_800_000;
+/// The start of the year 1, in epoch milliseconds. PostgreSQL reads no earlier time in RFC 3339.
+const MIN_TIME_MS: i64 = -62_135_596_800_000;
 
+/// A JSON object whose values are not parsed yet, so that numbers keep all of their digits.
 pub type Record = BTreeMap<String, Box<RawValue>>;
 
-/// PHP writes an empty object as `[]`.
-pub fn of(name: &str, json: Option<&RawValue>) -> Result<Record> {
-    match json
-        .map(RawValue::get)
-        .filter(|json| serde_json::from_str::<[(); 0]>(json).is_err())
-    {
-        None => Ok(Record::new()),
-        Some(json) => serde_json::from_str(json)
-            .map_err(|_| invalid(format_args!("`{name}` is not an object"))),
-    }
-}
-
-/// The columns that the record has a field for, even a null one.
-pub fn fields(columns: &[Column], record: &Record) -> Result<Fields> {
-    let read = |column: &Column| {
-        Some(value(column, record.get(column.field)?).map(|value| (column.name.to_owned(), value)))
+/// Parses the event's field `name`, whose value is `json`. An absent field is an empty record.
+pub fn parse(name: &str, json: Option<&RawValue>) -> Result<Record> {
+    let Some(json) = json else {
+        return Ok(Record::new());
     };
-    columns.iter().filter_map(read).collect()
+    // PHP writes an empty object as `[]`.
+    if serde_json::from_str::<[(); 0]>(json.get()).is_ok() {
+        return Ok(Record::new());
+    }
+    serde_json::from_str(json.get())
+        .map_err(|_| invalid_message(format_args!("`{name}` is not an object")))
 }
 
-fn value(column: &Column, json: &RawValue) -> Result<Option<String>> {
+/// Returns a value for each column whose field is in the record, even if that field is null.
+pub fn fields(columns: &[Column], record: &Record) -> Result<Fields> {
+    let mut fields = Fields::new();
+    for column in columns {
+        if let Some(json) = record.get(column.field) {
+            fields.insert(column.name.to_owned(), column_value(column, json)?);
+        }
+    }
+    Ok(fields)
+}
+
+/// Checks that `json` fits the column, and returns it as text. `None` stands for null.
+fn column_value(column: &Column, json: &RawValue) -> Result<Option<String>> {
     let Some(text) = text(json) else {
         return Ok(None);
     };
+    let field = column.field;
     match column.kind {
-        // PostgreSQL would refuse it, and SQLite would not.
-        Kind::Text if text.contains('\0') => Err(invalid(format_args!(
-            "{} has a zero character",
-            column.field
+        // PostgreSQL refuses a zero character and SQLite accepts it. This check makes them agree.
+        Kind::Text if text.contains('\0') => Err(invalid_message(format_args!(
+            "{field} has a zero character"
         ))),
         Kind::Text => Ok(Some(text)),
-        _ if text.trim().is_empty() => Ok(None),
+        Kind::Number | Kind::Time if text.trim().is_empty() => Ok(None),
         Kind::Number if text.trim().parse().is_ok_and(f64::is_finite) => {
             Ok(Some(text.trim().to_owned()))
         }
-        Kind::Number => Err(invalid(format_args!(
-            "{} is not a number: {json}",
-            column.field
+        Kind::Number => Err(invalid_message(format_args!(
+            "{field} is not a number: {json}"
         ))),
-        Kind::Time => Ok(time(column.field, Some(json))?.map(|time| format!("{time:.3}"))),
+        Kind::Time => Ok(time(field, Some(json))?.map(|time| format!("{time:.3}"))),
     }
 }
 
-/// A string's content, or else the JSON as it is written. MongoDB's `{"$oid": …}` and its like are unwrapped.
+/// Returns the content of a JSON string, `None` for null, and any other value as it is written.
+/// MongoDB's wrappers, such as `{"$oid": …}`, are removed first.
 pub fn text(json: &RawValue) -> Option<String> {
-    let wrapper = serde_json::from_str::<Record>(json.get())
-        .ok()
-        .filter(|object| object.len() == 1);
-    match wrapper.and_then(|mut object| object.pop_first()) {
-        Some((name, inner))
-            if matches!(&*name, "$oid" | "$date") || name.starts_with("$number") =>
-        {
-            text(&inner)
-        }
-        _ => serde_json::from_str(json.get())
-            .unwrap_or_else(|_| Some(without_point_zero(json.get()).to_owned())),
+    if let Some(inner) = unwrap_mongodb_value(json) {
+        return text(&inner);
+    }
+    serde_json::from_str::<Option<String>>(json.get())
+        .unwrap_or_else(|_| Some(without_zero_fraction(json.get()).to_owned()))
+}
+
+/// Returns the value inside `{"$oid": …}`, `{"$date": …}` or `{"$number…": …}`.
+fn unwrap_mongodb_value(json: &RawValue) -> Option<Box<RawValue>> {
+    let mut object: Record = serde_json::from_str(json.get()).ok()?;
+    let (name, inner) = object.pop_first()?;
+    let is_wrapper = name == "$oid" || name == "$date" || name.starts_with("$number");
+    (is_wrapper && object.is_empty()).then_some(inner)
+}
+
+/// Turns `7.0` into `7`. Some producers write every number as a float, and the key 7.0 must find
+/// the row whose key is 7.
+fn without_zero_fraction(json: &str) -> &str {
+    match json.split_once('.') {
+        Some((whole, fraction)) if fraction.bytes().all(|digit| digit == b'0') => whole,
+        _ => json,
     }
 }
 
-/// Some producers write every number as a float, and 7.0 must find the row of 7.
-fn without_point_zero(json: &str) -> &str {
-    let whole = json
-        .split_once('.')
-        .filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
-    whole.map_or(json, |(whole, _)| whole)
-}
-
-/// Epoch milliseconds, RFC 3339, or a date or time in UTC. Whatever is finer than a millisecond is dropped.
+/// Reads the time in the event's field `field`. Returns `None` if the field is absent or null.
+///
+/// A time can be epoch milliseconds, RFC 3339, or a date or time with no offset, which is taken as
+/// UTC. Anything finer than a millisecond is dropped.
 pub fn time(field: &str, json: Option<&RawValue>) -> Result<Option<Timestamp>> {
-    let Some(text) = json.and_then(text) else {
+    let Some(json) = json else {
         return Ok(None);
     };
-    let written = text.trim();
-    let in_utc = |_| {
-        written
-            .parse::<civil::DateTime>()
-            .and_then(|time| Offset::UTC.to_timestamp(time))
+    let Some(text) = text(json) else {
+        return Ok(None);
     };
-    let as_date = written
-        .parse()
-        .or_else(in_utc)
-        .ok()
-        .map(Timestamp::as_millisecond);
-    let as_number = written
-        .parse::<f64>()
-        .ok()
-        .filter(|ms| ms.is_finite())
-        .map(|ms| ms as i64);
-    // "20260105" is a date, and 20260105 is not.
-    let ms = if json.is_some_and(|json| json.get().starts_with('"')) {
+    let as_date = parse_date(text.trim()).map(Timestamp::as_millisecond);
+    let as_number = parse_epoch_ms(text.trim());
+    // The string "20260105" is a date, but the number 20260105 is epoch milliseconds.
+    let is_string = json.get().starts_with('"');
+    let epoch_ms = if is_string {
         as_date.or(as_number)
     } else {
         as_number.or(as_date)
     };
-    let time = ms
-        .filter(|ms| *ms >= YEAR_ONE)
-        .and_then(|ms| Timestamp::from_millisecond(ms).ok());
-    time.map(Some).ok_or_else(|| {
-        invalid(format_args!(
-            "{field} is not RFC 3339 or epoch milliseconds: {text}"
-        ))
-    })
+    if let Some(epoch_ms) = epoch_ms
+        && epoch_ms >= MIN_TIME_MS
+        && let Ok(time) = Timestamp::from_millisecond(epoch_ms)
+    {
+        return Ok(Some(time));
+    }
+    Err(invalid_message(format_args!(
+        "{field} is not RFC 3339 or epoch milliseconds: {text}"
+    )))
+}
+
+/// Parses RFC 3339, or else a date or time with no offset as UTC.
+fn parse_date(text: &str) -> Option<Timestamp> {
+    if let Ok(time) = text.parse::<Timestamp>() {
+        return Some(time);
+    }
+    let without_offset = text.parse::<civil::DateTime>().ok()?;
+    Offset::UTC.to_timestamp(without_offset).ok()
+}
+
+fn parse_epoch_ms(text: &str) -> Option<i64> {
+    let number = text.parse::<f64>().ok()?;
+    number.is_finite().then_some(number as i64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn epoch_seconds(json: &str) -> Result<i64> {
+        let json = RawValue::from_string(json.into()).unwrap();
+        Ok(time("ts", Some(&json))?.unwrap().as_second())
+    }
+
     #[test]
     fn a_time_is_read_in_each_common_form_and_never_guessed() {
-        let read = |json: &str| {
-            time("ts", Some(&RawValue::from_string(json.into()).unwrap()))
-                .map(|time| time.unwrap().as_second())
-        };
         for json in [
             "86400000",
             "8.64e7",
@@ -141,18 +158,16 @@ mod tests {
             r#""1970-01-02T01:00:00+01:00""#,
             r#"{"$date": {"$numberLong": "86400000"}}"#,
         ] {
-            assert_eq!(read(json), Ok(86_400), "{json}");
+            assert_eq!(epoch_seconds(json), Ok(86_400), "{json}");
         }
-        assert!(
-            [
-                r#""01/02/1970""#,
-                "1e30",
-                r#""0000-01-01""#,
-                "true",
-                r#""NaN""#
-            ]
-            .into_iter()
-            .all(|json| read(json).is_err())
-        );
+        for json in [
+            r#""01/02/1970""#,
+            "1e30",
+            r#""0000-01-01""#,
+            "true",
+            r#""NaN""#,
+        ] {
+            assert!(epoch_seconds(json).is_err(), "{json}");
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Events on a report's progress.
+//! Handles the events that report a change in a report's status.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -7,12 +7,14 @@ use wharfage_sdk::{Id, Outcome, Result, context, outbox, params, sql};
 
 use crate::{
     mirror, record,
-    state::{Action, Change},
-    tables::REPORT,
+    state::{Action, Change, Version},
+    tables::{REPORT, REPORT_METADATA_COLUMNS},
 };
 
-const ADD_TO_HISTORY: &str = "INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+const ADD_TO_HISTORY: &str = "INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) \
+    VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
 
+/// A report's new status, as its producer reports it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {
@@ -22,8 +24,8 @@ pub struct Event {
     metadata: Option<Box<RawValue>>,
 }
 
-/// Of two at the same time, the later one here wins.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+/// A report's status. Of two statuses with the same time, the one that is later in this list wins.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum Status {
     Processing,
@@ -31,6 +33,23 @@ enum Status {
     Completed,
 }
 
+impl Status {
+    /// Returns the status as the tables hold it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Processing => "PROCESSING",
+            Self::Failed => "FAILED",
+            Self::Completed => "COMPLETED",
+        }
+    }
+
+    /// Returns the number that breaks a tie between events. It is stored, so it must not change.
+    fn rank(self) -> u8 {
+        self as u8
+    }
+}
+
+/// The message that announces a completed report.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase", tag = "type", rename = "REPORT_COMPLETED")]
 struct Notice<'a> {
@@ -40,56 +59,44 @@ struct Notice<'a> {
     parameters: Option<&'a RawValue>,
 }
 
-pub fn handle(
-    database: &str,
-    Event {
-        report_id,
-        status,
-        timestamp,
-        metadata,
-    }: Event,
-) -> Result<Outcome> {
-    let given = record::time("timestamp", timestamp.as_deref())?;
-    let time = given.map_or_else(
-        || Timestamp::from_millisecond(context::now_ms().cast_signed()),
-        Ok,
-    )?;
-    let (at, name, metadata) = (
-        format!("{time:.3}"),
-        format!("{status:?}").to_uppercase(),
-        record::of("metadata", metadata.as_deref())?,
-    );
+/// Updates the report's row, adds the status to the report's history, and announces a completion.
+pub fn handle(database: &str, event: Event) -> Result<Outcome> {
+    let report_id = &event.report_id;
+    let status = event.status;
+    let event_time = record::time("timestamp", event.timestamp.as_deref())?;
+    let time = match event_time {
+        Some(time) => time,
+        None => Timestamp::from_millisecond(context::now_ms().cast_signed())?,
+    };
+    let time_text = format!("{time:.3}");
+    let metadata = record::parse("metadata", event.metadata.as_deref())?;
 
-    let mut fields = record::fields(&REPORT.columns[2..], &metadata)?;
-    fields.extend([
-        ("STATUS".to_owned(), Some(name.clone())),
-        ("STATUS_DTG".to_owned(), Some(at.clone())),
-    ]);
-    let version = (time.as_millisecond(), status as u8);
+    let mut fields = record::fields(REPORT_METADATA_COLUMNS, &metadata)?;
+    fields.insert("STATUS".to_owned(), Some(status.name().to_owned()));
+    fields.insert("STATUS_DTG".to_owned(), Some(time_text.clone()));
     let change = Change {
         action: Action::Update,
-        version,
-        is_untimed: given.is_none(),
+        version: Version::new(time.as_millisecond(), status.rank()),
+        is_untimed: event_time.is_none(),
         fields,
     };
     mirror::apply(database, &REPORT, &[report_id.to_string()], change)?;
 
-    if sql::execute(
+    let status_time = sql::Value::Timestamp(time_text.clone());
+    let rows_added = sql::execute(
         database,
         ADD_TO_HISTORY,
-        params![&*report_id, name, sql::Value::Timestamp(at.clone())],
-    )? == 0
-    {
+        params![report_id.to_string(), status.name(), status_time],
+    )?;
+    if rows_added == 0 {
         return Ok(Outcome::Skipped("this event was applied before".into()));
     }
     if status == Status::Completed {
-        let [report_type, parameters] =
-            ["reportType", "parameters"].map(|name| metadata.get(name).map(|json| &**json));
         let notice = Notice {
-            report_id: &report_id,
-            completed_at: &at,
-            report_type,
-            parameters,
+            report_id,
+            completed_at: &time_text,
+            report_type: metadata.get("reportType").map(|json| &**json),
+            parameters: metadata.get("parameters").map(|json| &**json),
         };
         outbox::send(&context::required("notice_queue")?, &notice)?;
     }

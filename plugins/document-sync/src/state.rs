@@ -1,13 +1,17 @@
-//! What is known of one row, merged so that the order of events cannot matter: each field keeps the
-//! value of the latest event that gave one, and a CREATE or DELETE wipes all that is older than itself.
+//! The state of one mirrored row, into which events can be merged in any order.
+//!
+//! Each field keeps the value from the latest event that gave it one. A CREATE or a DELETE wipes
+//! every value that is older than itself. Neither rule depends on when an event arrives.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// By column. `None` is null.
+/// A row's values as text, by column name. `None` stands for null.
 pub type Fields = BTreeMap<String, Option<String>>;
 
+/// What an event does to its row. Of two actions with the same time, the one that is later in this
+/// list wins.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Action {
@@ -19,71 +23,111 @@ pub enum Action {
     Delete,
 }
 
-/// A time in epoch milliseconds, and a rank that breaks ties. In a full tie, a field takes the greater value.
-pub type Version = (i64, u8);
+impl Action {
+    /// Returns the number that breaks a tie between events. It is stored, so it must not change.
+    pub fn rank(self) -> u8 {
+        self as u8
+    }
+}
 
+/// An event's place in the order of events. Versions compare by time, and then by rank.
+///
+/// A version is stored as the JSON array `[time_ms, rank]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(from = "(i64, u8)", into = "(i64, u8)")]
+pub struct Version {
+    /// The event's time, in epoch milliseconds.
+    time_ms: i64,
+    rank: u8,
+}
+
+impl Version {
+    pub fn new(time_ms: i64, rank: u8) -> Self {
+        Self { time_ms, rank }
+    }
+}
+
+impl From<(i64, u8)> for Version {
+    fn from((time_ms, rank): (i64, u8)) -> Self {
+        Self { time_ms, rank }
+    }
+}
+
+impl From<Version> for (i64, u8) {
+    fn from(version: Version) -> Self {
+        (version.time_ms, version.rank)
+    }
+}
+
+/// The effect of one event on one row.
 #[derive(Clone)]
 pub struct Change {
     pub action: Action,
     pub version: Version,
-    /// Whether its time is only that of its handling.
+    /// Whether the event had no time of its own, so that `version` has the time of its handling.
     pub is_untimed: bool,
     pub fields: Fields,
 }
 
-/// This is stored, in SYNC_STATE: later versions must read it.
+/// Everything that the events so far have said about one row.
+///
+/// This is stored as JSON in `SYNC_STATE`, and later versions of the plugin must be able to read
+/// it. The names and shapes of its fields are therefore fixed.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct State {
-    /// The latest event, and whether it was a DELETE.
+    /// The version of the latest event, and whether that event was a DELETE.
     latest: Option<(Version, bool)>,
-    /// The latest CREATE or DELETE.
+    /// The version of the latest CREATE or DELETE.
     wiped: Option<Version>,
-    /// The time given to the latest event that had none.
+    /// The time, in epoch milliseconds, that was given to the latest event with no time of its own.
     untimed: Option<i64>,
+    /// For each column, the version of the event that set it, and its value.
     fields: BTreeMap<String, (Version, Option<String>)>,
 }
 
 impl State {
-    pub fn merge(
-        &mut self,
-        Change {
-            action,
-            mut version,
-            is_untimed,
-            fields,
-        }: Change,
-    ) {
-        if is_untimed {
-            // Two that are handled in one millisecond keep their order.
-            version.0 = version
-                .0
-                .max(self.untimed.map_or(i64::MIN, |last| last + 1));
-            self.untimed = Some(version.0);
+    /// Merges a change into the state, by the rules at the top of this file.
+    pub fn merge(&mut self, change: Change) {
+        let mut version = change.version;
+        if change.is_untimed {
+            // Two such events that are handled in the same millisecond must keep their order.
+            if let Some(previous_ms) = self.untimed {
+                version.time_ms = version.time_ms.max(previous_ms + 1);
+            }
+            self.untimed = Some(version.time_ms);
         }
-        self.latest = self.latest.max(Some((version, action == Action::Delete)));
-        self.wiped = self
-            .wiped
-            .max((action != Action::Update).then_some(version));
-        for (name, value) in fields {
-            let given = (version, value);
-            if self.fields.get(&name).is_none_or(|known| *known < given) {
-                self.fields.insert(name, given);
+        let is_delete = change.action == Action::Delete;
+        self.latest = self.latest.max(Some((version, is_delete)));
+        if change.action != Action::Update {
+            self.wiped = self.wiped.max(Some(version));
+        }
+        for (name, value) in change.fields {
+            // Pairs compare by version first. If the versions are equal, the greater value wins.
+            let new = (version, value);
+            if self.fields.get(&name).is_none_or(|old| *old < new) {
+                self.fields.insert(name, new);
             }
         }
-        self.fields
-            .retain(|_, (version, _)| Some(*version) >= self.wiped);
+        if let Some(wiped) = self.wiped {
+            self.fields.retain(|_, (version, _)| *version >= wiped);
+        }
     }
 
+    /// Returns whether the latest event was a DELETE.
     pub fn is_deleted(&self) -> bool {
         self.latest.is_some_and(|(_, is_delete)| is_delete)
     }
 
-    /// `None` if no event has had a say in the column, so that a row from before the mirror keeps its own value.
-    pub fn value(&self, column: &str) -> Option<Option<&str>> {
-        self.fields
-            .get(column)
-            .map(|(_, value)| value.as_deref())
-            .or(self.wiped.map(|_| None))
+    /// Returns whether any event has set or wiped the column. If none has, a row that existed
+    /// before the mirroring began keeps its own value in that column.
+    pub fn knows(&self, column: &str) -> bool {
+        self.wiped.is_some() || self.fields.contains_key(column)
+    }
+
+    /// Returns the column's value, or `None` if the value is null or not known.
+    pub fn value(&self, column: &str) -> Option<&str> {
+        let (_, value) = self.fields.get(column)?;
+        value.as_deref()
     }
 }
 
@@ -91,14 +135,14 @@ impl State {
 mod tests {
     use super::{Action::*, *};
 
-    fn change(action: Action, ts: i64, fields: &[(&str, &str)]) -> Change {
+    fn change(action: Action, time_ms: i64, fields: &[(&str, &str)]) -> Change {
         let fields = fields
             .iter()
             .map(|(name, value)| (name.to_string(), Some(value.to_string())))
             .collect();
         Change {
             action,
-            version: (ts, action as u8),
+            version: Version::new(time_ms, action.rank()),
             is_untimed: false,
             fields,
         }
@@ -106,12 +150,27 @@ mod tests {
 
     fn merged(changes: impl IntoIterator<Item = Change>) -> State {
         let mut state = State::default();
-        changes.into_iter().for_each(|change| state.merge(change));
+        for change in changes {
+            state.merge(change);
+        }
         state
     }
 
+    /// Returns the events in one of their possible orders. Each `number` below the factorial of
+    /// their count gives a different order.
+    fn permutation(events: &[Change], mut number: usize) -> Vec<Change> {
+        let mut remaining = events.to_vec();
+        let mut order = Vec::new();
+        while !remaining.is_empty() {
+            let choices = remaining.len();
+            order.push(remaining.remove(number % choices));
+            number /= choices;
+        }
+        order
+    }
+
     #[test]
-    fn every_order_of_events_gives_one_state() {
+    fn every_order_of_events_gives_the_same_state() {
         let events = [
             change(Create, 1, &[("a", "1"), ("c", "1")]),
             change(Delete, 2, &[]),
@@ -121,18 +180,16 @@ mod tests {
             change(Update, 4, &[("b", "y")]),
         ];
         let expected = merged(events.clone());
+        assert!(["a", "b", "c"].iter().all(|name| expected.knows(name)));
         assert_eq!(
-            ["a", "b", "c"].map(|name| expected.value(name).unwrap()),
+            ["a", "b", "c"].map(|name| expected.value(name)),
             [Some("3"), Some("y"), None]
         );
-        for mut permutation in 0..720 {
-            let mut left = events.to_vec();
-            let order = (1..=events.len()).rev().map(|choices| {
-                let choice = permutation % choices;
-                permutation /= choices;
-                left.remove(choice)
-            });
-            assert_eq!(merged(order.chain([events[0].clone()])), expected);
+        for number in 0..720 {
+            let mut order = permutation(&events, number);
+            // Repeating an event must change nothing either.
+            order.push(events[0].clone());
+            assert_eq!(merged(order), expected);
         }
     }
 
@@ -155,9 +212,16 @@ mod tests {
             is_untimed: true,
             ..change
         }));
-        assert_eq!(
-            (state.is_deleted(), state.value("a")),
-            (false, Some(Some("b")))
-        );
+        assert!(!state.is_deleted());
+        assert_eq!(state.value("a"), Some("b"));
+    }
+
+    #[test]
+    fn the_stored_format_does_not_change() {
+        let state = merged([change(Create, 1, &[]), change(Update, 2, &[("a", "x")])]);
+        let stored =
+            r#"{"latest":[[2,1],false],"wiped":[1,0],"untimed":null,"fields":{"a":[[2,1],"x"]}}"#;
+        assert_eq!(serde_json::to_string(&state).unwrap(), stored);
+        assert_eq!(serde_json::from_str::<State>(stored).unwrap(), state);
     }
 }

@@ -1,5 +1,6 @@
-//! Which field of a record goes to which column.
+//! Describes the mirrored tables, and says which field of a record fills each column.
 
+/// The type of the values in a column.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Text,
@@ -7,21 +8,34 @@ pub enum Kind {
     Time,
 }
 
+/// A column of a mirrored table.
 pub struct Column {
+    /// The column's name in SQL.
     pub name: &'static str,
+    /// The name of the record's field that fills the column.
     pub field: &'static str,
     pub kind: Kind,
-    /// For when the field is missing, null or empty.
+    /// The value to write when the field is missing, null or empty.
     pub default: Option<&'static str>,
 }
 
+/// A table that mirrors one kind of record.
 pub struct Table {
     pub name: &'static str,
+    /// The columns of the primary key.
     pub keys: &'static [Column],
+    /// All the other columns.
     pub columns: &'static [Column],
 }
 
-pub const COLLECTIONS: [(&str, Table); 2] = [("campaigns", CAMPAIGN), ("vendors", VENDOR)];
+/// Returns the table that mirrors a collection of documents.
+pub fn for_collection(collection: &str) -> Option<&'static Table> {
+    match collection {
+        "campaigns" => Some(&CAMPAIGN),
+        "vendors" => Some(&VENDOR),
+        _ => None,
+    }
+}
 
 const CAMPAIGN: Table = Table {
     name: "CAMPAIGN",
@@ -60,16 +74,23 @@ const VENDOR: Table = Table {
     ],
 };
 
+/// The table that holds the latest status of each report.
 pub const REPORT: Table = Table {
     name: "REPORT",
     keys: &[text("REPORT_ID", "reportId")],
     columns: &[
         text("STATUS", "status"),
         time("STATUS_DTG", "timestamp"),
-        text("REPORT_TYPE", "reportType"),
-        text("PARAMETERS", "parameters"),
+        REPORT_TYPE,
+        REPORT_PARAMETERS,
     ],
 };
+
+/// The columns of [`REPORT`] that are filled from an event's `metadata`.
+pub const REPORT_METADATA_COLUMNS: &[Column] = &[REPORT_TYPE, REPORT_PARAMETERS];
+
+const REPORT_TYPE: Column = text("REPORT_TYPE", "reportType");
+const REPORT_PARAMETERS: Column = text("PARAMETERS", "parameters");
 
 const fn text(name: &'static str, field: &'static str) -> Column {
     Column {
