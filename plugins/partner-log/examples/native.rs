@@ -1,9 +1,11 @@
 //! Usage: native FILE TIMES
 //!
-//! Prints how many seconds the plugin's own code takes to summarise a log so often, without a sandbox. For the benchmark.
+//! Summarises a flight log TIMES times with the plugin's own code, outside the sandbox, and prints
+//! how many seconds that took. The benchmark compares this with the time inside the sandbox.
 
 use std::{error::Error, fs::File, hint::black_box, io::BufReader, time::Instant};
 
+// The plugin is a `cdylib`, which cannot be linked to, so its modules are compiled in again here.
 #[allow(dead_code)]
 #[path = "../src"]
 mod source {
@@ -21,14 +23,15 @@ mod source {
 use source::{clock, digits, flight, igc, lines, log, nmea, position, speed, track};
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let [_, file, times] = &std::env::args().collect::<Vec<_>>()[..] else {
+    let args: Vec<String> = std::env::args().collect();
+    let [_, file, times] = &args[..] else {
         return Err("usage: FILE TIMES".into());
     };
-    let began = Instant::now();
+    let started = Instant::now();
     for _ in 0..times.parse()? {
         let input = BufReader::with_capacity(1 << 16, File::open(file)?);
         black_box(log::summarise(input).map_err(|failure| failure.reason)?);
     }
-    println!("{}", began.elapsed().as_secs_f64());
+    println!("{}", started.elapsed().as_secs_f64());
     Ok(())
 }

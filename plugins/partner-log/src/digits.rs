@@ -1,9 +1,11 @@
-//! The fixed-width numbers, times, dates and angles that both formats use.
+//! Parses the numbers, times, dates and angles that both log formats use.
+//!
+//! Every function here returns `None` if its input is not valid.
 
 use jiff::civil::Date;
 
-/// Digits and nothing else.
-pub fn whole(digits: &[u8]) -> Option<i64> {
+/// Parses digits with no sign. It takes at most 18, so that the number cannot overflow.
+pub fn integer(digits: &[u8]) -> Option<i64> {
     let is_number = (1..=18).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
     is_number.then(|| {
         digits
@@ -12,16 +14,16 @@ pub fn whole(digits: &[u8]) -> Option<i64> {
     })
 }
 
-/// The value of the digits after a decimal point.
+/// Parses the digits after a decimal point, so that `25` gives 0.25.
 pub fn fraction(digits: &[u8]) -> Option<f64> {
     if digits.is_empty() {
         Some(0.0)
     } else {
-        Some(whole(digits)? as f64 / 10_f64.powi(digits.len() as i32))
+        Some(integer(digits)? as f64 / 10_f64.powi(digits.len() as i32))
     }
 }
 
-/// Digits with an optional sign and decimal point.
+/// Parses digits with an optional sign and decimal point. It refuses exponents, `inf` and `NaN`.
 pub fn decimal(text: &[u8]) -> Option<f64> {
     let is_plain = text.len() <= 20
         && text
@@ -30,13 +32,12 @@ pub fn decimal(text: &[u8]) -> Option<f64> {
     str::from_utf8(text).ok().filter(|_| is_plain)?.parse().ok()
 }
 
-/// `HHMMSS`, with optional decimals, as milliseconds since midnight. A leap second is allowed.
+/// Parses `HHMMSS`, with optional decimals, into milliseconds since midnight. A leap second is
+/// allowed.
 pub fn time_of_day(text: &[u8]) -> Option<i64> {
-    let (hours, minutes, seconds) = (
-        whole(text.get(..2)?)?,
-        whole(text.get(2..4)?)?,
-        whole(text.get(4..6)?)?,
-    );
+    let hours = integer(text.get(..2)?)?;
+    let minutes = integer(text.get(2..4)?)?;
+    let seconds = integer(text.get(4..6)?)?;
     let decimals = if text.len() == 6 {
         0.0
     } else {
@@ -47,34 +48,38 @@ pub fn time_of_day(text: &[u8]) -> Option<i64> {
     })
 }
 
-/// `DDMMYY`. GPS time began in 1980, which settles the century.
+/// Parses `DDMMYY`. GPS time began in 1980, so the years run from 1980 to 2079.
 pub fn short_date(text: &[u8]) -> Option<Date> {
-    let year = whole(text.get(4..).filter(|year| year.len() == 2)?)?;
-    date(
-        if year >= 80 { 1900 + year } else { 2000 + year },
-        whole(&text[2..4])?,
-        whole(&text[..2])?,
-    )
+    let year = integer(text.get(4..).filter(|year| year.len() == 2)?)?;
+    let month = integer(&text[2..4])?;
+    let day = integer(&text[..2])?;
+    let century = if year >= 80 { 1900 } else { 2000 };
+    date(century + year, month, day)
 }
 
+/// Builds a date, if it exists and its year is one that a GPS receiver could report.
 pub fn date(year: i64, month: i64, day: i64) -> Option<Date> {
+    if !(1980..2200).contains(&year) {
+        return None;
+    }
     Date::new(
-        year.try_into()
-            .ok()
-            .filter(|year| (1980..2200).contains(year))?,
+        year.try_into().ok()?,
         month.try_into().ok()?,
         day.try_into().ok()?,
     )
     .ok()
 }
 
+/// The coordinate that an angle measures.
 #[derive(Clone, Copy)]
 pub enum Axis {
     Latitude,
     Longitude,
 }
 
-/// Signed degrees. Some recorders round up to exactly 60 minutes without carrying.
+/// Combines degrees, minutes and a hemisphere into degrees that are negative to the south or west.
+///
+/// Exactly 60 minutes is allowed, because some recorders round up without carrying.
 pub fn angle(axis: Axis, degrees: f64, minutes: f64, hemisphere: &[u8]) -> Option<f64> {
     let (limit, sign) = match (axis, hemisphere) {
         (Axis::Latitude, b"N") => (90.0, 1.0),

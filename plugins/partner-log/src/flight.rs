@@ -1,4 +1,4 @@
-//! Adding up a flight, one position at a time.
+//! Adds up a flight's distance, speed and extent, one position at a time.
 
 use serde::Serialize;
 
@@ -8,32 +8,51 @@ use crate::{
     speed::{TopSpeed, kmh},
 };
 
+/// The running totals of a flight that has at least one position.
 pub struct Flight {
     pub fixes: u64,
-    /// How many lines of the log its fixes came from.
+    /// The number of lines in the log that the flight's fixes came from.
     pub lines: u64,
-    started: i64,
-    /// Its longitude goes on past ±180°, so that a flight over the antimeridian keeps a small box.
+    start_ms: i64,
+    /// The latest position. Its longitude can go on past ±180°, so that a flight over the
+    /// antimeridian keeps a small bounding box.
     pub last: Position,
-    latitudes: Span,
-    longitudes: Span,
-    altitudes: Option<Span>,
+    latitudes: Bounds,
+    longitudes: Bounds,
+    altitudes: Option<Bounds>,
+    /// The distance flown so far.
     metres: f64,
     top_speed: TopSpeed,
 }
 
+/// The smallest and the largest of the values seen so far.
 #[derive(Clone, Copy)]
-struct Span(f64, f64);
+struct Bounds {
+    min: f64,
+    max: f64,
+}
 
-impl Span {
-    fn with(self, value: f64) -> Self {
-        Self(self.0.min(value), self.1.max(value))
+impl Bounds {
+    fn of(value: f64) -> Self {
+        Self {
+            min: value,
+            max: value,
+        }
+    }
+
+    fn including(self, value: f64) -> Self {
+        Self {
+            min: self.min.min(value),
+            max: self.max.max(value),
+        }
     }
 }
 
+/// The statistics of a whole flight, as they are published. `docs/reference-plugins.md` defines
+/// each field.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Figures {
+pub struct Statistics {
     pub fixes: u64,
     pub rejected_lines: u64,
     pub started_at: Option<String>,
@@ -47,7 +66,8 @@ pub struct Figures {
     pub bounding_box: BoundingBox,
 }
 
-/// `west` is greater than `east` if the flight crosses the antimeridian.
+/// The area that a flight covers, in degrees. `west` is greater than `east` if the flight crosses
+/// the antimeridian.
 #[derive(Debug, Serialize)]
 pub struct BoundingBox {
     south: f64,
@@ -61,10 +81,10 @@ impl Flight {
         let mut flight = Self {
             fixes: 0,
             lines: 0,
-            started: first.at,
+            start_ms: first.time_ms,
             last: first,
-            latitudes: Span(first.latitude, first.latitude),
-            longitudes: Span(first.longitude, first.longitude),
+            latitudes: Bounds::of(first.latitude),
+            longitudes: Bounds::of(first.longitude),
             altitudes: None,
             metres: 0.0,
             top_speed: TopSpeed::default(),
@@ -73,71 +93,76 @@ impl Flight {
         flight
     }
 
-    /// `metres` is the distance from the last position.
+    /// Adds the next position, which is `metres` away from the latest position.
     pub fn fly_to(&mut self, next: Position, metres: f64) {
-        let longitude =
-            next.longitude + 360.0 * ((self.last.longitude - next.longitude) / 360.0).round();
+        // Shift the longitude by whole turns, to bring it within 180° of the latest longitude.
+        let turns = ((self.last.longitude - next.longitude) / 360.0).round();
+        let longitude = next.longitude + 360.0 * turns;
         self.last = Position { longitude, ..next };
         self.fixes += 1;
         self.lines += next.lines;
         self.metres += metres;
-        self.latitudes = self.latitudes.with(next.latitude);
-        self.longitudes = self.longitudes.with(longitude);
+        self.latitudes = self.latitudes.including(next.latitude);
+        self.longitudes = self.longitudes.including(longitude);
         if let Some(altitude) = next.altitude {
-            self.altitudes = Some(
-                self.altitudes
-                    .unwrap_or(Span(altitude, altitude))
-                    .with(altitude),
-            );
+            let altitudes = self.altitudes.unwrap_or(Bounds::of(altitude));
+            self.altitudes = Some(altitudes.including(altitude));
         }
         self.top_speed.add(self.last, self.metres);
     }
 
-    /// Goes on from `next`, and counts neither a distance nor a speed for getting there.
+    /// Adds the next position, but counts neither a distance nor a speed for getting there.
     pub fn jump_to(&mut self, next: Position) {
-        self.top_speed.end_stretch();
+        self.top_speed.end_segment();
         self.fly_to(next, 0.0);
     }
 
-    pub fn figures(mut self, clock: &Clock, rejected_lines: u64) -> Figures {
-        self.top_speed.end_stretch();
-        let ms = self.last.at - self.started;
-        let average = (ms > 0).then(|| kmh(self.metres, ms));
+    /// Ends the flight, and works out its statistics.
+    pub fn into_statistics(mut self, clock: &Clock, rejected_lines: u64) -> Statistics {
+        self.top_speed.end_segment();
+        let duration_ms = self.last.time_ms - self.start_ms;
+        let average_speed = (duration_ms > 0).then(|| kmh(self.metres, duration_ms));
+        let max_speed = self.top_speed.kmh().or(average_speed);
         // A recorder with no GNSS altitude writes zero throughout.
-        let altitudes = self.altitudes.filter(|span| span.0 != 0.0 || span.1 != 0.0);
-        let time = |at| clock.timestamp(at).map(|time| time.to_string());
-        let Span(west, east) = self.longitudes;
-        let Span(west, east) = if east - west >= 360.0 {
-            Span(-180.0, 180.0)
-        } else {
-            Span(wrapped(west), wrapped(east))
-        };
-        Figures {
+        let altitudes = self
+            .altitudes
+            .filter(|bounds| bounds.min != 0.0 || bounds.max != 0.0);
+        Statistics {
             fixes: self.fixes,
             rejected_lines,
-            started_at: time(self.started),
-            ended_at: time(self.last.at),
-            duration_seconds: number(ms as f64 / 1000.0),
+            started_at: clock.timestamp(self.start_ms).map(|time| time.to_string()),
+            ended_at: clock
+                .timestamp(self.last.time_ms)
+                .map(|time| time.to_string()),
+            duration_seconds: json_number(duration_ms as f64 / 1000.0),
             distance_km: rounded(self.metres / 1000.0, 3),
-            min_altitude_m: altitudes.map(|span| number(span.0)),
-            max_altitude_m: altitudes.map(|span| number(span.1)),
-            average_speed_kmh: average.map(|speed| rounded(speed, 1)),
-            max_speed_kmh: self
-                .top_speed
-                .kmh()
-                .or(average)
-                .map(|speed| rounded(speed, 1)),
-            bounding_box: BoundingBox {
-                south: rounded(self.latitudes.0, 6),
-                west: rounded(west, 6),
-                north: rounded(self.latitudes.1, 6),
-                east: rounded(east, 6),
-            },
+            min_altitude_m: altitudes.map(|bounds| json_number(bounds.min)),
+            max_altitude_m: altitudes.map(|bounds| json_number(bounds.max)),
+            average_speed_kmh: average_speed.map(|speed| rounded(speed, 1)),
+            max_speed_kmh: max_speed.map(|speed| rounded(speed, 1)),
+            bounding_box: self.bounding_box(),
+        }
+    }
+
+    fn bounding_box(&self) -> BoundingBox {
+        let mut west = wrap_longitude(self.longitudes.min);
+        let mut east = wrap_longitude(self.longitudes.max);
+        // A flight that goes right round the Earth covers every longitude.
+        if self.longitudes.max - self.longitudes.min >= 360.0 {
+            west = -180.0;
+            east = 180.0;
+        }
+        BoundingBox {
+            south: rounded(self.latitudes.min, 6),
+            west: rounded(west, 6),
+            north: rounded(self.latitudes.max, 6),
+            east: rounded(east, 6),
         }
     }
 }
 
-fn wrapped(longitude: f64) -> f64 {
+/// Brings a longitude back into the range from -180° to 180°.
+fn wrap_longitude(longitude: f64) -> f64 {
     if longitude.abs() <= 180.0 {
         longitude
     } else {
@@ -149,9 +174,11 @@ fn rounded(value: f64, decimals: i32) -> f64 {
     (value * 10_f64.powi(decimals)).round() / 10_f64.powi(decimals)
 }
 
-/// Whole values are written without a decimal point, for consumers that read them as integers.
-fn number(value: f64) -> serde_json::Number {
-    serde_json::Number::from_f64(value)
-        .filter(|_| value.fract() != 0.0)
-        .unwrap_or_else(|| (value as i64).into())
+/// Converts a value for JSON. A whole value is written without a decimal point, for consumers that
+/// read it as an integer.
+fn json_number(value: f64) -> serde_json::Number {
+    match serde_json::Number::from_f64(value) {
+        Some(number) if value.fract() != 0.0 => number,
+        _ => serde_json::Number::from(value as i64),
+    }
 }

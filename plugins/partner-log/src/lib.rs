@@ -1,5 +1,15 @@
-//! Handles PROCESS_PARTNER_LOG: reads a flight log from the mount `logs`, or downloads it from the setting
-//! `download_url`, and publishes its summary to the queue `flight_summaries`, or to the one in `summary_queue`.
+//! Handles `PROCESS_PARTNER_LOG` tasks, by summarising a flight log and publishing the summary.
+//!
+//! The log is downloaded from the setting `download_url` if that is set, and is otherwise read from
+//! the mount `logs`. The summary goes to the queue in the setting `summary_queue`, or by default to
+//! `flight_summaries`.
+//!
+//! A log is read in one pass, through these modules:
+//!
+//! 1. `lines` splits it into lines, and `log` recognises its format.
+//! 2. `igc` or `nmea` parses the lines into *fixes*. A fix is one reading of the time and position.
+//! 3. `track` rejects the fixes that have a wrong time or a wrong position.
+//! 4. `flight` adds up the remaining fixes.
 
 mod clock;
 mod digits;
@@ -15,6 +25,7 @@ mod track;
 use serde::{Deserialize, Serialize};
 use wharfage_sdk::{Context, Failure, Id, Outcome, Result, Task, context, files, http, outbox};
 
+/// The message's body.
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Request {
@@ -25,6 +36,7 @@ struct Request {
     log_file_name: Id,
 }
 
+/// The message to publish. It has the fields of the request and of the summary, side by side.
 #[derive(Serialize)]
 struct Reply<'a> {
     #[serde(flatten)]
@@ -40,32 +52,31 @@ fn handle(_: &Task, request: Request) -> Result<Outcome> {
     let summary = match context::setting("download_url").filter(|url| !url.is_empty()) {
         None => log::summarise(files::open("logs", name)?),
         Some(template) => {
-            let response = http::get(request.url(&template)?)
+            let response = http::get(request.download_url(&template)?)
                 .bearer_from("api_key")
                 .send()?;
             if let Some(deferral) = response.deferral() {
                 return Ok(deferral);
             }
-            let log = downloaded(response).context(format_args!("downloading {name}"))?;
+            let log = log_in_response(response).context(format_args!("downloading {name}"))?;
             context::stage("downloaded");
             log::summarise(&log[..])
         }
     };
     let summary = summary.context(name)?;
-    context::annotate("fixes", &summary.figures.fixes.to_string());
+    context::annotate("fixes", &summary.statistics.fixes.to_string());
     context::info(format!("{name}: {summary}"));
     let queue = context::setting("summary_queue").unwrap_or_else(|| "flight_summaries".to_owned());
-    outbox::send(
-        &queue,
-        &Reply {
-            request: &request,
-            summary: &summary,
-        },
-    )
-    .map(Into::into)
+    let reply = Reply {
+        request: &request,
+        summary: &summary,
+    };
+    outbox::send(&queue, &reply)?;
+    Ok(Outcome::Done)
 }
 
-fn downloaded(response: http::Response) -> Result<Vec<u8>> {
+/// Returns the downloaded log. A log that the partner does not have yet is a `transient` failure.
+fn log_in_response(response: http::Response) -> Result<Vec<u8>> {
     match response.status {
         202 | 404 => {
             Err(Failure::transient("the partner does not have it yet").with_code("not_found"))
@@ -75,7 +86,7 @@ fn downloaded(response: http::Response) -> Result<Vec<u8>> {
 }
 
 impl Request {
-    fn url(&self, template: &str) -> Result<String> {
+    fn download_url(&self, template: &str) -> Result<String> {
         let values = [
             ("customerId", &*self.customer_id),
             ("partnerCode", &self.partner_code),

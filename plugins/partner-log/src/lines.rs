@@ -1,24 +1,28 @@
-//! Splitting a stream into lines, whatever ends them, in bounded memory.
+//! Splits a stream into lines in bounded memory. A line can end with CR, LF or both.
 
 use std::io::{self, BufRead};
 
-/// Far longer than any record of either format. The rest of a longer line is dropped, up to any `$`.
-const LONGEST: usize = 2048;
+/// This is far longer than any record of either format. The rest of a longer line is dropped, up to
+/// the next `$`.
+const MAX_LINE_LENGTH: usize = 2048;
 
-/// Calls `each` with every line that is not blank, trimmed, until it returns false.
+/// Calls `on_line` with each line, trimmed of white space, until `on_line` returns false. Blank
+/// lines are skipped.
 ///
-/// Both formats are ASCII, so dropping zero bytes reads UTF-16 too, and also skips the padding
-/// that a recorder leaves on its card when it loses power.
-pub fn for_each(mut input: impl BufRead, mut each: impl FnMut(&[u8]) -> bool) -> io::Result<()> {
+/// Zero bytes are dropped. Both formats are ASCII, so that is enough to read a log that was saved
+/// as UTF-16. It also skips the padding that a recorder leaves on its card when it loses power.
+pub fn for_each(mut input: impl BufRead, mut on_line: impl FnMut(&[u8]) -> bool) -> io::Result<()> {
     let mut line = Vec::new();
+    // This passes the finished line on, clears it, and returns whether to continue.
     let mut end_line = |line: &mut Vec<u8>| {
+        // Remove a byte order mark of UTF-8 or UTF-16.
         let text = [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"]
             .iter()
             .find_map(|mark| line.strip_prefix(*mark))
             .unwrap_or(line);
-        let go_on = text.trim_ascii().is_empty() || each(text.trim_ascii());
+        let should_continue = text.trim_ascii().is_empty() || on_line(text.trim_ascii());
         line.clear();
-        go_on
+        should_continue
     };
     loop {
         let chunk = input.fill_buf()?;
@@ -28,10 +32,13 @@ pub fn for_each(mut input: impl BufRead, mut each: impl FnMut(&[u8]) -> bool) ->
         }
         for &byte in chunk {
             match byte {
+                // The guard ends the line, even when this arm is not taken.
                 b'\r' | b'\n' if !end_line(&mut line) => return Ok(()),
+                // 0x1a is the end-of-file mark of DOS.
                 b'\r' | b'\n' | 0 | 0x1a => {}
-                _ if line.len() < LONGEST => line.push(byte),
-                // An NMEA sentence can follow a long binary message.
+                _ if line.len() < MAX_LINE_LENGTH => line.push(byte),
+                // The line is too long. An NMEA sentence can follow a long binary message, so a
+                // `$` starts a new line.
                 b'$' if !end_line(&mut line) => return Ok(()),
                 b'$' => line.push(byte),
                 _ => {}

@@ -1,4 +1,4 @@
-//! Recognising a log's format by its content, and summarising it.
+//! Recognises a log's format by its content, and summarises the log.
 
 use std::{fmt, io::BufRead};
 
@@ -6,36 +6,42 @@ use serde::Serialize;
 use wharfage_sdk::{Failure, Result};
 
 use crate::{
-    flight::Figures,
+    flight::Statistics,
     igc::{self, Igc},
     lines,
     nmea::{self, Nmea},
     track::Track,
 };
 
-/// A log shows its format within this many lines.
-const PREAMBLE: usize = 200;
+/// If none of this many first lines shows the log's format, the format is unknown.
+const MAX_PREAMBLE_LINES: usize = 200;
 
+/// What the plugin publishes about one log.
 #[derive(Debug, Serialize)]
 pub struct Summary {
     format: &'static str,
     #[serde(flatten)]
-    pub figures: Figures,
+    pub statistics: Statistics,
 }
 
+/// The parser for the format that a log turned out to have.
 enum Reader {
     Igc(Igc),
     Nmea(Nmea),
 }
 
 impl Reader {
-    /// IGC comments can quote NMEA, so a line that could be an IGC record does not count as NMEA.
+    /// Returns the reader for the format that this line shows, if it shows one.
+    ///
+    /// IGC headers and comments can quote NMEA, so a line that starts as they do, with `H` or `L`,
+    /// does not count as NMEA.
     fn for_line(line: &[u8]) -> Option<Self> {
         if igc::recognises(line) {
             Some(Self::Igc(Igc::default()))
+        } else if !matches!(line[0], b'H' | b'L') && nmea::recognises(line) {
+            Some(Self::Nmea(Nmea::default()))
         } else {
-            (!matches!(line[0], b'H' | b'L') && nmea::recognises(line))
-                .then(|| Self::Nmea(Nmea::default()))
+            None
         }
     }
 
@@ -47,69 +53,70 @@ impl Reader {
     }
 }
 
+/// Reads a whole log, in one pass, and summarises the flight in it.
 pub fn summarise(input: impl BufRead) -> Result<Summary> {
-    let (mut reader, mut preamble, mut track) = (None::<Reader>, Vec::new(), Track::default());
+    let mut reader: Option<Reader> = None;
+    // The lines that come before the format is known wait here, and are read once it is known.
+    let mut preamble: Vec<Vec<u8>> = Vec::new();
+    let mut track = Track::default();
     lines::for_each(input, |line| {
         if reader.is_none() {
             reader = Reader::for_line(line);
         }
         match &mut reader {
             Some(reader) => {
-                preamble
-                    .drain(..)
-                    .for_each(|early: Vec<u8>| reader.read(&early, &mut track));
+                for early_line in preamble.drain(..) {
+                    reader.read(&early_line, &mut track);
+                }
                 reader.read(line, &mut track);
             }
             None => preamble.push(line.to_vec()),
         }
-        preamble.len() < PREAMBLE
+        preamble.len() < MAX_PREAMBLE_LINES
     })?;
-    let invalid = |code, reason: String| Failure::validation(reason).with_code(code);
+    let needs_date = matches!(reader, Some(Reader::Igc(_)));
     let format = match reader {
         Some(Reader::Igc(_)) => "igc",
         Some(Reader::Nmea(mut nmea)) => {
-            nmea.finish(&mut track);
+            nmea.flush(&mut track);
             "nmea"
         }
         None if preamble.is_empty() => {
             return Err(Failure::transient("the file is still empty").with_code("empty"));
         }
         None => {
-            return Err(invalid(
-                "unknown_format",
-                "unknown format: the file is neither IGC nor NMEA 0183".to_owned(),
-            ));
+            let reason = "unknown format: the file is neither IGC nor NMEA 0183";
+            return Err(Failure::validation(reason).with_code("unknown_format"));
         }
     };
-    let name = format.to_uppercase();
-    match track.finish() {
-        None => Err(invalid(
-            "no_fixes",
-            format!(
-                "the {name} log has no position fix ({} lines rejected)",
-                track.rejected_lines
-            ),
-        )),
-        Some(figures) if format == "igc" && figures.started_at.is_none() => Err(invalid(
-            "no_date",
-            "the IGC log has no valid date header (HFDTE)".to_owned(),
-        )),
-        Some(figures) => Ok(Summary { format, figures }),
+    let Some(statistics) = track.finish() else {
+        let reason = format!(
+            "the {} log has no position fix ({} lines rejected)",
+            format.to_uppercase(),
+            track.rejected_lines
+        );
+        return Err(Failure::validation(reason).with_code("no_fixes"));
+    };
+    if needs_date && statistics.started_at.is_none() {
+        let reason = "the IGC log has no valid date header (HFDTE)";
+        return Err(Failure::validation(reason).with_code("no_date"));
     }
+    Ok(Summary { format, statistics })
 }
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Figures {
+        let Statistics {
             fixes,
             distance_km,
             duration_seconds,
             rejected_lines,
             ..
-        } = &self.figures;
+        } = &self.statistics;
         write!(
             f,
-            "{}, {fixes} fixes, {distance_km} km in {duration_seconds} s, {rejected_lines} lines rejected",
+            "{}, {fixes} fixes, {distance_km} km in {duration_seconds} s, \
+             {rejected_lines} lines rejected",
             self.format
         )
     }

@@ -1,4 +1,9 @@
-//! NMEA 0183. A receiver describes one moment in several sentences, which together make one fix.
+//! Parses NMEA 0183, the text that GPS receivers write.
+//!
+//! Each line holds a *sentence*, such as `$GPGGA,120000,…*47`. Its first field is its address: two
+//! letters for the talker (the satellite system) and three for the sentence's type. The digits
+//! after the `*` are a checksum. A receiver describes one moment in several sentences, which
+//! together make one fix.
 
 use jiff::civil::Date;
 
@@ -7,30 +12,47 @@ use crate::{
     track::{Fix, Track},
 };
 
-/// How near in time a `ZDA` sentence must be to lend its date to a fix.
-const ZDA_REACH_MS: i64 = 60_000;
+/// A fix with no date takes the date of the latest `ZDA` sentence, if their times are this close.
+const MAX_ZDA_GAP_MS: i64 = 60_000;
 
+/// The state of the parser for one NMEA log.
 #[derive(Default)]
 pub struct Nmea {
-    /// The moment being described, and on how many lines.
+    /// The fix that later sentences may still add to, and the number of lines it has come from.
     pending: Option<(Fix, u64)>,
+    /// The time of day and the date of the latest `ZDA` sentence.
     last_zda: Option<(i64, Date)>,
 }
 
+/// What one well-formed sentence says.
 enum Sentence {
     Position(Fix),
+    /// A `ZDA` sentence, with its time of day and its date.
     Date(i64, Date),
-    /// Well formed, but with no position: another type, or a receiver without a fix.
+    /// A sentence of a type that is not needed, or from a receiver that has no fix.
     Other,
 }
 
+/// The unparsed fields of a sentence that gives a position. Each type of sentence has them in a
+/// different order. A field that the type does not have is empty.
+struct PositionFields<'a> {
+    time: &'a [u8],
+    /// The latitude, `N` or `S`, the longitude, and `E` or `W`.
+    coordinates: [&'a [u8]; 4],
+    has_fix: bool,
+    date: &'a [u8],
+    altitude: &'a [u8],
+}
+
+/// Returns whether the line holds an NMEA sentence.
 pub fn recognises(line: &[u8]) -> bool {
-    fields(line).is_some()
+    find_sentence(line).is_some()
 }
 
 impl Nmea {
+    /// Reads one line into the track. Call [`Self::flush`] after the last line.
     pub fn read(&mut self, line: &[u8], track: &mut Track) {
-        match fields(line).and_then(|fields| sentence(&fields)) {
+        match find_sentence(line).and_then(|fields| parse_sentence(&fields)) {
             Some(Sentence::Position(fix)) => match &mut self.pending {
                 Some((pending, lines)) if is_same_moment(pending, &fix) => {
                     pending.date = pending.date.or(fix.date);
@@ -38,7 +60,7 @@ impl Nmea {
                     *lines += 1;
                 }
                 _ => {
-                    self.finish(track);
+                    self.flush(track);
                     self.pending = Some((fix, 1));
                 }
             },
@@ -48,22 +70,17 @@ impl Nmea {
         }
     }
 
-    /// Adds the fix that was being described.
-    pub fn finish(&mut self, track: &mut Track) {
-        let Some((fix, lines)) = self.pending.take() else {
+    /// Adds the pending fix, if there is one, to the track.
+    pub fn flush(&mut self, track: &mut Track) {
+        let Some((mut fix, lines)) = self.pending.take() else {
             return;
         };
-        let of_zda = self
-            .last_zda
-            .filter(|(time, _)| (time - fix.time_of_day).abs() <= ZDA_REACH_MS)
-            .map(|(_, date)| date);
-        track.add(
-            Fix {
-                date: fix.date.or(of_zda),
-                ..fix
-            },
-            lines,
-        );
+        if let Some((zda_time, zda_date)) = self.last_zda
+            && (zda_time - fix.time_of_day).abs() <= MAX_ZDA_GAP_MS
+        {
+            fix.date = fix.date.or(Some(zda_date));
+        }
+        track.add(fix, lines);
     }
 }
 
@@ -71,27 +88,34 @@ fn is_same_moment(a: &Fix, b: &Fix) -> bool {
     a.time_of_day == b.time_of_day && a.date.zip(b.date).is_none_or(|(a, b)| a == b)
 }
 
-/// The fields of the sentence on a line. Loggers put times and tags around a sentence, and receivers
-/// put binary messages before it, in which any byte can be a `$`.
-fn fields(line: &[u8]) -> Option<Vec<&[u8]>> {
+/// Finds the sentence on a line, and returns its fields.
+///
+/// The sentence need not start the line. Loggers put times and tags around it, and receivers put
+/// binary messages before it. Any byte of a binary message can be a `$`, so each `$` is tried in
+/// turn. At the start of a line, a sentence can also begin with `!`.
+fn find_sentence(line: &[u8]) -> Option<Vec<&[u8]>> {
     let mut starts =
         (0..line.len()).filter(|at| line[*at] == b'$' || (*at == 0 && line[0] == b'!'));
-    starts.find_map(|start| fields_from(line, start))
+    starts.find_map(|start| split_sentence(line, start))
 }
 
-/// The fields of the sentence that starts at `start`, if its checksum is right or it has none.
-fn fields_from(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
+/// Splits the sentence that starts at `start` into its fields. Returns `None` if its checksum is
+/// wrong, or if its first field is not an address.
+fn split_sentence(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
     let mut parts = line[start + 1..].splitn(2, |byte| *byte == b'*');
     let body = parts.next()?;
     let is_intact = match parts.next() {
-        Some(rest) => {
-            u8::from_str_radix(str::from_utf8(rest.get(..2)?).ok()?, 16).ok()?
+        // The checksum is the XOR of the bytes between the `$` and the `*`, in hexadecimal.
+        Some(checksum) => {
+            u8::from_str_radix(str::from_utf8(checksum.get(..2)?).ok()?, 16).ok()?
                 == body.iter().fold(0, |sum, byte| sum ^ byte)
         }
+        // A sentence with no checksum is trusted only if it has the line to itself.
         None => start == 0 && body.contains(&b',') && !body.contains(&b'$'),
     };
     let fields: Vec<_> = body.split(|byte| *byte == b',').collect();
     let is_address = match fields[0] {
+        // A proprietary sentence has `P` and a code for the receiver's maker.
         [b'P', maker @ ..] => maker.len() >= 3,
         talker_and_type => talker_and_type.len() == 5 && talker_and_type[0].is_ascii_uppercase(),
     };
@@ -103,88 +127,92 @@ fn fields_from(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
     .then_some(fields)
 }
 
-/// `None` if the sentence is cut short or has a wrong value. Any talker will do: GP, GN, GL and so on.
-fn sentence(fields: &[&[u8]]) -> Option<Sentence> {
+/// Parses a sentence from any talker, such as GP, GN or GL. Returns `None` if the sentence is cut
+/// short or has a wrong value.
+fn parse_sentence(fields: &[&[u8]]) -> Option<Sentence> {
     let (address, rest) = fields.split_first()?;
-    let kind = if address[0] == b'P' {
+    let sentence_type = if address[0] == b'P' {
         &[][..]
     } else {
         &address[2..]
     };
-    let (time, position, has_fix, date, altitude) = match (kind, rest) {
-        (b"GGA", [time, a, b, c, d, quality, _, _, altitude, _, ..]) => (
+    let position = match (sentence_type, rest) {
+        (b"GGA", [time, lat, ns, lon, ew, quality, _, _, altitude, _, ..]) => PositionFields {
             time,
-            [a, b, c, d],
-            !matches!(*quality, b"" | b"0"),
-            None,
-            Some(altitude),
-        ),
-        (b"GNS", [time, a, b, c, d, modes, _, _, altitude, _, ..]) => (
+            coordinates: [*lat, *ns, *lon, *ew],
+            has_fix: !matches!(*quality, b"" | b"0"),
+            date: &[],
+            altitude,
+        },
+        (b"GNS", [time, lat, ns, lon, ew, modes, _, _, altitude, _, ..]) => PositionFields {
             time,
-            [a, b, c, d],
-            modes.iter().any(|mode| *mode != b'N'),
-            None,
-            Some(altitude),
-        ),
-        (b"RMC", [time, status, a, b, c, d, _, _, date, more @ ..]) => (
+            coordinates: [*lat, *ns, *lon, *ew],
+            has_fix: modes.iter().any(|mode| *mode != b'N'),
+            date: &[],
+            altitude,
+        },
+        (b"RMC", [time, status, lat, ns, lon, ew, _, _, date, more @ ..]) => PositionFields {
             time,
-            [a, b, c, d],
-            is_valid(status, more.get(2)),
-            Some(date),
-            None,
-        ),
-        (b"GLL", [a, b, c, d, time, status, more @ ..]) => (
+            coordinates: [*lat, *ns, *lon, *ew],
+            has_fix: reports_fix(status, more.get(2)),
+            date,
+            altitude: &[],
+        },
+        (b"GLL", [lat, ns, lon, ew, time, status, more @ ..]) => PositionFields {
             time,
-            [a, b, c, d],
-            is_valid(status, more.first()),
-            None,
-            None,
-        ),
+            coordinates: [*lat, *ns, *lon, *ew],
+            has_fix: reports_fix(status, more.first()),
+            date: &[],
+            altitude: &[],
+        },
         // Before version 2.0, GLL had no time.
         (b"GLL", [_, _, _, _]) => return Some(Sentence::Other),
         (b"ZDA", [time, day, month, year, ..]) => {
-            let date = || {
-                digits::date(
-                    digits::whole(year)?,
-                    digits::whole(month)?,
-                    digits::whole(day)?,
-                )
-            };
-            return Some(
-                digits::time_of_day(time)
-                    .zip(date())
-                    .map_or(Sentence::Other, |(time, date)| Sentence::Date(time, date)),
-            );
+            return Some(parse_zda(time, day, month, year).unwrap_or(Sentence::Other));
         }
         (b"GGA" | b"GNS" | b"RMC" | b"GLL" | b"ZDA", _) => return None,
         _ => return Some(Sentence::Other),
     };
-    if !has_fix || position[0].is_empty() {
+    let [latitude, north_or_south, longitude, east_or_west] = position.coordinates;
+    if !position.has_fix || latitude.is_empty() {
         return Some(Sentence::Other);
     }
     Some(Sentence::Position(Fix {
-        time_of_day: digits::time_of_day(time)?,
-        date: optional(date, digits::short_date)?,
-        latitude: angle(Axis::Latitude, position[0], position[1])?,
-        longitude: angle(Axis::Longitude, position[2], position[3])?,
-        altitude: optional(altitude, digits::decimal)?,
+        time_of_day: digits::time_of_day(position.time)?,
+        date: parse_optional(position.date, digits::short_date)?,
+        latitude: parse_angle(Axis::Latitude, latitude, north_or_south)?,
+        longitude: parse_angle(Axis::Longitude, longitude, east_or_west)?,
+        altitude: parse_optional(position.altitude, digits::decimal)?,
     }))
 }
 
-/// From version 2.3 a mode follows the status, and `N` there also means no fix.
-fn is_valid(status: &[u8], mode: Option<&&[u8]>) -> bool {
+fn parse_zda(time: &[u8], day: &[u8], month: &[u8], year: &[u8]) -> Option<Sentence> {
+    let date = digits::date(
+        digits::integer(year)?,
+        digits::integer(month)?,
+        digits::integer(day)?,
+    )?;
+    Some(Sentence::Date(digits::time_of_day(time)?, date))
+}
+
+/// Returns whether an `RMC` or `GLL` sentence says that the receiver has a fix. The status must be
+/// `A`. From version 2.3 the sentence also has a mode, in which `N` means no fix.
+fn reports_fix(status: &[u8], mode: Option<&&[u8]>) -> bool {
     status == b"A" && mode.is_none_or(|mode| *mode != b"N")
 }
 
-/// `Some(None)` for a field that is absent or empty, `None` for one that is wrong.
-fn optional<T>(field: Option<&&[u8]>, parse: fn(&[u8]) -> Option<T>) -> Option<Option<T>> {
-    field
-        .filter(|field| !field.is_empty())
-        .map_or(Some(None), |field| parse(field).map(Some))
+/// Parses a field that may be empty. Returns `Some(None)` for an empty field and `None` for a wrong
+/// one, so that `?` rejects only a wrong field.
+fn parse_optional<T>(field: &[u8], parse: fn(&[u8]) -> Option<T>) -> Option<Option<T>> {
+    if field.is_empty() {
+        Some(None)
+    } else {
+        parse(field).map(Some)
+    }
 }
 
-/// `DDDMM.mmm`, with any number of decimals.
-fn angle(axis: Axis, field: &[u8], hemisphere: &[u8]) -> Option<f64> {
+/// Parses degrees and minutes in the form `DDDMM.mmm`, with any number of decimals.
+fn parse_angle(axis: Axis, field: &[u8], hemisphere: &[u8]) -> Option<f64> {
     let value = digits::decimal(field).filter(|value| *value >= 0.0)?;
     digits::angle(axis, (value / 100.0).trunc(), value % 100.0, hemisphere)
 }
