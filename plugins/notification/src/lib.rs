@@ -1,21 +1,22 @@
-//! Handles SEND_NOTIFICATION: sends a mail to `to`, or posts to a `webhook`.
+//! Handles `SEND_NOTIFICATION` tasks, by sending a mail or by posting to a webhook.
 
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use wharfage_sdk::{Context, Failure, Outcome, Result, Task, context, http, mail::Email};
 
+/// The message's body. It must have exactly one of `to` and `webhook`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Notification {
     to: Option<Recipients>,
-    /// A URL, or NAME for the one in the secret `webhook_NAME`.
+    /// Either a URL, or a NAME that stands for the URL in the secret `webhook_NAME`.
     webhook: Option<String>,
     subject: Option<String>,
     #[serde(alias = "message")]
     text: Option<String>,
     html: Option<String>,
     reply_to: Option<String>,
-    /// What a webhook is sent in place of the subject and text.
+    /// The JSON to post to the webhook, in place of the subject and text.
     payload: Option<Box<RawValue>>,
 }
 
@@ -30,77 +31,57 @@ wharfage_sdk::handler!(handle);
 
 fn handle(task: &Task, mut notification: Notification) -> Result<Outcome> {
     match (notification.to.take(), notification.webhook.take()) {
-        (Some(Recipients::One(to)), None) => mail(vec![to], notification),
-        (Some(Recipients::Several(to)), None) => mail(to, notification),
-        (None, Some(webhook)) => post(task, &webhook, notification),
-        _ => Err(invalid("it needs `to` or `webhook`, and not both")),
+        (Some(Recipients::One(to)), None) => send_mail(vec![to], notification),
+        (Some(Recipients::Several(to)), None) => send_mail(to, notification),
+        (None, Some(webhook)) => post_to_webhook(task, &webhook, notification),
+        _ => Err(invalid_message("it needs `to` or `webhook`, and not both")),
     }
 }
 
-fn mail(
-    to: Vec<String>,
-    Notification {
-        subject,
-        text,
-        html,
-        reply_to,
-        ..
-    }: Notification,
-) -> Result<Outcome> {
-    let (subject, text) = subject
-        .zip(text)
-        .ok_or_else(|| invalid("a mail needs `subject` and `text`"))?;
-    Email {
+fn send_mail(to: Vec<String>, notification: Notification) -> Result<Outcome> {
+    let Some((subject, text)) = notification.subject.zip(notification.text) else {
+        return Err(invalid_message("a mail needs `subject` and `text`"));
+    };
+    let email = Email {
         to,
-        reply_to,
+        reply_to: notification.reply_to,
         subject,
         text,
-        html,
+        html: notification.html,
         attachments: Vec::new(),
-    }
-    .send()?;
+    };
+    email.send()?;
     Ok(Outcome::Done)
 }
 
-fn post(
-    task: &Task,
-    webhook: &str,
-    Notification {
-        subject,
-        text,
-        payload,
-        ..
-    }: Notification,
-) -> Result<Outcome> {
+fn post_to_webhook(task: &Task, webhook: &str, notification: Notification) -> Result<Outcome> {
     let url = if webhook.contains("://") {
         webhook.to_owned()
     } else {
         context::required(&format!("webhook_{webhook}"))?
     };
-    // Two partners can give their notifications the same id.
-    let key = task.partner.as_ref().map_or_else(
-        || task.id.clone(),
-        |partner| format!("{partner}:{}", task.id),
-    );
-    let request = http::post(url).idempotency_key(&key);
-    let request = match (payload, text) {
-        (Some(payload), _) => request.json(&payload),
-        (None, Some(text)) if subject.is_some() => {
-            request.json(&json!({"subject": subject, "text": text}))
-        }
-        (None, Some(text)) => request.json(&json!({"text": text})),
-        (None, None) => Err(invalid("a webhook needs `payload` or `text`")),
+    // The key includes the partner, because two partners can give their notifications the same id.
+    let key = match &task.partner {
+        Some(partner) => format!("{partner}:{}", task.id),
+        None => task.id.clone(),
     };
-    let response = request?.send()?;
-    match response.deferral() {
-        Some(deferral) => Ok(deferral),
-        None => response
-            .error_for_status()
-            .map(|_| Outcome::Done)
-            .context("the webhook"),
+    let request = http::post(url).idempotency_key(&key);
+    let request = match (notification.payload, notification.text) {
+        (Some(payload), _) => request.json(&payload)?,
+        (None, Some(text)) => match notification.subject {
+            Some(subject) => request.json(&json!({"subject": subject, "text": text}))?,
+            None => request.json(&json!({"text": text}))?,
+        },
+        (None, None) => return Err(invalid_message("a webhook needs `payload` or `text`")),
+    };
+    let response = request.send()?;
+    if let Some(deferral) = response.deferral() {
+        return Ok(deferral);
     }
+    response.error_for_status().context("the webhook")?;
+    Ok(Outcome::Done)
 }
 
-fn invalid(why: &str) -> Failure {
-    Failure::validation(format!("invalid message: {why}")).with_code("invalid_message")
+fn invalid_message(reason: &str) -> Failure {
+    Failure::validation(format!("invalid message: {reason}")).with_code("invalid_message")
 }

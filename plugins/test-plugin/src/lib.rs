@@ -1,5 +1,8 @@
-//! A plugin for the end-to-end tests. Its message is a script: it does each thing that is set, in
-//! the order of the fields of [`Script`].
+//! A plugin for the end-to-end tests. The body of each message is a [`Script`], which tells the
+//! plugin what to do.
+//!
+//! The tests look for this file's name, and for the names of the functions that crash, in
+//! backtraces.
 
 mod calls;
 
@@ -11,45 +14,54 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wharfage_sdk::{Failure, Outcome, Raw, Result, Task, Verdict, context, files, outbox::Message};
+use wharfage_sdk::{Failure, Outcome, Raw, Result, Task, Verdict, context, files, outbox};
 
+/// The steps of one run. The plugin takes each step that is set, in the order of these fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Script {
-    /// Logged this many times, with `{secret}` replaced.
+    /// `[line, times]` logs a line repeatedly. `{secret}` in the line stands for the secret.
     log: Option<(String, u32)>,
+    /// Names the stage that the task has reached.
     stage: Option<String>,
+    /// `[name, value]` annotates the task's row.
     annotate: Option<(String, String)>,
-    /// Stays busy until this file is in the mount `files`.
+    /// Stays busy until this file exists in the mount `files`.
     wait_for: Option<String>,
-    /// A mount and a path, whose contents go into the report.
+    /// `[mount, path]` reads a file, and puts its contents into the report.
     read: Option<(String, String)>,
-    /// Their answers go into the report.
+    /// Makes these calls, and puts their answers into the report.
     calls: Vec<calls::Call>,
-    /// Where to publish what this run saw.
+    /// Publishes a report of what this run saw to this queue.
     report: Option<String>,
     publish: Vec<Publish>,
     crash: Option<Crash>,
-    /// Defers by this many milliseconds until that time since the epoch.
+    /// `[delay_ms, until_ms]` defers the task by the delay, until that time since the Unix epoch.
     defer: Option<(u64, u64)>,
+    /// Skips the task with this reason, unless `fail` applies.
     skip: Option<String>,
     fail: Option<Fail>,
 }
 
+/// A message to publish.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Publish {
     exchange: String,
+    /// The routing key.
     to: String,
     headers: Vec<(String, String)>,
-    /// If unset, the task's own body.
+    /// Makes the body this many zero bytes. By default, the body is a copy of the task's body.
     zeros: Option<usize>,
 }
 
+/// A way to crash.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Crash {
+    /// Loops until the run times out.
     Spin,
+    /// Allocates until the memory runs out.
     Allocate,
     /// Overflows the stack in linear memory.
     Recurse,
@@ -58,132 +70,171 @@ enum Crash {
     Panic,
 }
 
+/// A failure to return, and the conditions under which to return it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fail {
-    /// With `{secret}` replaced.
+    /// The failure's reason, in which `{secret}` stands for the secret.
     reason: String,
+    /// Repeats the reason this many times, to make it long.
     repeat: Option<usize>,
     category: Option<String>,
     code: Option<String>,
     retry_after_ms: Option<u64>,
-    /// Fails only the first so many attempts.
+    /// Fails only this many attempts, and lets later attempts succeed.
     times: Option<u32>,
     /// Fails only while this file is missing from the mount `files`.
     unless: Option<String>,
-    /// Fails only in these versions.
+    /// Fails only in these versions of the plugin.
     versions: Option<Vec<u32>>,
 }
 
-/// Tests make other versions of this plugin by changing these bytes in its file.
+/// Tests make other versions of this plugin by changing these bytes in its `.wasm` file. Read them
+/// through `black_box`, so that the compiler does not build their value into the code.
 static VERSION: [u8; 12] = *b"version:0000";
-static CALLS: AtomicU32 = AtomicU32::new(0);
+/// The number of scripts that this instance has run. It shows whether the host reuses instances.
+static SCRIPTS_RUN: AtomicU32 = AtomicU32::new(0);
+
+/// An echo includes at most this much of the task's body.
+const MAX_ECHO_BYTES: usize = 1024;
 
 wharfage_sdk::handler!(handle);
 wharfage_sdk::classifier!(classify);
 
-/// With the setting `echo` the body is no script, and the task's type, size and first bytes go to that queue.
+/// Runs the script in the body. If the setting `echo` names a queue, the body can be anything, and
+/// the plugin only describes the task to that queue.
 fn handle(task: &Task, _: Raw) -> Result<Outcome> {
-    let Some(queue) = context::setting("echo") else {
-        return follow(task, task.json()?);
-    };
-    let start = task.body[..task.body.len().min(1024)]
+    match context::setting("echo") {
+        Some(queue) => echo(task, &queue),
+        None => run_script(task, task.json()?),
+    }
+}
+
+fn echo(task: &Task, queue: &str) -> Result<Outcome> {
+    let start = task.body[..task.body.len().min(MAX_ECHO_BYTES)]
         .escape_ascii()
         .to_string()
         .replace("\\\"", "\"");
-    let echo = json!({"id": task.id, "type": task.task_type, "size": task.body.len(), "start": start,
-        "headers": task.headers.iter().cloned().collect::<Value>(), "properties": task.properties.iter().cloned().collect::<Value>()});
-    wharfage_sdk::outbox::send(&queue, &echo).map(Into::into)
+    let description = json!({
+        "id": task.id,
+        "type": task.task_type,
+        "size": task.body.len(),
+        "start": start,
+        "headers": to_object(&task.headers),
+        "properties": to_object(&task.properties),
+    });
+    outbox::send(queue, &description)?;
+    Ok(Outcome::Done)
 }
 
-fn follow(task: &Task, script: Script) -> Result<Outcome> {
-    let calls = CALLS.fetch_add(1, Ordering::Relaxed) + 1;
+fn run_script(task: &Task, script: Script) -> Result<Outcome> {
+    let scripts_run = SCRIPTS_RUN.fetch_add(1, Ordering::Relaxed) + 1;
     context::info(format!("run {}", task.attempt));
     if let Some((line, times)) = &script.log {
-        (0..*times).for_each(|_| context::warn(with_secret(line)));
+        for _ in 0..*times {
+            context::warn(with_secret(line));
+        }
     }
-    script.stage.inspect(|name| context::stage(name));
-    script
-        .annotate
-        .inspect(|(name, value)| context::annotate(name, value));
-    while script.wait_for.as_ref().is_some_and(|name| !exists(name)) {}
-    let read = script
-        .read
-        .map(|(mount, path)| files::read(&mount, &path))
-        .transpose()?;
-    let answers = script
-        .calls
-        .into_iter()
-        .map(calls::Call::make)
-        .collect::<Result<Vec<_>>>()?;
+    if let Some(name) = &script.stage {
+        context::stage(name);
+    }
+    if let Some((name, value)) = &script.annotate {
+        context::annotate(name, value);
+    }
+    if let Some(name) = &script.wait_for {
+        while !file_exists(name) {}
+    }
+    let file_contents = match &script.read {
+        Some((mount, path)) => Some(files::read(mount, path)?),
+        None => None,
+    };
+    let mut answers = Vec::new();
+    for call in script.calls {
+        answers.push(call.run()?);
+    }
     if let Some(queue) = &script.report {
-        let fields = |fields: &[(String, String)]| fields.iter().cloned().collect::<Value>();
         let report = json!({
-            "id": task.id, "type": task.task_type, "partner": task.partner, "attempt": task.attempt, "calls": calls,
+            "id": task.id,
+            "type": task.task_type,
+            "partner": task.partner,
+            "attempt": task.attempt,
+            "calls": scripts_run,
             "is_last": task.is_last_attempt(),
-            "properties": fields(&task.properties), "headers": fields(&task.headers), "body": task.json::<Value>()?,
-            "region": context::setting("region"), "read": read.map(String::from_utf8).transpose()?,
-            "answers": answers, "version": black_box(&VERSION).escape_ascii().to_string(),
+            "properties": to_object(&task.properties),
+            "headers": to_object(&task.headers),
+            "body": task.json::<Value>()?,
+            "region": context::setting("region"),
+            "read": file_contents.map(String::from_utf8).transpose()?,
+            "answers": answers,
+            "version": black_box(&VERSION).escape_ascii().to_string(),
         });
-        wharfage_sdk::outbox::send(queue, &report)?;
+        outbox::send(queue, &report)?;
     }
-    for Publish {
-        exchange,
-        to,
-        headers,
-        zeros,
-    } in script.publish
+    for publish in script.publish {
+        publish.into_message(task).publish()?;
+    }
+    if let Some(how) = script.crash {
+        crash(how);
+    }
+    if let Some((delay_ms, until_ms)) = script.defer
+        && context::now_ms() < until_ms
     {
-        let body = zeros.map_or_else(|| task.body.clone(), |size| vec![0; size]);
-        Message {
-            headers,
-            body,
-            ..Message::to_exchange(&exchange, &to)
-        }
-        .publish()?;
+        return Ok(Outcome::Deferred(Duration::from_millis(delay_ms)));
     }
-    script.crash.map(crash);
-    if let Some((ms, _)) = script.defer.filter(|(_, until)| context::now_ms() < *until) {
-        return Ok(Outcome::Deferred(Duration::from_millis(ms)));
+    if let Some(fail) = script.fail
+        && fail.applies_to(task)
+    {
+        return Err(fail.into_failure(task));
     }
-    match script.fail.filter(|fail| {
-        let is_this =
-            |version: &u32| black_box(&VERSION).ends_with(format!("{version:04}").as_bytes());
-        fail.times.is_none_or(|times| task.attempt <= times)
-            && !fail.unless.as_deref().is_some_and(exists)
-            && fail
-                .versions
-                .as_ref()
-                .is_none_or(|versions| versions.iter().any(is_this))
-    }) {
-        Some(Fail {
-            reason,
-            repeat,
-            category,
-            code,
-            retry_after_ms,
-            ..
-        }) => {
-            let details = vec![("attempt".to_owned(), task.attempt.to_string())];
-            let failure = Failure {
-                category,
-                code,
-                details,
-                ..Failure::new(with_secret(&reason).repeat(repeat.unwrap_or(1)))
-            };
-            Err(retry_after_ms
-                .map(Duration::from_millis)
-                .into_iter()
-                .fold(failure, Failure::with_retry_after))
-        }
-        None => Ok(script.skip.map_or(Outcome::Done, Outcome::Skipped)),
+    Ok(script.skip.map_or(Outcome::Done, Outcome::Skipped))
+}
+
+impl Publish {
+    fn into_message(self, task: &Task) -> outbox::Message {
+        let mut message = outbox::Message::to_exchange(&self.exchange, &self.to);
+        message.headers = self.headers;
+        message.body = match self.zeros {
+            Some(size) => vec![0; size],
+            None => task.body.clone(),
+        };
+        message
     }
 }
 
-/// Obeys the failure's code.
+impl Fail {
+    /// Returns whether this run meets all of the conditions for failing.
+    fn applies_to(&self, task: &Task) -> bool {
+        if self.times.is_some_and(|times| task.attempt > times) {
+            return false;
+        }
+        if self.unless.as_deref().is_some_and(file_exists) {
+            return false;
+        }
+        match &self.versions {
+            Some(versions) => versions.iter().copied().any(is_this_version),
+            None => true,
+        }
+    }
+
+    fn into_failure(self, task: &Task) -> Failure {
+        Failure {
+            reason: with_secret(&self.reason).repeat(self.repeat.unwrap_or(1)),
+            category: self.category,
+            code: self.code,
+            retry_after: self.retry_after_ms.map(Duration::from_millis),
+            details: vec![("attempt".to_owned(), task.attempt.to_string())],
+        }
+    }
+}
+
+/// Takes the failure's code as a command, so that a script can make the classifier misbehave.
 fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     match failure.code.as_deref()? {
-        "break the classifier" => crash(Crash::Panic),
+        "break the classifier" => {
+            crash(Crash::Panic);
+            None
+        }
+        // A classifier may not read files. The verdict's code shows the test how the host refused.
         "read a file" => Some(Verdict {
             code: Some(files::read("files", "a").err()?.message),
             ..Verdict::new("validation")
@@ -192,16 +243,25 @@ fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     }
 }
 
-fn exists(name: &str) -> bool {
+fn to_object(fields: &[(String, String)]) -> Value {
+    fields.iter().cloned().collect()
+}
+
+fn is_this_version(version: u32) -> bool {
+    black_box(&VERSION).ends_with(format!("{version:04}").as_bytes())
+}
+
+fn file_exists(name: &str) -> bool {
     files::open("files", name).is_ok()
 }
 
+/// Replaces `{secret}` with the value of the setting or secret that is named `secret`.
 fn with_secret(text: &str) -> String {
     text.replace("{secret}", &context::setting("secret").unwrap_or_default())
 }
 
 #[inline(never)]
-fn crash(how: Crash) -> Option<Verdict> {
+fn crash(how: Crash) {
     match how {
         Crash::Spin => loop {
             black_box(());
@@ -213,9 +273,9 @@ fn crash(how: Crash) -> Option<Verdict> {
         Crash::RecurseLightly => drop(black_box(recurse_lightly(context::now_ms()))),
         Crash::Panic => panic!("the {} is on fire", black_box("wharf")),
     }
-    None
 }
 
+/// Recurses with a large array in each frame. Arrays live on the stack in linear memory.
 fn recurse(depth: u64) -> u64 {
     let frame = black_box([depth; 512]);
     if depth == 0 {
@@ -225,6 +285,7 @@ fn recurse(depth: u64) -> u64 {
     }
 }
 
+/// Recurses without using linear memory. The two calls stop the compiler from making it a loop.
 #[inline(never)]
 fn recurse_lightly(depth: u64) -> u64 {
     if depth < 2 {
