@@ -1,4 +1,5 @@
-//! The benchmark's native side: filling and watching queues, and the bare loops that Wharfage is measured against.
+//! The benchmark's native tool. It fills and watches queues, and runs the minimal programs that
+//! Wharfage is compared with. `bench/driver` runs it.
 
 mod bare;
 mod queues;
@@ -18,19 +19,19 @@ enum Command {
     Declare { queue: String },
     /// Delete queues
     Delete { queues: Vec<String> },
-    /// Print how many messages are ready
+    /// Print the time and the number of messages that are ready
     Depth { queue: String },
-    /// Print the time and the depth, fifty times a second
+    /// Print the same as `depth`, fifty times a second
     Watch { queue: String },
     /// Publish tasks of 190 bytes
     Fill {
         queue: String,
         count: u32,
         task_type: String,
-        /// So many a second, each with the time of its sending in place of its customer
+        /// Publish this many a second, and put the time of sending in each task's customer id
         #[arg(long)]
         rate: Option<u32>,
-        /// They take turns
+        /// The partners that the tasks belong to, in rotation
         #[arg(long, default_value = "ACME", value_delimiter = ',')]
         partners: Vec<String>,
     },
@@ -40,21 +41,23 @@ enum Command {
     Republish {
         queue: String,
         to: String,
-        /// With the headers of this queue's first message, and not just a reason
+        /// Copy the headers of this queue's first message, in place of one header with a reason
         like: Option<String>,
     },
-    /// Write and sync copies of a folder's files, so many at a time, and print how many it did in a second
+    /// Copy and sync a folder's files in batches, and print the number of files a second
     Copy {
         from: PathBuf,
         to: PathBuf,
         batch: usize,
     },
-    /// Answer each request after 50 ms, and print the URL
+    /// Start a server that answers each request after 50 ms, and print its URL
     Serve,
-    /// Keep so many requests under way, and print how many are answered in a second
+    /// Send requests concurrently, and print the number of responses a second
     Request {
         url: String,
+        /// The number of requests to keep in flight
         at_once: u32,
+        /// The number of requests that each concurrent sender makes
         each: u32,
     },
 }
@@ -62,27 +65,29 @@ enum Command {
 fn main() -> Result<()> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // On few cores, one thread is quicker than several that wake each other.
-    tokio::runtime::Builder::new_current_thread()
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build()?
-        .block_on(async {
-            match Command::parse() {
-                Command::Declare { queue } => queues::declare(&queue).await,
-                Command::Delete { queues } => queues::delete(&queues).await,
-                Command::Depth { queue } => queues::watch(&queue, false).await,
-                Command::Watch { queue } => queues::watch(&queue, true).await,
-                Command::Fill {
-                    queue,
-                    count,
-                    task_type,
-                    rate,
-                    partners,
-                } => queues::fill(&queue, count, &task_type, rate, &partners).await,
-                Command::Drain { queue } => bare::drain(&queue).await,
-                Command::Republish { queue, to, like } => bare::republish(&queue, &to, like).await,
-                Command::Copy { from, to, batch } => bare::copy(&from, &to, batch),
-                Command::Serve => web::serve().await,
-                Command::Request { url, at_once, each } => web::request(&url, at_once, each).await,
-            }
-        })
+        .build()?;
+    runtime.block_on(run(Command::parse()))
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Declare { queue } => queues::declare(&queue).await,
+        Command::Delete { queues } => queues::delete(&queues).await,
+        Command::Depth { queue } => queues::depth(&queue).await,
+        Command::Watch { queue } => queues::watch(&queue).await,
+        Command::Fill {
+            queue,
+            count,
+            task_type,
+            rate,
+            partners,
+        } => queues::fill(&queue, count, &task_type, rate, &partners).await,
+        Command::Drain { queue } => bare::drain(&queue).await,
+        Command::Republish { queue, to, like } => bare::republish(&queue, &to, like).await,
+        Command::Copy { from, to, batch } => bare::copy(&from, &to, batch),
+        Command::Serve => web::serve().await,
+        Command::Request { url, at_once, each } => web::request(&url, at_once, each).await,
+    }
 }

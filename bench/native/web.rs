@@ -1,4 +1,4 @@
-//! A partner's API that takes 50 ms, and a bare client for it.
+//! A mock of a partner's API that takes 50 ms to answer, and a minimal client for it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,41 +15,24 @@ use axum::{
 use futures_util::future::try_join_all;
 use tokio::{net::TcpSocket, sync::watch};
 
-const DELAY: Duration = Duration::from_millis(50);
+const RESPONSE_DELAY: Duration = Duration::from_millis(50);
 
+/// The server's state, by partner.
 #[derive(Default)]
 struct Partners {
-    /// Their requests get no answer for now.
+    /// The partners whose requests get no answer until they recover.
     hanging: watch::Sender<HashSet<String>>,
+    /// The number of requests that have been answered for each partner.
     answered: parking_lot::Mutex<HashMap<String, u64>>,
 }
 
 type Shared = State<Arc<Partners>>;
 
-/// `/api/PARTNER` is the API. `/hang/PARTNER` and `/recover/PARTNER` control it, and `/count/PARTNER` counts its answers.
+/// Serves on a free port of the loopback address, and prints the server's URL.
+///
+/// `/api/PARTNER` is the API itself. `/hang/PARTNER` stops it from answering that partner until
+/// `/recover/PARTNER` is called. `/count/PARTNER` returns the number of answers so far.
 pub async fn serve() -> Result<()> {
-    let answer = async |State(all): Shared, Path(partner): Path<String>| {
-        drop(
-            all.hanging
-                .subscribe()
-                .wait_for(|hanging| !hanging.contains(&partner))
-                .await,
-        );
-        tokio::time::sleep(DELAY).await;
-        *all.answered.lock().entry(partner).or_default() += 1;
-        "{}"
-    };
-    let hang = async |State(all): Shared, Path(partner): Path<String>| {
-        all.hanging
-            .send_if_modified(|hanging| hanging.insert(partner));
-    };
-    let recover = async |State(all): Shared, Path(partner): Path<String>| {
-        all.hanging
-            .send_if_modified(|hanging| hanging.remove(&partner));
-    };
-    let count = async |State(all): Shared, Path(partner): Path<String>| {
-        all.answered.lock().get(&partner).unwrap_or(&0).to_string()
-    };
     let app = Router::new()
         .route("/api/{partner}", get(answer))
         .route("/hang/{partner}", get(hang))
@@ -62,30 +45,55 @@ pub async fn serve() -> Result<()> {
     Ok(axum::serve(listener, app.with_state(Arc::default())).await?)
 }
 
-pub async fn request(url: &str, at_once: u32, each: u32) -> Result<()> {
-    let (client, began) = (
-        reqwest::Client::builder()
-            .no_proxy()
-            .tls_certs_only([])
-            .build()?,
-        Instant::now(),
+async fn answer(State(partners): Shared, Path(partner): Path<String>) -> &'static str {
+    // The result holds a lock on the set, so it is dropped at once.
+    drop(
+        partners
+            .hanging
+            .subscribe()
+            .wait_for(|hanging| !hanging.contains(&partner))
+            .await,
     );
-    let in_turn = async |_| {
-        for _ in 0..each {
-            client
-                .get(url)
-                .send()
-                .await?
-                .error_for_status()?
-                .bytes()
-                .await?;
-        }
-        anyhow::Ok(())
-    };
-    try_join_all((0..at_once).map(&in_turn)).await?;
-    println!(
-        "{}",
-        f64::from(at_once * each) / began.elapsed().as_secs_f64()
-    );
+    tokio::time::sleep(RESPONSE_DELAY).await;
+    *partners.answered.lock().entry(partner).or_default() += 1;
+    "{}"
+}
+
+async fn hang(State(partners): Shared, Path(partner): Path<String>) {
+    partners
+        .hanging
+        .send_if_modified(|hanging| hanging.insert(partner));
+}
+
+async fn recover(State(partners): Shared, Path(partner): Path<String>) {
+    partners
+        .hanging
+        .send_if_modified(|hanging| hanging.remove(&partner));
+}
+
+async fn count(State(partners): Shared, Path(partner): Path<String>) -> String {
+    let answered = partners.answered.lock();
+    answered.get(&partner).unwrap_or(&0).to_string()
+}
+
+/// Runs `senders` loops at once, each of which sends `requests_each` requests one after another.
+/// Prints the number of responses in a second.
+pub async fn request(url: &str, senders: u32, requests_each: u32) -> Result<()> {
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()?;
+    let started = Instant::now();
+    try_join_all((0..senders).map(|_| send_in_sequence(&client, url, requests_each))).await?;
+    let total = f64::from(senders * requests_each);
+    println!("{}", total / started.elapsed().as_secs_f64());
+    Ok(())
+}
+
+async fn send_in_sequence(client: &reqwest::Client, url: &str, requests: u32) -> Result<()> {
+    for _ in 0..requests {
+        let response = client.get(url).send().await?.error_for_status()?;
+        response.bytes().await?;
+    }
     Ok(())
 }
