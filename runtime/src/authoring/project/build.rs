@@ -1,4 +1,5 @@
-//! Building a plugin with its language's own tools. What they need is installed inside its folder.
+//! Builds a plugin with its language's own tools. The packages that those tools need are installed
+//! inside the plugin's folder.
 
 use std::{
     fs,
@@ -13,91 +14,85 @@ use serde_json::Value;
 use super::{Language, Project};
 use crate::plugins::sandbox::Export;
 
-const TARGET: &str = "wasm32-unknown-unknown";
+const RUST_TARGET: &str = "wasm32-unknown-unknown";
+
+// These tell the user what to do when a tool is not found.
 const NEEDS_RUST: &str = "install Rust from https://rustup.rs";
 const NEEDS_PYTHON: &str = "install Python 3.10 or later, with its venv module";
 const NEEDS_NODE: &str = "install Node.js 20 or later";
+const NEEDS_JCO: &str = "add @bytecodealliance/jco to package.json";
+const NEEDS_COMPONENTIZE_PY: &str = "add componentize-py to requirements.txt";
 
 impl Project {
-    /// Writes the plugin to `output`, which is an absolute path. The tools' words go to standard error.
+    /// Builds the plugin and writes it to `output`, which is an absolute path. The tools' messages
+    /// go to standard error.
     pub fn build_to(&self, output: &Path) -> Result<()> {
         let folder = Path::new(".").join(&self.folder).canonicalize()?;
-        let world = match (
-            self.exports.contains(&Export::Handler),
-            self.exports.contains(&Export::Classifier),
-        ) {
-            (true, true) => "handler-and-classifier",
-            (true, false) => "task-handler",
-            (false, _) => "error-classifier",
-        };
         eprintln!("building {}", self.name);
         match self.language {
-            Language::Rust => rust(&folder, output),
-            Language::Python => python(&folder, world, output),
-            Language::Js => javascript(&folder, world, output),
+            Language::Rust => build_rust(&folder, output),
+            Language::Python => build_python(&folder, self.world(), output),
+            Language::Js => build_javascript(&folder, self.world(), output),
+        }
+    }
+
+    /// Returns the name of the WIT world that has the plugin's exports.
+    fn world(&self) -> &'static str {
+        if !self.exports.contains(&Export::Handler) {
+            "error-classifier"
+        } else if self.exports.contains(&Export::Classifier) {
+            "handler-and-classifier"
+        } else {
+            "task-handler"
         }
     }
 }
 
-fn rust(folder: &Path, output: &Path) -> Result<()> {
+fn build_rust(folder: &Path, output: &Path) -> Result<()> {
     let library = capture(
-        tool("rustc", folder).args(["--print", "target-libdir", "--target", TARGET]),
+        tool("rustc", folder).args(["--print", "target-libdir", "--target", RUST_TARGET]),
         NEEDS_RUST,
     )?;
     ensure!(
         Path::new(library.trim()).is_dir(),
-        "this Rust has no {TARGET} library; run: rustup target add {TARGET}"
+        "this Rust has no {RUST_TARGET} library; run: rustup target add {RUST_TARGET}"
     );
     let arguments = [
         "build",
         "--release",
         "--target",
-        TARGET,
+        RUST_TARGET,
         "--message-format",
         "json-render-diagnostics",
     ];
     let messages = capture(tool("cargo", folder).args(arguments), NEEDS_RUST)?;
-    let files = (messages
-        .lines()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok()))
-    .filter_map(|mut message| {
-        serde_json::from_value::<Vec<PathBuf>>(message.get_mut("filenames")?.take()).ok()
-    });
-    let built = files
-        .flatten()
-        .rfind(|file| file.extension().is_some_and(|ending| ending == "wasm"));
-    let built = built.context(
+    let built = last_wasm_file(&messages).context(
         "cargo made no .wasm file; Cargo.toml needs crate-type = [\"cdylib\"] under [lib]",
     )?;
     Ok(fs::write(output, fs::read(built)?)?)
 }
 
-fn python(folder: &Path, world: &str, output: &Path) -> Result<()> {
+/// Returns the last `.wasm` file that cargo's JSON messages name.
+fn last_wasm_file(messages: &str) -> Option<PathBuf> {
+    messages
+        .lines()
+        .filter_map(files_in_message)
+        .flatten()
+        .rfind(|file| {
+            file.extension()
+                .is_some_and(|extension| extension == "wasm")
+        })
+}
+
+fn files_in_message(line: &str) -> Option<Vec<PathBuf>> {
+    let mut message: Value = serde_json::from_str(line).ok()?;
+    serde_json::from_value(message.get_mut("filenames")?.take()).ok()
+}
+
+fn build_python(folder: &Path, world: &str, output: &Path) -> Result<()> {
     let venv = folder.join(".venv");
-    // An environment's scripts name its own path, so one that was moved is made again.
-    install(&folder.join("requirements.txt"), &venv, || {
-        let is_usable = fs::read_to_string(venv.join("bin/pip"))
-            .is_ok_and(|pip| pip.contains(&*venv.to_string_lossy()));
-        if !is_usable {
-            run(
-                tool("python3", folder).args(["-m", "venv", "--clear", ".venv"]),
-                NEEDS_PYTHON,
-            )?;
-        }
-        let arguments = [
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            "-r",
-            "requirements.txt",
-        ];
-        run(
-            tool(venv.join("bin/python"), folder).args(arguments),
-            NEEDS_PYTHON,
-        )
-    })?;
+    let requirements = folder.join("requirements.txt");
+    install_if_changed(&requirements, &venv, || pip_install(folder, &venv))?;
     let sdk = folder
         .join("sdk")
         .canonicalize()
@@ -106,102 +101,111 @@ fn python(folder: &Path, world: &str, output: &Path) -> Result<()> {
     command
         .env_remove("RUST_BACKTRACE")
         .env("VIRTUAL_ENV", &venv)
-        .args([
-            "--quiet",
-            "--wit-path",
-            "sdk/wit",
-            "--world",
-            world,
-            "componentize",
-        ]);
-    command
+        .args(["--quiet", "--wit-path", "sdk/wit", "--world", world])
+        .arg("componentize")
         .args(["wharfage_entry", "--python-path", ".", "--python-path"])
         .arg(sdk)
         .arg("--output")
         .arg(output);
-    run(&mut command, "add componentize-py to requirements.txt")
+    run(&mut command, NEEDS_COMPONENTIZE_PY)
 }
 
-fn javascript(folder: &Path, world: &str, output: &Path) -> Result<()> {
-    const NEEDS_JCO: &str = "add @bytecodealliance/jco to package.json";
-    install(
-        &folder.join("package.json"),
-        &folder.join("node_modules"),
-        || {
-            run(
-                tool("npm", folder).args([
-                    "install",
-                    "--include=dev",
-                    "--no-audit",
-                    "--no-fund",
-                    "--loglevel=error",
-                ]),
-                NEEDS_NODE,
-            )
-        },
-    )?;
-    let jco = || tool(folder.join("node_modules/.bin/jco"), folder);
-    let types = [
-        "guest-types",
-        "sdk/wit",
-        "--world-name",
-        "handler-and-classifier",
-        "--out-dir",
-        "types",
-    ];
-    capture(jco().args(types), NEEDS_JCO)?;
-    // jco adds to the contract whatever of Node the source imports, so it gets a copy.
+fn pip_install(folder: &Path, venv: &Path) -> Result<()> {
+    // A virtual environment's scripts contain its path, so it is made again if it has been moved.
+    let is_usable = fs::read_to_string(venv.join("bin/pip"))
+        .is_ok_and(|pip| pip.contains(&*venv.to_string_lossy()));
+    if !is_usable {
+        run(
+            tool("python3", folder).args(["-m", "venv", "--clear", ".venv"]),
+            NEEDS_PYTHON,
+        )?;
+    }
+    let mut command = tool(venv.join("bin/python"), folder);
+    command
+        .args(["-m", "pip", "install"])
+        .args(["--quiet", "--disable-pip-version-check"])
+        .args(["-r", "requirements.txt"]);
+    run(&mut command, NEEDS_PYTHON)
+}
+
+fn build_javascript(folder: &Path, world: &str, output: &Path) -> Result<()> {
+    let package = folder.join("package.json");
+    let node_modules = folder.join("node_modules");
+    install_if_changed(&package, &node_modules, || npm_install(folder))?;
+    let jco = folder.join("node_modules/.bin/jco");
+
+    let mut generate_types = tool(&jco, folder);
+    generate_types
+        .args(["guest-types", "sdk/wit"])
+        .args(["--world-name", "handler-and-classifier"])
+        .args(["--out-dir", "types"]);
+    capture(&mut generate_types, NEEDS_JCO)?;
+
+    // jco adds to the contract each Node.js module that the source imports, so it is given a copy.
     let copy = tempfile::tempdir()?;
     let contract = copy.path().join("plugin.wit");
     fs::copy(folder.join("sdk/wit/plugin.wit"), &contract)
         .context("cannot read sdk/wit/plugin.wit")?;
-    let mut command = jco();
-    command
-        .args([
-            "componentize",
-            "index.js",
-            "--bundle",
-            "--bundle-config",
-            "sdk/bundle.js",
-            "--wit",
-        ])
-        .arg(copy.path());
-    let built = capture(
-        command
-            .args(["--disable", "fetch-event", "--world-name", world, "--out"])
-            .arg(output),
-        NEEDS_JCO,
-    );
-    let contract = fs::read_to_string(contract)?;
-    let modules = contract
-        .split("import jco:node/")
-        .skip(1)
-        .filter_map(|rest| rest.split(['@', ';']).next());
-    let modules: Vec<_> = modules.map(|name| format!("node:{name}")).collect();
+    let mut componentize = tool(&jco, folder);
+    componentize
+        .args(["componentize", "index.js"])
+        .args(["--bundle", "--bundle-config", "sdk/bundle.js"])
+        .arg("--wit")
+        .arg(copy.path())
+        .args(["--disable", "fetch-event", "--world-name", world, "--out"])
+        .arg(output);
+    let built = capture(&mut componentize, NEEDS_JCO);
+    // An import of a Node.js module is reported first, whether or not jco succeeded.
+    let modules = imported_node_modules(&fs::read_to_string(contract)?);
     ensure!(
         modules.is_empty(),
-        "it or one of its packages imports {}, which the sandbox does not have; use the modules in sdk/",
+        "it or one of its packages imports {}, which the sandbox does not have; use the \
+         modules in sdk/",
         modules.join(", ")
     );
     built.map(drop)
 }
 
-/// Runs `how`, unless what `list` asks for was installed into this same folder before.
-fn install(list: &Path, into: &Path, how: impl FnOnce() -> Result<()>) -> Result<()> {
-    let mut wanted = fs::read(list).with_context(|| format!("cannot read {}", list.display()))?;
-    wanted.extend(into.as_os_str().as_encoded_bytes());
-    let stamp = into.join(".wharfage-installed");
+fn npm_install(folder: &Path) -> Result<()> {
+    let mut command = tool("npm", folder);
+    command.args(["install", "--include=dev"]);
+    command.args(["--no-audit", "--no-fund", "--loglevel=error"]);
+    run(&mut command, NEEDS_NODE)
+}
+
+/// Returns the Node.js modules that jco has added to `contract`, by names such as `node:fs`.
+fn imported_node_modules(contract: &str) -> Vec<String> {
+    contract
+        .split("import jco:node/")
+        .skip(1)
+        .filter_map(|rest| rest.split(['@', ';']).next())
+        .map(|name| format!("node:{name}"))
+        .collect()
+}
+
+/// Calls `install`, unless the packages in `package_list` were installed into this same
+/// `destination` before. A stamp file in `destination` records the list and the path.
+fn install_if_changed(
+    package_list: &Path,
+    destination: &Path,
+    install: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let mut wanted = fs::read(package_list)
+        .with_context(|| format!("cannot read {}", package_list.display()))?;
+    wanted.extend(destination.as_os_str().as_encoded_bytes());
+    let stamp = destination.join(".wharfage-installed");
     if fs::read(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
     }
     eprintln!(
         "installing the packages of {}",
-        list.file_name().unwrap_or_default().display()
+        package_list.file_name().unwrap_or_default().display()
     );
-    how()?;
+    install()?;
     Ok(fs::write(stamp, wanted)?)
 }
 
+/// Returns a command that runs `program` in `folder`.
 fn tool(program: impl AsRef<Path>, folder: &Path) -> Command {
     let mut command = Command::new(program.as_ref());
     command
@@ -211,11 +215,14 @@ fn tool(program: impl AsRef<Path>, folder: &Path) -> Command {
     command
 }
 
-fn run(command: &mut Command, if_missing: &str) -> Result<()> {
-    capture(command.stdout(std::io::stderr()), if_missing).map(drop)
+/// Runs `command`, and sends its output to standard error. `remedy` is as for [`capture`].
+fn run(command: &mut Command, remedy: &str) -> Result<()> {
+    capture(command.stdout(std::io::stderr()), remedy).map(drop)
 }
 
-fn capture(command: &mut Command, if_missing: &str) -> Result<String> {
+/// Runs `command`, and returns its standard output. If the program is not found, the error includes
+/// `remedy`.
+fn capture(command: &mut Command, remedy: &str) -> Result<String> {
     let name = Path::new(command.get_program())
         .file_name()
         .unwrap_or_default()
@@ -223,10 +230,10 @@ fn capture(command: &mut Command, if_missing: &str) -> Result<String> {
         .to_string();
     match command.output() {
         Err(error) if error.kind() == ErrorKind::NotFound => {
-            bail!("{name} was not found; {if_missing}")
+            bail!("{name} was not found; {remedy}")
         }
         Err(error) => bail!("cannot run {name}: {error}"),
-        Ok(ran) if !ran.status.success() => bail!("{name} failed ({})", ran.status),
-        Ok(ran) => Ok(String::from_utf8_lossy(&ran.stdout).into_owned()),
+        Ok(output) if !output.status.success() => bail!("{name} failed ({})", output.status),
+        Ok(output) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
     }
 }

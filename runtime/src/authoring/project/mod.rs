@@ -1,19 +1,28 @@
-//! A plugin's source folder: writing a new one, and building it.
+//! A plugin's source folder. This module finds and reads such folders, and its submodules write and
+//! build them.
 
 mod build;
 mod scaffold;
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 pub use scaffold::init;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::{model::text, plugins::sandbox::Export};
 
 const MANIFEST: &str = "plugin.toml";
-/// Made by the tools, so no change in them calls for a build.
-const NOT_SOURCE: [&str; 4] = ["target", "node_modules", "__pycache__", "types"];
+/// The build tools make these folders, so a change in them does not call for a build.
+const GENERATED_FOLDERS: [&str; 4] = ["target", "node_modules", "__pycache__", "types"];
+const SOURCE_EXTENSIONS: [&str; 4] = ["rs", "py", "js", "ts"];
+const MAX_NAME_LENGTH: usize = 64;
 
+/// A language that a plugin can be written in.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -25,7 +34,7 @@ pub enum Language {
     Js,
 }
 
-/// What its plugin.toml says.
+/// A plugin's source folder, with the settings in its plugin.toml.
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Project {
@@ -37,7 +46,7 @@ pub struct Project {
 }
 
 impl Project {
-    /// The plugin in `folder`, or else those in its `plugins` folder.
+    /// Reads the plugin in `folder`, or else the plugins in its `plugins` folder.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
         holders(folder, MANIFEST)
             .iter()
@@ -47,95 +56,99 @@ impl Project {
 
     fn read(folder: &Path) -> Result<Self> {
         let file = folder.join(MANIFEST);
-        let read = || {
-            let bytes = std::fs::read(&file)?;
-            let source =
-                text::with_line_feeds(&text::decode_file(&bytes).map_err(|why| anyhow!(why))?);
-            let project: Self =
-                toml::from_str(&source).map_err(|error| anyhow!("{}", error.message()))?;
-            ensure!(
-                !project.exports.is_empty(),
-                "`exports` needs \"handler\", \"classifier\" or both"
-            );
-            check_name(&project.name).map(|()| Self {
-                folder: folder.to_owned(),
-                ..project
-            })
-        };
-        read().with_context(|| file.display().to_string())
+        let mut project = Self::read_manifest(&file).with_context(|| file.display().to_string())?;
+        project.folder = folder.to_owned();
+        Ok(project)
     }
 
+    fn read_manifest(file: &Path) -> Result<Self> {
+        let bytes = std::fs::read(file)?;
+        let decoded = text::decode_file(&bytes).map_err(|why| anyhow!(why))?;
+        let source = text::with_line_feeds(&decoded);
+        let project: Self =
+            toml::from_str(&source).map_err(|error| anyhow!("{}", error.message()))?;
+        ensure!(
+            !project.exports.is_empty(),
+            "`exports` needs \"handler\", \"classifier\" or both"
+        );
+        check_name(&project.name)?;
+        Ok(project)
+    }
+
+    /// Returns the path of the built plugin.
     pub fn output(&self) -> PathBuf {
         self.folder.join(format!("{}.wasm", self.name))
     }
 
-    /// A source file that has changed since the last build.
+    /// Returns a source file that has changed since the last build. It returns `None` if there is
+    /// no such file, or if the plugin has not been built.
     pub fn changed_source(&self) -> Option<PathBuf> {
-        let built = self
-            .output()
-            .metadata()
-            .and_then(|file| file.modified())
-            .ok()?;
-        let is_source = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name().to_string_lossy();
-            entry.depth() == 0 || !name.starts_with('.') && !NOT_SOURCE.contains(&&*name)
-        };
-        let files = walkdir::WalkDir::new(&self.folder)
+        let built_at = modified_at(&self.output())?;
+        let entries = WalkDir::new(&self.folder)
             .into_iter()
-            .filter_entry(is_source)
-            .flatten();
-        files.map(walkdir::DirEntry::into_path).find(|path| {
-            path.extension().is_some_and(|ending| {
-                ["rs", "py", "js", "ts"]
-                    .iter()
-                    .any(|source| ending == *source)
-            }) && path
-                .metadata()
-                .and_then(|file| file.modified())
-                .is_ok_and(|changed| changed > built)
+            .filter_entry(|entry| !is_hidden_or_generated(entry));
+        entries.flatten().map(DirEntry::into_path).find(|path| {
+            is_source_file(path) && modified_at(path).is_some_and(|time| time > built_at)
         })
     }
 }
 
-/// `folder` if it has `file`, and otherwise each folder in its `plugins` that has. Failing that, the present folder stands for
-/// the nearest above it that has.
+fn modified_at(path: &Path) -> Option<SystemTime> {
+    path.metadata().ok()?.modified().ok()
+}
+
+/// The plugin's own folder never counts, whatever its name is.
+fn is_hidden_or_generated(entry: &DirEntry) -> bool {
+    let name = entry.file_name().to_string_lossy();
+    entry.depth() > 0 && (name.starts_with('.') || GENERATED_FOLDERS.contains(&&*name))
+}
+
+fn is_source_file(path: &Path) -> bool {
+    let extension = path.extension().and_then(OsStr::to_str);
+    extension.is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension))
+}
+
+/// Finds the folders that contain `file`. The result is the first of these that exists:
+///
+/// 1. `folder` itself.
+/// 2. The folders in `folder/plugins`, sorted by name.
+/// 3. If `folder` is the current directory, the nearest folder above it.
 pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
     let folder = folder.strip_prefix(".").unwrap_or(folder);
     if folder.join(file).is_file() {
         return vec![folder.to_owned()];
     }
-    let inside = folder
-        .join("plugins")
-        .read_dir()
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path());
-    let mut found: Vec<_> = inside
-        .filter(|folder| folder.join(file).is_file())
-        .collect();
+    let mut found = Vec::new();
+    if let Ok(entries) = folder.join("plugins").read_dir() {
+        for entry in entries.flatten() {
+            let plugin = entry.path();
+            if plugin.join(file).is_file() {
+                found.push(plugin);
+            }
+        }
+    }
     found.sort();
     if found.is_empty() && folder.as_os_str().is_empty() {
-        let here = std::env::current_dir().unwrap_or_default();
-        found.extend(
-            here.ancestors()
-                .find(|above| above.join(file).is_file())
-                .map(Path::to_owned),
-        );
+        let current = std::env::current_dir().unwrap_or_default();
+        if let Some(above) = current.ancestors().find(|above| above.join(file).is_file()) {
+            found.push(above.to_owned());
+        }
     }
     found
 }
 
-/// It names a crate, a package, a file, a queue and a TOML table.
+/// Checks a plugin's name, which must also be valid as the name of a crate, a package, a file, a
+/// queue and a TOML table.
 fn check_name(name: &str) -> Result<()> {
-    let is_plain = name.len() <= 64
+    let is_valid = name.len() <= MAX_NAME_LENGTH
         && name.starts_with(|c: char| c.is_ascii_lowercase())
         && name
             .chars()
             .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || matches!(c, '-' | '_'));
     ensure!(
-        is_plain,
-        "\"{name}\" cannot name a plugin: start with a letter, and use up to 64 of a-z, 0-9, - and _"
+        is_valid,
+        "\"{name}\" cannot name a plugin: start with a letter, and use up to {MAX_NAME_LENGTH} of \
+         a-z, 0-9, - and _"
     );
     Ok(())
 }

@@ -1,32 +1,37 @@
-//! Writing a new plugin from the templates, with its own copy of the SDK and the contract.
+//! Writes a new plugin from the templates, with its own copy of the SDK and of the WIT contract.
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs, io,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 use include_dir::{Dir, DirEntry, include_dir};
 
-use super::{Language, Project, check_name};
+use super::{Language, MAX_NAME_LENGTH, Project, check_name};
 use crate::plugins::sandbox::Export;
 
-/// Each folder is a layer. `NAME.tmpl` is written as `NAME`, since `cargo package` leaves out some names.
+/// Each folder of templates is a layer, and a plugin is made of several layers. `NAME.tmpl` is
+/// written as `NAME`, and `dot-NAME` as `.NAME`, because `cargo package` leaves out some names.
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/templates");
-const STARTER: &str = "starter";
+/// The name of the plugin that [`init`] writes.
+const STARTER_NAME: &str = "starter";
+/// This goes in front of a folder's name that is not a valid name for a plugin.
+const NAME_PREFIX: &str = "plugin-";
 
+/// The text of each file to write, by its path.
 type Files = BTreeMap<PathBuf, String>;
 
 impl Project {
-    /// Without a `name` it is called after its folder.
+    /// Writes a new plugin into `folder`. Without a `name`, the plugin is named after the folder.
     pub fn create(
         folder: &Path,
         name: Option<String>,
         language: Language,
         export: Export,
     ) -> Result<Self> {
-        let name = name.unwrap_or_else(|| name_after(folder));
+        let name = name.unwrap_or_else(|| name_from_folder(folder));
         check_name(&name)?;
         let project = Self {
             name,
@@ -34,10 +39,13 @@ impl Project {
             exports: vec![export],
             folder: folder.to_owned(),
         };
-        write(project.files(export)).map(|()| project)
+        write_files(project.template_files(export))?;
+        Ok(project)
     }
 
-    fn files(&self, export: Export) -> Files {
+    /// Returns the plugin's files, with their placeholders filled in. A later layer overrides an
+    /// earlier layer.
+    fn template_files(&self, export: Export) -> Files {
         let language = self.language;
         let mut files = Files::new();
         for layer in [
@@ -46,7 +54,7 @@ impl Project {
             language.to_string(),
             format!("{language}-{export}"),
         ] {
-            files.extend(layer_at(&layer, &self.folder));
+            files.extend(layer_files(&layer, &self.folder));
         }
         let source = match language {
             Language::Rust => "src/lib.rs",
@@ -54,102 +62,112 @@ impl Project {
             Language::Js => "index.js",
         };
         let sdk = self.folder.join("sdk");
-        for (_, text) in files.iter_mut().filter(|(path, _)| !path.starts_with(&sdk)) {
-            *text = (text
-                .replace("{{name}}", &self.name)
-                .replace("{{source}}", source))
-            .replace("{{language}}", &language.to_string())
-            .replace("{{export}}", &export.to_string());
+        for (path, text) in &mut files {
+            if !path.starts_with(&sdk) {
+                *text = text
+                    .replace("{{name}}", &self.name)
+                    .replace("{{source}}", source)
+                    .replace("{{language}}", &language.to_string())
+                    .replace("{{export}}", &export.to_string());
+            }
         }
         files
     }
 }
 
-/// Writes a configuration, and a handler that it routes to.
+/// Writes a configuration, and a handler plugin that the configuration routes to.
 pub fn init(folder: &Path, language: Language) -> Result<Project> {
-    let (name, exports) = (STARTER.to_owned(), vec![Export::Handler]);
     let project = Project {
-        name,
+        name: STARTER_NAME.to_owned(),
         language,
-        exports,
-        folder: folder.join("plugins").join(STARTER),
+        exports: vec![Export::Handler],
+        folder: folder.join("plugins").join(STARTER_NAME),
     };
-    let mut files = project.files(Export::Handler);
-    // Its tests then find the configuration above it.
+    let mut files = project.template_files(Export::Handler);
+    // Without a configuration of its own, the plugin's tests find the configuration above it.
     files.remove(&project.folder.join("wharfage.toml"));
-    files.extend(layer_at("init", folder));
-    write(files).map(|()| project)
+    files.extend(layer_files("init", folder));
+    write_files(files)?;
+    Ok(project)
 }
 
-fn layer_at(layer: &str, folder: &Path) -> Files {
-    let (mut files, mut entries) = (Files::new(), Vec::from_iter(TEMPLATES.get_entry(layer)));
+/// Returns the files of one layer of the templates, with the paths that they will have in `folder`.
+fn layer_files(layer: &str, folder: &Path) -> Files {
+    let mut files = Files::new();
+    let mut entries = Vec::from_iter(TEMPLATES.get_entry(layer));
     while let Some(entry) = entries.pop() {
         match entry {
-            DirEntry::Dir(inner) if !inner.path().ends_with("__pycache__") => {
-                entries.extend(inner.entries())
+            DirEntry::Dir(inner) if inner.path().ends_with("__pycache__") => {}
+            DirEntry::Dir(inner) => entries.extend(inner.entries()),
+            DirEntry::File(file) => {
+                if let Ok(path) = file.path().strip_prefix(layer)
+                    && let Some(text) = file.contents_utf8()
+                {
+                    let path = path
+                        .to_string_lossy()
+                        .trim_end_matches(".tmpl")
+                        .replace("dot-", ".");
+                    files.insert(folder.join(path), text.to_owned());
+                }
             }
-            DirEntry::File(file)
-                if let (Ok(path), Some(text)) =
-                    (file.path().strip_prefix(layer), file.contents_utf8()) =>
-            {
-                let path = path
-                    .to_string_lossy()
-                    .trim_end_matches(".tmpl")
-                    .replace("dot-", ".");
-                files.insert(folder.join(path), text.to_owned());
-            }
-            _ => {}
         }
     }
     files
 }
 
-/// A README or .gitignore that is there already is kept. Any other file in the way stops it all.
-fn write(mut files: Files) -> Result<()> {
-    let exists = |path: &Path| path.symlink_metadata().is_ok();
-    files.retain(|path, _| {
-        !(exists(path) && (path.ends_with("README.md") || path.ends_with(".gitignore")))
-    });
-    if let Some(taken) = files
-        .keys()
-        .filter(|path| exists(path))
-        .min_by_key(|path| !path.ends_with("wharfage.toml"))
-    {
+/// Writes `files`, and overwrites nothing. An existing README or .gitignore is kept. If any other
+/// file exists already, nothing is written.
+fn write_files(mut files: Files) -> Result<()> {
+    files.retain(|path, _| !(is_optional(path) && exists(path)));
+    // The error names wharfage.toml in preference to any other file.
+    let existing = files.keys().filter(|path| exists(path));
+    if let Some(path) = existing.min_by_key(|path| !path.ends_with("wharfage.toml")) {
         bail!(
             "{} exists already, so nothing was written; choose another folder",
-            taken.display()
+            path.display()
         );
     }
-    files.iter().try_for_each(|(path, text)| {
-        let written = path
-            .parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(path, text));
-        written.with_context(|| format!("cannot write {}", path.display()))
-    })
+    for (path, text) in &files {
+        write_file(path, text).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }
 
-fn name_after(folder: &Path) -> String {
-    let whole = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-    let last = whole
+fn is_optional(path: &Path) -> bool {
+    path.ends_with("README.md") || path.ends_with(".gitignore")
+}
+
+/// Unlike [`Path::exists`], this is also true of a symbolic link that leads nowhere.
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    fs::write(path, text)
+}
+
+/// Makes a valid name for a plugin from the name of its folder.
+fn name_from_folder(folder: &Path) -> String {
+    let full_path = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let folder_name = full_path
         .file_name()
         .unwrap_or_default()
         .to_string_lossy()
         .to_lowercase();
-    let words = last
+    let words: Vec<_> = folder_name
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-        .filter(|word| !word.is_empty());
-    let name: String = words
-        .collect::<Vec<_>>()
-        .join("-")
-        .chars()
-        .take(57)
+        .filter(|word| !word.is_empty())
         .collect();
+    let max_length = MAX_NAME_LENGTH - NAME_PREFIX.len();
+    let name: String = words.join("-").chars().take(max_length).collect();
     if check_name(&name).is_ok() {
-        name
-    } else {
-        format!("plugin-{name}").trim_end_matches('-').to_owned()
+        return name;
     }
+    let prefixed = format!("{NAME_PREFIX}{name}");
+    prefixed.trim_end_matches('-').to_owned()
 }
 
 #[cfg(test)]
@@ -159,7 +177,7 @@ mod tests {
     #[test]
     fn any_folder_gives_a_usable_name() {
         let names = ["a/Order Picker", "2fa", "żółw.v2", "ужин", "my_plugin/"]
-            .map(|folder| name_after(Path::new(folder)));
+            .map(|folder| name_from_folder(Path::new(folder)));
         assert_eq!(
             names,
             ["order-picker", "plugin-2fa", "w-v2", "plugin", "my_plugin"]
