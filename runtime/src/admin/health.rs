@@ -184,7 +184,7 @@ impl Host {
                     if self
                         .services
                         .topology
-                        .holds(&queue.dead_letter_queue, |found| !found.is_safe_to_read()) =>
+                        .holds(&queue.dead_letter_queue, |found| !found.is_safe_to_scan()) =>
                 {
                     component(
                         level::status(&config.alerts, letters),

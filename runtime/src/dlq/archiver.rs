@@ -110,7 +110,7 @@ impl Archiver {
         let config = &self.services.config();
         archive.probe().await?;
         topology.declare(config, queue).await?;
-        if !topology.holds(&queue.archive_queue, DeclaredQueue::is_safe_to_read) {
+        if !topology.holds(&queue.archive_queue, DeclaredQueue::is_safe_to_scan) {
             return Err(Trouble::Unreadable(queue.archive_queue.clone()));
         }
         Ok(broker

@@ -138,7 +138,7 @@ impl Dlq {
         let has_emptied =
             depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
         let may_read =
-            topology.holds(name, DeclaredQueue::is_safe_to_read) && !policy_limits.has(queue);
+            topology.holds(name, DeclaredQueue::is_safe_to_scan) && !policy_limits.has(queue);
         if has_emptied && may_read && !broker.is_empty(name).await? {
             return Ok(None);
         }

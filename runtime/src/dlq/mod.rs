@@ -98,7 +98,7 @@ impl Dlq {
             self.services.topology.publish(&config, queue, copy),
         )
         .await;
-        sent.unwrap_or_else(|_| Err(BrokerError::Silent(PUBLISH_PATIENCE).into()))
+        sent.unwrap_or_else(|_| Err(BrokerError::Timeout(PUBLISH_PATIENCE).into()))
             .map_err(|error| DlqError::Publish(copy.routing_key.clone(), error))
     }
 }

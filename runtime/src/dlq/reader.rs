@@ -70,9 +70,9 @@ impl Dlq {
         if self.services.policy_limits.has(queue) {
             self.refuse_policy_limit(queue).await?;
         }
-        if !topology.holds(name, DeclaredQueue::is_safe_to_read) {
+        if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
             topology.declare(&self.services.config(), queue).await?;
-            if !topology.holds(name, DeclaredQueue::is_safe_to_read) {
+            if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
                 return Err(DlqError::Unreadable(name.clone()));
             }
         }
@@ -118,7 +118,7 @@ impl Dlq {
                 .topology
                 .found(name)
                 .ok_or_else(|| DlqError::Unreadable(name.clone()))?,
-            pass: lock.pass().await?,
+            pass: lock.scan().await?,
             kept: BTreeMap::new(),
             kept_bytes: 0,
             unkept_counts: BTreeMap::new(),

@@ -15,7 +15,7 @@ use super::{
     error::Refusal,
     plan::{QueuePlan, Role, TYPE},
     wire,
-    wire::short,
+    wire::short_string,
 };
 use crate::{
     config::QueueKind,
@@ -146,7 +146,7 @@ impl Broker {
         declaration: &Declaration<'_>,
         arguments: &Table,
     ) -> Result<DeclareReply, BrokerError> {
-        let name = short(&declaration.plan.name)?;
+        let name = short_string(&declaration.plan.name)?;
         let arguments = wire::table(arguments)?;
         match self
             .admin_request(async |channel| {

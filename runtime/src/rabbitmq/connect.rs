@@ -219,7 +219,7 @@ pub async fn with_timeout<T, E: Into<BrokerError>>(
 ) -> Result<T, BrokerError> {
     tokio::time::timeout(REQUEST_TIMEOUT, request)
         .await
-        .map_err(|_| BrokerError::Silent(REQUEST_TIMEOUT))?
+        .map_err(|_| BrokerError::Timeout(REQUEST_TIMEOUT))?
         .map_err(Into::into)
 }
 

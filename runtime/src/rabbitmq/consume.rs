@@ -96,7 +96,7 @@ impl Broker {
 async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
     with_timeout(channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
     with_timeout(channel.basic_consume(
-        wire::short(queue)?,
+        wire::short_string(queue)?,
         "".into(),
         BasicConsumeOptions::default(),
         FieldTable::default(),

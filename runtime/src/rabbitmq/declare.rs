@@ -22,7 +22,7 @@ use super::{
     error::Refusal,
     plan::{BindingPlan, Plan},
     wire,
-    wire::short,
+    wire::short_string,
 };
 
 /// The broker waits this long for a quorum queue's count, and then reports no messages and no
@@ -95,7 +95,8 @@ impl Broker {
     pub async fn is_empty(&self, queue: &str) -> Result<bool, BrokerError> {
         let (session, channel) = self.admin.channel().await?;
         let Some(delivery) =
-            with_timeout(channel.basic_get(short(queue)?, BasicGetOptions::default())).await?
+            with_timeout(channel.basic_get(short_string(queue)?, BasicGetOptions::default()))
+                .await?
         else {
             return Ok(true);
         };
@@ -108,7 +109,7 @@ impl Broker {
     pub async fn delete(&self, queue: &str) -> Result<(), BrokerError> {
         self.admin_request(async |channel| {
             Ok(channel
-                .queue_delete(short(queue)?, QueueDeleteOptions::default())
+                .queue_delete(short_string(queue)?, QueueDeleteOptions::default())
                 .await?)
         })
         .await
@@ -167,7 +168,7 @@ impl Broker {
     ) -> Result<(), BrokerError> {
         let kind = ExchangeKind::Custom(binding.exchange_kind.clone());
         self.admin_request(async |channel| {
-            let name = short(&binding.exchange)?;
+            let name = short_string(&binding.exchange)?;
             Ok(channel
                 .exchange_declare(name, kind, options, FieldTable::default())
                 .await?)
@@ -177,9 +178,9 @@ impl Broker {
 
     async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
         self.ensure_exchange(binding).await?;
-        let queue = short(&binding.queue)?;
-        let exchange = short(&binding.exchange)?;
-        let key = short(&binding.routing_key)?;
+        let queue = short_string(&binding.queue)?;
+        let exchange = short_string(&binding.exchange)?;
+        let key = short_string(&binding.routing_key)?;
         self.admin_request(async |channel| {
             Ok(channel
                 .queue_bind(
@@ -199,7 +200,7 @@ impl Broker {
 pub(super) async fn read_depth(channel: &Channel, queue: &str) -> Result<Depth, BrokerError> {
     let passive = QueueDeclareOptions::default().passive();
     Ok(channel
-        .queue_declare(short(queue)?, passive, FieldTable::default())
+        .queue_declare(short_string(queue)?, passive, FieldTable::default())
         .await?
         .into())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use super::plan::{
     DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, DELIVERY_LIMIT, OVERFLOW,
-    QueuePlan, Role, TTL, TYPE, staging_of,
+    QueuePlan, Role, TTL, TYPE, staging_name,
 };
 use crate::config::{Queue, QueueKind};
 
@@ -54,7 +54,7 @@ impl DeclaredQueue {
 
     /// Returns whether the queue can be scanned repeatedly. A delivery limit would discard the
     /// messages that each scan puts back.
-    pub fn is_safe_to_read(&self) -> bool {
+    pub fn is_safe_to_scan(&self) -> bool {
         !self.differs_in(DELIVERY_LIMIT)
     }
 
@@ -152,10 +152,10 @@ impl Drift {
     pub fn unfinished_migration(queue: &str, messages: u32) -> Self {
         Self {
             queue: queue.to_owned(),
-            argument: format!("the depth of {}", staging_of(queue)),
+            argument: format!("the depth of {}", staging_name(queue)),
             wanted: None,
             actual: Some(messages.to_string()),
-            risk: "a migration was cut short, and those messages are neither listed nor retried",
+            risk: "a migration was cut short_string, and those messages are neither listed nor retried",
             remedy: MIGRATE_REMEDY.to_owned(),
             impairs: true,
         }

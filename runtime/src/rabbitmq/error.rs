@@ -22,7 +22,7 @@ pub enum BrokerError {
     #[error("the connection to the broker was lost: {0}")]
     Lost(String),
     #[error("the broker did not answer within {}", text::duration(*.0))]
-    Silent(Duration),
+    Timeout(Duration),
     #[error("{0} does not answer: it is busy, or has no leader")]
     Unresponsive(String),
     #[error(

@@ -21,9 +21,9 @@ use super::{
     connect::{Session, with_timeout},
     declare::read_depth,
     error::Refusal,
-    plan::{TYPE, lock_of},
+    plan::{TYPE, lock_name},
     wire,
-    wire::short,
+    wire::short_string,
 };
 
 const MAX_LOCK_WAIT: Duration = Duration::from_secs(30);
@@ -73,7 +73,7 @@ enum Holder {
     Nobody,
     Live,
     /// The lock did not answer, although the broker did.
-    Silent,
+    Timeout,
 }
 
 impl Broker {
@@ -129,12 +129,12 @@ impl Broker {
     /// orphan's name is still tried, because it is free again once its node is back.
     async fn try_lock(&self, session: &Session, queue: &str) -> Result<Attempt, BrokerError> {
         let classic = wire::table(&[(TYPE.to_owned(), "classic".into())].into())?;
-        let mut name = lock_of(queue);
+        let mut name = lock_name(queue);
         let mut orphans = Vec::new();
         loop {
             let channel = session.channel().await?;
             let declare = channel.queue_declare(
-                short(&name)?,
+                short_string(&name)?,
                 QueueDeclareOptions::exclusive(),
                 classic.clone(),
             );
@@ -201,7 +201,7 @@ impl Broker {
             match self.probe_holder(&name).await? {
                 Holder::Nobody => return Ok(false),
                 Holder::Live => return Ok(true),
-                Holder::Silent => name = next_name(&name),
+                Holder::Timeout => name = next_name(&name),
             }
         }
         Ok(true)
@@ -223,7 +223,7 @@ impl Broker {
                 }
                 Err(error) => Err(error),
             },
-            ping = silence => ping.map(|()| Holder::Silent),
+            ping = silence => ping.map(|()| Holder::Timeout),
         }
     }
 
@@ -237,7 +237,7 @@ impl Broker {
         };
         match read().await? {
             depth if depth.consumers == 0 => Ok(Some(depth)),
-            _ if self.may_be_held_from(lock_of(queue)).await? => Ok(None),
+            _ if self.may_be_held_from(lock_name(queue)).await? => Ok(None),
             _ => read().await.map(Some),
         }
     }
@@ -248,7 +248,7 @@ fn next_name(lock: &str) -> String {
 }
 
 async fn delete_lock_queue(channel: &Channel, lock: &str) -> Result<(), BrokerError> {
-    with_timeout(channel.queue_delete(short(lock)?, QueueDeleteOptions::default()))
+    with_timeout(channel.queue_delete(short_string(lock)?, QueueDeleteOptions::default()))
         .await
         .map(drop)
 }
@@ -259,7 +259,7 @@ impl Lock {
         self.depth_after_requeue(0).await?;
         with_timeout(
             self.channel
-                .queue_purge(short(&self.queue)?, QueuePurgeOptions::default()),
+                .queue_purge(short_string(&self.queue)?, QueuePurgeOptions::default()),
         )
         .await
     }

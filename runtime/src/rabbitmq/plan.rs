@@ -27,13 +27,13 @@ const NO_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 const WORK_DELIVERY_LIMIT: i64 = 100;
 
 /// Returns the name of the exclusive queue that is the lock on `queue`.
-pub fn lock_of(queue: &str) -> String {
+pub fn lock_name(queue: &str) -> String {
     format!("{queue}.lock")
 }
 
 /// Returns the name of the queue in which `topology migrate` keeps the messages of `queue` while it
 /// rebuilds `queue`.
-pub fn staging_of(queue: &str) -> String {
+pub fn staging_name(queue: &str) -> String {
     format!("{queue}.staging")
 }
 

@@ -71,7 +71,8 @@ impl Broker {
                 // on a dedicated channel tells whether the refusal was for this message.
                 Err(_) if session.is_open() && !channel.status().connected() => {}
                 Err(
-                    error @ (PublishError::Rejected | PublishError::Broker(BrokerError::Silent(_))),
+                    error
+                    @ (PublishError::Rejected | PublishError::Broker(BrokerError::Timeout(_))),
                 ) => {
                     publisher.retire_channel(&message.exchange).await;
                     return Err(error);
@@ -158,8 +159,8 @@ impl Publisher {
             )));
         }
         let stamp = self.next_stamp.fetch_add(1, Relaxed);
-        let exchange = wire::short(&message.exchange)?;
-        let routing_key = wire::short(&message.routing_key)?;
+        let exchange = wire::short_string(&message.exchange)?;
+        let routing_key = wire::short_string(&message.routing_key)?;
         let properties = wire::properties(message, stamp)?;
         let options = BasicPublishOptions {
             mandatory: true,
@@ -199,7 +200,7 @@ async fn with_timeout_unless_blocked<T>(
         }
         let is_blocked = session.connection.status().blocked();
         if !was_blocked && !is_blocked {
-            return Err(BrokerError::Silent(CONFIRM_TIMEOUT));
+            return Err(BrokerError::Timeout(CONFIRM_TIMEOUT));
         }
         was_blocked = is_blocked;
     }

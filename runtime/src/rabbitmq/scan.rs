@@ -85,7 +85,7 @@ enum Event {
 
 impl Lock {
     /// Starts a scan of the locked queue.
-    pub async fn pass(&self) -> Result<QueueScan<'_>, BrokerError> {
+    pub async fn scan(&self) -> Result<QueueScan<'_>, BrokerError> {
         let initial_depth = self.depth_after_requeue(0).await?;
         let channel = self.session.channel().await?;
         Ok(QueueScan {
@@ -242,7 +242,7 @@ impl QueueScan<'_> {
     /// The scan puts nothing back first, because RabbitMQ 4.3 can hide a message that was put back
     /// from counts and consumers.
     pub async fn delete_queue(self) -> Result<(), BrokerError> {
-        let queue = wire::short(&self.lock.queue)?;
+        let queue = wire::short_string(&self.lock.queue)?;
         with_timeout(
             self.channel
                 .queue_delete(queue, QueueDeleteOptions::default()),
@@ -339,7 +339,7 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
         .await?;
     Ok(channel
         .basic_consume(
-            wire::short(queue)?,
+            wire::short_string(queue)?,
             "".into(),
             BasicConsumeOptions::default(),
             arguments,

@@ -251,7 +251,7 @@ pub fn open_envelope(data: Bytes) -> Message {
 }
 
 /// Converts text to an AMQP short string, which holds at most 255 bytes.
-pub fn short(text: &str) -> Result<ShortString, BrokerError> {
+pub fn short_string(text: &str) -> Result<ShortString, BrokerError> {
     ShortString::try_new(text).map_err(|_| BrokerError::TooLong(text::shorten(text, 40)))
 }
 
@@ -259,7 +259,7 @@ pub fn short(text: &str) -> Result<ShortString, BrokerError> {
 pub fn table(table: &Table) -> Result<FieldTable, BrokerError> {
     let mut fields = FieldTable::default();
     for (name, value) in table {
-        fields.insert(short(name)?, amqp_value(value)?);
+        fields.insert(short_string(name)?, amqp_value(value)?);
     }
     Ok(fields)
 }
@@ -325,12 +325,12 @@ fn text_properties(properties: &Properties) -> impl Iterator<Item = (&String, Se
 /// in a header.
 pub fn properties(message: &Message, stamp: i64) -> Result<BasicProperties, BrokerError> {
     let mut table = table(&message.headers)?;
-    table.insert(short(headers::STAMP)?, AMQPValue::LongLongInt(stamp));
+    table.insert(short_string(headers::STAMP)?, AMQPValue::LongLongInt(stamp));
     let mut properties = BasicProperties::default()
         .with_headers(table)
         .with_delivery_mode(PERSISTENT);
     for (text, set) in text_properties(&message.properties) {
-        properties = set(properties, short(text)?);
+        properties = set(properties, short_string(text)?);
     }
     if let Some(priority) = message.properties.priority {
         properties = properties.with_priority(priority);

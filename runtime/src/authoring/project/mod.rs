@@ -48,7 +48,7 @@ pub struct Project {
 impl Project {
     /// Reads the plugin in `folder`, or else the plugins in its `plugins` folder.
     pub fn all_in(folder: &Path) -> Result<Vec<Self>> {
-        holders(folder, MANIFEST)
+        folders_containing(folder, MANIFEST)
             .iter()
             .map(|folder| Self::read(folder))
             .collect()
@@ -113,7 +113,7 @@ fn is_source_file(path: &Path) -> bool {
 /// 1. `folder` itself.
 /// 2. The folders in `folder/plugins`, sorted by name.
 /// 3. If `folder` is the current directory, the nearest folder above it.
-pub fn holders(folder: &Path, file: &str) -> Vec<PathBuf> {
+pub fn folders_containing(folder: &Path, file: &str) -> Vec<PathBuf> {
     let folder = folder.strip_prefix(".").unwrap_or(folder);
     if folder.join(file).is_file() {
         return vec![folder.to_owned()];

@@ -34,7 +34,7 @@ pub async fn test(common: &Common, args: Args) -> Result<()> {
     let mut results = Vec::new();
     for path in &args.paths {
         let files = match path.is_dir() {
-            true => project::holders(path, CASES)
+            true => project::folders_containing(path, CASES)
                 .iter()
                 .map(|folder| folder.join(CASES))
                 .collect(),

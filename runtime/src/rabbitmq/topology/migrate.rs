@@ -18,7 +18,7 @@ use crate::{
     rabbitmq::{
         Broker, QueueScan,
         drift::DeclaredQueue,
-        plan::{Plan, QueuePlan, Role, staging_of},
+        plan::{Plan, QueuePlan, Role, staging_name},
     },
 };
 
@@ -47,7 +47,7 @@ pub async fn migrate(
     progress: &(dyn Fn(&str, u64) + Sync),
 ) -> Result<Vec<Rebuilt>> {
     let plan = Plan::of(config, queue);
-    let lock = broker.lock(&staging_of(&queue.name)).await?;
+    let lock = broker.lock(&staging_name(&queue.name)).await?;
     let stale_plans = stale_queues(broker, broker.apply(&plan).await?).await?;
     for stale in &stale_plans {
         ensure_no_consumers(broker, &stale.name).await?;
@@ -81,7 +81,10 @@ async fn stale_queues(broker: &Broker, declared: Vec<DeclaredQueue>) -> Result<V
             continue;
         }
         let is_stale = !queue.warnings().is_empty()
-            || broker.depth(&staging_of(&queue.plan.name)).await?.is_some();
+            || broker
+                .depth(&staging_name(&queue.plan.name))
+                .await?
+                .is_some();
         match queue.plan.role {
             Role::Wait if is_stale => stale.push(queue.plan),
             Role::Wait => {}
@@ -115,7 +118,7 @@ async fn move_to_staging(
     progress: &(dyn Fn(&str, u64) + Sync),
 ) -> Result<()> {
     let staging = QueuePlan {
-        name: staging_of(&stale.name),
+        name: staging_name(&stale.name),
         role: Role::Archive,
         ttl: None,
         dead_letters_to: None,
@@ -172,7 +175,7 @@ async fn restore_from_staging(
         rebuilt.expired += u64::from(is_expired);
         Some(copy)
     };
-    empty_and_delete(broker, &staging_of(&stale.name), progress, restore).await?;
+    empty_and_delete(broker, &staging_name(&stale.name), progress, restore).await?;
     Ok(rebuilt)
 }
 
@@ -195,7 +198,7 @@ async fn empty_and_delete(
     mut copy: impl FnMut(&Message) -> Option<Message>,
 ) -> Result<()> {
     let lock = broker.lock(source).await?;
-    let mut scan = lock.pass().await?;
+    let mut scan = lock.scan().await?;
     let mut empty_rounds = 0;
     for _ in 0..MAX_ROUNDS {
         let mut moved = 0;

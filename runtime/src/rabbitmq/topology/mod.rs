@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::{
     Broker, BrokerError, PublishError,
     drift::{DeclaredQueue, Drift},
-    plan::{Plan, Role, staging_of},
+    plan::{Plan, Role, staging_name},
 };
 use crate::{
     config::{Config, Queue},
@@ -77,7 +77,7 @@ impl Topology {
             if matches!(
                 found.plan.role,
                 Role::Wait | Role::DeadLetter | Role::Archive
-            ) && let Some(staged) = self.broker.depth(&staging_of(&name)).await?
+            ) && let Some(staged) = self.broker.depth(&staging_name(&name)).await?
             {
                 warnings.push(Drift::unfinished_migration(&name, staged.messages));
             }
