@@ -5,6 +5,7 @@
 mod admin;
 mod alerts;
 mod authoring;
+mod backoff;
 mod cli;
 mod config;
 mod dlq;
@@ -20,8 +21,8 @@ mod queues;
 mod rabbitmq;
 mod releases;
 mod resources;
-mod services;
 mod storage;
+mod supervisor;
 mod telemetry;
 mod tls;
 

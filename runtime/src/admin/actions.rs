@@ -48,7 +48,7 @@ impl FromRequestParts<Arc<Host>> for Operation {
 impl Operation {
     /// Runs as a task of its own, so that it ends and is audited even if the caller hangs up.
     async fn perform(self, request: Request) -> Result<Outcome, ApiError> {
-        let (tasks, Self { host, actor, queue }) = (self.host.tasks.clone(), self);
+        let (tasks, Self { host, actor, queue }) = (self.host.supervisor.tasks.clone(), self);
         let performed = tasks
             .spawn(async move { host.dlq.perform(&actor, &queue, request).await })
             .await;

@@ -41,7 +41,6 @@ struct AuditEntry {
 pub async fn audit(State(host): State<Arc<Host>>, Query(query): Query<AuditQuery>) -> Reply<Audit> {
     let queue = query.queue.map(|name| served(&host, &name)).transpose()?;
     let changes = host
-        .services
         .store
         .changes(
             queue.as_ref().map(|queue| &*queue.name),

@@ -45,7 +45,7 @@ pub async fn in_path(parts: &mut Parts, name: &str) -> Result<String, ApiError> 
 }
 
 pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
-    let config = &host.services.config();
+    let config = &host.config.get();
     config.queue(name).cloned().ok_or_else(|| {
         let named = |queue: &Arc<Queue>| match queue.key == queue.name {
             true => queue.name.clone(),
@@ -125,7 +125,7 @@ impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
                     "too_large",
                     format!(
                         "the request is over {} (limits.api_request)",
-                        text::size(host.services.config().limits.api_request)
+                        text::size(host.config.get().limits.api_request)
                     ),
                 ),
                 _ => ApiError::invalid(refusal.body_text()),

@@ -111,7 +111,6 @@ pub async fn list(
         .standing(&queue, caller.rescan(query.refresh))
         .await?;
     let groups = host
-        .services
         .store
         .groups(&filter, page(query.limit, query.offset), now_ms())
         .await?;

@@ -14,6 +14,8 @@ use crate::{
     rabbitmq::drift::Drift,
 };
 
+/// How often health is checked for the metrics.
+pub const MEASURE_INTERVAL: Duration = Duration::from_secs(15);
 const PATIENCE: Duration = Duration::from_millis(700);
 
 #[derive(Serialize, ToSchema)]
@@ -32,6 +34,8 @@ struct Components {
     store: Component,
     archive: Component,
     mail: Component,
+    /// The host's own background services.
+    services: Component,
 }
 
 #[derive(Clone, Serialize, ToSchema)]
@@ -96,6 +100,7 @@ impl Host {
             store,
             archive,
             mail,
+            services,
             ..
         } = self.health().await.components;
         for (name, component) in [
@@ -104,19 +109,20 @@ impl Host {
             ("store", store),
             ("archive", archive),
             ("mail", mail),
+            ("services", services),
         ] {
             crate::telemetry::metrics::health(name, component.status as i64);
         }
     }
 
     pub async fn health(&self) -> Health {
-        let config = self.services.config();
+        let config = self.config.get();
         let queues = &config.queues;
         let (broker, depths, store) = tokio::join!(
             biased;
-            within(self.services.broker.ping()),
+            within(self.broker.ping()),
             join_all(queues.iter().map(|queue| tokio::time::timeout(PATIENCE, self.dlq.depth(queue)))),
-            within(self.services.store.check())
+            within(self.store.check())
         );
         // A queue that is slow to answer is that queue's trouble, if the broker itself answers.
         let broker_error = broker.err().or_else(|| {
@@ -154,6 +160,7 @@ impl Host {
                 None => component(Status::Healthy, "writable"),
             },
             mail: self.mail_health(),
+            services: self.services_health(),
         };
         let Components {
             dlq,
@@ -162,8 +169,9 @@ impl Host {
             store,
             archive,
             mail,
+            services,
         } = &components;
-        let all = [&broker.component, plugins, store, archive, mail]
+        let all = [&broker.component, plugins, store, archive, mail, services]
             .into_iter()
             .chain(dlq.worst.iter().map(|worst| &worst.component));
         Health {
@@ -174,7 +182,7 @@ impl Host {
     }
 
     fn queue_health(&self, queue: &Queue, letters: Option<u32>) -> QueueHealth {
-        let config = &self.services.config();
+        let config = &self.config.get();
         let days = queue
             .retention
             .map(|retention| retention.as_secs_f64() / 86_400.0);
@@ -182,7 +190,6 @@ impl Host {
             component: match letters {
                 Some(letters)
                     if self
-                        .services
                         .topology
                         .holds(&queue.dead_letter_queue, |found| !found.is_safe_to_scan()) =>
                 {
@@ -192,7 +199,7 @@ impl Host {
                             + "; not scanned, because the queue may have a delivery limit",
                     )
                 }
-                Some(letters) if self.services.policy_limits.has(queue) => component(
+                Some(letters) if self.policy_limits.has(queue) => component(
                     level::status(&config.alerts, letters).max(Status::Degraded),
                     text::count(letters, "dead letter", "dead letters")
                         + &format!(
@@ -223,16 +230,16 @@ impl Host {
     }
 
     fn broker_health(&self, error: Option<String>) -> BrokerHealth {
-        let blocked = self.services.broker.is_blocked();
-        let config = self.services.config();
+        let blocked = self.broker.is_blocked();
+        let config = self.config.get();
         let limited = config
             .queues
             .iter()
-            .filter(|queue| self.services.policy_limits.has(queue));
+            .filter(|queue| self.policy_limits.has(queue));
         let mut drift: Vec<_> = limited
             .map(|queue| Drift::limited_by_policy(queue))
             .collect();
-        drift.extend(self.services.topology.drift());
+        drift.extend(self.topology.drift());
         let component = match (error, drift.iter().find(|drift| drift.impairs)) {
             (Some(error), _) => component(Status::Unhealthy, error),
             _ if blocked => component(
@@ -259,8 +266,8 @@ impl Host {
         let worker = self.worker.get();
         let databases = worker
             .into_iter()
-            .flat_map(|worker| worker.generation().databases.clone());
-        let troubles: Vec<_> = (self.reloader.trouble().into_iter())
+            .flat_map(|worker| worker.registry.current().databases.clone());
+        let troubles: Vec<_> = (self.reloader.problem().into_iter())
             .chain(
                 self.releases
                     .get()
@@ -285,14 +292,22 @@ impl Host {
             None => component(Status::Degraded, "loading"),
             Some(_) => component(
                 Status::Healthy,
-                format!("{} loaded", self.services.config().plugins.len()),
+                format!("{} loaded", self.config.get().plugins.len()),
             ),
         }
     }
 
+    fn services_health(&self) -> Component {
+        let panics = self.panics.recent();
+        if panics.is_empty() {
+            return component(Status::Healthy, "running");
+        }
+        component(Status::Degraded, panics.join("; "))
+    }
+
     fn mail_health(&self) -> Component {
-        let config = &self.services.config();
-        let message = match self.services.mailer.last_error() {
+        let config = &self.config.get();
+        let message = match self.mailer.last_error() {
             Some(error) => {
                 return component(Status::Degraded, format!("the last mail failed: {error}"));
             }

@@ -13,9 +13,9 @@ use super::{
 };
 use crate::{
     config::Queue,
+    engine::LaneLoad,
     host::Host,
     model::{now_ms, text},
-    queues::Load,
     storage::store::{Change, OpenBreaker, Pause},
 };
 
@@ -27,7 +27,7 @@ pub struct Holds {
     /// Those that are open on any replica.
     breakers: Vec<Hold>,
     /// On this replica, now.
-    loads: Vec<Load>,
+    loads: Vec<LaneLoad>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -48,11 +48,7 @@ pub async fn list(
     Served(queue): Served,
     Extension(caller): Extension<Caller>,
 ) -> Reply<Holds> {
-    let (store, config, own) = (
-        &host.services.store,
-        host.services.config(),
-        caller.partner.as_deref(),
-    );
+    let (store, config, own) = (&host.store, host.config.get(), caller.partner.as_deref());
     let is_on_own_route = |pause: &Pause| {
         config.routes_of(&queue).any(|route| {
             pause.covers(&queue.name, &route.name, own) && route.handler.plugin.serves(own)
@@ -101,7 +97,7 @@ pub async fn list(
     let mut loads = host
         .worker
         .get()
-        .map(|worker| worker.loads(&queue.name))
+        .map(|worker| worker.scheduler.loads(&queue.name))
         .unwrap_or_default();
     loads.retain(|load| own.is_none() || load.partner.as_deref() == own);
     let pauses = pauses.map(pause).collect();
@@ -160,8 +156,7 @@ impl Target {
 }
 
 async fn changed(host: &Host, queue: &Queue, actor: String, action: &str, detail: String) {
-    host.services
-        .store
+    host.store
         .audit(Change {
             actor,
             action: action.to_owned(),
@@ -171,7 +166,7 @@ async fn changed(host: &Host, queue: &Queue, actor: String, action: &str, detail
         })
         .await;
     if let Some(worker) = host.worker.get() {
-        worker.load_pauses().await;
+        worker.holds.load_pauses().await;
     }
 }
 
@@ -180,9 +175,9 @@ fn doubt(host: &Host, partner: &str) -> Option<String> {
     let mut known = host
         .worker
         .get()
-        .map(|worker| worker.partners())
+        .map(|worker| worker.scheduler.recent_partners())
         .unwrap_or_default();
-    known.extend(host.services.config().partners().map(str::to_owned));
+    known.extend(host.config.get().partners().map(str::to_owned));
     if known.iter().any(|name| name == partner) {
         return None;
     }
@@ -213,7 +208,7 @@ pub async fn pause(
             reason,
         },
         config,
-    ) = (target.in_words(&queue)?, target, host.services.config());
+    ) = (target.in_words(&queue)?, target, host.config.get());
     let routes: Vec<_> = config.routes_of(&queue).map(|route| &*route.name).collect();
     if !queue.consume {
         return Err(ApiError::invalid(format!(
@@ -255,7 +250,7 @@ pub async fn pause(
         reason,
         since: now_ms(),
     };
-    if !host.services.store.pause(pause).await? {
+    if !host.store.pause(pause).await? {
         return Ok(Json(Changed {
             success: true,
             message: format!("{what} is paused already"),
@@ -281,7 +276,6 @@ pub async fn resume(
 ) -> Reply<Changed> {
     let what = target.in_words(&queue)?;
     if !host
-        .services
         .store
         .resume(
             &queue.name,

@@ -131,7 +131,7 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
     Query(query): Query<ListQuery>,
 ) -> Reply<Letters> {
-    let (store, filter) = (&host.services.store, query.filter(&queue, &caller)?);
+    let (store, filter) = (&host.store, query.filter(&queue, &caller)?);
     let standing = host
         .dlq
         .standing(&queue, caller.rescan(query.refresh))
@@ -169,7 +169,6 @@ pub async fn show(
         ..Filter::all(&queue.name)
     };
     let found = host
-        .services
         .store
         .letters(&filter, Order::Oldest, Page::first(1))
         .await?

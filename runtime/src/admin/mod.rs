@@ -56,7 +56,7 @@ pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
     let status = Api::new()
         .routes(routes!(status::health))
         .routes(routes!(status::metrics));
-    let access = if host.services.config().admin.open_status {
+    let access = if host.config.get().admin.open_status {
         Access::Open
     } else {
         Access::Staff
@@ -73,9 +73,7 @@ pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
     router
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
-        .layer(DefaultBodyLimit::max(
-            host.services.config().limits.api_request,
-        ))
+        .layer(DefaultBodyLimit::max(host.config.get().limits.api_request))
         .layer(middleware::map_response(dashboard::with_safety_headers))
         .with_state(host)
 }

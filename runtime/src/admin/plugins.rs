@@ -22,8 +22,8 @@ use crate::{
     dlq::Rescan,
     host::Host,
     model::text,
-    releases::{Releases, Trial, brief, canary::Runs},
-    storage::store::{FILE, Filter, Release},
+    releases::{Releases, Trial, brief},
+    storage::store::{CanaryRuns, FILE, Filter, Release, Runs},
 };
 
 const UPLOAD_TIME: Duration = Duration::from_secs(300);
@@ -63,7 +63,7 @@ impl Drop for Busy {
 pub struct Named(Arc<config::Plugin>);
 
 fn visible(host: &Host, caller: &Caller) -> Vec<Arc<config::Plugin>> {
-    let config = host.services.config();
+    let config = host.config.get();
     config
         .plugins
         .values()
@@ -107,6 +107,7 @@ fn releases(host: &Host) -> Result<&Releases, ApiError> {
     let why = "this process has no worker, or has not loaded its plugins yet";
     host.releases
         .get()
+        .map(|releases| &**releases)
         .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "no_worker", why))
 }
 
@@ -180,7 +181,6 @@ async fn described(
         uploaded_at: None,
     };
     let uploads = host
-        .services
         .store
         .versions(plugin)
         .await?
@@ -191,7 +191,13 @@ async fn described(
             uploaded_at: Some(text::time(upload.uploaded_at)),
             ..plain(&upload.digest, &upload.digest)
         });
-    let (versions, [own, active]) = (
+    let (
+        versions,
+        CanaryRuns {
+            canary: own,
+            active,
+        },
+    ) = (
         [plain(FILE, &release.basis.file)]
             .into_iter()
             .chain(uploads)
@@ -263,10 +269,7 @@ pub async fn push(
     Acting(caller): Acting,
     body: axum::body::Body,
 ) -> Reply<Pushed> {
-    let (_busy, limit) = (
-        Busy::with(&plugin)?,
-        host.services.config().limits.plugin_file,
-    );
+    let (_busy, limit) = (Busy::with(&plugin)?, host.config.get().limits.plugin_file);
     let bytes = tokio::time::timeout(UPLOAD_TIME, axum::body::to_bytes(body, limit)).await;
     let bytes = bytes.map_err(|_| {
         ApiError::invalid(format!(
@@ -329,7 +332,7 @@ pub async fn trial(
     Acting(caller): Acting,
     Body(body): Body<TrialRequest>,
 ) -> Reply<Trial> {
-    let (_busy, config, mut filters) = (Busy::with(&plugin)?, host.services.config(), Vec::new());
+    let (_busy, config, mut filters) = (Busy::with(&plugin)?, host.config.get(), Vec::new());
     let is_routed = |queue: &Arc<config::Queue>| {
         config
             .routes_of(queue)

@@ -49,7 +49,7 @@ pub async fn list(
     State(host): State<Arc<Host>>,
     Extension(caller): Extension<Caller>,
 ) -> Json<Queues> {
-    let config = &host.services.config();
+    let config = &host.config.get();
     let queues = config.queues.iter().map(|queue| QueueNames {
         name: queue.name.clone(),
         dead_letter_queue: queue.dead_letter_queue.clone(),
@@ -115,7 +115,7 @@ pub async fn stats(
     Extension(caller): Extension<Caller>,
     Query(query): Query<StatsQuery>,
 ) -> Reply<Stats> {
-    let (store, partner) = (&host.services.store, caller.partner.clone());
+    let (store, partner) = (&host.store, caller.partner.clone());
     let standing = host
         .dlq
         .standing(&queue, caller.rescan(query.refresh))

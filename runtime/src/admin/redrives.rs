@@ -14,10 +14,10 @@ use super::{
 };
 use crate::{
     config::{Queue, Rate},
-    dlq::{Plan, redrive_step::Counts},
+    dlq::Plan,
     host::Host,
     model::text,
-    storage::store::{JobState, Redrive},
+    storage::store::{Counts, JobState, Redrive},
 };
 
 const RATE: Rate = Rate::per_second(50);
@@ -62,7 +62,7 @@ pub struct Redrives {
 }
 
 async fn described(host: &Host, job: Redrive) -> Result<RedriveReply, ApiError> {
-    let counts = host.services.store.count_redriven(&job.id, 0).await?;
+    let counts = host.store.count_redriven(&job.id, 0).await?;
     let (total, note) = (
         counts.total(),
         Some(job.note).filter(|note| !note.is_empty()),
@@ -93,7 +93,6 @@ async fn described(host: &Host, job: Redrive) -> Result<RedriveReply, ApiError> 
 
 async fn find(host: &Host, queue: &Queue, caller: &Caller, id: &str) -> Result<Redrive, ApiError> {
     let found = host
-        .services
         .store
         .redrives(&queue.name, caller.partner.as_deref(), Some(id))
         .await?
@@ -148,7 +147,6 @@ pub async fn list(
 ) -> Reply<Redrives> {
     let mut redrives = Vec::new();
     for job in host
-        .services
         .store
         .redrives(&queue.name, caller.partner.as_deref(), None)
         .await?

@@ -183,8 +183,8 @@ pub async fn import(
     Acting(caller): Acting,
     Body(body): Body<Import>,
 ) -> Reply<Imported> {
-    let (store, now) = (&host.services.store, now_ms());
-    let config = host.services.config();
+    let (store, now) = (&host.store, now_ms());
+    let config = host.config.get();
     let check = |(row, number): (Box<RawValue>, u64)| {
         // serde's line and column would be those within the row.
         let unfit = |error: serde_json::Error| {

@@ -129,7 +129,7 @@ pub async fn list(
     let partner = caller.scope(partner)?;
     let stuck_at = status.take_if(|status| status == "stuck").map(|_| now_ms());
     let (store, filter) = (
-        &host.services.store,
+        &host.store,
         TrackerFilter {
             queue: broker_name(&host, queue)?,
             partner,
@@ -180,7 +180,6 @@ pub async fn export(
         ..TrackerFilter::default()
     };
     let rows = host
-        .services
         .store
         .trackers(&filter, Page::first(EXPORT_PAGE))
         .await?;
@@ -205,9 +204,8 @@ pub async fn reset(
     Acting(caller): Acting,
     Body(Ids { ids }): Body<Ids>,
 ) -> Reply<Reset> {
-    let count = host.services.store.reset_trackers(&ids).await?;
-    host.services
-        .store
+    let count = host.store.reset_trackers(&ids).await?;
+    host.store
         .audit(Change {
             actor: caller.name,
             action: "resetTrackers".to_owned(),

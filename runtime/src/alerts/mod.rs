@@ -8,19 +8,19 @@ use std::{collections::HashMap, sync::Arc};
 
 use compose::Digest;
 pub use compose::test_mail;
-use futures_util::future::join_all;
 use parking_lot::Mutex;
 use throttle::Throttle;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     alerts::level::{Notice, Watch},
-    config::Queue,
+    config::{LiveConfig, Queue},
     dlq::{Dlq, Rescan},
-    mail::Mail,
+    mail::{Mail, Mailer},
     model::{millis, now_ms},
-    services::Services,
-    storage::store::{Filter, Order, Page, StoreError},
+    rabbitmq::topology::Topology,
+    storage::store::{Filter, Order, Page, Store, StoreError},
     telemetry::metrics,
 };
 
@@ -28,56 +28,57 @@ const EXAMPLES: u32 = 5;
 const GROUPS: u32 = 5;
 
 pub struct Alerts {
-    services: Arc<Services>,
+    config: LiveConfig,
+    topology: Arc<Topology>,
+    store: Arc<Store>,
+    mailer: Arc<Mailer>,
     dlq: Arc<Dlq>,
     throttle: Throttle,
     watches: Mutex<HashMap<String, Watch>>,
 }
 
 impl Alerts {
-    pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Self {
+    pub fn new(
+        config: LiveConfig,
+        topology: Arc<Topology>,
+        store: Arc<Store>,
+        mailer: Arc<Mailer>,
+        dlq: Arc<Dlq>,
+    ) -> Self {
         Self {
-            throttle: Throttle::new(services.store.clone()),
+            throttle: Throttle::new(store.clone()),
             watches: Mutex::default(),
-            services,
+            config,
+            topology,
+            store,
+            mailer,
             dlq,
         }
     }
 
-    /// Each queue has rounds of its own, so that a slow one delays no other's alerts.
-    pub async fn run(&self) {
-        let Services { stop, recorder, .. } = &*self.services;
-        let urgent = watch::Sender::new(());
-        let relay = async {
-            while stop
-                .run_until_cancelled(recorder.urgent.notified())
-                .await
-                .is_some()
-            {
-                urgent.send_replace(());
-            }
-        };
-        let places = 0..self.services.config().queues.len();
-        tokio::join!(
-            join_all(places.map(|place| self.watch_queue(place, urgent.subscribe()))),
-            relay
-        );
-    }
-
+    /// Sends one queue's alerts until `stop` is cancelled. `urgent` starts a round at once.
     /// A round is never cut short: a mail that was sent but not recorded would be sent again.
-    async fn watch_queue(&self, place: usize, mut urgent: watch::Receiver<()>) {
-        let mut interval = tokio::time::interval(self.services.config().alerts.interval);
+    pub async fn watch_queue(
+        &self,
+        name: &str,
+        mut urgent: watch::Receiver<()>,
+        stop: &CancellationToken,
+    ) {
+        let mut interval = tokio::time::interval(self.config.get().alerts.interval);
         interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let is_regular = tokio::select! {
                 biased;
-                () = self.services.stop.cancelled() => return,
+                () = stop.cancelled() => return,
                 _ = interval.tick() => true,
                 _ = urgent.changed() => false,
             };
-            let queue = &self.services.config().queues[place];
+            let config = self.config.get();
+            let Some(queue) = config.queue_named(name) else {
+                return;
+            };
             if is_regular {
-                self.check_depth(queue).await;
+                self.check_depth(queue, stop).await;
             }
             // The store reports its own failure, and the letters stay unreported until it is back.
             let _ = self.send_digests(queue).await;
@@ -85,14 +86,10 @@ impl Alerts {
         }
     }
 
-    async fn check_depth(&self, queue: &Arc<Queue>) {
-        let Services {
-            store,
-            topology,
-            stop,
-            ..
-        } = &*self.services;
-        let config = &self.services.config();
+    async fn check_depth(&self, queue: &Arc<Queue>, stop: &CancellationToken) {
+        let store = &self.store;
+        let topology = &self.topology;
+        let config = &self.config.get();
         let reading = async {
             if !topology.holds(&queue.dead_letter_queue, |_| true) {
                 topology.declare(config, queue).await.ok()?;
@@ -142,7 +139,7 @@ impl Alerts {
     }
 
     async fn send_digests(&self, queue: &Queue) -> Result<(), StoreError> {
-        let config = &self.services.config();
+        let config = &self.config.get();
         let new = Filter {
             unreported_before: Some(now_ms() + 1),
             ..Filter::all(&queue.name)
@@ -184,8 +181,8 @@ impl Alerts {
         route: Option<&str>,
         filters: Vec<Filter>,
     ) -> Result<(), StoreError> {
-        let Services { store, .. } = &*self.services;
-        let config = &self.services.config();
+        let store = &self.store;
+        let config = &self.config.get();
         let name = format!("digest:{}:{}", queue.name, route.unwrap_or_default());
         let not_since = now_ms() - millis(config.alerts.throttle);
         if self.throttle.last(&name).await > not_since {
@@ -229,13 +226,8 @@ impl Alerts {
 
     /// One mail for all that have opened, and none about the same breaker within the throttle.
     async fn report_breakers(&self, queue: &Queue) -> Result<(), StoreError> {
-        let (config, mut names, mut opened) = (&self.services.config(), Vec::new(), Vec::new());
-        for breaker in self
-            .services
-            .store
-            .breakers(&queue.name, None, now_ms())
-            .await?
-        {
+        let (config, mut names, mut opened) = (&self.config.get(), Vec::new(), Vec::new());
+        for breaker in self.store.breakers(&queue.name, None, now_ms()).await? {
             let name = format!(
                 "breaker:{}:{}:{}",
                 queue.name,
@@ -266,7 +258,7 @@ impl Alerts {
     /// Ends the claims on `names`. A mail that fails does not count, and is tried again in the next round.
     async fn send(&self, names: &[String], kind: &str, queue: &Queue, mail: Mail) -> bool {
         let subject = mail.subject.clone();
-        let sent = self.services.mailer.send_to_any(mail).await;
+        let sent = self.mailer.send_to_any(mail).await;
         match &sent {
             Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
             Err(error) => {

@@ -10,7 +10,7 @@ use crate::{
     config::{Config, Queue},
     letters::{redriven, relocated},
     model::{Message, headers, millis, now_ms, text},
-    services::Services,
+    rabbitmq::{Broker, topology::Topology},
     storage::archive::{Record, files},
 };
 
@@ -91,14 +91,7 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
                 .concat();
             let mut seen = std::collections::HashSet::new();
             paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-            restore(
-                common,
-                &*Services::new(config.clone())?,
-                &paths,
-                queue.as_deref(),
-                to_dlq,
-            )
-            .await
+            restore(common, &config, &paths, queue.as_deref(), to_dlq).await
         }
         Command::Prune {
             older_than,
@@ -242,12 +235,13 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
 
 async fn restore(
     common: &Common,
-    services: &Services,
+    config: &Config,
     paths: &[PathBuf],
     queue: Option<&str>,
     to_dlq: bool,
 ) -> Result<()> {
-    let config = &services.config();
+    let broker = std::sync::Arc::new(Broker::new(&config.broker)?);
+    let topology = Topology::new(broker.clone());
     let read = |path: &PathBuf| -> Result<(&Queue, Message)> {
         let record = files::read(path).map_err(Error::msg)?;
         let name = (queue.or(record.queue_name.as_deref())).with_context(|| {
@@ -284,7 +278,7 @@ async fn restore(
     let publish_all = async {
         for path in bar.wrap_iter(paths.iter()) {
             let (queue, message) = read(path)?;
-            let published = services.topology.publish(config, queue, &message).await;
+            let published = topology.publish(config, queue, &message).await;
             published.with_context(|| {
                 format!("{} was not restored, nor any after it", path.display())
             })?;
@@ -294,7 +288,7 @@ async fn restore(
     };
     let outcome = publish_all.await;
     bar.finish_and_clear();
-    services.broker.close().await;
+    broker.close().await;
     for (queue, count) in &restored {
         audit_locally(
             config,

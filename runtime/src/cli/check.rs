@@ -8,15 +8,14 @@ use super::{Common, output};
 use crate::{
     config::{Draft, Report},
     model::text::count,
-    plugins::sandbox::Sandbox,
-    queues::Generation,
+    plugins::{registry::Snapshot, sandbox::Sandbox},
     storage::store::Store,
 };
 
 /// Connects to nothing. It starts no cache either, since the host may run as another user.
-pub fn load(draft: Draft) -> Result<Result<(Generation, Report), Report>> {
+pub fn load(draft: Draft) -> Result<Result<(Snapshot, Report), Report>> {
     let sandbox = Sandbox::new(Some(&*draft.config.cache).filter(|folder| folder.exists()));
-    Ok(Generation::load(
+    Ok(Snapshot::load(
         sandbox,
         Arc::new(Store::new(&draft.config.store)?),
         draft,
@@ -32,12 +31,12 @@ pub fn check(common: &Common) -> Result<()> {
         let (Ok((_, report)) | Err(report)) = &loaded;
         output::json(&serde_json::json!({"ok": loaded.is_ok(), "problems": report.to_json()}))?;
     }
-    let (generation, warnings) = loaded?;
+    let (snapshot, warnings) = loaded?;
     if !common.json {
         warnings
             .entries()
             .for_each(|warning| eprintln!("{warning}"));
-        let config = &generation.config;
+        let config = &snapshot.config;
         let [queues, routes, plugins] = [
             config.queues.len(),
             config.routes.len(),

@@ -12,11 +12,10 @@ use serde_json::json;
 use super::{Common, output};
 use crate::{
     config::{Config, Draft, Environment, Queue, Retry},
+    host::Host,
     model::{Message, headers, millis, random_id, text},
-    plugins::sandbox::Sandbox,
-    queues::{Generation, Worker},
-    rabbitmq::plan::Plan,
-    services::Services,
+    plugins::{registry::Snapshot, sandbox::Sandbox},
+    rabbitmq::{Broker, plan::Plan},
     telemetry::metrics::{Became, Meters},
 };
 
@@ -67,26 +66,32 @@ async fn probe_one(config: &Config, queue: &Queue, retry: &Retry) -> Result<(u32
     );
     let folder = tempfile::tempdir()?;
     let draft = scratch(config, queue, retry, folder.path())?;
-    let services = Services::new(draft.config.clone())?;
-    let (generation, _) = Generation::load(Sandbox::new(None), services.store.clone(), draft)?;
-    let plan = Plan::of(&generation.config, &generation.config.queues[0]);
-    let generation = tokio::sync::watch::Sender::new(Arc::new(generation));
+    let config = draft.config.clone();
+    let queue = config.queues[0].clone();
+    let plan = Plan::of(&config, &queue);
+    let host = Host::new(folder.path().join("probe.toml"), config, Vec::new())?;
+    let (snapshot, _) = Snapshot::load(Sandbox::new(None), host.store.clone(), draft)?;
+    let stop = &host.supervisor.stop;
     let proof = async {
         let proof = tokio::select! {
-            proof = prove(&services, &plan) => proof,
+            proof = prove(&host.broker, &queue, &plan) => proof,
             _ = tokio::signal::ctrl_c() => Err(Error::msg("it was interrupted")),
         };
-        services.stop.cancel();
+        stop.cancel();
         proof
     };
-    let (proof, ()) = tokio::join!(proof, Worker::new(services.clone(), generation).run());
+    let (proof, ()) = tokio::join!(
+        proof,
+        host.new_worker(snapshot)
+            .consume(queue.clone(), stop.clone())
+    );
     for queue in plan.queues.iter().rev() {
-        let deleted = services.broker.delete(&queue.name).await;
+        let deleted = host.broker.delete(&queue.name).await;
         if proof.is_ok() {
             deleted?;
         }
     }
-    services.broker.close().await;
+    host.broker.close().await;
     proof
 }
 
@@ -113,8 +118,7 @@ fn scratch(config: &Config, queue: &Queue, retry: &Retry, folder: &Path) -> Resu
     Ok(draft)
 }
 
-async fn prove(services: &Services, plan: &Plan) -> Result<(u32, Duration)> {
-    let (broker, queue) = (&services.broker, services.config().queues[0].clone());
+async fn prove(broker: &Broker, queue: &Queue, plan: &Plan) -> Result<(u32, Duration)> {
     let (retries, delays) = (queue.retry.max_attempts - 1, &queue.retry.delays);
     let waits: Duration = (0..retries as usize)
         .filter_map(|retry| delays.get(retry).or(delays.last()))

@@ -14,8 +14,7 @@ use crate::{
     admin,
     config::Draft,
     host::{Host, Part},
-    plugins::sandbox::Sandbox,
-    queues::Generation,
+    plugins::{registry::Snapshot, sandbox::Sandbox},
     telemetry,
 };
 
@@ -65,7 +64,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
 
     let config = draft.config.clone();
     let host = Host::new(common.file().to_owned(), config.clone(), args.only)?;
-    let (admin, stop) = (&config.admin, &host.services.stop);
+    let (admin, stop) = (&config.admin, &host.supervisor.stop);
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
     let tokens = if host.runs(Part::Api) || !admin.open_status {
@@ -80,19 +79,24 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     tokio::spawn(admin::serve(listener, admin::router(host.clone(), tokens)));
 
     draft.report.log_warnings();
-    let (has_worker, store) = (host.runs(Part::Worker), host.services.store.clone());
+    let (has_worker, store) = (host.runs(Part::Worker), host.store.clone());
     if has_worker {
         tracing::info!(
             "loading the plugins; a large one that is not in the cache takes a while to compile"
         );
     }
-    let load = move || Generation::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
+    let load = move || Snapshot::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
     let loading = tokio::task::spawn_blocking(move || has_worker.then(load).transpose());
     if let Some(loaded) = stop.run_until_cancelled(loading).await {
+        let interval = admin::health::MEASURE_INTERVAL;
+        host.supervisor
+            .repeat("the health check", interval, &host, |host| async move {
+                host.measure_health().await;
+            });
         host.run(
             loaded??
-                .map(|(generation, _)| generation)
-                .inspect(|generation| generation.log_loaded(None)),
+                .map(|(snapshot, _)| snapshot)
+                .inspect(|snapshot| snapshot.log_loaded(None)),
         )
         .await;
     }
@@ -105,7 +109,7 @@ fn reload_on_signal(host: Arc<Host>) -> Result<()> {
     let mut hangup = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            host.reloader.asked.notify_one();
+            host.reloader.requested.notify_one();
         }
     });
     Ok(())

@@ -27,7 +27,18 @@ pub struct Migration {
     only_for: Option<&'static str>,
 }
 
+/// The configured databases, by their names.
+pub type Databases = BTreeMap<String, Arc<Database>>;
+
 impl Database {
+    /// Returns how many runs can use the database at once.
+    pub fn pool_size(&self) -> usize {
+        match self.url {
+            DatabaseUrl::Sqlite(_) => 1,
+            DatabaseUrl::Postgres { .. } => self.connections,
+        }
+    }
+
     /// Another database with the same migrations.
     pub fn at(&self, url: DatabaseUrl) -> Self {
         Self {
@@ -101,7 +112,7 @@ pub(super) fn read(section: &Section, store: &DatabaseUrl) -> BTreeMap<String, A
 }
 
 /// Looks up a name in a plugin's `allow.sql`.
-pub(super) fn find(item: &Item, databases: &BTreeMap<String, Arc<Database>>) -> Option<String> {
+pub fn find(item: &Item, databases: &BTreeMap<String, Arc<Database>>) -> Option<String> {
     match item.text()? {
         name if databases.contains_key(&name) => Some(name),
         name => {

@@ -14,7 +14,7 @@ pub struct Glob {
 }
 
 impl Glob {
-    pub(super) fn new(text: &str) -> Result<Self, String> {
+    pub fn new(text: &str) -> Result<Self, String> {
         // Backslashes are part of type names in PHP; `[*]` escapes instead.
         let matcher = match GlobBuilder::new(text).backslash_escape(false).build() {
             _ if !text.contains(['*', '?', '[', '{']) => None,
@@ -33,7 +33,7 @@ impl Glob {
         })
     }
 
-    pub(super) fn read(item: &Item) -> Option<Self> {
+    pub fn read(item: &Item) -> Option<Self> {
         item.parse("is not a pattern", Self::new)
     }
 

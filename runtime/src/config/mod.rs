@@ -7,18 +7,19 @@ mod broker;
 mod categories;
 mod database_url;
 mod databases;
+mod diff;
 mod dlq;
 mod environment;
 mod glob;
-mod grants;
 mod isolation;
 mod item;
 mod limits;
+mod live;
 mod mail;
+mod patterns;
 mod plugins;
 mod problem;
 mod queues;
-mod restart;
 mod retry;
 mod routes;
 #[cfg(test)]
@@ -33,6 +34,7 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 pub use admin::{Admin, Role, Token};
@@ -41,17 +43,18 @@ pub use archive::Archive;
 pub use broker::Broker;
 pub use categories::{Categories, Category, OnProcess, Pattern};
 pub use database_url::{DatabaseUrl, PostgresUrl};
-pub use databases::{Database, Migration};
+pub use databases::{Database, Databases, Migration, find as find_database};
+pub use diff::QueueChanges;
 pub use dlq::Dlq;
 pub use environment::Environment;
 pub use glob::Glob;
-pub use grants::{Grants, HostPattern, HttpGrant, Mount};
 pub use isolation::{Breaker, Rate};
 pub use limits::Limits;
+pub use live::LiveConfig;
 pub use mail::Mail;
 pub use plugins::{Plugin, Settings};
 pub use problem::{Place, Problem, Report};
-pub use queues::{Queue, QueueKind, Unmatched};
+pub use queues::{Queue, QueueKind, Unmatched, illegal_name as illegal_queue_name};
 pub use retry::Retry;
 pub use routes::{PluginUse, Route};
 pub use secret::Secret;
@@ -60,6 +63,11 @@ pub use tls::TlsFiles;
 use toml::de::DeTable;
 
 use crate::model::{fingerprint, text};
+
+/// The tools that read a table of the file. Capabilities use them to read their own grants.
+pub mod reading {
+    pub use super::{item::Item, section::Section};
+}
 
 /// For editors. `schema` makes it.
 pub const JSON_SCHEMA: &str = include_str!("../../assets/templates/init/wharfage.schema.json");
@@ -156,9 +164,12 @@ impl Config {
         let mail = Mail::read(&root.section("mail"));
         let store = DatabaseUrl::read(&root.section("store"), "state/wharfage.db");
         let databases = databases::read(&root.section("databases"), &store);
-        let queues = queues::read(&root.section("queues"));
+        let mut queues = queues::read(&root.section("queues"));
         let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
         let routes = routes::read(root, &queues, &plugins);
+        for queue in &mut queues {
+            Arc::make_mut(queue).wait_delays = wait_delays(queue, &routes, &categories);
+        }
         let cache = root.section("cache").read("path", item::Item::path);
         let migrations = databases
             .values()
@@ -217,24 +228,22 @@ impl Config {
         self.routes.iter().filter(|route| route.queue == queue.key)
     }
 
-    /// Every delay that a message of `queue` can wait, shortest first. Each has a wait queue.
-    pub fn tiers(&self, queue: &Queue) -> Vec<std::time::Duration> {
-        let of_routes = self.routes_of(queue).flat_map(|route| &route.retry.delays);
-        let of_categories = self
-            .categories
-            .iter()
-            .filter_map(|category| category.retry.delays.as_ref())
-            .flatten();
-        let mut tiers: Vec<_> = queue
-            .retry
-            .delays
-            .iter()
-            .chain(of_routes)
-            .chain(of_categories)
-            .copied()
-            .collect();
-        tiers.sort();
-        tiers.dedup();
-        tiers
+    /// Returns the queue that has this name on the broker.
+    pub fn queue_named(&self, name: &str) -> Option<&Arc<Queue>> {
+        self.queues.iter().find(|queue| queue.name == name)
     }
+}
+
+/// Returns every delay that a message of `queue` can be given, shortest first.
+fn wait_delays(queue: &Queue, routes: &[Arc<Route>], categories: &Categories) -> Vec<Duration> {
+    let mut delays = queue.retry.delays.clone();
+    for route in routes.iter().filter(|route| route.queue == queue.key) {
+        delays.extend(&route.retry.delays);
+    }
+    for category in categories.iter() {
+        delays.extend(category.retry.delays.iter().flatten());
+    }
+    delays.sort();
+    delays.dedup();
+    delays
 }

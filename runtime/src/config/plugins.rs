@@ -3,11 +3,12 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Config, Database, Grants, Mail, Place, Problem, Secret,
+    Config, Database, Mail, Place, Problem, Secret,
     item::Item,
     limits::{GIB, MIB},
     section::{Reader, Section},
 };
+use crate::plugins::capabilities::Grants;
 
 /// Values as a plugin reads them: strings as they are, anything else as JSON.
 pub type Settings = BTreeMap<String, String>;

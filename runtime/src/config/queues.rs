@@ -8,7 +8,7 @@ use super::{
     retry::RetryOverride,
     section::{Reader, Section},
 };
-use crate::model::{SHORT_STRING, Selector, Table, Value, headers, text};
+use crate::model::{Identity, SHORT_STRING, Selector, Table, Value, View, headers, text};
 
 const LONGEST_NAME: usize = 240;
 const DAY: Duration = Duration::from_secs(86_400);
@@ -34,6 +34,8 @@ pub struct Queue {
     pub prefetch: u16,
     pub retry: Retry,
     pub max_hold: Duration,
+    /// The delay of each of its wait queues, shortest first. Routes and categories add to these.
+    pub wait_delays: Vec<Duration>,
     /// `None` is forever.
     pub retention: Option<Duration>,
     pub dead_letter_queue: String,
@@ -68,6 +70,15 @@ impl Queue {
         format!("{}.retry.{}", self.name, text::duration(delay))
     }
 
+    /// Reads a message's task type and partner with this queue's selectors.
+    pub fn identify(&self, view: &View) -> Identity {
+        let partner_from = self.partner_from.as_ref();
+        Identity {
+            task_type: view.select(&self.task_type_from),
+            partner: partner_from.and_then(|selector| view.select(selector)),
+        }
+    }
+
     fn read(key: &str, section: &Section) -> Self {
         let name = section
             .read("name", Item::word)
@@ -81,6 +92,7 @@ impl Queue {
             .and_then(|item| item.number(1..=3650));
         Self {
             key: key.to_owned(),
+            wait_delays: Vec::new(),
             place: section.place.clone(),
             kind,
             consume: section.read("consume", Item::flag).unwrap_or(true),
@@ -275,8 +287,9 @@ pub(super) fn check_names(config: &Config, reader: &Reader) {
             (queue.dead_letter_queue.clone(), "dead-letter"),
             (queue.archive_queue.clone(), "archive"),
         ];
-        let waits = config
-            .tiers(queue)
+        let waits = queue
+            .wait_delays
+            .clone()
             .into_iter()
             .map(|delay| (queue.wait_queue(delay), "wait"));
         for (name, job) in around.into_iter().chain(waits) {
@@ -339,7 +352,7 @@ pub(super) fn check_names(config: &Config, reader: &Reader) {
     }
 }
 
-pub(super) fn illegal_name(name: &str) -> Option<&'static str> {
+pub fn illegal_name(name: &str) -> Option<&'static str> {
     if name.is_empty() || name.len() > SHORT_STRING {
         Some("a queue's name has 1 to 255 bytes")
     } else if name.starts_with("amq.") {

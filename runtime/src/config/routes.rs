@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Breaker, Config, Glob, Mount, Place, Plugin, Problem, Queue, Rate, Retry, Settings, Unmatched,
+    Breaker, Config, Glob, Place, Plugin, Problem, Queue, Rate, Retry, Settings, Unmatched,
     item::Item,
     plugins,
     retry::RetryOverride,
@@ -305,9 +305,7 @@ pub(super) fn check_use(config: &Config, reader: &Reader) {
                 );
             }
             let mut mounts = route.handler.plugin.allow.files.values();
-            if queue.partner_from.is_none()
-                && mounts.any(|mount| mount.template.contains(Mount::PARTNER))
-            {
+            if queue.partner_from.is_none() && mounts.any(|mount| mount.is_per_partner()) {
                 warn(
                     format!(
                         "route \"{}\" has a {{partner}} mount, but its messages have no partner",

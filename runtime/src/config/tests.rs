@@ -47,8 +47,9 @@ fn each_bad_file_gets_the_report_beside_it() {
 fn a_bare_queue_gets_the_documented_defaults() {
     let config = config("[queues.q]");
     let queue = &config.queues[0];
-    let waits: Vec<_> = config
-        .tiers(queue)
+    let waits: Vec<_> = queue
+        .wait_delays
+        .clone()
         .into_iter()
         .map(|delay| queue.wait_queue(delay))
         .collect();

@@ -6,13 +6,12 @@ use std::{collections::HashMap, sync::Arc};
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Dlq, DlqError, edit, reader::Reader};
+use super::{Dlq, DlqError, archiver::record_archived, edit, reader::Reader};
 use crate::{
     config::{OnProcess, Queue},
     letters::{Occurrences, base_id, base_of, redriven},
     model::{Message, headers, now_ms},
     rabbitmq::{PublishError, Tag, drift::DeclaredQueue},
-    services::Services,
 };
 
 const BATCH_LETTERS: usize = 128;
@@ -103,7 +102,7 @@ impl Dlq {
             return Ok(());
         }
         let lock = self.lock_to_read(queue).await?;
-        self.services.recorder.flush().await;
+        self.recorder.flush().await;
         let mut reader = self.reader(queue, &lock).await?;
         let walked = self
             .walk(queue, &mut reader, &mut choice, mode, tally)
@@ -113,7 +112,7 @@ impl Dlq {
             tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
             self.forget(queue, &tally.missing).await;
             if !tally.missing.is_empty() {
-                self.catalogues[&queue.name].distrust();
+                self.freshness(queue).distrust();
             }
         }
         lock.release().await;
@@ -132,7 +131,7 @@ impl Dlq {
         while !choice.is_spent()
             && let Some((message, tag)) = reader.next().await?
         {
-            if self.services.stop.is_cancelled() {
+            if self.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
             }
             let Some((id, action)) = choice.take(base_id(queue, &message)) else {
@@ -170,9 +169,9 @@ impl Dlq {
                 .iter()
                 .map(|chosen| chosen.message.clone())
                 .collect();
-            self.services.archive.write(queue, messages.clone()).await?;
+            self.archive.write(queue, messages.clone()).await?;
             tally.archived += self.remove(queue, reader, to_archive).await?;
-            self.services.note_archived(queue, &messages).await;
+            record_archived(&self.store, queue, &messages).await;
         }
 
         let sends: Vec<_> = to_retry
@@ -202,10 +201,11 @@ impl Dlq {
         chosen: &Chosen,
         mode: &RetryMode,
     ) -> Result<(), DlqError> {
-        let Services { topology, .. } = &*self.services;
-        let config = &self.services.config();
-        let longest_wait = config
-            .tiers(queue)
+        let topology = &self.topology;
+        let config = &self.config.get();
+        let longest_wait = queue
+            .wait_delays
+            .clone()
             .last()
             .map(|tier| queue.wait_queue(*tier));
         let wait = longest_wait.filter(|wait| {
@@ -221,8 +221,7 @@ impl Dlq {
             }
             RetryMode::Edited { body, partner } => {
                 copy = edit::edited(config, queue, copy, body.clone(), partner.as_deref())?;
-                self.services
-                    .archive
+                self.archive
                     .write(queue, vec![chosen.message.clone()])
                     .await?;
                 crate::telemetry::metrics::archived(&queue.name, 1);
@@ -242,13 +241,13 @@ impl Dlq {
             .map(|chosen| (chosen.id, chosen.tag))
             .unzip();
         reader.remove(tags).await?;
-        self.catalogues[&queue.name].removed(ids.len());
+        self.freshness(queue).removed(ids.len());
         self.forget(queue, &ids).await;
         Ok(ids.len() as u64)
     }
 
     /// If the store is down the rows stay, until a scan finds them gone.
     async fn forget(&self, queue: &Queue, ids: &[String]) {
-        let _ = self.services.store.remove_letters(&queue.name, ids).await;
+        let _ = self.store.remove_letters(&queue.name, ids).await;
     }
 }

@@ -2,30 +2,37 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
+use super::policy_limits::PolicyLimits;
 use crate::{
-    config::Queue,
+    backoff::Backoff,
+    config::{LiveConfig, Queue},
     letters::{base_id, hit_delivery_limit_at},
-    model::now_ms,
-    rabbitmq::{Backoff, BrokerError, Delivery, Subscription, drift::DeclaredQueue},
-    services::Services,
-    storage::{
-        archive::{WriteError, files},
-        store::Change,
+    model::{Message, headers, now_ms},
+    rabbitmq::{
+        Broker, BrokerError, Delivery, Subscription, drift::DeclaredQueue, topology::Topology,
     },
+    storage::{
+        archive::{WriteError, Writer, files},
+        store::{Change, State, Store},
+    },
+    telemetry::metrics,
 };
 
 /// Each file of a batch is open until the batch is synced.
 const BATCH: usize = 128;
 const BUDGET: usize = 64 << 20;
 const LINGER: Duration = Duration::from_millis(10);
-const PROBE_EVERY: Duration = Duration::from_secs(15);
-const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct Archiver {
-    services: Arc<Services>,
+    config: LiveConfig,
+    broker: Arc<Broker>,
+    topology: Arc<Topology>,
+    policy_limits: Arc<PolicyLimits>,
+    store: Arc<Store>,
+    archive: Arc<Writer>,
     /// What keeps each archive queue from being drained.
     troubles: Mutex<BTreeMap<String, String>>,
 }
@@ -41,22 +48,32 @@ enum Trouble {
 }
 
 impl Archiver {
-    pub fn new(services: Arc<Services>) -> Self {
+    /// How often the archive's folder is checked for being writable.
+    pub const PROBE_INTERVAL: Duration = Duration::from_secs(15);
+    pub const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+
+    pub fn new(
+        config: LiveConfig,
+        broker: Arc<Broker>,
+        topology: Arc<Topology>,
+        policy_limits: Arc<PolicyLimits>,
+        store: Arc<Store>,
+        archive: Arc<Writer>,
+    ) -> Self {
         Self {
-            services,
+            config,
+            broker,
+            topology,
+            policy_limits,
+            store,
+            archive,
             troubles: Mutex::default(),
         }
     }
 
-    pub async fn run(&self) {
-        let config = self.services.config();
-        let drains = join_all(config.queues.iter().map(|queue| self.supervise(queue)));
-        tokio::join!(
-            drains,
-            self.services.repeat(PRUNE_EVERY, || self.prune()),
-            self.services
-                .repeat(PROBE_EVERY, || self.services.archive.probe())
-        );
+    /// Stops reporting the trouble of a queue that is no longer being archived.
+    pub fn forget(&self, work_queue: &str) {
+        self.troubles.lock().remove(work_queue);
     }
 
     pub fn trouble(&self) -> Option<String> {
@@ -65,16 +82,19 @@ impl Archiver {
             .values()
             .next()
             .cloned()
-            .or_else(|| self.services.archive.trouble())
+            .or_else(|| self.archive.trouble())
     }
 
-    async fn supervise(&self, queue: &Arc<Queue>) {
-        let (stop, mut backoff) = (&self.services.stop, Backoff::new());
+    /// Moves letters from a queue's archive queue into files, until `stop` is cancelled.
+    pub async fn run(&self, queue: &Arc<Queue>, stop: &CancellationToken) {
+        let mut backoff = Backoff::new();
         while let Some(attached) = stop.run_until_cancelled(self.attach(queue)).await {
             let trouble = match attached {
                 Ok(mut subscription) => {
                     self.troubles.lock().remove(&queue.name);
-                    let drained = self.drain(queue, &mut subscription, &mut backoff).await;
+                    let drained = self
+                        .drain(queue, &mut subscription, &mut backoff, stop)
+                        .await;
                     subscription.close().await;
                     let Err(trouble) = drained else { return };
                     trouble
@@ -101,13 +121,11 @@ impl Archiver {
 
     /// Takes nothing from the queue while the disk would refuse it.
     async fn attach(&self, queue: &Queue) -> Result<Subscription, Trouble> {
-        let Services {
-            archive,
-            topology,
-            broker,
-            ..
-        } = &*self.services;
-        let config = &self.services.config();
+        let archive = &self.archive;
+        let topology = &self.topology;
+        let broker = &self.broker;
+        let config = &self.config.get();
+        let queue = config.queue_named(&queue.name).map_or(queue, Arc::as_ref);
         archive.probe().await?;
         topology.declare(config, queue).await?;
         if !topology.holds(&queue.archive_queue, DeclaredQueue::is_safe_to_scan) {
@@ -123,13 +141,9 @@ impl Archiver {
         queue: &Arc<Queue>,
         subscription: &mut Subscription,
         backoff: &mut Backoff,
+        stop: &CancellationToken,
     ) -> Result<(), Trouble> {
-        while let Some(first) = self
-            .services
-            .stop
-            .run_until_cancelled(subscription.next())
-            .await
-        {
+        while let Some(first) = stop.run_until_cancelled(subscription.next()).await {
             let (mut batch, full_at) = (vec![first?], tokio::time::Instant::now() + LINGER);
             while batch.len() < BATCH
                 && let Ok(next) = tokio::time::timeout_at(full_at, subscription.next()).await
@@ -145,12 +159,9 @@ impl Archiver {
                 .filter_map(|letter| hit_delivery_limit_at(queue, letter))
                 .max()
             {
-                self.services
-                    .policy_limits
-                    .note_past_discard(queue, time)
-                    .await;
+                self.policy_limits.note_past_discard(queue, time).await;
             }
-            self.services.archive.write(queue, messages.clone()).await?;
+            self.archive.write(queue, messages.clone()).await?;
             receipts.into_iter().for_each(|receipt| receipt.ack());
             *backoff = Backoff::new();
             let ids: Vec<_> = messages
@@ -158,14 +169,15 @@ impl Archiver {
                 .map(|message| base_id(queue, message))
                 .collect();
             // If the store is down, a scan mends it later.
-            let _ = self.services.store.remove_letters(&queue.name, &ids).await;
-            self.services.note_archived(queue, &messages).await;
+            let _ = self.store.remove_letters(&queue.name, &ids).await;
+            record_archived(&self.store, queue, &messages).await;
         }
         Ok(())
     }
 
-    async fn prune(&self) {
-        let archive = self.services.config().archive.clone();
+    /// Deletes the archive files that are older than `archive.keep`.
+    pub async fn prune(&self) {
+        let archive = self.config.get().archive.clone();
         let Some(keep) = archive.keep else { return };
         let pruned = tokio::task::spawn_blocking(move || {
             files::prune(&archive.path, now_ms() - crate::model::millis(keep), false)
@@ -175,8 +187,7 @@ impl Archiver {
             Ok(0) => {}
             Ok(count) => {
                 let detail = format!("older than {}", crate::model::text::duration(keep));
-                self.services
-                    .store
+                self.store
                     .audit(Change {
                         actor: "archive.keep".to_owned(),
                         action: "prune".to_owned(),
@@ -189,4 +200,14 @@ impl Archiver {
             Err(error) => tracing::warn!(error = error.to_string(), "cannot prune the archive"),
         }
     }
+}
+
+/// Counts letters that have been written to files, and marks their trackers if the store is up.
+pub async fn record_archived(store: &Store, queue: &Queue, letters: &[Message]) {
+    metrics::archived(&queue.name, letters.len());
+    let trackers = letters
+        .iter()
+        .filter_map(|letter| letter.header_text(headers::TRACKER));
+    let trackers: Vec<_> = trackers.collect();
+    let _ = store.set_states(&trackers, State::Archived, now_ms()).await;
 }

@@ -20,7 +20,6 @@ use crate::{
     letters::{Letter, Occurrences, base_id},
     model::{Message, View, body, now_ms},
     rabbitmq::{BrokerError, Depth, drift::DeclaredQueue},
-    services::Services,
     storage::store::{Entry, Filter},
 };
 
@@ -42,7 +41,7 @@ pub struct Freshness {
     /// When this host last saw every letter. `None` at the start, and once a listed letter has turned out to be gone.
     verified: Mutex<Option<Instant>>,
     watch: Mutex<Differences>,
-    pub limit_tests: Mutex<LimitTests>,
+    pub limit_tests: Arc<Mutex<LimitTests>>,
 }
 
 impl Freshness {
@@ -100,8 +99,9 @@ pub struct Standing {
 impl Dlq {
     /// How many letters the queue has, those that a pass is holding included, and how many consumers.
     pub async fn depth(&self, queue: &Queue) -> Result<(u32, u32), BrokerError> {
-        let Services { broker, store, .. } = &*self.services;
-        let last = &self.catalogues[&queue.name].depth;
+        let broker = &self.broker;
+        let store = &self.store;
+        let last = &self.freshness(queue).depth;
         if let Some(depth) = self.believable_depth(queue).await? {
             last.store(depth.messages, Relaxed);
             return Ok((depth.messages, depth.consumers));
@@ -127,16 +127,13 @@ impl Dlq {
     /// The depth, or `None` while a pass hides part of it. A queue with no leader counts zero, so a
     /// queue that seems to have emptied by itself is asked for a letter.
     async fn believable_depth(&self, queue: &Queue) -> Result<Option<Depth>, BrokerError> {
-        let Services {
-            broker,
-            topology,
-            policy_limits,
-            ..
-        } = &*self.services;
+        let broker = &self.broker;
+        let topology = &self.topology;
+        let policy_limits = &self.policy_limits;
         let name = &queue.dead_letter_queue;
         let depth = broker.full_depth(name).await?;
         let has_emptied =
-            depth == Some(Depth::default()) && self.catalogues[&queue.name].depth.load(Relaxed) > 0;
+            depth == Some(Depth::default()) && self.freshness(queue).depth.load(Relaxed) > 0;
         let may_read =
             topology.holds(name, DeclaredQueue::is_safe_to_scan) && !policy_limits.has(queue);
         if has_emptied && may_read && !broker.is_empty(name).await? {
@@ -158,7 +155,7 @@ impl Dlq {
             Err(error) => Some(error.to_string()),
         };
         Ok(Standing {
-            as_of: Some(self.catalogues[&queue.name].as_of.load(Relaxed)).filter(|time| *time > 0),
+            as_of: Some(self.freshness(queue).as_of.load(Relaxed)).filter(|time| *time > 0),
             doubt,
         })
     }
@@ -169,7 +166,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         rescan: Rescan,
     ) -> Result<Option<String>, DlqError> {
-        let freshness = &self.catalogues[&queue.name];
+        let freshness = &*self.freshness(queue);
         let wants_scan = |found: Option<(u32, i64)>| match (rescan, found) {
             (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
             (_, Some((depth, 0))) if !freshness.is_unverified(depth) => false,
@@ -197,20 +194,19 @@ impl Dlq {
 
     /// The depth, and by how much it exceeds the catalogue. `None` while a pass is on.
     async fn difference(&self, queue: &Queue) -> Result<Option<(u32, i64)>, DlqError> {
-        let Services {
-            store, recorder, ..
-        } = &*self.services;
+        let store = &self.store;
+        let recorder = &self.recorder;
         let now = now_ms();
         let depth = self.believable_depth(queue).await;
         recorder.flush().await;
         let catalogued = store.count_letters(&Filter::all(&queue.name)).await?;
         let found = depth?.map(|depth| (depth.messages, i64::from(depth.messages) - catalogued));
-        let freshness = &self.catalogues[&queue.name];
+        let freshness = &*self.freshness(queue);
         if let Some((depth, _)) = found {
             freshness.depth.store(depth, Relaxed);
         }
         // Equal counts show little of a queue that is no longer read.
-        if self.services.policy_limits.has(queue) {
+        if self.policy_limits.has(queue) {
             freshness.distrust();
         }
         if found == Some((0, 0)) {
@@ -230,7 +226,7 @@ impl Dlq {
         let Ok(Some((depth, difference))) = self.difference(&queue).await else {
             return;
         };
-        let freshness @ Freshness { watch, .. } = &self.catalogues[&queue.name];
+        let freshness @ Freshness { watch, .. } = &*self.freshness(&queue);
         let is_due = {
             let Differences { latest, rest_until } = &mut *watch.lock();
             latest.push_front(difference);
@@ -264,7 +260,7 @@ impl Dlq {
     /// Reads a queue again after an operator has taken the delivery limit out of its policy.
     /// If that scan fails, the scans stay stopped.
     pub(super) async fn resume_scans(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {
-        let limits = &self.services.policy_limits;
+        let limits = &self.policy_limits;
         limits.refresh(queue).await;
         let were_stopped = limits.has(queue);
         limits.clear(queue).await?;
@@ -279,7 +275,7 @@ impl Dlq {
 
     async fn scan(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {
         let lock = self.lock_to_read(queue).await?;
-        self.services.recorder.flush().await;
+        self.recorder.flush().await;
         // Rows from before the scan must be older than it, even on a coarse clock.
         tokio::time::sleep(Duration::from_millis(2)).await;
         let began = now_ms();
@@ -287,19 +283,16 @@ impl Dlq {
         let read = self.catalogue_all(queue, &mut reader).await;
         reader.end().await?;
         read?;
-        self.services
-            .store
-            .remove_unseen(&queue.name, began)
-            .await?;
-        self.services.recorder.wake();
-        self.catalogues[&queue.name].as_of.fetch_max(began, Relaxed);
-        *self.catalogues[&queue.name].verified.lock() = Some(Instant::now());
+        self.store.remove_unseen(&queue.name, began).await?;
+        self.recorder.wake();
+        self.freshness(queue).as_of.fetch_max(began, Relaxed);
+        *self.freshness(queue).verified.lock() = Some(Instant::now());
         lock.release().await;
         Ok(())
     }
 
     async fn catalogue_all(&self, queue: &Queue, reader: &mut Reader<'_>) -> Result<(), DlqError> {
-        let config = &self.services.config();
+        let config = &self.config.get();
         let (mut occurrences, mut batch, mut bytes) = (Occurrences::default(), Vec::new(), 0);
         while let Some((message, _)) = reader.next().await? {
             let entry = entry(
@@ -320,9 +313,9 @@ impl Dlq {
     }
 
     async fn catalogue_batch(&self, queue: &Queue, batch: Vec<Entry>) -> Result<(), DlqError> {
-        let store = &self.services.store;
+        let store = &self.store;
         // The rows that a host finds at its first scan may be from a version that understood less of each letter.
-        if self.catalogues[&queue.name].as_of.load(Relaxed) == 0 {
+        if self.freshness(queue).as_of.load(Relaxed) == 0 {
             store.remove_misread(&queue.name, &batch).await?;
         }
         Ok(store.add_letters(&queue.name, batch, now_ms()).await?)

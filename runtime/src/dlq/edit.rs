@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::DlqError;
 use crate::{
     config::{Config, Queue},
-    engine::route::{Identity, Routing, route},
+    engine::route::{Routing, route},
     model::{Message, View, body, headers},
 };
 
@@ -29,7 +29,7 @@ pub fn edited(
     }
     let decoded = body::decode(&copy, config.limits.decompressed_body);
     let view = View::new(&copy, &decoded, config.limits.json_depth);
-    let identity = Identity::of(queue, &view);
+    let identity = queue.identify(&view);
     match (partner, route(config, queue, &view, &identity)) {
         (Some(partner), _) if identity.partner.as_deref() != Some(partner) => {
             Err(DlqError::NotOwn(partner.to_owned()))

@@ -43,7 +43,7 @@ pub struct LimitTests {
 pub struct Reader<'a> {
     dlq: &'a Dlq,
     queue: &'a Arc<Queue>,
-    tests: &'a Mutex<LimitTests>,
+    tests: std::sync::Arc<Mutex<LimitTests>>,
     found: DeclaredQueue,
     pass: QueueScan<'a>,
     /// The first of the letters that the pass holds.
@@ -64,30 +64,30 @@ pub struct Reader<'a> {
 impl Dlq {
     /// The lock on a dead-letter queue that is not known to discard what is put back.
     pub(super) async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
-        let topology = &self.services.topology;
+        let topology = &self.topology;
         let name = &queue.dead_letter_queue;
         // Another replica may have cleared the limit since this host last asked the store.
-        if self.services.policy_limits.has(queue) {
+        if self.policy_limits.has(queue) {
             self.refuse_policy_limit(queue).await?;
         }
         if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
-            topology.declare(&self.services.config(), queue).await?;
+            topology.declare(&self.config.get(), queue).await?;
             if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
                 return Err(DlqError::Unreadable(name.clone()));
             }
         }
-        Ok(self.services.broker.lock(name).await?)
+        Ok(self.broker.lock(name).await?)
     }
 
     /// Fails if any replica has found that a policy gives the dead-letter queue a delivery limit.
     pub(super) async fn refuse_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
-        self.services.policy_limits.refresh(queue).await;
+        self.policy_limits.refresh(queue).await;
         self.refuse_known_policy_limit(queue)
     }
 
     /// Fails if this host already knows of such a limit. It does not ask the store.
     pub(super) fn refuse_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
-        if self.services.policy_limits.has(queue) {
+        if self.policy_limits.has(queue) {
             let dead_letter_queue = queue.dead_letter_queue.clone();
             return Err(DlqError::PolicyLimit {
                 queue: queue.name.clone(),
@@ -105,7 +105,7 @@ impl Dlq {
         let name = &queue.dead_letter_queue;
         // The last holder of the lock may have just found a limit.
         self.refuse_policy_limit(queue).await?;
-        let tests = &self.catalogues[&queue.name].limit_tests;
+        let tests = self.freshness(queue).limit_tests.clone();
         let missing_leader = tests.lock().last_leader.clone();
         Ok(Reader {
             tests,
@@ -114,7 +114,6 @@ impl Dlq {
             dlq: self,
             queue,
             found: self
-                .services
                 .topology
                 .found(name)
                 .ok_or_else(|| DlqError::Unreadable(name.clone()))?,
@@ -172,9 +171,8 @@ impl Reader<'_> {
         // Only a quorum queue counts deliveries. The header may have come with the letter, so the broker is asked.
         if self.has_delivery_counts && self.found.kind == QueueKind::Classic {
             self.dlq
-                .services
                 .topology
-                .declare(&self.dlq.services.config(), self.queue)
+                .declare(&self.dlq.config.get(), self.queue)
                 .await?;
         }
         tested
@@ -237,7 +235,7 @@ impl Reader<'_> {
         self.found.kind == QueueKind::Quorum
             && (self.is_at_end || tests.untested_passes_left == 0)
             && !self.pass.has_other_consumers()
-            && !self.dlq.services.stop.is_cancelled()
+            && !self.dlq.stop.is_cancelled()
     }
 
     async fn test_for_limit(&mut self) -> Result<(), DlqError> {
@@ -303,7 +301,7 @@ impl Reader<'_> {
     /// Those that have been put back `doomed_from` times or more will be discarded as this pass ends.
     async fn rescue(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
         let name = &self.queue.dead_letter_queue;
-        let limits = &self.dlq.services.policy_limits;
+        let limits = &self.dlq.policy_limits;
         limits.note(self.queue);
         // With a limit of 0, a copy that reached this pass would be discarded too. If the broker
         // does not answer, the copies must be published all the same.
@@ -351,11 +349,7 @@ impl Reader<'_> {
     async fn republish(&mut self, letter: &Message) -> Result<(), DlqError> {
         let copy = relocated(self.queue, letter, &self.queue.dead_letter_queue);
         if self.dlq.publish(self.queue, &copy).await.is_err() {
-            self.dlq
-                .services
-                .archive
-                .write(self.queue, vec![copy])
-                .await?;
+            self.dlq.archive.write(self.queue, vec![copy]).await?;
         }
         Ok(())
     }

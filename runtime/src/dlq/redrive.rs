@@ -57,7 +57,7 @@ impl Dlq {
                 rate,
                 max_failure_percent,
             },
-        ) = (&self.services.store, plan);
+        ) = (&self.store, plan);
         self.sync(queue, Rescan::IfDifferent).await?;
         if store.count_letters(&filter).await? == 0 {
             return Err(DlqError::NoneMatch);
@@ -102,7 +102,6 @@ impl Dlq {
     /// A batch that is being sent is finished.
     pub async fn cancel_redrive(&self, actor: &str, job: &Redrive) -> Result<(), DlqError> {
         if self
-            .services
             .store
             .cancel_redrive(&job.id, &format!("cancelled by {actor}"))
             .await?
@@ -115,17 +114,17 @@ impl Dlq {
     /// Runs until the host stops. Each queue takes one step at a time, and no queue waits for another.
     /// A step is never cut short.
     pub async fn run_redrives(self: &Arc<Self>) {
-        let stop = &self.services.stop;
+        let stop = &self.stop;
         let mut steps = JoinSet::new();
         let mut busy_queues = HashSet::new();
         while let Some(jobs) = stop
-            .run_until_cancelled(self.services.store.running_redrives())
+            .run_until_cancelled(self.store.running_redrives())
             .await
         {
             // The store reports its own failures.
             let mut jobs = jobs.unwrap_or_default();
             let pause = if jobs.is_empty() { IDLE_POLL } else { POLL };
-            let config = self.services.config();
+            let config = self.config.get();
             jobs.sort_by_key(|job| job.due_at);
             for job in jobs.into_iter().filter(|job| job.due_at <= now_ms()) {
                 let Some(queue) = config
@@ -149,8 +148,8 @@ impl Dlq {
             while let Some(ended) = steps.try_join_next() {
                 match ended {
                     Ok(queue) => busy_queues.retain(|busy| *busy != queue.name),
-                    // A step that panicked does not say which queue was its own. The claims still keep steps apart.
-                    Err(_) => busy_queues.clear(),
+                    // The supervisor reports the panic, and starts this loop again.
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
                 }
             }
         }
@@ -158,7 +157,7 @@ impl Dlq {
     }
 
     async fn step(&self, queue: &Arc<Queue>, mut job: Redrive) -> Result<(), DlqError> {
-        let (store, claimed_until) = (&self.services.store, now_ms() + STEP_MS);
+        let (store, claimed_until) = (&self.store, now_ms() + STEP_MS);
         let was_due_at = std::mem::replace(&mut job.due_at, claimed_until);
         if !store.advance_redrive(&job, was_due_at).await? {
             return Ok(());
@@ -201,7 +200,6 @@ impl Dlq {
         {
             let was_due_at = std::mem::replace(&mut job.due_at, now_ms() + STEP_MS);
             if !self
-                .services
                 .store
                 .advance_redrive(&job, was_due_at)
                 .await
@@ -214,7 +212,7 @@ impl Dlq {
     }
 
     async fn decide_and_act(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
-        let (store, waited) = (&self.services.store, now_ms().saturating_sub(job.sent_at));
+        let (store, waited) = (&self.store, now_ms().saturating_sub(job.sent_at));
         if !queue.consume
             && job.batches > 0
             && store.count_redriven(&job.id, job.batches).await?.under_way > 0
@@ -255,7 +253,6 @@ impl Dlq {
     async fn watch_elsewhere(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
         if job.emptied_at == 0 {
             match self
-                .services
                 .broker
                 .depth(&queue.name)
                 .await?
@@ -266,13 +263,13 @@ impl Dlq {
             }
         } else if now_ms() - job.emptied_at > ELSEWHERE_MS {
             self.sync(queue, Rescan::IfDifferent).await?;
-            self.services.store.infer_reruns(job).await?;
+            self.store.infer_reruns(job).await?;
         }
         Ok(())
     }
 
     async fn send_batch(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
-        let (store, mut tally, began) = (&self.services.store, Tally::default(), Instant::now());
+        let (store, mut tally, began) = (&self.store, Tally::default(), Instant::now());
         if !queue.consume && job.batches == 0 {
             store.note_bystanders(job).await?;
         }
@@ -311,8 +308,7 @@ impl Dlq {
             Some(job.queue.clone()),
             format!("{} {detail}", job.id).trim().to_owned(),
         );
-        self.services
-            .store
+        self.store
             .audit(Change {
                 actor: actor.to_owned(),
                 action: action.to_owned(),

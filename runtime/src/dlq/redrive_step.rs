@@ -2,26 +2,13 @@
 
 use std::time::Duration;
 
+use crate::storage::store::Counts;
+
 pub const FIRST_BATCH: u32 = 10;
 /// A few failures prove nothing of the rest.
 const FEWEST_FAILURES: u64 = 3;
 /// For letters that were sent, and are neither handled nor failed.
 pub const PATIENCE: Duration = Duration::from_secs(3600);
-
-/// How many of a job's letters are in each state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Counts {
-    /// Still in the dead-letter queue.
-    pub pending: u64,
-    /// Sent, and not yet run.
-    pub under_way: u64,
-    pub succeeded: u64,
-    /// Their first run failed. They go on through their retries.
-    pub failed: u64,
-    /// No longer in the queue when their turn came, or too large to send.
-    pub skipped: u64,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
@@ -30,16 +17,6 @@ pub enum Step {
     TooManyFail,
     NoAnswer,
     Finish,
-}
-
-impl Counts {
-    pub fn total(&self) -> u64 {
-        self.pending + self.skipped + self.sent()
-    }
-
-    pub fn sent(self) -> u64 {
-        self.under_way + self.succeeded + self.failed
-    }
 }
 
 /// `recent` counts the last two batches, and `waited` is the time since the last.

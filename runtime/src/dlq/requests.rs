@@ -17,7 +17,6 @@ use crate::{
     config::{OnProcess, Queue},
     letters::Occurrences,
     model::now_ms,
-    services::Services,
     storage::store::{Change, Filter, Outline, Page},
 };
 
@@ -142,7 +141,7 @@ impl Dlq {
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
         let (store, all) = (
-            &self.services.store,
+            &self.store,
             Filter {
                 partner: partner.clone(),
                 ..Filter::all(&queue.name)
@@ -222,7 +221,7 @@ impl Dlq {
                     return Ok(());
                 }
                 // What it keeps for a person to see goes out by mail now, if it has not yet.
-                self.services.recorder.urgent.notify_one();
+                self.recorder.wake_alerts();
                 Choice::of(
                     decisions
                         .into_iter()
@@ -250,7 +249,6 @@ impl Dlq {
         let mut own = Vec::new();
         for id in ids {
             let found = self
-                .services
                 .store
                 .count_letters(&Filter {
                     id: Some(id.clone()),
@@ -270,7 +268,6 @@ impl Dlq {
     ) -> Result<Vec<Outline>, DlqError> {
         self.sync(queue, Rescan::IfDifferent).await?;
         Ok(self
-            .services
             .store
             .outlines(scope, Page::first(most.unwrap_or(u32::MAX)))
             .await?)
@@ -278,7 +275,7 @@ impl Dlq {
 
     /// The letters that `process` does not keep, each with what it does.
     fn triage(&self, letters: Vec<Outline>, outcome: &mut Outcome) -> Vec<(Outline, OnProcess)> {
-        let (now, config) = (now_ms(), self.services.config());
+        let (now, config) = (now_ms(), self.config.get());
         let decide = |letter: Outline| {
             let action =
                 process::decide(&config.categories, &letter.category, letter.failed_at, now);
@@ -302,17 +299,14 @@ impl Dlq {
     }
 
     async fn purge(&self, queue: &Queue, outcome: &mut Outcome) -> Result<(), DlqError> {
-        let Services {
-            broker,
-            store,
-            recorder,
-            ..
-        } = &*self.services;
+        let broker = &self.broker;
+        let store = &self.store;
+        let recorder = &self.recorder;
         let lock = broker.lock(&queue.dead_letter_queue).await?;
         recorder.flush().await;
         let began = now_ms();
         outcome.purged = lock.purge().await?.into();
-        self.catalogues[&queue.name].removed(usize::MAX);
+        self.freshness(queue).removed(usize::MAX);
         // If the store is down, a scan mends it later.
         let _ = store.remove_unseen(&queue.name, began + 1).await;
         lock.release().await;
@@ -341,7 +335,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
-        let store = &self.services.store;
+        let store = &self.store;
         self.sync(queue, Rescan::IfSmall).await?;
         let letters = store
             .outlines(&Filter::all(&queue.name), Page::first(u32::MAX))
@@ -419,7 +413,7 @@ impl Dlq {
             count: outcome.changed(),
             detail: parts.join("; "),
         };
-        self.services.store.audit(change).await;
+        self.store.audit(change).await;
     }
 }
 

@@ -1,52 +1,71 @@
-//! Which category a failure belongs to. The first answer wins: the classifier plugin, the
-//! failure's own category, the patterns.
+//! Choosing the category of a failure. The category decides whether and when the task is retried.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use crate::{
-    config::{Categories, Category, Pattern},
+    config::Categories,
     model::{Action, Failure, Severity, Verdict, category},
 };
 
-#[derive(Debug)]
-pub struct Classified<'a> {
-    pub category: &'a Category,
+/// A failure's category, and what follows from it.
+#[derive(Clone, Debug)]
+pub struct Classification {
+    /// The name of a configured category.
+    pub category: String,
     pub severity: Severity,
     pub action: Action,
     pub code: Option<String>,
+    /// The least time to wait before a retry, if the handler or the classifier asked for one.
     pub retry_after: Option<Duration>,
-    /// `classifier:NAME`, `host`, `handler`, `pattern` or `default`.
-    pub by: String,
+    pub by: ClassifiedBy,
 }
 
-/// `verdict` comes with the name of the plugin that gave it.
-pub fn classify<'a>(
-    categories: &'a Categories,
+/// Who chose a failure's category. The cases are in the order in which they are asked.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ClassifiedBy {
+    /// The route's classifier plugin, which has this name.
+    Classifier(String),
+    /// The host saw the failure itself, as it does a timeout or a crash.
+    Host,
+    /// The handler named a category when it failed.
+    Handler,
+    /// The failure's reason matched one of a category's patterns.
+    Pattern,
+    /// Nothing applied, so the category is `unknown`.
+    Default,
+}
+
+/// A classifier plugin's answer.
+pub struct ClassifierAnswer {
+    pub plugin: String,
+    pub verdict: Verdict,
+}
+
+pub fn classify(
+    categories: &Categories,
     failure: &Failure,
-    verdict: Option<(&str, Verdict)>,
-) -> Classified<'a> {
-    let (category, by) = match (&verdict, &failure.category) {
-        (Some((plugin, verdict)), _) => (
-            categories.get(&verdict.category),
-            format!("classifier:{plugin}"),
-        ),
-        (None, Some(name)) => (
-            categories.get(name),
-            if failure.is_from_host() {
-                "host"
-            } else {
-                "handler"
-            }
-            .to_owned(),
-        ),
-        (None, None) => match by_pattern(categories, &failure.reason) {
-            Some(category) => (category, "pattern".to_owned()),
-            None => (categories.get(category::UNKNOWN), "default".to_owned()),
-        },
+    answer: Option<ClassifierAnswer>,
+) -> Classification {
+    let (category, by) = if let Some(answer) = &answer {
+        let by = ClassifiedBy::Classifier(answer.plugin.clone());
+        (categories.get(&answer.verdict.category), by)
+    } else if let Some(name) = &failure.category {
+        let by = if failure.is_from_host() {
+            ClassifiedBy::Host
+        } else {
+            ClassifiedBy::Handler
+        };
+        (categories.get(name), by)
+    } else if let Some(category) = categories.matching(&failure.reason) {
+        (category, ClassifiedBy::Pattern)
+    } else {
+        (categories.get(category::UNKNOWN), ClassifiedBy::Default)
     };
-    let verdict = verdict.map(|(_, verdict)| verdict).unwrap_or_default();
-    Classified {
-        category,
+
+    // A classifier can override each of the category's own settings.
+    let verdict = answer.map(|answer| answer.verdict).unwrap_or_default();
+    Classification {
+        category: category.name.clone(),
         severity: verdict.severity.unwrap_or(category.severity),
         action: verdict.action.unwrap_or(category.action),
         code: verdict.code.or_else(|| failure.code.clone()),
@@ -55,33 +74,17 @@ pub fn classify<'a>(
     }
 }
 
-pub fn by_pattern<'a>(categories: &'a Categories, reason: &str) -> Option<&'a Category> {
-    let reason = reason.to_lowercase();
-    let matches = |pattern: &Pattern| match pattern {
-        Pattern::Text(text) => reason.contains(text),
-        Pattern::Numbers(range) => whole_numbers(&reason).any(|number| range.contains(&number)),
-    };
-    categories
-        .iter()
-        .find(|category| category.patterns.iter().any(matches))
-}
-
-/// Numbers that stand as words. Those inside `log_400`, `500ms`, `1.503` or an id do not.
-fn whole_numbers(text: &str) -> impl Iterator<Item = u64> {
-    let words = text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | ',')));
-    let words = words.flat_map(|word| {
-        word.trim_end_matches(['.', ',', '-'])
-            .split(|c| c == ',' && !is_figure(word))
-    });
-    words
-        .filter(|word| !word.starts_with('0'))
-        .filter_map(|word| word.parse().ok())
-}
-
-/// Whether a word is one number with thousands separators, such as `1,500`.
-fn is_figure(word: &str) -> bool {
-    word.chars()
-        .all(|c| c.is_ascii_digit() || matches!(c, ',' | '.'))
+/// This text is stored in a header of each dead letter.
+impl fmt::Display for ClassifiedBy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Classifier(plugin) => write!(f, "classifier:{plugin}"),
+            Self::Host => f.write_str("host"),
+            Self::Handler => f.write_str("handler"),
+            Self::Pattern => f.write_str("pattern"),
+            Self::Default => f.write_str("default"),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -119,9 +122,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                classify(&config.categories, &failure(reason, None), None)
-                    .category
-                    .name,
+                classify(&config.categories, &failure(reason, None), None).category,
                 expected,
                 "{reason}"
             );
@@ -132,14 +133,20 @@ mod tests {
     fn the_classifier_outranks_the_handler_which_outranks_the_patterns() {
         let config = config("queues.q = {}");
         let answer = |category, verdict: Option<Verdict>| {
-            let classified = classify(
+            let classification = classify(
                 &config.categories,
                 &failure("timeout", category),
-                verdict.map(|verdict| ("errors", verdict)),
+                verdict.map(|verdict| ClassifierAnswer {
+                    plugin: "errors".into(),
+                    verdict,
+                }),
             );
             format!(
                 "{} {} {} by {}",
-                classified.category.name, classified.severity, classified.action, classified.by
+                classification.category,
+                classification.severity,
+                classification.action,
+                classification.by
             )
         };
         let verdict = Verdict {

@@ -1,181 +1,155 @@
-//! How long a message waits, and when it has had its last chance.
+//! How long a message waits before its next run, and when it has had its last attempt.
+//!
+//! Each work queue has one wait queue for each delay that is configured for it. A wait queue returns
+//! its messages to the work queue after that fixed delay. A wait of any other length is made of
+//! several legs: with wait queues of 5 s and 30 s, a wait of 36 s takes legs of 30, 5 and 5 s.
+//! Between two legs, the message carries what is left of its wait in a header.
 
 use std::time::Duration;
 
-use super::classify::Classified;
+use super::classify::Classification;
 use crate::{
     config::{Category, Config, Queue, Retry, Route},
-    model::{Action, RetryState},
+    model::RetryState,
 };
 
-/// One pass through a wait queue, and the counters that the message takes with it.
-#[derive(Debug, PartialEq)]
+/// One leg of a wait.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
-    pub tier: Duration,
+    /// The delay of the wait queue that the message goes to.
+    pub delay: Duration,
+    /// The counters that the message takes with it.
     pub retry_state: RetryState,
 }
 
 impl Wait {
-    /// This leg and those that follow it.
+    /// Returns the length of this leg and of those that follow it.
     pub fn total(&self) -> Duration {
-        self.tier + self.retry_state.remaining_delay
+        self.delay + self.retry_state.remaining_delay
     }
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Next {
-    Retry(Wait),
-    DeadLetter,
-    Archive,
-}
-
-/// The wait queues of one work queue, and the ceilings on using them.
-#[derive(Clone)]
-pub struct Schedule {
-    /// Shortest first, and never empty.
-    tiers: Vec<Duration>,
+/// The wait queues of one work queue, and the limits on using them.
+pub struct WaitQueues<'a> {
+    config: &'a Config,
+    /// The wait queues' delays, shortest first. There is always at least one.
+    delays: &'a [Duration],
     max_hold: Duration,
-    max_retry_after: Duration,
 }
 
-impl Schedule {
-    pub fn of(config: &Config, queue: &Queue) -> Self {
+impl<'a> WaitQueues<'a> {
+    pub fn of(config: &'a Config, queue: &'a Queue) -> Self {
         Self {
-            tiers: config.tiers(queue),
+            config,
+            delays: &queue.wait_delays,
             max_hold: queue.max_hold,
-            max_retry_after: config.limits.retry_after,
         }
     }
 
-    pub fn after_failure(
+    /// Returns the wait before the next attempt, or `None` if no attempt is left.
+    pub fn retry(
         &self,
-        retry: &Retry,
-        classified: &Classified,
-        retry_state: RetryState,
-    ) -> Next {
-        match (
-            classified.action,
-            delay(retry, classified.category, retry_state.retries),
-        ) {
-            (Action::Archive, _) => Next::Archive,
-            (Action::Retry, Some(delay)) => {
-                let asked = classified
-                    .retry_after
-                    .unwrap_or_default()
-                    .min(self.max_retry_after);
-                Next::Retry(self.wait(
-                    delay.max(asked),
-                    RetryState {
-                        retries: retry_state.retries + 1,
-                        ..retry_state
-                    },
-                ))
-            }
-            (Action::Retry | Action::DeadLetter, _) => Next::DeadLetter,
+        policy: &Retry,
+        classification: &Classification,
+        mut state: RetryState,
+    ) -> Option<Wait> {
+        let category = self.config.categories.get(&classification.category);
+        let delay = retry_delay(policy, category, state.retries)?;
+        let requested = classification.retry_after.unwrap_or_default();
+        let requested = requested.min(self.config.limits.retry_after);
+        state.retries += 1;
+        Some(self.first_leg(delay.max(requested), state))
+    }
+
+    /// Returns a wait that spends no attempt, or `None` if it would go past `max_hold`.
+    ///
+    /// With no `duration` the hold backs off: each hold of a message takes the next longer wait
+    /// queue, so that a held backlog does not keep coming back.
+    pub fn hold(&self, duration: Option<Duration>, mut state: RetryState) -> Option<Wait> {
+        let time_left = self.max_hold.saturating_sub(state.held);
+        let backoff = || nth_or_last(self.delays, state.holds).min(self.longest_within(time_left));
+        let duration = duration.unwrap_or_else(backoff);
+        let time_held = self.length_of_all_legs(duration);
+        if time_held > time_left {
+            return None;
         }
+        state.holds = state.holds.saturating_add(1);
+        state.held += time_held;
+        Some(self.first_leg(duration, state))
     }
 
-    /// A wait that spends no attempt, or `None` if it would go past `max_hold`. With no time
-    /// given, each hold of a message takes the next tier, so that a held backlog does not churn.
-    pub fn hold(&self, time: Option<Duration>, retry_state: RetryState) -> Option<Wait> {
-        let left = self.max_hold.saturating_sub(retry_state.held);
-        let time = time.unwrap_or_else(|| {
-            nth_or_last(&self.tiers, retry_state.holds).min(self.longest_within(left))
-        });
-        let held = self.rounded_up(time);
-        (held <= left).then(|| {
-            self.wait(
-                time,
-                RetryState {
-                    holds: retry_state.holds.saturating_add(1),
-                    held: retry_state.held + held,
-                    ..retry_state
-                },
-            )
-        })
-    }
-
-    /// The next leg of a wait that the message itself asks for. It counts as no hold, and the
-    /// message carries no remainder, because its time is read again at each delivery.
-    pub fn delay(&self, time: Duration, retry_state: RetryState) -> Wait {
+    /// Returns the next leg for a task that is due in `time`. It does not count as a hold. The
+    /// message carries no remainder, because its due time is read again at each delivery.
+    pub fn until_due(&self, time: Duration, retry_state: RetryState) -> Wait {
         Wait {
-            tier: self.longest_within(time),
+            delay: self.longest_within(time),
             retry_state,
         }
     }
 
-    /// The next leg of a wait that is longer than one tier, if the message is in the middle of one.
-    pub fn resume(&self, retry_state: RetryState) -> Option<Wait> {
-        let remaining_delay = retry_state
-            .remaining_delay
-            .min(self.max_hold.max(self.max_retry_after));
-        (!remaining_delay.is_zero()).then(|| self.wait(remaining_delay, retry_state))
+    /// Returns the next leg, if the message is in the middle of a wait.
+    pub fn next_leg(&self, state: RetryState) -> Option<Wait> {
+        // The remainder comes from a header, so a producer could have written any value there.
+        let longest_wait = self.max_hold.max(self.config.limits.retry_after);
+        let remaining = state.remaining_delay.min(longest_wait);
+        (!remaining.is_zero()).then(|| self.first_leg(remaining, state))
     }
 
-    fn wait(&self, time: Duration, retry_state: RetryState) -> Wait {
-        let tier = self.longest_within(time);
-        Wait {
-            tier,
-            retry_state: RetryState {
-                remaining_delay: time.saturating_sub(tier),
-                ..retry_state
-            },
-        }
-    }
-
-    /// The longest tier that fits in `time`, or else the shortest.
+    /// Returns the longest delay that fits in `time`, or the shortest delay if none fits.
     pub fn longest_within(&self, time: Duration) -> Duration {
-        let fitting = self.tiers.partition_point(|tier| *tier <= time);
-        self.tiers
-            .get(fitting.saturating_sub(1))
-            .copied()
-            .unwrap_or_default()
+        let fitting = self.delays.partition_point(|delay| *delay <= time);
+        nth_or_last(self.delays, fitting.saturating_sub(1) as u32)
     }
 
-    /// How long the legs of a wait of `time` take together.
-    fn rounded_up(&self, time: Duration) -> Duration {
-        let shortest = nth_or_last(&self.tiers, 0);
-        let rest = self
-            .tiers
-            .iter()
-            .rev()
-            .fold(time.as_millis(), |rest, tier| rest % tier.as_millis());
-        match Duration::from_millis(rest as u64) {
+    fn first_leg(&self, time: Duration, mut retry_state: RetryState) -> Wait {
+        let delay = self.longest_within(time);
+        retry_state.remaining_delay = time.saturating_sub(delay);
+        Wait { delay, retry_state }
+    }
+
+    /// Returns how long a wait of `time` really takes. Its last leg is rounded up to a whole delay.
+    fn length_of_all_legs(&self, time: Duration) -> Duration {
+        let shortest = nth_or_last(self.delays, 0);
+        let mut rest_ms = time.as_millis();
+        for delay in self.delays.iter().rev() {
+            rest_ms %= delay.as_millis();
+        }
+        match Duration::from_millis(rest_ms as u64) {
             Duration::ZERO => time.max(shortest),
             rest => (time - rest).saturating_add(shortest),
         }
     }
 }
 
-/// The wait before the next run of a message that has been retried so often, if it gets one.
-fn delay(retry: &Retry, category: &Category, retries: u32) -> Option<Duration> {
-    let max_attempts = retry
-        .max_attempts
-        .min(category.retry.max_attempts.unwrap_or(u32::MAX));
-    let delays = category.retry.delays.as_ref().unwrap_or(&retry.delays);
-    (retries.saturating_add(1) < max_attempts)
-        .then(|| nth_or_last(delays, retries + category.skip_tiers))
+/// Returns the delay before the next attempt of a task that has been retried `retries` times, or
+/// `None` if it gets no more. A category can lower the route's `max_attempts`, but never raise it.
+fn retry_delay(policy: &Retry, category: &Category, retries: u32) -> Option<Duration> {
+    let category_attempts = category.retry.max_attempts.unwrap_or(u32::MAX);
+    let attempts_made = retries.saturating_add(1);
+    if attempts_made >= policy.max_attempts.min(category_attempts) {
+        return None;
+    }
+    let delays = category.retry.delays.as_ref().unwrap_or(&policy.delays);
+    Some(nth_or_last(delays, retries + category.skip_tiers))
 }
 
-/// The longest that a route's message can take to become a dead letter, holds and `retry-after` aside.
+/// Returns the longest time in which a route's message becomes a dead letter, if it always fails.
+/// Holds, and waits that a plugin asks for, are not counted.
 pub fn worst_case(config: &Config, route: &Route) -> Duration {
-    let longest = |retries| {
-        config
-            .categories
-            .iter()
-            .filter_map(|category| delay(&route.retry, category, retries))
+    let longest_delay = |retries| {
+        let categories = config.categories.iter();
+        categories
+            .filter_map(|category| retry_delay(&route.retry, category, retries))
             .max()
     };
-    let run: Duration = route.plugins().map(|used| used.plugin.timeout).sum();
-    (0..).map_while(longest).sum::<Duration>() + run * route.retry.max_attempts
+    let waiting: Duration = (0..).map_while(longest_delay).sum();
+    let one_run: Duration = route.plugins().map(|used| used.plugin.timeout).sum();
+    waiting + one_run * route.retry.max_attempts
 }
 
 fn nth_or_last(delays: &[Duration], n: u32) -> Duration {
-    delays
-        .get(n as usize)
-        .or(delays.last())
-        .copied()
-        .unwrap_or_default()
+    let delay = delays.get(n as usize).or(delays.last());
+    delay.copied().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -185,8 +159,8 @@ mod tests {
     use super::*;
     use crate::{
         config::tests::config,
-        engine::classify::classify,
-        model::{Failure, Verdict},
+        engine::classify::{ClassifierAnswer, classify},
+        model::{Action, Failure, Verdict},
     };
 
     const QUEUE: &str = r#"
@@ -197,11 +171,12 @@ mod tests {
     "#;
 
     /// Follows a wait to its end, and returns the seconds of each leg.
-    fn legs(schedule: &Schedule, first: Wait, retry_state: &mut RetryState) -> Vec<u64> {
-        let waits = std::iter::successors(Some(first), |wait| schedule.resume(wait.retry_state));
+    fn legs(wait_queues: &WaitQueues, first: Wait, retry_state: &mut RetryState) -> Vec<u64> {
+        let waits =
+            std::iter::successors(Some(first), |wait| wait_queues.next_leg(wait.retry_state));
         waits
             .inspect(|wait| *retry_state = wait.retry_state)
-            .map(|wait| wait.tier.as_secs())
+            .map(|wait| wait.delay.as_secs())
             .collect()
     }
 
@@ -210,18 +185,18 @@ mod tests {
         let config = config(QUEUE);
         let (queue, mut retry_state, mut waits) =
             (&config.queues[0], RetryState::default(), Vec::new());
-        let schedule = Schedule::of(&config, queue);
+        let wait_queues = WaitQueues::of(&config, queue);
         let failure = Failure {
             category: Some(category.into()),
             retry_after,
             ..Failure::default()
         };
-        while let Next::Retry(wait) = schedule.after_failure(
+        while let Some(wait) = wait_queues.retry(
             &queue.retry,
             &classify(&config.categories, &failure, None),
             retry_state,
         ) {
-            waits.push(legs(&schedule, wait, &mut retry_state));
+            waits.push(legs(&wait_queues, wait, &mut retry_state));
         }
         waits
     }
@@ -232,7 +207,6 @@ mod tests {
         assert_eq!(life("partner_api", None), [[30], [300], [300]]);
         assert_eq!(life("once", None), [[5]]);
         assert_eq!(life("greedy", None), [[30], [30], [30]]);
-        assert!(life("validation", None).is_empty());
     }
 
     #[test]
@@ -247,12 +221,12 @@ mod tests {
     #[test]
     fn holds_back_off_through_the_tiers_and_use_all_of_max_hold() {
         let config = config(&QUEUE.replace("1h", "11m"));
-        let schedule = Schedule::of(&config, &config.queues[0]);
-        let holds = std::iter::successors(schedule.hold(None, RetryState::default()), |wait| {
-            schedule.hold(None, wait.retry_state)
+        let wait_queues = WaitQueues::of(&config, &config.queues[0]);
+        let holds = std::iter::successors(wait_queues.hold(None, RetryState::default()), |wait| {
+            wait_queues.hold(None, wait.retry_state)
         });
         assert_eq!(
-            holds.map(|wait| wait.tier.as_secs()).collect::<Vec<_>>(),
+            holds.map(|wait| wait.delay.as_secs()).collect::<Vec<_>>(),
             [5, 30, 300, 300, 5, 5, 5, 5, 5]
         );
     }
@@ -268,29 +242,27 @@ mod tests {
             answers in prop::collection::vec((0..9_usize, prop::option::of(any::<u64>()), any::<bool>()), 1..8),
         ) {
             let config = config(QUEUE);
-            let (queue, schedule) = (&config.queues[0], Schedule::of(&config, &config.queues[0]));
+            let (queue, wait_queues) = (&config.queues[0], WaitQueues::of(&config, &config.queues[0]));
             let mut retry_state = RetryState { retries, remaining_delay: Duration::from_millis(remaining_delay), ..RetryState::default() };
             let (mut failures, mut waited) = (0, 0);
-            if let Some(wait) = schedule.resume(retry_state) {
-                waited += legs(&schedule, wait, &mut retry_state).iter().sum::<u64>();
+            if let Some(wait) = wait_queues.next_leg(retry_state) {
+                waited += legs(&wait_queues, wait, &mut retry_state).iter().sum::<u64>();
             }
             for (choice, ms, insists) in answers.into_iter().cycle() {
                 let retry_after = ms.map(|ms| Duration::from_millis(ms >> (ms % 64)));
                 let wait = match ["transient", "partner_api", "greedy", "once", "validation", "made-up"].get(choice) {
-                    None => schedule.hold(retry_after, retry_state),
+                    None => wait_queues.hold(retry_after, retry_state),
                     Some(category) => {
                         failures += 1;
                         let action = insists.then_some(Action::Retry);
                         let verdict = Verdict { category: category.to_string(), action, retry_after, ..Verdict::default() };
-                        let classified = classify(&config.categories, &Failure::default(), Some(("c", verdict)));
-                        match schedule.after_failure(&queue.retry, &classified, retry_state) {
-                            Next::Retry(wait) => Some(wait),
-                            _ => None,
-                        }
+                        let classified = classify(&config.categories, &Failure::default(), Some(ClassifierAnswer { plugin: "c".into(), verdict }));
+                        let wait = wait_queues.retry(&queue.retry, &classified, retry_state);
+                        wait.filter(|_| classified.action == Action::Retry)
                     }
                 };
                 let Some(wait) = wait else { break };
-                waited += legs(&schedule, wait, &mut retry_state).iter().sum::<u64>();
+                waited += legs(&wait_queues, wait, &mut retry_state).iter().sum::<u64>();
                 // max_hold, three retries at limits.retry_after, and as much again as the longer of those on arrival.
                 prop_assert!(failures < 4 && waited <= 3600 + 3 * 600 + 3600, "{failures} failures, {waited} s");
             }
@@ -299,10 +271,10 @@ mod tests {
         #[test]
         fn deferring_spends_no_attempt_waits_long_enough_and_ends(ms in prop_oneof![0..400_000_u64, any::<u64>()]) {
             let config = config(QUEUE);
-            let schedule = Schedule::of(&config, &config.queues[0]);
+            let wait_queues = WaitQueues::of(&config, &config.queues[0]);
             let (asked, mut retry_state, mut total) = (Duration::from_millis(ms), RetryState::default(), 0);
-            while let Some(wait) = schedule.hold(Some(asked), retry_state) {
-                let waited: u64 = legs(&schedule, wait, &mut retry_state).iter().sum();
+            while let Some(wait) = wait_queues.hold(Some(asked), retry_state) {
+                let waited: u64 = legs(&wait_queues, wait, &mut retry_state).iter().sum();
                 prop_assert!(waited * 1000 >= ms.max(1) && waited * 1000 <= ms + 5000);
                 total += waited;
                 prop_assert_eq!((retry_state.held.as_secs(), retry_state.retries), (total, 0));

@@ -1,140 +1,122 @@
-//! What a message is, and which route takes it.
+//! Finding a message's task id, and the route that takes it.
 
 use std::sync::Arc;
 
 use crate::{
     config::{Config, Queue, Route, Unmatched},
-    model::{Failure, Selector, View, category, code, fingerprint, headers, text},
+    model::{Failure, Identity, Selector, View, category, code, fingerprint, headers, text},
 };
 
-/// Longer ids are hashed, so that they and the ids made from them fit an AMQP property.
-const LONGEST_ID: usize = 200;
+/// A longer id is hashed, so that it and the ids made from it fit in an AMQP property.
+const MAX_ID_BYTES: usize = 200;
+const MAX_QUOTED_BYTES: usize = 200;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Identity {
-    pub task_type: Option<String>,
-    pub partner: Option<String>,
+/// The id that a task keeps through all of its retries.
+pub struct TaskId {
+    pub text: String,
+    /// Whether the producer chose the id, by `id_from`. Two partners can then have the same id.
+    pub is_from_producer: bool,
 }
 
-impl Identity {
-    pub fn of(queue: &Queue, view: &View) -> Self {
-        Self {
-            task_type: view.select(&queue.task_type_from),
-            partner: queue
-                .partner_from
-                .as_ref()
-                .and_then(|selector| view.select(selector)),
-        }
-    }
-}
-
-/// The id that the message gives its task. Without one, the caller makes up a random id.
-pub fn task_id(queue: &Queue, view: &View) -> Option<String> {
-    let message = view.message;
-    let given = queue
-        .id_from
-        .as_ref()
-        .and_then(|selector| view.select(selector))
-        .or_else(|| message.header_text(headers::TASK_ID));
-    match given {
-        Some(id) if id.len() > LONGEST_ID => Some(fingerprint(&[id.as_bytes()])),
-        Some(id) => Some(id),
-        None => {
-            let message_id = message
-                .properties
-                .message_id
-                .as_ref()
-                .filter(|id| !id.is_empty())?;
-            Some(fingerprint(&[
-                queue.name.as_bytes(),
-                message_id.as_bytes(),
-                &message.body,
-            ]))
-        }
-    }
-}
-
+/// Where a message goes.
 #[derive(Debug)]
-pub enum Routing<'a> {
-    Route(&'a Arc<Route>),
-    Forward(&'a str),
+pub enum Routing {
+    Route(Arc<Route>),
+    /// No route takes it, and its queue passes such messages on to the queue with this name.
+    Forward(String),
+    /// No route takes it, or its body cannot be given to a plugin.
     Refuse(Failure),
 }
 
-pub fn route<'a>(
-    config: &'a Config,
-    queue: &'a Queue,
-    view: &View,
-    identity: &Identity,
-) -> Routing<'a> {
-    let takes = |route: &&Arc<Route>| {
-        let satisfied = |(selector, allowed): &(Selector, Vec<String>)| {
-            view.select(selector)
-                .is_some_and(|value| allowed.contains(&value))
-        };
-        identity
-            .task_type
-            .as_ref()
-            .map_or(route.task_type.as_str() == "*", |name| {
-                route.task_type.matches(name)
-            })
-            && route.handler.plugin.serves(identity.partner.as_deref())
-            && route.when.iter().all(satisfied)
+/// Returns the id that the message gives its task, if it gives one.
+pub fn task_id(queue: &Queue, view: &View) -> Option<TaskId> {
+    let message = view.message;
+    let from_producer = queue.id_from.as_ref().and_then(|id| view.select(id));
+    let is_from_producer = from_producer.is_some();
+    // The host writes the id into a header when it sends a task to a wait queue.
+    let text = match from_producer.or_else(|| message.header_text(headers::TASK_ID)) {
+        Some(id) if id.len() > MAX_ID_BYTES => fingerprint(&[id.as_bytes()]),
+        Some(id) => id,
+        None => {
+            // Some producers put the same message id on different messages, so the body counts too.
+            let message_id = message.properties.message_id.as_ref();
+            let message_id = message_id.filter(|id| !id.is_empty())?;
+            fingerprint(&[queue.name.as_bytes(), message_id.as_bytes(), &message.body])
+        }
     };
-    let refuse =
-        |code, reason: String| Routing::Refuse(Failure::host(category::VALIDATION, code, reason));
-    match (
-        config.routes_of(queue).find(takes),
-        &queue.unmatched,
-        &view.body,
-    ) {
-        (Some(route), _, Ok(_)) => Routing::Route(route),
-        (None, Unmatched::Forward(target), _) if view.message.hops() < config.limits.hops => {
-            Routing::Forward(target)
+    Some(TaskId {
+        text,
+        is_from_producer,
+    })
+}
+
+/// Chooses the first of the queue's routes that takes the message.
+pub fn route(config: &Config, queue: &Queue, view: &View, identity: &Identity) -> Routing {
+    let mut routes = config.routes_of(queue);
+    let route = routes.find(|route| takes(route, view, identity));
+
+    // Forwarding needs no readable body, so it comes before the check of the body.
+    if let (None, Unmatched::Forward(target)) = (route, &queue.unmatched) {
+        let max_hops = config.limits.hops;
+        if view.message.hops() < max_hops {
+            return Routing::Forward(target.clone());
         }
-        (None, Unmatched::Forward(_), _) => refuse(
-            code::OVER_LIMIT,
-            format!(
-                "no route took the message in {} hops between queues (limits.hops)",
-                config.limits.hops
-            ),
-        ),
-        (_, _, Err(error)) => refuse(error.code(), error.to_string()),
-        (None, Unmatched::DeadLetter, Ok(_)) => {
-            match (&identity.task_type, &queue.task_type_from, &view.json) {
-                (None, Selector::Pointer(_), Err(error)) => refuse(error.code(), error.to_string()),
-                (None, selector, _) => refuse(
-                    code::NO_ROUTE,
-                    format!("the message has no task type at {selector}, and no route takes it"),
-                ),
-                (Some(name), _, _) => {
-                    refuse(code::NO_ROUTE, no_route(config, queue, name, identity))
-                }
-            }
-        }
+        let reason =
+            format!("no route took the message in {max_hops} hops between queues (limits.hops)");
+        return refuse(code::OVER_LIMIT, reason);
+    }
+    if let Err(error) = &view.body {
+        return refuse(error.code(), error.to_string());
+    }
+    match route {
+        Some(route) => Routing::Route(route.clone()),
+        None => refuse_unrouted(config, queue, view, identity),
     }
 }
 
-fn no_route(config: &Config, queue: &Queue, task_type: &str, identity: &Identity) -> String {
-    let reason = format!(
-        "no route for task type \"{}\" on queue {}",
-        text::shorten(task_type, 200),
+fn takes(route: &Route, view: &View, identity: &Identity) -> bool {
+    let type_matches = match &identity.task_type {
+        Some(task_type) => route.task_type.matches(task_type),
+        None => route.task_type.as_str() == "*",
+    };
+    type_matches
+        && route.handler.plugin.serves(identity.partner.as_deref())
+        && route.when.iter().all(|(selector, allowed)| {
+            let value = view.select(selector);
+            value.is_some_and(|value| allowed.contains(&value))
+        })
+}
+
+/// Says as exactly as possible why no route takes a message.
+fn refuse_unrouted(config: &Config, queue: &Queue, view: &View, identity: &Identity) -> Routing {
+    let Some(task_type) = &identity.task_type else {
+        let selector = &queue.task_type_from;
+        if let (Selector::Pointer(_), Err(error)) = (selector, &view.json) {
+            return refuse(error.code(), error.to_string());
+        }
+        let reason = format!("the message has no task type at {selector}, and no route takes it");
+        return refuse(code::NO_ROUTE, reason);
+    };
+
+    let quoted_type = text::shorten(task_type, MAX_QUOTED_BYTES);
+    let mut reason = format!(
+        "no route for task type \"{quoted_type}\" on queue {}",
         queue.name
     );
-    if !config
-        .routes_of(queue)
-        .any(|route| route.task_type.matches(task_type))
-    {
-        return reason;
+    let mut routes = config.routes_of(queue);
+    if routes.any(|route| route.task_type.matches(task_type)) {
+        reason += " takes this message";
+        if let Some(partner) = &identity.partner {
+            let partner = text::shorten(partner, MAX_QUOTED_BYTES);
+            reason += &format!(" of partner \"{partner}\"");
+        }
+        reason += ": it fails each one's `when` or owner";
     }
-    let partner = identity
-        .partner
-        .as_ref()
-        .map(|partner| format!(" of partner \"{}\"", text::shorten(partner, 200)));
-    format!(
-        "{reason} takes this message{}: it fails each one's `when` or owner",
-        partner.unwrap_or_default()
-    )
+    refuse(code::NO_ROUTE, reason)
+}
+
+fn refuse(code: &str, reason: String) -> Routing {
+    Routing::Refuse(Failure::host(category::VALIDATION, code, reason))
 }
 
 #[cfg(test)]
@@ -162,7 +144,7 @@ mod tests {
         message.set_header(headers::HOPS, hops);
         let decoded = Ok(body.to_vec().into());
         let view = View::new(&message, &decoded, 128);
-        match route(&config, queue, &view, &Identity::of(queue, &view)) {
+        match route(&config, queue, &view, &queue.identify(&view)) {
             Routing::Route(route) => route.name.clone(),
             Routing::Forward(target) => format!("to {target}"),
             Routing::Refuse(failure) => failure.reason,
@@ -224,10 +206,8 @@ mod tests {
                 ..Message::default()
             };
             message.properties.message_id = message_id.map(Into::into);
-            task_id(
-                &config.queues[0],
-                &View::new(&message, &Ok(body.into()), 128),
-            )
+            let decoded = Ok(body.into());
+            task_id(&config.queues[0], &View::new(&message, &decoded, 128)).map(|id| id.text)
         };
         assert_eq!(id(Some("m"), r#"{"id": 7}"#).as_deref(), Some("7"));
         assert_eq!(id(Some("m"), "1").unwrap(), id(Some("m"), "1").unwrap());

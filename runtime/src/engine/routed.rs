@@ -1,168 +1,178 @@
-//! A message that has been routed: the task that its handler gets, and what each outcome makes of it.
+//! A message together with everything that the engine has read from it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use bytes::Bytes;
 
 use super::{
-    classify::{Classified, classify},
-    retry::{Next, Schedule, Wait},
-    route,
-    route::{Identity, Routing},
-    timing,
-    timing::Pending,
+    Diagnosis, Disposition,
+    classify::{ClassifierAnswer, classify},
+    decode::{self, DecodeResult},
+    retry::WaitQueues,
+    route::{self, Routing, TaskId},
+    scheduler::Hold,
+    timing::Timing,
+    track,
 };
 use crate::{
-    config::{Config, Plugin, Queue, Route},
+    config::{self, Config, Queue, Retry, Route},
     model::{
-        Failure, PROPERTY_NAMES, RetryState, Selector, Task, Verdict, View, category, charset,
-        code, headers, now_ms, text,
+        Action, Failure, Fields, Identity, Message, PROPERTY_NAMES, RetryState, Task, View,
+        category, charset, code, headers, random_id, text,
     },
-    telemetry::events::Cause,
+    storage::store::Tracker,
 };
 
-/// Of a tracker's key.
-pub const LONGEST_VALUE: usize = 1024;
-
-pub struct Routed<'a> {
-    config: &'a Config,
-    pub schedule: &'a Schedule,
-    pub queue: &'a Arc<Queue>,
-    pub view: View<'a>,
-    pub id: String,
-    pub identity: Identity,
+/// A message, and what it means under one configuration.
+pub struct RoutedMessage {
+    pub config: Arc<Config>,
+    pub queue: Arc<Queue>,
+    /// The message as it was delivered. Its body may be compressed.
+    pub message: Message,
+    /// The attempts and holds that the task has had so far.
     pub retry_state: RetryState,
-    pub route: Option<&'a Route>,
+    /// The context of a trace that began at this attempt. Copies of the message carry it on.
+    pub new_trace: OnceLock<Fields>,
+    pub(super) facts: Facts,
 }
 
-/// Everything that can become of a delivery.
-pub enum Disposition<'a> {
-    Done(Duration),
-    Skipped(String),
-    Duplicate,
-    Forward(&'a str),
-    Hold(Wait, &'static str),
-    Retry(Wait, Diagnosis<'a>),
-    DeadLetter(Diagnosis<'a>),
-    Archive(Diagnosis<'a>),
-    /// Back to the queue untouched: the host is stopping, or the channel is gone.
-    Requeue,
+/// What routing reads from a message. It is all read at once, so that the body is parsed only once.
+pub(super) struct Facts {
+    id: TaskId,
+    identity: Identity,
+    is_json: bool,
+    pub routing: Routing,
+    /// The error says why the task can never run.
+    pub timing: Result<Timing, Failure>,
+    /// The task's row, if its route is tracked. The error says why its key is unusable.
+    pub tracker: Result<Option<Box<Tracker>>, Failure>,
 }
 
-pub struct Diagnosis<'a> {
-    pub failure: Failure,
-    pub classified: Classified<'a>,
-    /// How long the handler ran, if it did.
-    pub took: Option<Duration>,
-}
-
-impl<'a> Routed<'a> {
-    /// Also returns the route to run, or the ending of a message that has none or may not run now.
-    /// `new_id` is for one that gives no id.
-    pub fn new(
-        config: &'a Config,
-        queue: &'a Arc<Queue>,
-        schedule: &'a Schedule,
-        view: View<'a>,
-        new_id: fn() -> String,
-    ) -> (Self, Result<&'a Route, Disposition<'a>>) {
-        let identity = Identity::of(queue, &view);
-        let routing = route::route(config, queue, &view, &identity);
-        let routed = Self {
-            id: route::task_id(queue, &view).unwrap_or_else(new_id),
-            retry_state: RetryState::of(view.message),
-            route: if let Routing::Route(route) = routing {
-                Some(route)
-            } else {
-                None
-            },
-            config,
-            schedule,
-            queue,
-            view,
+impl Facts {
+    fn read(config: &Config, queue: &Queue, view: &View) -> Self {
+        let identity = queue.identify(view);
+        let id = route::task_id(queue, view).unwrap_or_else(|| TaskId {
+            text: random_id(),
+            is_from_producer: false,
+        });
+        let routing = route::route(config, queue, view, &identity);
+        let tracker = match &routing {
+            Routing::Route(route) => track::read_tracker(queue, route, view, &identity, &id.text),
+            Routing::Forward(_) | Routing::Refuse(_) => Ok(None),
+        };
+        Self {
+            id,
             identity,
-        };
-        let next = match routing {
-            Routing::Route(route) => match routed.time_to_wait() {
-                Ok(None) => Ok(&**route),
-                Ok(Some(Pending {
-                    until_due,
-                    until_expiry,
-                })) => match schedule.delay(until_due, routed.retry_state) {
-                    // Even the shortest wait queue could return it too late, so the worker waits with it in memory.
-                    wait if wait.tier > until_due
-                        && until_expiry.is_some_and(|left| left < 2 * wait.tier) =>
-                    {
-                        Ok(&**route)
-                    }
-                    wait => Err(Disposition::Hold(wait, "it is not due yet")),
-                },
-                Err(failure) => Err(routed.refuse(failure)),
-            },
-            Routing::Forward(target) => Err(Disposition::Forward(target)),
-            Routing::Refuse(failure) => Err(routed.refuse(failure)),
-        };
-        (routed, next)
-    }
-
-    /// How long it is until the message is due. The error is why it can never run.
-    pub fn time_to_wait(&self) -> Result<Option<Pending>, Failure> {
-        if self.queue.not_before_from.is_none() && self.queue.expires_from.is_none() {
-            return Ok(None);
+            is_json: view.json.is_ok(),
+            routing,
+            timing: Timing::read(queue, view, config.limits.delay),
+            tracker,
         }
-        timing::time_to_wait(self.queue, &self.view, self.config.limits.delay, now_ms())
+    }
+}
+
+/// What is known of the message.
+impl RoutedMessage {
+    pub(super) async fn new(
+        config: &Arc<Config>,
+        queue: &Arc<Queue>,
+        message: Message,
+        body: &DecodeResult,
+    ) -> Self {
+        let max_depth = config.limits.json_depth;
+        let config = config.clone();
+        let queue = queue.clone();
+        // The closure may run on another thread, so it owns the two and hands them back.
+        let read = move |view: &View| (Facts::read(&config, &queue, view), config, queue);
+        let (facts, config, queue) = decode::parse(&message, body, max_depth, read).await;
+        Self {
+            config,
+            queue,
+            retry_state: RetryState::of(&message),
+            message,
+            new_trace: OnceLock::new(),
+            facts,
+        }
     }
 
-    pub fn attempt_number(&self) -> u32 {
+    pub fn id(&self) -> &str {
+        &self.facts.id.text
+    }
+
+    pub fn task_type(&self) -> Option<&str> {
+        self.facts.identity.task_type.as_deref()
+    }
+
+    pub fn partner(&self) -> Option<&str> {
+        self.facts.identity.partner.as_deref()
+    }
+
+    pub fn route(&self) -> Option<&Arc<Route>> {
+        match &self.facts.routing {
+            Routing::Route(route) => Some(route),
+            Routing::Forward(_) | Routing::Refuse(_) => None,
+        }
+    }
+
+    /// Returns the task's row, if its route is tracked and its key is complete.
+    pub fn tracker(&self) -> Option<&Tracker> {
+        self.facts.tracker.as_ref().ok()?.as_deref()
+    }
+
+    /// Returns the route's classifier, unless that plugin belongs to another partner.
+    pub fn classifier(&self) -> Option<&Arc<config::Plugin>> {
+        let plugin = &self.route()?.classifier.as_ref()?.plugin;
+        plugin.serves(self.partner()).then_some(plugin)
+    }
+
+    /// Returns which attempt this is, counting from 1.
+    pub fn attempt(&self) -> u32 {
         self.retry_state.retries.saturating_add(1)
     }
 
-    pub fn task(&self) -> Task {
-        let (message, max_attempts) = (self.view.message, self.retry().max_attempts);
-        let is_the_producers = |name: &&String| {
-            !name.starts_with(headers::PREFIX) && !headers::SET_BY_BROKER.contains(&name.as_str())
-        };
+    pub fn max_attempts(&self) -> u32 {
+        self.retry_policy().max_attempts
+    }
+
+    /// Builds the task that a plugin receives.
+    pub(super) fn task(&self, body: Bytes) -> Task {
+        let max_attempts = self.max_attempts();
+        let mut producer_headers = Fields::new();
+        for (name, value) in &self.message.headers {
+            let is_internal =
+                name.starts_with(headers::PREFIX) || headers::SET_BY_BROKER.contains(&&**name);
+            if !is_internal {
+                producer_headers.push((name.clone(), value.to_text()));
+            }
+        }
+        let properties = PROPERTY_NAMES.iter();
         Task {
-            id: self.id.clone(),
-            task_type: self.identity.task_type.clone().unwrap_or_default(),
+            id: self.id().to_owned(),
+            task_type: self.task_type().unwrap_or_default().to_owned(),
             queue: self.queue.name.clone(),
-            partner: self.identity.partner.clone(),
-            id_is_partners_own: self.identity.partner.is_some()
-                && self
-                    .queue
-                    .id_from
-                    .as_ref()
-                    .is_some_and(|selector| self.view.select(selector).is_some()),
-            attempt: self.attempt_number().min(max_attempts),
+            partner: self.facts.identity.partner.clone(),
+            id_is_partners_own: self.partner().is_some() && self.facts.id.is_from_producer,
+            attempt: self.attempt().min(max_attempts),
             max_attempts,
-            properties: PROPERTY_NAMES
-                .iter()
+            properties: properties
                 .filter_map(|name| Some((name.to_string(), self.property(name)?)))
                 .collect(),
-            headers: message
-                .headers
-                .iter()
-                .filter(|(name, _)| is_the_producers(name))
-                .map(|(name, value)| (name.clone(), value.to_text()))
-                .collect(),
-            body: self
-                .view
-                .body
-                .as_ref()
-                .map(|body| (*body).clone())
-                .unwrap_or_default(),
-            hops: message.hops(),
-            trace: Vec::new(),
-            progress: self
-                .route
-                .is_some_and(|route| route.track.is_some())
-                .then(Default::default),
+            headers: producer_headers,
+            body,
+            hops: self.message.hops(),
+            trace: Fields::new(),
+            progress: self.tracker().map(|_| Default::default()),
         }
     }
 
-    /// A property as the plugin sees it. JSON reaches the plugin as UTF-8, whatever charset it came in.
+    /// Returns a property as a plugin sees it. JSON always reaches a plugin as UTF-8, so the
+    /// properties that named its original charset are changed to match.
     fn property(&self, name: &str) -> Option<String> {
-        let value = self.view.message.property(name)?;
-        let is_json =
-            || self.view.json.is_ok() || charset::declares_json(&self.view.message.properties);
+        let value = self.message.property(name)?;
+        let is_json = || self.facts.is_json || charset::declares_json(&self.message.properties);
         Some(match name {
             "content-type" if is_json() => charset::content_type_for_utf8(value),
             "content-encoding" if is_json() => charset::content_encoding_for_utf8(value),
@@ -170,107 +180,73 @@ impl<'a> Routed<'a> {
         })
     }
 
-    /// The values of a tracker's key, or the failure if one is wanting.
-    pub fn key(&self, key: &[Selector]) -> Result<Vec<String>, Failure> {
-        let value = |selector: &Selector| {
-            let problem = match self.view.select(selector) {
-                Some(value) if value.len() <= LONGEST_VALUE => return Ok(value),
-                Some(_) => "is longer than 1 KiB",
-                None => "is missing",
-            };
-            let reason = format!("the route is tracked by {selector}, which {problem}");
-            Err(Failure::host(category::VALIDATION, code::BAD_KEY, reason))
-        };
-        key.iter().map(value).collect()
+    fn retry_policy(&self) -> &Retry {
+        self.route().map_or(&self.queue.retry, |route| &route.retry)
     }
 
-    /// The route's classifier, if it may see this message.
-    pub fn classifier(&self) -> Option<&'a Arc<Plugin>> {
-        let plugin = &self.route?.classifier.as_ref()?.plugin;
-        plugin
-            .serves(self.identity.partner.as_deref())
-            .then_some(plugin)
+    pub(super) fn wait_queues(&self) -> WaitQueues<'_> {
+        WaitQueues::of(&self.config, &self.queue)
     }
+}
 
-    /// After a run that failed. `verdict` comes with the name of the classifier that gave it.
-    pub fn fail(
-        &self,
-        failure: Failure,
-        verdict: Option<(&str, Verdict)>,
-        took: Duration,
-    ) -> Disposition<'a> {
-        let classified = classify(&self.config.categories, &failure, verdict);
-        self.judge(Diagnosis {
-            failure,
-            classified,
-            took: Some(took),
-        })
-    }
-
-    /// After a failure that no handler had a part in.
-    pub fn refuse(&self, failure: Failure) -> Disposition<'a> {
-        self.judge(self.diagnose(failure))
-    }
-
-    pub fn diagnose(&self, failure: Failure) -> Diagnosis<'a> {
+/// The dispositions that follow from a failure or a hold.
+impl RoutedMessage {
+    /// Classifies a failure that no handler had a part in.
+    pub fn diagnose(&self, failure: Failure) -> Diagnosis {
         Diagnosis {
-            classified: classify(&self.config.categories, &failure, None),
+            classification: classify(&self.config.categories, &failure, None),
             failure,
             took: None,
         }
     }
 
-    pub fn defer(&self, time: Duration) -> Disposition<'a> {
-        self.hold(Some(time), "its handler deferred it")
+    /// Decides what follows a failure that came before any handler ran.
+    pub(super) fn refuse(&self, failure: Failure) -> Disposition {
+        self.retry_or_give_up(self.diagnose(failure))
     }
 
-    /// For so long, or else backing off. `why` follows a colon.
-    pub fn hold(&self, time: Option<Duration>, why: &'static str) -> Disposition<'a> {
-        match self.schedule.hold(time, self.retry_state) {
-            Some(wait) => Disposition::Hold(wait, why),
-            None => {
-                let (limit, key) = (text::duration(self.queue.max_hold), &self.queue.key);
-                let reason = format!(
-                    "the message would be held for more than {limit} (queues.{key}.max_hold): {why}"
-                );
-                Disposition::DeadLetter(self.diagnose(Failure::host(
-                    category::TRANSIENT,
-                    code::MAX_HOLD,
-                    reason,
-                )))
+    /// Decides what follows a failed run.
+    pub(super) fn fail(
+        &self,
+        failure: Failure,
+        answer: Option<ClassifierAnswer>,
+        took: Duration,
+    ) -> Disposition {
+        self.retry_or_give_up(Diagnosis {
+            classification: classify(&self.config.categories, &failure, answer),
+            failure,
+            took: Some(took),
+        })
+    }
+
+    /// Holds the task. If its holds would then exceed `max_hold`, it becomes a dead letter instead.
+    pub(super) fn hold(&self, hold: Hold) -> Disposition {
+        if let Some(wait) = self.wait_queues().hold(hold.duration, self.retry_state) {
+            return Disposition::Hold(wait, hold.reason);
+        }
+        let reason = format!(
+            "the message would be held for more than {} (queues.{}.max_hold): {}",
+            text::duration(self.queue.max_hold),
+            self.queue.key,
+            hold.reason
+        );
+        let failure = Failure::host(category::TRANSIENT, code::MAX_HOLD, reason);
+        Disposition::DeadLetter(self.diagnose(failure))
+    }
+
+    fn retry_or_give_up(&self, diagnosis: Diagnosis) -> Disposition {
+        let classification = &diagnosis.classification;
+        match classification.action {
+            Action::Archive => Disposition::Archive(diagnosis),
+            Action::DeadLetter => Disposition::DeadLetter(diagnosis),
+            Action::Retry => {
+                let policy = self.retry_policy();
+                let wait_queues = self.wait_queues();
+                match wait_queues.retry(policy, classification, self.retry_state) {
+                    Some(wait) => Disposition::Retry(wait, diagnosis),
+                    None => Disposition::DeadLetter(diagnosis),
+                }
             }
-        }
-    }
-
-    /// The next leg, if the message is in the middle of a wait.
-    pub fn resume(&self) -> Option<Disposition<'a>> {
-        self.schedule
-            .resume(self.retry_state)
-            .map(|wait| Disposition::Hold(wait, "its wait is not over"))
-    }
-
-    fn judge(&self, diagnosis: Diagnosis<'a>) -> Disposition<'a> {
-        match self
-            .schedule
-            .after_failure(self.retry(), &diagnosis.classified, self.retry_state)
-        {
-            Next::Retry(wait) => Disposition::Retry(wait, diagnosis),
-            Next::DeadLetter => Disposition::DeadLetter(diagnosis),
-            Next::Archive => Disposition::Archive(diagnosis),
-        }
-    }
-
-    fn retry(&self) -> &'a crate::config::Retry {
-        self.route.map_or(&self.queue.retry, |route| &route.retry)
-    }
-}
-
-impl Diagnosis<'_> {
-    pub fn cause(&self) -> Cause<'_> {
-        Cause {
-            category: &self.classified.category.name,
-            code: self.classified.code.as_deref(),
-            reason: &self.failure.reason,
         }
     }
 }

@@ -1,120 +1,100 @@
-//! When a message may run, by the times that `not_before_from` and `expires_from` find in it.
+//! When a task may run, by the times that `not_before_from` and `expires_from` find in its message.
 
 use std::time::Duration;
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use tokio::time::Instant;
 
 use crate::{
     config::Queue,
-    model::{Failure, Selector, View, category, code, epoch_ms, text},
+    model::{Failure, Selector, View, category, code, parse_time, text},
 };
 
-/// The times that are left to a message that is not due yet.
-pub struct Pending {
-    pub until_due: Duration,
-    pub until_expiry: Option<Duration>,
+/// The span of time in which a task may start.
+#[derive(Clone, Copy, Default)]
+pub struct Timing {
+    /// Is `None` if the task was due already when its message arrived.
+    pub due_at: Option<Instant>,
+    pub expiry: Option<Expiry>,
 }
 
-/// How long the message must still wait, if at all. The error is why it can never run.
-pub fn time_to_wait(
-    queue: &Queue,
-    view: &View,
-    longest: Duration,
-    now: i64,
-) -> Result<Option<Pending>, Failure> {
-    let refusal = |code, reason: String| Failure::host(category::VALIDATION, code, reason);
-    let expires = time_at(view, queue.expires_from.as_ref())?;
-    if let Some(expires) = expires.filter(|expires| *expires <= now) {
-        return Err(refusal(
-            code::EXPIRED,
-            format!("the task expired at {}", text::time(expires)),
-        ));
-    }
-    let Some(start) = time_at(view, queue.not_before_from.as_ref())?.filter(|start| *start > now)
-    else {
-        return Ok(None);
-    };
-    if let Some(expires) = expires.filter(|expires| *expires <= start) {
-        let reason = format!(
-            "the task expires at {}, before it may run at {}",
-            text::time(expires),
-            text::time(start)
-        );
-        return Err(refusal(code::EXPIRED, reason));
-    }
-    let wait = Duration::from_millis(start.abs_diff(now));
-    if wait > longest {
-        let limit = text::duration(longest);
-        let reason = format!(
-            "the task is to run at {}, which is more than {limit} away (limits.delay)",
-            text::time(start)
-        );
-        return Err(refusal(code::OVER_LIMIT, reason));
-    }
-    Ok(Some(Pending {
-        until_due: wait,
-        until_expiry: expires.map(|expires| Duration::from_millis(expires.abs_diff(now))),
-    }))
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub at: Instant,
+    /// The same time as the message gave it, for the dead letter's reason.
+    epoch_ms: i64,
 }
 
-/// The selected time in epoch milliseconds, if the message has one.
-fn time_at(view: &View, selector: Option<&Selector>) -> Result<Option<i64>, Failure> {
-    let Some((selector, written)) =
-        selector.and_then(|selector| Some((selector, view.select(selector)?)))
-    else {
-        return Ok(None);
-    };
-    parse_time(written.trim()).map(Some).ok_or_else(|| {
-        let reason = format!(
-            "{selector} is \"{}\", which is neither an RFC 3339 time nor epoch seconds or milliseconds",
-            text::shorten(&written, 80)
-        );
-        Failure::host(category::VALIDATION, code::BAD_TIME, reason)
-    })
-}
+impl Timing {
+    /// Reads the message's times. The error says why the task can never run.
+    pub fn read(queue: &Queue, view: &View, max_delay: Duration) -> Result<Self, Failure> {
+        if queue.not_before_from.is_none() && queue.expires_from.is_none() {
+            return Ok(Self::default());
+        }
+        let now_ms = crate::model::now_ms();
+        let now = Instant::now();
+        let time_until = |epoch_ms: i64| Duration::from_millis(epoch_ms.abs_diff(now_ms));
 
-/// Reads RFC 3339 or epoch time as epoch milliseconds. A time with no offset is in UTC, as Celery defines it.
-pub fn parse_time(text: &str) -> Option<i64> {
-    let time = if let Ok(number) = text.parse::<f64>() {
-        let whole = Some(number).filter(|number| number.is_finite())? as i64;
-        let is_in_seconds = epoch_ms(whole) != whole;
-        Timestamp::from_millisecond(if is_in_seconds {
-            (number * 1000.0).round() as i64
-        } else {
-            whole
+        let expires_ms = select_time(view, queue.expires_from.as_ref())?;
+        if let Some(expires_ms) = expires_ms.filter(|ms| *ms <= now_ms) {
+            return Err(expired(expires_ms));
+        }
+        let due_ms = select_time(view, queue.not_before_from.as_ref())?.filter(|ms| *ms > now_ms);
+        if let Some(due_ms) = due_ms {
+            let due = text::time(due_ms);
+            if let Some(expires_ms) = expires_ms.filter(|ms| *ms <= due_ms) {
+                let expires = text::time(expires_ms);
+                let reason = format!("the task expires at {expires}, before it may run at {due}");
+                return Err(Failure::host(category::VALIDATION, code::EXPIRED, reason));
+            }
+            if time_until(due_ms) > max_delay {
+                let limit = text::duration(max_delay);
+                let reason = format!(
+                    "the task is to run at {due}, which is more than {limit} away (limits.delay)"
+                );
+                return Err(Failure::host(
+                    category::VALIDATION,
+                    code::OVER_LIMIT,
+                    reason,
+                ));
+            }
+        }
+        Ok(Self {
+            due_at: due_ms.map(|epoch_ms| now + time_until(epoch_ms)),
+            expiry: expires_ms.map(|epoch_ms| Expiry {
+                at: now + time_until(epoch_ms),
+                epoch_ms,
+            }),
         })
-    } else {
-        text.parse()
-            .or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
-    };
-    time.ok().map(Timestamp::as_millisecond)
-}
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_time_is_read_as_producers_write_it() {
-        for written in [
-            "2026-01-05T10:00:00.250Z",
-            "2026-01-05T12:00:00.250000+02:00",
-            "2026-01-05 10:00:00.25",
-            "1767607200.25",
-            "1767607200250",
-            "1.76760720025e9",
-        ] {
-            assert_eq!(parse_time(written), Some(1_767_607_200_250), "{written}");
-        }
-        for written in [
-            "tomorrow",
-            "05/01/2026",
-            "NaN",
-            "inf",
-            "1767607200250000000",
-            "true",
-        ] {
-            assert_eq!(parse_time(written), None, "{written}");
+    /// Fails if the task has expired since its times were read.
+    pub fn check_expiry(&self) -> Result<(), Failure> {
+        match self.expiry {
+            Some(expiry) if expiry.at <= Instant::now() => Err(expired(expiry.epoch_ms)),
+            _ => Ok(()),
         }
     }
+}
+
+fn expired(epoch_ms: i64) -> Failure {
+    let reason = format!("the task expired at {}", text::time(epoch_ms));
+    Failure::host(category::VALIDATION, code::EXPIRED, reason)
+}
+
+/// Returns the selected time in epoch milliseconds, if the message has one.
+fn select_time(view: &View, selector: Option<&Selector>) -> Result<Option<i64>, Failure> {
+    let Some(selector) = selector else {
+        return Ok(None);
+    };
+    let Some(written) = view.select(selector) else {
+        return Ok(None);
+    };
+    if let Some(epoch_ms) = parse_time(written.trim()) {
+        return Ok(Some(epoch_ms));
+    }
+    let reason = format!(
+        "{selector} is \"{}\", which is neither an RFC 3339 time nor epoch seconds or milliseconds",
+        text::shorten(&written, 80)
+    );
+    Err(Failure::host(category::VALIDATION, code::BAD_TIME, reason))
 }

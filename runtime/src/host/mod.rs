@@ -1,5 +1,6 @@
-//! The running host: its services, started together and stopped together.
+//! The running host: it builds every part, connects them, and starts and stops their services.
 
+mod queue_runtime;
 mod reload;
 
 use std::{
@@ -8,25 +9,34 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
-use tokio::sync::watch;
-use tokio_util::task::TaskTracker;
+use queue_runtime::QueueRuntimes;
+use reload::Reloader;
+use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     alerts::Alerts,
-    config::{Config, Queue},
-    dlq::{Dlq, archiver::Archiver},
-    host::reload::Reloader,
+    config::{Config, LiveConfig},
+    dlq::{Dlq, DlqParts, archiver::Archiver, policy_limits::PolicyLimits},
+    engine::Scheduler,
+    mail::Mailer,
     model::now_ms,
-    queues::{Generation, Worker, monitor, monitor::Monitor},
+    plugins::registry::{Registry, Snapshot},
+    queues::{Settler, SharedHolds, Worker, monitor::Monitor},
+    rabbitmq::{Broker, topology::Topology},
     releases::Releases,
-    services::Services,
+    storage::{
+        archive,
+        store::{Recorder, Store},
+    },
+    supervisor::{PanicLog, Supervisor},
 };
 
-const HEALTH_EVERY: Duration = Duration::from_secs(15);
-const SWEEP_EVERY: Duration = Duration::from_secs(600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
+/// At a stop, background work gets at least this long to finish, even if `limits.drain` is shorter.
+const MIN_STOP_TIME: Duration = Duration::from_secs(1);
 
-/// What `run --only` chooses among.
+/// The parts that `run --only` chooses among.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Part {
     Worker,
@@ -35,35 +45,93 @@ pub enum Part {
     Api,
 }
 
+/// One running process. Nothing in it connects to anything until it is first used.
 pub struct Host {
-    pub services: Arc<Services>,
+    pub config: LiveConfig,
+    pub broker: Arc<Broker>,
+    pub topology: Arc<Topology>,
+    pub store: Arc<Store>,
+    pub mailer: Arc<Mailer>,
+    pub policy_limits: Arc<PolicyLimits>,
     pub dlq: Arc<Dlq>,
     pub monitor: Monitor,
     pub archiver: Archiver,
-    pub alerts: Alerts,
     pub reloader: Reloader,
-    /// Set once the plugins are loaded.
+    /// These two are set once the plugins are loaded, if the process runs the worker.
     pub worker: OnceLock<Arc<Worker>>,
-    pub releases: OnceLock<Releases>,
-    /// Work that a shutdown waits for.
-    pub tasks: TaskTracker,
+    pub releases: OnceLock<Arc<Releases>>,
+    /// Runs the services that belong to no one queue. Its token stops the whole host.
+    pub supervisor: Supervisor,
+    pub panics: Arc<PanicLog>,
+    recorder: Arc<Recorder>,
+    archive: Arc<archive::Writer>,
+    alerts: Alerts,
+    queues: QueueRuntimes,
     parts: Vec<Part>,
+    has_caught_up: OnceCell<()>,
 }
 
 impl Host {
     pub fn new(file: PathBuf, config: Arc<Config>, parts: Vec<Part>) -> anyhow::Result<Arc<Self>> {
-        let services = Services::new(config)?;
-        let dlq = Dlq::new(services.clone());
+        let stop = CancellationToken::new();
+        let panics = Arc::new(PanicLog::default());
+        let broker = Arc::new(Broker::new(&config.broker)?);
+        let store = Arc::new(Store::new(&config.store)?);
+        let mailer = Arc::new(Mailer::new(&config.mail).map_err(anyhow::Error::msg)?);
+        let archive = Arc::new(archive::Writer::new(config.archive.clone(), config.limits));
+        let topology = Arc::new(Topology::new(broker.clone()));
+        let recorder = Arc::new(Recorder::new(store.clone()));
+        let policy_limits = Arc::new(PolicyLimits::new(store.clone()));
+        let reloader = Reloader::new(file, &config);
+        let config = LiveConfig::new(config);
+        let dlq = Dlq::new(DlqParts {
+            config: config.clone(),
+            broker: broker.clone(),
+            topology: topology.clone(),
+            policy_limits: policy_limits.clone(),
+            store: store.clone(),
+            recorder: recorder.clone(),
+            archive: archive.clone(),
+            stop: stop.clone(),
+        });
         Ok(Arc::new(Self {
-            monitor: Monitor::new(services.clone(), dlq.clone()),
-            archiver: Archiver::new(services.clone()),
-            alerts: Alerts::new(services.clone(), dlq.clone()),
-            reloader: Reloader::new(file, services.clone()),
+            monitor: Monitor::new(
+                config.clone(),
+                broker.clone(),
+                topology.clone(),
+                dlq.clone(),
+            ),
+            archiver: Archiver::new(
+                config.clone(),
+                broker.clone(),
+                topology.clone(),
+                policy_limits.clone(),
+                store.clone(),
+                archive.clone(),
+            ),
+            alerts: Alerts::new(
+                config.clone(),
+                topology.clone(),
+                store.clone(),
+                mailer.clone(),
+                dlq.clone(),
+            ),
+            supervisor: Supervisor::new(stop, panics.clone()),
             worker: OnceLock::new(),
             releases: OnceLock::new(),
-            tasks: TaskTracker::new(),
-            services,
+            queues: QueueRuntimes::default(),
+            has_caught_up: OnceCell::new(),
+            config,
+            broker,
+            topology,
+            store,
+            mailer,
+            policy_limits,
             dlq,
+            reloader,
+            panics,
+            recorder,
+            archive,
             parts,
         }))
     }
@@ -72,137 +140,165 @@ impl Host {
         self.parts.contains(&part)
     }
 
-    /// Returns once the host has been told to stop and has drained. With no `generation` there is no worker.
-    pub async fn run(self: &Arc<Self>, generation: Option<Generation>) {
-        let Services {
-            stop,
-            recorder,
-            broker,
-            ..
-        } = &*self.services;
-        let config = &self.services.config();
-        self.start(true, |host| async move {
-            host.services
-                .repeat_for_each_queue(monitor::EVERY, |queue| host.monitor.sample(queue))
-                .await
-        });
-        self.start(true, |host| async move {
-            host.services
-                .repeat(HEALTH_EVERY, || host.measure_health())
-                .await
-        });
-        self.start(true, |host| async move {
-            let limits = &host.services.policy_limits;
-            let refresh = |queue: Arc<Queue>| async move { limits.refresh(&queue).await };
-            host.services
-                .repeat_for_each_queue(monitor::EVERY, refresh)
-                .await;
-        });
-        self.start(
-            self.runs(Part::Api) || self.runs(Part::Alerts),
-            |host| async move {
-                host.services
-                    .repeat_for_each_queue(monitor::EVERY, |queue| host.dlq.mend_catalogue(queue))
-                    .await;
+    /// Builds a worker for loaded plugins. It consumes nothing until it is told to.
+    pub fn new_worker(&self, snapshot: Snapshot) -> Arc<Worker> {
+        let settler = Settler {
+            topology: self.topology.clone(),
+            archive: self.archive.clone(),
+            store: self.store.clone(),
+            recorder: self.recorder.clone(),
+        };
+        Arc::new(Worker::new(
+            Registry::new(snapshot),
+            self.broker.clone(),
+            self.mailer.clone(),
+            settler,
+            self.panics.clone(),
+        ))
+    }
+
+    /// Runs until the host has been told to stop and has drained. With no snapshot, there is no worker.
+    pub async fn run(self: &Arc<Self>, snapshot: Option<Snapshot>) {
+        // The recorder stops last, because draining tasks can still add dead letters.
+        let recording = Supervisor::new(CancellationToken::new(), self.panics.clone());
+        recording.spawn(
+            "the catalogue's writer",
+            &self.recorder,
+            |recorder, stop| async move {
+                stop.run_until_cancelled(recorder.run()).await;
             },
         );
-        self.start(self.runs(Part::Api), |host| async move {
-            host.dlq.run_redrives().await
-        });
-        self.start(self.runs(Part::Archive), |host| async move {
-            host.archiver.run().await
-        });
-        self.start(
-            self.runs(Part::Alerts) && config.alerts.enabled,
-            |host| async move { host.alerts.run().await },
-        );
-        self.start(
-            self.runs(Part::Worker) && config.dlq.consumer,
-            |host| async move {
-                let places = 0..host.services.config().queues.len();
-                join_all(places.map(|place| host.process_dead_letters(place))).await;
-            },
-        );
-        self.start(self.runs(Part::Worker), |host| async move {
-            let sweep =
-                || async { while let Ok(true) = host.services.store.sweep_keys(now_ms()).await {} };
-            host.services.repeat(SWEEP_EVERY, sweep).await;
-        });
-        // One that cannot be prepared now is tried again by each message that needs it.
-        for database in generation
-            .iter()
-            .flat_map(|generation| generation.databases.clone())
-        {
-            tokio::spawn(async move {
-                database.prepare().await.unwrap_or_else(
-                    |error| tracing::warn!(%error, "a database cannot be prepared"),
-                );
-            });
+        if let Some(snapshot) = snapshot {
+            self.start_worker(snapshot);
         }
-        let current = generation.map(|generation| watch::Sender::new(Arc::new(generation)));
-        let worker = async {
-            if let Some(current) = &current {
-                let worker = self
-                    .worker
-                    .get_or_init(|| Worker::new(self.services.clone(), current.clone()));
-                let releases = self
-                    .releases
-                    .get_or_init(|| Releases::new(self.services.clone(), worker.clone()));
-                // No message may meet a file that an upload has replaced, unless the store cannot say so.
-                stop.run_until_cancelled(releases.catch_up()).await;
-                tokio::join!(worker.clone().run(), releases.run());
-            }
-        };
-        let others = async {
-            stop.run_until_cancelled(self.reloader.run(current.as_ref()))
-                .await;
-            self.tasks.close();
-            let _ = tokio::time::timeout(
-                config.limits.drain.max(Duration::from_secs(1)),
-                self.tasks.wait(),
-            )
-            .await;
-        };
-        tokio::select! {
-            () = recorder.run() => {}
-            ((), ()) = async { tokio::join!(worker, others) } => {}
+        for queue in &self.config.get().queues {
+            self.start_queue(&queue.name);
         }
-        tokio::join!(recorder.flush(), broker.close());
+        self.start_services();
+
+        self.supervisor.stop.cancelled().await;
+        let services = tokio::time::timeout(self.stop_time(), self.supervisor.finished());
+        let _ = tokio::join!(services, self.queues.finished());
+        recording.stop.cancel();
+        tokio::join!(self.recorder.flush(), self.broker.close());
     }
 
-    /// A round ends by itself at shutdown. Cutting it short would repeat a batch.
-    async fn process_dead_letters(&self, place: usize) {
-        let services = &self.services;
-        while services
-            .stop
-            .run_until_cancelled(tokio::time::sleep(services.config().dlq.interval))
-            .await
-            .is_some()
-        {
-            self.dlq
-                .process_automatically(&services.config().queues[place])
-                .await;
-        }
-    }
-
-    fn start<F: Future<Output = ()> + Send + 'static>(
-        self: &Arc<Self>,
-        is_wanted: bool,
-        service: impl FnOnce(Arc<Self>) -> F,
-    ) {
-        if is_wanted {
-            self.tasks.spawn(service(self.clone()));
-        }
-    }
-
-    /// Why the host is not taking messages, if it is not. Anyone may read this, so it names no address or user.
+    /// Says why the host is not taking messages, if it is not. Anyone may read the answer, so it
+    /// names no address or user.
     pub fn unready(&self) -> Option<&'static str> {
+        if self.supervisor.stop.is_cancelled() {
+            return Some("shutting down");
+        }
         match self.worker.get() {
-            _ if self.services.stop.is_cancelled() => Some("shutting down"),
             None => self.runs(Part::Worker).then_some("loading plugins"),
             Some(worker) => worker
                 .unready()
                 .map(|_| "a queue is not being consumed; /api/health and the log say why"),
         }
+    }
+
+    /// Starts the services that belong to no one queue.
+    fn start_services(self: &Arc<Self>) {
+        let services = &self.supervisor;
+        services.spawn("the reloader", self, |host, stop| async move {
+            stop.run_until_cancelled(host.reloader.run(&host)).await;
+        });
+        services.repeat(
+            "the store's sweeper",
+            SWEEP_INTERVAL,
+            self,
+            |host| async move { while let Ok(true) = host.store.sweep_keys(now_ms()).await {} },
+        );
+        if self.runs(Part::Api) {
+            services.spawn("the redrive runner", &self.dlq, |dlq, _| async move {
+                dlq.run_redrives().await;
+            });
+        }
+        if self.runs(Part::Archive) {
+            services.repeat(
+                "the archive's pruner",
+                Archiver::PRUNE_INTERVAL,
+                self,
+                |host| async move {
+                    host.archiver.prune().await;
+                },
+            );
+            services.repeat(
+                "the archive's probe",
+                Archiver::PROBE_INTERVAL,
+                self,
+                |host| async move {
+                    // The writer remembers a failure, and health reports it.
+                    let _ = host.archive.probe().await;
+                },
+            );
+        }
+    }
+
+    fn start_worker(self: &Arc<Self>, snapshot: Snapshot) {
+        for database in snapshot.databases.clone() {
+            tokio::spawn(async move {
+                // If this fails, each run that needs the database tries again.
+                if let Err(error) = database.prepare().await {
+                    tracing::warn!(%error, "a database cannot be prepared");
+                }
+            });
+        }
+        let worker = self.worker.get_or_init(|| self.new_worker(snapshot));
+        let releases = Releases::new(
+            worker.registry.clone(),
+            worker.scheduler.clone(),
+            self.store.clone(),
+        );
+        let releases = self.releases.get_or_init(|| Arc::new(releases));
+
+        let services = &self.supervisor;
+        services.repeat(
+            "the scheduler",
+            Scheduler::REVIEW_INTERVAL,
+            worker,
+            |worker| async move {
+                worker.scheduler.review();
+            },
+        );
+        let name = "the sharing of pauses and breakers";
+        services.repeat(
+            name,
+            SharedHolds::SYNC_INTERVAL,
+            worker,
+            |worker| async move {
+                worker.holds.load_pauses().await;
+                worker
+                    .holds
+                    .report_breakers(&worker.registry.current().config)
+                    .await;
+            },
+        );
+        let context = (self.clone(), releases.clone());
+        services.spawn(
+            "the release follower",
+            &context,
+            |(host, releases), stop| async move {
+                stop.run_until_cancelled(host.catch_up()).await;
+                stop.run_until_cancelled(releases.follow_forever()).await;
+            },
+        );
+    }
+
+    /// Loads the releases and the pauses, once. Consumers wait for this, so that no message meets
+    /// a file that an upload has replaced. If the store is down, they go ahead without it.
+    async fn catch_up(&self) {
+        let load = async || {
+            if let Some((worker, releases)) = self.worker.get().zip(self.releases.get()) {
+                let _ = releases.catch_up().await;
+                worker.holds.load_pauses().await;
+            }
+        };
+        self.has_caught_up.get_or_init(load).await;
+    }
+
+    /// Returns how long background work may go on after it has been told to stop.
+    fn stop_time(&self) -> Duration {
+        self.config.get().limits.drain.max(MIN_STOP_TIME)
     }
 }

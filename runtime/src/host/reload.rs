@@ -1,215 +1,197 @@
 //! Taking up a changed configuration or plugin while messages flow.
 //!
-//! Files are polled, since change events miss a swapped symbolic link, a network folder and some container mounts.
+//! The files are polled. Change events would miss a swapped symbolic link, a network folder and
+//! some container mounts.
 
 use std::{
     collections::BTreeMap,
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
+use super::Host;
 use crate::{
-    config,
-    config::{Config, Draft, Environment, Report},
-    queues::Generation,
+    config::{Config, Draft, Environment, Queue, QueueChanges, Report},
+    plugins::registry::Snapshot,
     rabbitmq::plan::Plan,
-    services::Services,
 };
 
-/// A change is taken up once it has stood still for this long.
-const POLL: Duration = Duration::from_millis(400);
-/// After the broker or a database stood in the way.
-const TRY_AGAIN: Duration = Duration::from_secs(5);
+/// A change is taken up once the files have stayed the same for one such interval.
+const POLL_INTERVAL: Duration = Duration::from_millis(400);
+/// A reload that the broker or a database stood in the way of is tried again after this long.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Each watched file's inode, size and times. `None` if it is not there.
-type Stamps = BTreeMap<PathBuf, Option<(u64, u64, [i64; 4])>>;
-
+/// Watches the configuration's files, and reloads when they change or when SIGHUP asks for it.
 pub struct Reloader {
     file: PathBuf,
-    services: Arc<Services>,
-    /// SIGHUP.
-    pub asked: Notify,
-    /// What is on disk and not in effect.
-    trouble: Mutex<Option<String>>,
-    /// Those of the configuration on disk, even if it was refused.
+    pub requested: Notify,
+    /// Says what is on disk but not in effect.
+    problem: Mutex<Option<String>>,
+    /// The plugin files and migration folders that the file on disk names, even if it was refused.
     inputs: Mutex<Vec<PathBuf>>,
 }
 
+/// What changes whenever a file is written or replaced.
+#[derive(Clone, PartialEq)]
+struct FileStamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+/// Each watched path, with `None` if it is not a file.
+type Stamps = BTreeMap<PathBuf, Option<FileStamp>>;
+
+/// Whether a reload may run changed database migrations. A migration cannot be undone, so one that
+/// an editor has only half saved must not run by itself.
+#[derive(Clone, Copy, PartialEq)]
+enum Migrations {
+    Run,
+    WaitForSighup,
+}
+
+struct Reloaded {
+    has_changed: bool,
+    /// Describes each part of the files that did not take effect.
+    left_out: Vec<String>,
+}
+
+/// Why the old configuration goes on serving.
+#[derive(thiserror::Error, Debug)]
 enum Refusal {
-    Files(Report),
-    /// It may pass by itself.
-    Outside(String),
-    /// This database's migrations wait for SIGHUP.
-    Unasked(String),
+    #[error("{0}")]
+    BadFiles(String),
+    /// The broker or a database stood in the way, which may pass by itself.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("the migrations of database {0} have changed; send SIGHUP to apply them")]
+    MigrationsChanged(String),
 }
 
 impl Reloader {
-    pub fn new(file: PathBuf, services: Arc<Services>) -> Self {
-        let inputs = Mutex::new(inputs_of(&services.config()));
+    pub fn new(file: PathBuf, config: &Config) -> Self {
         Self {
             file,
-            services,
-            asked: Notify::new(),
-            trouble: Mutex::default(),
-            inputs,
+            requested: Notify::new(),
+            problem: Mutex::default(),
+            inputs: Mutex::new(inputs_of(config)),
         }
     }
 
-    pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+    pub fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
     }
 
-    /// Never returns. It starts with a reload, for whatever changed while the host was starting.
-    pub async fn run(&self, current: Option<&watch::Sender<Arc<Generation>>>) {
-        let (mut taken_up, mut last, mut again_at) = (Stamps::new(), Stamps::new(), None);
-        let mut may_migrate_again = false;
+    /// Never returns. It begins with a reload, for whatever changed while the host was starting.
+    pub async fn run(&self, host: &Arc<Host>) {
+        let mut at_last_poll = Stamps::new();
+        let mut at_last_reload = Stamps::new();
+        let mut retry_at: Option<Instant> = None;
+        let mut migrations = Migrations::WaitForSighup;
         loop {
-            let is_asked = tokio::time::timeout(POLL, self.asked.notified())
-                .await
-                .is_ok();
-            let stamps = self.stamps().await;
-            if is_asked
-                || stamps == last
-                    && (stamps != taken_up || again_at.is_some_and(|at| at <= Instant::now()))
-            {
-                let may_migrate = is_asked || may_migrate_again && stamps == taken_up;
-                let reloaded = self.reload(current, may_migrate).await;
-                may_migrate_again = may_migrate;
-                again_at = matches!(reloaded, Err(Refusal::Outside(_)))
-                    .then(|| Instant::now() + TRY_AGAIN);
-                taken_up = stamps.clone();
-                self.tell(reloaded, is_asked);
+            let request = tokio::time::timeout(POLL_INTERVAL, self.requested.notified());
+            let is_requested = request.await.is_ok();
+            let stamps = self.read_stamps().await;
+            let is_settled = stamps == at_last_poll;
+            let is_new = stamps != at_last_reload;
+            let is_retry_due = retry_at.is_some_and(|at| at <= Instant::now());
+
+            if is_requested || (is_settled && (is_new || is_retry_due)) {
+                // A SIGHUP covers the retries of its reload, but not a later change to the files.
+                if is_requested {
+                    migrations = Migrations::Run;
+                } else if is_new {
+                    migrations = Migrations::WaitForSighup;
+                }
+                let result = self.reload(host, migrations).await;
+                let may_pass = matches!(result, Err(Refusal::Unavailable(_)));
+                retry_at = may_pass.then(|| Instant::now() + RETRY_INTERVAL);
+                at_last_reload = stamps.clone();
+                self.report(result, is_requested);
             }
-            last = stamps;
+            at_last_poll = stamps;
         }
     }
 
-    /// Returns whether anything changed, and what is left out.
-    async fn reload(
-        &self,
-        current: Option<&watch::Sender<Arc<Generation>>>,
-        may_migrate: bool,
-    ) -> Result<(bool, Vec<String>), Refusal> {
-        let (file, running) = (self.file.clone(), self.services.config());
-        let mut draft = blocking(move || Draft::load(&file)).await?;
+    async fn reload(&self, host: &Arc<Host>, migrations: Migrations) -> Result<Reloaded, Refusal> {
+        let file = self.file.clone();
+        let mut draft = off_thread(move || Draft::load(&file)).await?;
         *self.inputs.lock() = inputs_of(&draft.config);
-        let for_restart = draft.keep_until_restart(&running);
-        let old = current.map(|current| current.borrow().clone());
-        let (config, new, report) = match old.clone() {
-            Some(old) => blocking(move || old.reload(draft))
-                .await
-                .map(|(new, report)| (new.config.clone(), Some(new), report))?,
-            None => draft
-                .accept()
-                .map(|(config, report)| (config, None, report))
-                .map_err(Refusal::Files)?,
+        let old_config = host.config.get();
+        let needs_restart = draft.keep_until_restart(&old_config);
+
+        // A process without a worker has no plugins to load.
+        let worker = host.worker.get();
+        let old_snapshot = worker.map(|worker| worker.registry.current());
+        let (config, snapshot, report) = match old_snapshot.clone() {
+            Some(old) => {
+                let (snapshot, report) = off_thread(move || old.reload(draft)).await?;
+                (snapshot.config.clone(), Some(snapshot), report)
+            }
+            None => {
+                let (config, report) = draft.accept()?;
+                (config, None, report)
+            }
         };
-        let mut left_out = Vec::new();
-        left_out.extend(
-            report
-                .errors()
-                .map(|errors| format!("the old version is still serving: {errors}")),
-        );
-        left_out.extend(
-            (!for_restart.is_empty())
-                .then(|| format!("a restart is needed for {}", for_restart.join(", "))),
-        );
-        if config.fingerprint == running.fingerprint
-            && new
-                .iter()
-                .all(|new| new.newer_than(old.as_deref()).next().is_none())
-        {
-            return Ok((false, left_out));
+
+        let is_new_config = config.fingerprint != old_config.fingerprint;
+        let has_new_plugin = snapshot.as_ref().is_some_and(|snapshot| {
+            !snapshot
+                .files_loaded_since(old_snapshot.as_deref())
+                .is_empty()
+        });
+        let reloaded = Reloaded {
+            has_changed: is_new_config || has_new_plugin,
+            left_out: describe_left_out(&report, &needs_restart),
+        };
+        if !reloaded.has_changed {
+            return Ok(reloaded);
         }
 
-        // A migration cannot be undone, so one that an editor has only half saved must not run by itself.
-        let has_other_migrations = |database: &&Arc<config::Database>| {
-            running
-                .databases
-                .get(&database.name)
-                .is_some_and(|was| !was.migrations().eq(database.migrations()))
-        };
-        if let Some(database) = config
-            .databases
-            .values()
-            .find(has_other_migrations)
-            .filter(|_| new.is_some() && !may_migrate)
-        {
-            return Err(Refusal::Unasked(database.name.clone()));
+        if let Some((new, old)) = snapshot.as_ref().zip(old_snapshot.as_deref()) {
+            prepare_databases(new, old, migrations).await?;
         }
-        let is_new = |database: &&Arc<_>| {
-            old.iter()
-                .flat_map(|old| &old.databases)
-                .all(|known| !Arc::ptr_eq(known, database))
-        };
-        for database in new.iter().flat_map(|new| &new.databases).filter(is_new) {
-            database
-                .prepare()
-                .await
-                .map_err(|error| Refusal::Outside(error.to_string()))?;
-        }
-        for (queue, was) in config.queues.iter().zip(&running.queues) {
-            let (plan, old_plan) = (Plan::of(&config, queue), Plan::of(&running, was));
-            for binding in old_plan
-                .bindings
-                .iter()
-                .filter(|binding| !plan.bindings.contains(binding))
-            {
-                let (exchange, routing_key) = (&binding.exchange, &binding.routing_key);
-                tracing::warn!(
-                    queue = queue.name,
-                    exchange,
-                    routing_key,
-                    "a binding that is no longer configured stays on the broker"
-                );
-            }
-            if plan != old_plan {
-                let declared = self.services.topology.declare(&config, queue).await;
-                declared.map_err(|error| {
-                    Refusal::Outside(format!(
-                        "the queues of {} cannot be declared: {error}",
-                        queue.name
-                    ))
-                })?;
-            }
-        }
-        if config.fingerprint != running.fingerprint && !report.has_errors() {
+        let changes = QueueChanges::between(&old_config, &config);
+        declare_topology(host, &config, &old_config, &changes).await?;
+        if is_new_config && !report.has_errors() {
             report.log_warnings();
         }
-        self.services.set_config(config);
-        if let Some((new, current)) = new.zip(current) {
-            new.log_loaded(old.as_deref());
-            current.send_modify(|current| *current = Arc::new(new.with_releases_of(current)));
+
+        // Queues stop before the switch, so that no old consumer runs a task with new settings.
+        for name in &changes.to_stop {
+            host.stop_queue(name);
         }
-        Ok((true, left_out))
+        host.config.set(config.clone());
+        if let Some((snapshot, worker)) = snapshot.zip(worker) {
+            snapshot.log_loaded(old_snapshot.as_deref());
+            worker.registry.replace(snapshot);
+            worker.scheduler.reconfigure(&config);
+        }
+        for name in &changes.to_start {
+            host.start_queue(name);
+        }
+        Ok(reloaded)
     }
 
-    fn tell(&self, reloaded: Result<(bool, Vec<String>), Refusal>, was_asked: bool) {
-        let refused = |why: String| {
-            (
-                false,
-                Some(format!("the old configuration is still serving: {why}")),
-            )
+    /// Keeps the result for health, and logs it unless it only repeats the last one.
+    fn report(&self, result: Result<Reloaded, Refusal>, was_requested: bool) {
+        let has_changed = result.as_ref().is_ok_and(|reloaded| reloaded.has_changed);
+        let problem = match result {
+            Ok(reloaded) if reloaded.left_out.is_empty() => None,
+            Ok(reloaded) => Some(reloaded.left_out.join("; ")),
+            Err(refusal) => Some(format!("the old configuration is still serving: {refusal}")),
         };
-        let (has_changed, trouble) = match reloaded {
-            Ok((has_changed, left_out)) => (
-                has_changed,
-                Some(left_out.join("; ")).filter(|text| !text.is_empty()),
-            ),
-            Err(Refusal::Files(report)) => refused(report.errors().unwrap_or_default()),
-            Err(Refusal::Outside(why)) => refused(why),
-            Err(Refusal::Unasked(name)) => refused(format!(
-                "the migrations of database {name} have changed; send SIGHUP to apply them"
-            )),
-        };
-        let is_news = std::mem::replace(&mut *self.trouble.lock(), trouble.clone()) != trouble;
-        match trouble {
-            _ if !(has_changed || is_news || was_asked) => {}
+        let last_problem = std::mem::replace(&mut *self.problem.lock(), problem.clone());
+        if !has_changed && !was_requested && problem == last_problem {
+            return;
+        }
+        match problem {
             Some(trouble) if has_changed => tracing::warn!(trouble, "reloaded in part"),
             Some(trouble) => tracing::error!(trouble, "not reloaded"),
             None if has_changed => tracing::info!("reloaded"),
@@ -217,58 +199,134 @@ impl Reloader {
         }
     }
 
-    async fn stamps(&self) -> Stamps {
+    async fn read_stamps(&self) -> Stamps {
         let mut paths = self.inputs.lock().clone();
         paths.extend([self.file.clone(), Environment::file_beside(&self.file)]);
         let read = move || {
-            let inside = paths
-                .iter()
-                .filter_map(|path| path.read_dir().ok())
-                .flatten()
-                .flatten()
-                .map(|entry| entry.path());
-            let stamp = |path: PathBuf| {
-                let found = path.metadata().ok().filter(|file| file.is_file());
-                (
-                    path,
-                    found.map(|file| {
-                        (
-                            file.ino(),
-                            file.len(),
-                            [
-                                file.mtime(),
-                                file.mtime_nsec(),
-                                file.ctime(),
-                                file.ctime_nsec(),
-                            ],
-                        )
-                    }),
-                )
-            };
-            inside.chain(paths.iter().cloned()).map(stamp).collect()
+            let mut stamps = Stamps::new();
+            for path in paths {
+                for entry in path.read_dir().into_iter().flatten().flatten() {
+                    stamps.insert(entry.path(), FileStamp::of(&entry.path()));
+                }
+                stamps.insert(path.clone(), FileStamp::of(&path));
+            }
+            stamps
         };
         tokio::task::spawn_blocking(read).await.unwrap_or_default()
     }
 }
 
-fn inputs_of(config: &Config) -> Vec<PathBuf> {
-    let migrations = config
-        .databases
-        .values()
-        .filter_map(|database| database.migrations_folder.clone());
-    config
-        .plugins
-        .values()
-        .filter_map(|plugin| plugin.path.clone())
-        .chain(migrations)
-        .collect()
+fn describe_left_out(report: &Report, needs_restart: &[&str]) -> Vec<String> {
+    let mut left_out = Vec::new();
+    if let Some(errors) = report.errors() {
+        left_out.push(format!("the old version is still serving: {errors}"));
+    }
+    if !needs_restart.is_empty() {
+        let settings = needs_restart.join(", ");
+        left_out.push(format!("a restart is needed for {settings}"));
+    }
+    left_out
 }
 
-async fn blocking<T: Send + 'static>(
+/// Connects to each new or changed database, and migrates it.
+async fn prepare_databases(
+    new: &Snapshot,
+    old: &Snapshot,
+    migrations: Migrations,
+) -> Result<(), Refusal> {
+    for (name, database) in &new.config.databases {
+        let before = old.config.databases.get(name);
+        let has_changed = before.is_some_and(|old| !old.migrations().eq(database.migrations()));
+        if has_changed && migrations == Migrations::WaitForSighup {
+            return Err(Refusal::MigrationsChanged(name.clone()));
+        }
+    }
+    for database in &new.databases {
+        if !old.databases.iter().any(|old| Arc::ptr_eq(old, database)) {
+            let prepared = database.prepare().await;
+            prepared.map_err(|error| Refusal::Unavailable(error.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Declares what the new configuration needs on the broker, before any task can publish to it.
+async fn declare_topology(
+    host: &Host,
+    config: &Config,
+    old_config: &Config,
+    changes: &QueueChanges,
+) -> Result<(), Refusal> {
+    for queue in &config.queues {
+        let plan = Plan::of(config, queue);
+        let old_queue = old_config.queue_named(&queue.name);
+        let old_plan = old_queue.map(|old_queue| Plan::of(old_config, old_queue));
+        if old_plan.as_ref() == Some(&plan) {
+            continue;
+        }
+        if let Some(old_plan) = &old_plan {
+            warn_of_leftover_bindings(queue, &plan, old_plan);
+        }
+        let declared = host.topology.declare(config, queue).await;
+        // A queue that is about to start keeps trying by itself, and shows in health meanwhile.
+        // A queue that goes on running would send its next retry to a wait queue that is missing.
+        if let Err(error) = declared
+            && !changes.to_start.contains(&queue.name)
+        {
+            let cause = format!("the queues of {} cannot be declared: {error}", queue.name);
+            return Err(Refusal::Unavailable(cause));
+        }
+    }
+    Ok(())
+}
+
+fn warn_of_leftover_bindings(queue: &Queue, plan: &Plan, old_plan: &Plan) {
+    for binding in &old_plan.bindings {
+        if !plan.bindings.contains(binding) {
+            tracing::warn!(
+                queue = queue.name,
+                exchange = binding.exchange,
+                routing_key = binding.routing_key,
+                "a binding that is no longer configured stays on the broker"
+            );
+        }
+    }
+}
+
+fn inputs_of(config: &Config) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for plugin in config.plugins.values() {
+        paths.extend(plugin.path.clone());
+    }
+    for database in config.databases.values() {
+        paths.extend(database.migrations_folder.clone());
+    }
+    paths
+}
+
+async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Report> + Send + 'static,
 ) -> Result<T, Refusal> {
-    let done = tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| Refusal::Outside(error.to_string()))?;
-    done.map_err(Refusal::Files)
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => Ok(result?),
+        Err(error) => Err(Refusal::Unavailable(error.to_string())),
+    }
+}
+
+impl From<Report> for Refusal {
+    fn from(report: Report) -> Self {
+        Self::BadFiles(report.errors().unwrap_or_default())
+    }
+}
+
+impl FileStamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = path.metadata().ok().filter(|file| file.is_file())?;
+        Some(Self {
+            inode: file.ino(),
+            size: file.len(),
+            modified: (file.mtime(), file.mtime_nsec()),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
 }

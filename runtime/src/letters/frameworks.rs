@@ -3,10 +3,7 @@
 use Source::{Body, Header, InHeader, PythonTraceback};
 use serde_json::Value as Json;
 
-use crate::{
-    engine::timing::parse_time,
-    model::{Message, Selector, View},
-};
+use crate::model::{Message, Selector, View, parse_time};
 
 /// The `type` property of the message that EasyNetQ wraps a failed one in.
 const EASYNETQ_ERROR: &str = "EasyNetQ.SystemMessages.Error";

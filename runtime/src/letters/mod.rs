@@ -7,7 +7,6 @@ use std::collections::HashMap;
 
 use crate::{
     config::{Config, Queue, QueueKind},
-    engine::{classify::by_pattern, route::Identity},
     model::{Message, RetryState, Table, Value, View, category, fingerprint, headers, text},
 };
 
@@ -41,13 +40,15 @@ impl Letter {
         let category = short(name(headers::CATEGORY))
             .or_else(|| {
                 Some(
-                    by_pattern(&config.categories, given_reason.as_ref()?)?
+                    config
+                        .categories
+                        .matching(given_reason.as_ref()?)?
                         .name
                         .clone(),
                 )
             })
             .unwrap_or_else(|| category::UNKNOWN.to_owned());
-        let identity = std::cell::LazyCell::new(|| Identity::of(queue, view));
+        let identity = std::cell::LazyCell::new(|| queue.identify(view));
         Self {
             id,
             failed_at: failed_at(queue, message, Some(view)),

@@ -78,12 +78,17 @@ pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
 
 /// Gives `message` a body in UTF-8 that is not compressed.
 pub fn replace(message: &mut Message, body: Bytes) {
+    remove_compression_marks(message);
+    charset::declare_utf8(&mut message.properties);
+    message.body = body;
+}
+
+/// Makes a message say that its body is not compressed.
+pub fn remove_compression_marks(message: &mut Message) {
     if is_compressed(message) || other_compression(message).is_some() {
         message.properties.content_encoding = None;
         message.headers.remove("compression");
     }
-    charset::declare_utf8(&mut message.properties);
-    message.body = body;
 }
 
 /// Spring writes `gzip, UTF-8` as the content encoding; Celery uses a header of its own.

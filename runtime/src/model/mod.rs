@@ -3,21 +3,25 @@
 pub mod body;
 pub mod charset;
 pub mod headers;
+mod hold;
 mod json;
 mod retry_state;
 mod selector;
 mod task;
 pub mod text;
+mod time;
 mod value;
 mod view;
 
 use bytes::Bytes;
+pub use hold::HoldReason;
 pub use retry_state::{Attempt, RetryState};
 pub use selector::Selector;
 use serde::{Deserialize, Serialize};
 pub use task::{
-    Action, Failure, Fields, Outcome, Progress, Severity, Task, Verdict, category, code,
+    Action, Failure, Fields, Identity, Outcome, Progress, Severity, Task, Verdict, category, code,
 };
+pub use time::parse_time;
 pub use value::{Table, Value};
 pub use view::View;
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::HoldReason;
+
 pub type Fields = Vec<(String, String)>;
 
 /// One run of one message.
@@ -40,6 +42,22 @@ pub enum Outcome {
     Skipped(String),
     Deferred(Duration),
     Failed(Failure),
+    /// The host lacked something that the run needed, so the run does not count.
+    Held(HoldReason),
+}
+
+impl Outcome {
+    /// Returns whether the task is finished, so that the run's effects are committed.
+    pub fn is_success(&self) -> bool {
+        matches!(self, Self::Done | Self::Skipped(_))
+    }
+}
+
+/// What kind of task a message is, and whose.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    pub task_type: Option<String>,
+    pub partner: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

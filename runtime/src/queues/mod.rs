@@ -1,21 +1,17 @@
-//! The worker: each delivery is decoded, routed, admitted, run, judged and settled.
+//! The worker, which connects RabbitMQ's work queues to the engine.
+//!
+//! - `consumer.rs` keeps a subscription on one queue, and passes each delivery to the engine.
+//! - `delivery.rs` executes one delivery, and gives the engine its ports.
+//! - `settle.rs` carries out the engine's disposition, so that the delivery can be acknowledged.
+//! - `monitor.rs` reads the queues' depths for the metrics and the dashboard.
 
-mod admit;
-mod consume;
-mod decode;
-mod generation;
-mod holds;
-mod job;
-mod jobs;
-mod lane;
-mod lanes;
-mod letter;
-mod load;
+mod consumer;
+mod copies;
+mod delivery;
 pub mod monitor;
-mod released;
-mod run;
 mod settle;
-mod track;
+mod shared_holds;
+mod task_set;
 
 use std::{
     collections::BTreeMap,
@@ -23,109 +19,91 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use decode::Decoder;
-pub use generation::Generation;
-pub use holds::Load;
-pub use load::{load_code, unexported};
-use parking_lot::{Mutex, RwLock};
-pub use released::{Canary, Released};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+pub use settle::Settler;
+pub use shared_holds::SharedHolds;
 
-use crate::{services::Services, storage::store::Pause};
+use crate::{
+    engine::Scheduler, mail::Mailer, model::HoldReason, plugins::registry::Registry,
+    rabbitmq::Broker, supervisor::PanicLog,
+};
 
-/// A shortage of the host's resources counts against health for this long after it last held a task.
-const SHORTAGE_STANDS_FOR: Duration = Duration::from_secs(60);
+/// A shortage of the host's resources shows in health for this long after it last held a task.
+const REPORT_SHORTAGE_FOR: Duration = Duration::from_secs(60);
 
+/// What the consumers of all queues share.
 pub struct Worker {
-    services: Arc<Services>,
-    /// A delivery keeps the generation that was current when its run began.
-    generation: watch::Sender<Arc<Generation>>,
-    /// For each consumed queue, the bytes of deliveries that it may hold.
-    budget: usize,
-    decoder: Decoder,
-    lanes: lanes::Lanes,
-    pauses: RwLock<Vec<Pause>>,
-    loading_pauses: tokio::sync::Mutex<()>,
-    /// The queues that have no consumer now, and why.
-    detached: Mutex<BTreeMap<String, String>>,
+    pub registry: Arc<Registry>,
+    pub scheduler: Arc<Scheduler>,
+    pub holds: SharedHolds,
+    broker: Arc<Broker>,
+    mailer: Arc<Mailer>,
+    settler: Settler,
+    panics: Arc<PanicLog>,
+    /// The state of each queue's consumer, by the queue's name.
+    consumers: Mutex<BTreeMap<String, ConsumerState>>,
     /// What the host last ran short of, and when.
-    shortage: Mutex<Option<(&'static str, Instant)>>,
+    shortage: Mutex<Option<(HoldReason, Instant)>>,
+}
+
+#[derive(PartialEq)]
+enum ConsumerState {
+    /// The topology is declared, and the queue is being consumed if the host is to consume it.
+    Ready,
+    /// The consumer is trying to connect, and this was its latest error.
+    Failing(String),
 }
 
 impl Worker {
-    pub fn new(services: Arc<Services>, generation: watch::Sender<Arc<Generation>>) -> Arc<Self> {
-        let config = generation.borrow().config.clone();
-        let detached = config
-            .queues
-            .iter()
-            .map(|queue| (queue.name.clone(), "connecting".to_owned()))
-            .collect();
-        Arc::new(Self {
-            services,
-            generation,
-            budget: config.limits.in_flight
-                / 2
-                / config
-                    .queues
-                    .iter()
-                    .filter(|queue| queue.consume)
-                    .count()
-                    .max(1),
-            decoder: Decoder::new(config.limits),
-            lanes: Default::default(),
-            pauses: Default::default(),
-            loading_pauses: Default::default(),
-            detached: Mutex::new(detached),
+    pub fn new(
+        registry: Registry,
+        broker: Arc<Broker>,
+        mailer: Arc<Mailer>,
+        settler: Settler,
+        panics: Arc<PanicLog>,
+    ) -> Self {
+        let scheduler = Scheduler::new(&registry.current().config);
+        Self {
+            registry: Arc::new(registry),
+            holds: SharedHolds::new(
+                scheduler.clone(),
+                settler.store.clone(),
+                settler.recorder.clone(),
+            ),
+            scheduler,
+            broker,
+            mailer,
+            settler,
+            panics,
+            consumers: Mutex::default(),
             shortage: Mutex::default(),
+        }
+    }
+
+    /// Names a configured queue that is not being consumed and says why, if there is one.
+    pub fn unready(&self) -> Option<String> {
+        let snapshot = self.registry.current();
+        let consumers = self.consumers.lock();
+        snapshot.config.queues.iter().find_map(|queue| {
+            let cause = match consumers.get(&queue.name) {
+                Some(ConsumerState::Ready) => return None,
+                Some(ConsumerState::Failing(error)) => error,
+                None => "connecting",
+            };
+            Some(format!("{}: {cause}", queue.name))
         })
     }
 
-    /// Consumes every queue until told to stop, and then drains.
-    pub async fn run(self: Arc<Self>) {
-        self.services
-            .stop
-            .run_until_cancelled(self.load_pauses())
-            .await;
-        let places = 0..self.generation().config.queues.len();
-        let supervisors: tokio::task::JoinSet<_> =
-            places.map(|place| self.clone().supervise(place)).collect();
-        tokio::join!(supervisors.join_all(), self.keep_holds());
+    /// Returns what the host lacks, if it has lately held tasks for want of its own resources.
+    pub fn shortage(&self) -> Option<HoldReason> {
+        let (reason, at) = (*self.shortage.lock())?;
+        (at.elapsed() < REPORT_SHORTAGE_FOR).then_some(reason)
     }
 
-    /// Why a queue is not being consumed, if one is not.
-    pub fn unready(&self) -> Option<String> {
-        self.detached
-            .lock()
-            .iter()
-            .next()
-            .map(|(queue, why)| format!("{queue}: {why}"))
-    }
-
-    /// Why tasks are being held for want of the host's own resources, if they are.
-    pub fn shortage(&self) -> Option<&'static str> {
-        self.shortage
-            .lock()
-            .filter(|(_, at)| at.elapsed() < SHORTAGE_STANDS_FOR)
-            .map(|(why, _)| why)
-    }
-
-    fn note_shortage(&self, why: &'static str, error: &str) {
-        if self.shortage() != Some(why) {
-            tracing::warn!(why, error, "holding tasks");
+    fn record_shortage(&self, reason: HoldReason, error: &str) {
+        if self.shortage() != Some(reason) {
+            tracing::warn!(why = reason.to_string(), error, "holding tasks");
         }
-        *self.shortage.lock() = Some((why, Instant::now()));
-    }
-
-    /// With `None` the plugin's file serves.
-    pub fn release(&self, plugin: &str, released: Option<&Released>) {
-        self.generation.send_modify(|current| {
-            let mut next = Generation::clone(current);
-            next.set_released(plugin, released);
-            *current = Arc::new(next);
-        });
-    }
-
-    pub fn generation(&self) -> Arc<Generation> {
-        self.generation.borrow().clone()
+        *self.shortage.lock() = Some((reason, Instant::now()));
     }
 }

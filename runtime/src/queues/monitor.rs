@@ -9,26 +9,27 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    config::Queue,
+    config::{LiveConfig, Queue},
     dlq::Dlq,
     model::{millis, now_ms},
     rabbitmq::{
-        BrokerError,
+        Broker, BrokerError,
         plan::{Plan, Role},
+        topology::Topology,
     },
-    services::Services,
     telemetry::{
         metrics,
         metrics::{Became, Meters},
     },
 };
 
-pub const EVERY: Duration = Duration::from_secs(5);
 /// An hour's worth.
 const KEPT: usize = 720;
 
 pub struct Monitor {
-    services: Arc<Services>,
+    config: LiveConfig,
+    broker: Arc<Broker>,
+    topology: Arc<Topology>,
     dlq: Arc<Dlq>,
     /// By the work queue's name, oldest first.
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
@@ -67,19 +68,31 @@ pub struct Sample {
 }
 
 impl Monitor {
-    pub fn new(services: Arc<Services>, dlq: Arc<Dlq>) -> Self {
+    pub const INTERVAL: Duration = Duration::from_secs(5);
+
+    pub fn new(
+        config: LiveConfig,
+        broker: Arc<Broker>,
+        topology: Arc<Topology>,
+        dlq: Arc<Dlq>,
+    ) -> Self {
         Self {
-            services,
+            config,
+            broker,
+            topology,
             dlq,
             history: Mutex::default(),
         }
     }
 
+    pub fn forget(&self, work_queue: &str) {
+        self.history.lock().remove(work_queue);
+    }
+
     /// Also declares again whatever has been deleted.
-    pub async fn sample(&self, queue: Arc<Queue>) {
-        let queue = &*queue;
-        let Services { topology, .. } = &*self.services;
-        let config = &self.services.config();
+    pub async fn sample(&self, queue: &Queue) {
+        let topology = &self.topology;
+        let config = &self.config.get();
 
         let mut reading = self.read(queue).await;
         if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true)
@@ -131,12 +144,11 @@ impl Monitor {
 
     pub async fn read(&self, queue: &Queue) -> Result<Reading, BrokerError> {
         let mut reading = Reading::default();
-        for plan in Plan::of(&self.services.config(), queue).queues {
+        for plan in Plan::of(&self.config.get(), queue).queues {
             let (messages, consumers) = match plan.role {
                 Role::DeadLetter => self.dlq.depth(queue).await?,
                 _ => {
                     let depth = self
-                        .services
                         .broker
                         .depth(&plan.name)
                         .await?

@@ -1,6 +1,9 @@
 //! Consuming a queue. Each subscription has its own connection, so that losing one resets all of its state.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture};
 use lapin::{
@@ -25,6 +28,7 @@ pub struct Subscription {
     session: Session,
     flow: Flow,
     window: Window,
+    logged_prefetch: u16,
     last_tag: u64,
     shared: Arc<Shared>,
     writer: JoinHandle<lapin::Result<()>>,
@@ -58,7 +62,8 @@ pub struct Receipt {
     /// How many deliveries of its size can be unsettled at once.
     pub prefetch: u16,
     tag: u64,
-    bytes: usize,
+    /// How much of the subscription's budget the delivery takes.
+    bytes: AtomicUsize,
     is_settled: bool,
     shared: Arc<Shared>,
 }
@@ -80,6 +85,7 @@ impl Broker {
             session,
             flow,
             window: Window::new(prefetch, budget),
+            logged_prefetch: prefetch,
             last_tag: 0,
             writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
             end: ended.clone().drop_guard(),
@@ -170,7 +176,7 @@ impl Subscription {
             Receipt {
                 prefetch,
                 tag,
-                bytes,
+                bytes: AtomicUsize::new(bytes),
                 is_settled: false,
                 shared: self.shared.clone(),
             },
@@ -196,17 +202,32 @@ impl Subscription {
             self.queue.clone(),
             self.shared.held.subscribe(),
         );
-        let (most, prefetch) = (self.window.restart(), self.window.prefetch);
-        tracing::info!(
-            queue,
-            prefetch,
-            "fitting the prefetch to the size of the messages (limits.in_flight)"
-        );
+        let most = self.window.restart();
+        let prefetch = self.window.prefetch;
+        if std::mem::replace(&mut self.logged_prefetch, prefetch) != prefetch {
+            tracing::info!(
+                queue,
+                prefetch,
+                "fitting the prefetch to the size of the messages (limits.in_flight)"
+            );
+        }
         let starting = async move {
             let _ = held.wait_for(|held| *held <= most).await;
             consume(&channel, &queue, prefetch).await
         };
         self.flow = Flow::Starting(starting.boxed());
+    }
+
+    pub fn set_budget(&mut self, bytes: usize) {
+        self.window.budget = bytes;
+    }
+
+    /// Starts a new consumer if the prefetch has been lowered for large messages. The broker counts
+    /// a prefetch for each consumer, so deliveries that are still running then no longer use it up.
+    pub fn renew_lowered_prefetch(&mut self) {
+        if self.window.is_lowered() {
+            self.stop_consumer();
+        }
     }
 
     /// Asks for no more deliveries, and puts back those that arrived but were not taken.
@@ -248,6 +269,13 @@ impl Receipt {
         self.is_settled = true;
     }
 
+    /// Stops counting the delivery against the subscription's budget, because the caller now
+    /// accounts for its memory. That leaves room for the deliveries behind it.
+    pub fn leave_budget(&self) {
+        let bytes = self.bytes.swap(0, Relaxed);
+        self.shared.change_held(|held| held - bytes);
+    }
+
     /// Whether an acknowledgement can still reach the broker. If not, it will deliver the message again.
     pub fn is_live(&self) -> bool {
         self.shared.channel.status().connected() && !self.shared.ended.is_cancelled()
@@ -262,6 +290,6 @@ impl Receipt {
 impl Drop for Receipt {
     fn drop(&mut self) {
         self.shared.acks.finish(self.tag, self.is_settled);
-        self.shared.change_held(|held| held - self.bytes);
+        self.leave_budget();
     }
 }

@@ -22,9 +22,8 @@ pub mod topology;
 mod window;
 mod wire;
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use connect::{Connector, LazySession, Session};
 pub use consume::{Delivery, Receipt, Subscription};
 pub use declare::Depth;
@@ -78,23 +77,5 @@ impl Broker {
     /// Closes the connections cleanly, so that the broker does not log a lost client.
     pub async fn close(&self) {
         tokio::join!(self.admin.close(), self.publisher.session.close());
-    }
-}
-
-/// The pauses between tries of an operation. They have jitter, and grow from a tenth of a second to
-/// ten seconds.
-pub struct Backoff(backon::ExponentialBackoff);
-
-impl Backoff {
-    pub fn new() -> Self {
-        let builder = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(100))
-            .with_max_delay(Duration::from_secs(5));
-        Self(builder.with_jitter().without_max_times().build())
-    }
-
-    /// Sleeps for the next pause.
-    pub async fn wait(&mut self) {
-        tokio::time::sleep(self.0.next().unwrap_or_default()).await;
     }
 }

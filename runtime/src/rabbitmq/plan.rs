@@ -94,7 +94,7 @@ impl Plan {
             QueuePlan::dead_letter(queue),
             QueuePlan::work(queue),
         ];
-        let mut tiers = config.tiers(queue);
+        let mut tiers = queue.wait_delays.clone();
         if !queue.consume {
             // The host then retries only in the dead-letter action `process`, which uses the
             // longest delay.

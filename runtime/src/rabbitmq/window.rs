@@ -4,7 +4,7 @@
 const SAMPLE: usize = 256;
 
 pub struct Window {
-    budget: usize,
+    pub budget: usize,
     configured: u16,
     pub prefetch: u16,
     /// The largest delivery that was turned away since the consumer last started.
@@ -52,6 +52,10 @@ impl Window {
             return Verdict::Widen;
         }
         Verdict::Accept
+    }
+
+    pub fn is_lowered(&self) -> bool {
+        self.prefetch < self.configured
     }
 
     /// Starts afresh, and returns how little must be held before the consumer starts again.

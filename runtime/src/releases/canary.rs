@@ -1,36 +1,25 @@
 //! Whether a canary fails more often than the version that it is to replace.
 
+use crate::storage::store::Runs;
+
 const FEWEST_FAILURES: u64 = 5;
 /// How many standard deviations apart the rates must be. The question is asked every second, so chance must be rare.
 const SURE: f64 = 3.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
-pub struct Runs {
-    pub runs: u64,
-    pub failures: u64,
-}
-
-impl Runs {
-    fn failure_rate(self) -> f64 {
-        self.failures as f64 / self.runs.max(1) as f64
-    }
+fn failure_rate(runs: Runs) -> f64 {
+    runs.failures as f64 / runs.runs.max(1) as f64
 }
 
 /// The low end of the Wilson interval of the canary's rate, against the other's rate.
 pub fn is_worse(canary: Runs, stable: Runs) -> bool {
     let (rate, spread) = (
-        canary.failure_rate(),
+        failure_rate(canary),
         SURE * SURE / canary.runs.max(1) as f64,
     );
     let at_least = (rate + spread / 2.0
         - (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt())
         / (1.0 + spread);
-    canary.failures >= FEWEST_FAILURES && at_least > stable.failure_rate()
-}
-
-/// Whether the canary takes the run with this number. Its runs are evenly spread.
-pub fn takes(percent: u32, run: u64) -> bool {
-    run % 100 * u64::from(percent) % 100 < u64::from(percent)
+    canary.failures >= FEWEST_FAILURES && at_least > failure_rate(stable)
 }
 
 #[cfg(test)]
@@ -57,12 +46,5 @@ mod tests {
         assert!(
             !worse([4, 4], [0, 36]) && !worse([15, 100], [90, 900]) && !worse([99, 99], [891, 891])
         );
-    }
-
-    #[test]
-    fn a_canary_takes_its_share_exactly() {
-        assert!((1..100).all(
-            |percent| (0..100).filter(|run| takes(percent, *run)).count() == percent as usize
-        ));
     }
 }

@@ -10,8 +10,10 @@ use tokio::sync::Notify;
 use super::{ReleaseError, Releases, at_hand, canary, canary_ended, superseded};
 use crate::{
     config,
-    plugins::sandbox::Code,
-    queues::{Canary, Generation, Released},
+    plugins::{
+        registry::{Canary, Released, Snapshot},
+        sandbox::Code,
+    },
     storage::store::{FILE, Release, StoreError},
 };
 
@@ -29,27 +31,30 @@ pub(super) struct Trouble {
 }
 
 impl Releases {
-    /// Until the host stops. While the store is down, what serves goes on serving. Compiles go on apart, so that
-    /// none holds up a rollback.
-    pub async fn run(&self) {
-        let is_behind = &Notify::new();
-        let watch = || async move {
-            if self
-                .follow(None)
-                .await
-                .is_ok_and(|unloaded| !unloaded.is_empty())
-            {
-                is_behind.notify_one();
+    /// Keeps this replica serving what the store says. While the store is down, nothing changes.
+    /// Compiling goes on in a loop of its own, so that it never holds up a rollback.
+    pub async fn follow_forever(&self) {
+        let needs_compile = Notify::new();
+        let follow = async {
+            loop {
+                if self
+                    .follow(None)
+                    .await
+                    .is_ok_and(|unloaded| !unloaded.is_empty())
+                {
+                    needs_compile.notify_one();
+                }
+                tokio::time::sleep(EVERY).await;
             }
         };
-        let load = || async move {
-            is_behind.notified().await;
-            self.catch_up().await
+        let compile = async {
+            loop {
+                needs_compile.notified().await;
+                // The store logs its own failures.
+                let _ = self.catch_up().await;
+            }
         };
-        tokio::join!(
-            self.services.repeat(EVERY, watch),
-            self.services.repeat(Duration::ZERO, load)
-        );
+        tokio::join!(follow, compile);
     }
 
     /// Follows the store, and compiles what that takes.
@@ -86,9 +91,9 @@ impl Releases {
     }
 
     async fn codes(&self, release: &Release) -> Result<Vec<Arc<Code>>, ReleaseError> {
-        let (generation, mut codes) = (self.worker.generation(), Vec::new());
+        let (snapshot, mut codes) = (self.registry.current(), Vec::new());
         for version in [&release.active].into_iter().chain(&release.canary) {
-            codes.push(self.code(&generation, &release.plugin, version).await?);
+            codes.push(self.code(&snapshot, &release.plugin, version).await?);
         }
         Ok(codes)
     }
@@ -98,17 +103,17 @@ impl Releases {
         &self,
         loaded: Option<(&str, &[Arc<Code>])>,
     ) -> Result<Vec<Release>, StoreError> {
-        let (mut bases, store, generation) = (
+        let (mut bases, store, snapshot) = (
             self.bases.lock().await,
-            &self.services.store,
-            self.worker.generation(),
+            &self.store,
+            self.registry.current(),
         );
-        for name in generation.config.plugins.keys() {
+        for name in snapshot.config.plugins.keys() {
             if let Some(Released {
                 revision,
                 canary: Some(canary),
                 ..
-            }) = generation.released(name)
+            }) = snapshot.released(name)
             {
                 store.add_runs(name, *revision, canary.take_runs()).await?;
             }
@@ -119,8 +124,8 @@ impl Releases {
                 .iter()
                 .any(|one| (&one.plugin, one.revision) == (plugin, trouble.revision))
         });
-        for plugin in generation.config.plugins.values() {
-            let basis = generation.basis(plugin);
+        for plugin in snapshot.config.plugins.values() {
+            let basis = snapshot.basis(plugin);
             let is_new = bases.get(&plugin.name) != Some(&basis);
             let release = match stored.iter().find(|release| release.plugin == plugin.name) {
                 Some(release) if release.basis == basis => self.judged(release.clone()).await?,
@@ -142,7 +147,7 @@ impl Releases {
                 .filter(|(name, _)| *name == plugin.name)
                 .unwrap_or_default()
                 .1;
-            unloaded.extend(self.serve(&generation, plugin, release, loaded));
+            unloaded.extend(self.serve(&snapshot, plugin, release, loaded));
         }
         let troubles = self.troubles.lock();
         unloaded.retain(|release| {
@@ -155,7 +160,8 @@ impl Releases {
 
     /// Rolls back a canary that fails more than the active version does.
     async fn judged(&self, release: Release) -> Result<Option<Release>, StoreError> {
-        let [canary, stable] = release.runs;
+        let canary = release.runs.canary;
+        let stable = release.runs.active;
         let Some(version) = release
             .canary
             .as_ref()
@@ -189,18 +195,18 @@ impl Releases {
     /// Gives the release back if it needs a compile.
     fn serve(
         &self,
-        generation: &Generation,
+        snapshot: &Snapshot,
         plugin: &config::Plugin,
         release: Option<Release>,
         loaded: &[Arc<Code>],
     ) -> Option<Release> {
-        let (file, serving) = (generation.file(plugin), generation.released(&plugin.name));
+        let (file, serving) = (snapshot.file(plugin), snapshot.released(&plugin.name));
         let wanted = release.filter(|release| {
             plugin.sha256.is_none() && (release.active != FILE || release.canary.is_some())
         });
         let Some(release) = wanted else {
             serving?;
-            self.worker.release(&plugin.name, None);
+            self.registry.set_released(&plugin.name, None);
             tracing::info!(plugin = plugin.name, version = FILE, "released");
             return None;
         };
@@ -214,7 +220,7 @@ impl Releases {
             return None;
         }
         let version = |version: &String| {
-            at_hand(generation, file, version, loaded).map(|code| file.with_code(code))
+            at_hand(snapshot, file, version, loaded).map(|code| file.with_code(code))
         };
         let (Some(active), canary @ (None | Some(Some(_)))) = (
             version(&release.active),
@@ -231,7 +237,7 @@ impl Releases {
             active,
             canary,
         };
-        self.worker.release(&plugin.name, Some(&released));
+        self.registry.set_released(&plugin.name, Some(&released));
         self.troubles.lock().remove(&plugin.name);
         tracing::info!(
             plugin = plugin.name,

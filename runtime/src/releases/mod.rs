@@ -18,16 +18,20 @@ pub use trial::Trial;
 
 use crate::{
     config,
+    engine::Scheduler,
     model::now_ms,
-    plugins::sandbox::{Code, Plugin},
-    queues::{Generation, Worker, unexported},
-    services::Services,
-    storage::store::{Basis, Change, FILE, Release, StoreError, Version},
+    plugins::{
+        Plugin,
+        registry::{Registry, Snapshot, missing_exports},
+        sandbox::Code,
+    },
+    storage::store::{Basis, Change, FILE, Release, Store, StoreError, Version},
 };
 
 pub struct Releases {
-    services: Arc<Services>,
-    worker: Arc<Worker>,
+    registry: Arc<Registry>,
+    scheduler: Arc<Scheduler>,
+    store: Arc<Store>,
     /// Compiles take turns.
     compiling: tokio::sync::Mutex<()>,
     /// What each plugin's file and owner were when last looked at. Held while the store is being followed, and never during a compile.
@@ -63,10 +67,11 @@ fn canary_ended(version: &str) -> String {
 }
 
 impl Releases {
-    pub fn new(services: Arc<Services>, worker: Arc<Worker>) -> Self {
+    pub fn new(registry: Arc<Registry>, scheduler: Arc<Scheduler>, store: Arc<Store>) -> Self {
         Self {
-            services,
-            worker,
+            registry,
+            scheduler,
+            store,
             compiling: Default::default(),
             bases: Default::default(),
             troubles: Default::default(),
@@ -83,7 +88,7 @@ impl Releases {
         refuse_if_pinned(plugin)?;
         let bytes = Arc::new(bytes);
         let code = self
-            .load(&self.worker.generation(), &plugin.name, bytes.clone())
+            .load(&self.registry.current(), &plugin.name, bytes.clone())
             .await?;
         let version = Version {
             digest: code.digest.clone(),
@@ -91,8 +96,7 @@ impl Releases {
             actor: actor.to_owned(),
             uploaded_at: now_ms(),
         };
-        self.services
-            .store
+        self.store
             .add_version(plugin, &version, Arc::unwrap_or_clone(bytes))
             .await?;
         self.audit(actor, "push", &plugin.name, &version.digest)
@@ -111,11 +115,11 @@ impl Releases {
         refuse_if_pinned(plugin)?;
         let (is_named, version) = (version.is_some(), self.resolve(plugin, version).await?);
         let code = self
-            .code(&self.worker.generation(), &plugin.name, &version)
+            .code(&self.registry.current(), &plugin.name, &version)
             .await?;
         let was = self.settled(&plugin.name).await?;
         let name = brief(&version).to_owned();
-        let uploads = self.services.store.versions(plugin).await?;
+        let uploads = self.store.versions(plugin).await?;
         let is_new = uploads
             .first()
             .is_some_and(|latest| latest.uploaded_at > was.changed_at);
@@ -192,7 +196,7 @@ impl Releases {
             }
             (None, Some(previous)) => {
                 codes.push(
-                    self.code(&self.worker.generation(), &plugin.name, &previous)
+                    self.code(&self.registry.current(), &plugin.name, &previous)
                         .await?,
                 );
                 let note = format!(
@@ -214,16 +218,15 @@ impl Releases {
     /// As it stands for this replica's file.
     pub async fn release(&self, plugin: &str) -> Result<Release, StoreError> {
         let stored = self
-            .services
             .store
             .releases()
             .await?
             .into_iter()
             .find(|release| release.plugin == plugin);
-        let generation = self.worker.generation();
-        let config = generation.config.plugins.get(plugin);
+        let snapshot = self.registry.current();
+        let config = snapshot.config.plugins.get(plugin);
         let basis = config
-            .map(|config| generation.basis(config))
+            .map(|config| snapshot.basis(config))
             .unwrap_or_default();
         Ok(match stored {
             Some(stored)
@@ -268,7 +271,7 @@ impl Releases {
         if start.as_deref() == Some(FILE) {
             return Ok(FILE.to_owned());
         }
-        let mut found = self.services.store.versions(plugin).await?;
+        let mut found = self.store.versions(plugin).await?;
         found.retain(|version| {
             start
                 .as_ref()
@@ -290,38 +293,34 @@ impl Releases {
 
     async fn code(
         &self,
-        generation: &Generation,
+        snapshot: &Snapshot,
         plugin: &str,
         version: &str,
     ) -> Result<Arc<Code>, ReleaseError> {
-        let file = file_of(generation, plugin)?;
-        if let Some(code) = at_hand(generation, file, version, &[]) {
+        let file = file_of(snapshot, plugin)?;
+        if let Some(code) = at_hand(snapshot, file, version, &[]) {
             return Ok(code);
         }
-        let bytes = self
-            .services
-            .store
-            .version_bytes(&file.config, version)
-            .await?;
+        let bytes = self.store.version_bytes(&file.config, version).await?;
         let gone = || {
             ReleaseError::UnknownVersion(format!("version {} is no longer kept", brief(version)))
         };
-        self.load(generation, plugin, Arc::new(bytes.ok_or_else(gone)?))
+        self.load(snapshot, plugin, Arc::new(bytes.ok_or_else(gone)?))
             .await
     }
 
     async fn load(
         &self,
-        generation: &Generation,
+        snapshot: &Snapshot,
         plugin: &str,
         bytes: Arc<Vec<u8>>,
     ) -> Result<Arc<Code>, ReleaseError> {
         let (file, sandbox, _turn) = (
-            file_of(generation, plugin)?.code.clone(),
-            generation.sandbox.clone(),
+            file_of(snapshot, plugin)?.code.clone(),
+            snapshot.sandbox.clone(),
             self.compiling.lock().await,
         );
-        compile::within_limits(&generation.config, &bytes)
+        compile::within_limits(&snapshot.config, &bytes)
             .await
             .map_err(ReleaseError::Unloadable)?;
         let loaded = tokio::task::spawn_blocking(move || {
@@ -331,7 +330,8 @@ impl Releases {
         let code = loaded
             .unwrap_or_else(|error| Err(error.to_string()))
             .map_err(ReleaseError::Unloadable)?;
-        let missing = unexported(&generation.config, plugin, &code)
+        let missing = missing_exports(&snapshot.config, plugin, &code)
+            .into_iter()
             .next()
             .map(|(export, _)| export);
         missing.map_or(Ok(code), |export| {
@@ -362,7 +362,6 @@ impl Releases {
     async fn revise(&self, actor: &str, action: &str, next: Release) -> Result<bool, StoreError> {
         let (plugin, note) = (next.plugin.clone(), next.note.clone());
         let is_revised = self
-            .services
             .store
             .revise(Release {
                 changed_at: now_ms(),
@@ -381,8 +380,7 @@ impl Releases {
             action.to_owned(),
             format!("{plugin}: {detail}"),
         );
-        self.services
-            .store
+        self.store
             .audit(Change {
                 actor,
                 action,
@@ -401,24 +399,24 @@ fn refuse_if_pinned(plugin: &config::Plugin) -> Result<(), ReleaseError> {
         .map_or(Ok(()), |_| Err(ReleaseError::Pinned(plugin.name.clone())))
 }
 
-fn file_of<'a>(generation: &'a Generation, plugin: &str) -> Result<&'a Plugin, ReleaseError> {
-    let config = generation.config.plugins.get(plugin);
+fn file_of<'a>(snapshot: &'a Snapshot, plugin: &str) -> Result<&'a Plugin, ReleaseError> {
+    let config = snapshot.config.plugins.get(plugin);
     let removed = || {
         ReleaseError::Conflict(format!(
             "plugin {plugin} has just been taken out of the configuration"
         ))
     };
-    Ok(generation.file(config.ok_or_else(removed)?))
+    Ok(snapshot.file(config.ok_or_else(removed)?))
 }
 
 /// A version that needs no compile: the file, one that serves, or one of `loaded`.
 fn at_hand(
-    generation: &Generation,
+    snapshot: &Snapshot,
     file: &Plugin,
     version: &str,
     loaded: &[Arc<Code>],
 ) -> Option<Arc<Code>> {
-    let serving = generation
+    let serving = snapshot
         .released(&file.config.name)
         .into_iter()
         .flat_map(|released| released.codes());

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::metrics::{Became, Meters};
-use crate::model::text;
+use crate::model::{HoldReason, text};
 
 /// The message that an event is about.
 pub struct About<'a> {
@@ -62,9 +62,9 @@ pub fn forwarded(about: &About, to: &str) {
     event!(debug, about, to, "forwarded");
 }
 
-pub fn held(about: &About, why: &str, wait: Duration) {
+pub fn held(about: &About, reason: HoldReason, wait: Duration) {
     about.meters.became(Became::Held);
-    event!(debug, about, why, wait = text::duration(wait), "held");
+    event!(debug, about, why = %reason, wait = text::duration(wait), "held");
 }
 
 pub fn retrying(about: &About, cause: &Cause, wait: Duration) {

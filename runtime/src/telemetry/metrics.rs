@@ -3,6 +3,7 @@
 
 use std::{sync::LazyLock, time::Duration};
 
+use parking_lot::Mutex;
 pub use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::{
     encoding::text::encode,
@@ -161,9 +162,13 @@ impl Meters {
             .inc();
     }
 
-    pub fn ran(&self, took: Duration, lag: Option<Duration>) {
+    pub fn observe_run(&self, took: Duration) {
         self.latency.observe(took.as_secs_f64());
-        lag.inspect(|lag| self.lag.observe(lag.as_secs_f64()));
+    }
+
+    /// Records the time from a message's publication to its first run.
+    pub fn observe_lag(&self, lag: Duration) {
+        self.lag.observe(lag.as_secs_f64());
     }
 }
 
@@ -212,11 +217,22 @@ pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
         .inc();
 }
 
-pub fn open_breakers(queue: &str, route: &str, count: usize) {
-    METRICS
-        .breakers
-        .get_or_create(&labels([("queue", queue), ("route", route)]))
-        .set(count as i64);
+/// Sets the number of open breakers for each queue and route, and drops the series of any other route.
+pub fn set_open_breakers(counts: &[(&str, &str, usize)]) {
+    static REPORTED: Mutex<Vec<Labels>> = Mutex::new(Vec::new());
+    let mut current = Vec::new();
+    for (queue, route, count) in counts {
+        let labels = labels([("queue", queue), ("route", route)]);
+        METRICS.breakers.get_or_create(&labels).set(*count as i64);
+        current.push(labels);
+    }
+    let mut reported = REPORTED.lock();
+    if *reported != current {
+        for gone in reported.iter().filter(|labels| !current.contains(labels)) {
+            METRICS.breakers.remove(gone);
+        }
+        *reported = current;
+    }
 }
 
 pub fn health(component: &str, level: i64) {

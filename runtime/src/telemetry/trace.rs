@@ -116,6 +116,11 @@ fn written(context: &Context) -> Fields {
 pub struct Span(Option<Context>);
 
 impl Span {
+    /// Returns a span that records nothing.
+    pub fn none() -> Self {
+        Self(None)
+    }
+
     /// Also returns the context for whatever it causes. `describe` gives its name and attributes.
     pub fn begin(
         parent: Fields,

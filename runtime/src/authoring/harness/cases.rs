@@ -11,10 +11,10 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use super::{Files, Report, Scene, Stage, expect, input, perform};
+use super::{Files, Harness, Report, TestCase, expect, input};
 use crate::{
     model::{Failure, Message, text},
-    plugins::sandbox::Reply,
+    plugins::capabilities::http::{Reply, ReplyAnswer},
 };
 
 #[derive(Deserialize)]
@@ -133,13 +133,13 @@ impl Suite {
     }
 
     /// The case's report, and each way in which that is not what it expects.
-    pub async fn run(&self, stage: &Stage, case: &Case) -> Result<(Report, Vec<String>)> {
+    pub async fn run(&self, harness: &Harness, case: &Case) -> Result<(Report, Vec<String>)> {
         let mut expected: Map<_, _> = case
             .expect
             .iter()
             .map(|(name, value)| (name.clone(), value.0.clone()))
             .collect();
-        let mut scene = case.scene(&self.folder)?;
+        let mut test_case = case.test_case(&self.folder)?;
         if let Some(queries) = expected.get_mut("queries") {
             let asked: Vec<Query> =
                 serde_json::from_value(queries.take()).context("expect.queries")?;
@@ -147,19 +147,22 @@ impl Suite {
                 .iter()
                 .map(|query| serde_json::json!({"rows": query.rows}))
                 .collect();
-            scene.queries = asked
+            test_case.queries = asked
                 .into_iter()
-                .map(|query| (query.database, query.sql))
+                .map(|query| super::Query {
+                    database: query.database,
+                    sql: query.sql,
+                })
                 .collect();
         }
-        let report = perform(stage, scene).await?;
+        let report = harness.run(test_case).await?;
         let differences = expect::differences(&report, &expected);
         Ok((report, differences))
     }
 }
 
 impl Case {
-    fn scene(&self, folder: &Path) -> Result<Scene> {
+    fn test_case(&self, folder: &Path) -> Result<TestCase> {
         let mut message = match (&self.body, &self.body_file) {
             (Some(body), None) => body.message(),
             (None, Some(file)) => {
@@ -187,7 +190,7 @@ impl Case {
                 .reply(folder)
                 .with_context(|| format!("the reply for {}", canned.url))
         };
-        Ok(Scene {
+        Ok(TestCase {
             queue: self.queue.clone(),
             attempt: self.attempt.map(Into::into),
             settings: texts(&self.settings).collect(),
@@ -259,13 +262,15 @@ impl CannedReply {
                 .entry(http::header::CONTENT_TYPE)
                 .or_insert(json);
         }
-        let response = self
-            .error
-            .map_or(Ok(response), |error| Err(error == NoAnswer::TimedOut));
+        let answer = match self.error {
+            None => ReplyAnswer::Response(response),
+            Some(NoAnswer::Unavailable) => ReplyAnswer::Unavailable,
+            Some(NoAnswer::TimedOut) => ReplyAnswer::TimedOut,
+        };
         Ok(Reply {
             method: self.method.clone(),
             url: self.url.clone(),
-            response,
+            answer,
         })
     }
 }

@@ -1,61 +1,74 @@
-//! Running one message with no broker, through the same routing, sandbox and policy as the worker.
-//! What the run would have done is reported and dropped.
+//! Running one message with no broker, for `plugin run` and `plugin test`.
+//!
+//! The message goes through the same engine as it would in the worker. Its messages and mail are
+//! reported but not sent, and its keys and rows go to temporary databases.
 
 mod cases;
 mod expect;
+mod fixtures;
 pub mod input;
-mod props;
+mod plugins;
 mod report;
-mod stage;
+mod run;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 pub use cases::Suite;
+use fixtures::Fixtures;
 use parking_lot::Mutex;
-use props::Props;
 pub use report::Report;
-pub use stage::Stage;
 
 use crate::{
-    config::{Queue, Route, Settings},
-    engine::{
-        retry::Schedule,
-        routed::{Disposition, Routed},
+    config::{self, Config, Settings},
+    model::{Failure, Message},
+    plugins::{
+        capabilities::http::Reply,
+        sandbox::{Code, Sandbox},
     },
-    letters::redriven,
-    model::{Failure, Message, Outcome, RetryState, View, category, code, random_id},
-    plugins::sandbox::{Export, Observer, Reply, Run},
-    queues::Decoder,
 };
+
+/// A configuration to run test cases with. Each of its plugins is compiled when it is first needed.
+pub struct Harness {
+    pub config: Arc<Config>,
+    /// Whether to use the configured databases and roll back, instead of empty SQLite files.
+    pub live_databases: bool,
+    /// The configuration's report, which can locate a plugin's errors in the file.
+    config_report: config::Report,
+    sandbox: Arc<Sandbox>,
+    compiled: Mutex<BTreeMap<String, Arc<Code>>>,
+    /// A file from the command line. It runs in place of the route's handler or classifier.
+    override_plugin: Option<Arc<Code>>,
+}
 
 /// A message, and the world that it meets.
 #[derive(Default)]
-pub struct Scene {
-    /// By default, the first that has a route for the message.
+pub struct TestCase {
+    /// With `None`, the first queue that has a route for the message is used.
     pub queue: Option<String>,
-    /// A dead letter is taken as a retry would send it.
+    /// A dead letter is run as a retry would send it.
     pub message: Message,
     pub attempt: Option<u32>,
-    /// Over the route's and the plugin's.
+    /// These take precedence over the route's and the plugin's settings.
     pub settings: Settings,
-    /// Settings to do without.
+    /// The names of settings and secrets that the plugin must do without.
     pub unset: Vec<String>,
-    /// In place of the granted folders.
+    /// What each mount holds, in place of its configured folder.
     pub files: BTreeMap<String, Files>,
     pub keys: BTreeMap<String, String>,
-    /// Statements that run first, by database.
+    /// The statements that run first on each database.
     pub sql: BTreeMap<String, Vec<String>>,
     /// Messages that are handled first, for the rows and keys that they leave.
     pub earlier: Vec<Message>,
-    /// The handler is taken to have failed so, and does not run.
+    /// If this is set, the handler does not run, and is taken to have failed in this way.
     pub failure: Option<Failure>,
-    /// With these, no request leaves.
+    /// If this is set, no HTTP request is sent, and each is answered from these replies.
     pub replies: Option<Vec<Reply>>,
-    /// Asked afterwards, each of the named database or of the only one.
-    pub queries: Vec<(Option<String>, String)>,
+    /// Queries that run afterwards, whose rows go into the report.
+    pub queries: Vec<Query>,
 }
 
+/// The contents of a mount in a test case.
 #[derive(serde::Deserialize)]
 #[serde(
     untagged,
@@ -66,230 +79,42 @@ pub enum Files {
     Contents(BTreeMap<String, String>),
 }
 
-/// An error is a fault of the scene or the stage. What the plugin does wrong is in the report.
-pub async fn perform(stage: &Stage, mut scene: Scene) -> Result<Report> {
-    let (mut props, mut replies) = (Props::new(stage, &scene).await?, scene.replies.take());
-    for (message, number) in scene.earlier.iter().zip(1..) {
-        let mut earlier = Take::new(stage, &scene, &mut props, replies);
-        let report = earlier.play(message, None).await?;
-        replies = earlier
-            .observer
-            .replies
-            .as_ref()
-            .map(|left| std::mem::take(&mut *left.lock()));
-        if !report.succeeded() {
-            bail!(
-                "earlier message {number} did not succeed: {}",
-                report.summary()
+pub struct Query {
+    /// May be `None` if the configuration has only one database.
+    pub database: Option<String>,
+    pub sql: String,
+}
+
+impl Harness {
+    /// Runs a test case. An error means that the case or the configuration is wrong. Whatever the
+    /// plugin does wrong is in the report.
+    pub async fn run(&self, mut case: TestCase) -> Result<Report> {
+        let mut replies = case.replies.take();
+        let mut fixtures = Fixtures::new(self, &case).await?;
+
+        for (message, number) in case.earlier.iter().zip(1..) {
+            let report = run::earlier(&case, message, &mut fixtures, &mut replies).await?;
+            if !report.succeeded() {
+                let summary = report.summary();
+                bail!("earlier message {number} did not succeed: {summary}");
+            }
+            if let Some(fault) = report.faults.first() {
+                bail!("in earlier message {number}, {}", report.redact(fault));
+            }
+        }
+
+        let mut report = run::main(&case, &mut fixtures, &mut replies).await?;
+        for unused in replies.into_iter().flatten() {
+            let fault = format!("no request took the reply for {}", unused.url);
+            report.faults.push(fault);
+        }
+        for query in &case.queries {
+            report.add_rows(
+                fixtures
+                    .query(query.database.as_deref(), &query.sql)
+                    .await?,
             );
         }
-        if let Some(fault) = report.faults.first() {
-            bail!("in earlier message {number}, {}", report.redact(fault));
-        }
-    }
-    let mut take = Take::new(stage, &scene, &mut props, replies);
-    let mut report = take
-        .play(&scene.message, Some(scene.attempt.unwrap_or(1)))
-        .await?;
-    for left in take.observer.replies.iter() {
-        report.faults.extend(
-            left.lock()
-                .iter()
-                .map(|reply| format!("no request took the reply for {}", reply.url)),
-        );
-    }
-    for (database, sql) in &scene.queries {
-        report.add_rows(props.ask(database.as_deref(), sql).await?);
-    }
-    Ok(report)
-}
-
-/// One message's run.
-struct Take<'a, 'p> {
-    stage: &'a Stage,
-    scene: &'a Scene,
-    props: &'a mut Props<'p>,
-    observer: Arc<Observer>,
-}
-
-impl<'a, 'p> Take<'a, 'p> {
-    fn new(
-        stage: &'a Stage,
-        scene: &'a Scene,
-        props: &'a mut Props<'p>,
-        replies: Option<Vec<Reply>>,
-    ) -> Self {
-        let observer = Arc::new(Observer {
-            replies: replies.map(Mutex::new),
-            ..Observer::default()
-        });
-        Self {
-            stage,
-            scene,
-            props,
-            observer,
-        }
-    }
-
-    /// `attempt` is `None` for an earlier message.
-    async fn play(&mut self, message: &Message, attempt: Option<u32>) -> Result<Report> {
-        let config = &self.stage.config;
-        let decoder = Decoder::new(config.limits);
-        let decoded = decoder.decode(message).await;
-        let view = |message| View::new(message, &decoded.body, config.limits.json_depth);
-        let is_routed = |queue: &Arc<Queue>| {
-            Routed::new(
-                config,
-                queue,
-                &Schedule::of(config, queue),
-                view(message),
-                random_id,
-            )
-            .0
-            .route
-            .is_some()
-        };
-        let queue = self.stage.queue(self.scene.queue.as_deref(), is_routed)?;
-        let mut sent = redriven(
-            queue,
-            &Message {
-                routing_key: queue.name.clone(),
-                ..message.clone()
-            },
-            &queue.name,
-        );
-        RetryState {
-            retries: attempt.unwrap_or(1).saturating_sub(1),
-            ..RetryState::default()
-        }
-        .write(&mut sent);
-
-        let schedule = Schedule::of(config, queue);
-        let (routed, route) = Routed::new(config, queue, &schedule, view(&sent), random_id);
-        let mut report = Report::new(config, &routed);
-        let tracked = routed
-            .route
-            .and_then(|route| route.track.as_ref())
-            .map(|key| routed.key(key))
-            .transpose();
-        let ending =
-            match (
-                route,
-                tracked.map(|key| key.map(|key| (routed.identity.clone(), key))),
-            ) {
-                (Err(ending), _) => ending,
-                (_, Err(failure)) => routed.refuse(failure),
-                (_, Ok(Some(tracked))) if self.props.processed.contains(&tracked) => {
-                    Disposition::Duplicate
-                }
-                (Ok(route), Ok(tracked)) => {
-                    let failure = self.scene.failure.clone().filter(|_| attempt.is_some());
-                    let ending = self.run(&routed, route, failure, &mut report).await?;
-                    self.props.processed.extend(tracked.filter(|_| {
-                        matches!(ending, Disposition::Done(_) | Disposition::Skipped(_))
-                    }));
-                    ending
-                }
-            };
-        report.end(&ending, &self.observer);
         Ok(report)
-    }
-
-    async fn run<'r>(
-        &mut self,
-        routed: &Routed<'r>,
-        route: &Route,
-        failure: Option<Failure>,
-        report: &mut Report,
-    ) -> Result<Disposition<'r>> {
-        let progress = tokio::sync::watch::Sender::default();
-        let task = crate::model::Task {
-            progress: Some(progress.clone()),
-            ..routed.task()
-        };
-        let settings = (*route.settings)
-            .clone()
-            .into_iter()
-            .chain(self.scene.settings.clone());
-        let settings = Arc::new(
-            settings
-                .filter(|(name, _)| !self.scene.unset.contains(name))
-                .collect(),
-        );
-        let (outcome, took) = match failure {
-            Some(failure) => self
-                .stage
-                .check_understudy()
-                .map(|()| (Outcome::Failed(failure), Default::default()))?,
-            None => {
-                let plugin = self
-                    .props
-                    .cast(route, Some(&route.handler.plugin), Export::Handler)?
-                    .context("there is no handler")?;
-                self.props
-                    .set_keys(&plugin, &task, &self.scene.keys)
-                    .await?;
-                let mut slot = plugin.slot().await;
-                (slot.sessions, slot.observer) = (
-                    self.props.sessions(&plugin).await?,
-                    Some(self.observer.clone()),
-                );
-                let started = Instant::now();
-                let Run { outcome, effects } = slot.handle(&task, &settings).await;
-                let took = started.elapsed();
-                report.ran(took, &progress.borrow(), &effects);
-                match self
-                    .props
-                    .keep(effects)
-                    .await
-                    .context("cannot keep the plugin's keys")?
-                {
-                    Ok(()) => (outcome, took),
-                    Err(why) => {
-                        let reason = format!(
-                            "the handler succeeded, but its transaction was not committed: {why}"
-                        );
-                        (
-                            Outcome::Failed(Failure::host(
-                                category::INFRASTRUCTURE,
-                                code::SQL,
-                                reason,
-                            )),
-                            took,
-                        )
-                    }
-                }
-            }
-        };
-        let failure = match outcome {
-            Outcome::Done => return Ok(Disposition::Done(took)),
-            Outcome::Skipped(why) => return Ok(Disposition::Skipped(why)),
-            Outcome::Deferred(time) => return Ok(routed.defer(time)),
-            Outcome::Failed(failure) => failure,
-        };
-        let Some(plugin) = self.props.cast(
-            route,
-            routed.classifier().map(|cast| &**cast),
-            Export::Classifier,
-        )?
-        else {
-            return Ok(routed.fail(failure, None, took));
-        };
-        let classifier = &plugin.config;
-        let answer = plugin
-            .classify(&task, &settings, &failure, Some(self.observer.clone()))
-            .await;
-        let verdict = answer.unwrap_or_else(|why| {
-            report.faults.push(format!(
-                "the classifier {} failed, and was skipped: {why}",
-                classifier.name
-            ));
-            None
-        });
-        Ok(routed.fail(
-            failure,
-            verdict.map(|verdict| (&*classifier.name, verdict)),
-            took,
-        ))
     }
 }

@@ -1,147 +1,137 @@
-//! What a rehearsal saw, as the JSON that `plugin run` prints and that a test's `expect` is held against.
+//! What happened in a test case, as the JSON that `plugin run` prints and that `expect` is checked against.
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::{Map, Value as Json, json};
+use serde_json::{Value as Json, json};
 
 use crate::{
-    config::{Config, Plugin, Secret},
-    engine::routed::{Diagnosis, Disposition, Routed},
-    mail::Mail,
-    model,
-    model::{Message, Progress, text},
-    plugins::sandbox::{Effects, Observer, Request, redact},
-    storage::databases::{Answer, Value},
+    config::{Config, Secret},
+    engine::{ClassifiedBy, Diagnosis, Disposition, RoutedMessage},
+    model::text,
+    plugins::{Record, Transcript, capabilities::sql::value_to_json, redact},
+    storage::databases::Answer,
 };
 
-/// These headers can hold a secret in an encoding of their own.
-const CREDENTIALS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
+/// These headers can hold a secret in an encoding of their own, so their whole value is hidden.
+const CREDENTIAL_HEADERS: [&str; 3] = ["authorization", "proxy-authorization", "cookie"];
 
+/// The result of running one message.
 pub struct Report {
-    /// With secrets in it. Every field is there, even if it is null or empty.
+    /// The report with its secrets still in it. Every field is there, even if it is null or empty.
     pub(super) facts: Json,
-    /// What fails a test whatever it expects.
+    /// Problems that fail a test whatever it expects.
     pub faults: Vec<String>,
-    plugins: Vec<Arc<Plugin>>,
+    config: Arc<Config>,
 }
 
 impl Report {
-    pub(super) fn new(config: &Config, routed: &Routed) -> Self {
-        let task = routed.task();
+    pub(super) fn new(routed: &RoutedMessage) -> Self {
+        let route = routed.route();
+        let max_attempts = routed.max_attempts();
         let facts = json!({
             "outcome": null, "next": null, "wait": null, "target": null,
-            "reason": null, "category": null, "code": null, "severity": null, "classifiedBy": null, "details": {},
-            "queue": task.queue, "taskType": routed.identity.task_type, "partner": task.partner,
-            "route": routed.route.map(|route| &route.name),
-            "plugin": routed.route.map(|route| &route.handler.plugin.name),
-            "attempt": task.attempt, "maxAttempts": task.max_attempts,
+            "reason": null, "category": null, "code": null, "severity": null,
+            "classifiedBy": null, "details": {},
+            "queue": routed.queue.name,
+            "taskType": routed.task_type(),
+            "partner": routed.partner(),
+            "route": route.map(|route| &route.name),
+            "plugin": route.map(|route| &route.handler.plugin.name),
+            "attempt": routed.attempt().min(max_attempts),
+            "maxAttempts": max_attempts,
             "stage": null, "annotations": {}, "logs": [], "requests": [], "sql": [],
-            "publish": [], "mail": [], "keys": {}, "swapped": {}, "queries": [], "timeMs": null, "memoryBytes": null,
+            "publish": [], "mail": [], "keys": {}, "swapped": {}, "queries": [],
+            "timeMs": null, "memoryBytes": null,
         });
         Self {
             facts,
             faults: Vec::new(),
-            plugins: config.plugins.values().cloned().collect(),
+            config: routed.config.clone(),
         }
     }
 
-    pub(super) fn ran(&mut self, took: Duration, progress: &Progress, effects: &Effects) {
-        let keys = (effects.keys.writes.iter()).map(|(name, stored)| {
-            (
-                name.clone(),
-                json!(stored.as_ref().map(|stored| readable(&stored.value))),
-            )
-        });
-        self.set(json!({
-            "timeMs": took.as_micros() as f64 / 1000.0, "stage": progress.stage, "annotations": progress.annotations,
-            "publish": effects.messages.iter().map(of_message).collect::<Json>(),
-            "mail": effects.mails.iter().map(of_mail).collect::<Json>(),
-            "keys": keys.collect::<Map<_, _>>(),
-        }));
+    pub(super) fn set_run_time(&mut self, took: Duration) {
+        self.facts["timeMs"] = json!(took.as_micros() as f64 / 1000.0);
     }
 
-    pub(super) fn end(&mut self, ending: &Disposition, observer: &Observer) {
-        let failed = |next: &str,
-                      Diagnosis {
-                          failure,
-                          classified,
-                          ..
-                      }: &Diagnosis| {
-            json!({
-                "outcome": "failed", "next": next, "reason": failure.reason, "category": classified.category.name,
-                "code": classified.code, "severity": classified.severity.to_string(), "classifiedBy": classified.by,
-                "details": failure.details.iter().cloned().collect::<Json>(),
-            })
+    pub(super) fn add_disposition(&mut self, disposition: &Disposition) {
+        let (outcome, next) = match disposition {
+            Disposition::Done(_) => ("done", "acknowledge"),
+            Disposition::Skipped(_) => ("skipped", "acknowledge"),
+            Disposition::Duplicate => ("duplicate", "acknowledge"),
+            Disposition::Forward(_) => ("unrouted", "forward"),
+            Disposition::Retry(..) => ("failed", "retry"),
+            Disposition::DeadLetter(_) => ("failed", "dead-letter"),
+            Disposition::Archive(_) => ("failed", "archive"),
+            // The harness never stops or reloads, so the last two do not happen here.
+            Disposition::Hold(..) | Disposition::Requeue | Disposition::Reroute => {
+                ("deferred", "hold")
+            }
         };
-        self.set(match ending {
-            Disposition::Duplicate => json!({"outcome": "duplicate", "next": "acknowledge"}),
-            Disposition::Done(_) | Disposition::Requeue => {
-                json!({"outcome": "done", "next": "acknowledge"})
+        self.facts["outcome"] = outcome.into();
+        self.facts["next"] = next.into();
+        match disposition {
+            Disposition::Skipped(reason) => self.facts["reason"] = json!(reason),
+            Disposition::Forward(target) => self.facts["target"] = json!(target),
+            Disposition::Hold(wait, _) | Disposition::Retry(wait, _) => {
+                self.facts["wait"] = text::duration(wait.total()).into();
             }
-            Disposition::Skipped(why) => {
-                json!({"outcome": "skipped", "next": "acknowledge", "reason": why})
-            }
-            Disposition::Forward(target) => {
-                json!({"outcome": "unrouted", "next": "forward", "target": target})
-            }
-            Disposition::Hold(..) => json!({"outcome": "deferred", "next": "hold"}),
-            Disposition::Retry(_, diagnosis) => failed("retry", diagnosis),
-            Disposition::DeadLetter(diagnosis) => failed("dead-letter", diagnosis),
-            Disposition::Archive(diagnosis) => failed("archive", diagnosis),
-        });
-        if let Disposition::Retry(_, diagnosis)
-        | Disposition::DeadLetter(diagnosis)
-        | Disposition::Archive(diagnosis) = ending
-            && let Some(given) = diagnosis
-                .failure
-                .category
-                .as_ref()
-                .filter(|_| diagnosis.classified.by == "handler")
-            && *given != diagnosis.classified.category.name
+            _ => {}
+        }
+        if let Some(diagnosis) = disposition.diagnosis() {
+            self.add_diagnosis(diagnosis);
+        }
+    }
+
+    fn add_diagnosis(&mut self, diagnosis: &Diagnosis) {
+        let failure = &diagnosis.failure;
+        let classification = &diagnosis.classification;
+        self.facts["reason"] = json!(failure.reason);
+        self.facts["category"] = json!(classification.category);
+        self.facts["code"] = json!(classification.code);
+        self.facts["severity"] = classification.severity.to_string().into();
+        self.facts["classifiedBy"] = classification.by.to_string().into();
+        self.facts["details"] = failure.details.iter().cloned().collect();
+
+        if classification.by == ClassifiedBy::Handler
+            && let Some(named) = &failure.category
+            && *named != classification.category
         {
-            self.faults.push(format!(
-                "the category \"{given}\" is not defined, and counts as unknown"
-            ));
-        }
-        if let Disposition::Hold(wait, _) | Disposition::Retry(wait, _) = ending {
-            self.set(json!({"wait": text::duration(wait.total())}));
-        }
-
-        let transcript = observer.transcript.lock();
-        let statements = transcript.statements.iter().map(|executed| {
-            json!({
-                "database": executed.database, "statement": executed.sql,
-                "params": executed.params.iter().map(of_value).collect::<Json>(),
-                "changed": executed.changed.as_ref().ok(), "error": executed.changed.as_ref().err(),
-            })
-        });
-        self.set(json!({
-            "logs": transcript.logs.iter().map(|(level, text)| json!({"level": level, "text": text})).collect::<Json>(),
-            "requests": transcript.requests.iter().map(|(request, answer)| of_request(request, answer)).collect::<Json>(),
-            "sql": statements.collect::<Json>(),
-            "memoryBytes": Some(transcript.memory).filter(|bytes| *bytes > 0),
-        }));
-        self.faults.extend(
-            transcript
-                .unanswered
-                .iter()
-                .map(|request| format!("there is no reply for {request}")),
-        );
-        for (name, value) in &transcript.swapped {
-            self.facts["swapped"][name] = readable(value).into();
+            let fault = format!("the category \"{named}\" is not defined, and counts as unknown");
+            self.faults.push(fault);
         }
     }
 
-    pub(super) fn add_rows(&mut self, Answer { columns, rows, .. }: Answer) {
-        let row = |row: &Vec<Value>| {
-            columns
-                .iter()
-                .cloned()
-                .zip(row.iter().map(of_value))
-                .collect::<Json>()
-        };
-        if let Some(queries) = self.facts["queries"].as_array_mut() {
-            queries.push(json!({"rows": rows.iter().map(row).collect::<Json>()}));
+    pub(super) fn add_transcript(&mut self, transcript: Transcript) {
+        for record in transcript.records {
+            match record {
+                Record::Value { field, value } => self.facts[field] = value,
+                Record::Item { field, value } => self.append(field, value),
+                Record::Entry { field, key, value } => self.facts[field][key] = value,
+            }
+        }
+        if transcript.peak_memory > 0 {
+            self.facts["memoryBytes"] = transcript.peak_memory.into();
+        }
+        for request in transcript.unanswered {
+            self.faults.push(format!("there is no reply for {request}"));
+        }
+    }
+
+    /// Adds the rows of one of the case's queries.
+    pub(super) fn add_rows(&mut self, answer: Answer) {
+        let mut rows = Vec::new();
+        for row in &answer.rows {
+            let values = row.iter().map(value_to_json);
+            rows.push(answer.columns.iter().cloned().zip(values).collect::<Json>());
+        }
+        self.append("queries", json!({"rows": rows}));
+    }
+
+    fn append(&mut self, field: &str, item: Json) {
+        match &mut self.facts[field] {
+            Json::Array(items) => items.push(item),
+            absent => *absent = json!([item]),
         }
     }
 
@@ -153,23 +143,25 @@ impl Report {
         self.facts["outcome"] == "failed"
     }
 
-    /// The outcome, and its reason if it has one.
+    /// Returns the outcome, followed by its reason if it has one.
     pub(super) fn summary(&self) -> String {
-        let parts = ["outcome", "reason"]
-            .into_iter()
-            .filter_map(|name| self.facts[name].as_str());
-        self.redact(&parts.collect::<Vec<_>>().join(": "))
+        let parts = ["outcome", "reason"].map(|field| self.facts[field].as_str());
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        self.redact(&parts.join(": "))
     }
 
-    /// Without the secrets.
+    /// Returns the report without its secrets.
     pub fn to_json(&self) -> Json {
         self.redacted(&self.facts)
     }
 
+    /// Removes the secrets of every configured plugin from a text.
     pub fn redact(&self, text: &str) -> String {
-        self.plugins.iter().fold(text.to_owned(), |text, plugin| {
-            redact(plugin, &text).into_owned()
-        })
+        let mut text = text.to_owned();
+        for plugin in self.config.plugins.values() {
+            text = redact(plugin, &text).into_owned();
+        }
+        text
     }
 
     pub(super) fn redacted(&self, json: &Json) -> Json {
@@ -177,82 +169,16 @@ impl Report {
             Json::String(text) => self.redact(text).into(),
             Json::Array(items) => items.iter().map(|item| self.redacted(item)).collect(),
             Json::Object(fields) => {
-                let field = |(name, value): (&String, &Json)| match CREDENTIALS.contains(&&**name) {
-                    true => (name.clone(), Secret::REDACTED.into()),
-                    false => (self.redact(name), self.redacted(value)),
+                let redact_field = |(name, value): (&String, &Json)| {
+                    if CREDENTIAL_HEADERS.contains(&name.as_str()) {
+                        (name.clone(), Secret::REDACTED.into())
+                    } else {
+                        (self.redact(name), self.redacted(value))
+                    }
                 };
-                fields.iter().map(field).collect()
+                fields.iter().map(redact_field).collect()
             }
             other => other.clone(),
         }
-    }
-
-    fn set(&mut self, facts: Json) {
-        if let (Json::Object(all), Json::Object(facts)) = (&mut self.facts, facts) {
-            all.extend(facts);
-        }
-    }
-}
-
-fn readable(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
-}
-
-fn parsed(bytes: &[u8]) -> Json {
-    serde_json::from_slice(bytes).unwrap_or_default()
-}
-
-fn of_message(
-    Message {
-        exchange,
-        routing_key,
-        properties,
-        headers,
-        body,
-    }: &Message,
-) -> Json {
-    let mut properties = json!(properties);
-    properties
-        .as_object_mut()
-        .into_iter()
-        .for_each(|all| all.retain(|_, value| !value.is_null()));
-    json!({
-        "exchange": exchange, "routingKey": routing_key, "properties": properties,
-        "headers": model::Value::table_to_json(headers), "body": parsed(body), "text": readable(body),
-    })
-}
-
-fn of_mail(mail: &Mail) -> Json {
-    let attachments = mail
-        .attachments
-        .iter()
-        .map(|file| json!({"name": file.name, "size": file.body.len(), "text": str::from_utf8(&file.body).ok()}));
-    json!({
-        "to": mail.to.iter().map(|mailbox| mailbox.email.to_string()).collect::<Json>(),
-        "replyTo": mail.reply_to.as_ref().map(|mailbox| mailbox.email.to_string()),
-        "subject": mail.subject, "text": mail.text, "html": mail.html, "attachments": attachments.collect::<Json>(),
-    })
-}
-
-fn of_request(request: &Request, answer: &Result<u16, String>) -> Json {
-    let headers = request
-        .headers
-        .iter()
-        .map(|(name, value)| (name.as_str(), readable(value.as_bytes())));
-    json!({
-        "method": request.method.as_str(), "url": request.url.as_str(), "headers": headers.collect::<Json>(),
-        "body": parsed(&request.body), "text": readable(&request.body),
-        "status": answer.as_ref().ok(), "error": answer.as_ref().err(),
-    })
-}
-
-/// A decimal is a number, as it is on SQLite.
-fn of_value(value: &Value) -> Json {
-    match value {
-        Value::Boolean(flag) => json!(flag),
-        Value::Integer(number) => json!(number),
-        Value::Real(number) => json!(number),
-        Value::Decimal(text) => serde_json::from_str(text).unwrap_or_else(|_| json!(text)),
-        other => json!(other.to_text()),
     }
 }

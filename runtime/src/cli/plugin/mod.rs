@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::{Common, output};
 use crate::{
     authoring::{
-        harness::Stage,
+        harness::Harness,
         project,
         project::{Language, Project},
     },
@@ -178,7 +178,7 @@ fn build(common: &Common, project: &Project) -> Result<Value> {
             .tempfile_in(folder)?;
         project.build_to(partial.path())?;
         let spinner = output::progress(None, "checking that it loads");
-        let code = Stage::compile(partial.path()).inspect(|_| spinner.finish_and_clear())?;
+        let code = Harness::compile(partial.path()).inspect(|_| spinner.finish_and_clear())?;
         for export in &project.exports {
             ensure!(
                 code.exports(*export),
@@ -216,7 +216,7 @@ fn built_file(plugin: &Path) -> Result<PathBuf> {
 
 fn inspect(common: &Common, plugin: &Path) -> Result<()> {
     let file = built_file(plugin)?;
-    let code = Stage::compile(&file)?;
+    let code = Harness::compile(&file)?;
     let facts = describe(&file, &code);
     if common.json {
         return output::json(&facts);
@@ -269,18 +269,18 @@ fn find_config(common: &Common, folder: &Path) -> Option<PathBuf> {
     })
 }
 
-fn stage(
+fn load_harness(
     config: &Path,
     variables: BTreeMap<String, String>,
-    understudy: Option<&Path>,
-) -> Result<Stage> {
-    let stage = Stage::new(Draft::load_with(config, variables)?)?;
-    let files = stage
+    override_plugin: Option<&Path>,
+) -> Result<Harness> {
+    let harness = Harness::new(Draft::load_with(config, variables)?)?;
+    let files = harness
         .config
         .plugins
         .values()
         .filter_map(|plugin| plugin.path.as_deref())
-        .chain(understudy);
+        .chain(override_plugin);
     let projects = files
         .filter_map(|file| Project::all_in(file.parent()?).ok())
         .flatten();
@@ -293,7 +293,7 @@ fn stage(
             text::printable(&source.to_string_lossy())
         );
     }
-    understudy
+    override_plugin
         .into_iter()
-        .try_fold(stage, Stage::with_understudy)
+        .try_fold(harness, Harness::with_override)
 }

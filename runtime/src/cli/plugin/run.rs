@@ -8,7 +8,7 @@ use super::{Common, find_config, output, show};
 use crate::{
     authoring::{
         harness,
-        harness::{Scene, Stage},
+        harness::{Harness, TestCase},
     },
     cli::{input, name_and_value},
     model::Failure,
@@ -59,14 +59,16 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
         plugins.len() <= 1 && inputs.len() <= 1,
         "give one message, and at most one .wasm file"
     );
-    let mut stage = match (find_config(common, Path::new("")), plugins.pop()) {
-        (Some(config), plugin) => super::stage(&config, Default::default(), plugin.as_deref())?,
-        (None, Some(plugin)) => Stage::around(&plugin)?,
+    let mut harness = match (find_config(common, Path::new("")), plugins.pop()) {
+        (Some(config), plugin) => {
+            super::load_harness(&config, Default::default(), plugin.as_deref())?
+        }
+        (None, Some(plugin)) => Harness::for_file(&plugin)?,
         (None, None) => {
             bail!("there is no wharfage.toml here or above; give --config, or a .wasm file")
         }
     };
-    stage.live_databases = args.live_databases;
+    harness.live_databases = args.live_databases;
 
     let (source, bytes) = input::read(inputs.pop())?;
     let (mut message, came_from) = match args.raw {
@@ -78,10 +80,10 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
             .into_iter()
             .map(|(name, value)| (name, value.into())),
     );
-    let scene = Scene {
+    let test_case = TestCase {
         queue: args
             .queue
-            .or(came_from.filter(|queue| stage.config.queue(queue).is_some())),
+            .or(came_from.filter(|queue| harness.config.queue(queue).is_some())),
         message,
         attempt: Some(args.attempt),
         settings: args.settings.into_iter().collect(),
@@ -91,9 +93,9 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
             ..Failure::default()
         }),
         replies: args.offline.then(Vec::new),
-        ..Scene::default()
+        ..TestCase::default()
     };
-    let report = harness::perform(&stage, scene).await?;
+    let report = harness.run(test_case).await?;
     if common.json {
         output::json(&report.to_json())
     } else {

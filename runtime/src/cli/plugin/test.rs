@@ -84,8 +84,8 @@ async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Valu
             file.display()
         )
     })?;
-    let mut stage = super::stage(&config, suite.env.clone(), args.plugin.as_deref())?;
-    stage.live_databases = args.live_databases;
+    let mut harness = super::load_harness(&config, suite.env.clone(), args.plugin.as_deref())?;
+    harness.live_databases = args.live_databases;
     if !common.json {
         output::line(text::printable(&file.to_string_lossy()))?;
     }
@@ -95,7 +95,7 @@ async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Valu
             .as_ref()
             .is_none_or(|part| case.name.contains(part))
     }) {
-        let (report, differences) = match suite.run(&stage, case).await {
+        let (report, differences) = match suite.run(&harness, case).await {
             Ok((report, differences)) => (report.to_json(), differences),
             // A plugin that does not load would fail every case in the same words.
             Err(error) if error.is::<config::Report>() => return Err(error),

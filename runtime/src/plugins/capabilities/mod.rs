@@ -1,85 +1,178 @@
-//! What plugins can call, one capability to a file. Each is denied until it is granted.
+//! The list of capabilities. Each has a folder with its grant, its state, its calls and its effect.
+//!
+//! To add a capability, write its folder and add a line to each item in this file that applies
+//! to it. Nothing else in the host needs to know of it.
 
-mod context;
+pub mod context;
 pub mod files;
 pub mod http;
 mod kv;
-pub mod log;
-mod mail;
-mod outbox;
-mod sql;
+pub mod outbox;
+pub mod sql;
 pub mod wasi;
-mod wasi_http;
+
+use std::collections::BTreeMap;
 
 use wasmtime::component::{HasSelf, Linker};
 
-use super::sandbox::{
-    state::State,
-    wit,
-    wit::{ErrorKind, HostError},
+use super::{
+    Record,
+    sandbox::{State, wit},
+};
+use crate::{
+    config::{self, Glob, reading::Section},
+    mail::Mail,
+    model::{Failure, Message},
+    storage::store::KeyWrites,
 };
 
-pub fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    type Whole = HasSelf<State>;
-    wit::types::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::context::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::files::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::outbox::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::http::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::kv::add_to_linker::<_, Whole>(linker, |state| state)?;
-    wit::sql::add_to_linker::<_, Whole>(linker, |state| state)?;
+/// `[plugins.NAME.allow]`: what a plugin may reach. Everything is denied until it is granted.
+#[derive(Clone, Debug)]
+pub struct Grants {
+    pub http: Vec<http::HttpGrant>,
+    pub files: BTreeMap<String, files::Mount>,
+    pub kv: bool,
+    /// The names of databases, sorted.
+    pub sql: Vec<String>,
+    pub publish: Vec<outbox::PublishGrant>,
+    /// Patterns for addresses, in lower case.
+    pub mail: Vec<Glob>,
+}
+
+impl Grants {
+    pub fn read(allow: &Section, databases: &config::Databases, mail: &config::Mail) -> Self {
+        Self {
+            http: http::read_grant(allow),
+            files: files::read_grant(allow),
+            kv: kv::read_grant(allow),
+            sql: sql::read_grant(allow, databases),
+            publish: outbox::read_publish_grant(allow),
+            mail: outbox::read_mail_grant(allow, mail),
+        }
+    }
+
+    /// Returns whether anything is granted under this key of `allow`.
+    pub fn has(&self, key: &str) -> bool {
+        match key {
+            "http" => !self.http.is_empty(),
+            "files" => !self.files.is_empty(),
+            "kv" => self.kv,
+            "sql" => !self.sql.is_empty(),
+            "publish" => !self.publish.is_empty(),
+            "mail" => !self.mail.is_empty(),
+            _ => false,
+        }
+    }
+}
+
+/// Each key of `allow`, with an interface that needs it. With a function's name, only that function
+/// of the interface needs the key.
+pub(super) const IMPORTS: [(&str, &str, Option<&str>); 7] = [
+    ("http", "wharfage:plugin/http", None),
+    ("http", "wasi:http/outgoing-handler", None),
+    ("files", "wharfage:plugin/files", None),
+    ("kv", "wharfage:plugin/kv", None),
+    ("sql", "wharfage:plugin/sql", None),
+    ("publish", "wharfage:plugin/outbox", Some("publish")),
+    ("mail", "wharfage:plugin/outbox", Some("mail")),
+];
+
+/// Offers every interface to a component.
+pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    type Host = HasSelf<State>;
+    wit::types::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::context::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::files::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::outbox::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::http::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::kv::add_to_linker::<_, Host>(linker, |state| state)?;
+    wit::sql::add_to_linker::<_, Host>(linker, |state| state)?;
     wasmtime_wasi::p2::add_to_linker_async(linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
 }
 
 impl wit::types::Host for State {}
 
-impl State {
-    fn granted<T>(
-        &self,
-        grant: Option<T>,
-        what: impl FnOnce() -> String,
-        setting: &str,
-    ) -> Result<T, HostError> {
-        granted(
-            &self.plugin.name,
-            self.call.is_handler,
-            grant,
-            what,
-            setting,
-        )
+/// Does slow set-up when a plugin is loaded, so that it does not count against the first run.
+pub(super) fn prepare(grants: &Grants) {
+    if !grants.http.is_empty() {
+        http::prepare_clients();
     }
 }
 
-/// Passes `grant` through, or refuses with the setting that would allow `what`.
-fn granted<T>(
-    plugin: &str,
-    is_handler: bool,
-    grant: Option<T>,
-    what: impl FnOnce() -> String,
-    setting: &str,
-) -> Result<T, HostError> {
-    crate::telemetry::metrics::capability_called(plugin, setting, grant.is_some() && is_handler);
-    let refusal = match grant {
-        Some(grant) if is_handler => return Ok(grant),
-        _ if !is_handler => format!("a classifier may not {}", what()),
-        _ => format!(
-            "plugin {plugin} may not {}; grant it in plugins.{plugin}.allow.{setting}",
-            what()
-        ),
-    };
-    Err(HostError::new(ErrorKind::Denied, refusal))
+/// What each capability remembers during one run.
+#[derive(Default)]
+pub(super) struct RunStates {
+    files: files::RunState,
+    http: http::RunState,
+    kv: kv::RunState,
+    outbox: outbox::RunState,
+    sql: sql::RunState,
 }
 
-fn invalid(message: impl Into<String>) -> HostError {
-    HostError::new(ErrorKind::Invalid, message)
+impl RunStates {
+    /// Ends whatever the run has left going on in the background.
+    pub fn close(&self) {
+        self.http.close();
+    }
+
+    /// Adds causes to a handler's failure that the handler could not know.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        self.http.explain(failure)
+    }
+
+    /// Returns the effects of a run that succeeded, in the order in which they are committed.
+    /// Messages and mail go before rows, or a retry could find the work done and skip the sending.
+    pub fn into_effects(self) -> Result<Vec<Effect>, Failure> {
+        let mut effects = Vec::new();
+        self.outbox.add_effects(&mut effects);
+        self.sql.add_effects(&mut effects)?;
+        self.kv.add_effects(&mut effects);
+        Ok(effects)
+    }
 }
 
-fn over_limit(message: String) -> HostError {
-    HostError::new(ErrorKind::OverLimit, message)
+/// Something that a handler asked for, which takes effect only if its task succeeds.
+pub enum Effect {
+    Publish(Vec<Message>),
+    Mail(Vec<Mail>),
+    Transactions(Vec<sql::Transaction>),
+    Keys(KeyWrites),
 }
 
-/// A guest's text, short enough to quote in an error.
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", crate::model::text::shorten(text, 200))
+impl Effect {
+    /// Returns whether committing it talks to a server that may hang for one partner alone.
+    pub fn can_hang(&self) -> bool {
+        matches!(self, Self::Mail(_))
+    }
+
+    /// Describes the effect for the report of an observed run.
+    pub(super) fn records(&self) -> Vec<Record> {
+        match self {
+            Self::Publish(messages) => messages.iter().map(outbox::message_record).collect(),
+            Self::Mail(mails) => mails.iter().map(outbox::mail_record).collect(),
+            // Each statement was recorded when it ran.
+            Self::Transactions(_) => Vec::new(),
+            Self::Keys(keys) => kv::records(keys),
+        }
+    }
+}
+
+/// Commits effects in order, and stops at the first that fails. The keys are returned instead,
+/// because the caller writes them in one transaction with the task's tracker.
+pub async fn commit(
+    effects: Vec<Effect>,
+    plugin: &config::Plugin,
+    sender: &dyn outbox::Sender,
+) -> Result<KeyWrites, Failure> {
+    let mut keys = KeyWrites::default();
+    for effect in effects {
+        match effect {
+            Effect::Publish(messages) => outbox::publish_all(&messages, sender).await?,
+            Effect::Mail(mails) => outbox::mail_all(mails, plugin, sender).await?,
+            Effect::Transactions(transactions) => sql::commit_all(transactions).await?,
+            Effect::Keys(writes) => keys = writes,
+        }
+    }
+    Ok(keys)
 }

@@ -8,24 +8,14 @@ use tokio::sync::Semaphore;
 use wasmtime::component::{InstancePre, Linker, types::ComponentItem};
 
 use super::{
-    Sandbox, engine,
+    Sandbox,
+    cpu::CpuScheduler,
+    engine,
     instance::Instance,
     state::State,
-    turns::Turns,
     wit::{classifier, handler},
 };
 use crate::{model::text, plugins::capabilities};
-
-/// Each grant, with the interfaces and functions that call for it. An empty function is any.
-const GRANTS: [(&str, &str, &str); 7] = [
-    ("http", "wharfage:plugin/http", ""),
-    ("http", "wasi:http/outgoing-handler", ""),
-    ("files", "wharfage:plugin/files", ""),
-    ("kv", "wharfage:plugin/kv", ""),
-    ("sql", "wharfage:plugin/sql", ""),
-    ("publish", "wharfage:plugin/outbox", "publish"),
-    ("mail", "wharfage:plugin/outbox", "mail"),
-];
 
 #[derive(
     Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize, serde::Serialize, strum::Display,
@@ -44,13 +34,13 @@ pub struct Code {
     pub was_cached: bool,
     pub concurrency: u32,
     pub(super) pre: InstancePre<State>,
-    pub(super) turns: Turns,
+    pub(super) cpu: CpuScheduler,
     pub(super) handler: Option<handler::GuestIndices>,
     pub(super) classifier: Option<classifier::GuestIndices>,
     /// The pool fails when it is full, so callers queue here.
-    pub(super) slots: Arc<Semaphore>,
+    pub(in crate::plugins) instance_permits: Arc<Semaphore>,
     /// Instances kept for reuse, oldest first. With those that are running, never more than the pool holds.
-    pub(super) idle: Mutex<VecDeque<Instance>>,
+    pub(super) idle_instances: Mutex<VecDeque<Instance>>,
 }
 
 impl Code {
@@ -105,13 +95,15 @@ impl Code {
             was_cached,
             handler: handler::GuestIndices::new(&pre).ok(),
             classifier: classifier::GuestIndices::new(&pre).ok(),
-            slots: previous.map_or_else(
+            instance_permits: previous.map_or_else(
                 || Arc::new(Semaphore::new(concurrency as usize)),
-                |previous| previous.slots.clone(),
+                |previous| previous.instance_permits.clone(),
             ),
-            turns: previous
-                .map_or_else(|| sandbox.turns.share(), |previous| previous.turns.clone()),
-            idle: Mutex::default(),
+            cpu: previous.map_or_else(
+                || sandbox.cpu.for_another_plugin(),
+                |previous| previous.cpu.clone(),
+            ),
+            idle_instances: Mutex::default(),
             digest,
             concurrency,
             pre,
@@ -128,19 +120,19 @@ impl Code {
     /// The keys under `allow` for all that it imports, whether or not it ever calls it.
     pub fn capabilities(&self) -> Vec<&'static str> {
         let (engine, component) = (self.pre.engine(), self.pre.component().component_type());
-        let is_imported = |(_, interface, function): &(&str, &str, &str)| {
+        let is_imported = |(_, interface, function): &(&str, &str, Option<&str>)| {
             component.imports(engine).any(|(name, import)| {
                 let ComponentItem::ComponentInstance(instance) = import.ty else {
                     return false;
                 };
-                let is_wanted = |name: &str| function.is_empty() || name == *function;
+                let is_wanted = |name: &str| function.is_none_or(|function| name == function);
                 name.split('@').next() == Some(interface)
                     && instance.exports(engine).any(|(name, export)| {
                         matches!(export.ty, ComponentItem::ComponentFunc(_)) && is_wanted(name)
                     })
             })
         };
-        let mut grants: Vec<_> = GRANTS
+        let mut grants: Vec<_> = capabilities::IMPORTS
             .into_iter()
             .filter(is_imported)
             .map(|(grant, ..)| grant)

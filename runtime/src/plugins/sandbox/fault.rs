@@ -5,9 +5,10 @@ use std::collections::HashSet;
 use wasmtime::{FrameInfo, PoolConcurrencyLimitError, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
-use super::{Plugin, memory::OverMemory, redact};
+use super::memory::OverMemory;
 use crate::{
     model::{Failure, category, code, text},
+    plugins::{Plugin, redact},
     resources,
 };
 
@@ -25,27 +26,27 @@ const PANIC_MACHINERY: [&str; 6] = [
     "abort",
 ];
 
-pub fn tidy(plugin: &Plugin, text: &str, limit: usize) -> String {
+pub fn sanitize(plugin: &Plugin, text: &str, limit: usize) -> String {
     text::shorten(&redact(&plugin.config, text), limit)
 }
 
 /// A plugin's code cannot pass for one of the host's.
-pub fn own_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
+pub fn plugin_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
     let code = code.filter(|code| !code.is_empty())?;
     let prefix = if code.starts_with(code::PREFIX) {
         "plugin."
     } else {
         ""
     };
-    Some(format!("{prefix}{}", tidy(plugin, &code, NAME_BYTES)))
+    Some(format!("{prefix}{}", sanitize(plugin, &code, NAME_BYTES)))
 }
 
 /// A failure that the handler returned.
 pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
     let detail = |(name, value): &(String, String)| {
         (
-            tidy(plugin, name, NAME_BYTES),
-            tidy(plugin, value, DETAIL_BYTES),
+            sanitize(plugin, name, NAME_BYTES),
+            sanitize(plugin, value, DETAIL_BYTES),
         )
     };
     let reason = if failure.reason.trim().is_empty() {
@@ -54,12 +55,12 @@ pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
         &failure.reason
     };
     Failure {
-        reason: tidy(plugin, reason, plugin.limits.reason),
+        reason: sanitize(plugin, reason, plugin.limits.reason),
         category: failure
             .category
             .filter(|name| !name.is_empty())
             .map(|name| text::shorten(&name, 256)),
-        code: own_code(plugin, failure.code),
+        code: plugin_code(plugin, failure.code),
         retry_after: failure.retry_after,
         details: failure.details.iter().take(DETAILS).map(detail).collect(),
     }
@@ -74,8 +75,12 @@ pub fn timed_out(plugin: &Plugin) -> Failure {
     )
 }
 
-/// `last_words` is what the guest last wrote to standard error, or logged as a panic.
-pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<String>) -> Failure {
+/// `last_error_output` is what the guest last wrote to standard error, or logged as a panic.
+pub fn trapped(
+    plugin: &Plugin,
+    error: &wasmtime::Error,
+    last_error_output: Option<String>,
+) -> Failure {
     let name = &plugin.config.name;
     if error.downcast_ref::<PoolConcurrencyLimitError>().is_some()
         || error.chain().any(resources::is_shortage)
@@ -87,7 +92,7 @@ pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<Stri
         );
     }
     let trap = error.downcast_ref::<Trap>();
-    let (code, what) = match (trap, last_words.as_deref()) {
+    let (code, what) = match (trap, last_error_output.as_deref()) {
         _ if error.downcast_ref::<OverMemory>().is_some() => (
             code::MEMORY,
             format!(
@@ -116,8 +121,9 @@ pub fn trapped(plugin: &Plugin, error: &wasmtime::Error, last_words: Option<Stri
     };
     // A long message leaves room for the backtrace.
     let limit = plugin.limits.reason;
-    let reason = tidy(plugin, &format!("plugin {name} {what}"), limit * 3 / 4) + &backtrace(error);
-    Failure::host(category::PROCESSING, code, tidy(plugin, &reason, limit))
+    let reason =
+        sanitize(plugin, &format!("plugin {name} {what}"), limit * 3 / 4) + &backtrace(error);
+    Failure::host(category::PROCESSING, code, sanitize(plugin, &reason, limit))
 }
 
 /// Rust and C keep a second stack at the bottom of linear memory. Overflowing that one wraps the

@@ -1,50 +1,129 @@
 //! One live instance of a plugin.
 
-use wasmtime::{Store, UpdateDeadline, component};
+use std::sync::Arc;
 
-use super::{plugin::Plugin, state::State, turns::Player, wit::handler};
+use wasmtime::{Store, UpdateDeadline, component, format_err};
 
-/// A call gets at least one whole tick before it must take turns.
-const FIRST_SLICE: u64 = 2;
+use super::{
+    Code, State,
+    cpu::CpuShare,
+    wit::{classifier, handler, types},
+};
+use crate::plugins::run_context::RunContext;
 
+/// The length of a call's first time slice, in epochs. Two guarantee one whole epoch.
+const FIRST_SLICE_EPOCHS: u64 = 2;
+
+/// A plugin's memory and state. With `reuse` above 1, it serves several tasks of one partner.
 pub struct Instance {
-    pub store: Store<State>,
-    pub player: Player,
-    /// `None` until the first call, whose deadline also covers the start.
-    started: Option<component::Instance>,
-    /// Looked up at the first call.
-    pub handler: Option<handler::Guest>,
-    pub calls: u32,
+    store: Store<State>,
+    pub cpu: CpuShare,
+    /// Is `None` until the first call, so that the call's deadline also covers instantiation.
+    component: Option<component::Instance>,
+    /// Is looked up at the first call to the handler.
+    handler: Option<handler::Guest>,
+    calls: u32,
 }
 
 impl Instance {
-    pub fn new(plugin: &Plugin, partner: Option<String>) -> Self {
-        let mut store = Store::new(plugin.code.pre.engine(), State::new(plugin));
+    /// Returns an idle instance that last served the same partner, or else a fresh instance.
+    /// The caller must hold one of the code's `instance_permits`.
+    pub fn for_run(code: &Code, run: Arc<RunContext>) -> Self {
+        let mut idle = code.idle_instances.lock();
+        // An instance from before a reload was set up with the old configuration.
+        idle.retain(|instance| Arc::ptr_eq(&instance.state().run.plugin, &run.plugin));
+        let reusable = idle
+            .iter()
+            .rposition(|instance| instance.state().run.partner == run.partner);
+        if let Some(mut instance) = reusable.and_then(|index| idle.remove(index)) {
+            instance.state_mut().begin_run(run);
+            return instance;
+        }
+        // Idle instances take room in the pool too, so the oldest one makes way if the pool is full.
+        if idle.len() > code.instance_permits.available_permits() {
+            idle.pop_front();
+        }
+        drop(idle);
+        Self::new(code, run)
+    }
+
+    fn new(code: &Code, run: Arc<RunContext>) -> Self {
+        let memory_limit = run.plugin.memory;
+        let cpu = code.cpu.share_for(run.partner.clone());
+        let mut store = Store::new(code.pre.engine(), State::new(run));
         store.limiter(|state| &mut state.memory);
-        // Lists can overlap in the guest's memory, so without this a small guest could make the host copy without end.
-        store.set_hostcall_fuel(plugin.config.memory);
-        let player = plugin.code.turns.player(partner);
-        let waiting = player.clone();
+        // Lists can overlap in the guest's memory. Without this limit, a small guest could make the
+        // host copy any amount of data.
+        store.set_hostcall_fuel(memory_limit);
+        let share = cpu.clone();
         store.epoch_deadline_callback(move |_| {
-            Ok(UpdateDeadline::YieldCustom(1, waiting.next_turn()))
+            Ok(UpdateDeadline::YieldCustom(1, share.next_slice()))
         });
         Self {
             store,
-            player,
+            cpu,
+            component: None,
             handler: None,
-            started: None,
             calls: 0,
         }
     }
 
-    pub async fn start(&mut self, plugin: &Plugin) -> wasmtime::Result<component::Instance> {
-        self.store.set_epoch_deadline(FIRST_SLICE);
-        self.calls += 1;
-        match self.started {
-            Some(started) => Ok(started),
-            None => Ok(*self
-                .started
-                .insert(Box::pin(plugin.code.pre.instantiate_async(&mut self.store)).await?)),
+    /// Keeps the instance for a later task, unless it has served as many as `reuse` allows.
+    pub fn keep_for_reuse(self, code: &Code) {
+        if self.calls < self.state().run.plugin.reuse {
+            code.idle_instances.lock().push_back(self);
         }
+    }
+
+    pub fn state(&self) -> &State {
+        self.store.data()
+    }
+
+    pub fn state_mut(&mut self) -> &mut State {
+        self.store.data_mut()
+    }
+
+    pub async fn handle(
+        &mut self,
+        code: &Code,
+        task: &types::Task,
+    ) -> wasmtime::Result<Result<types::Outcome, types::Failure>> {
+        let component = self.begin_call(code).await?;
+        let Some(export) = &code.handler else {
+            return Err(format_err!("it exports no handler"));
+        };
+        let handler = match &mut self.handler {
+            Some(handler) => handler,
+            empty => empty.insert(export.load(&mut self.store, &component)?),
+        };
+        handler.call_handle(&mut self.store, task).await
+    }
+
+    pub async fn classify(
+        &mut self,
+        code: &Code,
+        task: &types::Task,
+        failure: &types::Failure,
+    ) -> wasmtime::Result<Option<classifier::Verdict>> {
+        let component = self.begin_call(code).await?;
+        let Some(export) = &code.classifier else {
+            return Err(format_err!("it exports no classifier"));
+        };
+        let classifier = export.load(&mut self.store, &component)?;
+        classifier
+            .call_classify(&mut self.store, task, failure)
+            .await
+    }
+
+    /// Starts the call's first time slice, and instantiates the component if this is the first call.
+    async fn begin_call(&mut self, code: &Code) -> wasmtime::Result<component::Instance> {
+        self.store.set_epoch_deadline(FIRST_SLICE_EPOCHS);
+        self.calls += 1;
+        if let Some(component) = self.component {
+            return Ok(component);
+        }
+        let component = Box::pin(code.pre.instantiate_async(&mut self.store)).await?;
+        self.component = Some(component);
+        Ok(component)
     }
 }

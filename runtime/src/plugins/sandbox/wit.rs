@@ -4,7 +4,7 @@ use std::time::Duration;
 
 pub use bindings::{
     exports::wharfage::plugin::{classifier, handler},
-    wharfage::plugin::{context, files, http, kv, outbox, sql, types},
+    wharfage::plugin::*,
 };
 pub use types::{ErrorKind, HostError};
 
@@ -14,12 +14,7 @@ mod bindings {
     wasmtime::component::bindgen!({
         path: "assets/wit",
         world: "handler-and-classifier",
-        imports: {
-            "wharfage:plugin/files": async,
-            "wharfage:plugin/http": async,
-            "wharfage:plugin/kv": async,
-            "wharfage:plugin/sql": async,
-        },
+        imports: { default: async },
         exports: { default: async },
     });
 }

@@ -3,7 +3,7 @@
 pub mod migrate;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::{
     Broker, BrokerError, PublishError,
     drift::{DeclaredQueue, Drift},
-    plan::{Plan, Role, staging_name},
+    plan::{Plan, QueuePlan, Role, staging_name},
 };
 use crate::{
     config::{Config, Queue},
@@ -32,7 +32,15 @@ pub struct Topology {
     applied: Mutex<HashMap<String, Applied>>,
     declares: Semaphore,
     /// Each queue as the broker has it, with what is wrong with it.
-    found: RwLock<BTreeMap<String, (DeclaredQueue, Vec<Drift>)>>,
+    found: RwLock<BTreeMap<String, Known>>,
+}
+
+/// What the latest declare found out about one queue.
+struct Known {
+    queue: DeclaredQueue,
+    drift: Vec<Drift>,
+    /// The work queue whose plan it was declared for.
+    declared_for: String,
 }
 
 impl Topology {
@@ -81,16 +89,16 @@ impl Topology {
             {
                 warnings.push(Drift::unfinished_migration(&name, staged.messages));
             }
-            let known = self
-                .found
-                .write()
-                .insert(name, (found, warnings.clone()))
-                .map(|(_, known)| known)
-                .unwrap_or_default();
-            warnings
-                .iter()
-                .filter(|drift| !known.contains(drift))
-                .for_each(log);
+            let known = Known {
+                queue: found,
+                drift: warnings.clone(),
+                declared_for: queue.name.clone(),
+            };
+            let before = self.found.write().insert(name, known);
+            let logged = before.map(|known| known.drift).unwrap_or_default();
+            for drift in warnings.iter().filter(|drift| !logged.contains(drift)) {
+                log(drift);
+            }
         }
         *applied = Some(began);
         Ok(())
@@ -101,19 +109,38 @@ impl Topology {
         self.found
             .read()
             .get(queue)
-            .is_some_and(|(found, _)| test(found))
+            .is_some_and(|known| test(&known.queue))
     }
 
     /// A queue as the broker had it at the latest declare.
     pub fn found(&self, queue: &str) -> Option<DeclaredQueue> {
-        self.found.read().get(queue).map(|(found, _)| found.clone())
+        self.found
+            .read()
+            .get(queue)
+            .map(|known| known.queue.clone())
+    }
+
+    /// Forgets the queues that were declared for `work_queue` and that `config` no longer needs.
+    /// Returns their plans.
+    pub fn forget(&self, work_queue: &str, config: &Config) -> Vec<QueuePlan> {
+        let plans = config
+            .queues
+            .iter()
+            .flat_map(|queue| Plan::of(config, queue).queues);
+        let needed: HashSet<String> = plans.map(|plan| plan.name).collect();
+        let is_obsolete = |name: &String, known: &mut Known| {
+            known.declared_for == work_queue && !needed.contains(name)
+        };
+        let mut found = self.found.write();
+        let obsolete = found.extract_if(.., is_obsolete);
+        obsolete.map(|(_, known)| known.queue.plan).collect()
     }
 
     pub fn drift(&self) -> Vec<Drift> {
         self.found
             .read()
             .values()
-            .flat_map(|(_, warnings)| warnings.clone())
+            .flat_map(|known| known.drift.clone())
             .collect()
     }
 

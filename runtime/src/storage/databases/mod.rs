@@ -56,6 +56,14 @@ pub struct Database {
     permits: Arc<Semaphore>,
     prepared: OnceCell<()>,
     trouble: Mutex<Option<String>>,
+    commit_mode: CommitMode,
+}
+
+enum CommitMode {
+    Real,
+    /// A commit only sets the transaction aside, and the next session carries it on. It is rolled
+    /// back when the database is dropped. Tests use this on a database whose data must not change.
+    Never(Mutex<Option<State>>),
 }
 
 enum Engine {
@@ -111,31 +119,47 @@ impl Database {
         limits: &Limits,
         previous: &[Arc<Self>],
     ) -> Result<Arc<Self>, String> {
-        let (engine, connections) = match &config.url {
-            DatabaseUrl::Sqlite(path) => (
-                Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows)),
-                1,
-            ),
-            DatabaseUrl::Postgres { url, tls } => (
-                Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?),
-                config.connections,
-            ),
+        Self::build(config, limits, previous, CommitMode::Real)
+    }
+
+    /// Returns a database on which each session sees the changes of the earlier ones, but no
+    /// change is ever committed.
+    pub fn never_committing(
+        config: Arc<config::Database>,
+        limits: &Limits,
+    ) -> Result<Arc<Self>, String> {
+        Self::build(config, limits, &[], CommitMode::Never(Mutex::default()))
+    }
+
+    fn build(
+        config: Arc<config::Database>,
+        limits: &Limits,
+        previous: &[Arc<Self>],
+        commit_mode: CommitMode,
+    ) -> Result<Arc<Self>, String> {
+        let engine = match &config.url {
+            DatabaseUrl::Sqlite(path) => {
+                Engine::Sqlite(sqlite::Sqlite::new(path, config.clone(), limits.rows))
+            }
+            DatabaseUrl::Postgres { url, tls } => {
+                Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?)
+            }
         };
         let same_file = previous
             .iter()
             .find(|old| matches!(engine, Engine::Sqlite(_)) && old.config.url == config.url);
-        let permits = same_file.map_or_else(
-            || Arc::new(Semaphore::new(connections)),
-            |old| old.permits.clone(),
-        );
-        let (prepared, trouble) = Default::default();
+        let permits = match same_file {
+            Some(old) => old.permits.clone(),
+            None => Arc::new(Semaphore::new(config.pool_size())),
+        };
         Ok(Arc::new(Self {
             config,
             row_limit: limits.rows,
             engine,
             permits,
-            prepared,
-            trouble,
+            prepared: OnceCell::new(),
+            trouble: Mutex::default(),
+            commit_mode,
         }))
     }
 
@@ -163,6 +187,15 @@ impl Database {
 
     /// Waits for a connection's permit and for the migrations, so that neither counts against a run's `timeout`.
     pub async fn reserve(self: &Arc<Self>, timeout: Duration) -> Session {
+        if let CommitMode::Never(set_aside) = &self.commit_mode
+            && let Some(state) = set_aside.lock().take()
+        {
+            return Session {
+                database: self.clone(),
+                timeout,
+                state,
+            };
+        }
         let permit = self.permits.clone().acquire_owned().await.ok();
         // A migration goes on even if this message stops waiting for it.
         let prepared = match self.prepared.initialized() {
@@ -265,6 +298,10 @@ impl Session {
         let Self {
             database, state, ..
         } = self;
+        if let CommitMode::Never(set_aside) = &database.commit_mode {
+            *set_aside.lock() = Some(state);
+            return Ok(());
+        }
         let commit = async {
             match state {
                 State::Sqlite(transaction) => transaction.commit().await,

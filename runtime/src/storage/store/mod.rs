@@ -23,8 +23,8 @@ pub use holds::{OpenBreaker, Pause};
 pub use keys::{KeyWrites, Scope, Stored};
 pub use letters::{Listed, Order, Outline};
 pub use recorder::Recorder;
-pub use redrives::{Fate, JobState, Redrive};
-pub use releases::{Basis, FILE, Release, Version};
+pub use redrives::{Counts, Fate, JobState, Redrive};
+pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
 pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
 
 pub use super::driver::DbError as StoreError;

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::{Entry, Store};
 use crate::model::now_ms;
@@ -21,7 +21,7 @@ pub struct Recorder {
     /// Held while a batch is on its way, so that [`Recorder::flush`] waits for that one too.
     writing: tokio::sync::Mutex<()>,
     /// Fires when a letter that someone wants to hear of at once is in the catalogue.
-    pub urgent: Notify,
+    urgent: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl Recorder {
             pending: Mutex::default(),
             has_pending: Notify::new(),
             writing: Default::default(),
-            urgent: Notify::new(),
+            urgent: watch::Sender::new(()),
         }
     }
 
@@ -64,8 +64,17 @@ impl Recorder {
             let _ = self.store.add_letters(&queue, entries, now_ms()).await;
         }
         if batch.is_urgent {
-            self.urgent.notify_one();
+            self.wake_alerts();
         }
+    }
+
+    /// Makes every queue's alerts look for news now, instead of at their next round.
+    pub fn wake_alerts(&self) {
+        self.urgent.send_replace(());
+    }
+
+    pub fn subscribe_to_urgent(&self) -> watch::Receiver<()> {
+        self.urgent.subscribe()
     }
 
     /// Says that a scan may have added letters.

@@ -3,7 +3,6 @@
 use super::{Filter, Page, Store, StoreError, holds::unless_empty};
 use crate::{
     config::Rate,
-    dlq::redrive_step::Counts,
     storage::driver::{Row, Statement, sql},
 };
 
@@ -84,6 +83,31 @@ impl Redrive {
             created_at: row.int(),
             emptied_at: row.int(),
         }
+    }
+}
+
+/// How many of a job's letters are in each state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Counts {
+    /// Still in the dead-letter queue.
+    pub pending: u64,
+    /// Sent, and not yet run.
+    pub under_way: u64,
+    pub succeeded: u64,
+    /// Their first run failed. They go on through their retries.
+    pub failed: u64,
+    /// No longer in the queue when their turn came, or too large to send.
+    pub skipped: u64,
+}
+
+impl Counts {
+    pub fn total(&self) -> u64 {
+        self.pending + self.skipped + self.sent()
+    }
+
+    pub fn sent(self) -> u64 {
+        self.under_way + self.succeeded + self.failed
     }
 }
 

@@ -3,7 +3,6 @@
 use super::{Store, StoreError};
 use crate::{
     config::Plugin,
-    releases::canary::Runs,
     storage::driver::{Row, sql},
 };
 
@@ -56,7 +55,23 @@ pub struct Release {
     pub note: String,
     pub changed_at: i64,
     /// Since the last change: the canary's, and then the active version's.
-    pub runs: [Runs; 2],
+    pub runs: CanaryRuns,
+}
+
+/// How many tasks a version has run, and how many of them it failed.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
+pub struct Runs {
+    pub runs: u64,
+    pub failures: u64,
+}
+
+/// The runs of a canary and of the active version, since the canary began.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CanaryRuns {
+    pub canary: Runs,
+    pub active: Runs,
 }
 
 impl Store {
@@ -138,10 +153,16 @@ impl Store {
             percent: row.int() as u32,
             note: row.text(),
             changed_at: row.int(),
-            runs: [(); 2].map(|()| Runs {
-                runs: row.int() as u64,
-                failures: row.int() as u64,
-            }),
+            runs: CanaryRuns {
+                canary: Runs {
+                    runs: row.int() as u64,
+                    failures: row.int() as u64,
+                },
+                active: Runs {
+                    runs: row.int() as u64,
+                    failures: row.int() as u64,
+                },
+            },
         };
         Ok(self
             .db
@@ -179,7 +200,10 @@ impl Store {
         &self,
         plugin: &str,
         revision: i64,
-        [canary, stable]: [Runs; 2],
+        CanaryRuns {
+            canary,
+            active: stable,
+        }: CanaryRuns,
     ) -> Result<(), StoreError> {
         let update = sql!(
             "UPDATE wharfage_releases SET canary_runs = canary_runs + $1, canary_failures = canary_failures + $2,

@@ -11,7 +11,7 @@ use url::Host;
 
 use super::{
     Request,
-    grant::{Reach, is_public},
+    reach::{Reach, is_public},
 };
 use crate::{
     model::text,

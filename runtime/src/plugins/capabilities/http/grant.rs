@@ -1,135 +1,101 @@
-//! Where a plugin's request may go.
-
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+//! `allow.http`: the URLs that a plugin may send requests to.
 
 use url::Url;
 
-use crate::config::{HostPattern, HttpGrant};
+use crate::config::reading::{Item, Section};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// A wildcard matched, so whoever controls the name must not be able to point it inwards.
-    PublicAddresses,
-    AnyAddress,
+const FORM_HINT: &str =
+    "write it like \"https://api.example.com\" or \"https://*.example.com:8443/v1\"";
+/// Stands in for `*` while the rest of a grant is parsed as a URL.
+const WILDCARD_PLACEHOLDER: &str = "any-host";
+
+/// A set of allowed URLs. Each part is written as [`Url`] normalises it.
+#[derive(Clone, Debug)]
+pub struct HttpGrant {
+    pub scheme: String,
+    pub host: HostPattern,
+    /// `None` allows any port.
+    pub port: Option<u16>,
+    /// The path that a request must be under. It has no final slash, so an empty one allows any.
+    pub path: String,
 }
 
-/// `None` if no entry allows the URL.
-pub fn reach(grants: &[HttpGrant], url: &Url) -> Option<Reach> {
-    let host = url.host_str()?;
-    let reach = |grant: &HttpGrant| match &grant.host {
-        HostPattern::Literal(name) => (name == host).then_some(Reach::AnyAddress),
-        HostPattern::EndsWith(ending) => host.ends_with(ending).then_some(Reach::PublicAddresses),
-    };
-    let fits = |grant: &&HttpGrant| {
-        grant.scheme == url.scheme()
-            && grant
-                .port
-                .is_none_or(|port| Some(port) == url.port_or_known_default())
-            && (grant.path.is_empty() || is_under(url.path(), &grant.path))
-    };
-    grants.iter().filter(fits).filter_map(reach).max()
+/// The host names that a grant allows.
+#[derive(Clone, Debug)]
+pub enum HostPattern {
+    Literal(String),
+    /// The ending starts with a dot, or is empty to allow any host.
+    EndsWith(String),
 }
 
-/// [`Url`] has resolved plain dot segments. Some servers also find them behind an escaped slash or before a `;`.
-fn is_under(path: &str, prefix: &str) -> bool {
-    let climbs = |rest: &str| {
-        let rest = rest
-            .to_ascii_lowercase()
-            .replace("%2e", ".")
-            .replace("%2f", "/")
-            .replace("%5c", "/");
-        rest.split('/')
-            .any(|segment| segment.split(';').next() == Some(".."))
-    };
-    path.strip_prefix(prefix)
-        .is_some_and(|rest| (rest.is_empty() || rest.starts_with('/')) && !climbs(rest))
+pub fn read_grant(allow: &Section) -> Vec<HttpGrant> {
+    allow.list("http", read_entry).unwrap_or_default()
 }
 
-/// Whether the address belongs to the internet at large, by IANA's registries of special addresses.
-pub fn is_public(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(address) => is_public_v4(address),
-        IpAddr::V6(address) => is_public_v6(address),
+/// An empty entry grants nothing, so that `"${NAME:-}"` can be optional. No error repeats the
+/// entry's text, because a webhook's URL is a secret.
+fn read_entry(item: &Item) -> Option<HttpGrant> {
+    let text = item.text().filter(|text| !text.trim().is_empty())?;
+    match text.trim().parse() {
+        Ok(grant) => Some(grant),
+        Err(hint) => item.refuse("is not an allowed URL", hint),
     }
 }
 
-fn is_public_v4(address: Ipv4Addr) -> bool {
-    let is_special = matches!(
-        address.octets(),
-        // This network, shared address space, protocol assignments, benchmarking, multicast and reserved.
-        [0, ..] | [100, 64..=127, ..] | [192, 0, 0, _] | [198, 18 | 19, ..] | [224..=255, ..]
-    );
-    !(is_special
-        || address.is_private()
-        || address.is_loopback()
-        || address.is_link_local()
-        || address.is_documentation())
-}
+impl std::str::FromStr for HttpGrant {
+    /// A hint on how to correct the text.
+    type Err = &'static str;
 
-fn is_public_v6(address: Ipv6Addr) -> bool {
-    let inside =
-        |high: u16, low: u16| is_public_v4((u32::from(high) << 16 | u32::from(low)).into());
-    match address.segments() {
-        // IPv4-mapped, NAT64 and 6to4 addresses lead to the IPv4 address inside them.
-        [0, 0, 0, 0, 0, 0xffff, high, low]
-        | [0x64, 0xff9b, 0, 0, 0, 0, high, low]
-        | [0x2002, high, low, ..] => inside(high, low),
-        // Protocol assignments, Teredo among them, and documentation.
-        [0x2001, 0..=0x1ff | 0xdb8, ..] | [0x3fff, 0..=0xfff, ..] => false,
-        [first, ..] => (0x2000..=0x3fff).contains(&first),
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (scheme, rest) = text.split_once("://").ok_or(FORM_HINT)?;
+        let rest = fixed_part(rest)?;
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let path = path.strip_suffix("/*").unwrap_or(path);
+
+        let allows_any_port = authority.ends_with(":*");
+        let authority = authority.strip_suffix(":*").unwrap_or(authority);
+        let after_wildcard = authority
+            .strip_prefix('*')
+            .filter(|rest| rest.is_empty() || rest.starts_with(['.', ':']));
+        let authority = match after_wildcard {
+            Some(rest) => format!("{WILDCARD_PLACEHOLDER}{rest}"),
+            None => authority.to_owned(),
+        };
+        if authority.contains('*') || path.contains('*') {
+            return Err(
+                "* can stand for the host, the start of the host before a dot, or the port",
+            );
+        }
+
+        let url = Url::parse(&format!("{scheme}://{authority}{path}")).map_err(|_| FORM_HINT)?;
+        if authority.contains('@') {
+            return Err("leave out the user and the password");
+        }
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(FORM_HINT);
+        }
+        let host = url.host_str().ok_or(FORM_HINT)?;
+        Ok(Self {
+            scheme: url.scheme().to_owned(),
+            host: match after_wildcard.and(host.strip_prefix(WILDCARD_PLACEHOLDER)) {
+                Some(ending) => HostPattern::EndsWith(ending.to_owned()),
+                None => HostPattern::Literal(host.to_owned()),
+            },
+            port: url.port_or_known_default().filter(|_| !allows_any_port),
+            path: url.path().trim_end_matches('/').to_owned(),
+        })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_must_fit_an_entrys_scheme_host_port_and_path() {
-        use Reach::*;
-        let grants = [
-            "https://*.Partner.example",
-            "https://db.partner.example:8443",
-            "http://10.0.0.7:*/v1/x{id}/y?key=1",
-            "https://*:444",
-        ];
-        let grants = grants.map(|grant| grant.parse().unwrap());
-        for (url, expected) in [
-            ("https://api.partner.example/x?y", Some(PublicAddresses)),
-            ("https://a.b.PARTNER.example:443", Some(PublicAddresses)),
-            ("https://db.partner.example", Some(PublicAddresses)),
-            ("https://db.partner.example:8443", Some(AnyAddress)),
-            ("https://anything.example:444", Some(PublicAddresses)),
-            ("http://10.0.0.7:9/v1", Some(AnyAddress)),
-            ("http://10.0.0.7/v1/a%2Fb", Some(AnyAddress)),
-            ("https://partner.example", None),
-            ("https://evilpartner.example", None),
-            ("https://api.partner.example.evil.example", None),
-            ("https://api.partner.example@evil.example", None),
-            ("https://evil.example/#.partner.example", None),
-            ("http://api.partner.example", None),
-            ("https://api.partner.example:8443", None),
-            ("http://10.0.0.7/v10", None),
-            ("http://10.0.0.7/v1/../admin", None),
-            ("http://10.0.0.7/v1/%2E%2e%2fadmin", None),
-            ("http://10.0.0.7/v1/..;/admin", None),
-        ] {
-            assert_eq!(reach(&grants, &url.parse().unwrap()), expected, "{url}");
-        }
-    }
-
-    #[test]
-    fn inward_addresses_are_not_public_however_they_are_written() {
-        let inward = "0.0.0.0 127.0.0.1 127.9.9.9 10.1.2.3 172.16.0.1 172.31.255.255 192.168.1.1 169.254.1.1 100.64.0.1 \
-                      192.0.0.8 198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 fe80::1 fc00::1 fd00::2 fec0::1 ff02::1 \
-                      ::ffff:127.0.0.1 ::ffff:10.0.0.1 ::127.0.0.1 64:ff9b::a00:1 64:ff9b:1::1 2002:7f00:1:: 2001::1 2001:db8::1";
-        for address in inward.split_whitespace() {
-            assert!(!is_public(address.parse().unwrap()), "{address}");
-        }
-        for address in
-            "93.184.215.14 172.32.0.1 100.128.0.1 2606:2800::1 ::ffff:93.184.215.14 64:ff9b::5db8:d70e".split(' ')
-        {
-            assert!(is_public(address.parse().unwrap()), "{address}");
-        }
+/// Cuts off the query, the fragment, and the path from the first segment with a `{placeholder}`.
+/// One variable can therefore be both a plugin's URL template and its grant.
+fn fixed_part(url: &str) -> Result<&str, &'static str> {
+    let url = url.split(['?', '#']).next().unwrap_or_default();
+    let Some((before_placeholder, _)) = url.split_once('{') else {
+        return Ok(url);
+    };
+    match before_placeholder.rsplit_once('/') {
+        Some((fixed, _)) => Ok(fixed),
+        None => Err("a {placeholder} can be only in the path"),
     }
 }

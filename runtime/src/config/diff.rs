@@ -1,0 +1,103 @@
+//! The difference between a running configuration and a reloaded one.
+
+use std::sync::Arc;
+
+use super::{Config, Draft, Queue};
+
+/// The queues whose services a reload must stop and start, by their names on the broker. A queue
+/// that must be restarted is in both lists. Every other change to a queue needs neither.
+#[derive(Debug, Default, PartialEq)]
+pub struct QueueChanges {
+    pub to_stop: Vec<String>,
+    pub to_start: Vec<String>,
+}
+
+impl QueueChanges {
+    pub fn between(old: &Config, new: &Config) -> Self {
+        Self {
+            to_stop: queues_not_matched_in(old, new),
+            to_start: queues_not_matched_in(new, old),
+        }
+    }
+}
+
+fn queues_not_matched_in(config: &Config, other: &Config) -> Vec<String> {
+    let is_matched = |queue: &Queue| {
+        let counterpart = other.queue_named(&queue.name);
+        counterpart.is_some_and(|counterpart| runs_the_same_way(queue, counterpart))
+    };
+    let unmatched = config.queues.iter().filter(|queue| !is_matched(queue));
+    unmatched.map(|queue| queue.name.clone()).collect()
+}
+
+/// Compares the settings that a queue's services read only when they start.
+fn runs_the_same_way(a: &Queue, b: &Queue) -> bool {
+    a.kind == b.kind
+        && a.consume == b.consume
+        && a.prefetch == b.prefetch
+        && a.retention == b.retention
+        && a.dead_letter_queue == b.dead_letter_queue
+        && a.archive_queue == b.archive_queue
+        && a.arguments == b.arguments
+}
+
+impl Draft {
+    /// Puts back each setting that needs a restart as `running` has it, so that the rest of the
+    /// draft can take effect. Returns the names of the settings that differed.
+    pub fn keep_until_restart(&mut self, running: &Config) -> Vec<&'static str> {
+        let Some(new) = Arc::get_mut(&mut self.config) else {
+            return Vec::new();
+        };
+        let old = running;
+        let differences = [
+            keep("broker", &mut new.broker, &old.broker),
+            keep("admin", &mut new.admin, &old.admin),
+            keep("store", &mut new.store, &old.store),
+            keep("cache", &mut new.cache, &old.cache),
+            keep("archive", &mut new.archive, &old.archive),
+            keep("mail", &mut new.mail, &old.mail),
+            keep("dlq", &mut new.dlq, &old.dlq),
+            keep("limits", &mut new.limits, &old.limits),
+            keep(
+                "alerts.enabled",
+                &mut new.alerts.enabled,
+                &old.alerts.enabled,
+            ),
+            keep(
+                "alerts.interval",
+                &mut new.alerts.interval,
+                &old.alerts.interval,
+            ),
+        ];
+        differences.into_iter().flatten().collect()
+    }
+}
+
+/// Sets `new` to `old`, and returns `name` if they differed.
+fn keep<T: Clone + PartialEq>(name: &'static str, new: &mut T, old: &T) -> Option<&'static str> {
+    if new == old {
+        return None;
+    }
+    new.clone_from(old);
+    Some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    #[test]
+    fn only_queues_that_come_go_or_change_how_they_run_are_stopped_or_started() {
+        let old = config(
+            "queues = { same = {}, gone = {}, narrower = {}, slower = {}, old_key.name = 'kept' }",
+        );
+        let new = config(
+            "[queues]\nsame = {}\nadded = {}\nnarrower.prefetch = 2\n\
+             slower.retry.delays = ['1h']\nnew_key.name = 'kept'\ngone.name = 'renamed'",
+        );
+        let changes = QueueChanges::between(&old, &new);
+        assert_eq!(changes.to_stop, ["gone", "narrower"]);
+        assert_eq!(changes.to_start, ["added", "narrower", "renamed"]);
+    }
+}

@@ -1,0 +1,157 @@
+//! Decoding a body: decompressing it, and converting its charset.
+//!
+//! A small body is decoded in place. A large one would hold up every task on its thread, so it is
+//! decoded and parsed on the blocking pool. Its size is not known in advance, so it is tried with a
+//! modest limit first, and only then with the full one. The scheduler bounds both kinds of try.
+
+use bytes::Bytes;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Scheduler;
+use crate::{
+    config::Limits,
+    model::{
+        Message, View,
+        body::{self, BodyError},
+    },
+};
+
+/// A body up to this size is cheap: it stays on the async threads, and needs no memory reserved.
+pub const SMALL_BODY_BYTES: usize = 64 << 10;
+/// Several bodies up to this size can be decoded at once. Larger ones take turns.
+const MEDIUM_BODY_BYTES: usize = 4 << 20;
+
+/// A decoded body, or the reason why there is none.
+pub type DecodeResult = Result<Bytes, BodyError>;
+
+/// A body that has just been decoded. Other large bodies may be waiting for its permit, so it
+/// must be dropped before any long wait.
+pub struct Decoded {
+    pub body: DecodeResult,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+/// The decoded body of an accepted message.
+pub struct Body {
+    /// Is `None` while a large inflated body is dropped to save memory.
+    decoded: Option<DecodeResult>,
+    delivered_bytes: usize,
+    /// The memory that the decoded body takes of its own. It is 0 if decoding changed nothing.
+    inflated_bytes: usize,
+}
+
+impl Body {
+    pub fn new(message: &Message, decoded: DecodeResult) -> Self {
+        let delivered = message.body.as_ptr_range();
+        Self {
+            delivered_bytes: message.body.len(),
+            inflated_bytes: match &decoded {
+                Ok(bytes) if !delivered.contains(&bytes.as_ptr()) => bytes.len(),
+                _ => 0,
+            },
+            decoded: Some(decoded),
+        }
+    }
+
+    /// Returns the memory that the body takes while its task runs.
+    pub fn total_bytes(&self) -> usize {
+        self.delivered_bytes + self.inflated_bytes
+    }
+
+    pub fn drop_if_inflated(&mut self) {
+        if self.inflated_bytes > SMALL_BODY_BYTES {
+            self.decoded = None;
+        }
+    }
+
+    /// Returns the decoded body for a brief look. If it was dropped, it is not kept afterwards.
+    pub async fn get(&self, scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {
+        match &self.decoded {
+            Some(body) => Decoded::without_permit(body.clone()),
+            None => Box::pin(decode_large(scheduler, limits, message)).await,
+        }
+    }
+
+    /// Returns the body for a task that has its slot, and with it the memory for the body.
+    pub async fn restore(&mut self, limits: &Limits, message: &Message) -> DecodeResult {
+        if let Some(body) = &self.decoded {
+            return body.clone();
+        }
+        let body = Box::pin(decode_off_thread(message, limits.decompressed_body)).await;
+        self.decoded.insert(body).clone()
+    }
+}
+
+impl Decoded {
+    fn without_permit(body: DecodeResult) -> Self {
+        Self {
+            body,
+            _permit: None,
+        }
+    }
+}
+
+pub async fn decode(scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {
+    let size = message.body.len();
+    if size > limits.body {
+        let limit = limits.body;
+        return Decoded::without_permit(Err(BodyError::TooLarge { size, limit }));
+    }
+    if size <= SMALL_BODY_BYTES {
+        let body = body::decode(message, SMALL_BODY_BYTES.min(limits.decompressed_body));
+        if !needs_higher_limit(&body, limits) {
+            return Decoded::without_permit(body);
+        }
+    }
+    // Rare paths are boxed, here and elsewhere, so that the future of a usual message stays small.
+    Box::pin(decode_large(scheduler, limits, message)).await
+}
+
+async fn decode_large(scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {
+    let mut permit = scheduler.medium_decodes.clone().acquire_owned().await.ok();
+    let medium_limit = MEDIUM_BODY_BYTES.min(limits.decompressed_body);
+    let mut body = decode_off_thread(message, medium_limit).await;
+    if needs_higher_limit(&body, limits) {
+        drop(permit);
+        permit = scheduler.large_decodes.clone().acquire_owned().await.ok();
+        body = decode_off_thread(message, limits.decompressed_body).await;
+    }
+    Decoded {
+        body,
+        _permit: permit,
+    }
+}
+
+async fn decode_off_thread(message: &Message, limit: usize) -> DecodeResult {
+    let message = message.clone();
+    off_thread(move || body::decode(&message, limit)).await
+}
+
+/// Parses a decoded body and passes it to `read`, on the blocking pool if the body is large.
+pub async fn parse<T: Send + 'static>(
+    message: &Message,
+    body: &DecodeResult,
+    max_json_depth: usize,
+    read: impl FnOnce(&View) -> T + Send + 'static,
+) -> T {
+    let size = body.as_ref().map_or(message.body.len(), Bytes::len);
+    if size <= SMALL_BODY_BYTES {
+        return read(&View::new(message, body, max_json_depth));
+    }
+    let message = Box::new(message.clone());
+    let body = body.clone();
+    off_thread(move || read(&View::new(&message, &body, max_json_depth))).await
+}
+
+fn needs_higher_limit(body: &DecodeResult, limits: &Limits) -> bool {
+    matches!(body, Err(BodyError::InflatesTooFar(tried)) if *tried < limits.decompressed_body)
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(output) => output,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this future.
+        Err(_) => std::future::pending().await,
+    }
+}

@@ -1,0 +1,69 @@
+//! Watching a run, for `plugin run`, `plugin test` and `trial`.
+
+use parking_lot::Mutex;
+use serde_json::Value as Json;
+
+use super::capabilities::http::Replies;
+
+/// Collects what a run does, and can stand in for the outside world.
+#[derive(Default)]
+pub struct Observer {
+    /// With `None`, the run's calls are performed as they are in production.
+    pub simulation: Option<Simulation>,
+    pub transcript: Mutex<Transcript>,
+}
+
+/// How the calls that would reach the outside world are answered.
+pub enum Simulation {
+    /// No HTTP request is sent. Each one is answered from a test case's replies.
+    Fixtures(Replies),
+    /// Calls that only read are performed, and nothing is changed.
+    Trial,
+}
+
+/// What an observed run did. Secrets are removed from its log lines, but from nothing else.
+#[derive(Default)]
+pub struct Transcript {
+    pub records: Vec<Record>,
+    /// The requests that the simulation could not answer.
+    pub unanswered: Vec<String>,
+    /// The most memory that an instance used, in bytes.
+    pub peak_memory: usize,
+}
+
+/// One fact for the report of a run. `field` names a field of the report's JSON.
+pub enum Record {
+    /// Sets the field.
+    Value { field: &'static str, value: Json },
+    /// Appends an item to the field, which is a list.
+    Item { field: &'static str, value: Json },
+    /// Inserts an entry into the field, which is an object.
+    Entry {
+        field: &'static str,
+        key: String,
+        value: Json,
+    },
+}
+
+impl Observer {
+    pub fn new(simulation: Option<Simulation>) -> Self {
+        Self {
+            simulation,
+            transcript: Mutex::default(),
+        }
+    }
+
+    pub fn record(&self, record: Record) {
+        self.transcript.lock().records.push(record);
+    }
+}
+
+/// Shows bytes in a report as text.
+pub fn as_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// Shows bytes in a report as the JSON that they hold, or as null.
+pub fn as_json(bytes: &[u8]) -> Json {
+    serde_json::from_slice(bytes).unwrap_or_default()
+}

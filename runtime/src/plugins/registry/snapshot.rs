@@ -1,0 +1,227 @@
+//! A configuration together with the plugins and databases that were loaded for it.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{Canary, Released, load_code, missing_exports};
+use crate::{
+    config::{self, Config, Draft, Place, Problem, Queue, Report, Route},
+    plugins::{Backends, Plugin, sandbox::Sandbox},
+    storage::{
+        databases::Database,
+        store::{Basis, Store},
+    },
+    telemetry::metrics::Meters,
+};
+
+/// Routes, grants and compiled plugins that belong together. A snapshot never changes.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub config: Arc<Config>,
+    pub sandbox: Arc<Sandbox>,
+    store: Arc<Store>,
+    pub databases: Vec<Arc<Database>>,
+    /// Every plugin of `config`, with the code of its own file.
+    files: HashMap<String, Plugin>,
+    /// The plugins for which an upload is serving or being tried.
+    released: HashMap<String, Released>,
+    /// Every queue of `config`, by its key.
+    meters: HashMap<String, QueueMeters>,
+}
+
+#[derive(Clone)]
+struct QueueMeters {
+    by_route: HashMap<String, Meters>,
+    unrouted: Meters,
+}
+
+impl Snapshot {
+    /// Compiles each plugin, and adds what is wrong with any to the draft's report. This blocks.
+    pub fn load(
+        sandbox: Arc<Sandbox>,
+        store: Arc<Store>,
+        draft: Draft,
+    ) -> Result<(Self, Report), Report> {
+        Self::build(sandbox, store, draft, None)
+    }
+
+    /// Loads a new draft, and reuses whatever has not changed. This blocks.
+    ///
+    /// If only plugins' files have changed, a bad file does not hold up the others. That plugin
+    /// keeps its old version, and the report that comes with the snapshot has the error.
+    pub fn reload(&self, draft: Draft) -> Result<(Self, Report), Report> {
+        Self::build(self.sandbox.clone(), self.store.clone(), draft, Some(self))
+    }
+
+    fn build(
+        sandbox: Arc<Sandbox>,
+        store: Arc<Store>,
+        mut draft: Draft,
+        previous: Option<&Self>,
+    ) -> Result<(Self, Report), Report> {
+        let config = draft.config.clone();
+        let previous_databases = previous.map_or(&[][..], |previous| &previous.databases);
+        let databases = open_databases(&config, previous_databases, &mut draft.report);
+        let is_same_config =
+            previous.is_some_and(|old| old.config.fingerprint == config.fingerprint);
+
+        let mut files = HashMap::new();
+        let mut tolerated = Vec::new();
+        for plugin in config.plugins.values() {
+            let old_file = previous.and_then(|previous| previous.files.get(&plugin.name));
+            let old_code = old_file.map(|file| &file.code);
+            let code = match (load_code(&sandbox, &config, plugin, old_code), old_code) {
+                (Ok(code), _) => code,
+                (Err(problems), Some(old_code)) if is_same_config => {
+                    tolerated.extend(problems);
+                    old_code.clone()
+                }
+                (Err(problems), _) => {
+                    draft.report.extend(problems);
+                    continue;
+                }
+            };
+            let mut granted = databases.clone();
+            granted.retain(|database| plugin.allow.sql.contains(&database.config.name));
+            let backends = Backends {
+                store: store.clone(),
+                databases: granted,
+            };
+            let file = Plugin::new(plugin.clone(), code, config.limits, backends);
+            files.insert(plugin.name.clone(), file);
+        }
+
+        let (config, mut report) = draft.accept()?;
+        report.extend(tolerated);
+        let queues = config.queues.iter();
+        let meters = queues
+            .map(|queue| (queue.key.clone(), QueueMeters::new(&config, queue)))
+            .collect();
+        let snapshot = Self {
+            config,
+            sandbox,
+            store,
+            databases,
+            files,
+            released: HashMap::new(),
+            meters,
+        };
+        Ok((snapshot, report))
+    }
+
+    /// Returns the plugins whose file was not loaded in `previous`.
+    pub fn files_loaded_since(&self, previous: Option<&Self>) -> Vec<&Plugin> {
+        let is_new = |file: &&Plugin| {
+            let old = previous.and_then(|previous| previous.files.get(&file.config.name));
+            old.is_none_or(|old| !Arc::ptr_eq(&old.code, &file.code))
+        };
+        let plugins = self.config.plugins.values();
+        let files = plugins.map(|plugin| self.file(plugin));
+        files.filter(is_new).collect()
+    }
+
+    pub fn log_loaded(&self, previous: Option<&Self>) {
+        for file in self.files_loaded_since(previous) {
+            tracing::info!(
+                plugin = file.config.name,
+                sha256 = file.code.digest,
+                cached = file.code.was_cached,
+                "loaded"
+            );
+        }
+    }
+
+    /// Returns the version of a plugin that serves: its active release, or else its file.
+    pub fn plugin(&self, plugin: &config::Plugin) -> &Plugin {
+        match self.released(&plugin.name) {
+            Some(released) => &released.active,
+            None => self.file(plugin),
+        }
+    }
+
+    /// Returns the version of a plugin that its configured file holds.
+    pub fn file(&self, plugin: &config::Plugin) -> &Plugin {
+        &self.files[&plugin.name]
+    }
+
+    pub fn basis(&self, plugin: &config::Plugin) -> Basis {
+        Basis::of(plugin, &self.file(plugin).code.digest)
+    }
+
+    pub fn released(&self, plugin: &str) -> Option<&Released> {
+        self.released.get(plugin)
+    }
+
+    pub fn canary(&self, plugin: &config::Plugin) -> Option<&Canary> {
+        self.released(&plugin.name)?.canary.as_ref()
+    }
+
+    pub fn meters(&self, queue: &Queue, route: Option<&Route>) -> &Meters {
+        let meters = &self.meters[&queue.key];
+        match route {
+            Some(route) => &meters.by_route[&route.name],
+            None => &meters.unrouted,
+        }
+    }
+
+    /// Sets or removes a plugin's release. A release is left out if its plugin has since been
+    /// pinned, has another file or owner, or is used for something that the release does not export.
+    pub(super) fn set_released(&mut self, plugin: &str, released: Option<&Released>) {
+        self.released.remove(plugin);
+        let Some((file, released)) = self.files.get(plugin).zip(released) else {
+            return;
+        };
+        let mut codes = released.codes();
+        let still_applies = file.config.sha256.is_none()
+            && self.basis(&file.config) == released.basis
+            && codes.all(|code| missing_exports(&self.config, plugin, code).is_empty());
+        if still_applies {
+            let released = released.with_config_of(file);
+            self.released.insert(plugin.to_owned(), released);
+        }
+    }
+
+    pub(super) fn with_releases_of(mut self, other: &Self) -> Self {
+        for (plugin, released) in &other.released {
+            self.set_released(plugin, Some(released));
+        }
+        self
+    }
+}
+
+impl QueueMeters {
+    fn new(config: &Config, queue: &Queue) -> Self {
+        let mut by_route = HashMap::new();
+        for route in config.routes_of(queue) {
+            let plugin = &route.handler.plugin.name;
+            let meters = Meters::new(&queue.name, route.task_type.as_str(), plugin);
+            by_route.insert(route.name.clone(), meters);
+        }
+        Self {
+            by_route,
+            unrouted: Meters::new(&queue.name, "", ""),
+        }
+    }
+}
+
+/// Returns a handle for each configured database. An unchanged database keeps its connections.
+fn open_databases(
+    config: &Config,
+    previous: &[Arc<Database>],
+    report: &mut Report,
+) -> Vec<Arc<Database>> {
+    let mut databases = Vec::new();
+    for wanted in config.databases.values() {
+        if let Some(unchanged) = previous.iter().find(|old| old.config == *wanted) {
+            databases.push(unchanged.clone());
+            continue;
+        }
+        match Database::new(wanted.clone(), &config.limits, previous) {
+            Ok(database) => databases.push(database),
+            Err(cause) => {
+                let message = format!("databases.{}: {cause}", wanted.name);
+                report.extend([Problem::error(Place::File, message)]);
+            }
+        }
+    }
+    databases
+}
