@@ -1,28 +1,49 @@
-// The log and settings. These need no grant. `console` also goes to the log, and `Date` tells the time.
+// Writes to the host's log, reads the plugin's settings, and updates a task's tracker.
+//
+// These functions need no grant. `console` also writes to the host's log, and `Date` gives the
+// current time.
 
 import * as host from "wharfage:plugin/context@1.0.0";
 
 import { Failure } from "./failure.js";
 
-/** @param {unknown} message */
+/**
+ * Writes a line to the host's log at the debug level.
+ * @param {unknown} message
+ */
 export const debug = (message) => host.log("debug", String(message));
-/** @param {unknown} message */
+
+/**
+ * Writes a line to the host's log at the info level.
+ * @param {unknown} message
+ */
 export const info = (message) => host.log("info", String(message));
-/** @param {unknown} message */
+
+/**
+ * Writes a line to the host's log at the warn level.
+ * @param {unknown} message
+ */
 export const warn = (message) => host.log("warn", String(message));
-/** @param {unknown} message */
+
+/**
+ * Writes a line to the host's log at the error level. This does not fail the task.
+ * @param {unknown} message
+ */
 export const error = (message) => host.log("error", String(message));
 
 /**
- * A value from the plugin's `settings` or `secrets`. What is not a string comes as JSON.
+ * Returns a value from the plugin's `settings` or `secrets`, or undefined if it is not set.
+ * A value that is not a string in the configuration is returned as JSON text.
  * @param {string} name
  * @returns {string | undefined}
  */
 export const setting = (name) => host.setting(name);
 
 /**
- * A setting that must be there, and not empty.
+ * Returns a setting that the plugin cannot work without.
  * @param {string} name
+ * @returns {string}
+ * @throws {Failure} The category is `processing` if the setting is missing or empty.
  */
 export function required(name) {
   const value = setting(name);
@@ -31,14 +52,16 @@ export function required(name) {
 }
 
 /**
- * Names the step that a tracked task has reached.
+ * Records the step that the task has reached, such as "downloaded", in its tracker.
+ * A task has a tracker if its route sets `track`.
  * @param {string} name
  */
 export const stage = (name) => host.stage(name);
 
 /**
- * Keeps a fact on a tracked task's row.
+ * Records a named value, such as the id of a job, in the task's tracker.
+ * A task has a tracker if its route sets `track`.
  * @param {string} name
- * @param {unknown} value
+ * @param {unknown} value The value is stored as text.
  */
 export const annotate = (name, value) => host.annotate(name, String(value));

@@ -1,45 +1,73 @@
-// Between a plugin's functions and the contract's exports.
+// Adapts a plugin's own functions to the `handler` and `classifier` exports of plugin.wit.
 
 import * as context from "./context.js";
-import { Failure, millis } from "./failure.js";
+import { Failure } from "./failure.js";
 import { Task } from "./task.js";
+import { millis } from "./values.js";
+
+/** @typedef {import("wharfage:plugin/types@1.0.0").Task} HostTask */
+/** @typedef {import("wharfage:plugin/types@1.0.0").Failure} HostFailure */
 
 /**
- * @typedef {import("wharfage:plugin/types@1.0.0").Task} HostTask
- * @typedef {import("wharfage:plugin/types@1.0.0").Failure} HostFailure
+ * A result that a handler can return. Make one with `skipped` or `deferred`.
  * @typedef {{tag: "skipped", val: string} | {tag: "deferred", val: bigint}} Outcome
- * @typedef {{category: string, code?: string, severity?: "low" | "medium" | "high" | "critical",
- *   action?: "retry" | "dead-letter" | "archive", retryAfterMs?: number}} Verdict
  */
 
 /**
- * Return it if there was nothing to do. It counts as success.
+ * A classifier's decision about a failure. The category's configuration supplies the fields that
+ * are left out.
+ * @typedef {object} Verdict
+ * @property {string} category This is a built-in category, or one that the configuration defines.
+ * @property {string} [code] Failures are grouped by this short, stable name.
+ * @property {"low" | "medium" | "high" | "critical"} [severity]
+ * @property {"retry" | "dead-letter" | "archive"} [action] The host does this with the message.
+ * @property {number} [retryAfterMs] If the task is retried, it waits at least this long.
+ */
+
+/**
+ * Makes the outcome that a handler returns when there was nothing to do. It counts as a success.
  * @param {string} reason
  * @returns {Outcome}
  */
 export const skipped = (reason) => ({ tag: "skipped", val: String(reason) });
 
 /**
- * Return it to run again later, with no attempt spent and no effect kept.
- * @param {number} ms
+ * Makes the outcome that a handler returns to have the task run again later. The run does not count
+ * as an attempt, and its pending SQL, key changes, messages and mail are discarded.
+ * @param {number} ms The task waits for this many milliseconds.
  * @returns {Outcome}
  */
 export const deferred = (ms) => ({ tag: "deferred", val: millis(ms) ?? 0n });
 
-const plainFetch = globalThis.fetch;
-let unanswered = 0;
+const originalFetch = globalThis.fetch;
+let pendingFetches = 0;
 
-/** What a handler does after it has returned is lost, as in `forEach(async …)`. */
-function countRequests() {
-  unanswered = 0;
+/**
+ * Wraps `fetch` to count the requests that have no response yet. Work that is still pending when a
+ * handler returns is lost, as happens with `forEach(async …)`, so such a run must not succeed.
+ */
+function countPendingFetches() {
+  pendingFetches = 0;
   globalThis.fetch = (...request) => {
-    unanswered += 1;
-    return plainFetch(...request).finally(() => (unanswered -= 1));
+    pendingFetches += 1;
+    return originalFetch(...request).finally(() => {
+      pendingFetches -= 1;
+    });
   };
 }
 
 /**
- * Export the result as `handler`.
+ * Makes a handler from a function. Export the result from index.js under the name `handler`.
+ *
+ * The function is called once for each run of a task. It returns nothing when it has succeeded, or
+ * else `skipped(reason)` or `deferred(ms)`. It throws a `Failure` to fail the task. It must await
+ * all of its work, because whatever is pending when it returns is lost.
+ *
+ * @example
+ * export const handler = defineHandler(async (task) => {
+ *   context.info(`received order ${task.field("id", "string")}`);
+ * });
+ *
  * @param {(task: Task) => void | Outcome | Promise<void | Outcome>} handle
  */
 export function defineHandler(handle) {
@@ -47,38 +75,50 @@ export function defineHandler(handle) {
     /** @param {HostTask} task */
     async handle(task) {
       try {
-        countRequests();
-        const answer = await handle(new Task(task));
-        if (unanswered > 0) throw new Error("the handler returned before a fetch was answered; await each one");
-        if (answer === undefined || answer === null) return { tag: "done" };
-        if (answer.tag === "skipped" || answer.tag === "deferred") return answer;
-        const stray = /** @type {unknown} */ (answer);
-        throw stray instanceof Error ? stray : new TypeError("a handler returns nothing, skipped() or deferred()");
+        countPendingFetches();
+        const returned = await handle(new Task(task));
+        if (pendingFetches > 0) throw new Error("the handler returned before a fetch was answered; await each one");
+        if (returned === undefined || returned === null) return { tag: "done" };
+        if (returned.tag === "skipped" || returned.tag === "deferred") return returned;
+
+        // An error that was returned by mistake is treated as if it had been thrown.
+        const unexpected = /** @type {unknown} */ (returned);
+        if (unexpected instanceof Error) throw unexpected;
+        throw new TypeError("a handler returns nothing, skipped() or deferred()");
       } catch (error) {
-        throw failureOf(error);
+        throw toHostFailure(error);
       }
     },
   };
 }
 
 /**
- * Export the result as `classifier`. No verdict leaves the decision to the host.
+ * Makes a classifier from a function. Export the result from index.js under the name `classifier`.
+ *
+ * The function is called for each failure of the route's handler. It returns a verdict, or nothing
+ * to leave the decision to the host. It cannot be async, and it can call only `context`.
+ *
+ * @example
+ * export const classifier = defineClassifier((task, failure) => {
+ *   if (failure.details.status === "410") return { category: "validation", action: "archive" };
+ * });
+ *
  * @param {(task: Task, failure: Failure) => Verdict | void} classify
  */
 export function defineClassifier(classify) {
   return {
     /**
      * @param {HostTask} task
-     * @param {HostFailure} failure
+     * @param {HostFailure} hostFailure
      */
-    classify(task, { reason, category, code, retryAfterMs, details }) {
-      const wait = retryAfterMs === undefined ? undefined : Number(retryAfterMs);
-      const failure = new Failure(reason, category, { code, retryAfterMs: wait, details: Object.fromEntries(details) });
+    classify(task, hostFailure) {
+      const failure = fromHostFailure(hostFailure);
       try {
         const verdict = classify(new Task(task), failure);
-        return verdict ? { ...verdict, retryAfterMs: millis(verdict.retryAfterMs) } : undefined;
+        if (!verdict) return undefined;
+        return { ...verdict, retryAfterMs: millis(verdict.retryAfterMs) };
       } catch (error) {
-        context.error(failureOf(error).reason);
+        context.error(toHostFailure(error).reason);
         throw error;
       }
     },
@@ -86,20 +126,41 @@ export function defineClassifier(classify) {
 }
 
 /**
+ * @param {HostFailure} failure
+ * @returns {Failure}
+ */
+function fromHostFailure({ reason, category, code, retryAfterMs, details }) {
+  return new Failure(reason, category, {
+    code,
+    retryAfterMs: retryAfterMs === undefined ? undefined : Number(retryAfterMs),
+    details: Object.fromEntries(details),
+  });
+}
+
+/**
+ * Converts anything that a plugin has thrown to the failure record of plugin.wit.
  * @param {unknown} error
  * @returns {HostFailure}
  */
-function failureOf(error) {
+function toHostFailure(error) {
   if (error instanceof Failure) {
     const { reason, category, code, retryAfterMs, details } = error;
     return { reason, category, code, retryAfterMs: millis(retryAfterMs), details: Object.entries(details) };
   }
   const { name, message, stack = "" } = Object(error);
-  // `fetch` gives no cause. The host knows it, and adds it and the category.
+  // The engine's `fetch` does not say why a request failed. The host knows the cause, and adds both
+  // the cause and the category to this failure.
   if (String(message).startsWith("NetworkError")) return { reason: "fetch failed", code: "fetch", details: [] };
-  const functions = String(stack)
-    .split("\n")
-    .map((frame) => frame.split("@")[0])
-    .filter(Boolean);
-  return { reason: [String(error), ...functions].join("\n  at "), category: "processing", code: name, details: [] };
+
+  const reason = [String(error), ...functionNames(String(stack))].join("\n  at ");
+  return { reason, category: "processing", code: name, details: [] };
+}
+
+/**
+ * Returns the names of the functions in a stack trace, whose lines have the form `name@location`.
+ * @param {string} stack
+ */
+function functionNames(stack) {
+  const names = stack.split("\n").map((frame) => frame.split("@")[0]);
+  return names.filter(Boolean);
 }

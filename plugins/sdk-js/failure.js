@@ -1,9 +1,21 @@
-// Failing a task.
+// The errors that fail a task.
 
-/** @typedef {"denied" | "not-found" | "invalid" | "conflict" | "unavailable" | "timed-out" | "over-limit" | "other"} Kind */
+import { millis } from "./values.js";
 
-/** @type {Partial<Record<Kind, string>>} */
-const CATEGORIES = {
+// Plugins can import these two conversions from this module, so it must keep exporting them.
+export { bytes, millis } from "./values.js";
+
+/**
+ * The kind of a `HostError`. The enum `error-kind` in plugin.wit explains each kind.
+ * @typedef {"denied" | "not-found" | "invalid" | "conflict" | "unavailable" | "timed-out"
+ *   | "over-limit" | "other"} Kind
+ */
+
+/**
+ * The category for each kind of host error. A kind that is not listed is `processing`.
+ * @type {Partial<Record<Kind, string>>}
+ */
+const CATEGORY_BY_KIND = {
   invalid: "validation",
   "not-found": "transient",
   unavailable: "transient",
@@ -11,17 +23,32 @@ const CATEGORIES = {
   other: "infrastructure",
 };
 
-/** Throw it to fail the task. Any other error is `processing`, unless it comes from `fetch`. */
+/**
+ * The error that a handler throws to fail its task. The category decides whether the host retries
+ * the task or makes it a dead letter.
+ *
+ * Any other error fails the task as `processing`, except that the host chooses the category for a
+ * network error from `fetch`.
+ *
+ * @example
+ * throw new Failure("the quantity is negative", "validation", { code: "negative_quantity" });
+ */
 export class Failure extends Error {
   /**
-   * @param {string} reason
-   * @param {string} [category] transient, validation, processing, infrastructure, partner_api, or one that the
-   *   configuration defines. Without one, the host goes by the reason's words.
-   * @param {{code?: string, retryAfterMs?: number, details?: Record<string, unknown>}} [more]
+   * @param {string} reason This tells an operator what went wrong.
+   * @param {string} [category] Use `transient`, `validation`, `processing`, `infrastructure`,
+   *   `partner_api`, or a category that the configuration defines. If you leave it out, the host
+   *   chooses a category by matching the reason against its patterns.
+   * @param {object} [options]
+   * @param {string} [options.code] Failures are grouped by this short, stable name.
+   * @param {number} [options.retryAfterMs] If the task is retried, it waits at least this long.
+   * @param {Record<string, unknown>} [options.details] These are facts for classifiers and
+   *   operators, such as an HTTP status. Each value is converted to text.
    */
   constructor(reason, category, { code, retryAfterMs, details = {} } = {}) {
     super(reason);
     if (typeof (category ?? "") !== "string") throw new TypeError("a Failure's second argument is its category");
+    // This call only validates the duration, so that a bad one throws where the plugin gave it.
     millis(retryAfterMs);
     this.reason = String(reason);
     this.category = category ?? undefined;
@@ -31,40 +58,38 @@ export class Failure extends Error {
   }
 }
 
-/** A call into the host failed. Unless it is caught, it fails the task in a category that fits its `kind`. */
+/**
+ * The error that the SDK throws when a call to the host fails. If the plugin does not catch it, the
+ * task fails in a category that depends on `kind`:
+ *
+ * - `invalid` is `validation`.
+ * - `not-found`, `unavailable` and `timed-out` are `transient`.
+ * - `other` is `infrastructure`.
+ * - `denied`, `conflict` and `over-limit` are `processing`.
+ *
+ * SQL errors differ, as `execute` in sql.js describes.
+ */
 export class HostError extends Failure {
   /** @param {{kind: Kind, code?: string, message: string}} error */
   constructor({ kind, code, message }) {
-    super(message, CATEGORIES[kind] ?? "processing", { code: code ?? kind.replace("-", "_") });
+    super(message, CATEGORY_BY_KIND[kind] ?? "processing", { code: code ?? kind.replace("-", "_") });
     this.kind = kind;
   }
 }
 
 /**
- * Calls the host, and throws its error as a HostError.
+ * Makes a call to the host, and throws a `HostError` if the host returns an error. The SDK's own
+ * modules use this function, and a plugin does not need it.
  * @template T
- * @param {() => T} work
+ * @param {() => T} hostCall
+ * @returns {T}
  */
-export function call(work) {
+export function call(hostCall) {
   try {
-    return work();
+    return hostCall();
   } catch (error) {
+    // The bindings put the host's error in the `payload` of the error that they throw.
     const { payload } = Object(error);
     throw payload ? new HostError(payload) : error;
   }
-}
-
-/** @param {number | undefined | null} ms */
-export function millis(ms) {
-  if (ms === undefined || ms === null) return undefined;
-  if (Number.isNaN(Number(ms))) throw new TypeError(`expected milliseconds, not ${ms}`);
-  return BigInt(Math.round(Math.min(Math.max(Number(ms), 0), 2 ** 53)));
-}
-
-/** @param {unknown} value */
-export function bytes(value) {
-  if (typeof value === "string") return new TextEncoder().encode(value);
-  if (value instanceof ArrayBuffer) return new Uint8Array(value);
-  if (ArrayBuffer.isView(value)) return new Uint8Array(value.buffer, value.byteOffset, value.byteLength);
-  throw new TypeError(`expected a string or bytes, not ${typeof value}; JSON.stringify it`);
 }

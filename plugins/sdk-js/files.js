@@ -1,20 +1,22 @@
-// Reading from the folders that `allow.files` mounts.
+// Reads files from the folders that the plugin's `allow.files` setting mounts.
 
 import * as host from "wharfage:plugin/files@1.0.0";
 
 import { call } from "./failure.js";
 
-const CHUNK = 256 << 10;
+const CHUNK_BYTES = 256 * 1024;
 
 /**
- * A file in pieces, so that its size does not count against the plugin's memory.
- * @param {string} mount
- * @param {string} path
+ * Reads a file one chunk at a time, so that it does not have to fit in the plugin's memory.
+ * @param {string} mount This is the name of a folder in `allow.files`.
+ * @param {string} path The path is relative to that folder.
  * @returns {Generator<Uint8Array>}
+ * @throws {HostError} The category is `transient` if the file does not exist.
  */
 export function* chunks(mount, path) {
-  for (let offset = 0n; ;) {
-    const chunk = call(() => host.read(mount, path, offset, CHUNK));
+  let offset = 0n;
+  while (true) {
+    const chunk = call(() => host.read(mount, path, offset, CHUNK_BYTES));
     if (chunk.length === 0) return;
     offset += BigInt(chunk.length);
     yield chunk;
@@ -22,20 +24,27 @@ export function* chunks(mount, path) {
 }
 
 /**
- * The whole of a file. One that is not there is `transient`.
- * @param {string} mount
- * @param {string} path
+ * Reads a whole file as bytes.
+ * @param {string} mount This is the name of a folder in `allow.files`.
+ * @param {string} path The path is relative to that folder.
+ * @throws {HostError} The category is `transient` if the file does not exist.
  */
 export function read(mount, path) {
-  const pieces = [...chunks(mount, path)];
-  const whole = new Uint8Array(pieces.reduce((size, piece) => size + piece.length, 0));
-  pieces.reduce((offset, piece) => (whole.set(piece, offset), offset + piece.length), 0);
-  return whole;
+  const allChunks = [...chunks(mount, path)];
+  const size = allChunks.reduce((sum, chunk) => sum + chunk.length, 0);
+  const contents = new Uint8Array(size);
+  let offset = 0;
+  for (const chunk of allChunks) {
+    contents.set(chunk, offset);
+    offset += chunk.length;
+  }
+  return contents;
 }
 
 /**
- * The whole of a file in UTF-8.
- * @param {string} mount
- * @param {string} path
+ * Reads a whole file as UTF-8 text.
+ * @param {string} mount This is the name of a folder in `allow.files`.
+ * @param {string} path The path is relative to that folder.
+ * @throws {HostError} The category is `transient` if the file does not exist.
  */
 export const readText = (mount, path) => new TextDecoder().decode(read(mount, path));

@@ -1,5 +1,9 @@
-// Write Wharfage plugins in JavaScript. A plugin's index.js exports `handler`, `classifier` or both.
-// Each capability has a module beside this one, and HTTP is `fetch`. Times are in milliseconds.
+// The SDK for writing Wharfage plugins in JavaScript.
+//
+// A plugin's index.js exports `handler` (see `defineHandler`), `classifier` (see
+// `defineClassifier`) or both. Import each capability from its own module in this folder: files.js,
+// kv.js, outbox.js or sql.js. Make HTTP requests with `fetch`, and check the responses with
+// http.js. All durations are in milliseconds.
 
 export * as context from "./context.js";
 export { defineClassifier, defineHandler, deferred, skipped } from "./exports.js";

@@ -1,11 +1,14 @@
-// Messages and mail, to what `allow.publish` and `allow.mail` grant. They are sent only once the handler has succeeded.
+// Sends messages and mail to the destinations that `allow.publish` and `allow.mail` grant.
+//
+// The host holds them until the handler has succeeded, and sends nothing if the handler fails.
 
 import * as host from "wharfage:plugin/outbox@1.0.0";
 
-import { bytes, call } from "./failure.js";
+import { call } from "./failure.js";
+import { bytes } from "./values.js";
 
 /**
- * Sends `value` as JSON to a queue.
+ * Sends `value` to a queue as JSON. The message leaves only after the handler has succeeded.
  * @param {string} queue
  * @param {unknown} value
  */
@@ -14,20 +17,40 @@ export function send(queue, value) {
 }
 
 /**
- * Properties are such as content-type, correlation-id and type.
- * @param {{exchange?: string, routingKey: string, body: string | Uint8Array, properties?: Record<string, string>,
- *   headers?: Record<string, string>}} message
+ * Publishes a message to an exchange. The message leaves only after the handler has succeeded.
+ * @param {object} message
+ * @param {string} [message.exchange] If you leave this out, the message goes to the default
+ *   exchange, where the routing key is the name of a queue.
+ * @param {string} message.routingKey
+ * @param {string | Uint8Array} message.body
+ * @param {Record<string, string>} [message.properties] These are AMQP properties, such as
+ *   `content-type`, `correlation-id` and `type`.
+ * @param {Record<string, string>} [message.headers]
  */
 export function publish({ exchange = "", routingKey, body, properties = {}, headers = {} }) {
-  const fields = { properties: Object.entries(properties), headers: Object.entries(headers) };
-  call(() => host.publish({ exchange, routingKey, body: bytes(body), ...fields }));
+  const message = {
+    exchange,
+    routingKey,
+    properties: Object.entries(properties),
+    headers: Object.entries(headers),
+    body: bytes(body),
+  };
+  call(() => host.publish(message));
 }
 
 /**
- * @param {{to: string | string[], subject: string, text: string, html?: string, replyTo?: string,
- *   attachments?: {name: string, contentType: string, body: string | Uint8Array}[]}} email
+ * Sends an email from the address in the host's `mail.from` setting. The email leaves only after
+ * the handler has succeeded.
+ * @param {object} email
+ * @param {string | string[]} email.to
+ * @param {string} email.subject
+ * @param {string} email.text This is the body in plain text.
+ * @param {string} [email.html] This is the same body in HTML.
+ * @param {string} [email.replyTo]
+ * @param {{name: string, contentType: string, body: string | Uint8Array}[]} [email.attachments]
  */
-export function mail({ to, attachments = [], ...rest }) {
+export function mail({ to, attachments = [], ...otherFields }) {
+  const recipients = [to].flat();
   const files = attachments.map((file) => ({ ...file, body: bytes(file.body) }));
-  call(() => host.mail({ ...rest, to: [to].flat(), attachments: files }));
+  call(() => host.mail({ ...otherFields, to: recipients, attachments: files }));
 }

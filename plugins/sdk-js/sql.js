@@ -1,46 +1,69 @@
-// The databases that `allow.sql` grants. A run has one transaction in each, committed only if the task succeeds.
+// Runs SQL in the databases that the plugin's `allow.sql` setting grants.
 //
-// Parameters are written $1, $2 and so on. A statement that fails is undone, and throws a HostError: a lost database is
-// `infrastructure`, a value that does not fit is `validation`, and a broken constraint (kind "conflict") is `processing`.
+// A run has one transaction in each database, which the host commits only if the task succeeds.
 
 import * as host from "wharfage:plugin/sql@1.0.0";
 
 import { HostError, call } from "./failure.js";
 
+/** Every SQLSTATE that starts with these digits is a "data exception". */
+const DATA_EXCEPTION_CLASS = "22";
+
 /**
- * Returns the number of rows changed.
- * @param {string} database
- * @param {string} statement
- * @param {unknown[]} [params] An array is an array where PostgreSQL needs one. Elsewhere it goes as JSON, as an object does.
+ * Runs one statement, and returns the number of rows that it changed. The change is committed only
+ * if the task succeeds.
+ *
+ * A statement that fails is undone, and throws a `HostError`:
+ *
+ * - A lost database is `infrastructure`.
+ * - A value that does not fit its column is `validation`.
+ * - A broken constraint (whose `kind` is "conflict") or a wrong statement is `processing`.
+ *
+ * @example
+ * sql.execute("books", "INSERT INTO invoices VALUES ($1, $2)", [id, cents]);
+ *
+ * @param {string} database This is the name of a database in `allow.sql`.
+ * @param {string} statement Write its parameters as $1, $2 and so on.
+ * @param {unknown[]} [params] An object is sent as JSON. So is an array, except where a PostgreSQL
+ *   statement needs an SQL array.
+ * @returns {number}
  */
 export function execute(database, statement, params = []) {
-  return Number(run(() => host.execute(database, statement, params.map(write))));
+  return Number(callDatabase(() => host.execute(database, statement, params.map(toSqlValue))));
 }
 
 /**
- * Returns each row by its columns' names in lower case. An integer too large for a number is a bigint.
- * @param {string} database
- * @param {string} statement
+ * Runs one statement, and returns its rows. Parameters and errors are the same as for `execute`.
+ *
+ * Each row is an object whose keys are the column names in lower case. An integer that is too large
+ * for a number is returned as a bigint.
+ * @param {string} database This is the name of a database in `allow.sql`.
+ * @param {string} statement Write its parameters as $1, $2 and so on.
  * @param {unknown[]} [params]
  * @returns {Record<string, any>[]}
  */
 export function query(database, statement, params = []) {
-  const { columns, rows } = run(() => host.query(database, statement, params.map(write)));
-  return rows.map((row) => Object.fromEntries(row.map((value, place) => [columns[place]?.toLowerCase(), read(value)])));
+  const { columns, rows } = callDatabase(() => host.query(database, statement, params.map(toSqlValue)));
+  return rows.map((row) => {
+    const entries = row.map((value, index) => [columns[index]?.toLowerCase(), fromSqlValue(value)]);
+    return Object.fromEntries(entries);
+  });
 }
 
 /**
+ * Makes a call to the host, and gives its error the category that suits a database.
  * @template T
- * @param {() => T} work
+ * @param {() => T} hostCall
+ * @returns {T}
  */
-function run(work) {
+function callDatabase(hostCall) {
   try {
-    return call(work);
+    return call(hostCall);
   } catch (error) {
     if (error instanceof HostError) {
       if (error.kind === "unavailable" || error.kind === "timed-out") error.category = "infrastructure";
-      // SQLSTATE class 22 is "data exception".
-      if (error.kind === "invalid" && !error.code?.startsWith("22")) error.category = "processing";
+      // Only bad data is the message's fault. Any other invalid statement is the plugin's fault.
+      if (error.kind === "invalid" && !error.code?.startsWith(DATA_EXCEPTION_CLASS)) error.category = "processing";
     }
     throw error;
   }
@@ -50,22 +73,32 @@ function run(work) {
  * @param {unknown} param
  * @returns {host.Value}
  */
-function write(param) {
+function toSqlValue(param) {
   if (param === null || param === undefined) return { tag: "null" };
   if (typeof param === "string") return { tag: "text", val: param };
   if (typeof param === "boolean") return { tag: "boolean", val: param };
   if (typeof param === "number" && !Number.isSafeInteger(param)) return { tag: "real", val: param };
   if (typeof param === "number" || typeof param === "bigint") {
-    const val = BigInt(param);
-    return BigInt.asIntN(64, val) === val ? { tag: "integer", val } : { tag: "decimal", val: String(val) };
+    const integer = BigInt(param);
+    const fitsIn64Bits = BigInt.asIntN(64, integer) === integer;
+    return fitsIn64Bits ? { tag: "integer", val: integer } : { tag: "decimal", val: String(integer) };
   }
   if (param instanceof Uint8Array) return { tag: "blob", val: param };
   if (param instanceof Date) return { tag: "timestamp", val: param.toISOString() };
-  return { tag: "json", val: JSON.stringify(param, (_, item) => (typeof item === "bigint" ? String(item) : item)) };
+  return { tag: "json", val: JSON.stringify(param, bigintAsString) };
+}
+
+/**
+ * A replacer for `JSON.stringify`, which would otherwise throw on a bigint.
+ * @param {string} _key
+ * @param {unknown} value
+ */
+function bigintAsString(_key, value) {
+  return typeof value === "bigint" ? String(value) : value;
 }
 
 /** @param {host.Value} value */
-function read(value) {
+function fromSqlValue(value) {
   switch (value.tag) {
     case "null":
       return null;

@@ -1,63 +1,117 @@
-// What a plugin is given.
+// The task that the host passes to a handler or a classifier.
 
 import { Failure } from "./failure.js";
 
-/** @typedef {{string: string, number: number, boolean: boolean, array: any[], object: Record<string, any>}} Kinds */
+/**
+ * The names that `Task.field` accepts as its `kind`, each with the type that it then returns.
+ * @typedef {object} Kinds
+ * @property {string} string
+ * @property {number} number
+ * @property {boolean} boolean
+ * @property {any[]} array
+ * @property {Record<string, any>} object
+ */
 
-/** One run of one message. */
+/** A message from a queue, together with the facts about this run of it. */
 export class Task {
   /** @type {any} */
-  #parsed;
+  #parsedBody;
 
   /** @param {import("wharfage:plugin/types@1.0.0").Task} task */
   constructor(task) {
-    /** @type {string} An idempotency key, the same on every attempt. */
+    /**
+     * The task's id. It is the same on every attempt, so you can use it as an idempotency key.
+     * @type {string}
+     */
     this.id = task.id;
-    /** @type {string} */
+    /**
+     * The task type, which the host read from the message to choose a route.
+     * @type {string}
+     */
     this.taskType = task.taskType;
-    /** @type {string} */
+    /**
+     * The queue that the message came from.
+     * @type {string}
+     */
     this.queue = task.queue;
-    /** @type {string | undefined} */
+    /**
+     * The partner that the message belongs to, if it names one.
+     * @type {string | undefined}
+     */
     this.partner = task.partner;
-    /** @type {number} 1 on the first run. */
+    /**
+     * The number of this attempt. The first attempt is 1.
+     * @type {number}
+     */
     this.attempt = task.attempt;
-    /** @type {number} */
+    /**
+     * The number of attempts that the task may have, including the first.
+     * @type {number}
+     */
     this.maxAttempts = task.maxAttempts;
+    /**
+     * The time that this run may take, in milliseconds.
+     * @type {number}
+     */
     this.timeoutMs = Number(task.timeoutMs);
-    /** @type {Record<string, string>} Such as correlation-id, reply-to and routing-key. */
+    /**
+     * The message's AMQP properties, such as `correlation-id` and `reply-to`, and its original
+     * `exchange` and `routing-key`.
+     * @type {Record<string, string>}
+     */
     this.properties = Object.fromEntries(task.properties);
-    /** @type {Record<string, string>} */
+    /**
+     * The message's headers as text. An array or a table is given as JSON.
+     * @type {Record<string, string>}
+     */
     this.headers = Object.fromEntries(task.headers);
-    /** @type {Uint8Array} */
+    /**
+     * The message's body, which the host has already decompressed.
+     * @type {Uint8Array}
+     */
     this.body = task.body;
   }
 
-  /** The body, parsed. One that is not JSON is a `validation` failure. */
+  /**
+   * Returns the body, parsed as JSON.
+   * @returns {any}
+   * @throws {Failure} The category is `validation` if the body is not JSON.
+   */
   json() {
     try {
-      return (this.#parsed ??= JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(this.body)));
+      this.#parsedBody ??= JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(this.body));
+      return this.#parsedBody;
     } catch (error) {
-      throw invalid(Object(error).message);
+      throw invalidMessage(Object(error).message);
     }
   }
 
   /**
-   * A field of the body, such as "customer.email". One that is missing or of another type is `validation`.
+   * Returns one field of the JSON body, after checking its type.
+   *
+   * @example
+   * const email = task.field("customer.email", "string");
+   *
    * @template {keyof Kinds} Kind
-   * @param {string} path
-   * @param {Kind} kind
+   * @param {string} path Separate the names of nested fields with dots.
+   * @param {Kind} kind The field must have this type.
    * @returns {Kinds[Kind]}
+   * @throws {Failure} The category is `validation` if the field is missing or of another type.
    */
   field(path, kind) {
     let value = this.json();
-    for (const name of path.split(".")) value = Object.hasOwn(value ?? {}, name) ? value[name] : undefined;
-    if (value === undefined || value === null) throw invalid(`missing field \`${path}\``);
-    if ((Array.isArray(value) ? "array" : typeof value) !== kind) throw invalid(`field \`${path}\` is no ${kind}`);
+    for (const name of path.split(".")) {
+      value = Object.hasOwn(value ?? {}, name) ? value[name] : undefined;
+    }
+    if (value === undefined || value === null) throw invalidMessage(`missing field \`${path}\``);
+
+    const actualKind = Array.isArray(value) ? "array" : typeof value;
+    if (actualKind !== kind) throw invalidMessage(`field \`${path}\` is no ${kind}`);
     return value;
   }
 }
 
-/** @param {string} why */
-function invalid(why) {
-  return new Failure(`invalid message: ${why}`, "validation", { code: "invalid_message" });
+/** @param {string} problem */
+function invalidMessage(problem) {
+  return new Failure(`invalid message: ${problem}`, "validation", { code: "invalid_message" });
 }

@@ -1,13 +1,28 @@
-"""What componentize-py wraps. It asks for the exports of the plugin's world, and for no others."""
+"""The module that componentize-py turns into a WebAssembly component.
+
+componentize-py looks up `Handler`, `Classifier` or both here, depending on what the plugin exports.
+Each is imported only on demand, so app.py needs to define only the functions that it exports.
+"""
 
 import contextlib
 import encodings
 import importlib
 import pkgutil
 
-# A plugin has no files to import from once it is built, and the standard library imports these late.
-LATE = "_strptime email.generator email.parser email.policy email.contentmanager xml.dom.expatbuilder xml.dom.pulldom"
-for module in [*LATE.split(), *(f"encodings.{codec.name}" for codec in pkgutil.iter_modules(encodings.__path__))]:
+# The standard library imports these modules, and the codecs, only when it first needs them. A built
+# plugin has no files to import from, so they are imported here, while it is being built.
+LAZY_MODULES = [
+    "_strptime",
+    "email.generator",
+    "email.parser",
+    "email.policy",
+    "email.contentmanager",
+    "xml.dom.expatbuilder",
+    "xml.dom.pulldom",
+]
+CODEC_MODULES = [f"encodings.{codec.name}" for codec in pkgutil.iter_modules(encodings.__path__)]
+
+for module in LAZY_MODULES + CODEC_MODULES:
     with contextlib.suppress(ImportError, LookupError):
         importlib.import_module(module)
 

@@ -1,43 +1,66 @@
-"""Books an invoice in euros, tells the ledger, and mails a receipt."""
+"""An example plugin that uses every capability.
+
+It books an invoice in euros, sends a message to the ledger's queue, and mails a receipt to the
+customer.
+"""
 
 from datetime import timedelta
 from urllib.parse import quote
 
 from wharfage import Deferred, Failure, Skipped, Task, Verdict, context, files, http, kv, outbox, sql
 
+RATE_TTL = timedelta(hours=1)
+DEFAULT_RETRY_AFTER = timedelta(seconds=30)
+
 
 def handle(task: Task) -> Skipped | Deferred | None:
-    invoice, email = task.field("id", str), task.field("customer.email", str)
-    currency, cents = task.field("currency", str), task.field("cents", int)
-    euros = rate(currency)
-    if isinstance(euros, Deferred):
-        return euros
-    euro_cents = round(cents * euros)
+    invoice = task.field("id", str)
+    email = task.field("customer.email", str)
+    currency = task.field("currency", str)
+    cents = task.field("cents", int)
 
-    # None of what follows takes effect unless all of it succeeds.
+    rate = euro_rate(currency)
+    if isinstance(rate, Deferred):
+        return rate
+    euro_cents = round(cents * rate)
+
+    # The row, the message and the mail below take effect only if the whole handler succeeds.
     insert = "INSERT INTO invoices VALUES ($1, $2, $3, $4, $5) ON CONFLICT (id) DO NOTHING"
-    if sql.execute("books", insert, invoice, currency, cents, euro_cents, context.now()) == 0:
+    inserted_rows = sql.execute("books", insert, invoice, currency, cents, euro_cents, context.now())
+    if inserted_rows == 0:
         return Skipped("it is booked already")
-    [books] = sql.query("books", "SELECT CAST(sum(euro_cents) AS BIGINT) AS total FROM invoices")
-    outbox.send(context.required("ledger"), {"invoice": invoice, "euroCents": euro_cents, "total": books["total"]})
-    receipt = files.read("texts", "receipt.txt").decode()
-    outbox.mail(email, f"Invoice {invoice}", receipt.format(invoice=invoice, euros=f"{euro_cents / 100:.2f}"))
+
+    [totals] = sql.query("books", "SELECT CAST(sum(euro_cents) AS BIGINT) AS total FROM invoices")
+    outbox.send(context.required("ledger"), {"invoice": invoice, "euroCents": euro_cents, "total": totals["total"]})
+
+    template = files.read("texts", "receipt.txt").decode()
+    receipt = template.format(invoice=invoice, euros=f"{euro_cents / 100:.2f}")
+    outbox.mail(email, f"Invoice {invoice}", receipt)
     print("booked", invoice)
     return None
 
 
-def rate(currency: str) -> float | Deferred:
-    if known := kv.get(f"rate:{currency}"):
-        return float(known)
+def euro_rate(currency: str) -> float | Deferred:
+    """Returns the value of one unit of a currency in euros, and caches it.
+
+    If the rates service asks for fewer requests, this returns a `Deferred` outcome for the handler
+    to pass on.
+    """
+    if cached := kv.get(f"rate:{currency}"):
+        return float(cached)
+
     response = http.get(f"{context.required('rates_url')}/{quote(currency, safe='')}")
     if response.status == 429:
-        return Deferred(response.retry_after() or timedelta(seconds=30))
-    euros = float(response.raise_for_status().json()["euros"])
-    kv.set(f"rate:{currency}", str(euros), timedelta(hours=1))
-    return euros
+        return Deferred(response.retry_after() or DEFAULT_RETRY_AFTER)
+    response.raise_for_status()
+
+    rate = float(response.json()["euros"])
+    kv.set(f"rate:{currency}", str(rate), RATE_TTL)
+    return rate
 
 
 def classify(task: Task, failure: Failure) -> Verdict | None:
+    # The rates service answers 404 for a currency that it does not know.
     if failure.details.get("status") == "404":
         return Verdict("processing", code="unknown_currency", severity="high")
     return None

@@ -1,7 +1,15 @@
-"""Write Wharfage plugins in Python.
+"""The SDK for writing Wharfage plugins in Python.
 
-A handler is `handle(task)` in app.py, and a classifier is `classify(task, failure)`. Import all that they
-need at the top of a file: nothing can be imported once the plugin is built.
+A plugin's app.py defines a handler, a classifier or both. Neither function can be async.
+
+- The handler is `handle(task)`. It returns None when it has succeeded, or else `Skipped` or
+  `Deferred`. It raises `Failure` to fail the task.
+- The classifier is `classify(task, failure)`. It returns a `Verdict`, or None to leave the decision
+  to the host.
+
+Each capability has a module in this package: `context`, `files`, `http`, `kv`, `outbox` and `sql`.
+
+Put every import at the top of a file, because nothing can be imported once the plugin is built.
 """
 
 from . import context

@@ -1,4 +1,4 @@
-"""Exports app.py's `classify`."""
+"""Adapts the `classify` function of app.py to the `classifier` export of plugin.wit."""
 
 from datetime import timedelta
 
@@ -8,32 +8,47 @@ from wit_world.imports import types
 from . import _call, context
 from ._failure import Failure
 from ._task import Verdict
-from ._values import millis, optional, text
+from ._values import to_millis, to_optional_text, to_text
 
-classify = _call.from_app("classify")
+app_classify = _call.load_app_function("classify")
 
 
 class Classifier:
+    """The export that the host calls. componentize-py finds it by this name."""
+
     def classify(self, task: types.Task, failure: types.Failure) -> classifier.Verdict | None:
-        wait = None if failure.retry_after_ms is None else timedelta(milliseconds=failure.retry_after_ms)
-        details = dict(failure.details)
-        given = Failure(failure.reason, failure.category, code=failure.code, retry_after=wait, details=details)
+        app_failure = from_host_failure(failure)
         try:
-            return verdict_of(classify(_call.begin(task), given))
+            return to_host_verdict(app_classify(_call.begin_run(task), app_failure))
         except Exception as error:
-            context.error(_call.describe(error))
+            context.error(_call.describe_exception(error))
             raise
         finally:
-            _call.end()
+            _call.flush_output()
 
 
-def verdict_of(answer: object) -> classifier.Verdict | None:
-    if answer is None:
+def from_host_failure(failure: types.Failure) -> Failure:
+    retry_after = None if failure.retry_after_ms is None else timedelta(milliseconds=failure.retry_after_ms)
+    return Failure(
+        failure.reason,
+        failure.category,
+        code=failure.code,
+        retry_after=retry_after,
+        details=dict(failure.details),
+    )
+
+
+def to_host_verdict(returned: object) -> classifier.Verdict | None:
+    if returned is None:
         return None
-    if not isinstance(answer, Verdict):
-        raise TypeError(f"classify returned {type(answer).__name__}, not None or Verdict")
-    severity = None if answer.severity is None else classifier.Severity[answer.severity.upper()]
-    action = None if answer.action is None else classifier.Action[answer.action.upper().replace("-", "_")]
+    if not isinstance(returned, Verdict):
+        raise TypeError(f"classify returned {type(returned).__name__}, not None or Verdict")
+    severity = None if returned.severity is None else classifier.Severity[returned.severity.upper()]
+    action = None if returned.action is None else classifier.Action[returned.action.upper().replace("-", "_")]
     return classifier.Verdict(
-        text(answer.category), optional(answer.code), severity, action, millis(answer.retry_after)
+        category=to_text(returned.category),
+        code=to_optional_text(returned.code),
+        severity=severity,
+        action=action,
+        retry_after_ms=to_millis(returned.retry_after),
     )

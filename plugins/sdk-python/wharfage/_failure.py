@@ -1,4 +1,4 @@
-"""Failing a task."""
+"""The exceptions that fail a task."""
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -8,10 +8,13 @@ from componentize_py_types import Err
 from wit_world.imports import types
 
 Kind = Literal["denied", "not_found", "invalid", "conflict", "unavailable", "timed_out", "over_limit", "other"]
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+"""The kind of a `HostError`. The enum `error-kind` in plugin.wit explains each kind."""
 
-CATEGORIES: Mapping[Kind, str] = {
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# A kind that is not listed here is `processing`.
+CATEGORY_BY_KIND: Mapping[Kind, str] = {
     "invalid": "validation",
     "not_found": "transient",
     "unavailable": "transient",
@@ -21,10 +24,22 @@ CATEGORIES: Mapping[Kind, str] = {
 
 
 class Failure(Exception):
-    """Raise it to fail the task.
+    """The exception that a handler raises to fail its task.
 
-    `category` is transient, validation, processing, infrastructure, partner_api, or one that the configuration
-    defines. Without one, the host goes by the reason's words. Any other exception is `processing`.
+    The category decides whether the host retries the task or makes it a dead letter. Any other
+    exception fails the task as `processing`.
+
+        raise Failure("the quantity is negative", "validation", code="negative_quantity")
+
+    Args:
+        reason: This tells an operator what went wrong.
+        category: Use `transient`, `validation`, `processing`, `infrastructure`, `partner_api`, or a
+            category that the configuration defines. If you leave it out, the host chooses a
+            category by matching the reason against its patterns.
+        code: Failures are grouped by this short, stable name.
+        retry_after: If the task is retried, it waits at least this long. A number means seconds.
+        details: These are facts for classifiers and operators, such as an HTTP status. Each value
+            is converted to text.
     """
 
     def __init__(
@@ -45,15 +60,25 @@ class Failure(Exception):
 
 
 class HostError(Failure):
-    """A call into the host failed. Unless it is caught, it fails the task in a category that fits its `kind`."""
+    """The exception that the SDK raises when a call to the host fails.
+
+    If the plugin does not catch it, the task fails in a category that depends on `kind`:
+
+    - `invalid` is `validation`.
+    - `not_found`, `unavailable` and `timed_out` are `transient`.
+    - `other` is `infrastructure`.
+    - `denied`, `conflict` and `over_limit` are `processing`.
+
+    SQL errors differ, as `sql.execute` describes.
+    """
 
     def __init__(self, kind: Kind, reason: str, code: str | None) -> None:
-        super().__init__(reason, CATEGORIES.get(kind, "processing"), code=code or kind)
+        super().__init__(reason, CATEGORY_BY_KIND.get(kind, "processing"), code=code or kind)
         self.kind = kind
 
 
-def call(function: Callable[Arguments, Answer], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
-    """Calls the host, and raises its error as a HostError."""
+def call_host(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    """Calls a function of the host, and raises a `HostError` if the host returns an error."""
     try:
         return function(*args, **kwargs)
     except Err as raised:

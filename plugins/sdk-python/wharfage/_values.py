@@ -1,32 +1,43 @@
-"""Making values fit the contract. The bindings would crash the plugin on one that does not."""
+"""Converts a plugin's values to the types that plugin.wit requires.
+
+The bindings would crash the plugin if they were given a value of any other type.
+"""
 
 from collections.abc import Mapping
 from datetime import timedelta
 
 
-def text(value: object) -> str:
-    """JSON can hold half of a surrogate pair, and the contract cannot."""
+def to_text(value: object) -> str:
+    """Converts a value to valid Unicode text.
+
+    A string that was parsed from JSON can hold half of a surrogate pair, but a WIT string cannot.
+    The round trip through UTF-16 replaces each such half with U+FFFD.
+    """
     return str(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def optional(value: object) -> str | None:
-    return None if value is None else text(value)
+def to_optional_text(value: object) -> str | None:
+    return None if value is None else to_text(value)
 
 
-def data(value: object) -> bytes:
+def to_bytes(value: object) -> bytes:
+    """Converts a string or a bytes-like value to bytes. A string is encoded as UTF-8."""
     if isinstance(value, str):
-        return text(value).encode()
+        return to_text(value).encode()
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     raise TypeError(f"expected bytes or str, not {type(value).__name__}")
 
 
-def fields(table: Mapping[str, object] | None) -> list[tuple[str, str]]:
-    return [(text(name), text(value)) for name, value in (table or {}).items() if value is not None]
+def to_fields(mapping: Mapping[str, object] | None) -> list[tuple[str, str]]:
+    """Converts a mapping to pairs of text, and leaves out the entries whose value is None."""
+    return [(to_text(name), to_text(value)) for name, value in (mapping or {}).items() if value is not None]
 
 
-def millis(time: timedelta | float | None) -> int | None:
-    """A number is seconds."""
-    if time is None:
+def to_millis(duration: timedelta | float | None) -> int | None:
+    """Converts a duration to whole milliseconds, which are at least 0. A number means seconds."""
+    if duration is None:
         return None
-    return max(0, (time if isinstance(time, timedelta) else timedelta(seconds=time)) // timedelta(milliseconds=1))
+    if not isinstance(duration, timedelta):
+        duration = timedelta(seconds=duration)
+    return max(0, duration // timedelta(milliseconds=1))

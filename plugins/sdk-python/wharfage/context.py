@@ -1,50 +1,70 @@
-"""The log, settings and the time. These need no grant. `print` and `logging` also go to the log."""
+"""Writes to the host's log, reads the plugin's settings and the time, and updates a task's tracker.
+
+These functions need no grant. `print` and `logging` also write to the host's log.
+"""
 
 from datetime import UTC, datetime
 
 from wit_world.imports import context
 
 from ._failure import Failure
-from ._values import text
+from ._values import to_text
 
 
 def debug(message: object) -> None:
-    context.log(context.Level.DEBUG, text(message))
+    """Writes a line to the host's log at the debug level."""
+    context.log(context.Level.DEBUG, to_text(message))
 
 
 def info(message: object) -> None:
-    context.log(context.Level.INFO, text(message))
+    """Writes a line to the host's log at the info level."""
+    context.log(context.Level.INFO, to_text(message))
 
 
 def warn(message: object) -> None:
-    context.log(context.Level.WARN, text(message))
+    """Writes a line to the host's log at the warn level."""
+    context.log(context.Level.WARN, to_text(message))
 
 
 def error(message: object) -> None:
-    context.log(context.Level.ERROR, text(message))
+    """Writes a line to the host's log at the error level. This does not fail the task."""
+    context.log(context.Level.ERROR, to_text(message))
 
 
 def setting(name: str) -> str | None:
-    """A value from the plugin's `settings` or `secrets`. What is not a string comes as JSON."""
-    return context.setting(text(name))
+    """Returns a value from the plugin's `settings` or `secrets`, or None if it is not set.
+
+    A value that is not a string in the configuration is returned as JSON text.
+    """
+    return context.setting(to_text(name))
 
 
 def required(name: str) -> str:
-    """A setting that must be there, and not empty."""
+    """Returns a setting that the plugin cannot work without.
+
+    Raises a `processing` failure if the setting is missing or empty.
+    """
     if value := setting(name):
         return value
     raise Failure(f"the setting {name} is not set", "processing", code="bad_setting")
 
 
 def now() -> datetime:
+    """Returns the host's current time, in UTC."""
     return datetime.fromtimestamp(context.now_ms() / 1000, UTC)
 
 
 def stage(name: str) -> None:
-    """Names the step that a tracked task has reached."""
-    context.stage(text(name))
+    """Records the step that the task has reached, such as "downloaded", in its tracker.
+
+    A task has a tracker if its route sets `track`.
+    """
+    context.stage(to_text(name))
 
 
 def annotate(name: str, value: object) -> None:
-    """Keeps a fact on a tracked task's row."""
-    context.annotate(text(name), text(value))
+    """Records a named value, such as the id of a job, in the task's tracker.
+
+    A task has a tracker if its route sets `track`. The value is stored as text.
+    """
+    context.annotate(to_text(name), to_text(value))
