@@ -1,59 +1,70 @@
-// Run by tests/dashboard.rs, against a host where ACME has 12 letters that a new version mends and one that it does not.
+// Drives the dashboard as the partner ACME and then as an admin. tests/dashboard.rs runs this
+// script against a host where ACME has 13 dead letters. A new version of the plugin fixes 12.
+//
+// Usage: node partner.js URL ADMIN_TOKEN PARTNER_TOKEN FIXED_PLUGIN_PATH
 
 import assert from "node:assert/strict";
-import { browser, button, drawer, faults, page, question, shows, signIn, url } from "./page.js";
+import { browser, button, dialog, drawer, expectText, page, pageErrors, signIn, url } from "./page.js";
 
-const [admin, partner, fix] = process.argv.slice(3);
-const tab = (name) => page.locator("#tabs").getByRole("link", { name }).click();
+const [adminToken, partnerToken, fixedPluginPath] = process.argv.slice(3);
+
+/** @param {string} name */
+const openTab = (name) => page.locator("#tabs").getByRole("link", { name }).click();
 
 try {
+  // The partner sees its own letters and logs, and cannot purge.
   await page.goto(url);
-  await signIn(partner);
-  await shows("#level", "13");
+  await signIn(partnerToken);
+  await expectText("#level", "13");
   assert.ok(await button("Purge").isHidden());
-  await tab("Logs");
-  await shows("#list", "run 1");
+  await openTab("Logs");
+  await expectText("#list", "run 1");
 
-  await tab("Plugins");
+  // The partner uploads the new version, tries it, and promotes it.
+  await openTab("Plugins");
   await button("Upload…").click();
-  await question.getByLabel(".wasm file").setInputFiles(fix);
-  await button("Upload", question).click();
-  await shows("#toast", "Pushed version");
+  await dialog.getByLabel(".wasm file").setInputFiles(fixedPluginPath);
+  await button("Upload", dialog).click();
+  await expectText("#toast", "Pushed version");
   await button("Trial", page.locator("tr", { has: button("Promote…") })).click();
-  await button("Try", question).click();
-  await shows("#ask", "12 of 13 would succeed");
-  await button("Close", question).click();
+  await button("Try", dialog).click();
+  await expectText("#ask", "12 of 13 would succeed");
+  await button("Close", dialog).click();
   await button("Promote…").click();
-  await question.getByLabel("Percentage").fill("100");
-  await button("Promote", question).click();
-  await shows("#list", "was promoted");
+  await dialog.getByLabel("Percentage").fill("100");
+  await button("Promote", dialog).click();
+  await expectText("#list", "was promoted");
 
-  await tab("Groups");
+  // The partner redrives the 12 letters that the new version fixes.
+  await openTab("Groups");
   await button("Redrive", page.locator("tr", { hasText: "cannot parse # <img" })).click();
-  await button("Redrive", question).click();
-  await shows("#list", /Finished12 of 12/);
+  await button("Redrive", dialog).click();
+  await expectText("#list", /Finished12 of 12/);
 
-  await tab("Dead letters");
+  // The partner edits the last letter, and retries it.
+  await openTab("Dead letters");
   await page.locator("tr.letter a").click();
   await button("Edit…", drawer).click();
-  await question.getByLabel("The new body").fill('{"type": "TEST", "partner": "ACME"}');
-  await button("Retry", question).click();
-  await shows("#list", "No dead letters");
+  await dialog.getByLabel("The new body").fill('{"type": "TEST", "partner": "ACME"}');
+  await button("Retry", dialog).click();
+  await expectText("#list", "No dead letters");
   assert.equal(await page.locator("#banners").textContent(), "");
   await button("Sign out").click();
 
-  await signIn(admin);
-  await tab("Holds");
+  // An admin pauses and resumes the partner, and rolls the new version back.
+  await signIn(adminToken);
+  await openTab("Holds");
   await button("Pause…").click();
-  await question.getByLabel("Partner").fill("ACME");
-  await button("Pause", question).click();
+  await dialog.getByLabel("Partner").fill("ACME");
+  await button("Pause", dialog).click();
   await button("Resume").click();
-  await shows("#list", "Nothing is held");
-  await tab("Plugins");
+  await expectText("#list", "Nothing is held");
+  await openTab("Plugins");
   await button("Roll back").click();
-  await button("Roll back", question).click();
-  await shows("#list", "was rolled back to file");
-  assert.deepEqual([faults, await page.locator("#injected").count()], [[], 0]);
+  await button("Roll back", dialog).click();
+  await expectText("#list", "was rolled back to file");
+  assert.equal(await page.locator("#injected").count(), 0);
+  assert.deepEqual(pageErrors, []);
 } finally {
   await browser.close();
 }

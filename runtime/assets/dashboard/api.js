@@ -1,36 +1,14 @@
-// The host's API, and the shapes of its replies.
+// The client for the host's admin API. It also keeps the caller's token for this browser tab.
 
-/**
- * @typedef {"healthy" | "degraded" | "unhealthy"} Status
- * @typedef {{status: Status, message: string}} Component
- * @typedef {Component & {workQueue: string, queueName: string, messageCount: number | null, threshold: number,
- *   critical: number, retentionDays: number | null, consumerEnabled: boolean}} QueueHealth
- * @typedef {{queue: string, argument: string, wanted: string | null, actual: string | null, risk: string, remedy: string}} Drift
- * @typedef {{overall: Status, components: {dlq: Component & {queues: QueueHealth[]},
- *   broker: Component & {drift: Drift[]}, plugins: Component, store: Component, archive: Component, mail: Component}}} Health
- * @typedef {{name: string, tracked: boolean, consumed: boolean, routes: string[]}} Queue
- * @typedef {{caller: {name: string, role: string, partner: string | null}, queues: Queue[]}} Session
- * @typedef {{at: number, ready: number, waiting: number, deadLetters: number, succeeded: number, failed: number}} Sample
- * @typedef {{messageCount: number, consumerCount: number}} Counts
- * @typedef {{dlq: Counts, work: Counts | null, waiting: {delayMs: number, messageCount: number}[], toArchive: number | null,
- *   categories: Record<string, number>, trackers: Record<string, number>, history: Sample[], warning: string | null}} Stats
- * @typedef {{id: string, position: number | null, taskInfo: unknown, bodyText: string | null, bodyBase64: string | null,
- *   bodySize: number, bodyTruncated: boolean, errorMessage: string, retryCount: number, enqueuedAt: string | null,
- *   category: string, severity: string, code: string | null, taskType: string | null, partner: string | null,
- *   route: string | null, plugin: string | null, headers: Record<string, unknown>, properties: Record<string, unknown>}} Letter
- * @typedef {{taskType: string, partner: string | null, key: string[], status: string, stuck: boolean, attempts: number,
- *   updatedAt: string, lastError: string | null}} Tracker
- * @typedef {{at: string, actor: string, action: string, queue: string | null, count: number, detail: string}} Change
- * @typedef {{message: string, retriedCount: number, archivedCount: number, keptCount: number,
- *   actions: Record<string, {retry: number, archive: number, keep: number}>}} Processed
- */
+/** @import { AuditEntry, Health, Letter, ProcessResult, Session, Stats, Tracker } from "./types.js" */
 
-const TOKEN = "wharfage-token";
-const READ_PATIENCE_MS = 60_000;
+const TOKEN_STORAGE_KEY = "wharfage-token";
+const READ_TIMEOUT_MS = 60_000;
 
+/** The error from a request that the host refused or did not answer. */
 export class ApiError extends Error {
   /**
-   * @param {number} status 0 if the host did not answer.
+   * @param {number} status This is the HTTP status, or 0 if the host did not answer.
    * @param {string} message
    */
   constructor(status, message) {
@@ -39,114 +17,124 @@ export class ApiError extends Error {
   }
 }
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+/**
+ * Returns whether an error means that the host does not accept the token.
+ * @param {unknown} error
+ */
+export const isUnauthorized = (error) => error instanceof ApiError && error.status === 401;
 
-/** @param {string | null} token */
-export function setToken(token) {
-  if (token === null) sessionStorage.removeItem(TOKEN);
-  else sessionStorage.setItem(TOKEN, token);
-}
+export const hasToken = () => sessionStorage.getItem(TOKEN_STORAGE_KEY) !== null;
 
-/** @param {unknown} error */
-export const reasonOf = (error) => (error instanceof Error ? error.message : String(error));
+/** @param {string} token */
+export const setToken = (token) => sessionStorage.setItem(TOKEN_STORAGE_KEY, token);
+
+export const clearToken = () => sessionStorage.removeItem(TOKEN_STORAGE_KEY);
 
 /**
- * Keeps the digits of numbers that JavaScript would round, where the browser can.
+ * A reviver for `JSON.parse` that keeps the digits of any number that JavaScript would round.
+ * It changes nothing in a browser that lacks `JSON.rawJSON`.
  * @param {string} _key
  * @param {unknown} value
  * @param {{source?: string}} [context]
  */
-function exactNumbers(_key, value, context) {
-  const raw = /** @type {{rawJSON?: (source: string) => unknown}} */ (JSON).rawJSON;
-  return raw && typeof value === "number" && context?.source && context.source !== String(value)
-    ? raw(context.source)
-    : value;
+function keepExactNumbers(_key, value, context) {
+  const { rawJSON } = /** @type {{rawJSON?: (source: string) => unknown}} */ (JSON);
+  const source = context?.source;
+  if (!rawJSON || !source || typeof value !== "number") return value;
+  return source === String(value) ? value : rawJSON(source);
 }
 
 /**
+ * Sends a request, and returns the parsed reply. Every failure is thrown as an `ApiError`.
  * @param {string} path
  * @param {RequestInit} request
  * @returns {Promise<unknown>}
  */
-async function call(path, request) {
-  const headers = { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}`, "content-type": "application/json" };
-  let response, reply;
+async function send(path, request) {
+  const headers = {
+    authorization: `Bearer ${sessionStorage.getItem(TOKEN_STORAGE_KEY)}`,
+    "content-type": "application/json",
+  };
+  // A letter's body can be shown and edited, so the numbers in it must not be rounded.
+  const reviver = path.includes("/messages/") ? keepExactNumbers : undefined;
+  let response;
+  let reply;
   try {
     response = await fetch(`api/${path}`, { ...request, headers });
-    reply = JSON.parse(await response.text(), path.includes("/messages/") ? exactNumbers : undefined);
+    reply = JSON.parse(await response.text(), reviver);
   } catch {
-    throw new ApiError(
-      response?.status ?? 0,
-      response ? `the answer (${response.status}) was not from Wharfage` : "the host does not answer",
-    );
+    if (!response) throw new ApiError(0, "the host does not answer");
+    throw new ApiError(response.status, `the answer (${response.status}) was not from Wharfage`);
   }
   if (!response.ok) throw new ApiError(response.status, reply.message);
   return reply;
 }
 
+/** @param {string[]} segments */
+const toPath = (segments) => segments.map(encodeURIComponent).join("/");
+
 /**
- * @param {string} path
+ * Sends a GET request.
+ * @param {string[]} segments These make up the path below /api.
  * @param {Record<string, string>} [query]
  */
-const get = (path, query = {}) =>
-  call(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(READ_PATIENCE_MS) });
-
-/** @param {string} queue */
-const dlq = (queue) => `dlq/${encodeURIComponent(queue)}`;
-
-/** @param {string[]} parts */
-const pathOf = (parts) => parts.map(encodeURIComponent).join("/");
+export function get(segments, query = {}) {
+  const path = `${toPath(segments)}?${new URLSearchParams(query)}`;
+  return send(path, { signal: AbortSignal.timeout(READ_TIMEOUT_MS) });
+}
 
 /**
- * @param {string[]} parts Of the path.
- * @param {Record<string, string>} [query]
+ * Sends a POST request.
+ * @param {string[]} segments These make up the path below /api.
+ * @param {object} body A file is sent as it is, and anything else is sent as JSON.
  */
-export const read = (parts, query) => get(pathOf(parts), query);
+export function post(segments, body) {
+  const request = { method: "POST", body: body instanceof File ? body : JSON.stringify(body) };
+  return /** @type {Promise<{message: string}>} */ (send(toPath(segments), request));
+}
 
-/**
- * @param {string[]} parts
- * @param {object} body A file is sent as it is.
- */
-export const post = (parts, body) =>
-  /** @type {Promise<{message: string}>} */ (
-    call(pathOf(parts), { method: "POST", body: body instanceof File ? body : JSON.stringify(body) })
-  );
+export const getSession = () => /** @type {Promise<Session>} */ (get(["queues"]));
 
-export const session = () => /** @type {Promise<Session>} */ (get("queues"));
-
-export const health = () => /** @type {Promise<Health>} */ (get("health"));
+export const getHealth = () => /** @type {Promise<Health>} */ (get(["health"]));
 
 /** @param {string} queue */
-export const stats = (queue) => /** @type {Promise<Stats>} */ (get(`${dlq(queue)}/stats`, { history: "true" }));
+export function getStats(queue) {
+  return /** @type {Promise<Stats>} */ (get(["dlq", queue, "stats"], { history: "true" }));
+}
 
 /**
  * @param {string} queue
  * @param {Record<string, string>} query
  */
-export const letters = (queue, query) =>
-  /** @type {Promise<{messages: Letter[], total: number}>} */ (get(`${dlq(queue)}/messages`, query));
+export function getLetters(queue, query) {
+  return /** @type {Promise<{messages: Letter[], total: number}>} */ (get(["dlq", queue, "messages"], query));
+}
 
 /**
  * @param {string} queue
  * @param {string} id
  */
-export const letter = (queue, id) =>
-  /** @type {Promise<Letter>} */ (get(`${dlq(queue)}/messages/${encodeURIComponent(id)}`));
+export function getLetter(queue, id) {
+  return /** @type {Promise<Letter>} */ (get(["dlq", queue, "messages", id]));
+}
 
 /** @param {Record<string, string>} query */
-export const trackers = (query) =>
-  /** @type {Promise<{trackers: Tracker[], total: number}>} */ (get("trackers", query));
+export function getTrackers(query) {
+  return /** @type {Promise<{trackers: Tracker[], total: number}>} */ (get(["trackers"], query));
+}
 
 /** @param {Record<string, string>} query */
-export const audit = (query) => /** @type {Promise<{entries: Change[]}>} */ (get("audit", query));
+export function getAudit(query) {
+  return /** @type {Promise<{entries: AuditEntry[]}>} */ (get(["audit"], query));
+}
 
 /**
- * Only `process` answers with more than a message.
+ * Runs an action on a queue's dead letters. Only the reply to `process` has more than a `message`.
  * @param {string} queue
  * @param {"retry" | "archive" | "retryAll" | "process" | "purge"} action
  * @param {object} body
  */
-export const act = (queue, action, body) =>
-  /** @type {Promise<Processed>} */ (
-    call(`${dlq(queue)}/${action}`, { method: action === "purge" ? "DELETE" : "POST", body: JSON.stringify(body) })
-  );
+export function runAction(queue, action, body) {
+  const request = { method: action === "purge" ? "DELETE" : "POST", body: JSON.stringify(body) };
+  return /** @type {Promise<ProcessResult>} */ (send(toPath(["dlq", queue, action]), request));
+}

@@ -1,95 +1,117 @@
-// Asking the user, and saying how an action went.
+// Asks the user questions in a modal dialog, and reports how an action went.
 
-import * as api from "./api.js";
-import { el, fill, find, part } from "./dom.js";
-import { sentence } from "./format.js";
+import { byId, el, setContent, typedById } from "./dom.js";
+import { capitalize, errorMessage } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 
-const TOAST_MS = 6000;
-const dialog = find("ask", HTMLDialogElement);
+/**
+ * The way in which the user confirms a dialog.
+ * @typedef {object} Confirmation
+ * @property {string} label This is the label of the button that confirms.
+ * @property {string} [mustType] The button is disabled until the user has typed this text.
+ */
+
+const TOAST_DURATION_MS = 6000;
+const CONFIRMED = "yes";
+
+const dialog = typedById("ask", HTMLDialogElement);
 let toastTimer = 0;
 
-/** @param {string} words */
-export function toast(words) {
-  fill("toast", words);
+/** @param {string} text */
+function showToast(text) {
+  setContent("toast", text);
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill("toast"), TOAST_MS);
+  toastTimer = setTimeout(() => setContent("toast"), TOAST_DURATION_MS);
 }
 
 /**
+ * Asks a question, and returns whether the user confirmed it.
  * @param {string} title
  * @param {Child[]} body
- * @param {{label: string, typed?: string}} [agreement] Without it there is only a Close button.
+ * @param {Confirmation} confirmation
  * @returns {Promise<boolean>}
  */
-export function ask(title, body, agreement) {
-  const typed = agreement?.typed;
-  const yes =
-    agreement && el("button", { className: typed ? "danger" : "primary", disabled: Boolean(typed) }, agreement.label);
+export function askToConfirm(title, body, { label, mustType }) {
+  const confirmButton = el("button", { className: mustType ? "danger" : "primary" }, label);
+  const guard = mustType && typeToConfirmField(mustType, confirmButton);
+  return openDialog(title, [...body, guard], [closeButton("Cancel"), confirmButton]);
+}
+
+/**
+ * Shows a dialog that has only a Close button, and waits until the user closes it.
+ * @param {string} title
+ * @param {Child[]} body
+ */
+export async function showMessage(title, body) {
+  await openDialog(title, body, [closeButton("Close")]);
+}
+
+/**
+ * Makes a field that keeps `confirmButton` disabled until the user has typed `expected` into it.
+ * @param {string} expected
+ * @param {HTMLButtonElement} confirmButton
+ */
+function typeToConfirmField(expected, confirmButton) {
   const input = el("input", { autocomplete: "off", autocapitalize: "off", spellcheck: false });
+  confirmButton.disabled = true;
   input.oninput = () => {
-    if (yes) yes.disabled = input.value.trim() !== typed;
+    confirmButton.disabled = input.value.trim() !== expected;
   };
-  const no = el("button", { type: "button", onclick: () => dialog.close() }, agreement ? "Cancel" : "Close");
-  const form = el(
-    "form",
-    {},
-    el("h2", { id: "ask-title" }, title),
-    ...body,
-    typed && el("label", {}, el("span", {}, "Type ", el("b", {}, typed), " to go on"), input),
-    el("div", { className: "buttons" }, no, yes),
-  );
+  return el("label", {}, el("span", {}, "Type ", el("b", {}, expected), " to go on"), input);
+}
+
+/** @param {string} label */
+const closeButton = (label) => el("button", { type: "button", onclick: () => dialog.close() }, label);
+
+/**
+ * Opens the dialog, waits until it closes, and returns whether its form was submitted.
+ * @param {string} title
+ * @param {Child[]} body
+ * @param {HTMLButtonElement[]} buttons
+ * @returns {Promise<boolean>}
+ */
+function openDialog(title, body, buttons) {
+  const heading = el("h2", { id: "ask-title" }, title);
+  const form = el("form", {}, heading, ...body, el("div", { className: "buttons" }, ...buttons));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    dialog.close("yes");
+    dialog.close(CONFIRMED);
   });
   dialog.returnValue = "";
   dialog.replaceChildren(form);
   dialog.showModal();
-  return new Promise((resolve) =>
-    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true }),
-  );
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === CONFIRMED), { once: true });
+  });
 }
 
 /**
- * A failure stays on screen until it is dismissed.
+ * Blocks the tabs until a request has finished, and returns its reply. If the request fails, the
+ * error stays on screen until the user dismisses it, and the result is undefined.
  * @template Reply
  * @param {Promise<Reply>} request
  */
-export async function perform(request) {
+export async function waitForReply(request) {
   clearTimeout(toastTimer);
-  fill("toast", "Working…");
-  part("work").inert = true;
-  const reply = await request.catch((error) => new Error(api.reasonOf(error)));
-  part("work").inert = false;
-  fill("toast");
-  if (!(reply instanceof Error)) return reply;
-  await ask("That did not finish", [el("p", {}, `${sentence(reply.message)}.`)]);
-  return undefined;
-}
+  setContent("toast", "Working…");
+  byId("work").inert = true;
+  const reply = await request.catch((error) => new Error(errorMessage(error)));
+  byId("work").inert = false;
+  setContent("toast");
 
-/** @param {Promise<{message: string}>} request */
-export async function tell(request) {
-  const reply = await perform(request);
-  if (reply) toast(`${sentence(reply.message)}.`);
+  if (reply instanceof Error) {
+    await showMessage("That did not finish", [el("p", {}, `${capitalize(reply.message)}.`)]);
+    return undefined;
+  }
+  return reply;
 }
 
 /**
- * A button in a table. The page is brought up to date after its action.
- * @param {string} id It must say all that the action depends on, since a refresh keeps a button that looks the same.
- * @param {string} label
- * @param {() => Promise<unknown>} action
+ * Waits for a request as `waitForReply` does, and then shows the reply's message in a toast.
+ * @param {Promise<{message: string}>} request
  */
-export const button = (id, label, action) =>
-  el(
-    "button",
-    { id, className: "small", onclick: () => action().then(() => dispatchEvent(new Event("changed"))) },
-    label,
-  );
-
-/**
- * @param {string} name
- * @param {HTMLElement} input
- */
-export const field = (name, input) => el("label", {}, el("span", {}, name), input);
+export async function reportOutcome(request) {
+  const reply = await waitForReply(request);
+  if (reply) showToast(`${capitalize(reply.message)}.`);
+}

@@ -1,130 +1,90 @@
-// Failure groups, and the jobs that redrive them.
+// The Groups tab, which lists dead letters by the way in which they failed.
 
 import { redrive } from "./actions.js";
 import * as api from "./api.js";
-import { button, tell } from "./dialog.js";
-import { el, empty, fill, status, table } from "./dom.js";
-import { letters, number, sentence } from "./format.js";
-import { meter } from "./overview.js";
-import { when } from "./tables.js";
-import { href, paging, showPages } from "./view.js";
+import { el, setContent } from "./dom.js";
+import { formatLetterCount, formatNumber } from "./format.js";
+import { pageQuery, showPager } from "./paging.js";
+import { LETTERS_TAB, hrefWith } from "./view.js";
+import { actionButton, emptyState, table, timeAgo } from "./widgets.js";
 
-/** @import { View } from "./view.js" */
-/**
- * @typedef {{id: string, count: number, taskType: string | null, partner: string | null, category: string, pattern: string,
- *   plugin: string | null, code: string | null, firstSeen: string | null, lastSeen: string | null, trend: string, hourly: number[], example: api.Letter}} Group
- * @typedef {{id: string, state: string, note: string | null, selection: string, rate: string, total: number, succeeded: number,
- *   failed: number, skipped: number, startedBy: string, startedAt: string}} Job
- */
+/** @import { Group } from "./types.js" */
+/** @import { Render, View } from "./view.js" */
+/** @import { Column, Row } from "./widgets.js" */
 
-/** @param {Group} group */
-function trend({ hourly, trend }) {
-  const bars = hourly.map((count) => {
-    const bar = el("i");
-    bar.style.height = `${(100 * count) / Math.max(1, ...hourly)}%`;
-    return bar;
-  });
-  return el(
-    "span",
-    { title: "By the hour, over the last day" },
-    el("span", { className: "bars", ariaHidden: "true" }, ...bars),
-    trend,
-  );
-}
+/** @type {Column[]} */
+const COLUMNS = [
+  ["Letters", "number"],
+  ["Task type", "long"],
+  ["Partner", "time"],
+  ["Plugin", "name spare"],
+  ["Category", "time"],
+  ["First", "time optional"],
+  ["Last", "time"],
+  ["Trend", "name optional"],
+  ["Reason", "wrap"],
+  ["", "time"],
+];
 
 /**
  * @param {View} view
  * @param {boolean} mayRedrive
+ * @returns {Promise<Render>}
  */
 export async function loadGroups(view, mayRedrive) {
-  const { groups } = /** @type {{groups: Group[]}} */ (await api.read(["dlq", view.queue, "groups"], paging(view)));
-  const row = (/** @type {Group} */ group) => ({
-    cells: [
-      el(
-        "a",
-        { id: `group-${group.id}`, className: "link", href: href({ tab: "", group: group.id }) },
-        number(group.count),
-      ),
-      group.taskType,
-      group.partner,
-      group.plugin,
-      group.category,
-      group.firstSeen && when(group.firstSeen),
-      group.lastSeen && when(group.lastSeen),
-      trend(group),
-      el(
-        "a",
-        { id: `open-${group.example.id}`, href: href({ letter: group.example.id }), title: group.example.errorMessage },
-        [group.code, group.pattern].filter(Boolean).join(": "),
-      ),
-      mayRedrive &&
-        button(`redrive-${group.id}`, "Redrive", () => redrive(view.queue, { group: group.id }, letters(group.count))),
-    ],
-  });
+  const { groups } = /** @type {{groups: Group[]}} */ (await api.get(["dlq", view.queue, "groups"], pageQuery(view)));
   return () => {
-    fill(
-      "list",
-      groups.length === 0
-        ? empty("No dead letters", "Letters that fail in the same way are shown together here.")
-        : table(
-            [
-              ["Letters", "number"],
-              ["Task type", "long"],
-              ["Partner", "time"],
-              ["Plugin", "name spare"],
-              ["Category", "time"],
-              ["First", "time optional"],
-              ["Last", "time"],
-              ["Trend", "name optional"],
-              ["Reason", "wrap"],
-              ["", "time"],
-            ],
-            groups.map(row),
-          ),
-    );
-    showPages(view, groups.length);
+    const rows = groups.map((group) => groupRow(view.queue, group, mayRedrive));
+    const ifEmpty = emptyState("No dead letters", "Letters that fail in the same way are shown together here.");
+    setContent("list", rows.length > 0 ? table(COLUMNS, rows) : ifEmpty);
+    showPager(view, rows.length);
   };
 }
 
 /**
- * @param {View} view
+ * @param {string} queue
+ * @param {Group} group
  * @param {boolean} mayRedrive
+ * @returns {Row}
  */
-export async function loadRedrives(view, mayRedrive) {
-  const path = ["dlq", view.queue, "redrives"];
-  const { redrives } = /** @type {{redrives: Job[]}} */ (await api.read(path));
-  const row = (/** @type {Job} */ job) => ({
-    cells: [
-      when(job.startedAt),
-      job.startedBy,
-      job.state === "stopped" ? status("degraded", "Stopped") : sentence(job.state),
-      el(
-        "div",
-        {},
-        `${number(job.succeeded)} of ${number(job.total)}, ${number(job.failed)} failed`,
-        meter((job.succeeded + job.failed + job.skipped) / job.total),
-      ),
-      [`${sentence(job.selection)}, at ${job.rate}`, job.note].filter(Boolean).join(": "),
-      mayRedrive &&
-        job.state === "running" &&
-        button(`cancel-${job.id}`, "Cancel", () => tell(api.post([...path, job.id, "cancel"], {}))),
-    ],
+function groupRow(queue, group, mayRedrive) {
+  const { id, count, example } = group;
+  const lettersLink = el(
+    "a",
+    { id: `group-${id}`, className: "link", href: hrefWith({ tab: LETTERS_TAB, group: id }) },
+    formatNumber(count),
+  );
+  const exampleLink = el(
+    "a",
+    { id: `open-${example.id}`, href: hrefWith({ letter: example.id }), title: example.errorMessage },
+    [group.code, group.pattern].filter(Boolean).join(": "),
+  );
+  return [
+    lettersLink,
+    group.taskType,
+    group.partner,
+    group.plugin,
+    group.category,
+    group.firstSeen && timeAgo(group.firstSeen),
+    group.lastSeen && timeAgo(group.lastSeen),
+    trendCell(group),
+    exampleLink,
+    mayRedrive &&
+      actionButton(`redrive-${id}`, "Redrive", () => redrive(queue, { group: id }, formatLetterCount(count))),
+  ];
+}
+
+/**
+ * Shows a bar for each hour's failures, followed by the trend in words.
+ * @param {Group} group
+ */
+function trendCell({ hourly, trend }) {
+  const maxCount = Math.max(1, ...hourly);
+  const bars = hourly.map((count) => {
+    const bar = el("i");
+    bar.style.height = `${(100 * count) / maxCount}%`;
+    return bar;
   });
-  return () =>
-    fill(
-      "list",
-      redrives.length === 0
-        ? empty("No redrives", "Start one from a group, or from a search of the dead letters.")
-        : table(
-            [
-              ["Started", "time"],
-              ["By", "name"],
-              ["State", "time"],
-              ["Succeeded", "long"],
-              ["Letters", "wrap"],
-              ["", "time"],
-            ],
-            redrives.map(row),
-          ),
-    );
+  const barChart = el("span", { className: "bars", ariaHidden: "true" }, ...bars);
+  return el("span", { title: "By the hour, over the last day" }, barChart, trend);
 }

@@ -1,96 +1,115 @@
-// Pauses, open breakers, and what each partner has in flight.
+// The Holds tab, which shows pauses, open breakers, and the messages that partners have in flight.
 
 import * as api from "./api.js";
-import { ask, button, field, tell } from "./dialog.js";
-import { el, empty, fill, status, table } from "./dom.js";
-import { when } from "./tables.js";
+import { askToConfirm, reportOutcome } from "./dialog.js";
+import { el, setContent } from "./dom.js";
+import { actionButton, emptyState, formField, statusLabel, table, timeAgo } from "./widgets.js";
+
+/** @import { Hold, LaneLoad, Queue } from "./types.js" */
+/** @import { Render } from "./view.js" */
+/** @import { Column, Row } from "./widgets.js" */
+
+/** @type {Column[]} */
+const COLUMNS = [
+  ["State", "name"],
+  ["Route", "long"],
+  ["Partner", "name"],
+  ["Since", "time"],
+  ["Detail", "wrap"],
+  ["", "time"],
+];
 
 /**
- * @typedef {{route: string | null, partner: string | null, since: string, reason: string, by: string | null}} Hold
- * @typedef {{route: string, partner: string | null, running: number, waiting: number, slow: boolean}} Load
+ * @param {Queue} queue
+ * @param {boolean} mayPause
+ * @returns {Promise<Render>}
  */
-
-/** @param {api.Queue} queue */
-async function pause(queue) {
-  const route = el(
-    "select",
-    {},
-    el("option", { value: "" }, "Every route"),
-    ...queue.routes.map((name) => el("option", { value: name }, name)),
-  );
-  const [partner, reason] = [el("input", { placeholder: "Every partner" }), el("input")];
-  const body = [
-    el("p", {}, "Its messages wait on every replica, and spend no attempts."),
-    field("Route", route),
-    field("Partner", partner),
-    field("Reason", reason),
+export async function loadHolds(queue, mayPause) {
+  const reply = await api.get(["queues", queue.name, "holds"]);
+  const { pauses, breakers, loads } = /** @type {{pauses: Hold[], breakers: Hold[], loads: LaneLoad[]}} */ (reply);
+  const rows = [
+    ...pauses.map((hold) => pauseRow(queue, hold, mayPause)),
+    ...breakers.map(breakerRow),
+    ...loads.map(laneRow),
   ];
-  if (!(await ask(`Pause on ${queue.name}?`, body, { label: "Pause" }))) return;
-  await tell(
-    api.post(["queues", queue.name, "pause"], {
-      route: route.value || null,
-      partner: partner.value.trim() || null,
-      reason: reason.value,
-    }),
-  );
+  return () => {
+    const ifEmpty = emptyState("Nothing is held", "Pauses, open breakers and slow partners appear here.");
+    setContent("list", rows.length > 0 ? table(COLUMNS, rows) : ifEmpty);
+    setContent("pages", mayPause && queue.consumed && actionButton("pause", "Pause…", () => pause(queue)));
+  };
 }
 
 /**
- * @param {api.Queue} queue
- * @param {boolean} isAdmin
+ * @param {Queue} queue
+ * @param {Hold} hold
+ * @param {boolean} mayResume
+ * @returns {Row}
  */
-export async function loadHolds(queue, isAdmin) {
-  const path = ["queues", queue.name];
-  const { pauses, breakers, loads } = /** @type {{pauses: Hold[], breakers: Hold[], loads: Load[]}} */ (
-    await api.read([...path, "holds"])
-  );
-  const resume = (/** @type {Hold} */ { route, partner }) =>
-    button(`resume-${JSON.stringify([route, partner])}`, "Resume", () =>
-      tell(api.post([...path, "resume"], { route, partner })),
-    );
-  const rows = [
-    ...pauses.map((hold) => [
-      status("degraded", "Paused"),
-      hold.route ?? "(all)",
-      hold.partner ?? "(all)",
-      when(hold.since),
-      [`By ${hold.by}`, hold.reason].filter(Boolean).join(": "),
-      isAdmin && resume(hold),
-    ]),
-    ...breakers.map((hold) => [
-      status("unhealthy", "Breaker open"),
-      hold.route,
-      hold.partner,
-      when(hold.since),
-      hold.reason,
-      null,
-    ]),
-    ...loads.map((load) => [
-      load.slow ? status("degraded", "Slow") : status("healthy", "Flowing"),
-      load.route,
-      load.partner,
-      null,
-      `${load.running} running and ${load.waiting} waiting on this replica`,
-      null,
-    ]),
+function pauseRow(queue, hold, mayResume) {
+  const buttonId = `resume-${JSON.stringify([hold.route, hold.partner])}`;
+  return [
+    statusLabel("degraded", "Paused"),
+    hold.route ?? "(all)",
+    hold.partner ?? "(all)",
+    timeAgo(hold.since),
+    [`By ${hold.by}`, hold.reason].filter(Boolean).join(": "),
+    mayResume && actionButton(buttonId, "Resume", () => resume(queue, hold)),
   ];
-  return () => {
-    fill(
-      "list",
-      rows.length === 0
-        ? empty("Nothing is held", "Pauses, open breakers and slow partners appear here.")
-        : table(
-            [
-              ["State", "name"],
-              ["Route", "long"],
-              ["Partner", "name"],
-              ["Since", "time"],
-              ["Detail", "wrap"],
-              ["", "time"],
-            ],
-            rows.map((cells) => ({ cells })),
-          ),
-    );
-    fill("pages", isAdmin && queue.consumed && button("pause", "Pause…", () => pause(queue)));
+}
+
+/**
+ * @param {Hold} hold
+ * @returns {Row}
+ */
+function breakerRow(hold) {
+  return [statusLabel("unhealthy", "Breaker open"), hold.route, hold.partner, timeAgo(hold.since), hold.reason, null];
+}
+
+/**
+ * @param {LaneLoad} lane
+ * @returns {Row}
+ */
+function laneRow(lane) {
+  return [
+    lane.slow ? statusLabel("degraded", "Slow") : statusLabel("healthy", "Flowing"),
+    lane.route,
+    lane.partner,
+    null,
+    `${lane.running} running and ${lane.waiting} waiting on this replica`,
+    null,
+  ];
+}
+
+/**
+ * Asks the user which route and partner to pause, and pauses them.
+ * @param {Queue} queue
+ */
+async function pause(queue) {
+  const routeOptions = queue.routes.map((name) => el("option", { value: name }, name));
+  const routeSelect = el("select", {}, el("option", { value: "" }, "Every route"), ...routeOptions);
+  const partnerInput = el("input", { placeholder: "Every partner" });
+  const reasonInput = el("input");
+  const body = [
+    el("p", {}, "Its messages wait on every replica, and spend no attempts."),
+    formField("Route", routeSelect),
+    formField("Partner", partnerInput),
+    formField("Reason", reasonInput),
+  ];
+  const confirmed = await askToConfirm(`Pause on ${queue.name}?`, body, { label: "Pause" });
+  if (!confirmed) return;
+
+  const request = {
+    route: routeSelect.value || null,
+    partner: partnerInput.value.trim() || null,
+    reason: reasonInput.value,
   };
+  await reportOutcome(api.post(["queues", queue.name, "pause"], request));
+}
+
+/**
+ * @param {Queue} queue
+ * @param {Hold} hold
+ */
+function resume(queue, { route, partner }) {
+  return reportOutcome(api.post(["queues", queue.name, "resume"], { route, partner }));
 }

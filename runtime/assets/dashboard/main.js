@@ -1,258 +1,325 @@
-// Signing in, and keeping the page in step with the URL and the host.
+// The dashboard's entry point. It signs the user in, and then keeps the page in step with the URL
+// and with the host.
 
 import * as actions from "./actions.js";
 import * as api from "./api.js";
+import { loadAudit } from "./audit.js";
 import { showDetail } from "./detail.js";
-import { el, empty, fill, find, part, showLoading, status } from "./dom.js";
-import { clock, sentence } from "./format.js";
-import { loadGroups, loadRedrives } from "./groups.js";
+import { reportOutcome } from "./dialog.js";
+import { byId, setContent, showLoading, typedById } from "./dom.js";
+import { capitalize, errorMessage, formatTimeOfDay } from "./format.js";
+import { loadGroups } from "./groups.js";
+import { loadHealth, queueHealth, showHealthSummary } from "./health.js";
 import { loadHolds } from "./holds.js";
-import { loadLetters, selected, showSelection, watchList } from "./letters.js";
-import { CARDS, showOverview } from "./overview.js";
+import { loadLetters } from "./letters.js";
+import { loadLogs } from "./logs.js";
+import { fillQueuePicker, listenToNavigation, showNavigation } from "./navigation.js";
+import { CARD_IDS, showOverview } from "./overview.js";
 import { loadPlugins } from "./plugins.js";
-import { loadAudit, loadHealth, loadLogs, loadTrackers } from "./tables.js";
-import { current, href, start } from "./view.js";
+import { loadRedrives } from "./redrives.js";
+import { listenToList, selectedLetterIds, syncSelection } from "./selection.js";
+import { loadTrackers } from "./trackers.js";
+import { currentView, tabHref } from "./view.js";
+import { emptyState } from "./widgets.js";
 
-/** @import { View } from "./view.js" */
+/** @import { Health, Queue, Session, Stats } from "./types.js" */
+/** @import { Render, View } from "./view.js" */
 
-const REFRESH_MS = 5000;
-const TYPING_MS = 200;
-const picker = find("queue", HTMLSelectElement);
-const search = find("search", HTMLInputElement);
-const token = find("token", HTMLInputElement);
+const REFRESH_INTERVAL_MS = 5000;
+const REDRIVES_REFRESH_INTERVAL_MS = 1250;
 
-/** @type {api.Session | undefined} */
+const tokenInput = typedById("token", HTMLInputElement);
+
+/**
+ * This is undefined while nobody is signed in.
+ * @type {Session | undefined}
+ */
 let session;
-/** @type {View | undefined} What the page shows now. */
-let shown;
+/** @type {View | undefined} */
+let shownView;
+/** This is the number of dead letters in the shown queue. */
 let letterCount = 0;
-/** Counts updates, so that a slow answer cannot overwrite a later one. */
-let round = 0;
+/** Each update takes the next id, so that a slow update cannot overwrite a later one. */
+let latestUpdateId = 0;
 let refreshTimer = 0;
-let typingTimer = 0;
 
 const isAdmin = () => session?.caller.role === "admin";
 const isPartner = () => session?.caller.role === "partner";
 const mayChange = () => isAdmin() || isPartner();
 
-/** @param {string} problem */
-function showSignIn(problem) {
-  session = shown = undefined;
-  round += 1;
+/**
+ * Replaces the dashboard with the sign-in form, and abandons any update that is in progress.
+ * @param {string} [problem]
+ */
+function showSignIn(problem = "") {
+  session = undefined;
+  shownView = undefined;
+  latestUpdateId += 1;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  part("app").hidden = true;
-  part("sign-in").hidden = false;
-  fill("sign-in-error", problem);
-  token.focus();
+  byId("app").hidden = true;
+  byId("sign-in").hidden = false;
+  setContent("sign-in-error", problem);
+  tokenInput.focus();
 }
 
-/** @param {string} [problem] */
-function signOut(problem = "") {
-  api.setToken(null);
+/**
+ * Forgets the token, clears the cards and the list, and shows the sign-in form.
+ * @param {string} [problem]
+ */
+function signOut(problem) {
+  api.clearToken();
   showSignIn(problem);
-  for (const id of [...CARDS, "list"]) showLoading(id);
+  for (const id of [...CARD_IDS, "list"]) showLoading(id);
 }
 
+/** Signs in with the stored token. The token is forgotten only if the host refuses it. */
 async function signIn() {
   try {
-    session = await api.session();
+    session = await api.getSession();
   } catch (error) {
-    const isRefused = error instanceof api.ApiError && error.status === 401;
-    return (isRefused ? signOut : showSignIn)(`${sentence(api.reasonOf(error))}.`);
+    const problem = `${capitalize(errorMessage(error))}.`;
+    if (api.isUnauthorized(error)) signOut(problem);
+    else showSignIn(problem);
+    return;
   }
-  token.value = "";
-  part("sign-in").hidden = true;
-  part("app").hidden = false;
-  part("app").classList.toggle("partner", isPartner());
-  fill("caller", mayChange() ? session.caller.name : `${session.caller.name} (read only)`);
-  picker.replaceChildren(...session.queues.map(({ name }) => el("option", { value: name }, name)));
+  tokenInput.value = "";
+  byId("sign-in").hidden = true;
+  byId("app").hidden = false;
+  byId("app").classList.toggle("partner", isPartner());
+  setContent("caller", mayChange() ? session.caller.name : `${session.caller.name} (read only)`);
+  fillQueuePicker(session.queues);
   await update();
 }
 
-/**
- * Everything that follows from the URL alone.
- * @param {View} view
- * @param {api.Queue} queue
- */
-function showFrame(view, queue) {
-  const tabs = [
-    ["", "Dead letters"],
-    ["groups", "Groups"],
-    ["redrives", "Redrives"],
-    ...(queue.tracked ? [["trackers", "Trackers"]] : []),
-    ["holds", "Holds"],
-    ["plugins", "Plugins"],
-    ["logs", "Logs"],
-    ...(isPartner()
-      ? []
-      : [
-          ["audit", "Audit"],
-          ["health", "Health"],
-        ]),
-  ];
-  fill(
-    "tabs",
-    ...tabs.map(([tab = "", name]) =>
-      el("a", { id: `tab-${tab}`, href: start(view.queue, tab), ariaCurrent: String(tab === view.tab) }, name),
-    ),
-  );
-  find("overall", HTMLAnchorElement).href = start(view.queue, "health");
-  picker.value = view.queue;
-  search.placeholder = view.tab === "trackers" ? "Find a key" : "Search reasons, bodies and headers  ( / )";
-  if (document.activeElement !== search) search.value = view.q;
-  part("tools").hidden = !["", "trackers"].includes(view.tab);
-  part("queue-actions").hidden = view.tab !== "";
-  if (view.queue !== shown?.queue) CARDS.forEach(showLoading);
-  if (view.queue !== shown?.queue || view.tab !== shown.tab) {
-    showLoading("list");
-    ["chips", "pages"].forEach((id) => fill(id));
-    showSelection();
+/** @param {SubmitEvent} event */
+function onSignInSubmit(event) {
+  event.preventDefault();
+  const token = tokenInput.value.trim();
+  // `fetch` refuses a header that is not ASCII, and that error would look like a host that is down.
+  if (/[^!-~]/.test(token)) {
+    showSignIn("The token is wrong.");
+    return;
   }
-  shown = view;
+  api.setToken(token);
+  void signIn();
 }
 
 /**
- * @param {api.Health | undefined} health
- * @param {string[]} problems
+ * Fetches and shows everything that the URL's view needs, and schedules the next update.
+ * @param {object} [options]
+ * @param {boolean} [options.rescan] If this is true, the host first reads the queue again.
  */
-function showHealth(health, problems) {
-  const ailing = Object.entries(health?.components ?? {}).filter(
-    ([name, one]) => name !== "dlq" && one.status !== "healthy",
-  );
-  const banner = (/** @type {api.Status} */ level, /** @type {string} */ title, /** @type {string} */ words) =>
-    el("p", { className: `banner ${level}` }, status(level, `${title}:`), ` ${sentence(words)}`);
-  const unsaid = [...new Set(problems)].filter((problem) => !ailing.some(([, one]) => one.message === problem));
-  fill(
-    "banners",
-    ...ailing.map(([name, one]) => banner(one.status, sentence(name), one.message)),
-    ...unsaid.map((problem) => banner(health ? "degraded" : "unhealthy", "Not up to date", problem)),
-  );
-  fill("overall", status(health?.overall ?? "unhealthy", health ? `Host ${health.overall}` : "No contact"));
-  for (const option of picker.options) {
-    const count = health?.components.dlq.queues.find((queue) => queue.workQueue === option.value)?.messageCount;
-    const label = count && picker.length > 1 ? `${option.value} (${count})` : option.value;
-    if (option.text !== label) option.text = label;
-  }
-}
-
-/** @param {boolean} [rescan] Whether the host should read the queue again first. */
-async function update(rescan = false) {
-  const view = current();
-  const queue = session?.queues.find(({ name }) => name === view.queue);
+async function update({ rescan = false } = {}) {
   if (!session) return;
-  if (!queue) return location.replace(start(session.queues[0]?.name ?? "", view.tab));
-  const mine = ++round;
+  const view = currentView();
+  const queue = session.queues.find(({ name }) => name === view.queue);
+  if (!queue) {
+    // The change of URL starts another update, for the first queue.
+    location.replace(tabHref(session.queues[0]?.name ?? "", view.tab));
+    return;
+  }
+  latestUpdateId += 1;
+  const updateId = latestUpdateId;
   clearTimeout(refreshTimer);
-  showFrame(view, queue);
-  void showDetail(view, mayChange() ? actOn : undefined, isAdmin());
+
+  showNavigation(view, queue, isPartner());
+  clearPreviousView(view);
+  void showDetail(view, { mayChange: mayChange(), mayArchive: isAdmin(), runAction: actOnLetters });
 
   /** @type {unknown[]} */
   const errors = [];
-  const note = (/** @type {unknown} */ error) => void errors.push(error);
-  const askedHealth = isPartner() ? Promise.resolve(undefined) : api.health();
-  const askedStats = api.stats(view.queue).catch(note);
-  /** @type {Map<string, () => Promise<() => void>>} */
-  const tabs = new Map([
-    ["groups", () => loadGroups(view, mayChange())],
-    ["redrives", () => loadRedrives(view, mayChange())],
-    ["trackers", () => loadTrackers(view, askedStats)],
-    ["holds", () => loadHolds(queue, isAdmin())],
-    ["plugins", () => loadPlugins(mayChange())],
-    ["logs", () => loadLogs(view)],
-    ["audit", () => loadAudit(view)],
-    ["health", () => loadHealth(askedHealth)],
-  ]);
-  const askedList = tabs.get(view.tab)?.() ?? loadLetters(view, { mayChange: mayChange(), rescan });
-  // Each part shows as it arrives: in an outage, health answers long before the rest.
-  const list = askedList
-    .then(
-      (show) => mine === round && show(),
-      (error) => {
-        note(error);
-        if (mine === round && !part("list").querySelector("table"))
-          fill("list", empty("This cannot be loaded", sentence(api.reasonOf(error))));
-      },
-    )
-    .then(showSelection);
-  const health = await askedHealth.catch(note);
-  if (mine === round && !part("banners").hasChildNodes()) showHealth(health, []);
-  const [stats] = await Promise.all([askedStats, list]);
-  if (mine !== round) return;
-  if (errors.some((error) => error instanceof api.ApiError && error.status === 401))
-    return signOut("The token is no longer accepted.");
+  const healthRequest = isPartner() ? Promise.resolve(undefined) : api.getHealth();
+  const statsRequest = collectError(api.getStats(view.queue), errors);
+  const tabRequest = loadTab(view, queue, { healthRequest, statsRequest, rescan });
 
-  showHealth(health, [...errors.map(api.reasonOf), ...(stats?.warning ? [stats.warning] : [])]);
-  showOverview(
-    view,
-    stats,
-    health?.components.dlq.queues.find((one) => one.workQueue === view.queue),
-  );
-  letterCount = stats?.dlq.messageCount ?? 0;
-  document.title = `${letterCount > 0 ? `(${letterCount}) ` : ""}${view.queue} · Wharfage`;
-  part("app").classList.toggle("stale", errors.length > 0);
-  if (errors.length === 0) fill("updated", `Updated ${clock(Date.now())}`);
-  for (const button of part("queue-actions").querySelectorAll("button"))
-    button.disabled = !mayChange() || letterCount === 0;
-  refreshTimer = setTimeout(updateIfLive, view.tab === "redrives" ? REFRESH_MS / 4 : REFRESH_MS);
+  // Each part is shown as soon as it arrives, because in an outage health answers long before the
+  // other requests do.
+  const tabShown = showTab(tabRequest, updateId, errors);
+  const health = await collectError(healthRequest, errors);
+  if (updateId === latestUpdateId && !byId("banners").hasChildNodes()) showHealthSummary(health, []);
+  const [stats] = await Promise.all([statsRequest, tabShown]);
+
+  if (updateId !== latestUpdateId) return;
+  if (errors.some(api.isUnauthorized)) {
+    signOut("The token is no longer accepted.");
+    return;
+  }
+  showSummary(view, health, stats, errors);
+  const interval = view.tab === "redrives" ? REDRIVES_REFRESH_INTERVAL_MS : REFRESH_INTERVAL_MS;
+  refreshTimer = setTimeout(updateIfLive, interval);
 }
 
+/** Updates the page if the Live box is ticked and the page is visible. */
 function updateIfLive() {
-  if (find("auto", HTMLInputElement).checked && !document.hidden) void update();
+  if (typedById("auto", HTMLInputElement).checked && !document.hidden) void update();
+}
+
+/**
+ * Removes the content that belongs to another queue or another tab than the new view's.
+ * @param {View} view
+ */
+function clearPreviousView(view) {
+  const isOtherQueue = view.queue !== shownView?.queue;
+  const isOtherTab = view.tab !== shownView?.tab;
+  if (isOtherQueue) CARD_IDS.forEach(showLoading);
+  if (isOtherQueue || isOtherTab) {
+    showLoading("list");
+    setContent("chips");
+    setContent("pages");
+    syncSelection();
+  }
+  shownView = view;
+}
+
+/**
+ * Returns a request's reply. If the request fails, this adds to `errors` and returns undefined.
+ * @template Reply
+ * @param {Promise<Reply>} request
+ * @param {unknown[]} errors
+ */
+async function collectError(request, errors) {
+  try {
+    return await request;
+  } catch (error) {
+    errors.push(error);
+    return undefined;
+  }
+}
+
+/**
+ * Fetches the data for the view's tab. An unknown tab shows the dead letters.
+ * @param {View} view
+ * @param {Queue} queue
+ * @param {object} options
+ * @param {Promise<Health | undefined>} options.healthRequest
+ * @param {Promise<Stats | undefined>} options.statsRequest
+ * @param {boolean} options.rescan
+ * @returns {Promise<Render>}
+ */
+function loadTab(view, queue, { healthRequest, statsRequest, rescan }) {
+  switch (view.tab) {
+    case "groups":
+      return loadGroups(view, mayChange());
+    case "redrives":
+      return loadRedrives(view.queue, mayChange());
+    case "trackers":
+      return loadTrackers(view, statsRequest);
+    case "holds":
+      return loadHolds(queue, isAdmin());
+    case "plugins":
+      return loadPlugins(mayChange());
+    case "logs":
+      return loadLogs(view);
+    case "audit":
+      return loadAudit(view);
+    case "health":
+      return loadHealth(healthRequest);
+    default:
+      return loadLetters(view, { mayChange: mayChange(), rescan });
+  }
+}
+
+/**
+ * Shows a tab once it has loaded, unless a later update has started by then.
+ * @param {Promise<Render>} tabRequest
+ * @param {number} updateId
+ * @param {unknown[]} errors A failure to load the tab is added to this list.
+ */
+async function showTab(tabRequest, updateId, errors) {
+  let render;
+  try {
+    render = await tabRequest;
+  } catch (error) {
+    errors.push(error);
+    render = () => showTabError(error);
+  }
+  if (updateId === latestUpdateId) render();
+  syncSelection();
+}
+
+/**
+ * Says why the tab cannot be loaded. A table from an earlier update stays on the page instead.
+ * @param {unknown} error
+ */
+function showTabError(error) {
+  if (byId("list").querySelector("table")) return;
+  setContent("list", emptyState("This cannot be loaded", capitalize(errorMessage(error))));
+}
+
+/**
+ * Updates everything around the tab: the banners, the cards, the title and the queue's buttons.
+ * @param {View} view
+ * @param {Health | undefined} health
+ * @param {Stats | undefined} stats
+ * @param {unknown[]} errors
+ */
+function showSummary(view, health, stats, errors) {
+  const problems = errors.map(errorMessage);
+  if (stats?.warning) problems.push(stats.warning);
+  showHealthSummary(health, problems);
+  showOverview(view, stats, queueHealth(health, view.queue));
+
+  letterCount = stats?.dlq.messageCount ?? 0;
+  const countPrefix = letterCount > 0 ? `(${letterCount}) ` : "";
+  document.title = `${countPrefix}${view.queue} · Wharfage`;
+  byId("app").classList.toggle("stale", errors.length > 0);
+  if (errors.length === 0) setContent("updated", `Updated ${formatTimeOfDay(Date.now())}`);
+  for (const button of byId("queue-actions").querySelectorAll("button")) {
+    button.disabled = !mayChange() || letterCount === 0;
+  }
 }
 
 /**
  * @param {"retry" | "archive"} action
  * @param {string[]} ids
  */
-async function actOn(action, ids) {
-  await actions.change(current().queue, action, { ids });
+async function actOnLetters(action, ids) {
+  await reportOutcome(api.runAction(currentView().queue, action, { ids }));
   await update();
 }
 
-/** @type {Record<string, (queue: string) => Promise<void>>} */
-const QUEUE_ACTIONS = {
-  "dry-run": (queue) => actions.process(queue, true),
-  process: (queue) => actions.process(queue, false),
-  redrive: (queue) => {
-    const { q: search, category, group } = current();
-    const chosen = Object.entries({ search, category, group }).filter(([, value]) => value !== "");
-    return actions.redrive(queue, Object.fromEntries(chosen), chosen.length > 0 ? "all that match" : "every letter");
-  },
-  "retry-all": (queue) => actions.retryAll(queue, letterCount),
-  purge: (queue) => actions.purge(queue, letterCount),
-};
-for (const [id, action] of Object.entries(QUEUE_ACTIONS)) {
-  part(id).addEventListener("click", () =>
-    action(current().queue)
-      .then(() => update())
-      .then(() => part(id).focus()),
-  );
+/**
+ * Redrives the dead letters that match the current view's filters.
+ * @param {string} queue
+ */
+function redriveMatching(queue) {
+  const { q: search, category, group } = currentView();
+  const filters = Object.entries({ search, category, group }).filter(([, value]) => value !== "");
+  const description = filters.length > 0 ? "all that match" : "every letter";
+  return actions.redrive(queue, Object.fromEntries(filters), description);
 }
-part("retry-selected").addEventListener("click", () => actOn("retry", [...selected]));
-part("archive-selected").addEventListener("click", () => actOn("archive", [...selected]));
-part("refresh").addEventListener("click", () => update(true));
-part("auto").addEventListener("change", updateIfLive);
-part("sign-out").addEventListener("click", () => signOut());
-part("sign-in").addEventListener("submit", (event) => {
-  event.preventDefault();
-  // fetch refuses a header that is not ASCII, which would look like a host that is down.
-  if (/[^!-~]/.test(token.value.trim())) return showSignIn("The token is wrong.");
-  api.setToken(token.value.trim());
-  void signIn();
-});
-picker.addEventListener("change", () => location.assign(start(picker.value, "")));
-search.addEventListener("input", () => {
-  clearTimeout(typingTimer);
-  typingTimer = setTimeout(() => location.replace(href({ q: search.value.trim() })), TYPING_MS);
-});
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
-  event.preventDefault();
-  search.focus();
-});
+
+/**
+ * Makes a button run an action on the current queue, update the page, and take the focus back.
+ * @param {string} buttonId
+ * @param {(queue: string) => Promise<void>} action
+ */
+function bindQueueAction(buttonId, action) {
+  const button = byId(buttonId);
+  button.addEventListener("click", async () => {
+    await action(currentView().queue);
+    await update();
+    button.focus();
+  });
+}
+
+bindQueueAction("dry-run", actions.dryRun);
+bindQueueAction("process", actions.process);
+bindQueueAction("redrive", redriveMatching);
+bindQueueAction("retry-all", (queue) => actions.retryAll(queue, letterCount));
+bindQueueAction("purge", (queue) => actions.purge(queue, letterCount));
+byId("retry-selected").addEventListener("click", () => actOnLetters("retry", selectedLetterIds()));
+byId("archive-selected").addEventListener("click", () => actOnLetters("archive", selectedLetterIds()));
+byId("refresh").addEventListener("click", () => update({ rescan: true }));
+byId("auto").addEventListener("change", updateIfLive);
+byId("sign-out").addEventListener("click", () => signOut());
+byId("sign-in").addEventListener("submit", onSignInSubmit);
 document.addEventListener("visibilitychange", updateIfLive);
-for (const event of ["hashchange", "changed"]) addEventListener(event, () => update());
-watchList();
+addEventListener("hashchange", () => update());
+// `requestUpdate` in widgets.js sends this event.
+addEventListener("changed", () => update());
+listenToNavigation();
+listenToList();
 
 if (api.hasToken()) void signIn();
-else showSignIn("");
+else showSignIn();

@@ -1,140 +1,171 @@
-// The cards at the top.
+// The cards at the top of the page, which summarise one queue.
 
-import { chart } from "./chart.js";
-import { el, fill, part, status } from "./dom.js";
-import { brief, duration, number } from "./format.js";
-import { href } from "./view.js";
+import { lineChart } from "./chart.js";
+import { byId, el, setContent } from "./dom.js";
+import { DAY_MS, formatCompact, formatDuration, formatNumber } from "./format.js";
+import { LETTERS_TAB, hrefWith } from "./view.js";
+import { meter, note, statusLabel } from "./widgets.js";
 
-/** @import { QueueHealth, Sample, Stats } from "./api.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { QueueHealth, Sample, Stats, Status } from "./types.js" */
 /** @import { View } from "./view.js" */
 
-export const CARDS = ["level", "categories", "waiting", "throughput", "depth"];
+export const CARD_IDS = ["level", "categories", "waiting", "throughput", "depth"];
 
-const LEVELS = { healthy: "Normal", degraded: "Warning", unhealthy: "Critical" };
+const LEVEL_NAMES = { healthy: "Normal", degraded: "Warning", unhealthy: "Critical" };
 
-/**
- * @param {number} share From 0 to 1.
- * @param {number[]} [marks]
- */
-export function meter(share, marks = []) {
-  const bar = el("i");
-  bar.style.width = `${Math.min(share, 1) * 100}%`;
-  const ticks = marks.map((mark) => {
-    const tick = el("b");
-    tick.style.left = `${mark * 100}%`;
-    return tick;
-  });
-  return el("div", { className: "meter", ariaHidden: "true" }, bar, ...ticks);
-}
+/** The meter of dead letters is full at this multiple of the critical count. */
+const METER_HEADROOM = 1.25;
 
 /**
- * @param {number} count
- * @param {QueueHealth} health
- */
-function showLevel(count, { threshold, critical, retentionDays }) {
-  const level = count >= critical ? "unhealthy" : count >= threshold ? "degraded" : "healthy";
-  const scale = critical * 1.25;
-  fill(
-    "level",
-    el("div", { className: "figure" }, el("strong", {}, number(count)), status(level, LEVELS[level])),
-    el("div", { className: level }, meter(count / scale, [threshold / scale, critical / scale])),
-    el(
-      "p",
-      { className: "quiet" },
-      `Warning at ${number(threshold)}, critical at ${number(critical)}`,
-      el("br"),
-      retentionDays === null ? "Kept forever" : `Archived after ${duration(retentionDays * 86_400_000)}`,
-    ),
-  );
-}
-
-/**
- * @param {Stats} stats
- * @param {View} view
- */
-function showCategories({ categories, dlq }, view) {
-  const sorted = Object.entries(categories).sort(([, a], [, b]) => b - a);
-  const total = sorted.reduce((sum, [, count]) => sum + count, 0);
-  const lines = sorted.map(([name, count]) => {
-    const isChosen = view.category === name;
-    const to = href({ tab: "", category: isChosen ? "" : name });
-    const title = `${name}: ${number(count)} (${Math.round((100 * count) / total)}%)`;
-    return el(
-      "a",
-      { id: `category-${name}`, className: "line", href: to, title, ariaCurrent: String(isChosen) },
-      el("span", {}, name),
-      meter(count / (sorted[0]?.[1] ?? total)),
-      el("span", {}, brief(count)),
-    );
-  });
-  fill(
-    "categories",
-    ...lines,
-    total === 0 &&
-      el("p", { className: "quiet" }, dlq.messageCount === 0 ? "Nothing has failed." : "Not available now."),
-  );
-}
-
-/** @param {Stats} stats */
-function showWaiting({ work, waiting, toArchive }) {
-  const line = (/** @type {string} */ name, /** @type {number} */ count) =>
-    el("div", { className: count === 0 ? "line quiet" : "line" }, el("span", {}, name), el("span", {}, number(count)));
-  fill(
-    "waiting",
-    work && line(work.consumerCount === 0 ? "Ready, no consumer" : "Ready", work.messageCount),
-    ...waiting.map((tier) => line(`Retry in ${duration(tier.delayMs)}`, tier.messageCount)),
-    toArchive ? line("To archive", toArchive) : null,
-  );
-}
-
-/** @param {Sample[]} history */
-function showCharts(history) {
-  const later = history.slice(1);
-  const rate = (/** @type {"succeeded" | "failed"} */ counter) =>
-    later.map((sample, index) => {
-      const before = history[index] ?? sample;
-      return ((sample[counter] - before[counter]) * 1000) / (sample.at - before.at || 1);
-    });
-  const depth = (/** @type {"ready" | "deadLetters" | "waiting"} */ name) => history.map((sample) => sample[name]);
-  fill(
-    "throughput",
-    ...chart(
-      later.map((sample) => sample.at),
-      [
-        ["Succeeded", rate("succeeded")],
-        ["Failed", rate("failed")],
-      ],
-    ),
-  );
-  fill(
-    "depth",
-    ...chart(
-      history.map((sample) => sample.at),
-      [
-        ["Ready", depth("ready")],
-        ["Dead", depth("deadLetters")],
-        ["Retrying", depth("waiting")],
-      ],
-    ),
-  );
-}
-
-/**
- * With no figures, the last ones stay.
+ * Fills the cards. If there are no new figures, a card keeps the ones that it last showed.
  * @param {View} view
  * @param {Stats | undefined} stats
  * @param {QueueHealth | undefined} health
  */
 export function showOverview(view, stats, health) {
   if (stats) {
-    if (health) showLevel(stats.dlq.messageCount, health);
-    else if (!stats.work)
-      fill("level", el("div", { className: "figure" }, el("strong", {}, number(stats.dlq.messageCount))));
+    if (health) {
+      showLevel(stats.dlq.messageCount, health);
+    } else if (!stats.work) {
+      // A partner is given neither health nor the work queue's figures, and sees only the count.
+      setContent("level", largeCount(stats.dlq.messageCount));
+    }
     showCategories(stats, view);
     showWaiting(stats);
-    showCharts(stats.history);
+    showThroughput(stats.history);
+    showDepth(stats.history);
   }
-  for (const id of CARDS.filter((id) => part(id).classList.contains("loading"))) {
-    fill(id, el("p", { className: "quiet" }, "Not available now."));
+  for (const id of CARD_IDS) {
+    if (byId(id).classList.contains("loading")) setContent(id, note("Not available now."));
   }
+}
+
+/**
+ * @param {number} count
+ * @param {Child} [label]
+ */
+function largeCount(count, label) {
+  return el("div", { className: "figure" }, el("strong", {}, formatNumber(count)), label);
+}
+
+/**
+ * Shows the number of dead letters against the queue's warning and critical counts.
+ * @param {number} count
+ * @param {QueueHealth} health
+ */
+function showLevel(count, health) {
+  const { threshold, critical, retentionDays } = health;
+  const level = levelOf(count, health);
+  const fullScale = critical * METER_HEADROOM;
+  const thresholds = `Warning at ${formatNumber(threshold)}, critical at ${formatNumber(critical)}`;
+  const retention =
+    retentionDays === null ? "Kept forever" : `Archived after ${formatDuration(retentionDays * DAY_MS)}`;
+  setContent(
+    "level",
+    largeCount(count, statusLabel(level, LEVEL_NAMES[level])),
+    el("div", { className: level }, meter(count / fullScale, [threshold / fullScale, critical / fullScale])),
+    el("p", { className: "quiet" }, thresholds, el("br"), retention),
+  );
+}
+
+/**
+ * @param {number} count
+ * @param {QueueHealth} health
+ * @returns {Status}
+ */
+function levelOf(count, { threshold, critical }) {
+  if (count >= critical) return "unhealthy";
+  if (count >= threshold) return "degraded";
+  return "healthy";
+}
+
+/**
+ * Shows the categories, largest first. Each is a link that turns its filter on or off.
+ * @param {Stats} stats
+ * @param {View} view
+ */
+function showCategories({ categories, dlq }, view) {
+  const counts = Object.values(categories);
+  const total = counts.reduce((sum, count) => sum + count, 0);
+  const maxCount = Math.max(...counts);
+  const largestFirst = Object.entries(categories).sort(([, a], [, b]) => b - a);
+
+  const lines = largestFirst.map(([name, count]) => {
+    const isActive = view.category === name;
+    const href = hrefWith({ tab: LETTERS_TAB, category: isActive ? "" : name });
+    const title = `${name}: ${formatNumber(count)} (${Math.round((100 * count) / total)}%)`;
+    return el(
+      "a",
+      { id: `category-${name}`, className: "line", href, title, ariaCurrent: String(isActive) },
+      el("span", {}, name),
+      meter(count / maxCount),
+      el("span", {}, formatCompact(count)),
+    );
+  });
+  const ifEmpty = note(dlq.messageCount === 0 ? "Nothing has failed." : "Not available now.");
+  setContent("categories", ...lines, total === 0 && ifEmpty);
+}
+
+/**
+ * Shows how many messages are in the work queue, in each wait queue and in the archive queue.
+ * @param {Stats} stats
+ */
+function showWaiting({ work, waiting, toArchive }) {
+  const lines = [];
+  if (work) lines.push(countLine(work.consumerCount === 0 ? "Ready, no consumer" : "Ready", work.messageCount));
+  for (const { delayMs, messageCount } of waiting) {
+    lines.push(countLine(`Retry in ${formatDuration(delayMs)}`, messageCount));
+  }
+  if (toArchive) lines.push(countLine("To archive", toArchive));
+  setContent("waiting", ...lines);
+}
+
+/**
+ * @param {string} label
+ * @param {number} count
+ */
+function countLine(label, count) {
+  const className = count === 0 ? "line quiet" : "line";
+  return el("div", { className }, el("span", {}, label), el("span", {}, formatNumber(count)));
+}
+
+/** @param {Sample[]} history */
+function showThroughput(history) {
+  // A rate needs an earlier sample, so the first sample has no point on this chart.
+  const times = history.slice(1).map((sample) => sample.at);
+  const series = [
+    { name: "Succeeded", values: ratesPerSecond(history, "succeeded") },
+    { name: "Failed", values: ratesPerSecond(history, "failed") },
+  ];
+  setContent("throughput", ...lineChart(times, series));
+}
+
+/**
+ * Returns how fast a counter grew between each sample and the next.
+ * @param {Sample[]} history
+ * @param {"succeeded" | "failed"} counter
+ */
+function ratesPerSecond(history, counter) {
+  const rates = [];
+  let previous;
+  for (const sample of history) {
+    if (previous) {
+      const elapsedMs = sample.at - previous.at || 1;
+      rates.push(((sample[counter] - previous[counter]) * 1000) / elapsedMs);
+    }
+    previous = sample;
+  }
+  return rates;
+}
+
+/** @param {Sample[]} history */
+function showDepth(history) {
+  const times = history.map((sample) => sample.at);
+  const series = [
+    { name: "Ready", values: history.map((sample) => sample.ready) },
+    { name: "Dead", values: history.map((sample) => sample.deadLetters) },
+    { name: "Retrying", values: history.map((sample) => sample.waiting) },
+  ];
+  setContent("depth", ...lineChart(times, series));
 }

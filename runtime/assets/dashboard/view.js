@@ -1,56 +1,63 @@
-// What is being looked at. It all lives in the URL's fragment, so any view can be shared.
+// The view says what the user is looking at. All of it is kept in the URL's fragment, so that any
+// view can be shared as a link.
 
-import { el, fill } from "./dom.js";
-import { number } from "./format.js";
+/**
+ * The fields of the URL's fragment. A field that is not in the fragment is "".
+ * @typedef {object} View
+ * @property {string} queue
+ * @property {string} tab
+ * @property {string} q This is the text in the search box.
+ * @property {string} category Only dead letters in this category are listed.
+ * @property {string} group Only dead letters in the failure group with this id are listed.
+ * @property {string} status Only trackers with this status are listed.
+ * @property {string} order Dead letters are listed newest first, unless this is "oldest".
+ * @property {string} offset This many rows come before the current page.
+ * @property {string} letter The dead letter with this id is open in the drawer.
+ */
 
-export const PAGE = 50;
+/**
+ * A function that puts a tab's data on the page. Each tab's `load…` function fetches the data and
+ * returns one of these, so that main.js can drop a result that has arrived too late.
+ * @typedef {() => void} Render
+ */
 
-const BLANK = { queue: "", tab: "", q: "", category: "", group: "", status: "", order: "", offset: "", letter: "" };
+/** The dead letters are the default tab, so the URL has no name for it. */
+export const LETTERS_TAB = "";
 
-/** @typedef {typeof BLANK} View */
+/** @type {View} */
+const EMPTY_VIEW = {
+  queue: "",
+  tab: LETTERS_TAB,
+  q: "",
+  category: "",
+  group: "",
+  status: "",
+  order: "",
+  offset: "",
+  letter: "",
+};
 
 /** @returns {View} */
-export function current() {
-  return { ...BLANK, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+export function currentView() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  return { ...EMPTY_VIEW, ...Object.fromEntries(fields) };
 }
 
 /**
- * The address of this view with some changes. All but opening or closing a letter go back to the first page.
+ * Returns a link to the current view with some fields changed. The link goes back to the first
+ * page, unless it sets the offset or opens or closes a letter.
  * @param {Partial<View>} changes
  */
-export function href(changes) {
-  const view = { ...current(), ...("letter" in changes ? {} : { offset: "" }), ...changes };
-  return `#${new URLSearchParams(Object.entries(view).filter(([, value]) => value !== ""))}`;
+export function hrefWith(changes) {
+  const view = currentView();
+  if (!("letter" in changes)) view.offset = "";
+  const fields = Object.entries({ ...view, ...changes }).filter(([, value]) => value !== "");
+  return `#${new URLSearchParams(fields)}`;
 }
 
 /**
- * The address of a tab with no filter.
+ * Returns a link to the first page of a tab, with no filter.
  * @param {string} queue
  * @param {string} tab
  */
-export const start = (queue, tab) => href({ ...BLANK, queue, tab });
-
-/** @param {View} view */
-export const offsetOf = (view) => Math.max(0, Number.parseInt(view.offset, 10) || 0);
-
-/** @param {View} view */
-export const paging = (view) => ({ limit: String(PAGE), offset: String(offsetOf(view)) });
-
-/**
- * @param {View} view
- * @param {number} shown
- * @param {number} [total] If unknown, a full page suggests that there is another.
- */
-export function showPages(view, shown, total) {
-  const offset = offsetOf(view);
-  const hasMore = total === undefined ? shown === PAGE : offset + shown < total;
-  const link = (/** @type {string} */ name, /** @type {number} */ to) =>
-    el("a", { id: `page-${name}`, className: "chip", href: href({ offset: to > 0 ? String(to) : "" }) }, name);
-  const range = `${number(offset + 1)}–${number(offset + shown)}${total === undefined ? "" : ` of ${number(total)}`}`;
-  fill(
-    "pages",
-    shown > 0 && el("span", { className: "quiet" }, range),
-    offset > 0 && link("Previous", shown > 0 ? offset - PAGE : 0),
-    hasMore && link("Next", offset + PAGE),
-  );
-}
+export const tabHref = (queue, tab) => hrefWith({ ...EMPTY_VIEW, queue, tab });
