@@ -1,6 +1,6 @@
 """The demo's stand-in for a partner's API, a chat webhook and a payment provider.
 
-Usage: partner.py PORT FOLDER_OF_LOGS
+Usage: partner.py PORT FLIGHT_LOG_FOLDER
 """
 
 import json
@@ -10,30 +10,35 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-tries: Counter[str] = Counter()
+# This counts the POST requests that have arrived with each idempotency key.
+request_counts: Counter[str] = Counter()
 
 
-class Partner(SimpleHTTPRequestHandler):
+class PartnerHandler(SimpleHTTPRequestHandler):
+    """Serves flight logs from a folder, and accepts jobs, webhooks and payments."""
+
     def do_GET(self) -> None:
+        """Serves a flight log. Partner SKY has an outage while the file sky/down exists."""
         if self.path.startswith("/sky/") and Path(self.directory, "sky/down").exists():
-            self.answer(503, {"error": "down"})
+            self.send_json(503, {"error": "down"})
         else:
             super().do_GET()
 
     def do_POST(self) -> None:
+        """Fails every payment, every job with no area, and the first request for any other job."""
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         key = self.headers["idempotency-key"]
-        tries[key] += 1
+        request_counts[key] += 1
         if self.path == "/payments":
-            self.answer(503, {"error": "down for maintenance"})
+            self.send_json(503, {"error": "down for maintenance"})
         elif self.path == "/jobs" and body.get("hectares", 0) <= 0:
-            self.answer(400, {"code": "E1042", "error": "a job needs an area"})
-        elif self.path == "/jobs" and tries[key] == 1:
-            self.answer(429, {"error": "too many jobs"})
+            self.send_json(400, {"code": "E1042", "error": "a job needs an area"})
+        elif self.path == "/jobs" and request_counts[key] == 1:
+            self.send_json(429, {"error": "too many jobs"})
         else:
-            self.answer(201, {"id": len(tries)})
+            self.send_json(201, {"id": len(request_counts)})
 
-    def answer(self, status: int, body: object) -> None:
+    def send_json(self, status: int, body: object) -> None:
         self.send_response(status)
         if status == 429:
             self.send_header("retry-after", "2")
@@ -42,4 +47,6 @@ class Partner(SimpleHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), partial(Partner, directory=sys.argv[2])).serve_forever()
+    port = int(sys.argv[1])
+    handler = partial(PartnerHandler, directory=sys.argv[2])
+    ThreadingHTTPServer(("127.0.0.1", port), handler).serve_forever()

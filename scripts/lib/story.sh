@@ -1,57 +1,75 @@
-# shellcheck shell=bash disable=SC2154 # scripts/demo sets log and logs.
-# The demo's story: partner SKY has an outage, and then ships a wrong build. It sees to both with its own token.
+# shellcheck shell=bash disable=SC2154 # scripts/demo sets host_log and flight_logs.
+# The second half of the demo. Partner SKY has an outage, and then releases the wrong build. SKY
+# deals with both using its own token, and partner ACME is not affected. This file uses the
+# functions of tour.sh.
 
+# Usage: as_sky ARGUMENT...
+# Shows a wharfage command, and runs it with SKY's token.
 as_sky() {
   printf '\nsky$ wharfage %s\n' "$*"
   WHARFAGE_TOKEN=$DEMO_SKY_TOKEN wharfage "$@"
 }
 
-# Usage: send_flights NAME COUNT   Each of SKY's is followed by one of ACME's.
-send_flights() {
-  local number
-  for ((number = 1; number <= $2; number++)); do
-    flight_task "sky-$1-$number" field.igc SKY
-    flight_task "acme-$1-$number" north-field.igc
+# Usage: publish_flights NAME COUNT
+# Publishes COUNT tasks for SKY and COUNT for ACME, in turns. Their ids are like sky-NAME-1.
+publish_flights() {
+  local name=$1 count=$2 number
+  for ((number = 1; number <= count; number++)); do
+    flight_task "sky-$name-$number" field.igc SKY
+    flight_task "acme-$name-$number" north-field.igc
   done | wharfage publish partner_tasks >/dev/null
 }
 
-# Usage: await WHAT EVENT TASK_PREFIX COUNT
-await() {
-  wait_for "$1" 90 "$log" seen "$2" "$3-[0-9]+" "$4" 2> >(grep -v '^==>' >&2)
-  printf '  %s\n' "$1"
+# Usage: wait_for_tasks DESCRIPTION EVENT TASK_PREFIX COUNT
+# Waits until the host has logged the event COUNT times for those tasks, and prints DESCRIPTION.
+wait_for_tasks() {
+  local description=$1 event=$2 task_prefix=$3 count=$4
+  wait_quietly "$description" 90 has_logged "$event" "$task_prefix-[0-9]+" "$count"
+  printf '  %s\n' "$description"
 }
 
-breaker_shows() { wharfage holds partner_tasks | grep "^breaker open" >/dev/null; }
+is_breaker_open() { wharfage holds partner_tasks | grep "^breaker open" >/dev/null; }
 
-tell_the_story() {
-  mkdir "$logs/sky"
-  fly sky/field.igc igc 2
+story_outage() {
+  mkdir "$flight_logs/sky"
+  write_flight_log sky/field.igc igc 2
   printf "\nPartner SKY's API goes down\n"
-  touch "$logs/sky/down"
-  send_flights outage 20
-  await "ACME's 20 flights are handled as usual" "done" acme-outage 20
-  wait_for "SKY's breaker to open" 60 "$log" breaker_shows 2>/dev/null
+  touch "$flight_logs/sky/down"
+  publish_flights outage 20
+  wait_for_tasks "ACME's 20 flights are handled as usual" "done" acme-outage 20
+  wait_for "SKY's breaker to open" 60 "$host_log" is_breaker_open 2>/dev/null
   as_sky holds partner_tasks
-  rm "$logs/sky/down"
+  rm "$flight_logs/sky/down"
   printf '\nIt comes back\n'
-  await "SKY's 20 are handled; only the 3 that opened the breaker spent an attempt" "done" sky-outage 20
-  ! seen retrying "sky-outage-[0-9]+" 4 || fail "a held message has spent an attempt"
+  wait_for_tasks "SKY's 20 are handled; only the 3 that opened the breaker spent an attempt" "done" sky-outage 20
+  ! has_logged retrying "sky-outage-[0-9]+" 4 || fail "a held message has spent an attempt"
+}
 
+# This leaves the shell in the folder of the built plugins, where story_fix finds its file.
+story_wrong_build() {
   printf '\nSKY releases the wrong build\n'
   cd "$ROOT/plugins/target/$WASM_TARGET/release" || exit
   as_sky plugin push sky-logs partner_upload.wasm
   as_sky plugin promote sky-logs
-  send_flights broken 30
+  publish_flights broken 30
   echo
-  await "ACME's 30 flights are handled as usual" "done" acme-broken 30
-  await "SKY's 30 are dead letters" dead-lettered sky-broken 30
+  wait_for_tasks "ACME's 30 flights are handled as usual" "done" acme-broken 30
+  wait_for_tasks "SKY's 30 are dead letters" dead-lettered sky-broken 30
   as_sky dlq groups partner_tasks
+}
 
+story_fix() {
   printf '\nSKY uploads the right one, proves it on those letters, and sends them back\n'
   as_sky plugin push sky-logs partner_log.wasm
   as_sky plugin trial sky-logs | tee "$scratch/trial"
   grep -q "^30 of 30 would succeed" "$scratch/trial" || fail "the trial should have passed"
   as_sky plugin promote sky-logs
   as_sky redrive start partner_tasks --rate 20/s --wait
-  seen "done" "sky-broken-[0-9]+" 30 || fail "the redrive should have handled them all"
+  has_logged "done" "sky-broken-[0-9]+" 30 || fail "the redrive should have handled them all"
+}
+
+run_partner_story() {
+  story_outage
+  story_wrong_build
+  story_fix
 }
