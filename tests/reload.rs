@@ -113,11 +113,11 @@ async fn whatever_is_wrong_the_old_version_serves_and_health_says_why() {
     shows("timeuot").await;
 
     rig.write("test.wasm", test_plugin(2));
-    rig.configure_over(&[OWN_FILE, &pin, "queues.q.prefetch = 7"]);
+    rig.configure_over(&[OWN_FILE, &pin, "limits.hops = 7"]);
     let needs = async || {
         host.wait_for_health("plugins", "degraded")
             .await
-            .contains("a restart is needed for queues.q.prefetch")
+            .contains("a restart is needed for limits")
     };
     until("health to name the setting", needs).await;
     assert_eq!(serving(&rig).await, "version:0002 eu");

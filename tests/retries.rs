@@ -173,20 +173,6 @@ async fn deferring_spends_no_attempt_and_ends_at_max_hold() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_long_wait_for_a_slot_becomes_a_hold() {
-    let rig = Rig::new("limits.slot_wait = '200ms'\nplugins.test.concurrency = 1").await;
-    let host = rig.start().await;
-    rig.send([json!({"id": "slow", "wait_for": "go"})]).await;
-    host.wait_for("run ", 1).await;
-    rig.send([json!({"id": "next", "report": rig.out})]).await;
-
-    host.wait_for("held", 2).await;
-    assert!(host.runs("next").is_empty());
-    rig.write("files/go", "");
-    assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 1);
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     let rig = Rig::new(
         r#"

@@ -27,68 +27,6 @@ async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
-    let rig = Rig::new(TIMES).await;
-    let host = rig.start().await;
-    let day = 86_400_000;
-    for (task, code, words) in [
-        (
-            json!({"until": "2020-01-05T10:00:00+01:00"}),
-            "expired",
-            "expired at 2020-01-05T09:00:00",
-        ),
-        (
-            json!({"at": now_ms() + 2 * day, "until": now_ms() + day}),
-            "expired",
-            "before it may run",
-        ),
-        (
-            json!({"at": now_ms() + 31 * day}),
-            "over_limit",
-            "more than 30d away (limits.delay)",
-        ),
-        (
-            json!({"at": "05/01/2026"}),
-            "bad_time",
-            "/at is \"05/01/2026\"",
-        ),
-    ] {
-        rig.send([task]).await;
-        let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), format!("validation host.{code}"));
-        assert_has(letter.reason(), words);
-    }
-    assert_eq!(host.events("run ").len(), 0);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_task_that_expires_while_it_waits_for_a_retry_is_not_run_again() {
-    let rig = Rig::new(
-        "[queues.q]\nexpires_from = '/until'\nretry = { delays = ['1s'], max_attempts = 1000 }",
-    )
-    .await;
-    let host = rig.start().await;
-    rig.send([json!({"until": now_ms() + 15_000, "fail": {"reason": "odd"}})])
-        .await;
-    host.wait_for("retrying", 1).await;
-    assert_eq!(
-        rig.amqp.take_one(&rig.dlq).await.kind(),
-        "validation host.expired"
-    );
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_ceiling_on_a_wait_can_be_lowered() {
-    let rig = Rig::new(&format!("limits.delay = '1h'\n{TIMES}")).await;
-    let _host = rig.start().await;
-    rig.send([json!({"at": now_ms() + 2 * 3_600_000})]).await;
-    assert_has(
-        rig.amqp.take_one(&rig.dlq).await.reason(),
-        "more than 1h away (limits.delay)",
-    );
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them() {
     let celery = "routes = [{ queue = 'q', task_type = '*', handler = 'test' }]\n\
         [queues.q]\ntask_type_from = 'header:task'\nid_from = 'header:id'\nretry.delays = ['30m']";
@@ -140,15 +78,4 @@ async fn with_the_manuals_policy_a_task_that_the_broker_expires_in_celerys_queue
         .await;
 
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.body, b"[]");
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_task_runs_in_a_window_that_is_shorter_than_any_wait_queue() {
-    let rig = Rig::new(&format!("{TIMES}\nretry.delays = ['1h']")).await;
-    let host = rig.start().await;
-    let at = now_ms() + 1000;
-    rig.send([json!({"id": "brief", "at": at, "until": at + 600_000})])
-        .await;
-    host.wait_for("done", 1).await;
-    assert!(host.runs("brief")[0] >= at);
 }

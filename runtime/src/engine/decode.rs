@@ -58,6 +58,11 @@ impl Body {
         self.delivered_bytes + self.inflated_bytes
     }
 
+    #[cfg(test)]
+    pub fn is_in_memory(&self) -> bool {
+        self.decoded.is_some()
+    }
+
     pub fn drop_if_inflated(&mut self) {
         if self.inflated_bytes > SMALL_BODY_BYTES {
             self.decoded = None;
