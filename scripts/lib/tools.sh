@@ -24,7 +24,7 @@ conda_create() {
   return 1
 }
 
-conda_environment() { conda_create "$CONDA_ENV" "$ROOT/environment.yml"; }
+conda_environment() { conda_create "$CONDA_ENV" "$ROOT/scripts/environment.yml"; }
 
 # Usage: conda_tool PACKAGE   Installs a package that only the tests or the linters need, and adds it to PATH.
 conda_tool() {
@@ -148,14 +148,14 @@ in_docker() {
   exit
 }
 
-# Installs the packages of package.json, and Node.js itself if there is none.
-find_node() {
+# Usage: node_packages FOLDER   Installs the packages of FOLDER/package.json, and Node.js if there is none.
+node_packages() {
   if ! have npm; then
     conda_tool nodejs || fail "Node.js 20 or later is needed. Install micromamba and run this again, or install Node.js."
   fi
-  cmp -s "$ROOT/package-lock.json" "$ROOT/node_modules/.installed" && return
-  say "installing the packages of package.json"
-  cd "$ROOT" && run npm ci --silent && cp package-lock.json node_modules/.installed
+  cmp -s "$ROOT/$1/package-lock.json" "$ROOT/$1/node_modules/.installed" && return
+  say "installing the packages of $1/package.json"
+  cd "$ROOT/$1" && run npm ci --silent && cp package-lock.json node_modules/.installed
 }
 
 find_python() {
@@ -183,7 +183,7 @@ find_chromium() {
   if have apt-get && [ "$(id -u)" = 0 ]; then
     { run apt-get update -qq && run apt-get install --yes -qq chromium; } >/dev/null && WHARFAGE_CHROMIUM=$(command -v chromium)
   else
-    cd "$ROOT" && run npx playwright-core install chromium-headless-shell
+    cd "$ROOT/tests" && run npx playwright-core install chromium-headless-shell
   fi || fail "Chromium is needed. Install it, or set WHARFAGE_CHROMIUM to the path of Chrome."
 }
 
