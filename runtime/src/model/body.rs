@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use bytes::Bytes;
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
 
 use super::{Message, charset, code, json, text};
@@ -172,10 +172,12 @@ fn without_byte_order_mark(body: Bytes) -> Bytes {
     match &body[..] {
         [0xef, 0xbb, 0xbf, rest @ ..] if str::from_utf8(rest).is_ok() => body.slice(3..),
         [0xff, 0xfe, b'{' | b'[', 0, ..] | [0xfe, 0xff, 0, b'{' | b'[', ..] => {
-            match text::decode_file(&body) {
-                Ok(text) => text.into_owned().into(),
-                Err(_) => body,
+            // `decode` switches to the encoding that the mark names.
+            let (text, _, is_malformed) = UTF_8.decode(&body);
+            if is_malformed {
+                return body.clone();
             }
+            text.into_owned().into()
         }
         _ => body,
     }
