@@ -1,23 +1,31 @@
-//! The names of the headers that the host reads and writes. They are a stored format: messages
-//! that carry them outlive the version that wrote them.
+//! The names of the headers that the host reads and writes. docs/messages.md describes them.
+//!
+//! The names are a stored format, because messages outlive the version that wrote them.
+//! tests/compatibility.rs reads this file as text, and checks every string literal that starts with
+//! `x-`. So write each name here as one whole literal, and keep double quotes out of the comments.
 
-/// What the names of the host's own bookkeeping start with.
+/// The prefix of the headers that the host keeps for its own bookkeeping.
 pub const PREFIX: &str = "x-wharfage-";
 
 /// The version of this set of headers, carried in [`FORMAT`].
 pub const FORMAT_VERSION: i64 = 1;
 pub const FORMAT: &str = "x-wharfage-format";
 
+// These headers carry a task's state from one delivery to the next.
 pub const RETRIES: &str = "x-retries";
 pub const TASK_ID: &str = "x-wharfage-task-id";
 pub const HISTORY: &str = "x-wharfage-history";
 pub const HOLDS: &str = "x-wharfage-holds";
 pub const HELD_MS: &str = "x-wharfage-held-ms";
+/// What is left of a wait that takes more than one wait queue.
 pub const WAIT_MS: &str = "x-wharfage-wait-ms";
 pub const HOPS: &str = "x-wharfage-hops";
+/// A number that identifies one publish, so that a returned message can be matched to it.
 pub const STAMP: &str = "x-wharfage-stamp";
+/// The raw bytes of any properties and headers that the host could not decode.
 pub const UNDECODABLE: &str = "x-wharfage-undecodable";
 
+// These headers keep what the producer set, once `Message::readdressed` has moved it.
 pub const ORIGINAL_EXCHANGE: &str = "x-wharfage-original-exchange";
 pub const ORIGINAL_ROUTING_KEY: &str = "x-wharfage-original-routing-key";
 pub const ORIGINAL_EXPIRATION: &str = "x-wharfage-original-expiration";
@@ -26,6 +34,7 @@ pub const ORIGINAL_USER_ID: &str = "x-wharfage-original-user-id";
 pub const ORIGINAL_CC: &str = "x-wharfage-original-cc";
 pub const ORIGINAL_BCC: &str = "x-wharfage-original-bcc";
 
+// These headers describe a dead letter.
 pub const CATEGORY: &str = "x-error-category";
 pub const REASON: &str = "x-error-reason";
 pub const TASK_TYPE: &str = "x-task-type";
@@ -40,15 +49,16 @@ pub const PLUGIN_DIGEST: &str = "x-wharfage-plugin-digest";
 pub const CODE: &str = "x-wharfage-code";
 pub const CLASSIFIED_BY: &str = "x-wharfage-classified-by";
 pub const TRACKER: &str = "x-wharfage-tracker";
+/// When `dlq.consumer` retried the letter, in epoch milliseconds.
 pub const AUTO_RETRIED: &str = "x-wharfage-auto-retried";
-/// The job that sent a letter back, a space, and the id that the letter had.
+/// The id of the job that sent a letter back, then a space, then the id that the letter had.
 pub const REDRIVE: &str = "x-wharfage-redrive";
 pub const DETAILS: &str = "x-wharfage-details";
 
 /// The label that names a letter's archive file, where a queue defines it.
 pub const LOG_FILENAME: &str = "x-log-filename";
 
-/// What describes one death of a message, and is out of date at its next.
+/// The headers that describe one failure of a message. They are out of date once it runs again.
 pub const DIAGNOSIS: [&str; 12] = [
     CATEGORY,
     REASON,
@@ -64,7 +74,8 @@ pub const DIAGNOSIS: [&str; 12] = [
     TRACKER,
 ];
 
-/// Left on a copy, these make RabbitMQ 3 see a dead-letter cycle and drop it.
+/// The headers that the broker adds. If they stay on a copy, RabbitMQ 3 sees a dead-letter cycle
+/// and drops the copy.
 pub const SET_BY_BROKER: [&str; 9] = [
     "x-death",
     "x-first-death-exchange",
@@ -73,28 +84,34 @@ pub const SET_BY_BROKER: [&str; 9] = [
     "x-last-death-exchange",
     "x-last-death-queue",
     "x-last-death-reason",
-    DELIVERY_COUNTS[0],
-    DELIVERY_COUNTS[1],
+    DELIVERY_COUNT,
+    ACQUIRED_COUNT,
 ];
 
-/// What the broker changes at every requeue.
-pub const DELIVERY_COUNTS: [&str; 2] = ["x-delivery-count", "x-acquired-count"];
+pub const DELIVERY_COUNT: &str = "x-delivery-count";
+const ACQUIRED_COUNT: &str = "x-acquired-count";
 
-/// Whether the host or the broker gives this header a meaning, so that no label or plugin may set it.
+/// The headers that the broker changes at every requeue.
+pub const DELIVERY_COUNTS: [&str; 2] = [DELIVERY_COUNT, ACQUIRED_COUNT];
+
+/// The reserved names that neither [`PREFIX`] nor [`SET_BY_BROKER`] covers.
+const OTHER_RESERVED: [&str; 9] = [
+    "cc",
+    "bcc",
+    RETRIES,
+    CATEGORY,
+    REASON,
+    TASK_TYPE,
+    SEVERITY,
+    FIRST_DEATH_TIME,
+    PARTNER,
+];
+
+/// Returns whether the host or the broker gives this header a meaning. No label or plugin may set
+/// such a header.
 pub fn is_reserved(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     name.starts_with(PREFIX)
-        || [
-            "cc",
-            "bcc",
-            RETRIES,
-            CATEGORY,
-            REASON,
-            TASK_TYPE,
-            SEVERITY,
-            FIRST_DEATH_TIME,
-            PARTNER,
-        ]
-        .contains(&&*name)
-        || SET_BY_BROKER.contains(&&*name)
+        || OTHER_RESERVED.contains(&name.as_str())
+        || SET_BY_BROKER.contains(&name.as_str())
 }

@@ -1,11 +1,11 @@
-//! Why a task is held. A held task goes to a wait queue, and spends no attempt.
+//! The reasons for which a task is held. A held task goes to a wait queue, and spends no attempt.
 
 /// The cause of a hold. Its text completes "the task was held: ...".
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 pub enum HoldReason {
     #[strum(to_string = "it is not due yet")]
     NotDue,
-    /// The task is between two legs of a wait that is longer than any one wait queue.
+    /// The task's wait takes more than one wait queue, and some of the wait is left.
     #[strum(to_string = "its wait is not over")]
     WaitNotOver,
     #[strum(to_string = "its handler deferred it")]

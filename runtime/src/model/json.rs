@@ -8,33 +8,34 @@ use serde_json::value::RawValue;
 
 use super::body::BodyError;
 
-/// The body as JSON text, if that is what it is.
+/// Checks that the body is JSON, and returns its text.
 pub fn parse(body: &[u8]) -> Result<&RawValue, BodyError> {
     if body.is_empty() {
         return Err(BodyError::Empty);
     }
     let text = str::from_utf8(body).map_err(|_| BodyError::Binary(body.len()))?;
-    serde_json::from_str(text).map_err(|error| match text.contains('\0') {
-        true => BodyError::Binary(body.len()),
-        false => BodyError::NotJson(error.to_string()),
-    })
+    match serde_json::from_str(text) {
+        Ok(json) => Ok(json),
+        Err(_) if text.contains('\0') => Err(BodyError::Binary(body.len())),
+        Err(error) => Err(BodyError::NotJson(error.to_string())),
+    }
 }
 
+/// Returns whether arrays and objects are nested more than `limit` deep.
 pub fn is_deeper_than(json: &RawValue, limit: usize) -> bool {
-    let (mut depth, mut in_string) = (0_usize, false);
-    let mut bytes = json.get().bytes();
-    if bytes.len() <= 2 * limit
-        || json
-            .get()
-            .bytes()
-            .filter(|byte| matches!(byte, b'[' | b'{'))
-            .count()
-            <= limit
-    {
+    let text = json.get();
+    // Most bodies are too short, or have too few brackets, to need the slower scan below.
+    let opening_brackets = text.bytes().filter(|byte| matches!(byte, b'[' | b'{'));
+    if text.len() <= 2 * limit || opening_brackets.count() <= limit {
         return false;
     }
+
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
+            // The byte after a backslash is skipped, because an escaped quote ends no string.
             b'\\' => drop(bytes.next()),
             b'"' => in_string = !in_string,
             b'[' | b'{' if !in_string && depth == limit => return true,
@@ -46,22 +47,39 @@ pub fn is_deeper_than(json: &RawValue, limit: usize) -> bool {
     false
 }
 
-/// The value at `path`: a string's content, or else its JSON. `null` counts as absent.
+/// Returns the value at `path` as text: the content of a string, or the JSON of any other value.
+/// `null` counts as absent.
 pub fn text_at(json: &RawValue, path: &[String]) -> Option<String> {
-    let found = path
-        .iter()
-        .try_fold(json, |json, step| json.deserialize_any(Child(step)).ok()?)?;
+    let mut found = json;
+    for step in path {
+        found = found.deserialize_any(FindChild { step }).ok()??;
+    }
     match found.get() {
         "null" => None,
-        // A string with half of a surrogate pair is valid JSON but not valid Rust.
+        // A string with half of a surrogate pair is valid JSON, but Rust cannot hold its content.
+        // Such a string is returned as JSON too.
         text => Some(serde_json::from_str(text).unwrap_or_else(|_| text.to_owned())),
     }
 }
 
-/// Finds one member of an object or array. Of repeated keys the last wins, as in most parsers.
-struct Child<'a>(&'a str);
+/// Finds one member of an object or array. If a key is repeated the last wins, as in most parsers.
+struct FindChild<'a> {
+    /// The member's key, or its index.
+    step: &'a str,
+}
 
-impl<'de> Visitor<'de> for Child<'_> {
+impl FindChild<'_> {
+    /// Returns whether `key`, which still has its quotes and escapes, is the wanted key.
+    fn matches_key(&self, key: &str) -> bool {
+        if key.contains('\\') {
+            serde_json::from_str::<String>(key).is_ok_and(|key| key == self.step)
+        } else {
+            key.get(1..key.len() - 1) == Some(self.step)
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for FindChild<'_> {
     type Value = Option<&'de RawValue>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -71,12 +89,7 @@ impl<'de> Visitor<'de> for Child<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut found = None;
         while let Some(key) = map.next_key::<&RawValue>()? {
-            let key = key.get();
-            let matches = match key.contains('\\') {
-                true => serde_json::from_str::<String>(key).is_ok_and(|key| key == self.0),
-                false => key.get(1..key.len() - 1) == Some(self.0),
-            };
-            if matches {
+            if self.matches_key(key.get()) {
                 found = Some(map.next_value()?);
             } else {
                 map.next_value::<IgnoredAny>()?;
@@ -86,12 +99,11 @@ impl<'de> Visitor<'de> for Child<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let wanted = self
-            .0
-            .parse::<usize>()
-            .ok()
-            .filter(|index| index.to_string() == self.0);
-        let (mut found, mut index) = (None, 0);
+        // An index in a JSON pointer has no sign and no leading zero.
+        let wanted = self.step.parse::<usize>().ok();
+        let wanted = wanted.filter(|index| index.to_string() == self.step);
+        let mut found = None;
+        let mut index = 0;
         while let Some(item) = items.next_element()? {
             if wanted == Some(index) {
                 found = Some(item);

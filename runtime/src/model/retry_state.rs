@@ -1,43 +1,36 @@
-//! What a message remembers between deliveries, in its own headers.
+//! The retry counters and the history of attempts, which a message carries in its own headers.
 
 use std::time::Duration;
 
 use super::{Message, Table, Value, headers, millis, text};
 
-const ATTEMPTS_REMEMBERED: usize = 10;
-const REASON_REMEMBERED: usize = 256;
+const MAX_HISTORY_ENTRIES: usize = 10;
+const MAX_HISTORY_REASON_BYTES: usize = 256;
 
-/// The counters that bound a message's time in the loop.
+/// The counters that limit how often a message is retried, and how long it is held.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RetryState {
-    /// Runs that failed and were retried.
+    /// How many runs failed and were retried.
     pub retries: u32,
     pub holds: u32,
-    /// Time spent in wait queues at no cost in attempts.
+    /// The total length of the holds. Holds spend no attempts.
     pub held: Duration,
     /// What is left of a wait that takes more than one wait queue.
     pub remaining_delay: Duration,
 }
 
 impl RetryState {
+    /// Reads the counters from the message's headers. An invalid counter reads as zero.
     pub fn of(message: &Message) -> Self {
-        let time = |name| {
-            Duration::from_millis(
-                message
-                    .header_number(name)
-                    .unwrap_or(0)
-                    .try_into()
-                    .unwrap_or(0),
-            )
-        };
         Self {
             retries: message.header_count(headers::RETRIES),
             holds: message.header_count(headers::HOLDS),
-            held: time(headers::HELD_MS),
-            remaining_delay: time(headers::WAIT_MS),
+            held: header_duration(message, headers::HELD_MS),
+            remaining_delay: header_duration(message, headers::WAIT_MS),
         }
     }
 
+    /// Writes the counters to the message's headers. A zero is left out, except for the retries.
     pub fn write(self, message: &mut Message) {
         message.set_header(headers::RETRIES, i64::from(self.retries));
         let counters = [
@@ -55,9 +48,16 @@ impl RetryState {
     }
 }
 
+/// Reads a header as milliseconds. A header that is absent, negative or not a number reads as zero.
+fn header_duration(message: &Message, name: &str) -> Duration {
+    let ms = message.header_number(name).unwrap_or(0);
+    Duration::from_millis(u64::try_from(ms).unwrap_or(0))
+}
+
 /// One failed run, as the history header keeps it.
 pub struct Attempt<'a> {
     pub number: u32,
+    /// When the run ended, in epoch milliseconds.
     pub ended_at: i64,
     pub took: Duration,
     pub category: &'a str,
@@ -66,7 +66,7 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Adds this to the message's history, which keeps the latest few.
+    /// Adds this attempt to the message's history, and drops the oldest entries over the limit.
     pub fn record(&self, message: &mut Message) {
         let mut entry = Table::from([
             ("attempt".to_owned(), i64::from(self.number).into()),
@@ -75,16 +75,18 @@ impl Attempt<'_> {
             ("category".to_owned(), self.category.into()),
             (
                 "reason".to_owned(),
-                text::shorten(self.reason, REASON_REMEMBERED).into(),
+                text::shorten(self.reason, MAX_HISTORY_REASON_BYTES).into(),
             ),
         ]);
-        entry.extend(self.code.map(|code| ("code".to_owned(), code.into())));
+        if let Some(code) = self.code {
+            entry.insert("code".to_owned(), code.into());
+        }
         let mut history = match message.headers.remove(headers::HISTORY) {
             Some(Value::Array(history)) => history,
             _ => Vec::new(),
         };
         history.push(Value::Table(entry));
-        history.drain(..history.len().saturating_sub(ATTEMPTS_REMEMBERED));
+        history.drain(..history.len().saturating_sub(MAX_HISTORY_ENTRIES));
         message.set_header(headers::HISTORY, Value::Array(history));
     }
 }
@@ -94,8 +96,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn counters_that_make_no_sense_read_as_zero() {
-        for nonsense in [
+    fn invalid_counters_read_as_zero() {
+        for invalid in [
             Value::I8(-1),
             "many".into(),
             Value::Void,
@@ -108,7 +110,7 @@ mod tests {
                 headers::HELD_MS,
                 headers::WAIT_MS,
             ] {
-                message.set_header(name, nonsense.clone());
+                message.set_header(name, invalid.clone());
             }
             assert_eq!(RetryState::of(&message), RetryState::default());
         }

@@ -1,14 +1,17 @@
-//! Naming a value in a message.
+//! Selectors, with which the configuration names a value in a message.
 
 use std::{fmt, str::FromStr};
 
 use super::PROPERTY_NAMES;
 
+/// The location of a value in a message: in the body, in a header or in a property.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
-    /// The steps of a JSON pointer into the body.
+    /// A JSON pointer into the body, such as `/order/id`, split into its unescaped steps.
     Pointer(Vec<String>),
+    /// A header's name, written as `header:NAME`.
     Header(String),
+    /// One of [`PROPERTY_NAMES`], written as `property:NAME`.
     Property(&'static str),
 }
 
@@ -34,7 +37,8 @@ impl FromStr for Selector {
             }
             None if text == "routing-key" => Ok(Self::Property("routing-key")),
             _ => Err(format!(
-                "a selector is a JSON pointer such as \"/{text}\", \"header:NAME\", \"property:NAME\" or \"routing-key\""
+                "a selector is a JSON pointer such as \"/{text}\", \"header:NAME\", \
+                 \"property:NAME\" or \"routing-key\""
             )),
         }
     }
@@ -43,9 +47,12 @@ impl FromStr for Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Pointer(steps) => steps
-                .iter()
-                .try_for_each(|step| write!(f, "/{}", step.replace('~', "~0").replace('/', "~1"))),
+            Self::Pointer(steps) => {
+                for step in steps {
+                    write!(f, "/{}", step.replace('~', "~0").replace('/', "~1"))?;
+                }
+                Ok(())
+            }
             Self::Header(name) => write!(f, "header:{name}"),
             Self::Property("routing-key") => f.write_str("routing-key"),
             Self::Property(name) => write!(f, "property:{name}"),

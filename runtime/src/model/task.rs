@@ -1,4 +1,5 @@
-//! What goes into a plugin and what comes out: the host's side of the types in plugin.wit.
+//! What goes into a plugin and what comes out. These are the host's side of the types in
+//! plugin.wit.
 
 use std::time::Duration;
 
@@ -6,40 +7,45 @@ use bytes::Bytes;
 
 use super::HoldReason;
 
+/// A list of names, each with its value as text.
 pub type Fields = Vec<(String, String)>;
 
-/// One run of one message.
+/// The input to one run of a plugin on one message.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
     pub id: String,
     pub task_type: String,
     pub queue: String,
     pub partner: Option<String>,
-    /// Whether the id came from `id_from`, so that another partner's task may have the same one.
+    /// Whether the id came from `id_from`, so that another partner's task may have the same id.
     pub id_is_partners_own: bool,
     pub attempt: u32,
     pub max_attempts: u32,
     pub properties: Fields,
     pub headers: Fields,
     pub body: Bytes,
+    /// How many plugins and forwards led to the message.
     pub hops: u32,
-    /// The W3C headers that continue its trace.
+    /// The W3C headers that continue the task's trace.
     pub trace: Fields,
-    /// Where its progress goes, if it is tracked.
+    /// Where the run reports its progress, if the task is tracked.
     pub progress: Option<tokio::sync::watch::Sender<Progress>>,
 }
 
-/// What a run says of itself as it goes, for its tracker.
+/// What a handler has reported so far, for the task's tracker.
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
     pub stage: Option<String>,
     pub annotations: std::collections::BTreeMap<String, String>,
 }
 
+/// How one run of a handler ended.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Done,
+    /// The handler found nothing to do, for this reason.
     Skipped(String),
+    /// The handler asked to be run again after this time.
     Deferred(Duration),
     Failed(Failure),
     /// The host lacked something that the run needed, so the run does not count.
@@ -53,13 +59,14 @@ impl Outcome {
     }
 }
 
-/// What kind of task a message is, and whose.
+/// A message's task type, and the partner that it belongs to.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub task_type: Option<String>,
     pub partner: Option<String>,
 }
 
+/// Why a task failed, as the handler or the host reported it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Failure {
     pub reason: String,
@@ -70,7 +77,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that the host saw for itself, and so can name without reading any text.
+    /// Returns a failure that the host observed itself. The host knows its category and code
+    /// without reading any text.
     pub fn host(category: &str, code: &str, reason: impl Into<String>) -> Self {
         Self {
             reason: reason.into(),
@@ -80,6 +88,7 @@ impl Failure {
         }
     }
 
+    /// Returns whether the host reported this failure, and not a plugin.
     pub fn is_from_host(&self) -> bool {
         self.code
             .as_deref()
@@ -97,6 +106,7 @@ pub struct Verdict {
     pub retry_after: Option<Duration>,
 }
 
+/// How serious a failure is.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Severity {
@@ -106,6 +116,7 @@ pub enum Severity {
     Critical,
 }
 
+/// What to do with a message that has failed.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Action {
@@ -114,7 +125,7 @@ pub enum Action {
     Archive,
 }
 
-/// The built-in categories.
+/// The built-in categories of failure.
 pub mod category {
     pub const TRANSIENT: &str = "transient";
     pub const VALIDATION: &str = "validation";

@@ -1,24 +1,64 @@
-//! Reading the times that producers write.
+//! Epoch milliseconds, in which the host keeps every time, and reading the times that producers
+//! write.
+
+use std::time::Duration;
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
-use super::epoch_ms;
+/// An epoch time below this is taken to be in seconds. As milliseconds, it is a time in 1973.
+const MIN_EPOCH_MS: i64 = 100_000_000_000;
 
-/// Reads RFC 3339 or epoch time as epoch milliseconds. A time with no offset is in UTC, as Celery defines it.
-pub fn parse_time(text: &str) -> Option<i64> {
-    let time = if let Ok(number) = text.parse::<f64>() {
-        let whole = Some(number).filter(|number| number.is_finite())? as i64;
-        let is_in_seconds = epoch_ms(whole) != whole;
-        Timestamp::from_millisecond(if is_in_seconds {
-            (number * 1000.0).round() as i64
-        } else {
-            whole
-        })
+/// Returns the current time, in milliseconds since the Unix epoch.
+pub fn now_ms() -> i64 {
+    Timestamp::now().as_millisecond()
+}
+
+/// Converts an epoch time that may be in seconds or in milliseconds to milliseconds.
+pub fn epoch_ms(time: i64) -> i64 {
+    if time < MIN_EPOCH_MS {
+        time.saturating_mul(1000)
     } else {
-        text.parse()
-            .or_else(|_| TimeZone::UTC.to_timestamp(text.parse::<DateTime>()?))
+        time
+    }
+}
+
+/// Returns a duration in whole milliseconds, as headers and queue arguments carry it.
+pub fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+/// Reads an RFC 3339 time or an epoch time as epoch milliseconds. A time with no offset is in UTC,
+/// as Celery defines it.
+pub fn parse_time(text: &str) -> Option<i64> {
+    let time = match text.parse::<f64>() {
+        Ok(number) => timestamp_from_epoch(number)?,
+        Err(_) => parse_timestamp(text)?,
     };
-    time.ok().map(Timestamp::as_millisecond)
+    Some(time.as_millisecond())
+}
+
+/// Converts an epoch time in seconds or milliseconds. Seconds may have a fraction.
+fn timestamp_from_epoch(number: f64) -> Option<Timestamp> {
+    if !number.is_finite() {
+        return None;
+    }
+    let whole = number as i64;
+    let is_in_seconds = epoch_ms(whole) != whole;
+    let ms = if is_in_seconds {
+        (number * 1000.0).round() as i64
+    } else {
+        whole
+    };
+    Timestamp::from_millisecond(ms).ok()
+}
+
+/// Parses an RFC 3339 time, or a date or time with no offset, which is taken to be in UTC.
+pub(super) fn parse_timestamp(text: &str) -> Option<Timestamp> {
+    if let Ok(timestamp) = text.parse::<Timestamp>() {
+        return Some(timestamp);
+    }
+    let without_offset = text.parse::<DateTime>().ok()?;
+    TimeZone::UTC.to_timestamp(without_offset).ok()
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
-//! Typed header values.
+//! The values of AMQP headers, and their conversions to and from text and JSON.
 
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value as Json, json};
 
+/// An AMQP field table, such as a message's headers.
 pub type Table = BTreeMap<String, Value>;
 
 /// A header value with the exact type that it had on the wire.
@@ -24,7 +25,7 @@ pub enum Value {
         scale: u8,
         value: u32,
     },
-    /// Meant as text, though nothing makes a producer send UTF-8.
+    /// A string. It is kept as bytes, because nothing makes a producer send UTF-8.
     Text(Vec<u8>),
     Bytes(Vec<u8>),
     Timestamp(u64),
@@ -33,28 +34,30 @@ pub enum Value {
     Void,
 }
 
-/// The value for people to read. It loses the exact type.
+/// Serializes the value for people to read. The exact type is lost.
 impl serde::Serialize for Value {
-    fn serialize<S: serde::Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Bool(flag) => json.serialize_bool(*flag),
-            Self::F32(n) => json.serialize_f64((*n).into()),
-            Self::F64(n) => json.serialize_f64(*n),
-            Self::Timestamp(n) => json.serialize_u64(*n),
-            Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => json.serialize_str(text),
-            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => {
-                json.serialize_str(&self.to_text())
+            Self::Bool(flag) => serializer.serialize_bool(*flag),
+            Self::F32(n) => serializer.serialize_f64((*n).into()),
+            Self::F64(n) => serializer.serialize_f64(*n),
+            Self::Timestamp(n) => serializer.serialize_u64(*n),
+            Self::Text(bytes) if let Ok(text) = str::from_utf8(bytes) => {
+                serializer.serialize_str(text)
             }
-            Self::Array(items) => json.collect_seq(items),
-            Self::Table(table) => json.collect_map(table),
-            Self::Void => json.serialize_unit(),
-            _ => self.to_i64().serialize(json),
+            Self::Text(_) | Self::Bytes(_) | Self::Decimal { .. } => {
+                serializer.serialize_str(&self.to_text())
+            }
+            Self::Array(items) => serializer.collect_seq(items),
+            Self::Table(table) => serializer.collect_map(table),
+            Self::Void => serializer.serialize_unit(),
+            _ => self.to_i64().serialize(serializer),
         }
     }
 }
 
 impl Value {
-    /// The whole number that this holds, in any width or as digits.
+    /// Returns the value as a whole number. It may be a number of any width, or digits in a string.
     pub fn to_i64(&self) -> Option<i64> {
         match self {
             Self::I8(n) => Some((*n).into()),
@@ -72,13 +75,15 @@ impl Value {
         }
     }
 
-    /// Scalars as text, arrays and tables as JSON, bytes that are not UTF-8 as Base64.
+    /// Returns the value as text. Arrays and tables become JSON, and a byte array that is not UTF-8
+    /// becomes Base64.
     pub fn to_text(&self) -> String {
         match self {
             Self::Text(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-            Self::Bytes(bytes) => {
-                str::from_utf8(bytes).map_or_else(|_| BASE64_STANDARD.encode(bytes), str::to_owned)
-            }
+            Self::Bytes(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => text.to_owned(),
+                Err(_) => BASE64_STANDARD.encode(bytes),
+            },
             Self::F32(n) => n.to_string(),
             Self::F64(n) => n.to_string(),
             Self::Decimal { scale, value } => {
@@ -94,17 +99,18 @@ impl Value {
         }
     }
 
-    pub fn to_json(&self) -> serde_json::Value {
+    pub fn to_json(&self) -> Json {
         json!(self)
     }
 
-    pub fn table_to_json(table: &Table) -> serde_json::Map<String, serde_json::Value> {
+    pub fn table_to_json(table: &Table) -> serde_json::Map<String, Json> {
         table
             .iter()
             .map(|(name, value)| (name.clone(), value.to_json()))
             .collect()
     }
 
+    /// Converts a JSON object to a table, with [`Self::guessed`] for each value.
     pub fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
         object
             .iter()
@@ -112,14 +118,16 @@ impl Value {
             .collect()
     }
 
-    /// From JSON, which has lost the exact type. Knows how Node.js writes timestamps and buffers.
+    /// Converts JSON to a value. JSON has lost the exact type, so this picks the closest. It
+    /// recognises the objects that Node.js writes for timestamps and buffers.
     pub fn guessed(json: &Json) -> Self {
         match json {
             Json::Null => Self::Void,
             Json::Bool(flag) => Self::Bool(*flag),
-            Json::Number(n) => n
-                .as_i64()
-                .map_or_else(|| Self::F64(n.as_f64().unwrap_or_default()), Self::I64),
+            Json::Number(number) => match number.as_i64() {
+                Some(whole) => Self::I64(whole),
+                None => Self::F64(number.as_f64().unwrap_or_default()),
+            },
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::Array(items.iter().map(Self::guessed).collect()),
             Json::Object(_)
@@ -138,15 +146,17 @@ impl Value {
         }
     }
 
-    /// The bytes that a table takes in a frame.
+    /// Returns how many bytes a table takes in a frame. The table's length takes four bytes, and
+    /// each name's length takes one.
     pub fn table_size(table: &Table) -> usize {
         4 + table
             .iter()
-            .map(|(name, value)| 1 + name.len() + value.size())
+            .map(|(name, value)| 1 + name.len() + value.encoded_size())
             .sum::<usize>()
     }
 
-    fn size(&self) -> usize {
+    /// Returns how many bytes the value takes in a frame, including one byte for its type.
+    fn encoded_size(&self) -> usize {
         1 + match self {
             Self::Void => 0,
             Self::Bool(_) | Self::I8(_) | Self::U8(_) => 1,
@@ -155,7 +165,7 @@ impl Value {
             Self::Decimal { .. } => 5,
             Self::I64(_) | Self::F64(_) | Self::Timestamp(_) => 8,
             Self::Text(bytes) | Self::Bytes(bytes) => 4 + bytes.len(),
-            Self::Array(items) => 4 + items.iter().map(Self::size).sum::<usize>(),
+            Self::Array(items) => 4 + items.iter().map(Self::encoded_size).sum::<usize>(),
             Self::Table(table) => Self::table_size(table),
         }
     }
@@ -181,6 +191,7 @@ impl From<i64> for Value {
 
 #[cfg(test)]
 impl Value {
+    /// Returns an array that holds a value of every type.
     pub fn one_of_each() -> Self {
         use Value::*;
         let numbers = vec![

@@ -1,18 +1,22 @@
-//! A message with its body decoded, ready for selectors.
+//! A message together with its decoded body, from which selectors read values.
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::{Message, Selector, body::BodyError, json};
 
+/// A message, its decoded body, and that body as JSON.
 pub struct View<'a> {
     pub message: &'a Message,
-    /// The error is what keeps the message from any plugin.
+    /// The decoded body. If this is an error, no plugin may be given the message.
     pub body: Result<&'a Bytes, BodyError>,
+    /// The body as JSON. An error here alone does not stop routing by headers or properties.
     pub json: Result<&'a RawValue, BodyError>,
 }
 
 impl<'a> View<'a> {
+    /// Takes the result of [`super::body::decode`]. JSON that is nested deeper than `max_depth`
+    /// makes the whole body an error.
     pub fn new(
         message: &'a Message,
         decoded: &'a Result<Bytes, BodyError>,
@@ -20,9 +24,8 @@ impl<'a> View<'a> {
     ) -> Self {
         let mut body = decoded.as_ref().map_err(Clone::clone);
         let mut json = body.clone().and_then(|body| json::parse(body));
-        if json
-            .as_ref()
-            .is_ok_and(|json| json::is_deeper_than(json, max_depth))
+        if let Ok(parsed) = json
+            && json::is_deeper_than(parsed, max_depth)
         {
             body = Err(BodyError::TooDeep(max_depth));
             json = Err(BodyError::TooDeep(max_depth));
@@ -34,7 +37,7 @@ impl<'a> View<'a> {
         }
     }
 
-    /// The selected value as text. An empty one counts as absent.
+    /// Returns the selected value as text. An empty value counts as absent.
     pub fn select(&self, selector: &Selector) -> Option<String> {
         let text = match selector {
             Selector::Pointer(path) => json::text_at(self.json.as_ref().ok()?, path),
@@ -66,7 +69,13 @@ mod tests {
 
     #[test]
     fn selectors_find_values_in_body_headers_and_properties() {
-        let body = r#" {"a": 1, "t\u0079pe": "A\n", "a/b": {"~": [true, 123456789012345678901234567890.10]}, "a": 2, "z": null} "#;
+        let body = r#" {
+            "a": 1,
+            "t\u0079pe": "A\n",
+            "a/b": {"~": [true, 123456789012345678901234567890.10]},
+            "a": 2,
+            "z": null
+        } "#;
         for (selector, expected) in [
             ("/type", Some("A\n")),
             ("/a", Some("2")),
@@ -91,7 +100,7 @@ mod tests {
 
     #[test]
     fn nesting_is_allowed_up_to_the_limit_and_brackets_in_strings_do_not_count() {
-        let refusal = |depth| {
+        let error_at_depth = |depth| {
             let decoded = Ok(Bytes::from(format!(
                 "{}\"[[\\\"[[\"{}",
                 "[".repeat(depth),
@@ -99,9 +108,9 @@ mod tests {
             )));
             View::new(&Message::default(), &decoded, 128).body.err()
         };
-        assert_eq!(refusal(128), None);
-        assert_eq!(refusal(129), Some(BodyError::TooDeep(128)));
-        assert_eq!(refusal(1_000_000), Some(BodyError::TooDeep(128)));
+        assert_eq!(error_at_depth(128), None);
+        assert_eq!(error_at_depth(129), Some(BodyError::TooDeep(128)));
+        assert_eq!(error_at_depth(1_000_000), Some(BodyError::TooDeep(128)));
     }
 
     #[test]
@@ -112,7 +121,8 @@ mod tests {
         );
     }
 
-    const NAMES: &str = r#"[a01~/"\\ż]{0,2}"#;
+    /// Generates short keys from the characters that JSON or a JSON pointer treats specially.
+    const KEY_PATTERN: &str = r#"[a01~/"\\ż]{0,2}"#;
 
     fn any_json() -> impl Strategy<Value = Value> {
         let leaf = prop_oneof![
@@ -121,8 +131,8 @@ mod tests {
             r#"[\[{"\\a]{0,4}"#.prop_map(Value::from)
         ];
         leaf.prop_recursive(5, 40, 4, |inner| {
-            let object =
-                prop::collection::btree_map(NAMES, inner.clone(), 0..4).prop_map(Value::from_iter);
+            let object = prop::collection::btree_map(KEY_PATTERN, inner.clone(), 0..4)
+                .prop_map(Value::from_iter);
             prop_oneof![
                 prop::collection::vec(inner, 0..3).prop_map(Value::from),
                 object
@@ -138,27 +148,51 @@ mod tests {
         }
     }
 
+    fn pointer_to(steps: &[String]) -> String {
+        steps
+            .iter()
+            .map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1")))
+            .collect()
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
-        fn pointers_and_depth_agree_with_serde_json(json in any_json(), steps in prop::collection::vec(NAMES, 1..3), limit in 1..5_usize) {
-            let pointer: String = steps.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))).collect();
-            let expected = json.pointer(&pointer).filter(|found| !found.is_null() && *found != "").map(crate::model::text::of_json);
+        fn pointers_and_depth_agree_with_serde_json(
+            json in any_json(),
+            steps in prop::collection::vec(KEY_PATTERN, 1..3),
+            limit in 1..5_usize,
+        ) {
+            let pointer = pointer_to(&steps);
+            let expected = json
+                .pointer(&pointer)
+                .filter(|found| !found.is_null() && *found != "")
+                .map(crate::model::text::of_json);
             let body = json.to_string();
             prop_assert_eq!(select(&body, &pointer), expected);
             prop_assert_eq!(pointer.parse::<Selector>().unwrap().to_string(), pointer);
-            prop_assert_eq!(super::json::is_deeper_than(super::json::parse(body.as_bytes()).unwrap(), limit), depth(&json) > limit);
+
+            let parsed = super::json::parse(body.as_bytes()).unwrap();
+            prop_assert_eq!(super::json::is_deeper_than(parsed, limit), depth(&json) > limit);
         }
 
         #[test]
         fn a_damaged_body_gives_a_value_only_if_it_is_json(
             body in damaged(br#"{"a": [{"b\u0041": "x\"y"}, 1e3], "": {"c": null}}"#.to_vec()),
-            selector in prop_oneof![Just("/a/0/bA".to_owned()), "(/|header:|property:)?[a-c0/~:ż]{0,6}"],
+            selector in prop_oneof![
+                Just("/a/0/bA".to_owned()),
+                "(/|header:|property:)?[a-c0/~:ż]{0,6}"
+            ],
         ) {
-            let (message, decoded) = (Message::default(), Ok(Bytes::from(body.clone())));
-            let found = selector.parse().ok().and_then(|selector| View::new(&message, &decoded, 3).select(&selector));
-            prop_assert!(found.is_none() || serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok());
+            let message = Message::default();
+            let decoded = Ok(Bytes::from(body.clone()));
+            let found = selector
+                .parse()
+                .ok()
+                .and_then(|selector| View::new(&message, &decoded, 3).select(&selector));
+            let is_json = serde_json::from_slice::<serde::de::IgnoredAny>(&body).is_ok();
+            prop_assert!(found.is_none() || is_json);
         }
     }
 }
