@@ -1,14 +1,19 @@
-//! One function for each thing that can become of a message, which logs and counts it. Outside text
-//! goes only into fields, which the log quotes and escapes.
+//! Logging and counting what becomes of each message, with one function for each event.
+//!
+//! Text from outside goes only into fields, which the log quotes and escapes.
 
 use std::time::Duration;
 
 use super::metrics::{Became, Meters};
 use crate::model::{HoldReason, text};
 
+/// Task types and partners come from messages, so the log cuts them to this length.
+const MAX_NAME_BYTES: usize = 200;
+
 /// The message that an event is about.
 pub struct About<'a> {
     pub queue: &'a str,
+    /// The task's id.
     pub task: &'a str,
     pub task_type: Option<&'a str>,
     pub partner: Option<&'a str>,
@@ -17,20 +22,22 @@ pub struct About<'a> {
     pub meters: &'a Meters,
 }
 
-/// Why it failed.
+/// Why a message failed.
 pub struct Cause<'a> {
     pub category: &'a str,
     pub code: Option<&'a str>,
     pub reason: &'a str,
 }
 
-macro_rules! event {
+/// Logs at `$level`, with the fields that identify the message and then the event's own fields.
+/// This is a macro because tracing needs the level and the names of the fields at compile time.
+macro_rules! log_event {
     ($level:ident, $about:ident, $($rest:tt)*) => {
         tracing::$level!(
             queue = $about.queue,
             task = $about.task,
-            task_type = $about.task_type.map(brief),
-            partner = $about.partner.map(brief),
+            task_type = $about.task_type.map(shorten_name),
+            partner = $about.partner.map(shorten_name),
             plugin = $about.plugin,
             attempt = $about.attempt,
             $($rest)*
@@ -38,39 +45,45 @@ macro_rules! event {
     };
 }
 
-fn brief(name: &str) -> String {
-    text::shorten(name, 200)
+fn shorten_name(name: &str) -> String {
+    text::shorten(name, MAX_NAME_BYTES)
 }
 
+/// Records that the handler succeeded.
 pub fn done(about: &About, took: Duration) {
-    about.meters.became(Became::Done);
-    event!(debug, about, ms = took.as_millis() as u64, "done");
+    about.meters.record_outcome(Became::Done);
+    log_event!(debug, about, ms = took.as_millis() as u64, "done");
 }
 
+/// Records that the handler found nothing to do.
 pub fn skipped(about: &About, reason: &str) {
-    about.meters.became(Became::Skipped);
-    event!(debug, about, reason, "skipped");
+    about.meters.record_outcome(Became::Skipped);
+    log_event!(debug, about, reason, "skipped");
 }
 
+/// Records that a task with the same key has succeeded before.
 pub fn duplicate(about: &About) {
-    about.meters.became(Became::Duplicate);
-    event!(debug, about, "duplicate");
+    about.meters.record_outcome(Became::Duplicate);
+    log_event!(debug, about, "duplicate");
 }
 
+/// Records that no route took the message, and that it went to the queue `to`.
 pub fn forwarded(about: &About, to: &str) {
-    about.meters.became(Became::Forwarded);
-    event!(debug, about, to, "forwarded");
+    about.meters.record_outcome(Became::Forwarded);
+    log_event!(debug, about, to, "forwarded");
 }
 
+/// Records that the message went to a wait queue, and spent no attempt.
 pub fn held(about: &About, reason: HoldReason, wait: Duration) {
-    about.meters.became(Became::Held);
-    event!(debug, about, why = %reason, wait = text::duration(wait), "held");
+    about.meters.record_outcome(Became::Held);
+    log_event!(debug, about, why = %reason, wait = text::duration(wait), "held");
 }
 
+/// Records that an attempt failed, and that the next follows after `wait`.
 pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
-    about.meters.became(Became::Retried);
-    about.meters.failed(cause.category);
-    event!(
+    about.meters.record_outcome(Became::Retried);
+    about.meters.record_failure(cause.category);
+    log_event!(
         info,
         about,
         wait = text::duration(wait),
@@ -81,10 +94,11 @@ pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
     );
 }
 
+/// Records that the message went to the dead-letter queue.
 pub fn dead_lettered(about: &About, cause: &Cause) {
-    about.meters.became(Became::DeadLettered);
-    about.meters.failed(cause.category);
-    event!(
+    about.meters.record_outcome(Became::DeadLettered);
+    about.meters.record_failure(cause.category);
+    log_event!(
         warn,
         about,
         category = cause.category,
@@ -94,11 +108,12 @@ pub fn dead_lettered(about: &About, cause: &Cause) {
     );
 }
 
-/// `to` is the archive queue, or the file that was written directly.
+/// Records that the message went straight to the archive. `to` names the archive queue, or the file
+/// if the host wrote it directly.
 pub fn archived(about: &About, cause: &Cause, to: &str) {
-    about.meters.became(Became::Archived);
-    about.meters.failed(cause.category);
-    event!(
+    about.meters.record_outcome(Became::Archived);
+    about.meters.record_failure(cause.category);
+    log_event!(
         warn,
         about,
         to,
@@ -109,8 +124,9 @@ pub fn archived(about: &About, cause: &Cause, to: &str) {
     );
 }
 
+/// Logs that the canary with this digest failed. The line also joins the plugin's recent lines.
 pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
-    event!(
+    log_event!(
         info,
         about,
         sha256,
@@ -127,8 +143,9 @@ pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
     );
 }
 
+/// Logs that a classifier plugin failed, and so gave no verdict.
 pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
-    event!(
+    log_event!(
         warn,
         about,
         classifier,
@@ -137,8 +154,9 @@ pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
     );
 }
 
+/// Logs that the message could not be sent to `to`, and so is not acknowledged yet.
 pub fn cannot_settle(about: &About, to: &str, error: &str) {
-    event!(
+    log_event!(
         warn,
         about,
         to,

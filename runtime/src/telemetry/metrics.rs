@@ -1,5 +1,6 @@
-//! Prometheus metrics. Every label's value comes from the configuration or from a closed set, never
-//! from a message.
+//! The Prometheus metrics.
+//!
+//! Every label's value comes from the configuration or from a closed set, and never from a message.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -8,94 +9,126 @@ pub use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::{
     encoding::text::encode,
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::exponential_buckets},
-    registry::Registry,
+    registry::{Metric, Registry},
 };
 use strum::VariantNames;
 
 type Labels = Vec<(&'static str, String)>;
+type Counters = Family<Labels, Counter>;
+type Gauges = Family<Labels, Gauge>;
 type Histograms = Family<Labels, Histogram, fn() -> Histogram>;
 
+static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
+
+/// Every family of metrics, and the registry that renders them.
 struct Metrics {
     registry: Registry,
-    messages: Family<Labels, Counter>,
-    failures: Family<Labels, Counter>,
-    retries: Family<Labels, Counter>,
-    latency: Histograms,
-    lag: Histograms,
-    depths: Family<Labels, Gauge>,
-    calls: Family<Labels, Counter>,
-    memory: Histograms,
-    archived: Family<Labels, Counter>,
-    alerts: Family<Labels, Counter>,
-    breakers: Family<Labels, Gauge>,
-    health: Family<Labels, Gauge>,
+    messages: Counters,
+    failures: Counters,
+    retries: Counters,
+    handler_seconds: Histograms,
+    lag_seconds: Histograms,
+    queue_messages: Gauges,
+    capability_calls: Counters,
+    plugin_memory_bytes: Histograms,
+    archived: Counters,
+    alerts: Counters,
+    open_breakers: Gauges,
+    health: Gauges,
 }
 
-static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
-    let mut registry = Registry::with_prefix("wharfage");
-    macro_rules! registered {
-        ($name:literal, $help:literal, $metric:expr) => {{
-            let metric = $metric;
-            registry.register($name, $help, metric.clone());
-            metric
-        }};
+impl Metrics {
+    fn new() -> Self {
+        let mut registry = Registry::with_prefix("wharfage");
+        Self {
+            messages: register(
+                &mut registry,
+                "messages",
+                "Deliveries, by what became of them",
+                Counters::default(),
+            ),
+            failures: register(
+                &mut registry,
+                "failures",
+                "Failed attempts, by category",
+                Counters::default(),
+            ),
+            retries: register(
+                &mut registry,
+                "retries",
+                "Failed attempts that are tried again",
+                Counters::default(),
+            ),
+            handler_seconds: register(
+                &mut registry,
+                "handler_seconds",
+                "How long handlers run",
+                histograms(|| Histogram::new(exponential_buckets(0.0001, 4.0, 11))),
+            ),
+            lag_seconds: register(
+                &mut registry,
+                "lag_seconds",
+                "From a message's timestamp to its first run",
+                histograms(|| Histogram::new(exponential_buckets(1.0, 3.0, 11))),
+            ),
+            queue_messages: register(
+                &mut registry,
+                "queue_messages",
+                "Messages ready in a queue",
+                Gauges::default(),
+            ),
+            capability_calls: register(
+                &mut registry,
+                "capability_calls",
+                "Calls from plugins into the host",
+                Counters::default(),
+            ),
+            plugin_memory_bytes: register(
+                &mut registry,
+                "plugin_memory_bytes",
+                "An instance's memory after a call",
+                histograms(|| Histogram::new(exponential_buckets(1_048_576.0, 2.0, 13))),
+            ),
+            archived: register(
+                &mut registry,
+                "archived",
+                "Letters written to archive files",
+                Counters::default(),
+            ),
+            alerts: register(&mut registry, "alerts", "Alert mails", Counters::default()),
+            open_breakers: register(
+                &mut registry,
+                "open_breakers",
+                "Partners whose breaker is open",
+                Gauges::default(),
+            ),
+            health: register(
+                &mut registry,
+                "health",
+                "0 healthy, 1 degraded, 2 unhealthy",
+                Gauges::default(),
+            ),
+            registry,
+        }
     }
-    let histograms = |buckets: fn() -> Histogram| Histograms::new_with_constructor(buckets);
-    let counters = Family::<Labels, Counter>::default;
-    Metrics {
-        messages: registered!("messages", "Deliveries, by what became of them", counters()),
-        failures: registered!("failures", "Failed attempts, by category", counters()),
-        retries: registered!(
-            "retries",
-            "Failed attempts that are tried again",
-            counters()
-        ),
-        latency: registered!(
-            "handler_seconds",
-            "How long handlers run",
-            histograms(|| Histogram::new(exponential_buckets(0.0001, 4.0, 11)))
-        ),
-        lag: registered!(
-            "lag_seconds",
-            "From a message's timestamp to its first run",
-            histograms(|| Histogram::new(exponential_buckets(1.0, 3.0, 11)))
-        ),
-        depths: registered!(
-            "queue_messages",
-            "Messages ready in a queue",
-            Family::<Labels, Gauge>::default()
-        ),
-        calls: registered!(
-            "capability_calls",
-            "Calls from plugins into the host",
-            counters()
-        ),
-        memory: registered!(
-            "plugin_memory_bytes",
-            "An instance's memory after a call",
-            histograms(|| Histogram::new(exponential_buckets(1_048_576.0, 2.0, 13)))
-        ),
-        archived: registered!("archived", "Letters written to archive files", counters()),
-        alerts: registered!("alerts", "Alert mails", counters()),
-        breakers: registered!(
-            "open_breakers",
-            "Partners whose breaker is open",
-            Family::<Labels, Gauge>::default()
-        ),
-        health: registered!(
-            "health",
-            "0 healthy, 1 degraded, 2 unhealthy",
-            Family::<Labels, Gauge>::default()
-        ),
-        registry,
-    }
-});
+}
+
+/// Adds `metric` to the registry, and returns a handle that shares its values.
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// Returns a family that calls `new_histogram` for each new set of labels.
+fn histograms(new_histogram: fn() -> Histogram) -> Histograms {
+    Histograms::new_with_constructor(new_histogram)
+}
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
     pairs.map(|(name, value)| (name, value.to_owned())).to_vec()
 }
 
-/// In the OpenMetrics text format.
+/// Returns every metric in the OpenMetrics text format.
 pub fn render() -> String {
     let mut text = String::new();
     // Writing to a string cannot fail.
@@ -103,6 +136,7 @@ pub fn render() -> String {
     text
 }
 
+/// What became of a delivery. This is the `outcome` label of the `messages` metric.
 #[derive(Clone, Copy, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum Became {
@@ -116,10 +150,11 @@ pub enum Became {
     Archived,
 }
 
-/// One route's series, looked up once so that counting a message allocates nothing.
+/// One route's series. They are looked up once, so that counting a message allocates nothing.
 #[derive(Clone)]
 pub struct Meters {
     labels: Labels,
+    /// One counter for each variant of [`Became`], in the same order.
     messages: Vec<Counter>,
     retries: Counter,
     latency: Histogram,
@@ -127,41 +162,43 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// `task` is the route's pattern. For messages that no route takes, it and `plugin` are empty.
+    /// Looks up a route's series. `task` is the route's pattern. For messages that no route takes,
+    /// `task` and `plugin` are both empty.
     pub fn new(queue: &str, task: &str, plugin: &str) -> Self {
-        let own = labels([("queue", queue), ("task", task), ("plugin", plugin)]);
-        let counter = |outcome: &&str| {
-            METRICS
-                .messages
-                .get_or_create_owned(&[own.clone(), labels([("outcome", outcome)])].concat())
-        };
+        let route_labels = labels([("queue", queue), ("task", task), ("plugin", plugin)]);
+        let mut messages = Vec::new();
+        for &outcome in Became::VARIANTS {
+            let with_outcome = [route_labels.clone(), labels([("outcome", outcome)])].concat();
+            messages.push(METRICS.messages.get_or_create_owned(&with_outcome));
+        }
+        let queue_labels = labels([("queue", queue)]);
         Self {
-            messages: Became::VARIANTS.iter().map(counter).collect(),
-            retries: METRICS.retries.get_or_create_owned(&own),
-            latency: METRICS.latency.get_or_create_owned(&own),
-            lag: METRICS.lag.get_or_create_owned(&labels([("queue", queue)])),
-            labels: own,
+            messages,
+            retries: METRICS.retries.get_or_create_owned(&route_labels),
+            latency: METRICS.handler_seconds.get_or_create_owned(&route_labels),
+            lag: METRICS.lag_seconds.get_or_create_owned(&queue_labels),
+            labels: route_labels,
         }
     }
 
-    pub fn count(&self, became: Became) -> u64 {
-        self.messages[became as usize].get()
+    /// Returns how many of the route's deliveries have had this outcome since the process started.
+    pub fn count(&self, outcome: Became) -> u64 {
+        self.messages[outcome as usize].get()
     }
 
-    pub(super) fn became(&self, became: Became) {
-        self.messages[became as usize].inc();
-        if matches!(became, Became::Retried) {
+    pub(super) fn record_outcome(&self, outcome: Became) {
+        self.messages[outcome as usize].inc();
+        if matches!(outcome, Became::Retried) {
             self.retries.inc();
         }
     }
 
-    pub(super) fn failed(&self, category: &str) {
-        METRICS
-            .failures
-            .get_or_create(&[self.labels.clone(), labels([("category", category)])].concat())
-            .inc();
+    pub(super) fn record_failure(&self, category: &str) {
+        let with_category = [self.labels.clone(), labels([("category", category)])].concat();
+        METRICS.failures.get_or_create(&with_category).inc();
     }
 
+    /// Records how long a handler ran.
     pub fn observe_run(&self, took: Duration) {
         self.latency.observe(took.as_secs_f64());
     }
@@ -172,16 +209,18 @@ impl Meters {
     }
 }
 
+/// Returns the histogram of how much memory a plugin's instances use.
 pub fn plugin_memory(plugin: &str) -> Histogram {
     METRICS
-        .memory
+        .plugin_memory_bytes
         .get_or_create_owned(&labels([("plugin", plugin)]))
 }
 
+/// Counts one call from a plugin into the host.
 pub fn capability_called(plugin: &str, capability: &str, was_granted: bool) {
     let result = if was_granted { "granted" } else { "denied" };
     METRICS
-        .calls
+        .capability_calls
         .get_or_create(&labels([
             ("plugin", plugin),
             ("capability", capability),
@@ -190,15 +229,21 @@ pub fn capability_called(plugin: &str, capability: &str, was_granted: bool) {
         .inc();
 }
 
-/// With no reading the series is dropped, so that a stale depth does not pass for a current one.
+/// Sets how many messages are ready in the broker's queue `name`, which serves the configured
+/// `queue`. `None` drops the series, so that a stale depth is not taken for a current one.
 pub fn depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
     let labels = labels([("queue", queue), ("name", name), ("role", role)]);
-    match messages {
-        Some(messages) => drop(METRICS.depths.get_or_create(&labels).set(messages.into())),
-        None => drop(METRICS.depths.remove(&labels)),
+    if let Some(messages) = messages {
+        METRICS
+            .queue_messages
+            .get_or_create(&labels)
+            .set(messages.into());
+    } else {
+        METRICS.queue_messages.remove(&labels);
     }
 }
 
+/// Counts letters that were written to archive files.
 pub fn archived(queue: &str, letters: usize) {
     METRICS
         .archived
@@ -206,6 +251,7 @@ pub fn archived(queue: &str, letters: usize) {
         .inc_by(letters as u64);
 }
 
+/// Counts one attempt to send an alert.
 pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
     METRICS
         .alerts
@@ -217,24 +263,29 @@ pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
         .inc();
 }
 
-/// Sets the number of open breakers for each queue and route, and drops the series of any other route.
+/// Sets the number of open breakers for each `(queue, route, count)`, and drops the series of any
+/// other route.
 pub fn set_open_breakers(counts: &[(&str, &str, usize)]) {
     static REPORTED: Mutex<Vec<Labels>> = Mutex::new(Vec::new());
     let mut current = Vec::new();
     for (queue, route, count) in counts {
         let labels = labels([("queue", queue), ("route", route)]);
-        METRICS.breakers.get_or_create(&labels).set(*count as i64);
+        METRICS
+            .open_breakers
+            .get_or_create(&labels)
+            .set(*count as i64);
         current.push(labels);
     }
     let mut reported = REPORTED.lock();
     if *reported != current {
-        for gone in reported.iter().filter(|labels| !current.contains(labels)) {
-            METRICS.breakers.remove(gone);
+        for stale in reported.iter().filter(|labels| !current.contains(labels)) {
+            METRICS.open_breakers.remove(stale);
         }
         *reported = current;
     }
 }
 
+/// Sets a component's health: 0 is healthy, 1 is degraded and 2 is unhealthy.
 pub fn health(component: &str, level: i64) {
     METRICS
         .health

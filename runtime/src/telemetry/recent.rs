@@ -1,4 +1,6 @@
-//! The latest lines that plugins have logged, kept for each partner so that a noisy one pushes out only its own.
+//! The latest lines that plugins have logged, kept in memory for the admin API.
+//!
+//! Each partner has its own buffer, so a noisy partner pushes out only its own lines.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,38 +8,38 @@ use parking_lot::Mutex;
 
 use crate::model::{now_ms, text};
 
-const PARTNERS: usize = 128;
-const LINES: usize = 100;
-const LONGEST_LINE: usize = 1024;
+const MAX_PARTNERS: usize = 128;
+const MAX_LINES_PER_PARTNER: usize = 100;
+const MAX_TEXT_BYTES: usize = 1024;
 
-static RECENT: Mutex<BTreeMap<Option<String>, VecDeque<Line>>> = Mutex::new(BTreeMap::new());
+/// Each partner's lines, oldest first. The key `None` is for tasks that have no partner.
+type LinesByPartner = BTreeMap<Option<String>, VecDeque<Line>>;
 
+static RECENT: Mutex<LinesByPartner> = Mutex::new(BTreeMap::new());
+
+/// One line that a plugin logged.
 #[derive(Clone)]
 pub struct Line {
+    /// When the line was logged, in epoch milliseconds.
     pub at: i64,
     pub level: &'static str,
     pub plugin: String,
     pub partner: Option<String>,
+    /// The task's id.
     pub task: String,
     pub text: String,
 }
 
+/// Keeps a line. If the partner's buffer is full, its oldest line is dropped.
 pub fn add(level: &'static str, plugin: &str, partner: Option<&str>, task: &str, line: &str) {
-    let (partner, text) = (
-        partner.map(|name| text::shorten(name, LONGEST_LINE)),
-        text::shorten(line, LONGEST_LINE),
-    );
+    let partner = partner.map(|name| text::shorten(name, MAX_TEXT_BYTES));
+    let text = text::shorten(line, MAX_TEXT_BYTES);
     let mut recent = RECENT.lock();
-    if recent.len() >= PARTNERS && !recent.contains_key(&partner) {
-        let quietest = recent
-            .iter()
-            .min_by_key(|(_, lines)| lines.back().map(|line| line.at));
-        quietest
-            .map(|(name, _)| name.clone())
-            .map(|name| recent.remove(&name));
+    if recent.len() >= MAX_PARTNERS && !recent.contains_key(&partner) {
+        evict_least_recent_partner(&mut recent);
     }
     let lines = recent.entry(partner.clone()).or_default();
-    if lines.len() == LINES {
+    if lines.len() == MAX_LINES_PER_PARTNER {
         lines.pop_front();
     }
     lines.push_back(Line {
@@ -50,7 +52,18 @@ pub fn add(level: &'static str, plugin: &str, partner: Option<&str>, task: &str,
     });
 }
 
-/// Newest first.
+/// Drops all lines of the partner that has gone longest without logging.
+fn evict_least_recent_partner(recent: &mut LinesByPartner) {
+    let least_recent = recent
+        .iter()
+        .min_by_key(|(_, lines)| lines.back().map(|line| line.at))
+        .map(|(partner, _)| partner.clone());
+    if let Some(partner) = least_recent {
+        recent.remove(&partner);
+    }
+}
+
+/// Returns the lines that `is_wanted` accepts, newest first.
 pub fn lines(is_wanted: impl Fn(&Line) -> bool) -> Vec<Line> {
     let mut lines: Vec<_> = RECENT
         .lock()

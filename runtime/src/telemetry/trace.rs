@@ -1,4 +1,6 @@
-//! W3C trace context, and spans for OTLP. With no exporter there are no spans, and a message's context is passed on as it is.
+//! W3C trace context, and spans that are exported over OTLP.
+//!
+//! With no exporter there are no spans, and a message's context is passed on as it is.
 
 use std::{collections::HashMap, sync::OnceLock, time::Duration};
 
@@ -17,33 +19,26 @@ use opentelemetry_sdk::{
 
 use crate::model::{Fields, Message};
 
-const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
-/// The least that W3C asks to be passed on.
-const LONGEST_HEADER: usize = 512;
-const LAST_EXPORT: Duration = Duration::from_secs(3);
+const CONTEXT_HEADERS: [&str; 2] = ["traceparent", "tracestate"];
+/// A longer header is ignored. The W3C asks that at least this much is passed on.
+const MAX_HEADER_BYTES: usize = 512;
+/// How long the host waits for the last export when it stops.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
-static EXPORTING: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
+/// This is set only if spans are exported.
+static EXPORTER: OnceLock<Exporter> = OnceLock::new();
 
-/// Starts exporting if the standard variables say where to. This blocks.
+struct Exporter {
+    provider: SdkTracerProvider,
+    tracer: SdkTracer,
+}
+
+/// Starts exporting spans, if the standard `OTEL_` environment variables ask for it. This blocks.
 pub fn start() -> Result<(), String> {
-    let variable = |name: &str| {
-        std::env::var(format!("OTEL_{name}"))
-            .ok()
-            .filter(|value| !value.trim().is_empty())
-    };
-    let of_exporter = |name| {
-        variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
-            .or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
-    };
-    let is_wanted = variable("TRACES_EXPORTER")
-        .map_or(of_exporter("ENDPOINT").is_some(), |names| {
-            names.contains("otlp")
-        });
-    if !is_wanted || variable("SDK_DISABLED").is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
-    {
+    if !is_export_enabled() {
         return Ok(());
     }
-    let protocol = match of_exporter("PROTOCOL").as_deref() {
+    let protocol = match exporter_variable("PROTOCOL").as_deref() {
         None | Some("http/protobuf") => Protocol::HttpBinary,
         Some("http/json") => Protocol::HttpJson,
         Some(other) => {
@@ -57,62 +52,90 @@ pub fn start() -> Result<(), String> {
         .with_protocol(protocol)
         .build()
         .map_err(|error| error.to_string())?;
-    let is_named = variable("SERVICE_NAME").is_some()
-        || variable("RESOURCE_ATTRIBUTES")
-            .is_some_and(|attributes| attributes.contains("service.name="));
-    let resource = Resource::builder()
-        .with_attributes((!is_named).then(|| KeyValue::new("service.name", "wharfage")));
+    let mut resource = Resource::builder();
+    if !has_service_name() {
+        resource = resource.with_attributes([KeyValue::new("service.name", "wharfage")]);
+    }
     let provider = SdkTracerProvider::builder()
         .with_resource(resource.build())
         .with_batch_exporter(exporter)
         .build();
-    EXPORTING.get_or_init(|| (provider.clone(), provider.tracer("wharfage")));
+    let tracer = provider.tracer("wharfage");
+    EXPORTER.get_or_init(|| Exporter { provider, tracer });
     Ok(())
+}
+
+fn is_export_enabled() -> bool {
+    if otel_variable("SDK_DISABLED").is_some_and(|flag| flag.eq_ignore_ascii_case("true")) {
+        return false;
+    }
+    match otel_variable("TRACES_EXPORTER") {
+        Some(exporters) => exporters.contains("otlp"),
+        None => exporter_variable("ENDPOINT").is_some(),
+    }
+}
+
+/// Returns whether the environment gives the service a name.
+fn has_service_name() -> bool {
+    otel_variable("SERVICE_NAME").is_some()
+        || otel_variable("RESOURCE_ATTRIBUTES")
+            .is_some_and(|attributes| attributes.contains("service.name="))
+}
+
+/// Reads the environment variable `OTEL_{name}`. A blank value counts as absent.
+fn otel_variable(name: &str) -> Option<String> {
+    std::env::var(format!("OTEL_{name}"))
+        .ok()
+        .filter(|value| !value.trim().is_empty())
+}
+
+/// Reads a setting of the OTLP exporter. The variable for traces overrides the general variable.
+fn exporter_variable(name: &str) -> Option<String> {
+    otel_variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| otel_variable(&format!("EXPORTER_OTLP_{name}")))
 }
 
 /// Sends the last spans. This blocks.
 pub fn finish() {
-    if let Some(Err(error)) = EXPORTING
-        .get()
-        .map(|(provider, _)| provider.shutdown_with_timeout(LAST_EXPORT))
+    if let Some(exporter) = EXPORTER.get()
+        && let Err(error) = exporter.provider.shutdown_with_timeout(SHUTDOWN_TIMEOUT)
     {
         tracing::warn!(%error, "the last spans were not exported");
     }
 }
 
-/// The context that a message came with, if it is well formed.
+/// Returns the trace headers that a message came with, if they are well formed.
 pub fn context_of(message: &Message) -> Fields {
-    let given = |name: &str| {
-        Some((
-            name.to_owned(),
-            message
-                .header_text(name)
-                .filter(|text| text.len() <= LONGEST_HEADER)?,
-        ))
-    };
-    match HEADERS.into_iter().filter_map(given).collect::<Fields>() {
-        none if none.is_empty() => none,
-        given => written(&read(&given)),
+    let mut headers = Fields::new();
+    for name in CONTEXT_HEADERS {
+        if let Some(value) = message.header_text(name)
+            && value.len() <= MAX_HEADER_BYTES
+        {
+            headers.push((name.to_owned(), value));
+        }
     }
+    if headers.is_empty() {
+        return headers;
+    }
+    // Parsing the headers and writing them again drops whatever is malformed.
+    to_headers(&from_headers(&headers))
 }
 
-fn read(fields: &Fields) -> Context {
-    TraceContextPropagator::new().extract_with_context(
-        &Context::new(),
-        &HashMap::<_, _>::from_iter(fields.iter().cloned()),
-    )
+fn from_headers(headers: &Fields) -> Context {
+    let headers: HashMap<String, String> = headers.iter().cloned().collect();
+    TraceContextPropagator::new().extract_with_context(&Context::new(), &headers)
 }
 
-fn written(context: &Context) -> Fields {
-    let mut fields = HashMap::new();
-    TraceContextPropagator::new().inject_context(context, &mut fields);
-    fields
+fn to_headers(context: &Context) -> Fields {
+    let mut headers = HashMap::new();
+    TraceContextPropagator::new().inject_context(context, &mut headers);
+    headers
         .into_iter()
         .filter(|(_, value)| !value.is_empty())
         .collect()
 }
 
-/// It ends when it is dropped.
+/// A span of a trace, which ends when it is dropped. With no exporter it records nothing.
 pub struct Span(Option<Context>);
 
 impl Span {
@@ -121,37 +144,43 @@ impl Span {
         Self(None)
     }
 
-    /// Also returns the context for whatever it causes. `describe` gives its name and attributes.
+    /// Starts a span under the trace headers in `parent`. Returns the span, and the trace headers
+    /// for any work that it causes.
+    ///
+    /// `describe` gives the span's name and attributes. It is called only if spans are exported.
     pub fn begin(
         parent: Fields,
         kind: SpanKind,
         describe: impl FnOnce() -> (String, Vec<KeyValue>),
     ) -> (Self, Fields) {
-        let Some((_, tracer)) = EXPORTING.get() else {
+        let Some(Exporter { tracer, .. }) = EXPORTER.get() else {
             return (Self(None), parent);
         };
-        let ((name, attributes), parent) = (describe(), read(&parent));
+        let (name, attributes) = describe();
+        let parent = from_headers(&parent);
         let builder = tracer
             .span_builder(name)
             .with_kind(kind)
             .with_attributes(attributes);
         let context = parent.with_span(builder.start_with_context(tracer, &parent));
-        let fields = written(&context);
-        (Self(Some(context)), fields)
+        let headers = to_headers(&context);
+        (Self(Some(context)), headers)
     }
 
+    /// Sets an attribute on the span.
     pub fn note(&self, attribute: KeyValue) {
         if let Some(context) = &self.0 {
             context.span().set_attribute(attribute);
         }
     }
 
-    pub fn fail(&self, kind: &str, why: &str) {
+    /// Marks the span as failed.
+    pub fn fail(&self, error_type: &str, reason: &str) {
         if let Some(context) = &self.0 {
             context
                 .span()
-                .set_attribute(KeyValue::new("error.type", kind.to_owned()));
-            context.span().set_status(Status::error(why.to_owned()));
+                .set_attribute(KeyValue::new("error.type", error_type.to_owned()));
+            context.span().set_status(Status::error(reason.to_owned()));
         }
     }
 }
