@@ -1,97 +1,126 @@
-//! Taking a plugin's secrets out of text.
+//! Removing a plugin's secrets from text, such as log lines and the reasons for failures.
 
 use std::borrow::Cow;
 
 use crate::config::{Plugin, Secret};
 
-/// A part of a secret that is shorter than this could be anything.
-const TELLING: usize = 12;
+/// A fragment of a secret that is shorter than this could be any text, so it is not redacted.
+const MIN_FRAGMENT_BYTES: usize = 12;
 
-/// Replaces each of the plugin's secrets, also as JSON or a URL would spell it, and as far as it goes if the text was cut.
+/// Replaces each of the plugin's secrets in `text`. A secret is also found if it is escaped for
+/// JSON or for a URL, or if the text was cut in the middle of it.
 pub fn redact<'a>(plugin: &Plugin, text: &'a str) -> Cow<'a, str> {
-    without(plugin.secrets.values().map(Secret::expose), text)
+    redact_secrets(plugin.secrets.values().map(Secret::expose), text)
 }
 
-fn without<'a, 's>(secrets: impl Iterator<Item = &'s str>, text: &'a str) -> Cow<'a, str> {
-    let mut parts = Vec::new();
+fn redact_secrets<'a, 's>(secrets: impl Iterator<Item = &'s str>, text: &'a str) -> Cow<'a, str> {
+    let mut patterns = Vec::new();
     for secret in secrets.filter(|secret| !secret.is_empty()) {
-        // A server's error repeats a webhook's path, and standard output is logged line by line.
-        let path = secret
-            .split_once("://")
-            .and_then(|(_, rest)| rest.get(rest.find('/')?..));
-        let pieces = path
-            .into_iter()
-            .flat_map(|path| path.split('?'))
-            .chain(secret.lines());
-        parts.extend(
-            pieces
-                .filter(|piece| piece.len() >= TELLING)
-                .chain([secret]),
-        );
+        patterns.extend(fragments(secret));
+        patterns.push(secret);
     }
-    parts.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-    parts.dedup();
-    parts.into_iter().fold(text.into(), |text, part| {
-        replaced(&text, part).map_or(text, Cow::Owned)
-    })
-}
+    // The longest go first, so that a whole secret is replaced before any of its fragments.
+    patterns.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+    patterns.dedup();
 
-fn replaced(text: &str, secret: &str) -> Option<String> {
-    let (mut clean, mut copied) = (String::new(), 0);
-    let starts = [secret.chars().next()?, '%', '\\', '+'];
-    for (at, _) in text.match_indices(starts) {
-        if at >= copied
-            && let Some(length) = ['%', '\\']
-                .into_iter()
-                .find_map(|mark| spelled(&text[at..], secret, mark))
-        {
-            clean.extend([&text[copied..at], Secret::REDACTED]);
-            copied = at + length;
+    let mut text = Cow::Borrowed(text);
+    for pattern in patterns {
+        if let Some(redacted) = replace_secret(&text, pattern) {
+            text = Cow::Owned(redacted);
         }
     }
-    (copied > 0).then(|| clean + &text[copied..])
+    text
 }
 
-/// How much of the start of `text` spells `secret`, where escapes start with `mark`.
-fn spelled(text: &str, secret: &str, mark: char) -> Option<usize> {
+/// Returns the parts of a secret that may appear without the rest. These are a URL's path and its
+/// query, because a server's error repeats a webhook's path. They are also the secret's lines,
+/// because standard output is logged line by line.
+fn fragments(secret: &str) -> impl Iterator<Item = &str> {
+    let path_and_query = url_path_and_query(secret).unwrap_or_default();
+    path_and_query
+        .split('?')
+        .chain(secret.lines())
+        .filter(|fragment| fragment.len() >= MIN_FRAGMENT_BYTES)
+}
+
+fn url_path_and_query(url: &str) -> Option<&str> {
+    let (_, after_scheme) = url.split_once("://")?;
+    after_scheme.get(after_scheme.find('/')?..)
+}
+
+/// Replaces every occurrence of `secret`. Returns `None` if `text` has none.
+fn replace_secret(text: &str, secret: &str) -> Option<String> {
+    let mut redacted = String::new();
+    let mut copied_to = 0;
+    // An occurrence starts with the secret's first character, or with an escape.
+    let first_chars = [secret.chars().next()?, '%', '\\', '+'];
+    for (start, _) in text.match_indices(first_chars) {
+        if start < copied_to {
+            continue;
+        }
+        let rest = &text[start..];
+        let length = match_length(rest, secret, '%').or_else(|| match_length(rest, secret, '\\'));
+        if let Some(length) = length {
+            redacted.push_str(&text[copied_to..start]);
+            redacted.push_str(Secret::REDACTED);
+            copied_to = start + length;
+        }
+    }
+    if copied_to == 0 {
+        return None;
+    }
+    redacted.push_str(&text[copied_to..]);
+    Some(redacted)
+}
+
+/// If `text` starts with `secret`, returns how many bytes of `text` the secret takes. Any character
+/// may be written as an escape that starts with `escape_char`, and a space may be written as `+`.
+fn match_length(text: &str, secret: &str, escape_char: char) -> Option<usize> {
     if text.starts_with(secret) {
         return Some(secret.len());
     }
     let mut rest = text;
-    for (matched, letter) in secret.char_indices() {
-        // An error may end in an origin, which is how a secret URL starts.
-        if matches!(rest, "" | "…") && matched >= TELLING && !secret.contains("://") {
+    for (matched_bytes, expected) in secret.char_indices() {
+        // Text that was cut in the middle of a secret still matches, unless the secret is a URL.
+        // An error may end in a harmless origin, which is also how a secret URL starts.
+        let is_at_end = matches!(rest, "" | "…");
+        if is_at_end && matched_bytes >= MIN_FRAGMENT_BYTES && !secret.contains("://") {
             break;
         }
-        rest = after_escape(rest, letter)
-            .filter(|_| rest.starts_with([mark, '+']))
-            .or_else(|| rest.strip_prefix(letter))?;
+        if rest.starts_with([escape_char, '+'])
+            && let Some(after_escape) = strip_escaped(rest, expected)
+        {
+            rest = after_escape;
+        } else {
+            rest = rest.strip_prefix(expected)?;
+        }
     }
     Some(text.len() - rest.len())
 }
 
-fn after_escape(text: &str, letter: char) -> Option<&str> {
+/// If `text` starts with an escape for `expected`, returns the text after the escape.
+fn strip_escaped(text: &str, expected: char) -> Option<&str> {
     let escape: String = match text.as_bytes() {
-        [b'%', ..] => letter
+        [b'%', ..] => expected
             .encode_utf8(&mut [0; 4])
             .bytes()
             .map(|byte| format!("%{byte:02x}"))
             .collect(),
-        [b'\\', b'u', ..] => letter
+        [b'\\', b'u', ..] => expected
             .encode_utf16(&mut [0; 2])
             .iter()
             .map(|unit| format!("\\u{unit:04x}"))
             .collect(),
-        [b'\\', ..] if letter == '/' => "\\/".to_owned(),
-        [b'\\', ..] => {
-            Some(letter.escape_default().to_string()).filter(|escape| escape.len() == 2)?
+        [b'\\', ..] if expected == '/' => "\\/".to_owned(),
+        // These are the escapes of two characters, such as `\n`.
+        [b'\\', ..] if expected.escape_default().len() == 2 => {
+            expected.escape_default().to_string()
         }
-        [b'+', ..] if letter == ' ' => "+".to_owned(),
+        [b'+', ..] if expected == ' ' => "+".to_owned(),
         _ => return None,
     };
-    text.split_at_checked(escape.len())
-        .filter(|(start, _)| start.eq_ignore_ascii_case(&escape))
-        .map(|(_, rest)| rest)
+    let (start, rest) = text.split_at_checked(escape.len())?;
+    start.eq_ignore_ascii_case(&escape).then_some(rest)
 }
 
 #[cfg(test)]
@@ -105,22 +134,23 @@ mod tests {
             "https://hooks.example/T0/B0/TOKEN-1234?sig=abcdefghijkl",
             "",
         ];
-        let clean = |text| without(secrets.into_iter(), text).replace(Secret::REDACTED, "#");
+        let redacted =
+            |text| redact_secrets(secrets.into_iter(), text).replace(Secret::REDACTED, "#");
         assert_eq!(
-            clean("a wJal/K7 M+é\"%25xRfiCY= b wJal/K7 M+é\"%25xRfiCY="),
+            redacted("a wJal/K7 M+é\"%25xRfiCY= b wJal/K7 M+é\"%25xRfiCY="),
             "a # b #"
         );
         assert_eq!(
-            clean(
+            redacted(
                 "?k=wJal/K7%20M%2B%C3%A9%22%2525xRfiCY%3D&l=wJal%2fK7+M%2b%c3%a9%22%2525xRfiCY%3d"
             ),
             "?k=#&l=#"
         );
-        assert_eq!(clean(r#""wJal\/K7 M+\u00e9\"%25xRfiCY=""#), "\"#\"");
-        assert_eq!(clean("Bearer wJal/K7 M+é\"%25x"), "Bearer #");
-        assert_eq!(clean("Cannot POST /T0/B0/TOKEN-1234"), "Cannot POST #");
+        assert_eq!(redacted(r#""wJal\/K7 M+\u00e9\"%25xRfiCY=""#), "\"#\"");
+        assert_eq!(redacted("Bearer wJal/K7 M+é\"%25x"), "Bearer #");
+        assert_eq!(redacted("Cannot POST /T0/B0/TOKEN-1234"), "Cannot POST #");
         assert_eq!(
-            clean("wJal is 100% fine at https://hooks.example"),
+            redacted("wJal is 100% fine at https://hooks.example"),
             "wJal is 100% fine at https://hooks.example"
         );
     }

@@ -1,8 +1,10 @@
-//! The folder of compiled code. What is in it runs outside the sandbox, so only the host may write
-//! there, and each file is checked before it is loaded.
+//! The cache of compiled plugins, which is a folder on disk.
 //!
-//! A file is a SHA-256 checksum and then the code, compressed with zstd. The checksum also covers the
-//! file's name, so one plugin's code cannot pass for another's.
+//! The files hold native code that the host trusts. So only the host's user may write to the
+//! folder, and each file is checked before it is loaded.
+//!
+//! A file holds a SHA-256 checksum and then the code, compressed with zstd. The checksum also
+//! covers the file's name, so one plugin's code cannot be taken for another's.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -16,29 +18,31 @@ use std::{
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, component::Component, ensure, format_err};
 
-/// Past this, the files that have gone unused for longest are deleted.
-const LARGEST: u64 = 512 << 20;
+/// When the cache grows past this size, the least recently used files are deleted.
+const MAX_TOTAL_BYTES: u64 = 512 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
 
+/// A folder of compiled plugins that only this user can write to.
 pub struct Cache {
     folder: PathBuf,
 }
 
 impl Cache {
-    /// Logs why, if the folder cannot be used.
+    /// Opens the cache under `folder`. If the folder cannot be used, logs why and returns `None`.
     pub fn open(folder: &Path) -> Option<Self> {
         // Pruning deletes whatever it finds, so the files have a folder of their own.
         let cache = Self {
             folder: folder.join("compiled"),
         };
-        cache
-            .check_folder()
-            .inspect_err(|error| cache.warn(error, "compiled plugins are not cached (cache.path)"))
-            .ok()?;
+        if let Err(error) = cache.check_folder() {
+            cache.warn(&error, "compiled plugins are not cached (cache.path)");
+            return None;
+        }
         Some(cache)
     }
 
-    /// The code for the plugin file with this digest, unless the cache lacks it or its copy is damaged.
+    /// Returns the compiled code for the plugin file with this digest. Returns `None` if the cache
+    /// has no copy, or if its copy is damaged.
     pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
         let name = file_name(engine, digest);
         let path = self.folder.join(&name);
@@ -48,11 +52,12 @@ impl Cache {
                 self.warn(error, "a cached plugin is damaged, and is compiled again")
             })
             .ok()?;
-        // Pruning goes by this time. At worst the file is pruned early.
+        // Pruning goes by the modification time. If this fails, the file is only pruned early.
         let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
         Some(component)
     }
 
+    /// Adds compiled code to the cache. A failure is only logged.
     pub fn save(&self, engine: &Engine, digest: &str, component: &Component) {
         match self.write(&file_name(engine, digest), component) {
             Ok(()) => self.prune(),
@@ -60,6 +65,7 @@ impl Cache {
         }
     }
 
+    /// Creates the folder if it is missing, and checks that no other user can write to it.
     fn check_folder(&self) -> wasmtime::Result<()> {
         let folder = &self.folder;
         folder.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -67,41 +73,43 @@ impl Cache {
             .recursive(true)
             .mode(0o700)
             .create(folder)?;
-        let found = folder.metadata()?;
-        let own_user = tempfile::tempfile_in(folder)?.metadata()?.uid();
+        let metadata = folder.metadata()?;
+        // A new file belongs to the user that this process runs as.
+        let own_uid = tempfile::tempfile_in(folder)?.metadata()?.uid();
         ensure!(
-            found.uid() == own_user && found.mode() & 0o022 == 0,
+            metadata.uid() == own_uid && metadata.mode() & 0o022 == 0,
             "another user can write to {}",
             folder.display()
         );
         Ok(())
     }
 
+    /// Writes a temporary file and renames it, so that no reader sees a partial file.
     fn write(&self, name: &str, component: &Component) -> wasmtime::Result<()> {
         let compressed = zstd::encode_all(&component.serialize()?[..], COMPRESSION_LEVEL)?;
-        let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-        draft.write_all(&checksum(name, &compressed))?;
-        draft.write_all(&compressed)?;
-        draft.persist(self.folder.join(name))?;
+        let mut temporary = tempfile::NamedTempFile::new_in(&self.folder)?;
+        temporary.write_all(&checksum(name, &compressed))?;
+        temporary.write_all(&compressed)?;
+        temporary.persist(self.folder.join(name))?;
         Ok(())
     }
 
+    /// Deletes the least recently used files, until the rest fit in [`MAX_TOTAL_BYTES`].
     fn prune(&self) {
-        let entries = walkdir::WalkDir::new(&self.folder).into_iter().flatten();
-        let mut files: Vec<_> = entries
-            .filter_map(|entry| {
-                Some((
-                    entry.metadata().ok().filter(fs::Metadata::is_file)?,
-                    entry.into_path(),
-                ))
-            })
-            .collect();
-        files.sort_by_key(|(file, _)| std::cmp::Reverse(file.mtime()));
-        let mut total = 0;
-        for (file, path) in files {
-            total += file.len();
-            if total > LARGEST {
-                // Another host may be pruning too.
+        let mut files = Vec::new();
+        for entry in walkdir::WalkDir::new(&self.folder).into_iter().flatten() {
+            if let Ok(metadata) = entry.metadata()
+                && metadata.is_file()
+            {
+                files.push((metadata, entry.into_path()));
+            }
+        }
+        files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.mtime()));
+        let mut total_bytes = 0;
+        for (metadata, path) in files {
+            total_bytes += metadata.len();
+            if total_bytes > MAX_TOTAL_BYTES {
+                // This may fail, because another host may be pruning too.
                 let _ = fs::remove_file(path);
             }
         }
@@ -116,7 +124,8 @@ impl Cache {
     }
 }
 
-/// Differs with the plugin, this program's version, and all of the engine that shapes the code.
+/// Returns the name of a plugin's file in the cache. The name depends on the plugin's digest, on
+/// this program's version, and on every setting of the engine that affects the compiled code.
 fn file_name(engine: &Engine, digest: &str) -> String {
     let mut hasher = DefaultHasher::new();
     (
@@ -148,7 +157,7 @@ fn verify_and_load(engine: &Engine, name: &str, contents: &[u8]) -> wasmtime::Re
         "the checksum of {name} does not match"
     );
     let code = zstd::decode_all(compressed)?;
-    // SAFETY: Only this user can write to the folder, and the checksum shows that these are the bytes
-    // that `Component::serialize` gave.
+    // SAFETY: Only this user can write to the folder, and the checksum shows that these are the
+    // bytes that `Component::serialize` gave.
     unsafe { Component::deserialize(engine, code) }
 }

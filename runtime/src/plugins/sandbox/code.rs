@@ -1,4 +1,4 @@
-//! One version of a plugin's file, compiled, with room for its instances.
+//! One compiled version of a plugin, with the pool that its instances come from.
 
 use std::{collections::VecDeque, io::Read, path::Path, sync::Arc};
 
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{model::text, plugins::capabilities};
 
+/// An interface that a plugin can export.
 #[derive(
     Clone, Copy, PartialEq, clap::ValueEnum, serde::Deserialize, serde::Serialize, strum::Display,
 )]
@@ -27,38 +28,49 @@ pub enum Export {
     Classifier,
 }
 
+/// One version of a plugin, compiled and ready to be instantiated.
 pub struct Code {
     /// The SHA-256 of the file, in hexadecimal.
     pub digest: String,
+    /// The size of the file, in bytes.
     pub size: usize,
+    /// Whether the compiled code came from the cache.
     pub was_cached: bool,
+    /// How many instances may exist at once.
     pub concurrency: u32,
+    /// The component, with its imports already linked.
     pub(super) pre: InstancePre<State>,
     pub(super) cpu: CpuScheduler,
     pub(super) handler: Option<handler::GuestIndices>,
     pub(super) classifier: Option<classifier::GuestIndices>,
-    /// The pool fails when it is full, so callers queue here.
+    /// One permit for each instance in the pool. A full pool fails, so callers wait here first.
     pub(in crate::plugins) instance_permits: Arc<Semaphore>,
-    /// Instances kept for reuse, oldest first. With those that are running, never more than the pool holds.
+    /// The instances that are kept for reuse, oldest first. The idle and the running instances
+    /// together never number more than the pool holds.
     pub(super) idle_instances: Mutex<VecDeque<Instance>>,
 }
 
 impl Code {
+    /// Reads a plugin's file, and refuses it if it has more than `limit` bytes.
     pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
         let mut bytes = Vec::new();
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes));
-        match read.map_err(|error| error.to_string())? {
-            size if size > limit => Err(format!(
+        let size = std::fs::File::open(path)
+            .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|error| error.to_string())?;
+        if size > limit {
+            return Err(format!(
                 "the file is over {} (limits.plugin_file)",
                 text::size(limit)
-            )),
-            _ => Ok(bytes),
+            ));
         }
+        Ok(bytes)
     }
 
-    /// Compiles a component or a plain module, unless it is the `previous` version. Otherwise the two
-    /// share their slots, so that `concurrency` holds while both run. This blocks.
+    /// Compiles a component or a plain module. This blocks.
+    ///
+    /// If `pinned` is given, the file must have that SHA-256 digest. `previous` counts only if it
+    /// has the same `concurrency`. It is returned if the file is unchanged. Otherwise the two
+    /// versions share their permits, so that `concurrency` holds while both run.
     pub fn load(
         sandbox: &Sandbox,
         bytes: &[u8],
@@ -81,8 +93,11 @@ impl Code {
             .as_ref()
             .and_then(|cache| cache.load(&engine, &digest));
         let was_cached = cached.is_some();
-        let component = cached.map_or_else(|| engine::compile(&engine, bytes), Ok)?;
-        if let Some(cache) = sandbox.cache.as_ref().filter(|_| !was_cached) {
+        let component = match cached {
+            Some(component) => component,
+            None => engine::compile(&engine, bytes)?,
+        };
+        if !was_cached && let Some(cache) = &sandbox.cache {
             cache.save(&engine, &digest, &component);
         }
         let mut linker = Linker::new(&engine);
@@ -95,14 +110,14 @@ impl Code {
             was_cached,
             handler: handler::GuestIndices::new(&pre).ok(),
             classifier: classifier::GuestIndices::new(&pre).ok(),
-            instance_permits: previous.map_or_else(
-                || Arc::new(Semaphore::new(concurrency as usize)),
-                |previous| previous.instance_permits.clone(),
-            ),
-            cpu: previous.map_or_else(
-                || sandbox.cpu.for_another_plugin(),
-                |previous| previous.cpu.clone(),
-            ),
+            instance_permits: match previous {
+                Some(previous) => previous.instance_permits.clone(),
+                None => Arc::new(Semaphore::new(concurrency as usize)),
+            },
+            cpu: match previous {
+                Some(previous) => previous.cpu.clone(),
+                None => sandbox.cpu.for_another_plugin(),
+            },
             idle_instances: Mutex::default(),
             digest,
             concurrency,
@@ -110,6 +125,7 @@ impl Code {
         }))
     }
 
+    /// Returns whether the plugin exports this interface.
     pub fn exports(&self, export: Export) -> bool {
         match export {
             Export::Handler => self.handler.is_some(),
@@ -117,27 +133,38 @@ impl Code {
         }
     }
 
-    /// The keys under `allow` for all that it imports, whether or not it ever calls it.
+    /// Returns the keys under `allow` for everything that the plugin imports, whether or not it
+    /// ever makes the call.
     pub fn capabilities(&self) -> Vec<&'static str> {
-        let (engine, component) = (self.pre.engine(), self.pre.component().component_type());
-        let is_imported = |(_, interface, function): &(&str, &str, Option<&str>)| {
-            component.imports(engine).any(|(name, import)| {
-                let ComponentItem::ComponentInstance(instance) = import.ty else {
-                    return false;
-                };
-                let is_wanted = |name: &str| function.is_none_or(|function| name == function);
-                name.split('@').next() == Some(interface)
-                    && instance.exports(engine).any(|(name, export)| {
-                        matches!(export.ty, ComponentItem::ComponentFunc(_)) && is_wanted(name)
-                    })
-            })
-        };
-        let mut grants: Vec<_> = capabilities::IMPORTS
-            .into_iter()
-            .filter(is_imported)
-            .map(|(grant, ..)| grant)
-            .collect();
-        grants.dedup();
-        grants
+        let mut keys = Vec::new();
+        for (key, interface, function) in capabilities::IMPORTS {
+            if self.imports(interface, function) {
+                keys.push(key);
+            }
+        }
+        keys.dedup();
+        keys
+    }
+
+    /// Returns whether the plugin imports `function` from any version of `interface`. If `function`
+    /// is `None`, any function of the interface counts.
+    fn imports(&self, interface: &str, function: Option<&str>) -> bool {
+        let engine = self.pre.engine();
+        let component = self.pre.component().component_type();
+        for (versioned_name, import) in component.imports(engine) {
+            let ComponentItem::ComponentInstance(instance) = import.ty else {
+                continue;
+            };
+            if versioned_name.split('@').next() != Some(interface) {
+                continue;
+            }
+            for (name, export) in instance.exports(engine) {
+                let is_function = matches!(export.ty, ComponentItem::ComponentFunc(_));
+                if is_function && function.is_none_or(|function| name == function) {
+                    return true;
+                }
+            }
+        }
+        false
     }
 }

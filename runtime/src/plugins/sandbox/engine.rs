@@ -1,5 +1,7 @@
-//! An engine for one version of a plugin, and compiling for it. With a pool of its own, a new version
-//! takes no room from the old one, and all that the old one held goes with it.
+//! Creating a wasmtime engine for one version of a plugin, and compiling the plugin for it.
+//!
+//! Each engine has its own pool of instances. A new version therefore takes no room from the old
+//! version, and everything that the old version held is freed with it.
 
 use std::{
     borrow::Cow,
@@ -13,51 +15,55 @@ use wasmtime::{
 };
 
 /// How often a running guest is asked to let others run.
-const TICK: Duration = Duration::from_millis(5);
-const MEMORIES_PER_INSTANCE: u32 = 4;
-const TABLES_PER_INSTANCE: u32 = 16;
-const MODULES_PER_INSTANCE: u32 = 128;
-pub(super) const TABLE_ELEMENTS: usize = 200_000;
+const EPOCH_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_MEMORIES_PER_INSTANCE: u32 = 4;
+const MAX_TABLES_PER_INSTANCE: u32 = 16;
+const MAX_MODULES_PER_INSTANCE: u32 = 128;
+pub(super) const MAX_TABLE_ELEMENTS: usize = 200_000;
 
-/// The engines whose epochs advance. That takes a thread of its own, since spinning guests can occupy all of tokio's.
-static TICKING: LazyLock<std::io::Result<Arc<Mutex<Vec<EngineWeak>>>>> = LazyLock::new(|| {
+/// The engines whose epochs are advanced. A thread of its own does that, because guests that never
+/// yield can occupy all of tokio's threads. The thread starts at the first use, and forgets an
+/// engine once it has been dropped.
+static LIVE_ENGINES: LazyLock<std::io::Result<Arc<Mutex<Vec<EngineWeak>>>>> = LazyLock::new(|| {
     let engines = Arc::<Mutex<Vec<EngineWeak>>>::default();
-    let ticking = engines.clone();
+    let engines_for_thread = engines.clone();
     std::thread::Builder::new()
         .name("epoch".to_owned())
         .spawn(move || {
             loop {
-                ticking
+                engines_for_thread
                     .lock()
                     .retain(|engine| engine.upgrade().inspect(Engine::increment_epoch).is_some());
-                std::thread::sleep(TICK);
+                std::thread::sleep(EPOCH_INTERVAL);
             }
         })?;
     Ok(engines)
 });
 
-/// Makes room for `instances` at once. Where the address space is too small for a pool of
-/// that size, instances are allocated on demand, which is slower.
+/// Creates an engine with a pool for `instances` at once. If the address space is too small for
+/// that pool, the engine allocates instances on demand, which is slower.
 pub fn new(instances: u32) -> wasmtime::Result<Engine> {
-    let common = || {
+    let base_config = || {
         let mut config = Config::new();
         config.epoch_interruption(true).wasm_memory64(false);
         config
     };
-    let engine = Engine::new(common().allocation_strategy(pool(instances))).or_else(|error| {
-        let error = format!("{error:#}");
-        tracing::warn!(
-            error,
-            "no address space for a pool of instances; allocating them on demand"
-        );
-        Engine::new(
-            common()
-                .memory_reservation(0)
-                .memory_reservation_for_growth(16 << 20)
-                .memory_guard_size(64 << 10),
-        )
-    })?;
-    TICKING
+    let engine = Engine::new(base_config().allocation_strategy(pool_config(instances))).or_else(
+        |error| {
+            let error = format!("{error:#}");
+            tracing::warn!(
+                error,
+                "no address space for a pool of instances; allocating them on demand"
+            );
+            Engine::new(
+                base_config()
+                    .memory_reservation(0)
+                    .memory_reservation_for_growth(16 << 20)
+                    .memory_guard_size(64 << 10),
+            )
+        },
+    )?;
+    LIVE_ENGINES
         .as_ref()
         .map_err(|error| wasmtime::format_err!("{error}"))?
         .lock()
@@ -65,11 +71,13 @@ pub fn new(instances: u32) -> wasmtime::Result<Engine> {
     Ok(engine)
 }
 
-/// Takes seconds for a large plugin: keep it off the async threads.
+/// Compiles a component, or a plain module that was built against plugin.wit. This takes seconds
+/// for a large plugin, so do not call it on an async thread.
 pub fn compile(engine: &Engine, bytes: &[u8]) -> Result<Component, String> {
     let component = match bytes {
+        // Version 1 after the magic number marks a plain module.
         [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => {
-            // wit-component panics on a file that is cut short.
+            // The module is validated first, because wit-component panics on a truncated file.
             Module::validate(engine, bytes)
                 .map_err(|error| format!("the file is damaged or cut short: {error:#}"))?;
             Cow::Owned(wrap_module(bytes)?)
@@ -82,7 +90,8 @@ pub fn compile(engine: &Engine, bytes: &[u8]) -> Result<Component, String> {
         .map_err(|error| format!("it does not compile: {error:#}"))
 }
 
-/// A module from wit-bindgen carries its interface in a custom section, which is enough to wrap it.
+/// Wraps a plain module in a component. A module from wit-bindgen describes its interface in a
+/// custom section, and nothing more is needed.
 fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
     let encoded = wit_component::ComponentEncoder::default()
         .module(module)
@@ -95,9 +104,11 @@ fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
     })
 }
 
-fn pool(instances: u32) -> PoolingAllocationConfig {
-    // What is not kept is faulted in again, and Python writes to over 1 MiB in a run. Without the scan, all that is kept is copied.
-    let resident = if PoolingAllocationConfig::is_pagemap_scan_available() {
+fn pool_config(instances: u32) -> PoolingAllocationConfig {
+    // This much of an instance's memory stays resident between runs. The rest is faulted in again,
+    // and Python writes to over 1 MiB in a run. Without the pagemap scan, all resident memory is
+    // copied after each run, so less is kept.
+    let resident_bytes = if PoolingAllocationConfig::is_pagemap_scan_available() {
         4 << 20
     } else {
         1 << 20
@@ -105,16 +116,16 @@ fn pool(instances: u32) -> PoolingAllocationConfig {
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(instances)
         .total_stacks(instances)
-        .total_core_instances(instances.saturating_mul(MODULES_PER_INSTANCE))
-        .max_core_instances_per_component(MODULES_PER_INSTANCE)
-        .total_memories(instances.saturating_mul(MEMORIES_PER_INSTANCE))
-        .max_memories_per_component(MEMORIES_PER_INSTANCE)
-        .max_memories_per_module(MEMORIES_PER_INSTANCE)
-        .total_tables(instances.saturating_mul(TABLES_PER_INSTANCE))
-        .max_tables_per_component(TABLES_PER_INSTANCE)
-        .max_tables_per_module(TABLES_PER_INSTANCE)
-        .table_elements(TABLE_ELEMENTS)
-        .linear_memory_keep_resident(resident)
+        .total_core_instances(instances.saturating_mul(MAX_MODULES_PER_INSTANCE))
+        .max_core_instances_per_component(MAX_MODULES_PER_INSTANCE)
+        .total_memories(instances.saturating_mul(MAX_MEMORIES_PER_INSTANCE))
+        .max_memories_per_component(MAX_MEMORIES_PER_INSTANCE)
+        .max_memories_per_module(MAX_MEMORIES_PER_INSTANCE)
+        .total_tables(instances.saturating_mul(MAX_TABLES_PER_INSTANCE))
+        .max_tables_per_component(MAX_TABLES_PER_INSTANCE)
+        .max_tables_per_module(MAX_TABLES_PER_INSTANCE)
+        .table_elements(MAX_TABLE_ELEMENTS)
+        .linear_memory_keep_resident(resident_bytes)
         .table_keep_resident(64 << 10)
         .pagemap_scan(Enabled::Auto);
     pool

@@ -1,23 +1,25 @@
-//! Turning what went wrong in a guest into a [`Failure`] that is bounded and free of secrets.
+//! Turning what went wrong in a guest into a [`Failure`] that has a bounded size and no secrets.
 
 use std::collections::HashSet;
 
 use wasmtime::{FrameInfo, PoolConcurrencyLimitError, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
-use super::memory::OverMemory;
+use super::memory::MemoryLimitExceeded;
 use crate::{
     model::{Failure, category, code, text},
     plugins::{Plugin, redact},
     resources,
 };
 
-const DETAILS: usize = 16;
-const NAME_BYTES: usize = 64;
-const DETAIL_BYTES: usize = 512;
-const FRAMES: usize = 12;
-/// Frames that only say how a panic is delivered.
-const PANIC_MACHINERY: [&str; 6] = [
+const MAX_DETAILS: usize = 16;
+const MAX_NAME_BYTES: usize = 64;
+const MAX_DETAIL_BYTES: usize = 512;
+const MAX_CATEGORY_BYTES: usize = 256;
+const MAX_FRAMES: usize = 12;
+const MAX_FRAME_NAME_BYTES: usize = 200;
+/// Parts of the names of functions that only deliver a panic. A backtrace starts after them.
+const PANIC_RUNTIME_FRAMES: [&str; 6] = [
     "std::panicking",
     "core::panicking",
     "__rust",
@@ -26,11 +28,13 @@ const PANIC_MACHINERY: [&str; 6] = [
     "abort",
 ];
 
+/// Removes the plugin's secrets from `text`, and cuts it to `limit` bytes.
 pub fn sanitize(plugin: &Plugin, text: &str, limit: usize) -> String {
     text::shorten(&redact(&plugin.config, text), limit)
 }
 
-/// A plugin's code cannot pass for one of the host's.
+/// Sanitizes a failure code that a plugin gave. A code that starts like the host's codes gets a
+/// prefix, so that it cannot be taken for one of them.
 pub fn plugin_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
     let code = code.filter(|code| !code.is_empty())?;
     let prefix = if code.starts_with(code::PREFIX) {
@@ -38,17 +42,21 @@ pub fn plugin_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
     } else {
         ""
     };
-    Some(format!("{prefix}{}", sanitize(plugin, &code, NAME_BYTES)))
+    Some(format!(
+        "{prefix}{}",
+        sanitize(plugin, &code, MAX_NAME_BYTES)
+    ))
 }
 
-/// A failure that the handler returned.
+/// Sanitizes a failure that the handler returned.
 pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
-    let detail = |(name, value): &(String, String)| {
-        (
-            sanitize(plugin, name, NAME_BYTES),
-            sanitize(plugin, value, DETAIL_BYTES),
-        )
-    };
+    let mut details = Vec::new();
+    for (name, value) in failure.details.iter().take(MAX_DETAILS) {
+        details.push((
+            sanitize(plugin, name, MAX_NAME_BYTES),
+            sanitize(plugin, value, MAX_DETAIL_BYTES),
+        ));
+    }
     let reason = if failure.reason.trim().is_empty() {
         "the handler failed and gave no reason"
     } else {
@@ -59,15 +67,17 @@ pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
         category: failure
             .category
             .filter(|name| !name.is_empty())
-            .map(|name| text::shorten(&name, 256)),
+            .map(|name| text::shorten(&name, MAX_CATEGORY_BYTES)),
         code: plugin_code(plugin, failure.code),
         retry_after: failure.retry_after,
-        details: failure.details.iter().take(DETAILS).map(detail).collect(),
+        details,
     }
 }
 
+/// Returns the failure for a run that went over the plugin's timeout.
 pub fn timed_out(plugin: &Plugin) -> Failure {
-    let (name, timeout) = (&plugin.config.name, text::duration(plugin.config.timeout));
+    let name = &plugin.config.name;
+    let timeout = text::duration(plugin.config.timeout);
     Failure::host(
         category::TRANSIENT,
         code::TIMEOUT,
@@ -75,7 +85,8 @@ pub fn timed_out(plugin: &Plugin) -> Failure {
     )
 }
 
-/// `last_error_output` is what the guest last wrote to standard error, or logged as a panic.
+/// Returns the failure for a run that could not start or did not return. `last_error_output` is
+/// what the guest last wrote to standard error, or logged as a panic.
 pub fn trapped(
     plugin: &Plugin,
     error: &wasmtime::Error,
@@ -91,64 +102,70 @@ pub fn trapped(
             format!("no room to start plugin {name}: {error:#}"),
         );
     }
-    let trap = error.downcast_ref::<Trap>();
-    let (code, what) = match (trap, last_error_output.as_deref()) {
-        _ if error.downcast_ref::<OverMemory>().is_some() => (
-            code::MEMORY,
-            format!(
-                "went over its memory limit of {} (plugins.{name}.memory)",
-                text::size(plugin.config.memory)
-            ),
-        ),
-        _ if trap == Some(&Trap::StackOverflow) || ran_off_its_stack(error) => {
-            (code::STACK_OVERFLOW, "overflowed its stack".to_owned())
-        }
-        (Some(Trap::UnreachableCodeReached), Some(words))
-            if let Some((_, rest)) = words.rsplit_once("panicked at") =>
-        {
-            (code::PANIC, format!("panicked at{rest}"))
-        }
-        (_, words) => {
-            let cause = match error.downcast_ref::<I32Exit>() {
-                Some(exit) => format!("exited with status {}", exit.0),
-                None => format!("crashed: {}", error.root_cause()),
-            };
-            (
-                code::TRAP,
-                words.map_or(cause.clone(), |words| format!("{cause}\n{words}")),
-            )
-        }
-    };
-    // A long message leaves room for the backtrace.
+    let (code, description) = describe_trap(plugin, error, last_error_output.as_deref());
     let limit = plugin.limits.reason;
-    let reason =
-        sanitize(plugin, &format!("plugin {name} {what}"), limit * 3 / 4) + &backtrace(error);
+    // The summary gets only three quarters of the limit, to leave room for the backtrace.
+    let summary = format!("plugin {name} {description}");
+    let reason = sanitize(plugin, &summary, limit * 3 / 4) + &backtrace(error);
     Failure::host(category::PROCESSING, code, sanitize(plugin, &reason, limit))
 }
 
-/// Rust and C keep a second stack at the bottom of linear memory. Overflowing that one wraps the
-/// address around to just under 4 GiB, which wasmtime gives only in its message. For a bulk copy it
-/// gives no address, and the sign is a backtrace full of the same few functions.
-fn ran_off_its_stack(error: &wasmtime::Error) -> bool {
-    let fault_address = error.chain().find_map(|cause| {
-        let text = cause.to_string();
-        u64::from_str_radix(
-            text.strip_prefix("memory fault at wasm address 0x")?
-                .split(' ')
-                .next()?,
-            16,
-        )
-        .ok()
-    });
-    match fault_address {
-        Some(address) => address.abs_diff(1 << 32) < 16 << 20,
-        None => {
-            let functions: HashSet<_> = frames(error).iter().map(FrameInfo::func_index).collect();
-            let is_recursing =
-                frames(error).len() >= 16 && functions.len() <= frames(error).len() / 2;
-            is_recursing && error.downcast_ref() == Some(&Trap::MemoryOutOfBounds)
-        }
+/// Returns the failure code for a trap, and words that complete "plugin NAME ...".
+fn describe_trap(
+    plugin: &Plugin,
+    error: &wasmtime::Error,
+    last_error_output: Option<&str>,
+) -> (&'static str, String) {
+    if error.downcast_ref::<MemoryLimitExceeded>().is_some() {
+        let name = &plugin.config.name;
+        let limit = text::size(plugin.config.memory);
+        let description = format!("went over its memory limit of {limit} (plugins.{name}.memory)");
+        return (code::MEMORY, description);
     }
+    let trap = error.downcast_ref::<Trap>();
+    if trap == Some(&Trap::StackOverflow) || overflowed_shadow_stack(error) {
+        return (code::STACK_OVERFLOW, "overflowed its stack".to_owned());
+    }
+    // A Rust panic ends in an `unreachable` instruction. Only the guest's output tells it apart.
+    if trap == Some(&Trap::UnreachableCodeReached)
+        && let Some(output) = last_error_output
+        && let Some((_, rest)) = output.rsplit_once("panicked at")
+    {
+        return (code::PANIC, format!("panicked at{rest}"));
+    }
+    let cause = match error.downcast_ref::<I32Exit>() {
+        Some(exit) => format!("exited with status {}", exit.0),
+        None => format!("crashed: {}", error.root_cause()),
+    };
+    match last_error_output {
+        Some(output) => (code::TRAP, format!("{cause}\n{output}")),
+        None => (code::TRAP, cause),
+    }
+}
+
+/// Returns whether the guest overflowed its shadow stack, which is a second stack that Rust and C
+/// keep at the bottom of linear memory.
+///
+/// Such an overflow wraps the address around to just under 4 GiB. For a bulk copy wasmtime gives no
+/// address, and the sign is then a backtrace that is full of the same few functions.
+fn overflowed_shadow_stack(error: &wasmtime::Error) -> bool {
+    let fault_address = error
+        .chain()
+        .find_map(|cause| parse_fault_address(&cause.to_string()));
+    if let Some(address) = fault_address {
+        return address.abs_diff(1 << 32) < 16 << 20;
+    }
+    let frames = frames(error);
+    let functions: HashSet<_> = frames.iter().map(FrameInfo::func_index).collect();
+    let is_recursing = frames.len() >= 16 && functions.len() <= frames.len() / 2;
+    is_recursing && error.downcast_ref() == Some(&Trap::MemoryOutOfBounds)
+}
+
+/// Reads the address of a memory fault from an error's message. wasmtime gives it nowhere else.
+fn parse_fault_address(message: &str) -> Option<u64> {
+    let rest = message.strip_prefix("memory fault at wasm address 0x")?;
+    let digits = rest.split(' ').next()?;
+    u64::from_str_radix(digits, 16).ok()
 }
 
 fn frames(error: &wasmtime::Error) -> &[FrameInfo] {
@@ -158,20 +175,18 @@ fn frames(error: &wasmtime::Error) -> &[FrameInfo] {
         .unwrap_or_default()
 }
 
+/// Formats the guest's innermost frames, one to a line. Consecutive repeats are shown once.
 fn backtrace(error: &wasmtime::Error) -> String {
-    let names = frames(error).iter().filter_map(|frame| {
-        Some(format!(
-            "{:#}",
-            rustc_demangle::demangle(frame.func_name()?)
-        ))
-    });
-    let mut names: Vec<_> = names
-        .skip_while(|name| PANIC_MACHINERY.iter().any(|part| name.contains(part)))
+    let mut names: Vec<_> = frames(error)
+        .iter()
+        .filter_map(|frame| frame.func_name())
+        .map(|name| format!("{:#}", rustc_demangle::demangle(name)))
+        .skip_while(|name| PANIC_RUNTIME_FRAMES.iter().any(|part| name.contains(part)))
         .collect();
     names.dedup();
     names
         .iter()
-        .take(FRAMES)
-        .map(|name| format!("\n  at {}", text::shorten(name, 200)))
+        .take(MAX_FRAMES)
+        .map(|name| format!("\n  at {}", text::shorten(name, MAX_FRAME_NAME_BYTES)))
         .collect()
 }

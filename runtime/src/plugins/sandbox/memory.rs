@@ -1,14 +1,16 @@
-//! The memory limit, summed over all of an instance's memories and tables.
+//! The limit on an instance's memory, which covers the sum of all its memories and tables.
 
 use wasmtime::{ResourceLimiter, Result};
 
-use super::engine::TABLE_ELEMENTS;
+use super::engine::MAX_TABLE_ELEMENTS;
 
-/// Ends the run. Refusing to grow would leave the guest to abort with no word of why.
+/// The error that ends a run which goes over its memory limit. If the host only refused to grow the
+/// memory, the guest would abort without saying why.
 #[derive(Debug, thiserror::Error)]
 #[error("over the memory limit")]
-pub struct OverMemory;
+pub struct MemoryLimitExceeded;
 
+/// Counts the bytes that an instance uses, and enforces its limit.
 pub struct Memory {
     limit: usize,
     pub used: usize,
@@ -19,15 +21,19 @@ impl Memory {
         Self { limit, used: 0 }
     }
 
-    fn grow(&mut self, bytes: usize, fits_its_type: bool) -> Result<bool> {
+    /// Accounts for `bytes` more, and returns whether the growth is allowed.
+    ///
+    /// Going over the limit ends the run. Going over the maximum size of one memory or table only
+    /// refuses the growth, and the guest continues.
+    fn grow(&mut self, bytes: usize, is_within_maximum: bool) -> Result<bool> {
         let used = self.used.saturating_add(bytes);
         if used > self.limit {
-            return Err(OverMemory.into());
+            return Err(MemoryLimitExceeded.into());
         }
-        if fits_its_type {
+        if is_within_maximum {
             self.used = used;
         }
-        Ok(fits_its_type)
+        Ok(is_within_maximum)
     }
 }
 
@@ -55,7 +61,10 @@ impl ResourceLimiter for Memory {
             .saturating_mul(size_of::<usize>());
         self.grow(
             bytes,
-            desired <= maximum.unwrap_or(TABLE_ELEMENTS).min(TABLE_ELEMENTS),
+            desired
+                <= maximum
+                    .unwrap_or(MAX_TABLE_ELEMENTS)
+                    .min(MAX_TABLE_ELEMENTS),
         )
     }
 }

@@ -1,4 +1,5 @@
-//! The generated bindings, and the conversions between their types and ours.
+//! The bindings that are generated from plugin.wit, and the conversions between their types and the
+//! host's.
 
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ mod bindings {
 }
 
 impl HostError {
+    /// Returns an error for a plugin, with no code.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
@@ -29,6 +31,7 @@ impl HostError {
     }
 }
 
+/// Converts a task to the form that a plugin receives.
 pub fn task(task: &Task, timeout: Duration) -> types::Task {
     types::Task {
         id: task.id.clone(),

@@ -1,4 +1,7 @@
-//! The pooled clients behind the gate. One of them can connect only to public addresses.
+//! Sending a plugin's HTTP request, once its grants have been checked.
+//!
+//! All plugins share two pooled clients. One can connect to any address, and the other only to
+//! public addresses.
 
 use std::{error::Error, net::IpAddr, sync::LazyLock, time::Duration};
 
@@ -21,24 +24,27 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-static TO_ANY: LazyLock<Result<Client, String>> = LazyLock::new(|| client(Reach::AnyAddress));
-static TO_PUBLIC: LazyLock<Result<Client, String>> =
-    LazyLock::new(|| client(Reach::PublicAddresses));
+static ANY_ADDRESS_CLIENT: LazyLock<Result<Client, String>> =
+    LazyLock::new(|| build_client(Reach::AnyAddress));
+static PUBLIC_ADDRESS_CLIENT: LazyLock<Result<Client, String>> =
+    LazyLock::new(|| build_client(Reach::PublicAddresses));
 
+/// The resolver's error for a name that has no public address.
 #[derive(Debug, thiserror::Error)]
 #[error("it has no public address")]
-struct NotPublic;
+struct NoPublicAddress;
 
-/// The client connects to exactly what this returns, so a name cannot change between the check and its use.
-struct OnlyPublic;
+/// A DNS resolver that leaves out every address that is not public. The client connects to exactly
+/// the addresses that it returns, so a name cannot change between the check and the connection.
+struct PublicOnlyResolver;
 
-impl Resolve for OnlyPublic {
+impl Resolve for PublicOnlyResolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
-            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let public: Vec<_> = found.filter(|address| is_public(address.ip())).collect();
+            let resolved = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let public: Vec<_> = resolved.filter(|address| is_public(address.ip())).collect();
             if public.is_empty() {
-                Err(NotPublic.into())
+                Err(NoPublicAddress.into())
             } else {
                 Ok(Box::new(public.into_iter()) as Addrs)
             }
@@ -46,14 +52,16 @@ impl Resolve for OnlyPublic {
     }
 }
 
-/// Builds the clients now. They read the system's certificates once, which fails when no file descriptor is free.
+/// Builds the clients now, and not at their first use. They read the system's certificates only
+/// once, and that fails if no file descriptor is free.
 pub fn prepare() {
-    LazyLock::force(&TO_ANY);
-    LazyLock::force(&TO_PUBLIC);
+    LazyLock::force(&ANY_ADDRESS_CLIENT);
+    LazyLock::force(&PUBLIC_ADDRESS_CLIENT);
 }
 
-/// A proxy would resolve names out of our sight, so there is none.
-fn client(reach: Reach) -> Result<Client, String> {
+/// Builds a client. It uses no proxy, because a proxy would resolve names where the host cannot
+/// check the addresses.
+fn build_client(reach: Reach) -> Result<Client, String> {
     let builder = Client::builder()
         .tls_backend_preconfigured(tls::public_client_config()?)
         .no_proxy()
@@ -63,40 +71,40 @@ fn client(reach: Reach) -> Result<Client, String> {
     let builder = if reach == Reach::AnyAddress {
         builder
     } else {
-        builder.dns_resolver(OnlyPublic)
+        builder.dns_resolver(PublicOnlyResolver)
     };
     builder.build().map_err(|error| text::causes(&error))
 }
 
+/// Sends one request to an address that `reach` allows. It follows no redirect.
 pub async fn send(
     request: &Request,
     reach: Reach,
     plugin: &str,
 ) -> Result<reqwest::Response, HostError> {
-    // An address in the URL is never shown to the resolver.
+    // An IP address in the URL never reaches the resolver, so it is checked here.
     let address = match request.url.host() {
         Some(Host::Ipv4(address)) => Some(IpAddr::from(address)),
         Some(Host::Ipv6(address)) => Some(address.into()),
         _ => None,
     };
     let client = match reach {
-        Reach::AnyAddress => &TO_ANY,
-        Reach::PublicAddresses if address.is_none_or(is_public) => &TO_PUBLIC,
-        Reach::PublicAddresses => return Err(not_public(request, plugin)),
+        Reach::AnyAddress => &ANY_ADDRESS_CLIENT,
+        Reach::PublicAddresses if address.is_none_or(is_public) => &PUBLIC_ADDRESS_CLIENT,
+        Reach::PublicAddresses => return Err(not_public_error(request, plugin)),
     };
     let client = client
         .as_ref()
-        .map_err(|why| request.error(ErrorKind::Other, why))?;
+        .map_err(|reason| request.error(ErrorKind::Other, reason))?;
     let mut builder = client
         .request(request.method.clone(), request.url.clone())
         .headers(request.headers.clone());
     if request.body.is_empty() && !request.method.is_safe() {
         builder = builder.header(http::header::CONTENT_LENGTH, 0);
     }
-    let builder = request
-        .timeout
-        .into_iter()
-        .fold(builder, |builder, timeout| builder.timeout(timeout));
+    if let Some(timeout) = request.timeout {
+        builder = builder.timeout(timeout);
+    }
     builder
         .body(request.body.clone())
         .send()
@@ -104,25 +112,30 @@ pub async fn send(
         .map_err(|error| explain(request, error, plugin))
 }
 
+/// Converts the client's error to the error that the plugin receives.
 pub fn explain(request: &Request, error: reqwest::Error, plugin: &str) -> HostError {
     let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
     match causes.last().unwrap_or(&error) {
-        root if root.is::<NotPublic>() => not_public(request, plugin),
-        root if error.is_builder() => request.error(ErrorKind::Invalid, &root.to_string()),
-        root if error.is_connect() => {
-            request.error(ErrorKind::Unavailable, &format!("cannot connect: {root}"))
+        root_cause if root_cause.is::<NoPublicAddress>() => not_public_error(request, plugin),
+        root_cause if error.is_builder() => {
+            request.error(ErrorKind::Invalid, &root_cause.to_string())
         }
+        root_cause if error.is_connect() => request.error(
+            ErrorKind::Unavailable,
+            &format!("cannot connect: {root_cause}"),
+        ),
         _ if error.is_timeout() => request.error(ErrorKind::TimedOut, "timed out"),
-        root => request.error(
+        root_cause => request.error(
             ErrorKind::TimedOut,
-            &format!("the connection ended before the answer: {root}"),
+            &format!("the connection ended before the answer: {root_cause}"),
         ),
     }
 }
 
-fn not_public(request: &Request, plugin: &str) -> HostError {
-    let why = format!(
-        "a wildcard grants only public addresses; name this host itself in plugins.{plugin}.allow.http"
+fn not_public_error(request: &Request, plugin: &str) -> HostError {
+    let reason = format!(
+        "a wildcard grants only public addresses; \
+         name this host itself in plugins.{plugin}.allow.http"
     );
-    request.error(ErrorKind::Denied, &why)
+    request.error(ErrorKind::Denied, &reason)
 }

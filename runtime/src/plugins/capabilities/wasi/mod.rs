@@ -1,4 +1,7 @@
-//! WASI 0.2 with clocks and randomness: no environment, folders or sockets.
+//! The part of WASI 0.2 that plugins get.
+//!
+//! A plugin has clocks and randomness, and its standard output and standard error go to the log. It
+//! has no environment variables, folders or sockets.
 
 use std::{
     io,
@@ -21,10 +24,14 @@ use super::{
 };
 use crate::plugins::sandbox::State;
 
-const HANDLES: usize = 4096;
-const RANDOM_BYTES: u64 = 1 << 20;
-const WRITE_BYTES: usize = 64 << 10;
+/// How many resources, such as streams, an instance may have open at once.
+const MAX_HANDLES: usize = 4096;
+/// How many random bytes one call may ask for.
+const MAX_RANDOM_BYTES: u64 = 1 << 20;
+/// How many bytes a guest is told that it may write to an output stream at once.
+const MAX_WRITE_BYTES: usize = 64 << 10;
 
+/// One instance's WASI state.
 pub struct Wasi {
     context: WasiCtx,
     pub(super) handles: ResourceTable,
@@ -40,11 +47,17 @@ impl Wasi {
 
     fn new(log: &Log) -> Self {
         let mut handles = ResourceTable::new();
-        handles.set_max_capacity(HANDLES);
+        handles.set_max_capacity(MAX_HANDLES);
         let context = WasiCtx::builder()
-            .stdout(ToLog(log.clone(), Stream::Out))
-            .stderr(ToLog(log.clone(), Stream::Err))
-            .max_random_size(RANDOM_BYTES)
+            .stdout(LogWriter {
+                log: log.clone(),
+                stream: Stream::Out,
+            })
+            .stderr(LogWriter {
+                log: log.clone(),
+                stream: Stream::Err,
+            })
+            .max_random_size(MAX_RANDOM_BYTES)
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -67,16 +80,20 @@ impl WasiView for State {
     }
 }
 
+/// A guest's standard output or standard error, which writes to the plugin's log.
 #[derive(Clone)]
-struct ToLog(Log, Stream);
+struct LogWriter {
+    log: Log,
+    stream: Stream,
+}
 
-impl IsTerminal for ToLog {
+impl IsTerminal for LogWriter {
     fn is_terminal(&self) -> bool {
         false
     }
 }
 
-impl StdoutStream for ToLog {
+impl StdoutStream for LogWriter {
     fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
         Box::new(self.clone())
     }
@@ -86,9 +103,9 @@ impl StdoutStream for ToLog {
     }
 }
 
-impl OutputStream for ToLog {
+impl OutputStream for LogWriter {
     fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
-        self.0.write_bytes(self.1, &bytes);
+        self.log.write_bytes(self.stream, &bytes);
         Ok(())
     }
 
@@ -97,22 +114,22 @@ impl OutputStream for ToLog {
     }
 
     fn check_write(&mut self) -> StreamResult<usize> {
-        Ok(WRITE_BYTES)
+        Ok(MAX_WRITE_BYTES)
     }
 }
 
 #[async_trait]
-impl Pollable for ToLog {
+impl Pollable for LogWriter {
     async fn ready(&mut self) {}
 }
 
-impl AsyncWrite for ToLog {
+impl AsyncWrite for LogWriter {
     fn poll_write(
         self: Pin<&mut Self>,
         _: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.0.write_bytes(self.1, bytes);
+        self.log.write_bytes(self.stream, bytes);
         Poll::Ready(Ok(bytes.len()))
     }
 
