@@ -1,10 +1,20 @@
-//! Alert mail, as Mailpit receives it.
+//! Tests of alert mail, as Mailpit receives it.
 
 use crate::support::*;
 
-/// A rig whose mail goes to an address of its own, and is checked for often.
+struct Mail {
+    subject: String,
+    text: String,
+}
+
+/// Builds a rig that mails its alerts to an address of its own, and checks for alerts often.
 async fn rig(overlay: &str) -> Rig {
-    let mut rig = Rig::new(&format!("mail = {{ smtp_url = '${{SMTP}}', from = 'wharfage@example.com' }}\nalerts.to = ['${{Q}}@example.com']\n{overlay}")).await;
+    let mut rig = Rig::new(&format!(
+        "mail = {{ smtp_url = '${{SMTP}}', from = 'wharfage@example.com' }}\n\
+         alerts.to = ['${{Q}}@example.com']\n\
+         {overlay}"
+    ))
+    .await;
     rig.env.extend([
         ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
         ("DLQ_ALERT_INTERVAL_MS", "100".into()),
@@ -12,25 +22,29 @@ async fn rig(overlay: &str) -> Rig {
     rig
 }
 
-/// Waits for `count` mails, and returns the subject and text of all that there are, oldest first.
-async fn mails(rig: &Rig, count: usize) -> Vec<(String, String)> {
+/// Waits until at least `count` mails have arrived, and returns all of them, oldest first.
+async fn wait_for_mails(rig: &Rig, count: usize) -> Vec<Mail> {
     let text = |mail: &Value, name: &str| mail[name].as_str().unwrap().replace("\r\n", "\n");
     mails_to(&rig.queue, count)
         .await
         .iter()
-        .map(|mail| (text(mail, "Subject"), text(mail, "Text")))
+        .map(|mail| Mail {
+            subject: text(mail, "Subject"),
+            text: text(mail, "Text"),
+        })
         .collect()
 }
 
-async fn subjects(rig: &Rig, count: usize) -> Vec<String> {
-    mails(rig, count)
+async fn wait_for_subjects(rig: &Rig, count: usize) -> Vec<String> {
+    wait_for_mails(rig, count)
         .await
         .into_iter()
-        .map(|(subject, _)| subject)
+        .map(|mail| mail.subject)
         .collect()
 }
 
-async fn plant(rig: &Rig, count: usize, category: &str) {
+/// Puts `count` letters of one category into the dead-letter queue.
+async fn plant_letters(rig: &Rig, count: usize, category: &str) {
     rig.plant((0..count).map(|n| (json!(n), json!({"x-error-category": category}))))
         .await;
 }
@@ -38,24 +52,27 @@ async fn plant(rig: &Rig, count: usize, category: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn one_warning_and_one_critical_are_not_repeated_by_a_restart_and_a_recovery_follows() {
     let mut rig = rig(
-        "queues.partner_tasks = { name = '${Q}.p', consume = false }\nadmin.public_url = 'https://wharfage.example/'",
+        "queues.partner_tasks = { name = '${Q}.p', consume = false }\n\
+         admin.public_url = 'https://wharfage.example/'",
     )
     .await;
     rig.dlq = format!("{}.p_failed", rig.queue);
     let mut host = rig.start_without_worker().await;
-    plant(&rig, 15, "transient").await;
-    plant(&rig, 4, "validation").await;
-    plant(&rig, 1, "validation").await;
-    mails(&rig, 1).await;
-    plant(&rig, 29, "processing").await;
-    plant(&rig, 1, "processing").await;
+    // The 20th letter reaches the warning threshold, and the 50th reaches the critical threshold.
+    plant_letters(&rig, 15, "transient").await;
+    plant_letters(&rig, 4, "validation").await;
+    plant_letters(&rig, 1, "validation").await;
+    wait_for_mails(&rig, 1).await;
+    plant_letters(&rig, 29, "processing").await;
+    plant_letters(&rig, 1, "processing").await;
 
-    let sent = mails(&rig, 2).await;
+    let sent = wait_for_mails(&rig, 2).await;
     host.stop().await;
     let _host = rig.start_without_worker().await;
-    // A digest comes after the depth check of its round, so by then a repeat would have been sent.
-    plant(&rig, 1, "unknown").await;
-    mails(&rig, 3).await;
+    // The host sends a digest after it has checked the queue's depth. Once this letter's digest has
+    // arrived, any repeat of the earlier alerts would have been sent too.
+    plant_letters(&rig, 1, "unknown").await;
+    wait_for_mails(&rig, 3).await;
     rig.ok("dlq purge partner_tasks --yes");
 
     let expected = [
@@ -67,7 +84,7 @@ async fn one_warning_and_one_critical_are_not_repeated_by_a_restart_and_a_recove
         ),
         "[Wharfage][RECOVERED] DLQ Recovered: 0 failed partner tasks",
     ];
-    assert_eq!(subjects(&rig, 4).await, expected);
+    assert_eq!(wait_for_subjects(&rig, 4).await, expected);
     let link = format!("https://wharfage.example/#queue={}.p\n", rig.queue);
     for words in [
         "transient: 15 (75%)",
@@ -80,14 +97,14 @@ async fn one_warning_and_one_critical_are_not_repeated_by_a_restart_and_a_recove
         "Max attempts: 5",
         "DLQ_ALERT_ENABLED=false",
     ] {
-        assert_has(&sent[0].1, words);
+        assert_has(&sent[0].text, words);
     }
     for words in [
         "processing: 30 (60%)",
         "transient: 15 (30%)",
         "validation: 5 (10%)",
     ] {
-        assert_has(&sent[1].1, words);
+        assert_has(&sent[1].text, words);
     }
 }
 
@@ -105,7 +122,7 @@ async fn a_failed_send_does_not_count_and_two_replicas_send_once() {
         rig.start_without_worker().await,
         rig.start_without_worker().await,
     ];
-    plant(&rig, 2, "processing").await;
+    plant_letters(&rig, 2, "processing").await;
     assert_has(
         hosts[0].wait_for_health("mail", "degraded").await,
         "the last mail failed",
@@ -113,16 +130,16 @@ async fn a_failed_send_does_not_count_and_two_replicas_send_once() {
     assert_has(rig.fails("alerts test"), "the test mail was not sent");
 
     proxy.set_up(true);
-    mails(&rig, 1).await;
-    plant(&rig, 1, "processing").await;
-    mails(&rig, 2).await;
+    wait_for_mails(&rig, 1).await;
+    plant_letters(&rig, 1, "processing").await;
+    wait_for_mails(&rig, 2).await;
     for host in &mut hosts {
         host.stop().await;
     }
 
     assert_has(rig.ok("alerts test"), "the server answered: 250");
     assert_eq!(
-        subjects(&rig, 3).await,
+        wait_for_subjects(&rig, 3).await,
         [
             "[Wharfage][WARNING] DLQ Alert: 2 failed q",
             "[Wharfage][CRITICAL] DLQ Alert: 3 failed q",
@@ -133,10 +150,16 @@ async fn a_failed_send_does_not_count_and_two_replicas_send_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_notifying_routes_first_letter_is_mailed_at_once_and_its_text_stays_text() {
-    let mut rig = rig(
-        "routes = [{ name = 'vip', queue = 'q', task_type = '*', handler = 'test', notify_on_dead_letter = true }]",
-    )
-    .await;
+    let route = "
+        [[routes]]
+        name = 'vip'
+        queue = 'q'
+        task_type = '*'
+        handler = 'test'
+        notify_on_dead_letter = true
+    ";
+    let mut rig = rig(route).await;
+    // With a day between periodic checks, only the route's own notice can send a mail.
     rig.env.push(("DLQ_ALERT_INTERVAL_MS", "86400000".into()));
     let mut host = rig.start().await;
     rig.send([
@@ -144,7 +167,7 @@ async fn a_notifying_routes_first_letter_is_mailed_at_once_and_its_text_stays_te
     ])
     .await;
 
-    let (subject, text) = mails(&rig, 1).await.remove(0);
+    let Mail { subject, text } = wait_for_mails(&rig, 1).await.remove(0);
     rig.send([json!({"fail": {"reason": "invalid"}})]).await;
     host.wait_for("dead-lettered", 2).await;
     host.stop().await;
@@ -156,13 +179,10 @@ async fn a_notifying_routes_first_letter_is_mailed_at_once_and_its_text_stays_te
             rig.dlq
         )
     );
-    assert!(
-        text.contains(r"A\r\nBcc: x@example.com, validation")
-            && text.contains(r"invalid\nStatus: fine"),
-        "{text}"
-    );
+    assert_has(&text, r"A\r\nBcc: x@example.com, validation");
+    assert_has(&text, r"invalid\nStatus: fine");
     assert_eq!(
-        mails(&rig, 1).await.len(),
+        wait_for_mails(&rig, 1).await.len(),
         1,
         "the second waits for the throttle"
     );
@@ -173,22 +193,22 @@ async fn each_new_letter_of_a_watched_category_is_in_one_digest() {
     let mut rig = rig("alerts.throttle = '300ms'").await;
     rig.ok("topology apply");
     for (count, category) in [(2, "infrastructure"), (1, "unknown"), (4, "validation")] {
-        plant(&rig, count, category).await;
+        plant_letters(&rig, count, category).await;
     }
     let _host = rig.start_without_worker().await;
-    mails(&rig, 1).await;
+    wait_for_mails(&rig, 1).await;
 
     rig.plant([(json!("later"), json!({"x-error-category": "unknown"}))])
         .await;
 
-    let of = |what: &str, categories: &str| {
+    let digest_subject = |what: &str, categories: &str| {
         format!("[Wharfage][NOTICE] {what} in {} ({categories})", rig.dlq)
     };
     assert_eq!(
-        subjects(&rig, 2).await,
+        wait_for_subjects(&rig, 2).await,
         [
-            of("3 new dead letters", "infrastructure, unknown"),
-            of("1 new dead letter", "unknown")
+            digest_subject("3 new dead letters", "infrastructure, unknown"),
+            digest_subject("1 new dead letter", "unknown")
         ]
     );
 }
@@ -196,12 +216,13 @@ async fn each_new_letter_of_a_watched_category_is_in_one_digest() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_alert_goes_out_while_the_store_is_down() {
     let mut rig = rig("alerts.warning = 1").await;
+    // A plain file in place of the state folder keeps the store from opening.
     rig.write("state", "");
     let _host = rig.start_without_worker().await;
-    plant(&rig, 1, "processing").await;
+    plant_letters(&rig, 1, "processing").await;
 
     assert_has(
-        &mails(&rig, 1).await[0].1,
+        &wait_for_mails(&rig, 1).await[0].text,
         "The breakdown by category is not available",
     );
 }
@@ -214,42 +235,41 @@ async fn no_email_mode_only_logs_and_alerts_can_be_turned_off() {
         ("DLQ_ALERT_ENABLED", "false".into()),
     ]);
     rig.ok("topology apply");
-    plant(&rig, 1, "processing").await;
-    let off = rig.start_without_worker().await;
+    plant_letters(&rig, 1, "processing").await;
+    let disabled_host = rig.start_without_worker().await;
     rig.env.push(("DLQ_ALERT_ENABLED", "true".into()));
-    let logging = rig.start_without_worker().await;
+    let logging_host = rig.start_without_worker().await;
 
     assert_has(
-        logging.wait_for("mail is logged, not sent", 1).await[0]["subject"].to_string(),
+        logging_host.wait_for("mail is logged, not sent", 1).await[0]["subject"].to_string(),
         "WARNING",
     );
     assert_eq!(
-        (
-            off.wait_for_health("mail", "healthy").await,
-            off.events("alert").len()
-        ),
-        ("alerts are off".into(), 0)
+        disabled_host.wait_for_health("mail", "healthy").await,
+        "alerts are off"
     );
+    assert_eq!(disabled_host.events("alert").len(), 0);
     assert_has(rig.fails("alerts test"), "NO_EMAIL_MODE");
-    assert!(mails(&rig, 0).await.is_empty());
+    assert!(wait_for_mails(&rig, 0).await.is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_closed_mailbox_does_not_keep_an_alert_from_the_others() {
     let mut rig = rig("").await;
     let config = std::fs::read_to_string(rig.path("wharfage.toml")).unwrap();
+    // The tests' mail server refuses the first address with a 550.
     rig.configure_from(
         &config,
         "alerts.to = ['closed=@example.com', '${Q}@example.com']",
     );
     let host = rig.start_without_worker().await;
 
-    plant(&rig, 20, "transient").await;
+    plant_letters(&rig, 20, "transient").await;
 
-    assert_has(&subjects(&rig, 1).await[0], "WARNING");
+    assert_has(&wait_for_subjects(&rig, 1).await[0], "WARNING");
     assert_has(host.wait_for_health("mail", "degraded").await, "550");
     assert_has(rig.ok("health"), "550");
-    plant(&rig, 30, "transient").await;
+    plant_letters(&rig, 30, "transient").await;
     host.wait_for_health("dlq", "unhealthy").await;
     assert_has(rig.fails("health"), "unhealthy");
 }

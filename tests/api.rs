@@ -1,4 +1,4 @@
-//! Tokens, errors, health and metrics.
+//! Tests of the HTTP API's tokens, errors, health and metrics.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -10,31 +10,27 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
     let host = rig.start_without_worker().await;
     rig.plant([(json!(1), json!({}))]).await;
     let document = host.api("GET /api/openapi.json", Value::Null).await;
-    let operations = document["paths"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .flat_map(|(path, methods)| {
-            methods
-                .as_object()
-                .unwrap()
-                .iter()
-                .map(move |(method, operation)| {
-                    (
-                        format!("{} {path}", method.to_uppercase()),
-                        operation["security"] == json!([{}]),
-                    )
-                })
-        });
-    let (open, mut guarded): (Vec<_>, Vec<_>) = operations.partition(|(_, is_open)| *is_open);
-    guarded.push(("GET /api/openapi.json".into(), false));
+    let mut open = Vec::new();
+    let mut guarded = Vec::new();
+    for (path, methods) in document["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            let call = format!("{} {path}", method.to_uppercase());
+            // In OpenAPI, an empty security requirement means that a route needs no token.
+            if operation["security"] == json!([{}]) {
+                open.push(call);
+            } else {
+                guarded.push(call);
+            }
+        }
+    }
+    guarded.push("GET /api/openapi.json".to_owned());
     assert_eq!(
-        open.iter().map(|(call, _)| call).collect::<Vec<_>>(),
+        open,
         ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
     );
     assert_eq!(guarded.len(), 34);
 
-    for (call, _) in guarded {
+    for call in guarded {
         let call = call
             .replace("{queue}", &rig.queue)
             .replace("{id}", "x")
@@ -43,21 +39,18 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         for token in [None, Some(""), Some("admin-toke"), Some("admin-token2")] {
             assert_eq!(status(token).await, 401, "{call} with {token:?}");
         }
-        let of_viewer = status(Some(VIEWER)).await;
-        // This host has loaded no plugin.
-        let read = if call.contains("/api/plugins") {
-            &[503][..]
+        let viewer_status = status(Some(VIEWER)).await;
+        if !call.starts_with("GET") {
+            assert_eq!(viewer_status, 403, "{call}");
+        } else if call.contains("/api/plugins") {
+            // This host has loaded no plugin.
+            assert_eq!(viewer_status, 503, "{call}");
         } else {
-            &[200, 404]
-        };
-        assert!(
-            if call.starts_with("GET") {
-                read.contains(&of_viewer)
-            } else {
-                of_viewer == 403
-            },
-            "{call}: {of_viewer}"
-        );
+            assert!(
+                [200, 404].contains(&viewer_status),
+                "{call}: {viewer_status}"
+            );
+        }
     }
     for path in [
         "/api/health",
@@ -71,6 +64,8 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         assert_eq!(host.get(path).await.0, 200, "{path}");
     }
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(1));
+
+    // Every schema that the document refers to is defined in it.
     let text = document.to_string();
     for reference in text.split("\"#/components/schemas/").skip(1) {
         let name = reference.split('"').next().unwrap();
@@ -86,7 +81,7 @@ async fn a_bad_request_gets_a_code_and_its_cause_and_changes_nothing() {
     let mut rig = Rig::new("limits.api_request = '1KiB'").await;
     let host = rig.start_without_worker().await;
     rig.plant([(json!(1), json!({}))]).await;
-    for (call, body, start, cause) in [
+    for (call, body, status_and_code, cause) in [
         (
             format!("GET /api/dlq/{}/stats", rig.dlq),
             Value::Null,
@@ -168,7 +163,7 @@ async fn a_bad_request_gets_a_code_and_its_cause_and_changes_nothing() {
     ] {
         let refusal = host.refusal(&call, body).await;
         assert!(
-            refusal.starts_with(start) && refusal.contains(cause),
+            refusal.starts_with(status_and_code) && refusal.contains(cause),
             "{call}: {refusal}"
         );
     }
@@ -181,36 +176,27 @@ async fn with_no_tokens_the_first_start_writes_one_that_only_its_owner_can_read(
     let mut host = rig.start_without_worker().await;
     let file = rig.path("state/admin.token");
     let token = std::fs::read_to_string(&file).unwrap();
-    assert_eq!(
-        (
-            file.metadata().unwrap().permissions().mode() & 0o777,
-            token.trim().len()
-        ),
-        (0o600, 48)
-    );
-    assert!(host.log().contains("state/admin.token") && !host.log().contains(token.trim()));
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(token.trim().len(), 48);
+    assert_has(host.log(), "state/admin.token");
+    assert!(!host.log().contains(token.trim()));
     host.stop().await;
     assert_has(rig.fails("dlq stats"), "cannot reach the host");
 
     let _host = rig.start_without_worker().await;
 
-    assert_eq!(
-        (
-            std::fs::read_to_string(&file).unwrap(),
-            rig.ok("dlq list q")
-        ),
-        (token, "no dead letters\n".into())
-    );
+    // The second start keeps the token, and a command finds it in the file.
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), token);
+    assert_eq!(rig.ok("dlq list q"), "no dead letters\n");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_are_catalogued() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    let (channel, exclusive) = (
-        rig.amqp.channel.clone(),
-        lapin::options::QueueDeclareOptions::exclusive(),
-    );
+    // The test holds the queue's lock, as another replica would, so the host cannot scan the queue.
+    let channel = rig.amqp.channel.clone();
+    let exclusive = lapin::options::QueueDeclareOptions::exclusive();
     channel
         .queue_declare(
             format!("{}.lock", rig.dlq).into(),
@@ -223,6 +209,7 @@ async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_
     let host = rig.start_without_worker().await;
     host.wait_for_health("dlq", "unhealthy").await;
 
+    // The broker leaves unacknowledged letters out of the queue's depth.
     let _scan = channel
         .basic_consume(
             (&*rig.dlq).into(),
@@ -261,28 +248,17 @@ async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
         .await;
 
         let dlq = &health["components"]["dlq"];
-        assert_eq!(
-            [&health["overall"], &dlq["status"]],
-            [status, status],
-            "{health}"
-        );
-        let facts = [
-            "threshold",
-            "critical",
-            "consumerEnabled",
-            "retentionDays",
-            "queueName",
-        ]
-        .map(|name| dlq[name].clone());
-        assert_eq!(
-            (json!(facts), each(&dlq["queues"], "/retentionDays").len()),
-            (json!([20, 50, false, 365, rig.dlq]), 2)
-        );
+        assert_eq!(health["overall"], status, "{health}");
+        assert_eq!(dlq["status"], status, "{health}");
+        assert_eq!(dlq["threshold"], 20);
+        assert_eq!(dlq["critical"], 50);
+        assert_eq!(dlq["consumerEnabled"], false);
+        assert_eq!(dlq["retentionDays"], 365);
+        assert_eq!(dlq["queueName"], rig.dlq);
+        assert_eq!(each(&dlq["queues"], "/retentionDays").len(), 2);
     }
-    assert_eq!(
-        (host.get("/live").await.0, host.get("/ready").await.0),
-        (200, 200)
-    );
+    assert_eq!(host.get("/live").await.0, 200);
+    assert_eq!(host.get("/ready").await.0, 200);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -298,10 +274,9 @@ async fn with_the_broker_down_health_says_so_and_the_catalogue_is_still_listed()
 
     host.wait_for_health("broker", "unhealthy").await;
     let list = rig.json("dlq list q");
-    assert!(
-        list["total"] == 1 && list["warning"].is_string() && list["asOf"].is_string(),
-        "{list}"
-    );
+    assert_eq!(list["total"], 1, "{list}");
+    assert!(list["warning"].is_string(), "{list}");
+    assert!(list["asOf"].is_string(), "{list}");
     assert_has(
         host.refusal(&rig.on_dlq("POST retryAll"), Value::Null)
             .await,
@@ -332,7 +307,8 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
     let rig = Rig::new("").await;
     let host = Host::spawn(rig.command("run --only worker")).await;
     host.wait_until_ready().await;
-    let published = BasicProperties::default().with_timestamp(now_ms() as u64 / 1000 - 100);
+    // This message claims to be 100 seconds old, which the lag histogram must show.
+    let properties = BasicProperties::default().with_timestamp(now_ms() as u64 / 1000 - 100);
     rig.amqp
         .publish_to(
             "",
@@ -340,7 +316,7 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
             json!({"type": "TEST", "report": rig.out})
                 .to_string()
                 .as_bytes(),
-            published,
+            properties,
         )
         .await;
     rig.send([
@@ -362,18 +338,28 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
     let route = format!("queue=\"{}\",task=\"TEST\",plugin=\"test\"", rig.queue);
     for line in [
         format!("wharfage_messages_total{{{route},outcome=\"done\"}} 1"),
-        format!("wharfage_messages_total{{queue=\"{}\",task=\"\",plugin=\"\",outcome=\"dead_lettered\"}} 1", rig.queue),
+        format!(
+            "wharfage_messages_total{{queue=\"{}\",task=\"\",plugin=\"\",\
+             outcome=\"dead_lettered\"}} 1",
+            rig.queue
+        ),
         format!("wharfage_failures_total{{{route},category=\"transient\"}} 3"),
         format!("wharfage_retries_total{{{route}}} 2"),
         format!("wharfage_handler_seconds_count{{{route}}} 4"),
-        format!("wharfage_lag_seconds_bucket{{le=\"81.0\",queue=\"{}\"}} 0", rig.queue),
+        format!(
+            "wharfage_lag_seconds_bucket{{le=\"81.0\",queue=\"{}\"}} 0",
+            rig.queue
+        ),
         format!("wharfage_lag_seconds_count{{queue=\"{}\"}} 1", rig.queue),
-        "wharfage_capability_calls_total{plugin=\"test\",capability=\"publish\",result=\"granted\"} 1".into(),
+        "wharfage_capability_calls_total{plugin=\"test\",capability=\"publish\",\
+         result=\"granted\"} 1"
+            .into(),
         "wharfage_plugin_memory_bytes_count{plugin=\"test\"} 4".into(),
     ] {
         assert_has(&metrics, &format!("{line}\n"));
     }
     assert!(!metrics.contains("NEVER"));
+    // A host that runs only the worker serves metrics, but not the rest of the API.
     assert_has(
         host.refusal("GET /api/queues", Value::Null).await,
         "404 not_found",

@@ -1,4 +1,4 @@
-//! From the dead-letter queue into files, and back.
+//! Tests of how dead letters become archive files, and how those files are restored and pruned.
 
 use crate::support::*;
 
@@ -11,40 +11,90 @@ async fn wait_for_files(rig: &Rig, count: usize) -> Vec<std::path::PathBuf> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_header_types() {
-    for (gzip, body) in [(false, &b"\xef\xbb\xbf{ \"type\": \"OLD\", \"logFileName\": \"a.igc\", \"n\": 1.10, \"id\": 12345678901234567890123 }\n"[..]), (true, b"\xff\0\x01")] {
-        let mut rig = Rig::new(&format!("archive.gzip = {gzip}\nqueues.q = {{ retention = '300ms', labels.x-log-filename = '/logFileName' }}")).await;
-        rig.env.push(("DLQ_ARCHIVE_PATH", rig.path("dlq_archives/moved").display().to_string()));
+    // This body has a byte order mark, and numbers that would change if they were parsed.
+    let json_body: &[u8] = b"\xef\xbb\xbf{ \"type\": \"OLD\", \"logFileName\": \"a.igc\", \
+        \"n\": 1.10, \"id\": 12345678901234567890123 }\n";
+    let binary_body: &[u8] = b"\xff\0\x01";
+    for (gzip, body) in [(false, json_body), (true, binary_body)] {
+        let mut rig = Rig::new(&format!(
+            "archive.gzip = {gzip}\n\
+             queues.q = {{ retention = '300ms', labels.x-log-filename = '/logFileName' }}"
+        ))
+        .await;
+        rig.env.push((
+            "DLQ_ARCHIVE_PATH",
+            rig.path("dlq_archives/moved").display().to_string(),
+        ));
         let mut host = rig.start().await;
         let mut headers = table(json!({"nested": {"list": [1, "a"]}}));
-        for (name, value) in [("i8", AMQPValue::ShortShortInt(-3)), ("f32", AMQPValue::Float(0.1)), ("time", AMQPValue::Timestamp(9)), ("bytes", AMQPValue::ByteArray(vec![0xff].into())), ("void", AMQPValue::Void)] {
+        for (name, value) in [
+            ("i8", AMQPValue::ShortShortInt(-3)),
+            ("f32", AMQPValue::Float(0.1)),
+            ("time", AMQPValue::Timestamp(9)),
+            ("bytes", AMQPValue::ByteArray(vec![0xff].into())),
+            ("void", AMQPValue::Void),
+        ] {
             headers.insert(name.into(), value);
         }
-        rig.amqp.publish_to("", &rig.queue, body, BasicProperties::default().with_headers(headers.clone()).with_content_type("a/b".into()).with_timestamp(17)).await;
+        let properties = BasicProperties::default()
+            .with_headers(headers.clone())
+            .with_content_type("a/b".into())
+            .with_timestamp(17);
+        rig.amqp.publish_to("", &rig.queue, body, properties).await;
 
         let file = wait_for_files(&rig, 1).await.remove(0);
         host.stop().await;
 
-        let text = rig.ok(&format!("archive show {}", file.file_name().unwrap().display()));
+        let text = rig.ok(&format!(
+            "archive show {}",
+            file.file_name().unwrap().display()
+        ));
         let record: Value = serde_json::from_str(&text).unwrap();
-        let (day, id) = (record["archived_at"].as_str().unwrap()[..10].replace('-', "/"), record["headers"]["x-wharfage-id"].as_str().unwrap());
-        let name = if gzip { format!("unknown_unknown_{id}.json.gz") } else { format!("OLD_a.igc_{id}.json") };
-        assert_eq!(file, rig.path(&format!("dlq_archives/moved/{day}/{}_{name}", record["timestamp"])));
-        let facts = ["format_version", "queue_name", "dlq_name", "error_category", "severity"].map(|name| record[name].clone());
-        assert_eq!((json!(facts), &record["properties"]["contentType"]), (json!([1, rig.queue, rig.dlq, "validation", "low"]), &json!("a/b")));
-        assert!(gzip || text.contains("\"n\": 1.10, \"id\": 12345678901234567890123"));
+        let day = record["archived_at"].as_str().unwrap()[..10].replace('-', "/");
+        let id = record["headers"]["x-wharfage-id"].as_str().unwrap();
+        // A file is named after the task's type and label. The binary body has neither.
+        let name = if gzip {
+            format!("unknown_unknown_{id}.json.gz")
+        } else {
+            format!("OLD_a.igc_{id}.json")
+        };
+        assert_eq!(
+            file,
+            rig.path(&format!(
+                "dlq_archives/moved/{day}/{}_{name}",
+                record["timestamp"]
+            ))
+        );
+        assert_eq!(record["format_version"], 1);
+        assert_eq!(record["queue_name"], rig.queue);
+        assert_eq!(record["dlq_name"], rig.dlq);
+        assert_eq!(record["error_category"], "validation");
+        assert_eq!(record["severity"], "low");
+        assert_eq!(record["properties"]["contentType"], "a/b");
+        if body == json_body {
+            assert_has(&text, "\"n\": 1.10, \"id\": 12345678901234567890123");
+        }
 
-        assert_eq!(rig.ok(&format!("archive restore {id} {id}")), "restored 1 message\n");
+        // A letter that is named twice is restored once.
+        assert_eq!(
+            rig.ok(&format!("archive restore {id} {id}")),
+            "restored 1 message\n"
+        );
         let restored = rig.amqp.take_one(&rig.queue).await;
-        assert_eq!((&restored.body[..], restored.properties.content_type(), restored.properties.timestamp()), (body, &Some("a/b".into()), &Some(17)));
-        headers.inner().iter().for_each(|(name, value)| assert_eq!(restored.typed_header(name.as_str()), Some(value)));
+        assert_eq!(&restored.body[..], body);
+        assert_eq!(restored.properties.content_type(), &Some("a/b".into()));
+        assert_eq!(restored.properties.timestamp(), &Some(17));
+        for (name, value) in headers.inner() {
+            assert_eq!(restored.typed_header(name.as_str()), Some(value));
+        }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_is_archived_once() {
-    let queue = "retention = '200ms', labels.x-log-filename = '/file'";
+    let settings = "retention = '200ms', labels.x-log-filename = '/file'";
     let rig = Rig::new(&format!(
-        "queues.q = {{ {queue} }}\nqueues.other = {{ name = '${{Q}}.other', {queue} }}"
+        "queues.q = {{ {settings} }}\nqueues.other = {{ name = '${{Q}}.other', {settings} }}"
     ))
     .await;
     let mut host = rig.start().await;
@@ -66,25 +116,15 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
     host.stop().await;
 
     let files = rig.archive_files();
-    assert!(
-        files.len() == 8
-            && files.iter().all(|file| file
-                .strip_prefix(rig.path("dlq_archives"))
-                .unwrap()
-                .components()
-                .count()
-                == 4),
-        "{files:?}"
-    );
+    assert_eq!(files.len(), 8, "{files:?}");
+    for file in &files {
+        // Each path has the form YEAR/MONTH/DAY/NAME.
+        let relative = file.strip_prefix(rig.path("dlq_archives")).unwrap();
+        assert_eq!(relative.components().count(), 4, "{files:?}");
+    }
     for queue in ["q", "other"] {
-        assert_eq!(
-            each(
-                &rig.json(&format!("archive list --queue {queue}"))["files"],
-                "/taskType"
-            )
-            .len(),
-            4
-        );
+        let listed = rig.json(&format!("archive list --queue {queue}"));
+        assert_eq!(each(&listed["files"], "/taskType").len(), 4);
     }
     assert_eq!(
         rig.amqp.depth(&format!("{}_archive", rig.queue)).await,
@@ -95,18 +135,16 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
 #[tokio::test(flavor = "multi_thread")]
 async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
     let mut rig = Rig::new("").await;
-    let (host, waiting) = (
-        rig.start_without_worker().await,
-        format!("{}_archive", rig.queue),
-    );
-    rig.amqp.publish(&waiting, ["first"]).await;
+    let host = rig.start_without_worker().await;
+    let archive_queue = format!("{}_archive", rig.queue);
+    rig.amqp.publish(&archive_queue, ["first"]).await;
     wait_for_files(&rig, 1).await;
     // Root can write anywhere, but not below a plain file.
     std::fs::rename(rig.path("dlq_archives"), rig.path("before")).unwrap();
     rig.write("dlq_archives", "");
 
     rig.amqp
-        .publish(&waiting, (0..30).map(|n| n.to_string()))
+        .publish(&archive_queue, (0..30).map(|n| n.to_string()))
         .await;
     rig.plant([(json!(30), json!({}))]).await;
 
@@ -114,7 +152,7 @@ async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
         host.wait_for_health("archive", "degraded").await,
         "cannot write to the archive at",
     );
-    rig.amqp.wait_for_depth(&waiting, 30).await;
+    rig.amqp.wait_for_depth(&archive_queue, 30).await;
     let ids = json!({"ids": each(&rig.json("dlq list q")["messages"], "/id")});
     assert_has(
         host.refusal(&rig.on_dlq("POST archive"), ids.clone()).await,
@@ -139,7 +177,15 @@ async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
 #[tokio::test(flavor = "multi_thread")]
 async fn another_systems_files_are_listed_restored_and_pruned() {
     let mut rig = Rig::new("").await;
-    let record = |n: u32| json!({"archived_at": "2020-01-05T10:30:00.000Z", "queue_name": "q", "task_type": "OLD", "headers": {"x-retries": 5, "x-error-reason": "no"}, "message": {"n": n}});
+    let record = |n: u32| {
+        json!({
+            "archived_at": "2020-01-05T10:30:00.000Z",
+            "queue_name": "q",
+            "task_type": "OLD",
+            "headers": {"x-retries": 5, "x-error-reason": "no"},
+            "message": {"n": n},
+        })
+    };
     let recent = format!("dlq_archives/2026/01/01/{}_OLD_b.json", now_ms());
     rig.write(
         "dlq_archives/2020/01/05/1578220200000_OLD_a.json",
@@ -157,43 +203,33 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
         ["no", "no"]
     );
     assert_has(listed.stderr, "notes.json: it is not an archive file");
+    // One file that is not an archive file keeps the whole folder from being restored.
     assert_has(
         rig.fails("archive restore dlq_archives"),
         "nothing was restored",
     );
     rig.ok("archive restore 2020/01");
     rig.ok(&format!("archive restore --to-dlq {recent}"));
-    let (task, letter) = (
-        rig.amqp.take_one(&rig.queue).await,
-        rig.amqp.take_one(&rig.dlq).await,
-    );
-    assert_eq!(
-        (
-            &task.body[..],
-            task.header("x-retries"),
-            letter.header("x-retries")
-        ),
-        (&br#"{"n":1}"#[..], json!(0), json!(5))
-    );
+    let task = rig.amqp.take_one(&rig.queue).await;
+    let letter = rig.amqp.take_one(&rig.dlq).await;
+    assert_eq!(task.body, br#"{"n":1}"#);
+    assert_eq!(task.header("x-retries"), 0);
+    assert_eq!(letter.header("x-retries"), 5);
 
     assert_has(rig.fails("archive prune"), "give --older-than");
-    assert_eq!(
-        (
-            rig.json("archive prune --older-than 30d --dry-run")["prunedCount"].clone(),
-            rig.archive_files().len()
-        ),
-        (json!(1), 3)
-    );
+    let dry_run = rig.json("archive prune --older-than 30d --dry-run");
+    assert_eq!(dry_run["prunedCount"], 1);
+    assert_eq!(rig.archive_files().len(), 3);
+
+    // With `archive.keep`, the host prunes the archive by itself.
     rig.configure("archive.keep = '30d'");
     let host = rig.start_without_worker().await;
     host.wait_for("audit", 1).await;
     assert_eq!(
-        (rig.archive_files(), rig.path("dlq_archives/2020").exists()),
-        (
-            vec![rig.path(&recent), rig.path("dlq_archives/notes.json")],
-            false
-        )
+        rig.archive_files(),
+        [rig.path(&recent), rig.path("dlq_archives/notes.json")]
     );
+    assert!(!rig.path("dlq_archives/2020").exists());
     assert_eq!(
         each(&rig.json("audit")["entries"], "/action"),
         ["prune", "restore", "restore"]

@@ -1,14 +1,25 @@
-//! The dashboard in Chromium. The steps are in browser/.
+//! Tests of the dashboard in Chromium. Each test prepares the queues, runs a script from
+//! tests/browser, and then checks what the script changed.
 
 use crate::support::*;
 
+/// The dashboard must show this HTML as text, wherever a message carries it.
 const MARKUP: &str = r#"<img src=x onerror="document.title='hacked'"><b id="injected">bold</b>"#;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_operator_signs_in_finds_a_letter_retries_it_does_a_dry_run_and_purges() {
     let rig = Rig::new("queues.other = { name = '${Q}.other', consume = false }").await;
     let host = rig.start().await;
-    let needle = json!({"type": "TEST", "id": "needle", "partner": MARKUP, "note": MARKUP, "report": rig.out, "fail": {"reason": format!("timeout {MARKUP}"), "unless": "mended"}});
+    // The browser script searches for this letter and retries it.
+    let needle = json!({
+        "type": "TEST",
+        "id": "needle",
+        "partner": MARKUP,
+        "note": MARKUP,
+        "report": rig.out,
+        "fail": {"reason": format!("timeout {MARKUP}"), "unless": "mended"},
+    });
+    // This number is too large for a `Value`, so it goes in as text.
     let body = needle
         .to_string()
         .replacen('{', r#"{"big": 12345678901234567890123, "#, 1);
@@ -26,33 +37,34 @@ async fn an_operator_signs_in_finds_a_letter_retries_it_does_a_dry_run_and_purge
     )
     .await;
     host.wait_for("dead-lettered", 61).await;
+    // With this file in place, the retried task succeeds.
     rig.write("files/mended", "");
 
-    browse(
+    run_browser_script(
         "dashboard.js",
         [&host.url, &rig.queue, ADMIN, VIEWER, MARKUP],
     )
     .await;
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["id"], "needle");
-    assert_eq!(
-        (rig.amqp.depth(&rig.dlq).await, rig.archive_files().len()),
-        (Some(0), 2)
-    );
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
+    assert_eq!(rig.archive_files().len(), 2);
     let audit = host.api("GET /api/audit", Value::Null).await["entries"].take();
-    assert_eq!(
-        json!([each(&audit, "/action"), each(&audit, "/count")]),
-        json!([["purge", "archive", "retry"], [58, 2, 1]])
-    );
+    assert_eq!(each(&audit, "/action"), ["purge", "archive", "retry"]);
+    assert_eq!(each(&audit, "/count"), [58, 2, 1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
     let rig = Rig::new("plugins.test.owner = 'ACME'").await;
     let host = rig.start().await;
-    rig.send((0..12).map(
-        |n| json!({"partner": "ACME", "fail": {"reason": format!("cannot parse {n} {MARKUP}"), "versions": [0]}}),
-    ))
+    // These tasks fail only in version 0 of the plugin, so version 1 is their fix.
+    rig.send((0..12).map(|n| {
+        json!({
+            "partner": "ACME",
+            "fail": {"reason": format!("cannot parse {n} {MARKUP}"), "versions": [0]},
+        })
+    }))
     .await;
     rig.send(
         ["ACME", "RIVAL"].map(|partner| json!({"partner": partner, "fail": {"reason": "invalid"}})),
@@ -61,7 +73,7 @@ async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
     host.wait_for("dead-lettered", 14).await;
     rig.write("fix.wasm", test_plugin(1));
 
-    browse(
+    run_browser_script(
         "partner.js",
         [
             &host.url,
@@ -94,7 +106,8 @@ async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
     );
 }
 
-async fn browse<const N: usize>(script: &str, arguments: [&str; N]) {
+/// Runs a script from tests/browser, which must succeed.
+async fn run_browser_script<const N: usize>(script: &str, arguments: [&str; N]) {
     let mut browser = tokio::process::Command::new("node");
     browser
         .arg(root().join("tests/browser").join(script))

@@ -1,4 +1,4 @@
-//! Listing a dead-letter queue, and each way of clearing it.
+//! Tests of listing a dead-letter queue, and of each way to clear it.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -7,21 +7,31 @@ use lapin::options::{BasicConsumeOptions, BasicRejectOptions};
 
 use crate::support::*;
 
-const HOUR: i64 = 3_600_000;
+const HOUR_MS: i64 = 3_600_000;
 
-fn letter(n: i64, category: &str, age: i64) -> (Value, Value) {
+/// Returns the body and headers of letter number `n`, which first failed about `age_ms` ago.
+/// Letters of one age failed in the order of their numbers.
+fn letter(n: i64, category: &str, age_ms: i64) -> (Value, Value) {
     (
         json!({"type": "TEST", "n": n}),
-        json!({"x-error-category": category, "x-error-reason": format!("reason {n}"), "x-first-death-time": now_ms() - age + n, "x-retries": n % 4}),
+        json!({
+            "x-error-category": category,
+            "x-error-reason": format!("reason {n}"),
+            "x-first-death-time": now_ms() - age_ms + n,
+            "x-retries": n % 4,
+        }),
     )
 }
 
+/// Sorts values by their JSON text, so 11 comes before 3.
 fn sorted(mut values: Vec<Value>) -> Vec<Value> {
     values.sort_by_key(Value::to_string);
     values
 }
 
-async fn numbers_in(rig: &Rig, queue: &str, count: u32) -> Vec<Value> {
+/// Waits until `queue` holds exactly `count` messages, removes them, and returns the number `n` of
+/// each, sorted.
+async fn take_numbers(rig: &Rig, queue: &str, count: u32) -> Vec<Value> {
     rig.amqp.wait_for_depth(queue, count).await;
     sorted(
         rig.amqp
@@ -33,8 +43,9 @@ async fn numbers_in(rig: &Rig, queue: &str, count: u32) -> Vec<Value> {
     )
 }
 
-/// The queue holds 60 letters, each with a number `n`.
-async fn listing_changes_nothing_and_positions_mean_what_was_shown(mut rig: Rig) {
+/// Checks that listing leaves the queue as it was, and that a retry by position takes the letters
+/// that were listed there. The dead-letter queue must hold 60 letters, each with a number `n`.
+async fn assert_listing_and_positions_are_stable(mut rig: Rig) {
     rig.amqp.wait_for_depth(&rig.dlq, 60).await;
     let host = rig.start_without_worker().await;
     let list = async |query: &str| {
@@ -43,26 +54,30 @@ async fn listing_changes_nothing_and_positions_mean_what_was_shown(mut rig: Rig)
     };
     let first = list("limit=100").await;
     let ids = each(&first["messages"], "/id");
+    assert_eq!(first["total"], 60);
     assert_eq!(
-        (&first["total"], each(&first["messages"], "/position")),
-        (&json!(60), (0..60).map(Value::from).collect())
+        each(&first["messages"], "/position"),
+        (0..60).map(Value::from).collect::<Vec<_>>()
     );
 
+    // Every round scans the queue again. Round 15 does not ask for a scan, but its store is gone.
     for round in 0..30 {
         if round == 15 {
             std::fs::remove_file(rig.path("state/wharfage.db")).unwrap();
         }
         let limit = 1 + round * 7 % 60;
         let page = list(&format!("limit={limit}&refresh={}", round != 15)).await;
+        assert_eq!(page["total"], 60, "round {round}");
         assert_eq!(
-            (&page["total"], each(&page["messages"], "/id")),
-            (&json!(60), ids[..limit].to_vec()),
+            each(&page["messages"], "/id"),
+            &ids[..limit],
             "round {round}"
         );
     }
     assert_eq!(list("limit=100").await["messages"], first["messages"]);
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(60));
 
+    // These ids are one place off from the positions, as if the queue had changed since the list.
     let stale = host
         .refusal(
             &rig.on_dlq("POST retryByPosition"),
@@ -79,18 +94,14 @@ async fn listing_changes_nothing_and_positions_mean_what_was_shown(mut rig: Rig)
         .await;
 
     let mut numbers = each(&first["messages"], "/taskInfo/n");
-    assert_eq!(
-        (
-            &reply["retriedCount"],
-            numbers_in(&rig, &rig.queue, 10).await
-        ),
-        (&json!(10), sorted(numbers.drain(10..20).collect()))
-    );
+    let retried_numbers = sorted(numbers.drain(10..20).collect());
+    assert_eq!(reply["retriedCount"], 10);
+    assert_eq!(take_numbers(&rig, &rig.queue, 10).await, retried_numbers);
     assert_eq!(
         each(&list("limit=100").await["messages"], "/taskInfo/n"),
         numbers
     );
-    assert_eq!(numbers_in(&rig, &rig.dlq, 50).await, sorted(numbers));
+    assert_eq!(take_numbers(&rig, &rig.dlq, 50).await, sorted(numbers));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -101,20 +112,20 @@ async fn the_workers_letters_keep_their_order_through_refreshes_and_the_loss_of_
         .await;
     host.wait_for("dead-lettered", 60).await;
     host.stop().await;
-    listing_changes_nothing_and_positions_mean_what_was_shown(rig).await;
+    assert_listing_and_positions_are_stable(rig).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn so_do_another_programs_letters_with_no_headers_and_identical_ones_among_them() {
+async fn another_programs_letters_keep_their_order_with_no_headers_and_with_identical_bodies() {
     let rig = Rig::new("").await;
     rig.ok("topology apply");
     rig.plant((0..60).map(|n| (json!({"n": n / 3}), json!({}))))
         .await;
-    listing_changes_nothing_and_positions_mean_what_was_shown(rig).await;
+    assert_listing_and_positions_are_stable(rig).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn so_do_letters_that_the_broker_put_there() {
+async fn letters_that_the_broker_dead_lettered_keep_their_order() {
     let rig = Rig::new("queues.q.consume = false\nroutes = []").await;
     rig.ok("topology apply");
     rig.send((0..60).map(|n| json!({"n": n}))).await;
@@ -139,10 +150,10 @@ async fn so_do_letters_that_the_broker_put_there() {
             .await
             .unwrap();
     }
-    // The broker forgets the last answers of a channel that closes at once.
+    // The broker forgets a channel's last rejections if the channel closes at once.
     rig.amqp.wait_for_depth(&rig.dlq, 60).await;
     rejecting.channel.close(200, "OK".into()).await.unwrap();
-    listing_changes_nothing_and_positions_mean_what_was_shown(rig).await;
+    assert_listing_and_positions_are_stable(rig).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -163,39 +174,33 @@ async fn a_letter_that_took_anothers_place_while_the_host_was_down_is_the_one_li
 async fn retry_all_ends_even_if_every_message_fails_again_and_resets_their_attempts() {
     let rig = Rig::new("queues.q.retry.max_attempts = 2").await;
     let host = rig.start().await;
+    // Only task 0 fails in the category "unknown", so only that task is retried by the worker.
     rig.send(
         (0..300)
             .map(|n| json!({"id": n, "fail": {"reason": if n == 0 { "odd" } else { "invalid" }}})),
     )
     .await;
     host.wait_for("dead-lettered", 300).await;
-    let find = async || {
+    let headers_of_task_0 = async || {
         host.api(&rig.on_dlq("GET messages?category=unknown"), Value::Null)
             .await["messages"][0]["headers"]
             .take()
     };
-    let before = find().await;
+    let before = headers_of_task_0().await;
 
     let reply = host.api(&rig.on_dlq("POST retryAll"), Value::Null).await;
 
-    assert_eq!(
-        (&reply["success"], &reply["retriedCount"]),
-        (&json!(true), &json!(300))
-    );
+    assert_eq!(reply["success"], true);
+    assert_eq!(reply["retriedCount"], 300);
     host.wait_for("dead-lettered", 600).await;
     assert_eq!(
         host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"],
         300
     );
-    let after = find().await;
-    assert_eq!(
-        (
-            host.runs("0").len(),
-            &after["x-retries"],
-            &after["x-first-death-time"]
-        ),
-        (4, &json!(1), &before["x-first-death-time"])
-    );
+    let after = headers_of_task_0().await;
+    assert_eq!(host.runs("0").len(), 4);
+    assert_eq!(after["x-retries"], 1);
+    assert_eq!(after["x-first-death-time"], before["x-first-death-time"]);
     assert_ne!(after["x-wharfage-id"], before["x-wharfage-id"]);
 }
 
@@ -216,48 +221,43 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
         categories
             .iter()
             .zip(0..)
-            .map(|(category, n)| letter(n, category, HOUR))
-            .chain([letter(7, "transient", 3 * HOUR)]),
+            .map(|(category, n)| letter(n, category, HOUR_MS))
+            .chain([letter(7, "transient", 3 * HOUR_MS)]),
     )
     .await;
+    // This describes a reply as "DRY_RUN RETRIED ARCHIVED KEPT".
     let counts = |reply: Value| {
         ["dryRun", "retriedCount", "archivedCount", "keptCount"]
             .map(|name| reply[name].to_string())
             .join(" ")
     };
 
-    let dry = host
+    let dry_run = host
         .api(&rig.on_dlq("POST process"), json!({"dryRun": true}))
         .await;
-    assert_eq!(
-        (dry["categories"]["transient"].clone(), counts(dry)),
-        (json!(2), "true 2 1 5".into())
-    );
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.dlq).await,
-            rig.amqp.depth(&rig.queue).await,
-            rig.archive_files().len()
-        ),
-        (Some(8), Some(0), 0)
-    );
+    assert_eq!(dry_run["categories"]["transient"], 2);
+    assert_eq!(counts(dry_run), "true 2 1 5");
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(8));
+    assert_eq!(rig.amqp.depth(&rig.queue).await, Some(0));
+    assert_eq!(rig.archive_files().len(), 0);
     assert_eq!(rig.json("audit")["entries"], json!([]));
+    // The oldest letter is number 7, which is too old to be retried.
     assert_eq!(counts(rig.json("dlq process q --max 1")), "false 0 0 1");
 
     assert_eq!(
         counts(host.api(&rig.on_dlq("POST process"), Value::Null).await),
         "false 2 1 5"
     );
-    assert_eq!(numbers_in(&rig, &rig.queue, 1).await, [0]);
+    assert_eq!(take_numbers(&rig, &rig.queue, 1).await, [0]);
     assert_eq!(
-        numbers_in(&rig, &format!("{}.retry.1h", rig.queue), 1).await,
+        take_numbers(&rig, &format!("{}.retry.1h", rig.queue), 1).await,
         [4]
     );
     assert_eq!(
         each(&rig.json("archive list")["files"], "/reason"),
         ["reason 1"]
     );
-    assert_eq!(numbers_in(&rig, &rig.dlq, 5).await, [2, 3, 5, 6, 7]);
+    assert_eq!(take_numbers(&rig, &rig.dlq, 5).await, [2, 3, 5, 6, 7]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -268,12 +268,12 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
         letter(
             n,
             if n < 9 { "processing" } else { "validation" },
-            (12 - n) * HOUR,
+            (12 - n) * HOUR_MS,
         )
     }))
     .await;
-    let id = |n: usize| {
-        rig.json("dlq list q")["messages"][n]["id"]
+    let id_at = |position: usize| {
+        rig.json("dlq list q")["messages"][position]["id"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -295,19 +295,21 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     );
     let stats = rig.json("dlq stats q");
     assert_eq!(
-        (&stats["dlq"], &stats["categories"]),
-        (
-            &json!({"messageCount": 12, "consumerCount": 0, "queueName": rig.dlq}),
-            &json!({"processing": 9, "validation": 3})
-        )
+        stats["dlq"],
+        json!({"messageCount": 12, "consumerCount": 0, "queueName": rig.dlq})
+    );
+    assert_eq!(
+        stats["categories"],
+        json!({"processing": 9, "validation": 3})
     );
     assert_eq!(stats["recentFailures"][0]["taskInfo"]["n"], 11);
     assert_has(rig.ok("dlq stats"), "  12");
     assert_has(
-        rig.ok(&format!("dlq show q {}", id(5))),
+        rig.ok(&format!("dlq show q {}", id_at(5))),
         "Reason\n  reason 5\n",
     );
 
+    // Letters 3, 7 and 11 have this header.
     assert_eq!(
         rig.ok("dlq retry q --header x-retries=3 --max 2"),
         "retried 2 letters\n"
@@ -320,8 +322,8 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
         .await["retriedCount"],
         1
     );
-    assert_eq!(numbers_in(&rig, &rig.queue, 3).await, [11, 3, 7]);
-    let oldest = id(0);
+    assert_eq!(take_numbers(&rig, &rig.queue, 3).await, [11, 3, 7]);
+    let oldest = id_at(0);
     rig.ok(&format!("dlq retry q {oldest} {oldest}"));
     assert_has(
         rig.fails(&format!("dlq retry q {oldest}")),
@@ -329,8 +331,8 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     );
     rig.ok("dlq retry q --all --max 2");
     rig.ok("dlq retry q --position 1");
-    assert_eq!(numbers_in(&rig, &rig.queue, 4).await, [0, 1, 2, 5]);
-    rig.ok(&format!("dlq archive q {}", id(0)));
+    assert_eq!(take_numbers(&rig, &rig.queue, 4).await, [0, 1, 2, 5]);
+    rig.ok(&format!("dlq archive q {}", id_at(0)));
     assert_eq!(
         each(&rig.json("archive list")["files"], "/reason"),
         ["reason 4"]
@@ -342,10 +344,8 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     );
     assert_has(rig.fails("dlq purge q"), "nothing was purged");
     assert_eq!(rig.json("dlq purge q --yes")["purgedCount"], 4);
-    assert_eq!(
-        (rig.ok("dlq list q"), rig.amqp.depth(&rig.dlq).await),
-        ("no dead letters\n".into(), Some(0))
-    );
+    assert_eq!(rig.ok("dlq list q"), "no dead letters\n");
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
     let audit = rig.json("audit q");
     let changes: Vec<_> = audit["entries"]
         .as_array()
@@ -357,7 +357,8 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
         .collect();
     assert_eq!(
         changes.join(", ").replace("ops ", ""),
-        "purge 4, archive 1, retryByPosition 1, retryAll 2, retry 0, retry 1, retryByHeader 1, retryByHeader 2"
+        "purge 4, archive 1, retryByPosition 1, retryAll 2, retry 0, retry 1, \
+         retryByHeader 1, retryByHeader 2"
     );
 }
 
@@ -383,7 +384,8 @@ async fn odd_bodies_are_listed_as_they_are_and_reach_no_terminal_raw() {
         rig.amqp.publish_to("", &rig.dlq, body, headers(n)).await;
     }
 
-    let (table, json) = (rig.ok("dlq list q"), rig.ok("dlq list q --json"));
+    let table = rig.ok("dlq list q");
+    let json = rig.ok("dlq list q --json");
 
     for words in [
         r#""taskInfo":{"n": 1e999, "id": 12345678901234567890123}"#,
@@ -393,34 +395,25 @@ async fn odd_bodies_are_listed_as_they_are_and_reach_no_terminal_raw() {
     ] {
         assert_has(&json, words);
     }
-    let shown: String = table
-        .lines()
-        .skip(1)
-        .map(|row| {
-            rig.ok(&format!(
-                "dlq show q {}",
-                row.split_whitespace().nth(1).unwrap()
-            ))
-        })
-        .collect();
+    let mut shown = String::new();
+    for row in table.lines().skip(1) {
+        let id = row.split_whitespace().nth(1).unwrap();
+        shown.push_str(&rig.ok(&format!("dlq show q {id}")));
+    }
     assert_has(&shown, "12345678901234567890123");
-    assert!(
-        [table, json, shown]
-            .iter()
-            .all(|output| !output.contains(['\u{1b}', '\u{9b}', '\0']))
-    );
+    for output in [table, json, shown] {
+        assert!(!output.contains(['\u{1b}', '\u{9b}', '\0']));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    rig.plant((0..500).map(|n| letter(n, "processing", HOUR)))
+    rig.plant((0..500).map(|n| letter(n, "processing", HOUR_MS)))
         .await;
-    let (refresh, list) = (
-        rig.on_dlq("GET messages?refresh=true"),
-        rig.on_dlq("GET messages"),
-    );
+    let refresh = rig.on_dlq("GET messages?refresh=true");
+    let list = rig.on_dlq("GET messages");
     let is_scanning = AtomicBool::new(true);
 
     let scans = async {
@@ -432,10 +425,8 @@ async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
     let lists = async {
         while is_scanning.load(Relaxed) {
             let listed = host.api(&list, Value::Null).await;
-            assert_eq!(
-                json!([listed["total"], listed["warning"]]),
-                json!([500, null])
-            );
+            assert_eq!(listed["total"], 500);
+            assert_eq!(listed["warning"], Value::Null);
         }
     };
     tokio::join!(scans, lists);
@@ -445,20 +436,22 @@ async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
 async fn a_deep_quorum_queue_is_scanned_whole_and_two_replicas_do_not_collide() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    rig.plant((0..2500).map(|n| letter(n, "processing", HOUR)))
+    rig.plant((0..2500).map(|n| letter(n, "processing", HOUR_MS)))
         .await;
-    let (one, other) = (
-        rig.start_without_worker().await,
-        rig.start_without_worker().await,
-    );
+    let replica_a = rig.start_without_worker().await;
+    let replica_b = rig.start_without_worker().await;
     assert_eq!(
-        one.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+        replica_a
+            .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
             .await["total"],
         2500
     );
 
     let call = rig.on_dlq("POST retryAll");
-    let (first, second) = tokio::join!(one.api(&call, Value::Null), other.api(&call, Value::Null));
+    let (first, second) = tokio::join!(
+        replica_a.api(&call, Value::Null),
+        replica_b.api(&call, Value::Null)
+    );
 
     assert_eq!(
         sorted(vec![
@@ -467,13 +460,8 @@ async fn a_deep_quorum_queue_is_scanned_whole_and_two_replicas_do_not_collide() 
         ]),
         [0, 2500]
     );
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.queue).await,
-            rig.amqp.depth(&rig.dlq).await
-        ),
-        (Some(2500), Some(0))
-    );
+    assert_eq!(rig.amqp.depth(&rig.queue).await, Some(2500));
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -485,7 +473,7 @@ async fn the_dlq_consumer_retries_each_letter_once_and_archives_what_it_should()
         .await;
     host.wait_for("dead-lettered", 2).await;
 
-    // Each of these proves that another round has passed over the first letter.
+    // Each archive file proves that another round has run, and has left the first letter alone.
     for archived in 1..=2 {
         rig.send([json!({"fail": {"reason": "invalid"}})]).await;
         until("the archive file", async || {
@@ -513,16 +501,18 @@ async fn the_dlq_consumer_does_not_loop_with_a_program_that_drops_its_header() {
     )
     .await;
     let _host = rig.start().await;
-    let failed = || {
+    let failed_letter = || {
         (
             json!({"n": 1}),
             json!({"x-error-category": "transient", "x-first-death-time": now_ms()}),
         )
     };
-    rig.plant([failed()]).await;
+    rig.plant([failed_letter()]).await;
     rig.amqp.take_one(&rig.queue).await;
 
-    rig.plant([failed()]).await;
+    // The test acts as a program that fails the retried task again, and drops the header that marks
+    // it as retried. The archive file of the second letter shows that a later round has run.
+    rig.plant([failed_letter()]).await;
     rig.plant([letter(2, "validation", 0)]).await;
 
     until("a later round", async || rig.archive_files().len() == 1).await;

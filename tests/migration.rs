@@ -1,4 +1,5 @@
-//! Taking over an existing deployment, changing retention, and probing.
+//! Tests of adopting an existing deployment's queues, of changing their retention, and of
+//! `topology probe`.
 
 use std::collections::BTreeSet;
 
@@ -7,19 +8,20 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-const DAY: i64 = 86_400_000;
+const DAY_MS: i64 = 86_400_000;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retried_and_archived() {
     let mut rig = Rig::new("queues.q.name = 'partner_tasks'").await;
-    (rig.queue, rig.dlq) = ("partner_tasks".into(), "partner_tasks_failed".into());
-    let (amqp, durable) = (
-        &rig.amqp,
-        ExchangeDeclareOptions {
-            durable: true,
-            ..Default::default()
-        },
-    );
+    rig.queue = "partner_tasks".into();
+    rig.dlq = "partner_tasks_failed".into();
+
+    // The test declares and fills the classic queues that an earlier system would have left.
+    let amqp = &rig.amqp;
+    let durable = ExchangeDeclareOptions {
+        durable: true,
+        ..Default::default()
+    };
     amqp.channel
         .exchange_declare(
             "dlq_archive".into(),
@@ -40,14 +42,28 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
         )
         .await
         .unwrap();
-    amqp.declare(&rig.dlq, json!({"x-message-ttl": 365 * DAY, "x-dead-letter-exchange": "dlq_archive", "x-dead-letter-routing-key": "archive"})).await;
+    let dlq_arguments = json!({
+        "x-message-ttl": 365 * DAY_MS,
+        "x-dead-letter-exchange": "dlq_archive",
+        "x-dead-letter-routing-key": "archive",
+    });
+    amqp.declare(&rig.dlq, dlq_arguments).await;
     amqp.declare(
         &rig.queue,
         json!({"x-dead-letter-exchange": "", "x-dead-letter-routing-key": rig.dlq}),
     )
     .await;
     let task = |n| json!({"type": "TEST", "id": n, "partner": "ACME", "report": rig.out});
-    rig.plant((0..3).map(|n| (task(n), json!({"x-error-category": "transient", "x-error-reason": "timeout", "x-retries": 5, "x-first-death-time": now_ms() - DAY + n})))).await;
+    let headers = |n: i64| {
+        json!({
+            "x-error-category": "transient",
+            "x-error-reason": "timeout",
+            "x-retries": 5,
+            "x-first-death-time": now_ms() - DAY_MS + n,
+        })
+    };
+    rig.plant((0..3).map(|n| (task(n), headers(n)))).await;
+    // The broker itself dead-letters a fourth task, which expires at once.
     let expiring = || BasicProperties::default().with_expiration("0".into());
     amqp.publish_to("", &rig.queue, task(3).to_string().as_bytes(), expiring())
         .await;
@@ -67,21 +83,16 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
             "it expired in partner_tasks"
         ]
     );
-    assert_eq!(
-        (each(&letters, "/retryCount"), &letters[3]["partner"]),
-        (vec![json!(5), json!(5), json!(5), json!(0)], &json!("ACME"))
-    );
+    assert_eq!(each(&letters, "/retryCount"), [5, 5, 5, 0]);
+    assert_eq!(letters[3]["partner"], "ACME");
     host.api(
         &rig.on_dlq("POST retry"),
         json!({"ids": [letters[0]["id"], letters[3]["id"]]}),
     )
     .await;
-    assert!(
-        amqp.take(&rig.out, 2)
-            .await
-            .iter()
-            .all(|report| report.json()["attempt"] == 1)
-    );
+    for report in amqp.take(&rig.out, 2).await {
+        assert_eq!(report.json()["attempt"], 1);
+    }
     host.api(
         &rig.on_dlq("POST archive"),
         json!({"ids": [letters[1]["id"], letters[2]["id"]]}),
@@ -131,8 +142,8 @@ async fn a_quorum_dlq_with_a_delivery_limit_is_not_read_until_it_is_migrated() {
     assert_eq!(rig.json("dlq list q")["total"], 3);
 }
 
-/// Kills a migration once `is_half_way` holds.
-async fn interrupt(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
+/// Starts a migration, and kills it as soon as `is_half_way` returns true.
+async fn interrupt_migration(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
     let mut migration = rig.command("topology migrate").spawn().unwrap();
     until("the migration to be half way", async || {
         assert!(
@@ -147,18 +158,16 @@ async fn interrupt(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration_even_one_that_is_killed()
- {
+async fn a_new_retention_takes_effect_after_a_migration_and_a_killed_migration_loses_nothing() {
     const LETTERS: i64 = 3000;
     let mut rig = Rig::new("").await;
-    let (staging, archive) = (
-        format!("{}.staging", rig.dlq),
-        format!("{}_archive", rig.queue),
-    );
+    let staging = format!("{}.staging", rig.dlq);
+    let archive = format!("{}_archive", rig.queue);
     rig.env.push(("DLQ_RETENTION_DAYS", "30".into()));
     rig.ok("topology apply");
-    // Every hundredth is ten days old, and the rest one.
-    let age = |n: i64| if n % 100 == 0 { 10 * DAY } else { DAY };
+    // Every hundredth letter is ten days old, and the others are one day old.
+    let age = |n: i64| if n % 100 == 0 { 10 * DAY_MS } else { DAY_MS };
+    // Like the host's own ids, each id ends with the start of a digest of the letter's body.
     let id = |n: i64| {
         let body = n.to_string();
         let digest = Sha256::new()
@@ -181,7 +190,9 @@ async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration
     host.stop().await;
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(LETTERS as u32));
 
-    interrupt(&rig, async || rig.amqp.depth(&staging).await > Some(300)).await;
+    // One migration is killed while it fills the staging queue, and another while it passes expired
+    // letters to the archive queue. A third runs to its end.
+    interrupt_migration(&rig, async || rig.amqp.depth(&staging).await > Some(300)).await;
     let mut host = Host::spawn(rig.command("run --only api")).await;
     until("health to name the staging queue", async || {
         host.health().await["components"]["broker"]["drift"]
@@ -190,16 +201,11 @@ async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration
     })
     .await;
     host.stop().await;
-    interrupt(&rig, async || rig.amqp.depth(&archive).await > Some(2)).await;
+    interrupt_migration(&rig, async || rig.amqp.depth(&archive).await > Some(2)).await;
     rig.ok("topology migrate");
 
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.dlq).await,
-            rig.amqp.depth(&staging).await
-        ),
-        (Some(2970), None)
-    );
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(2970));
+    assert_eq!(rig.amqp.depth(&staging).await, None);
     let mut expired = BTreeSet::new();
     rig.amqp
         .take_until(&archive, 100, |letter| {
@@ -227,33 +233,28 @@ async fn changing_the_retention_loses_nothing_and_takes_effect_after_a_migration
             .collect::<BTreeSet<_>>(),
         (0..LETTERS).filter(|n| n % 100 != 0).collect()
     );
-    let left = |letter: &Received| {
-        letter
-            .properties
-            .expiration()
-            .as_ref()
-            .unwrap()
-            .as_str()
-            .parse::<i64>()
-            .unwrap()
-    };
-    assert!(
-        letters
-            .iter()
-            .all(|letter| (98 * DAY..99 * DAY).contains(&left(letter))),
-        "each keeps its age"
-    );
+    // Each letter keeps its age of just over one day, so it has just under 99 of its 100 days left.
+    for letter in &letters {
+        let expiration = letter.properties.expiration().as_ref().unwrap();
+        let remaining_ms: i64 = expiration.as_str().parse().unwrap();
+        assert!(
+            (98 * DAY_MS..99 * DAY_MS).contains(&remaining_ms),
+            "each keeps its age"
+        );
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn probe_parks_a_poison_message_for_each_retry_policy_and_touches_no_real_queue() {
-    let rig = Rig::new("queues.q.retry = { delays = ['5s', '30s', '5m'], max_attempts = 4 }\nroutes = [{ queue = 'q', task_type = '*', handler = 'test', retry.max_attempts = 2 }]").await;
+async fn probe_dead_letters_a_poison_message_for_each_retry_policy_and_touches_no_real_queue() {
+    let overlay = "
+        queues.q.retry = { delays = ['5s', '30s', '5m'], max_attempts = 4 }
+        routes = [{ queue = 'q', task_type = '*', handler = 'test', retry.max_attempts = 2 }]
+    ";
+    let rig = Rig::new(overlay).await;
 
     let probes = rig.json("topology probe")["probes"].take();
 
     assert_eq!(each(&probes, "/retries"), [3, 1]);
-    assert_eq!(
-        (rig.amqp.depth(&rig.queue).await, rig.path("state").exists()),
-        (None, false)
-    );
+    assert_eq!(rig.amqp.depth(&rig.queue).await, None);
+    assert!(!rig.path("state").exists());
 }

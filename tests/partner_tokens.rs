@@ -1,49 +1,93 @@
-//! What a partner's token can see and do.
+//! Tests of what a partner's token can see and do.
+
+use std::collections::BTreeSet;
 
 use crate::support::*;
 
 const CONFIG: &str = "
     plugins.mine = { path = '${PLUGIN_DIR}/test_plugin.wasm', owner = 'ACME' }
     plugins.rival-plugin = { path = '${PLUGIN_DIR}/test_plugin.wasm', owner = 'RIVAL' }
-    routes = [
-      { name = 'rival-route', queue = 'q', task_type = '*', handler = 'rival-plugin', track.key = ['/id'], breaker.failures = 1 },
-      { name = 'own', queue = 'q', task_type = '*', handler = 'mine', track.key = ['/id'] },
-    ]
-";
-/// A number that no reply has by chance.
-const RIVALS: usize = 37;
+    
+    [[routes]]
+    name = 'rival-route'
+    queue = 'q'
+    task_type = '*'
+    handler = 'rival-plugin'
+    track.key = ['/id']
+    breaker.failures = 1
 
+    [[routes]]
+    name = 'own'
+    queue = 'q'
+    task_type = '*'
+    handler = 'mine'
+    track.key = ['/id']
+";
+
+/// The partner RIVAL has this many dead letters. No reply holds a number near this one by chance,
+/// so such a number in a reply to ACME is a leak.
+const RIVAL_LETTERS: usize = 37;
+
+/// Makes a call with ACME's token, and returns the status and the reply.
 async fn as_acme(host: &Host, call: &str, body: Value) -> (u16, Value) {
     let (status, text) = host.request(call, Some(ACME), body).await;
     (status, serde_json::from_str(&text).unwrap_or(text.into()))
 }
 
-fn numbers(json: &Value) -> Vec<u64> {
+/// Returns every whole number in `json`, apart from durations, which can have any value.
+fn numbers_in(json: &Value) -> Vec<u64> {
     match json {
-        Value::Array(items) => items.iter().flat_map(numbers).collect(),
+        Value::Array(items) => items.iter().flat_map(numbers_in).collect(),
         Value::Object(fields) => fields
             .iter()
             .filter(|(name, _)| !name.starts_with("duration"))
-            .flat_map(|(_, value)| numbers(value))
+            .flat_map(|(_, value)| numbers_in(value))
             .collect(),
         other => other.as_u64().into_iter().collect(),
     }
 }
 
+/// Checks that a reply holds neither RIVAL's name nor a count of its letters or trackers.
+#[track_caller]
+fn assert_reveals_nothing_of_rival(call: &str, reply: &Value) {
+    // A refusal may repeat the name of the plugin that was asked for.
+    let text = reply
+        .to_string()
+        .to_lowercase()
+        .replace("no plugin \\\"rival-plugin", "");
+    assert!(!text.contains("rival"), "{call}: {reply}");
+
+    let revealing_counts = RIVAL_LETTERS as u64 - 3..=RIVAL_LETTERS as u64 + 2;
+    for number in numbers_in(reply) {
+        assert!(!revealing_counts.contains(&number), "{call}: {reply}");
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() {
+async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     let rig = Rig::new(CONFIG).await;
     let host = rig.start().await;
-    let task = |id: String, partner, reason| json!({"id": id, "partner": partner, "log": [reason, 1], "fail": {"reason": reason}});
-    rig.send((0..RIVALS).map(|n| task(format!("rival-{n}"), "RIVAL", "invalid rival secret")))
-        .await;
-    host.wait_for("dead-lettered", RIVALS).await;
+
+    // RIVAL gets dead letters, logs, trackers, an open breaker, a pause and a running redrive.
+    let task = |id: String, partner, reason| {
+        json!({
+            "id": id,
+            "partner": partner,
+            "log": [reason, 1],
+            "fail": {"reason": reason},
+        })
+    };
+    rig.send(
+        (0..RIVAL_LETTERS).map(|n| task(format!("rival-{n}"), "RIVAL", "invalid rival secret")),
+    )
+    .await;
+    host.wait_for("dead-lettered", RIVAL_LETTERS).await;
     rig.send([
         task("own".into(), "ACME", "invalid own"),
         task("rival-x".into(), "RIVAL", "rival timeout"),
     ])
     .await;
-    host.wait_for("dead-lettered", RIVALS + 1).await;
+    host.wait_for("dead-lettered", RIVAL_LETTERS + 1).await;
     let holds = format!("GET /api/queues/{}/holds", rig.queue);
     until("the breaker", async || {
         host.api(&holds, Value::Null).await["breakers"][0]["partner"] == "RIVAL"
@@ -54,14 +98,14 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
         json!({"route": "rival-route", "reason": "rival owes money"}),
     )
     .await;
-    let job = host
+    let redrive_id = host
         .api(
             &rig.on_dlq("POST redrives"),
             json!({"filter": {"partner": "RIVAL"}, "rate": "1/h", "maxMessages": 3}),
         )
         .await["id"]
         .take();
-    let rivals = async || {
+    let rival_letters = async || {
         host.api(
             &rig.on_dlq("GET messages?partner=RIVAL&order=newest"),
             Value::Null,
@@ -70,20 +114,19 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
             .take()
     };
     until("the job's first batch", async || {
-        rivals().await.as_array().unwrap().len() == RIVALS - 2
+        rival_letters().await.as_array().unwrap().len() == RIVAL_LETTERS - 2
     })
     .await;
-    let (before, tracker) = (
-        rivals().await,
-        host.api("GET /api/trackers?partner=RIVAL", Value::Null)
-            .await["trackers"][0]["id"]
-            .take(),
-    );
-    let (letter, group) = (
-        before[0]["id"].as_str().unwrap(),
-        before[0]["group"].as_str().unwrap(),
-    );
+    let before = rival_letters().await;
+    let tracker = host
+        .api("GET /api/trackers?partner=RIVAL", Value::Null)
+        .await["trackers"][0]["id"]
+        .take();
+    let letter = before[0]["id"].as_str().unwrap();
+    let group = before[0]["group"].as_str().unwrap();
 
+    // ACME calls every route in the OpenAPI document. A GET is tried with each of these queries,
+    // and any other method with each of these bodies. The two lists must be equally long.
     let queries = [
         "",
         "partner=RIVAL",
@@ -112,65 +155,58 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
         json!({"partner": "RIVAL"}),
         json!({}),
     ];
-    let (document, mut let_in) = (
-        host.api("GET /api/openapi.json", Value::Null).await,
-        std::collections::BTreeSet::new(),
-    );
+    let document = host.api("GET /api/openapi.json", Value::Null).await;
+    // This collects the last segment of each path that answers ACME with a 200.
+    let mut allowed_routes = BTreeSet::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         let id = if path.contains("redrives") {
-            job.as_str().unwrap()
+            redrive_id.as_str().unwrap()
         } else {
             letter
         };
-        for (method, plugin) in methods
-            .as_object()
-            .unwrap()
-            .keys()
-            .flat_map(|method| [(method, "rival-plugin"), (method, "mine")])
-        {
-            let call = format!("{} {path}", method.to_uppercase());
-            let filled = call
-                .replace("{queue}", &rig.queue)
-                .replace("{id}", id)
-                .replace("{plugin}", plugin);
-            for (query, body) in queries
-                .iter()
-                .zip(&bodies)
-                .filter(|_| plugin == "mine" || path.contains("{plugin}"))
-            {
-                let (call_with, body) = if method == "get" {
-                    (format!("{filled}?{query}"), Value::Null)
-                } else {
-                    (filled.clone(), body.clone())
-                };
-                let (status, reply) = as_acme(&host, &call_with, body).await;
-                // A refusal may repeat what was asked for.
-                let told = reply
-                    .to_string()
-                    .to_lowercase()
-                    .replace("no plugin \\\"rival-plugin", "");
-                assert!(!told.contains("rival"), "{call_with}: {reply}");
-                assert!(
-                    !numbers(&reply)
-                        .iter()
-                        .any(|n| (RIVALS as u64 - 3..=RIVALS as u64 + 2).contains(n)),
-                    "{call_with}: {reply}"
-                );
-                assert!(
-                    status != 200 || !(filled.contains("rival-plugin") || path.contains("{id}")),
-                    "{call_with}: {reply}"
-                );
-                let_in.extend((status == 200).then(|| call.rsplit('/').next().unwrap().to_owned()));
+        let plugins: &[&str] = if path.contains("{plugin}") {
+            &["rival-plugin", "mine"]
+        } else {
+            &["mine"]
+        };
+        for method in methods.as_object().unwrap().keys() {
+            for &plugin in plugins {
+                let route = format!("{} {path}", method.to_uppercase())
+                    .replace("{queue}", &rig.queue)
+                    .replace("{id}", id)
+                    .replace("{plugin}", plugin);
+                let names_rivals_resource = route.contains("rival-plugin") || path.contains("{id}");
+                for (query, body) in queries.iter().zip(&bodies) {
+                    let call = if method == "get" {
+                        format!("{route}?{query}")
+                    } else {
+                        route.clone()
+                    };
+                    let body = if method == "get" {
+                        Value::Null
+                    } else {
+                        body.clone()
+                    };
+                    let (status, reply) = as_acme(&host, &call, body).await;
+                    assert_reveals_nothing_of_rival(&call, &reply);
+                    if status == 200 {
+                        assert!(!names_rivals_resource, "{call}: {reply}");
+                        allowed_routes.insert(path.rsplit('/').next().unwrap().to_owned());
+                    }
+                }
             }
         }
     }
 
-    let expected = "groups holds live logs messages plugins queues ready redrives retry retryAll retryByHeader stats trackers trial {plugin}";
-    assert_eq!(Vec::from_iter(let_in).join(" "), expected);
-    assert_eq!(each(&rivals().await, "/id"), each(&before, "/id"));
+    let expected = "groups holds live logs messages plugins queues ready redrives retry retryAll \
+                    retryByHeader stats trackers trial {plugin}";
+    assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
+
+    // None of those calls changed anything that belongs to RIVAL.
+    assert_eq!(each(&rival_letters().await, "/id"), each(&before, "/id"));
     assert_eq!(
         host.api(
-            &rig.on_dlq(&format!("GET redrives/{}", job.as_str().unwrap())),
+            &rig.on_dlq(&format!("GET redrives/{}", redrive_id.as_str().unwrap())),
             Value::Null
         )
         .await["state"],
@@ -186,7 +222,7 @@ async fn no_route_gives_a_partner_anything_of_anothers_or_lets_it_change_that() 
     assert_eq!(
         host.api("GET /api/trackers?partner=RIVAL", Value::Null)
             .await["total"],
-        RIVALS + 1
+        RIVAL_LETTERS + 1
     );
 }
 
@@ -203,28 +239,16 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
     host.wait_for("dead-lettered", 3).await;
     let get = async |call: &str| as_acme(&host, call, Value::Null).await.1;
 
-    let (list, stats) = (
-        get(&rig.on_dlq("GET messages")).await,
-        get(&rig.on_dlq("GET stats")).await,
-    );
-    assert_eq!(
-        [
-            &list["total"],
-            &stats["dlq"]["messageCount"],
-            &stats["categories"]["validation"],
-            &stats["trackers"]["failed"]
-        ],
-        [1; 4]
-    );
-    assert!(
-        [
-            &list["messages"][0]["position"],
-            &stats["recentFailures"][0]["position"],
-            &stats["work"]
-        ]
-        .iter()
-        .all(|hidden| hidden.is_null())
-    );
+    let list = get(&rig.on_dlq("GET messages")).await;
+    let stats = get(&rig.on_dlq("GET stats")).await;
+    assert_eq!(list["total"], 1);
+    assert_eq!(stats["dlq"]["messageCount"], 1);
+    assert_eq!(stats["categories"]["validation"], 1);
+    assert_eq!(stats["trackers"]["failed"], 1);
+    // Positions and the work queue's figures would reveal how many messages other partners have.
+    assert!(list["messages"][0]["position"].is_null());
+    assert!(stats["recentFailures"][0]["position"].is_null());
+    assert!(stats["work"].is_null());
     assert_eq!(
         each(&get(&rig.on_dlq("GET groups")).await["groups"], "/count"),
         [1]
@@ -252,16 +276,9 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
         );
     }
     assert!(rig.archive_files().is_empty());
-    assert_eq!(
-        as_acme(
-            &host,
-            &edit,
-            json!({"taskInfo": {"type": "TEST", "id": 3, "partner": "ACME"}})
-        )
-        .await
-        .1["retriedCount"],
-        1
-    );
+    let own_edit = json!({"taskInfo": {"type": "TEST", "id": 3, "partner": "ACME"}});
+    let (_, reply) = as_acme(&host, &edit, own_edit).await;
+    assert_eq!(reply["retriedCount"], 1);
     assert_eq!(host.wait_for("done", 1).await[0]["partner"], "ACME");
 }
 
@@ -274,14 +291,9 @@ async fn a_partners_token_closes_health_and_metrics_and_a_token_names_a_partner_
     let host = rig.start().await;
     for call in ["GET /api/health", "GET /metrics"] {
         let status = async |token| host.request(call, token, Value::Null).await.0;
-        assert_eq!(
-            [
-                status(None).await,
-                status(Some(ACME)).await,
-                status(Some(VIEWER)).await
-            ],
-            [401, 403, 200]
-        );
+        assert_eq!(status(None).await, 401);
+        assert_eq!(status(Some(ACME)).await, 403);
+        assert_eq!(status(Some(VIEWER)).await, 200);
     }
     for (token, words) in [
         ("role = 'partner'", "has no `partner`"),
