@@ -1,4 +1,4 @@
-//! `plugin run`, `test` and `inspect`.
+//! Tests of the commands for plugin authors: `plugin run`, `plugin test` and `plugin inspect`.
 
 use sha2::{Digest, Sha256};
 
@@ -8,10 +8,13 @@ const GRANTS: &str = "
     mail.log_only = true
     databases.db = { url = 'sqlite:live.db', migrations = 'migrations' }
     plugins.test.secrets.secret = 'hunter2'
-    plugins.test.allow = { kv = true, sql = ['db'], mail = ['*@example.com'], http = ['http://127.0.0.1:*'] }
+    plugins.test.allow.kv = true
+    plugins.test.allow.sql = ['db']
+    plugins.test.allow.mail = ['*@example.com']
+    plugins.test.allow.http = ['http://127.0.0.1:*']
 ";
 
-/// With no broker to reach.
+/// Builds a rig whose broker URL names a closed port, because these commands must need no broker.
 async fn rig() -> Rig {
     let mut rig = Rig::new(GRANTS).await;
     rig.write(
@@ -22,7 +25,8 @@ async fn rig() -> Rig {
     rig
 }
 
-fn report(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
+/// Runs `plugin run`, checks that its exit status agrees with its report, and returns the report.
+fn run_plugin(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
     let ran = rig.run(&format!("plugin run --json {arguments}"), input);
     let report: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));
     assert_eq!(
@@ -34,14 +38,21 @@ fn report(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn run_shows_every_effect_and_keeps_none() {
-    let (rig, web) = (rig().await, Web::start().await);
+    let rig = rig().await;
+    let web = Web::start().await;
     let calls = json!([
         {"http": {"url": format!("{}/hunter2", web.url)}},
         {"execute": ["db", "INSERT INTO items VALUES ($1)", ["a"]]},
         {"set": ["cursor", "7", null]},
         {"mail": ["ops@example.com", "Hello"]},
     ]);
-    let task = json!({"type": "TEST", "log": ["\u{1b}[2J{secret}", 1], "stage": "busy", "calls": calls, "publish": [{"to": rig.out, "zeros": 2}]});
+    let task = json!({
+        "type": "TEST",
+        "log": ["\u{1b}[2J{secret}", 1],
+        "stage": "busy",
+        "calls": calls,
+        "publish": [{"to": rig.out, "zeros": 2}],
+    });
 
     let shown = rig
         .run("plugin run", task.to_string())
@@ -49,11 +60,16 @@ async fn run_shows_every_effect_and_keeps_none() {
         .replace(&rig.queue, "Q")
         .replace(&web.url, "WEB");
 
-    insta::with_settings!({filters => [(r"[\d.]+ (ms|[KM]iB)", "N $1")]}, { insta::assert_snapshot!("run", shown) });
+    insta::with_settings!({filters => [(r"[\d.]+ (ms|[KM]iB)", "N $1")]}, {
+        insta::assert_snapshot!("run", shown);
+    });
     assert_eq!(web.calls(), ["GET /hunter2"]);
-    assert!(!rig.path("live.db").exists() && !rig.path("state").exists());
+    assert!(!rig.path("live.db").exists());
+    assert!(!rig.path("state").exists());
+
+    // With --offline, the request fails and never reaches the server.
     assert_eq!(
-        report(&rig, "--offline", task.to_string())["code"],
+        run_plugin(&rig, "--offline", task.to_string())["code"],
         "unavailable"
     );
     assert_eq!(web.calls().len(), 1);
@@ -62,8 +78,9 @@ async fn run_shows_every_effect_and_keeps_none() {
 #[tokio::test(flavor = "multi_thread")]
 async fn run_says_what_the_host_would_do_next() {
     let rig = rig().await;
+    // This describes a run by four fields of its report, with "-" for a field that is absent.
     let next = |arguments: &str, task: Value| {
-        let report = report(&rig, arguments, task.to_string());
+        let report = run_plugin(&rig, arguments, task.to_string());
         ["outcome", "next", "wait", "code"]
             .map(|name| report[name].as_str().unwrap_or("-").to_owned())
             .join(" ")
@@ -99,7 +116,12 @@ async fn run_takes_a_dead_letter_or_its_archive_file_and_a_plugin_that_is_in_no_
     let host = rig.start().await;
     rig.env.push(("WHARFAGE_URL", host.url.clone()));
     rig.write("files/other", "");
-    let task = json!({"type": "TEST", "id": "T1", "report": rig.out, "fail": {"reason": "timeout", "unless": "fixed"}});
+    let task = json!({
+        "type": "TEST",
+        "id": "T1",
+        "report": rig.out,
+        "fail": {"reason": "timeout", "unless": "fixed"},
+    });
     let properties = BasicProperties::default()
         .with_correlation_id("c".into())
         .with_headers(table(json!({"tenant": 7})));
@@ -114,52 +136,55 @@ async fn run_takes_a_dead_letter_or_its_archive_file_and_a_plugin_that_is_in_no_
     let letter = rig.ok(&format!("dlq show q {id} --json"));
     rig.ok(&format!("dlq archive q {id}"));
 
+    // The task succeeds once this file exists, and then reports what the plugin saw.
     rig.write("files/fixed", "");
     for input in [
         letter.into_bytes(),
         std::fs::read(&rig.archive_files()[0]).unwrap(),
     ] {
-        let seen = report(&rig, "", input)["publish"][0]["body"].take();
-        assert_eq!(
-            (&seen["body"], &seen["id"], &seen["attempt"]),
-            (&task, &json!("T1"), &json!(1))
-        );
-        assert_eq!(
-            (
-                &seen["headers"]["tenant"],
-                &seen["properties"]["correlation-id"]
-            ),
-            (&json!("7"), &json!("c"))
-        );
+        let seen = run_plugin(&rig, "", input)["publish"][0]["body"].take();
+        assert_eq!(seen["body"], task);
+        assert_eq!(seen["id"], "T1");
+        assert_eq!(seen["attempt"], 1);
+        assert_eq!(seen["headers"]["tenant"], "7");
+        assert_eq!(seen["properties"]["correlation-id"], "c");
     }
 
+    // A plugin that the configuration does not name can run too, even with no configuration at all.
     std::fs::copy(
         plugin_folder().join("notification.wasm"),
         rig.path("other.wasm"),
     )
     .unwrap();
     assert_has(
-        report(&rig, "other.wasm", task.to_string())["reason"].to_string(),
+        run_plugin(&rig, "other.wasm", task.to_string())["reason"].to_string(),
         "`to` or `webhook`",
     );
     std::fs::remove_file(rig.path("wharfage.toml")).unwrap();
     let mail = json!({"to": "a@example.com", "subject": "", "text": ""});
     assert_has(
-        report(&rig, "other.wasm", mail.to_string())["reason"].to_string(),
+        run_plugin(&rig, "other.wasm", mail.to_string())["reason"].to_string(),
         "allow.mail",
     );
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_given_classifier_always_speaks_and_a_tracked_copy_does_not_run() {
-    let route = "routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'], settings.codes.E1 = 'processing' }]";
+async fn a_classifier_on_the_command_line_is_always_asked_and_a_duplicate_task_does_not_run() {
+    let route = "
+        [[routes]]
+        queue = 'q'
+        task_type = 'TEST'
+        handler = 'test'
+        track.key = ['/key']
+        settings.codes.E1 = 'processing'
+    ";
     let rig = Rig::new(route).await;
     for name in ["partner_errors.wasm", "notification.wasm"] {
         std::fs::copy(plugin_folder().join(name), rig.path(name)).unwrap();
     }
     let task = json!({"type": "TEST", "key": 1}).to_string();
     assert_eq!(
-        report(&rig, "partner_errors.wasm --fail E1", &task)["category"],
+        run_plugin(&rig, "partner_errors.wasm --fail E1", &task)["category"],
         "processing"
     );
     assert_has(
@@ -168,7 +193,14 @@ async fn a_given_classifier_always_speaks_and_a_tracked_copy_does_not_run() {
         "is no classifier",
     );
 
-    rig.write("tests.toml", format!("[[cases]]\nname = 'a'\nearlier = ['{task}']\nbody = '{task}'\nexpect = {{ outcome = 'duplicate', logs = [] }}"));
+    let case = format!(
+        "[[cases]]\n\
+         name = 'a'\n\
+         earlier = ['{task}']\n\
+         body = '{task}'\n\
+         expect = {{ outcome = 'duplicate', logs = [] }}"
+    );
+    rig.write("tests.toml", case);
     rig.ok("plugin test");
 }
 
@@ -182,7 +214,8 @@ async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
         [[cases]]
         name = 'sees all three'
         sql.db = [\"INSERT INTO items VALUES ('seed')\"]
-        body = { type = 'TEST', calls = [{ execute = ['db', \"INSERT INTO items VALUES ('new')\", []] }] }
+        body.type = 'TEST'
+        body.calls = [{ execute = ['db', \"INSERT INTO items VALUES ('new')\", []] }]
         expect.queries = [{ sql = 'SELECT count(*) AS n FROM items', rows = [{ n = 3 }] }]
     ";
     rig.write("tests.toml", cases);
@@ -194,38 +227,101 @@ async fn live_databases_are_read_and_rolled_back_and_never_migrated() {
             .await,
         ["real", "items"]
     );
+    // Without the flag, the case does not see the live row.
     assert_has(rig.run("plugin test", "").stdout, "expected 3, found 2");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_wrong_expectation_fails_its_case_and_says_how() {
     let rig = rig().await;
-    let sends =
+    let publishing_body =
         "body = { type = 'TEST', id = 1, publish = [{ to = 'Q.out' }], text = 'whole', n = 1 }";
-    let asks = "body = { type = 'TEST', calls = [{ try.http.url = 'http://127.0.0.1:1/a' }] }";
+    let requesting_task = "{ type = 'TEST', calls = [{ try.http.url = 'http://127.0.0.1:1/a' }] }";
+    // Each pair is a case's name and the rest of its TOML. Only the first case is right.
     let cases = [
-        ("passes", format!("{sends}\nexpect.publish = [{{ body = {{ n = 1.0, absent = '<null>' }} }}]")),
+        (
+            "passes",
+            format!(
+                "{publishing_body}\n\
+                 expect.publish = [{{ body = {{ n = 1.0, absent = '<null>' }} }}]"
+            ),
+        ),
         (
             "a failure that is not expected",
             "body = { type = 'TEST', log = ['why', 1], fail.reason = 'no {secret}' }".into(),
         ),
-        ("a failure that does not come", format!("{sends}\nexpect.category = 'validation'")),
-        ("a misspelt field", format!("{sends}\nexpect.publish = [{{ queu = 'a' }}]")),
-        ("a misspelt ending", "body = { type = 'TEST', fail.reason = 'invalid' }\nexpect.catgory = 'validation'".into()),
-        ("too few", format!("{sends}\nexpect.publish = []")),
-        ("a part of a body's text", format!("{sends}\nexpect.publish = [{{ body.text = 'who' }}]")),
-        ("a log line", format!("{sends}\nexpect.logs = ['run 1', 'run 2']")),
-        ("an empty table", "body = { type = 'TEST', calls = [{ set = ['a', 'b', 1] }] }\nexpect.keys = {}".into()),
-        ("a request with no reply", asks.into()),
-        ("a reply with no request", format!("{sends}\nhttp = [{{ url = 'http://127.0.0.1:1/b' }}]")),
-        ("a file outside its mount", format!("{sends}\nfiles.files = {{ '../a' = '' }}")),
+        (
+            "a failure that does not come",
+            format!("{publishing_body}\nexpect.category = 'validation'"),
+        ),
+        (
+            "a misspelt field",
+            format!("{publishing_body}\nexpect.publish = [{{ queu = 'a' }}]"),
+        ),
+        (
+            "a misspelt ending",
+            "body = { type = 'TEST', fail.reason = 'invalid' }\n\
+             expect.catgory = 'validation'"
+                .into(),
+        ),
+        ("too few", format!("{publishing_body}\nexpect.publish = []")),
+        (
+            "a part of a body's text",
+            format!("{publishing_body}\nexpect.publish = [{{ body.text = 'who' }}]"),
+        ),
+        (
+            "a log line",
+            format!("{publishing_body}\nexpect.logs = ['run 1', 'run 2']"),
+        ),
+        (
+            "an empty table",
+            "body = { type = 'TEST', calls = [{ set = ['a', 'b', 1] }] }\nexpect.keys = {}".into(),
+        ),
+        (
+            "a request with no reply",
+            format!("body = {requesting_task}"),
+        ),
+        (
+            "a reply with no request",
+            format!("{publishing_body}\nhttp = [{{ url = 'http://127.0.0.1:1/b' }}]"),
+        ),
+        (
+            "a file outside its mount",
+            format!("{publishing_body}\nfiles.files = {{ '../a' = '' }}"),
+        ),
         ("no body", String::new()),
-        ("a type that no route takes", "body.type = 'TSET'\nexpect.category = 'validation'".into()),
-        ("a key of a like name", "body = { type = 'TEST', calls = [{ set = ['A_1', '2', 1] }] }\nexpect.keys = { A_1 = 2, a1 = '2', gone = '<null>' }".into()),
-        ("a swap", "body = { type = 'TEST', calls = [{ swap = ['a', '<null>', 'b'] }] }\nexpect.swapped = {}".into()),
-        ("a misspelt column", format!("{sends}\nexpect.queries = [{{ sql = 'SELECT NULL AS note', rows = [{{ nte = '<null>' }}] }}]")),
-        ("a misspelt category", "body = { type = 'TEST', fail.category = 'transiant' }\nexpect.next = 'retry'".into()),
-        ("an earlier request with no reply", format!("{sends}\nearlier = [{}]", &asks["body = ".len()..])),
+        (
+            "a type that no route takes",
+            "body.type = 'TSET'\nexpect.category = 'validation'".into(),
+        ),
+        (
+            "a key of a like name",
+            "body = { type = 'TEST', calls = [{ set = ['A_1', '2', 1] }] }\n\
+             expect.keys = { A_1 = 2, a1 = '2', gone = '<null>' }"
+                .into(),
+        ),
+        (
+            "a swap",
+            "body = { type = 'TEST', calls = [{ swap = ['a', '<null>', 'b'] }] }\n\
+             expect.swapped = {}"
+                .into(),
+        ),
+        (
+            "a misspelt column",
+            format!(
+                "{publishing_body}\n\
+                 expect.queries = [{{ sql = 'SELECT NULL AS note', \
+                 rows = [{{ nte = '<null>' }}] }}]"
+            ),
+        ),
+        (
+            "a misspelt category",
+            "body = { type = 'TEST', fail.category = 'transiant' }\nexpect.next = 'retry'".into(),
+        ),
+        (
+            "an earlier request with no reply",
+            format!("{publishing_body}\nearlier = [{requesting_task}]"),
+        ),
     ];
     let cases = cases
         .map(|(name, rest)| format!("[[cases]]\nname = \"{name}\"\n{rest}\n"))
@@ -234,7 +330,8 @@ async fn every_wrong_expectation_fails_its_case_and_says_how() {
 
     let ran = rig.run("plugin test", "");
 
-    assert_eq!((ran.ok, &*ran.stderr), (false, "error: 18 cases failed\n"));
+    assert!(!ran.ok);
+    assert_eq!(ran.stderr, "error: 18 cases failed\n");
     insta::assert_snapshot!("test", ran.stdout);
     assert_has(rig.ok("plugin test --only passes"), "1 passed");
     for (file, words) in [
@@ -256,10 +353,16 @@ async fn inspect_names_only_the_capabilities_that_a_plugin_calls() {
     rig.write("a.wasm", &bytes);
     rig.write("half.wasm", &bytes[..bytes.len() / 2]);
 
-    let (digest, size) = (hex::encode(Sha256::digest(&bytes)), bytes.len());
+    let digest = hex::encode(Sha256::digest(&bytes));
     assert_eq!(
         rig.json("plugin inspect a.wasm"),
-        json!({"file": "a.wasm", "exports": ["handler"], "capabilities": ["http", "mail"], "sha256": digest, "size": size})
+        json!({
+            "file": "a.wasm",
+            "exports": ["handler"],
+            "capabilities": ["http", "mail"],
+            "sha256": digest,
+            "size": bytes.len(),
+        })
     );
     assert_has(rig.fails("plugin inspect half.wasm"), "cut short");
     assert_has(rig.fails("plugin build"), "there is no plugin.toml");

@@ -1,11 +1,18 @@
-//! `context`, `files` and `outbox`: what is granted works, and nothing else does.
+//! Tests of the `context`, `files` and `outbox` capabilities. What is granted works, and nothing
+//! else does.
 
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
-    let route = "routes = [{ queue = 'q', task_type = 'TEST', handler = 'test' }, { queue = 'q', task_type = 'US', handler = 'test', settings.region = 'us' }]";
-    let rig = Rig::new(&format!("{route}\nplugins.test.settings.region = 'eu'")).await;
+    let overlay = "
+        routes = [
+          { queue = 'q', task_type = 'TEST', handler = 'test' },
+          { queue = 'q', task_type = 'US', handler = 'test', settings.region = 'us' },
+        ]
+        plugins.test.settings.region = 'eu'
+    ";
+    let rig = Rig::new(overlay).await;
     let _host = rig.start().await;
     for (task_type, region) in [("TEST", "eu"), ("US", "us")] {
         let body = json!({"type": task_type, "id": 7, "partner": "ACME", "report": rig.out});
@@ -19,26 +26,14 @@ async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
         let sent = rig.amqp.take_one(&rig.out).await;
 
         let report = sent.json();
-        assert_eq!(
-            [
-                &report["id"],
-                &report["type"],
-                &report["partner"],
-                &report["region"]
-            ],
-            ["7", task_type, "ACME", region]
-        );
-        assert_eq!(
-            (&report["properties"]["reply-to"], &report["headers"]),
-            (&json!("me"), &json!({"list": "[1,\"a\"]"}))
-        );
-        assert_eq!(
-            (
-                sent.properties.message_id(),
-                sent.properties.delivery_mode()
-            ),
-            (&Some("ACME:7:1".into()), &Some(2))
-        );
+        assert_eq!(report["id"], "7");
+        assert_eq!(report["type"], task_type);
+        assert_eq!(report["partner"], "ACME");
+        assert_eq!(report["region"], region);
+        assert_eq!(report["properties"]["reply-to"], "me");
+        assert_eq!(report["headers"], json!({"list": "[1,\"a\"]"}));
+        assert_eq!(sent.properties.message_id(), &Some("ACME:7:1".into()));
+        assert_eq!(sent.properties.delivery_mode(), &Some(2));
     }
 }
 
@@ -46,22 +41,24 @@ async fn a_handler_sees_its_task_and_the_routes_settings_over_the_plugins() {
 async fn logs_and_reasons_are_capped_and_hold_no_secret() {
     let rig = Rig::new("plugins.test.secrets.secret = 'hunter2'\nlimits.log = '2KiB'").await;
     let host = rig.start().await;
-    rig.send([json!({"log": ["key {secret}\n\u{1b}[2J", 10_000], "fail": {"reason": "żółw {secret} ", "repeat": 100_000, "category": "validation"}})]).await;
+    let task = json!({
+        "log": ["key {secret}\n\u{1b}[2J", 10_000],
+        "fail": {"reason": "żółw {secret} ", "repeat": 100_000, "category": "validation"},
+    });
+    rig.send([task]).await;
 
     let reason = rig.amqp.take_one(&rig.dlq).await.reason();
     host.wait_for("dead-lettered", 1).await;
 
-    assert!(
-        reason.starts_with("żółw [redacted] żółw") && (4090..=4096).contains(&reason.len()),
-        "{}",
-        reason.len()
-    );
+    assert!(reason.starts_with("żółw [redacted] żółw"), "{reason}");
+    assert!((4090..=4096).contains(&reason.len()), "{}", reason.len());
     assert!((10..32).contains(&host.events("key [redacted]").len()));
     assert_eq!(
         host.events("(the rest of this run's log is dropped").len(),
         1
     );
-    assert!(!host.log().contains("hunter2") && !host.log().contains('\u{1b}'));
+    assert!(!host.log().contains("hunter2"));
+    assert!(!host.log().contains('\u{1b}'));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -90,6 +87,7 @@ async fn files_are_read_inside_the_mount_and_nowhere_else() {
             .await;
         assert_eq!(rig.amqp.take_one(&rig.out).await.json()["read"], contents);
     }
+    // Each of these reads must fail with the given category and code, and words in its reason.
     for (partner, mount, path, kind, words) in [
         (
             "A",
@@ -229,8 +227,17 @@ async fn a_plugin_that_feeds_its_own_queue_is_stopped() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn among_pipelined_publishes_exactly_the_undeliverable_ones_fail() {
-    let rig = Rig::new("queues.q.retry.max_attempts = 1\nplugins.test.allow.publish = [{ routing_key = '${Q}.out' }, { routing_key = '${Q}.no*' }, { exchange = '${Q}.gone', routing_key = '*' }]").await;
+    let overlay = "
+        queues.q.retry.max_attempts = 1
+        plugins.test.allow.publish = [
+          { routing_key = '${Q}.out' },
+          { routing_key = '${Q}.no*' },
+          { exchange = '${Q}.gone', routing_key = '*' },
+        ]
+    ";
+    let rig = Rig::new(overlay).await;
     let mut host = rig.start().await;
+    // In every hundred tasks, one publishes to a missing queue and one to a missing exchange.
     let publish = |n: u32| match n % 100 {
         7 => json!({"to": format!("{}.nowhere", rig.queue)}),
         8 => json!({"exchange": format!("{}.gone", rig.queue), "to": "key"}),
@@ -245,17 +252,13 @@ async fn among_pipelined_publishes_exactly_the_undeliverable_ones_fail() {
 
     for letter in letters {
         assert_eq!(letter.kind(), "infrastructure host.outbox");
-        assert_has(
-            letter.reason(),
-            ["no queue takes it", "no exchange"]
-                [letter.json()["id"].as_u64().unwrap() as usize % 100 - 7],
-        );
+        let id = letter.json()["id"].as_u64().unwrap();
+        match id % 100 {
+            7 => assert_has(letter.reason(), "no queue takes it"),
+            8 => assert_has(letter.reason(), "no exchange"),
+            _ => panic!("task {id} should have been delivered"),
+        }
     }
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.out).await,
-            rig.amqp.depth(&rig.dlq).await
-        ),
-        (Some(980), Some(0))
-    );
+    assert_eq!(rig.amqp.depth(&rig.out).await, Some(980));
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
 }

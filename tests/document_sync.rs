@@ -1,4 +1,5 @@
-//! `document-sync` through the broker. Its mapping is tested by plugins/document-sync/tests.toml.
+//! Tests of the `document-sync` plugin through the broker. plugins/document-sync/tests.toml tests
+//! how it maps fields to columns.
 
 use std::collections::BTreeMap;
 
@@ -23,20 +24,24 @@ async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     (rig, database)
 }
 
-/// In the order in which they happened, with ties in `ts` as the plugin breaks them.
-fn history(below: &mut impl FnMut(usize) -> usize) -> Vec<Value> {
+/// Makes 1,000 random events, in the order in which they happened. Events with the same `ts` are
+/// ordered as the plugin orders them: CREATE, then UPDATE, then DELETE.
+fn random_events(random_below: &mut impl FnMut(usize) -> usize) -> Vec<Value> {
     let mut events: Vec<_> = (0..1000)
         .map(|n| {
-            let action = [0, 1, 1, 1, 1, 2][below(6)];
-            let mut record = json!({"campaignId": format!("C{}", below(12)), "vendorId": below(4)});
+            let action = [0, 1, 1, 1, 1, 2][random_below(6)];
+            let mut record = json!({
+                "campaignId": format!("C{}", random_below(12)),
+                "vendorId": random_below(4),
+            });
             for field in ["status", "product", "brand", "name"] {
-                if below(2) == 0 {
+                if random_below(2) == 0 {
                     record[field] = format!("{field} {n:04}").into();
                 }
             }
             record["margin"] = n.into();
             record["updatedDate"] = (1_767_000_000_000_i64 + n).into();
-            let collection = ["campaigns", "campaigns", "campaigns", "vendors"][below(4)];
+            let collection = ["campaigns", "campaigns", "campaigns", "vendors"][random_below(4)];
             let name = ["CREATE", "UPDATE", "DELETE"][action];
             (
                 (n / 8, action),
@@ -48,8 +53,10 @@ fn history(below: &mut impl FnMut(usize) -> usize) -> Vec<Value> {
     events.into_iter().map(|(_, event)| event).collect()
 }
 
-/// What applying the campaigns' events one by one leaves, worked out with no part of the plugin.
+/// Returns the rows that applying the campaigns' events one by one leaves. It shares no code with
+/// the plugin.
 fn campaigns_after(events: &[Value]) -> Vec<String> {
+    // Each key maps to the time when its row was created, and to its status, product and brand.
     let mut rows: BTreeMap<String, (Value, [&str; 3])> = BTreeMap::new();
     for event in events
         .iter()
@@ -61,12 +68,12 @@ fn campaigns_after(events: &[Value]) -> Vec<String> {
             record["campaignId"].as_str().unwrap(),
             record["vendorId"]
         );
-        // Two CREATEs in one millisecond are one, with the fields of both.
-        let is_twin = event["action"] == "CREATE"
+        // Two CREATEs in the same millisecond count as one CREATE with the fields of both.
+        let is_simultaneous_create = event["action"] == "CREATE"
             && rows
                 .get(&key)
                 .is_some_and(|(created, _)| *created == event["ts"]);
-        if event["action"] != "UPDATE" && !is_twin {
+        if event["action"] != "UPDATE" && !is_simultaneous_create {
             rows.remove(&key);
         }
         if event["action"] != "DELETE" {
@@ -86,10 +93,17 @@ fn campaigns_after(events: &[Value]) -> Vec<String> {
     rows
 }
 
-async fn sorted(database: &Database, sql: &str) -> Vec<String> {
+async fn sorted_rows(database: &Database, sql: &str) -> Vec<String> {
     let mut rows = database.rows(sql).await;
     rows.sort();
     rows
+}
+
+/// Counts the tasks that the host has finished or skipped.
+fn count_settled(host: &Host) -> usize {
+    let done = host.log().matches("\"message\":\"done\"").count();
+    let skipped = host.log().matches("\"message\":\"skipped\"").count();
+    done + skipped
 }
 
 on_both_engines!(a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order);
@@ -97,25 +111,24 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
     engine: Engine,
 ) {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[7; 32]);
-    let mut below = |limit: usize| random.next_u64() as usize % limit;
-    let documents = history(&mut below);
+    let mut random_below = |limit: usize| random.next_u64() as usize % limit;
+    let documents = random_events(&mut random_below);
     let reports = (0..100).map(|n| {
         let status = ["PROCESSING", "COMPLETED", "FAILED"][n % 3];
-        json!({"reportId": n % 7, "status": status, "timestamp": n / 10, "metadata": {"reportType": format!("t{n}")}})
+        json!({
+            "reportId": n % 7,
+            "status": status,
+            "timestamp": n / 10,
+            "metadata": {"reportType": format!("t{n}")},
+        })
     });
     let in_order: Vec<_> = documents.iter().cloned().chain(reports).collect();
-    let mut shuffled = [
-        &in_order[..],
-        &in_order[..1100]
-            .iter()
-            .step_by(3)
-            .cloned()
-            .collect::<Vec<_>>(),
-    ]
-    .concat();
-    (1..shuffled.len())
-        .rev()
-        .for_each(|last| shuffled.swap(last, below(last + 1)));
+    // Every third event comes twice in the shuffled run.
+    let mut shuffled = in_order.clone();
+    shuffled.extend(in_order.iter().step_by(3).cloned());
+    for last in (1..shuffled.len()).rev() {
+        shuffled.swap(last, random_below(last + 1));
+    }
 
     let mut results = Vec::new();
     for (events, overlay) in [
@@ -131,14 +144,10 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
                 .map(Value::to_string);
             rig.amqp.publish(&rig.named(queue), bodies).await;
         }
-        let settled = || {
-            ["\"message\":\"done\"", "\"message\":\"skipped\""]
-                .map(|end| host.log().matches(end).count())
-        };
-        count_to("the events", events.len(), async || settled().iter().sum()).await;
-        assert_eq!(settled().iter().sum::<usize>(), events.len());
+        count_to("the events", events.len(), async || count_settled(&host)).await;
+        assert_eq!(count_settled(&host), events.len());
 
-        let campaigns = sorted(
+        let campaigns = sorted_rows(
             &database,
             "SELECT CAMPAIGN_ID, VENDOR_ID, STATUS, PRODUCT, CBRAND FROM CAMPAIGN",
         )
@@ -147,15 +156,17 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
         assert_eq!(rig.amqp.depth(&rig.named("report_notices")).await, Some(33));
         let mut tables = Vec::new();
         for table in TABLES {
-            tables.push(sorted(&database, &format!("SELECT * FROM {table}")).await);
+            tables.push(sorted_rows(&database, &format!("SELECT * FROM {table}")).await);
         }
         results.push(tables);
     }
     assert_eq!(results[0], results[1]);
     assert!(
-        results[0].iter().all(|rows| !rows.is_empty()) && results[0][0].len() < 48,
-        "some rows stay and some go"
+        results[0].iter().all(|rows| !rows.is_empty()),
+        "some rows stay"
     );
+    // The events name 12 campaigns for each of 4 vendors.
+    assert!(results[0][0].len() < 48, "some rows go");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -172,13 +183,20 @@ async fn a_broken_constraint_and_a_lost_connection_have_their_categories_and_are
     let proxy = Proxy::to(&database.url()).await;
     rig.env.push(("REPORTING_URL", proxy.url.clone()));
     let host = rig.start().await;
-    let event = |margin| json!({"collection": "campaigns", "action": "CREATE", "record": {"campaignId": 1, "vendorId": 1, "margin": margin}});
+    let event = |margin| {
+        json!({
+            "collection": "campaigns",
+            "action": "CREATE",
+            "record": {"campaignId": 1, "vendorId": 1, "margin": margin},
+        })
+    };
 
     rig.send([event(-1)]).await;
     assert_has(
         mails_to(rig.tag(), 1).await[0]["Text"].to_string(),
         "positive",
     );
+    // 23514 is PostgreSQL's code for a violated check constraint.
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "processing 23514");
     assert_eq!(
         database.rows("SELECT count(*) FROM SYNC_STATE").await,

@@ -1,4 +1,4 @@
-//! Keys and mail, and the rule that a task's effects happen together or not at all.
+//! Tests of keys and mail, and of the rule that a task's effects happen together or not at all.
 
 use crate::support::*;
 
@@ -23,8 +23,9 @@ async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     (rig, database)
 }
 
-/// A task that writes a row, sets a key, mails and publishes, all under `name`.
-fn everything(rig: &Rig, name: &str, ending: Value) -> Value {
+/// Returns a task that writes a row, sets a key, mails and publishes, all under `name`. The fields
+/// of `ending` are added to the task, and say how its run ends.
+fn task_with_every_effect(rig: &Rig, name: &str, ending: Value) -> Value {
     let calls = json!([
         {"execute": ["db", "INSERT INTO items VALUES ($1)", [name]]},
         {"set": [name, "set", null]},
@@ -97,10 +98,12 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
         ),
     ];
     for (name, ending, kind) in &endings {
-        rig.send([everything(&rig, name, ending.clone())]).await;
+        rig.send([task_with_every_effect(&rig, name, ending.clone())])
+            .await;
         assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), *kind);
     }
-    rig.send([everything(&rig, "succeeds", json!({}))]).await;
+    rig.send([task_with_every_effect(&rig, "succeeds", json!({}))])
+        .await;
     host.wait_for("done", 1).await;
 
     assert_eq!(database.rows("SELECT name FROM items").await, ["succeeds"]);
@@ -109,58 +112,51 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
         ["succeeds"]
     );
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["id"], "succeeds");
-    let keys = endings
+    let key_reads = endings
         .iter()
         .map(|(name, ..)| *name)
         .chain(["succeeds"])
         .map(|name| json!({"get": name}));
     assert_eq!(
-        json!(rig.ask(keys.collect()).await),
+        json!(rig.ask(key_reads.collect()).await),
         json!([null, null, null, null, "set"])
     );
 }
 
 on_both_engines!(a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_retry);
 async fn a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_retry(engine: Engine) {
-    let overlay = "queues.q.retry.max_attempts = 1000\nplugins.test.allow.publish = [{ routing_key = '${Q}.*' }]";
+    let overlay = "queues.q.retry.max_attempts = 1000\n\
+                   plugins.test.allow.publish = [{ routing_key = '${Q}.*' }]";
     let (mut rig, database) = rig(engine, overlay).await;
     let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
     smtp.set_up(false);
     rig.env.push(("SMTP", smtp.url.clone()));
     let host = rig.start().await;
-    let fails_for = async |words: &str| {
-        let has = |event: &Value| {
+    let assert_fails_and_commits_nothing = async |words: &str| {
+        let is_that_failure = |event: &Value| {
             event["code"] == "host.outbox" && event["reason"].to_string().contains(words)
         };
-        until(words, async || host.events("retrying").iter().any(has)).await;
+        until(words, async || {
+            host.events("retrying").iter().any(is_that_failure)
+        })
+        .await;
         assert_eq!(database.rows("SELECT name FROM items").await, [""; 0]);
     };
 
-    rig.send([everything(&rig, "late", json!({}))]).await;
-    fails_for("was not confirmed").await;
+    // First the publish fails, because its queue is not declared. Then the mail fails, because the
+    // mail server is down.
+    rig.send([task_with_every_effect(&rig, "late", json!({}))])
+        .await;
+    assert_fails_and_commits_nothing("was not confirmed").await;
     rig.amqp.declare(&rig.out, json!({})).await;
-    fails_for("its mail was not sent").await;
+    assert_fails_and_commits_nothing("its mail was not sent").await;
     smtp.set_up(true);
 
     host.wait_for("done", 1).await;
-    assert_eq!(
-        rig.amqp
-            .take_one(&rig.out)
-            .await
-            .properties
-            .message_id()
-            .as_ref()
-            .unwrap()
-            .as_str(),
-        "late:1"
-    );
-    assert_eq!(
-        (
-            database.rows("SELECT name FROM items").await,
-            mails_to(&rig.queue, 1).await.len()
-        ),
-        (vec!["late".into()], 1)
-    );
+    let published = rig.amqp.take_one(&rig.out).await;
+    assert_eq!(published.properties.message_id(), &Some("late:1".into()));
+    assert_eq!(database.rows("SELECT name FROM items").await, ["late"]);
+    assert_eq!(mails_to(&rig.queue, 1).await.len(), 1);
 }
 
 on_both_engines!(keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure);
@@ -177,14 +173,32 @@ async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine
     let mut host = rig.start().await;
     let ask = async |partner: &str, calls: Value| json!(rig.ask_as(partner.into(), calls).await);
 
-    let writes = json!([{"set": ["k", "A's", null]}, {"set": ["brief", "x", 1]}, {"set": ["gone", "x", null]}, {"delete": "gone"}, {"get": "k"}]);
+    let writes = json!([
+        {"set": ["k", "A's", null]},
+        // This key expires after a millisecond.
+        {"set": ["brief", "x", 1]},
+        {"set": ["gone", "x", null]},
+        {"delete": "gone"},
+        {"get": "k"},
+    ]);
     assert_eq!(ask("A", writes).await[4], "A's");
-    rig.send([json!({"partner": "A", "calls": [{"swap": ["token", null, "1"]}], "fail": {"reason": "invalid"}})]).await;
+    let swap_then_fail = json!({
+        "partner": "A",
+        "calls": [{"swap": ["token", null, "1"]}],
+        "fail": {"reason": "invalid"},
+    });
+    rig.send([swap_then_fail]).await;
     rig.amqp.take_one(&rig.dlq).await;
     host.stop().await;
     let _host = rig.start().await;
 
-    let reads = json!([{"get": "k"}, {"get": "brief"}, {"get": "gone"}, {"swap": ["token", "0", "x"]}, {"swap": ["token", "1", "2"]}]);
+    let reads = json!([
+        {"get": "k"},
+        {"get": "brief"},
+        {"get": "gone"},
+        {"swap": ["token", "0", "x"]},
+        {"swap": ["token", "1", "2"]},
+    ]);
     assert_eq!(
         ask("B", reads.clone()).await,
         json!([null, null, null, false, false])
@@ -204,42 +218,38 @@ async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine
 async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
     let (rig, _database) = rig(Engine::Sqlite, "").await;
     let _host = rig.start().await;
-    let (own, other) = (
-        format!("{}@example.com", rig.queue),
-        format!("{}@example.org", rig.queue),
-    );
-    let to = |address: String| json!({"mail": [address, "Hello"]});
+    let granted = format!("{}@example.com", rig.queue);
+    let other = format!("{}@example.org", rig.queue);
+    let mail_to = |address: String| json!({"mail": [address, "Hello"]});
 
     rig.refuses(&[
-        (to(other.clone()), "plugins.test.allow.mail"),
+        (mail_to(other.clone()), "plugins.test.allow.mail"),
         (
-            to(format!("\"{own}\" <{other}>")),
+            mail_to(format!("\"{granted}\" <{other}>")),
             "plugins.test.allow.mail",
         ),
         (
-            to(format!("{other}, {own}")),
+            mail_to(format!("{other}, {granted}")),
             "is not one plain mail address",
         ),
         (
-            to(format!("{own}\r\nBcc: {other}")),
+            mail_to(format!("{granted}\r\nBcc: {other}")),
             "is not one plain mail address",
         ),
         (
-            to(format!("{}%example.org@example.com", rig.queue)),
+            mail_to(format!("{}%example.org@example.com", rig.queue)),
             "is not one plain mail address",
         ),
     ])
     .await;
-    rig.ask(json!([{"mail": [own, format!("../Żółw\r\nBcc: {other}")]}]))
+    rig.ask(json!([{"mail": [granted, format!("../Żółw\r\nBcc: {other}")]}]))
         .await;
 
     let [mail] = &mails_to(&rig.queue, 1).await[..] else {
         panic!("more than one mail came")
     };
-    assert_eq!(
-        (each(&mail["To"], "/Address"), &mail["Bcc"]),
-        (vec![json!(own)], &json!([]))
-    );
+    assert_eq!(each(&mail["To"], "/Address"), [json!(granted)]);
+    assert_eq!(mail["Bcc"], json!([]));
     assert_has(mail["Subject"].to_string(), "../Żółw");
     assert_has(mail["Attachments"][0]["FileName"].to_string(), ".._Żółw");
 }
@@ -251,9 +261,15 @@ async fn the_sdk_keeps_json_in_keys_and_knows_a_conflict_and_the_last_attempt() 
     let conflicts =
         |table| json!({"conflicts": ["db", format!("INSERT INTO {table} VALUES ('a')")]});
 
-    let answers = rig
-        .ask(json!([{"count": "n"}, {"count": "n"}, conflicts("items"), conflicts("items"), conflicts("none")]))
-        .await;
+    let calls = json!([
+        {"count": "n"},
+        {"count": "n"},
+        conflicts("items"),
+        conflicts("items"),
+        // A missing table is an error, but not a conflict.
+        conflicts("none"),
+    ]);
+    let answers = rig.ask(calls).await;
 
     assert_eq!(json!(answers), json!([1, 2, false, true, false]));
     rig.send([json!({"report": rig.out, "fail": {"reason": "timeout", "times": 2}})])

@@ -1,9 +1,10 @@
-//! The `partner-log` plugin, under the shipped configuration.
+//! Tests of the `partner-log` plugin, under the shipped configuration.
 
 use crate::support::*;
 
-/// The demo's generator: each pass and its turn take 54 fixes, one a second from 05:30.
-fn flight(format: &str, passes: u32) -> Vec<u8> {
+/// Makes a flight log with the demo's generator. Each pass and its turn take 54 position fixes,
+/// one a second from 05:30.
+fn flight_log(format: &str, passes: u32) -> Vec<u8> {
     let variables = [
         format!("format={format}"),
         format!("passes={passes}"),
@@ -20,14 +21,27 @@ fn flight(format: &str, passes: u32) -> Vec<u8> {
 }
 
 fn task(file: &str) -> Value {
-    json!({"type": "PROCESS_PARTNER_LOG", "customerId": 17, "partnerCode": "ACME", "aircraftId": "SP-WHF", "logFileName": file, "logId": "L1"})
+    json!({
+        "type": "PROCESS_PARTNER_LOG",
+        "customerId": 17,
+        "partnerCode": "ACME",
+        "aircraftId": "SP-WHF",
+        "logFileName": file,
+        "logId": "L1",
+    })
 }
 
 async fn rig() -> Rig {
     let rig = Rig::new("").await;
     let overlay = r#"
-        queues.partner_tasks = { name = "${Q}", retry = { delays = ["200ms"], max_attempts = 1000 } }
-        plugins.partner-log = { memory = "2MiB", settings.summary_queue = "${Q}.out", allow.publish = [{ routing_key = "${Q}.out" }] }
+        [queues.partner_tasks]
+        name = "${Q}"
+        retry = { delays = ["200ms"], max_attempts = 1000 }
+
+        [plugins.partner-log]
+        memory = "2MiB"
+        settings.summary_queue = "${Q}.out"
+        allow.publish = [{ routing_key = "${Q}.out" }]
     "#;
     rig.configure_from(
         &std::fs::read_to_string(root().join("config/wharfage.toml")).unwrap(),
@@ -43,7 +57,7 @@ async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_
     let host = rig.start().await;
     let mut summaries = Vec::new();
     for format in ["igc", "nmea"] {
-        rig.write("partner-logs/ACME/flight.log", flight(format, 300));
+        rig.write("partner-logs/ACME/flight.log", flight_log(format, 300));
         rig.send([task("flight.log")]).await;
 
         let mut summary = rig.amqp.take_one(&rig.out).await.json();
@@ -56,21 +70,30 @@ async fn one_flight_gives_one_summary_in_either_format_even_if_the_file_exceeds_
         })
         .await;
         assert_eq!(tracker["annotations"]["fixes"], "16200");
+        // Without a reset, the task for the next format would count as a duplicate.
         host.api("POST /api/trackers/reset", json!({"ids": [tracker["id"]]}))
             .await;
         summaries.push(summary);
     }
 
+    let file = std::fs::metadata(rig.path("partner-logs/ACME/flight.log")).unwrap();
     assert!(
-        std::fs::metadata(rig.path("partner-logs/ACME/flight.log"))
-            .unwrap()
-            .len()
-            > 2 << 20
+        file.len() > 2 << 20,
+        "the file must be larger than the plugin's memory"
     );
     assert_eq!(summaries[0], summaries[1]);
     let expected = json!({
-        "customerId": 17, "partnerCode": "ACME", "aircraftId": "SP-WHF", "logId": "L1", "fixes": 16_200, "rejectedLines": 0,
-        "startedAt": "2026-07-04T05:30:00Z", "endedAt": "2026-07-04T09:59:59Z", "durationSeconds": 16_199, "minAltitudeM": 115, "maxAltitudeM": 160,
+        "customerId": 17,
+        "partnerCode": "ACME",
+        "aircraftId": "SP-WHF",
+        "logId": "L1",
+        "fixes": 16_200,
+        "rejectedLines": 0,
+        "startedAt": "2026-07-04T05:30:00Z",
+        "endedAt": "2026-07-04T09:59:59Z",
+        "durationSeconds": 16_199,
+        "minAltitudeM": 115,
+        "maxAltitudeM": 160,
     });
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(&summaries[0][name], value, "{name}");
@@ -87,27 +110,31 @@ async fn a_file_that_is_not_there_yet_is_retried_until_it_is() {
         host.wait_for("retrying", 1).await[0]["category"],
         "transient"
     );
-    rig.write("partner-logs/ACME/late.igc", flight("igc", 1));
+    rig.write("partner-logs/ACME/late.igc", flight_log("igc", 1));
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["fixes"], 54);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
+async fn a_missing_field_or_an_unknown_format_is_dead_lettered_at_once() {
     let rig = rig().await;
     rig.write("partner-logs/ACME/a.log", b"AS\x00\xa5\x17");
     let _host = rig.start().await;
-    let (mut missing, mut null) = (task("a.log"), task("a.log"));
-    missing.as_object_mut().unwrap().remove("aircraftId");
-    null["customerId"] = Value::Null;
+    let mut without_aircraft = task("a.log");
+    without_aircraft
+        .as_object_mut()
+        .unwrap()
+        .remove("aircraftId");
+    let mut null_customer = task("a.log");
+    null_customer["customerId"] = Value::Null;
     for (task, kind, words) in [
         (
-            missing,
+            without_aircraft,
             "validation invalid_message",
             "missing field `aircraftId`",
         ),
         (
-            null,
+            null_customer,
             "validation invalid_message",
             "customerId: it is empty",
         ),
@@ -119,14 +146,9 @@ async fn a_missing_field_or_an_unknown_format_is_parked_at_once() {
     ] {
         rig.send([task]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(
-            (
-                letter.kind(),
-                letter.header("x-retries"),
-                letter.header("x-log-filename")
-            ),
-            (kind.into(), json!(0), json!("a.log"))
-        );
+        assert_eq!(letter.kind(), kind);
+        assert_eq!(letter.header("x-retries"), 0);
+        assert_eq!(letter.header("x-log-filename"), "a.log");
         assert_has(letter.reason(), words);
     }
 }

@@ -1,21 +1,28 @@
-//! A plugin's requests, against servers that each test starts.
+//! Tests of a plugin's HTTP requests, against servers that each test starts.
 
 use crate::support::*;
 
+/// Returns the call that makes the test plugin send a GET to `url`.
 fn get(url: impl ToString) -> Value {
     json!({"http": {"url": url.to_string()}})
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn granted_requests_share_a_connection_and_follow_no_redirect() {
-    let (granted, other) = (Web::start().await, Web::start().await);
+    let granted = Web::start().await;
+    let other = Web::start().await;
     granted.answer("/a", 201, &[], "żółw");
     granted.answer("/moved", 302, &[("location", &other.url)], "");
     let mut rig = Rig::new(&format!("plugins.test.allow.http = ['{}']", granted.url)).await;
+    // The host must ignore this proxy, just as it must not follow the redirect to the same server.
     rig.env.push(("HTTP_PROXY", other.url.clone()));
     let _host = rig.start().await;
 
-    let put = json!({"http": {"url": format!("{}/a?b=c", granted.url), "method": "put", "headers": [["X-Key", "1"]]}});
+    let put = json!({"http": {
+        "url": format!("{}/a?b=c", granted.url),
+        "method": "put",
+        "headers": [["X-Key", "1"]],
+    }});
     assert_eq!(rig.ask(json!([put])).await, [json!([201, "żółw"])]);
     assert_eq!(
         rig.ask(json!([get(format!("{}/moved", granted.url))]))
@@ -25,29 +32,28 @@ async fn granted_requests_share_a_connection_and_follow_no_redirect() {
 
     let asked = granted.asked();
     assert_eq!(granted.calls(), ["PUT /a?b=c", "GET /moved"]);
-    assert_eq!(
-        (asked[0].headers["x-key"].to_str().unwrap(), asked[0].from),
-        ("1", asked[1].from)
-    );
+    assert_eq!(asked[0].headers["x-key"].to_str().unwrap(), "1");
+    // Both requests came from the same port, so they shared a connection.
+    assert_eq!(asked[0].from, asked[1].from);
     assert!(other.calls().is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
-    let (granted, other, behind_wildcard) =
-        (Web::start().await, Web::start().await, Web::start().await);
-    let (api, port) = (format!("{}/api", granted.url), behind_wildcard.port);
+    let granted = Web::start().await;
+    let other = Web::start().await;
+    let behind_wildcard = Web::start().await;
+    let api = format!("{}/api", granted.url);
+    let port = behind_wildcard.port;
     let rig = Rig::new(&format!(
         "plugins.test.allow.http = ['{api}', 'http://*:{port}']"
     ))
     .await;
     let _host = rig.start().await;
 
-    let (ungranted, not_public) = (
-        "grant it in plugins.test.allow.http",
-        "a wildcard grants only public addresses",
-    );
-    let with = |name: &str, value: Value| json!({"http": {"url": api, name: value}});
+    let ungranted = "grant it in plugins.test.allow.http";
+    let not_public = "a wildcard grants only public addresses";
+    let request_with = |name: &str, value: Value| json!({"http": {"url": api, name: value}});
     rig.refuses(&[
         (get(&other.url), ungranted),
         (
@@ -62,20 +68,24 @@ async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
             get(format!("file://{}", rig.path("wharfage.toml").display())),
             ungranted,
         ),
+        // These are five spellings of the loopback address.
         (get(&behind_wildcard.url), not_public),
         (get(format!("http://localhost:{port}")), not_public),
         (get(format!("http://2130706433:{port}")), not_public),
         (get(format!("http://0x7f.1:{port}")), not_public),
         (get(format!("http://[::ffff:127.0.0.1]:{port}")), not_public),
         (
-            with("headers", json!([["Host", "other"]])),
+            request_with("headers", json!([["Host", "other"]])),
             "the header host belongs to the host",
         ),
         (
-            with("headers", json!([["a", "b\r\nHost: other"]])),
+            request_with("headers", json!([["a", "b\r\nHost: other"]])),
             "that HTTP does not allow",
         ),
-        (with("method", json!("CONNECT")), "cannot open a tunnel"),
+        (
+            request_with("method", json!("CONNECT")),
+            "cannot open a tunnel",
+        ),
     ])
     .await;
 
@@ -87,21 +97,24 @@ async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_is_down_silent_or_endless_costs_only_its_own_task() {
-    let (web, closed) = (Web::start().await, Web::start().await);
+    let web = Web::start().await;
+    // This server speaks no TLS, so an HTTPS request cannot connect to it.
+    let without_tls = Web::start().await;
     web.answer("/silent", Web::SILENCE, &[], "");
     web.answer("/large", 200, &[], "x".repeat(100_000));
-    let overlay =
-        "limits.http = '64KiB'\nqueues.q.retry.max_attempts = 1\nplugins.test.timeout = '3s'";
-    let rig = Rig::new(&format!(
-        "{overlay}\nplugins.test.allow.http = ['http://127.0.0.1:*', 'https://127.0.0.1:*']"
-    ))
-    .await;
+    let overlay = "
+        limits.http = '64KiB'
+        queues.q.retry.max_attempts = 1
+        plugins.test.timeout = '3s'
+        plugins.test.allow.http = ['http://127.0.0.1:*', 'https://127.0.0.1:*']
+    ";
+    let rig = Rig::new(overlay).await;
     let _host = rig.start().await;
 
     let silent = format!("{}/silent?key=hunter2", web.url);
     rig.refuses(&[
         (
-            get(closed.url.replace("http:", "https:")),
+            get(without_tls.url.replace("http:", "https:")),
             "transient unavailable: GET https://127.0.0.1",
         ),
         (
@@ -114,6 +127,7 @@ async fn a_server_that_is_down_silent_or_endless_costs_only_its_own_task() {
         ),
     ])
     .await;
+    // A request with no timeout of its own ends with the plugin's timeout.
     rig.send([json!({"calls": [get(silent)]})]).await;
     assert_eq!(
         rig.amqp.take_one(&rig.dlq).await.kind(),

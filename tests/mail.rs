@@ -1,18 +1,22 @@
-//! The host's connections to the mail server.
+//! Tests of the host's connections to the mail server.
 
 use crate::support::*;
 
-const MAIL: &str = "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }\nplugins.test.allow.mail = ['*@example.com']";
+const MAIL_CONFIG: &str = "
+    mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }
+    plugins.test.allow.mail = ['*@example.com']
+";
 
 async fn rig(smtp_url: &str, overlay: &str) -> Rig {
     let mut rig = Rig::new("").await;
-    rig.configure_over(&[MAIL, overlay]);
+    rig.configure_over(&[MAIL_CONFIG, overlay]);
     rig.env.push(("SMTP", smtp_url.to_owned()));
     rig
 }
 
-fn mailing(address: &str, subject: impl ToString) -> Value {
-    json!({"key": 1, "calls": [{"mail": [format!("{address}@example.com"), subject.to_string()]}]})
+/// Returns a task that sends one mail to `mailbox` at example.com. All such tasks share a key.
+fn mail_task(mailbox: &str, subject: impl ToString) -> Value {
+    json!({"key": 1, "calls": [{"mail": [format!("{mailbox}@example.com"), subject.to_string()]}]})
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -21,14 +25,12 @@ async fn many_mails_share_as_many_connections_as_are_allowed() {
         let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
         let rig = rig(&smtp.url, setting).await;
         let host = rig.start().await;
-        rig.send((0..40).map(|n| mailing(&rig.queue, n))).await;
+        rig.send((0..40).map(|n| mail_task(&rig.queue, n))).await;
         host.wait_for("done", 40).await;
         let connections = smtp.connections();
+        assert!(connections.most_at_once <= allowed, "{connections:?}");
         // On a busy machine, a connection may be closed as idle and opened again.
-        assert!(
-            connections.most_at_once <= allowed && connections.in_all < 10,
-            "{connections:?}"
-        );
+        assert!(connections.in_all < 10, "{connections:?}");
     }
 }
 
@@ -37,13 +39,14 @@ async fn a_connection_that_the_mail_server_has_closed_costs_no_attempt() {
     let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
     let rig = rig(&smtp.url, "").await;
     let host = rig.start().await;
-    rig.send([mailing(&rig.queue, "before")]).await;
+    rig.send([mail_task(&rig.queue, "before")]).await;
     host.wait_for("done", 1).await;
 
+    // The proxy cuts the connection that the host has kept open.
     smtp.set_up(false);
     tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     smtp.set_up(true);
-    rig.send([mailing(&rig.queue, "after")]).await;
+    rig.send([mail_task(&rig.queue, "after")]).await;
     assert_eq!(mails_to(&rig.queue, 2).await.len(), 2);
     assert_eq!(host.events("retrying").len(), 0);
 }
@@ -52,12 +55,11 @@ async fn a_connection_that_the_mail_server_has_closed_costs_no_attempt() {
 async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
     let rig = rig(&from_script("WHARFAGE_TEST_SMTP_URL"), "").await;
     let host = rig.start().await;
-    rig.send([mailing("closed=mailbox", "Hello")]).await;
+    // The tests' mail server refuses this address with a 550.
+    rig.send([mail_task("closed=mailbox", "Hello")]).await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!(
-        (&*letter.kind(), host.events("run ").len()),
-        ("validation host.outbox", 1)
-    );
+    assert_eq!(letter.kind(), "validation host.outbox");
+    assert_eq!(host.events("run ").len(), 1);
     assert_has(letter.reason(), "550");
     assert_has(letter.reason(), "to closed=mailbox@example.com");
 }
@@ -65,17 +67,20 @@ async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
     let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
-    let overlay = "plugins.test.timeout = '2s'\nroutes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] }]";
+    let overlay = "
+        plugins.test.timeout = '2s'
+        routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] }]
+    ";
     let rig = rig(&smtp.url, overlay).await;
     let host = rig.start().await;
     smtp.stall();
-    rig.send([mailing(&rig.queue, "once"), mailing(&rig.queue, "once")])
+    rig.send([mail_task(&rig.queue, "once"), mail_task(&rig.queue, "once")])
         .await;
     until("the mail to be under way", async || {
         smtp.connections().in_all > 0
     })
     .await;
-    // The first lease is for the timeout and 5 s more.
+    // This outlasts the first lease, which covers the plugin's timeout and 5 s more.
     tokio::time::sleep(std::time::Duration::from_secs(8)).await;
     assert_eq!(smtp.connections().in_all, 1);
 
@@ -112,6 +117,7 @@ async fn a_named_certificate_is_trusted_no_other_is_and_a_wrong_password_is_retr
             "SMTP",
             format!("{scheme}://ops:p%40ss@127.0.0.1:{}", server.port),
         ));
+        // At first the host trusts a different certificate for the same name.
         rig.write(
             "trusted.pem",
             Certificate::self_signed("mail", &["127.0.0.1"]).pem,
@@ -125,7 +131,7 @@ async fn a_named_certificate_is_trusted_no_other_is_and_a_wrong_password_is_retr
             format!("{scheme}://ops:wrong@127.0.0.1:{}", server.port),
         ));
         let _host = rig.start().await;
-        rig.send([mailing("anyone", "Hello")]).await;
+        rig.send([mail_task("anyone", "Hello")]).await;
         assert_eq!(
             rig.amqp.take_one(&rig.dlq).await.kind(),
             "infrastructure host.outbox"

@@ -1,4 +1,4 @@
-//! The reference plugins that talk to others, in the configurations that they ship with.
+//! Tests of the reference plugins that talk to other systems, in their shipped configurations.
 
 use crate::support::*;
 
@@ -16,6 +16,7 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
     ]);
     let host = rig.start().await;
 
+    // These numbers would change if the plugin parsed them and wrote them again.
     let job = r#"{"area": 1.10, "id": 12345678901234567890123}"#;
     rig.amqp
         .publish(
@@ -28,21 +29,20 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
 
     let done = host.wait_for("done", 1).await.remove(0);
     let asked = web.asked();
-    assert_eq!((asked.len(), &done["attempt"]), (3, &json!(2)));
+    assert_eq!(asked.len(), 3);
+    // The 500 spent an attempt, and the 429 did not.
+    assert_eq!(done["attempt"], 2);
     assert!(
         asked[1].at - asked[0].at >= 1000,
         "it waited as it was told to"
     );
     for request in asked {
-        assert_eq!(
-            (
-                &*request.body,
-                request.headers["idempotency-key"].to_str().ok()
-            ),
-            (job, Some("1-4d7c6245c4d07613"))
-        );
+        assert_eq!(request.body, job);
+        assert_eq!(request.headers["idempotency-key"], "1-4d7c6245c4d07613");
     }
-    assert!(host.log().contains("is tired") && !host.log().contains("key-1"));
+    // The partner's error is logged, but without the API key that it repeats.
+    assert_has(host.log(), "is tired");
+    assert!(!host.log().contains("key-1"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -54,6 +54,7 @@ async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
         &[],
         "HFDTE050126\r\nB1000005224000N01656000EA0010000120\r\n",
     );
+    // With no grant to publish, the task fails after its download, and stays at that stage.
     let mut rig = Rig::shipped(
         "config/partner-api.toml",
         "partner_tasks",
@@ -63,15 +64,20 @@ async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
     rig.env.push(("PARTNER_API", web.url.clone()));
     let host = rig.start().await;
 
-    let ids = json!({"customerId": 1, "partnerCode": "A", "aircraftId": 1, "logFileName": "a.igc", "logId": "L1", "type": "PROCESS_PARTNER_LOG"});
-    rig.send([ids]).await;
+    let task = json!({
+        "customerId": 1,
+        "partnerCode": "A",
+        "aircraftId": 1,
+        "logFileName": "a.igc",
+        "logId": "L1",
+        "type": "PROCESS_PARTNER_LOG",
+    });
+    rig.send([task]).await;
 
     assert_has(rig.amqp.take_one(&rig.dlq).await.reason(), "allow.publish");
     let tracker = host.api("GET /api/trackers", Value::Null).await["trackers"][0].take();
-    assert_eq!(
-        (&tracker["stage"], &tracker["annotations"]["fixes"]),
-        (&json!("downloaded"), &json!("1"))
-    );
+    assert_eq!(tracker["stage"], "downloaded");
+    assert_eq!(tracker["annotations"]["fixes"], "1");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -82,10 +88,11 @@ async fn a_notification_is_a_mail_or_a_webhook() {
     rig.env.push(("OPS_WEBHOOK", format!("{}/hook", web.url)));
     let host = rig.start().await;
 
-    let (kind, to) = ("SEND_NOTIFICATION", format!("{}@example.com", rig.tag()));
+    let task_type = "SEND_NOTIFICATION";
+    let to = format!("{}@example.com", rig.tag());
     rig.send([
-        json!({"type": kind, "to": to, "subject": "Żółw", "text": "Hi"}),
-        json!({"type": kind, "webhook": "ops", "text": "Hi"}),
+        json!({"type": task_type, "to": to, "subject": "Żółw", "text": "Hi"}),
+        json!({"type": task_type, "webhook": "ops", "text": "Hi"}),
     ])
     .await;
 
@@ -100,6 +107,7 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     web.answer("/payments", 500, &[], "");
     let mut rig = Rig::shipped("config/payments.toml", "payments", "").await;
     rig.env.push(("PAYMENTS_API", web.url.clone()));
+    // This returns the wait that follows an attempt, or the next step if there is no wait.
     let next = |attempt| {
         let ran = rig.run(
             &format!("plugin run --json --attempt {attempt}"),
@@ -116,9 +124,10 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     assert_eq!(rig.json("topology probe")["probes"][0]["retries"], 3);
 
     let host = rig.start().await;
-    let last = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
+    // This header makes the run the last attempt, so the test need not wait for the delays.
+    let last_attempt = BasicProperties::default().with_headers(table(json!({"x-retries": 3})));
     rig.amqp
-        .publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last)
+        .publish_to("", &rig.queue, br#"{"paymentId": 1}"#, last_attempt)
         .await;
     let parked = rig.named("payments.parked");
     assert_eq!(
@@ -127,10 +136,8 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
     );
     assert_eq!(web.asked().last().unwrap().headers["idempotency-key"], "1");
     let dlq = host.health().await["components"]["dlq"].take();
-    assert_eq!(
-        (&dlq["queueName"], dlq.get("retentionDays")),
-        (&json!(parked), Some(&Value::Null))
-    );
+    assert_eq!(dlq["queueName"], parked);
+    assert_eq!(dlq.get("retentionDays"), Some(&Value::Null));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -141,7 +148,13 @@ async fn two_partners_notifications_with_one_id_have_different_idempotency_keys(
     let mut rig = Rig::shipped("config/notification.toml", "notifications", overlay).await;
     rig.env.push(("OPS_WEBHOOK", format!("{}/ops", web.url)));
     for partner in ["A", "B"] {
-        let task = json!({"type": "SEND_NOTIFICATION", "id": 1001, "partner": partner, "webhook": "ops", "text": "Hello"});
+        let task = json!({
+            "type": "SEND_NOTIFICATION",
+            "id": 1001,
+            "partner": partner,
+            "webhook": "ops",
+            "text": "Hello",
+        });
         assert!(rig.run("plugin run", task.to_string()).ok);
     }
     let keys: Vec<_> = web
