@@ -1,4 +1,5 @@
-//! Messages that no plugin can take reach the dead-letter queue whole, with the reason.
+//! Tests that a message which no plugin can take reaches the dead-letter queue whole, with the
+//! reason.
 
 use std::io::Read;
 
@@ -7,10 +8,10 @@ use base64::Engine;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
+async fn each_bad_message_is_dead_lettered_with_its_bytes_intact_and_a_clear_reason() {
     let rig = Rig::new("limits = { body = '200KiB', decompressed_body = '1MiB' }").await;
     let host = rig.start().await;
-    let deep = format!(
+    let too_deep = format!(
         r#"{{"type": "TEST", "a": {}{}}}"#,
         "[".repeat(128),
         "]".repeat(128)
@@ -42,7 +43,7 @@ async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
             "the message has no task type at /type, and no route takes it",
         ),
         (
-            deep.as_bytes(),
+            too_deep.as_bytes(),
             "",
             "over_limit",
             "the body's JSON is nested more than 128 deep (limits.json_depth)",
@@ -77,10 +78,9 @@ async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
 
         let letter = rig.amqp.take_one(&rig.dlq).await;
 
-        assert_eq!(
-            (letter.kind(), letter.reason()),
-            (format!("validation host.{code}"), reason.to_owned())
-        );
+        assert_eq!(letter.kind(), format!("validation host.{code}"));
+        assert_eq!(letter.reason(), reason);
+        // `assert_eq!` would print both bodies, and some are large.
         assert!(letter.body == body, "{reason}");
     }
     assert!(host.events("run ").is_empty());
@@ -90,13 +90,12 @@ async fn each_is_parked_with_its_bytes_intact_and_a_clear_reason() {
 async fn a_compressed_body_with_a_byte_order_mark_is_decoded_for_the_plugin_only() {
     let rig = Rig::new("").await;
     let _host = rig.start().await;
-    let body = gzip(
-        format!(
-            "\u{feff}{}",
-            json!({"type": "TEST", "pad": " ".repeat(200_000), "fail": {"reason": "invalid, says the plugin"}})
-        )
-        .as_bytes(),
-    );
+    let task = json!({
+        "type": "TEST",
+        "pad": " ".repeat(200_000),
+        "fail": {"reason": "invalid, says the plugin"},
+    });
+    let body = gzip(format!("\u{feff}{task}").as_bytes());
     rig.amqp
         .publish_to(
             "",
@@ -108,36 +107,42 @@ async fn a_compressed_body_with_a_byte_order_mark_is_decoded_for_the_plugin_only
 
     let letter = rig.amqp.take_one(&rig.dlq).await;
 
-    assert_eq!(
-        (letter.reason(), letter.body),
-        ("invalid, says the plugin".to_owned(), body)
-    );
+    assert_eq!(letter.reason(), "invalid, says the plugin");
+    assert_eq!(letter.body, body);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn crowded_headers_cost_diagnostics_and_then_go_straight_to_the_archive() {
+async fn large_headers_shorten_the_diagnostics_and_larger_ones_send_a_message_to_the_archive() {
     let rig = Rig::new("").await;
     let host = rig.start().await;
     let body = json!({"type": "TEST", "fail": {"reason": "é", "repeat": 2000}}).to_string();
-    let crowded = |size: usize| {
+    let with_header_of_size = |size: usize| {
         BasicProperties::default().with_headers(table(json!({"big": "x".repeat(size)})))
     };
 
+    // All headers must fit in one frame of 128 KiB. This header leaves room for a short reason,
+    // but not for the history.
     rig.amqp
-        .publish_to("", &rig.queue, body.as_bytes(), crowded(124_000))
+        .publish_to(
+            "",
+            &rig.queue,
+            body.as_bytes(),
+            with_header_of_size(124_000),
+        )
         .await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!(
-        (
-            letter.header("x-retries"),
-            letter.header("x-wharfage-history"),
-            letter.reason().len()
-        ),
-        (json!(2), Value::Null, 255)
-    );
+    assert_eq!(letter.header("x-retries"), 2);
+    assert_eq!(letter.header("x-wharfage-history"), Value::Null);
+    assert_eq!(letter.reason().len(), 255);
 
+    // This header leaves no room for the host's own headers.
     rig.amqp
-        .publish_to("", &rig.queue, body.as_bytes(), crowded(130_900))
+        .publish_to(
+            "",
+            &rig.queue,
+            body.as_bytes(),
+            with_header_of_size(130_900),
+        )
         .await;
     host.wait_for("archived", 1).await;
     let record: Value =

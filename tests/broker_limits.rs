@@ -1,4 +1,4 @@
-//! The broker's alarms, timeouts and limits.
+//! Tests of how the host copes with the broker's alarms, timeouts and limits.
 
 use lapin::{options::BasicGetOptions, types::FieldTable};
 
@@ -7,26 +7,28 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn under_a_memory_alarm_acknowledging_archiving_and_purging_go_on_and_nothing_is_sent_twice()
 {
-    under_an_alarm(OwnBroker::set_memory_alarm).await;
+    assert_work_survives_alarm(OwnBroker::set_memory_alarm).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn under_a_disk_alarm_acknowledging_archiving_and_purging_go_on_and_nothing_is_sent_twice() {
-    under_an_alarm(async |broker: &OwnBroker, is_on| {
-        broker
-            .ctl(if is_on {
-                "set_disk_free_limit 1000000GB"
-            } else {
-                "set_disk_free_limit 50MB"
-            })
-            .await;
-    })
-    .await;
+    assert_work_survives_alarm(set_disk_alarm).await;
 }
 
-async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
+async fn set_disk_alarm(broker: &OwnBroker, is_on: bool) {
+    let command = if is_on {
+        "set_disk_free_limit 1000000GB"
+    } else {
+        "set_disk_free_limit 50MB"
+    };
+    broker.ctl(command).await;
+}
+
+/// Raises an alarm, which blocks publishing. Work that publishes nothing must go on, and a task
+/// that publishes must finish exactly once after the alarm has cleared.
+async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     let mut broker = OwnBroker::new();
-    // As RabbitMQ 4.3 does, it refuses a transient queue that is not exclusive.
+    // This makes the broker refuse a transient queue that is not exclusive, as RabbitMQ 4.3 does.
     broker.write(
         "advanced.config",
         "[{rabbit, [{permit_deprecated_features, #{transient_nonexcl_queues => false}}]}].",
@@ -56,6 +58,7 @@ async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     })
     .await;
 
+    // A retry has to publish, so the host refuses it. Archiving and purging publish nothing.
     assert_has(
         host.refusal(&rig.on_dlq("POST retry"), json!({"ids": [ids[0]]}))
             .await,
@@ -87,10 +90,8 @@ async fn under_an_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     })
     .await;
     let amqp = Amqp::connect(&broker.url()).await;
-    assert_eq!(
-        (host.runs("sends").len(), amqp.depth(&rig.out).await),
-        (1, Some(1))
-    );
+    assert_eq!(host.runs("sends").len(), 1);
+    assert_eq!(amqp.depth(&rig.out).await, Some(1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -117,7 +118,7 @@ async fn a_task_that_outlasts_the_consumer_timeout_runs_again_and_spends_no_atte
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_wait_in_memory_ends_before_the_consumer_timeout_or_check_says_that_it_may_not() {
+async fn check_warns_only_of_a_slot_wait_that_may_outlast_the_consumer_timeout() {
     let rig = Rig::new("limits.slot_wait = '29m'").await;
     assert_has(rig.run("check", "").stderr, "consumer_timeout");
     rig.configure("");
@@ -145,14 +146,13 @@ async fn the_longest_retention_is_declared_and_a_longer_one_or_an_expiring_queue
 #[tokio::test(flavor = "multi_thread")]
 async fn a_name_over_255_bytes_is_an_error_wherever_it_comes_from() {
     let rig = Rig::new("plugins.test.allow.publish = [{ routing_key = '${Q}*' }]").await;
-    let (host, long) = (
-        rig.start().await,
-        format!("{}{}", rig.queue, "ż".repeat(125)),
-    );
+    let host = rig.start().await;
+    // Each "ż" takes two bytes, so the name is over the limit in bytes but not in characters.
+    let long_name = format!("{}{}", rig.queue, "ż".repeat(125));
 
     for publish in [
-        json!({"to": long}),
-        json!({"to": rig.out, "headers": [[long, ""]]}),
+        json!({"to": long_name}),
+        json!({"to": rig.out, "headers": [[long_name, ""]]}),
     ] {
         rig.send([json!({"publish": [publish]})]).await;
         assert_has(
@@ -162,21 +162,21 @@ async fn a_name_over_255_bytes_is_an_error_wherever_it_comes_from() {
     }
     rig.write(
         "file.json",
-        json!({"message": {}, "queue_name": rig.queue, "headers": {&long: 1}}).to_string(),
+        json!({"message": {}, "queue_name": rig.queue, "headers": {&long_name: 1}}).to_string(),
     );
     for command in [
-        format!("publish {long} file.json"),
-        format!("publish q file.json -H {long}=1"),
+        format!("publish {long_name} file.json"),
+        format!("publish q file.json -H {long_name}=1"),
         "archive restore file.json".into(),
     ] {
         assert_has(rig.fails(&command), "255");
     }
+    // The host never had to reconnect.
     assert_eq!(host.events("consuming").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn letters_that_another_consumer_holds_neither_prove_a_queue_empty_nor_get_deleted_by_a_migration()
- {
+async fn a_migration_does_not_delete_a_queue_whose_letters_another_consumer_holds() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
     rig.plant([(json!(1), json!({}))]).await;
@@ -188,6 +188,7 @@ async fn letters_that_another_consumer_holds_neither_prove_a_queue_empty_nor_get
         FieldTable::default(),
     );
     let _consumer = consumer.await.unwrap();
+    // The queue now looks empty, because its depth leaves out unacknowledged letters.
     rig.amqp.wait_for_depth(&rig.dlq, 0).await;
 
     rig.env.push(("DLQ_RETENTION_DAYS", "7".into()));
@@ -210,10 +211,9 @@ async fn letters_that_another_consumer_holds_neither_prove_a_queue_empty_nor_get
 async fn a_second_migration_never_passes_over_the_lock_of_the_first() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    let (lock, exclusive) = (
-        rig.named("staging.lock"),
-        lapin::options::QueueDeclareOptions::exclusive(),
-    );
+    // The test holds the lock that a first migration would hold.
+    let lock = rig.named("staging.lock");
+    let exclusive = lapin::options::QueueDeclareOptions::exclusive();
     rig.amqp
         .channel
         .queue_declare(lock.into(), exclusive, FieldTable::default())
@@ -231,6 +231,7 @@ async fn a_message_that_keeps_killing_its_host_becomes_a_dead_letter() {
     rig.ok("topology apply");
     rig.send([json!({"id": "deadly", "wait_for": "never"})])
         .await;
+    // Each host is killed in the middle of the run, because dropping a `Host` kills it.
     for _ in 0..2 {
         rig.start().await.wait_for("run 1", 1).await;
     }
@@ -241,10 +242,12 @@ async fn a_message_that_keeps_killing_its_host_becomes_a_dead_letter() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_copy_whose_confirm_never_comes_is_sent_again_and_its_handler_is_not_run_again() {
     let mut rig = Rig::new("").await;
+    // The long heartbeat keeps the connection open while the proxy stalls.
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env
         .push(("AMQP_URL", format!("{}?heartbeat=600", proxy.url)));
     let host = rig.start().await;
+    // One task goes all the way through first, so the host has published before the stall.
     rig.ask(json!([])).await;
     rig.send([json!({"id": "bad", "wait_for": "go", "fail": {"reason": "invalid"}})])
         .await;
@@ -260,25 +263,22 @@ async fn a_copy_whose_confirm_never_comes_is_sent_again_and_its_handler_is_not_r
     proxy.set_up(true);
 
     host.wait_for("dead-lettered", 1).await;
-    assert_eq!(
-        (
-            rig.amqp.take_one(&rig.dlq).await.json()["id"].as_str(),
-            host.runs("bad").len()
-        ),
-        (Some("bad"), 1)
-    );
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.json()["id"], "bad");
+    assert_eq!(host.runs("bad").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_pass_gets_past_the_largest_prefetch() {
+async fn a_scan_reads_more_letters_than_the_largest_prefetch_allows() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
+    // 15 batches of 4,369 make 65,535 letters, which is the largest prefetch that AMQP allows.
     for part in 0..15 {
         rig.amqp
             .publish(&rig.dlq, (0..4369).map(|n| format!("{}", part * 4369 + n)))
             .await;
     }
-    // What the acknowledgements let through must fill the inbox.
+    // These letters arrive only once the host has acknowledged some others. They are large, because
+    // they must then fill the host's inbox of deliveries.
     rig.amqp
         .publish(
             &rig.dlq,
@@ -290,10 +290,11 @@ async fn a_pass_gets_past_the_largest_prefetch() {
         host.api(&rig.on_dlq(&format!("GET messages?{query}")), Value::Null)
             .await
     };
-    let listed = async || list("limit=1").await["total"].as_u64().unwrap() as usize;
-    count_to("the letters", 65_535 + 100, listed).await;
-    assert_eq!(listed().await, 65_535 + 100);
+    let listed_total = async || list("limit=1").await["total"].as_u64().unwrap() as usize;
+    count_to("the letters", 65_535 + 100, listed_total).await;
+    assert_eq!(listed_total().await, 65_535 + 100);
 
+    // The retry takes 200 letters from within the prefetch, and the last letter from beyond it.
     let mut ids = each(&list("limit=200&search=777").await["messages"], "/id");
     ids.extend(each(
         &list("limit=1&search=large+99").await["messages"],

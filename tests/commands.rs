@@ -1,4 +1,4 @@
-//! `check`, `publish`, and starting up.
+//! Tests of the `check` and `publish` commands, and of how the host starts up.
 
 use crate::support::*;
 
@@ -39,23 +39,23 @@ handler = "eror"
 
     let report = rig.fails("check");
 
-    insta::with_settings!({filters => vec![(rig.path("").to_str().unwrap(), ""), ("cut short: .*", "cut short: …")]}, {
+    let folder = rig.path("");
+    let filters = vec![
+        (folder.to_str().unwrap(), ""),
+        ("cut short: .*", "cut short: …"),
+    ];
+    insta::with_settings!({filters => filters}, {
         insta::assert_snapshot!("check", report);
     });
     assert_eq!(rig.fails("run"), report);
     let json: Value = serde_json::from_str(&rig.run("check --json", "").stdout).unwrap();
-    assert_eq!(
-        (
-            &json["ok"],
-            &json["problems"][0]["line"],
-            &json["problems"][0]["hint"]
-        ),
-        (&json!(false), &json!(2), &json!("did you mean `prefetch`?"))
-    );
+    assert_eq!(json["ok"], false);
+    assert_eq!(json["problems"][0]["line"], 2);
+    assert_eq!(json["problems"][0]["hint"], "did you mean `prefetch`?");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn every_shipped_configuration_is_sound() {
+async fn every_shipped_configuration_passes_check() {
     let mut rig = Rig::new("").await;
     rig.env.extend([
         ("DEMO_DIR", rig.path("").display().to_string()),
@@ -65,11 +65,13 @@ async fn every_shipped_configuration_is_sound() {
         ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
         ("PARTNER_API", "http://127.0.0.1:1".into()),
     ]);
-    let files = std::fs::read_dir(root().join("config"))
+    let files: Vec<_> = std::fs::read_dir(root().join("config"))
         .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let files: Vec<_> = files
-        .filter(|file| file.extension().is_some_and(|ending| ending == "toml"))
+        .map(|entry| entry.unwrap().path())
+        .filter(|file| {
+            file.extension()
+                .is_some_and(|extension| extension == "toml")
+        })
         .collect();
     assert!(files.len() >= 2);
     for file in files {
@@ -99,7 +101,8 @@ async fn publish_sends_all_of_its_input_or_none() {
 
     assert_has(
         rig.run("publish q", "{}\n{oops}\n").stderr,
-        "nothing was published from standard input: it is not JSON or JSON Lines: key must be a string at line 2",
+        "nothing was published from standard input: it is not JSON or JSON Lines: \
+         key must be a string at line 2",
     );
     assert_has(
         rig.run("publish no-such-queue", "{}").stderr,
@@ -113,20 +116,12 @@ async fn publish_sends_all_of_its_input_or_none() {
     assert!(rig.run("publish q --raw", b"\xff\0").ok);
 
     let received = rig.amqp.take(&rig.queue, 1001).await;
-    assert!(
-        received
-            .iter()
-            .zip(lines.lines())
-            .all(|(message, line)| message.body == line.as_bytes()
-                && message.header("from") == "test")
-    );
-    assert_eq!(
-        (
-            received[0].properties.delivery_mode(),
-            &received[1000].body[..]
-        ),
-        (&Some(2), &b"\xff\0"[..])
-    );
+    for (message, line) in received.iter().zip(lines.lines()) {
+        assert_eq!(message.body, line.as_bytes());
+        assert_eq!(message.header("from"), "test");
+    }
+    assert_eq!(received[0].properties.delivery_mode(), &Some(2));
+    assert_eq!(received[1000].body, b"\xff\0");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -135,6 +130,7 @@ async fn the_text_log_keeps_a_plugins_words_on_one_line() {
     rig.ok("topology apply");
     rig.send([json!({"log": ["one\nERROR forged \u{1b}[2J", 1], "report": rig.out})])
         .await;
+    // `Host` always asks for a JSON log, so this test starts the process itself.
     let mut host = tokio::process::Command::from(rig.command("run"))
         .stderr(std::fs::File::create(rig.path("log")).unwrap())
         .kill_on_drop(true)

@@ -1,11 +1,13 @@
-//! Reaching the broker: TLS, several URLs, wrong credentials, and a broker with limits of its own.
+//! Tests of the connection to the broker: TLS, several URLs, wrong credentials, and a broker with
+//! limits of its own.
 
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send()
 {
-    let (mut broker, tls_port) = (OwnBroker::new(), free_port());
+    let mut broker = OwnBroker::new();
+    let tls_port = free_port();
     let authority = Authority::new();
     let server = Certificate::self_signed("broker", &["127.0.0.1"]);
     let client = authority.sign("wharfage");
@@ -15,8 +17,12 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     let cert = broker.write("cert.pem", client.pem);
     let key = broker.write("key.pem", client.key);
     let tls = format!(
-        "listeners.ssl.default = 127.0.0.1:{tls_port}\nssl_options.cacertfile = {ca}\nssl_options.certfile = {server_cert}\n\
-         ssl_options.keyfile = {server_key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n"
+        "listeners.ssl.default = 127.0.0.1:{tls_port}\n\
+         ssl_options.cacertfile = {ca}\n\
+         ssl_options.certfile = {server_cert}\n\
+         ssl_options.keyfile = {server_key}\n\
+         ssl_options.verify = verify_peer\n\
+         ssl_options.fail_if_no_peer_cert = true\n"
     );
     broker.write("extra.conf", &tls);
     broker.start().await;
@@ -35,6 +41,7 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     let_new_queues_be_saved().await;
     broker.kill();
 
+    // The host starts while its broker is down.
     rig.configure(&format!(
         "broker = {{ ca_file = '{server_cert}', cert_file = '{cert}', key_file = '{key}' }}"
     ));
@@ -45,10 +52,12 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
     );
     host.wait_for("not consuming", 1).await;
     let (status, reason) = host.get("/ready").await;
-    assert!(
-        status == 503 && reason.contains("not being consumed") && !reason.contains("127.0.0.1"),
-        "{reason}"
-    );
+    assert_eq!(status, 503, "{reason}");
+    assert_has(&reason, "not being consumed");
+    // `/ready` needs no token, so it must not reveal the broker's address.
+    assert!(!reason.contains("127.0.0.1"), "{reason}");
+
+    // The broker returns with a size limit that refuses the dead letter of the task "large".
     broker.write("extra.conf", tls + "max_message_size = 50000\n");
     broker.start().await;
 
@@ -64,18 +73,18 @@ async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is
 #[tokio::test(flavor = "multi_thread")]
 async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password() {
     let mut rig = Rig::new("").await;
-    let good = rig.env.remove(0).1;
+    let good_url = rig.env.remove(0).1;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let bad = [
-        good.replace("guest:guest", "guest:hunter2"),
-        good.replace("%2f", "elsewhere"),
+    let bad_urls = [
+        good_url.replace("guest:guest", "guest:hunter2"),
+        good_url.replace("%2f", "elsewhere"),
         format!(
             "amqp://{}?connection_timeout=200",
             silent.local_addr().unwrap()
         ),
     ];
 
-    rig.configure(&format!("broker.urls = {bad:?}"));
+    rig.configure(&format!("broker.urls = {bad_urls:?}"));
     let error = rig.fails("topology apply");
     for words in [
         "the password of user \"guest\" is wrong",
@@ -86,7 +95,8 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
     }
     assert!(!error.contains("hunter2"));
 
-    rig.configure(&format!("broker.urls = {:?}", [&bad[2], &good]));
+    // After a URL that never answers, the command goes on to the next URL.
+    rig.configure(&format!("broker.urls = {:?}", [&bad_urls[2], &good_url]));
     rig.ok("topology apply");
 }
 

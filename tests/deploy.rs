@@ -1,4 +1,5 @@
-//! What deploy/ takes for granted about the host. .ci/lint-deploy checks the files' own formats.
+//! Tests of what the files in deploy/ assume about the host. .ci/lint-deploy checks the formats of
+//! those files.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,47 +10,57 @@ use crate::support::*;
 
 const DEPLOYMENT: &str = "kubernetes/base/deployment.yaml";
 
-/// Each configuration, the file that stops its host, and what comes before the seconds that it allows.
-const FORMS: [(&str, &str, &str); 3] = [
-    (
-        "compose/config/wharfage.toml",
-        "compose/compose.yaml",
-        "stop_grace_period: ",
-    ),
-    (
-        "kubernetes/base/wharfage.toml",
-        DEPLOYMENT,
-        "terminationGracePeriodSeconds: ",
-    ),
-    (
-        "systemd/wharfage.toml",
-        "systemd/wharfage.service",
-        "TimeoutStopSec=",
-    ),
+/// One way to deploy the host. Its paths are relative to deploy/.
+struct Platform {
+    /// The host's configuration file.
+    config: &'static str,
+    /// The file that says how long the host may take to stop.
+    service_file: &'static str,
+    /// The text in `service_file` that comes just before that number of seconds.
+    grace_period_key: &'static str,
+}
+
+const PLATFORMS: [Platform; 3] = [
+    Platform {
+        config: "compose/config/wharfage.toml",
+        service_file: "compose/compose.yaml",
+        grace_period_key: "stop_grace_period: ",
+    },
+    Platform {
+        config: "kubernetes/base/wharfage.toml",
+        service_file: DEPLOYMENT,
+        grace_period_key: "terminationGracePeriodSeconds: ",
+    },
+    Platform {
+        config: "systemd/wharfage.toml",
+        service_file: "systemd/wharfage.service",
+        grace_period_key: "TimeoutStopSec=",
+    },
 ];
 
-/// Prometheus adds these as it scrapes.
+/// Prometheus adds these labels as it scrapes, so a query may use them with any metric.
 const TARGET_LABELS: [&str; 4] = ["instance", "job", "namespace", "pod"];
 
-/// For each metric, the values of each of its labels.
-type Served = BTreeMap<String, BTreeMap<String, BTreeSet<String>>>;
+/// Maps each metric that a host serves to its labels, and each label to its values.
+type ServedMetrics = BTreeMap<String, BTreeMap<String, BTreeSet<String>>>;
 
-fn read(file: &str) -> String {
+fn read_deploy_file(file: &str) -> String {
     std::fs::read_to_string(root().join("deploy").join(file)).unwrap()
 }
 
-/// The text after each `start`.
-fn after<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
+/// Returns the rest of `text` after each occurrence of `start`.
+fn after_each<'a>(text: &'a str, start: &str) -> Vec<&'a str> {
     text.match_indices(start)
         .map(|(at, _)| &text[at + start.len()..])
         .collect()
 }
 
+/// Returns `text` up to the first `end`, or all of `text` if it has no `end`.
 fn before<'a>(text: &'a str, end: &str) -> &'a str {
     text.split_once(end).map_or(text, |(start, _)| start)
 }
 
-/// The name that `text` starts with, and the rest.
+/// Splits `text` into the name that it starts with, and the rest.
 fn split_name(text: &str) -> (&str, &str) {
     text.split_at(
         text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
@@ -57,25 +68,24 @@ fn split_name(text: &str) -> (&str, &str) {
     )
 }
 
-/// The labels and values of the `{...}` that `text` starts with, if it does.
-fn pairs(text: &str) -> Vec<(&str, &str)> {
+/// Returns each label and value in the `{...}` that `text` starts with. Other text has no labels.
+fn parse_labels(text: &str) -> Vec<(&str, &str)> {
     let Some(inside) = text.strip_prefix('{') else {
         return Vec::new();
     };
-    let written = before(inside, "}")
+    before(inside, "}")
         .split(',')
-        .filter(|pair| !pair.is_empty());
-    written
+        .filter(|pair| !pair.is_empty())
         .map(|pair| (split_name(pair.trim()).0, pair.split('"').nth(1).unwrap()))
         .collect()
 }
 
-fn parse_metrics(text: &str) -> Served {
-    let mut served = Served::new();
+fn parse_metrics(text: &str) -> ServedMetrics {
+    let mut served = ServedMetrics::new();
     for line in text.lines().filter(|line| !line.starts_with('#')) {
         let (metric, rest) = split_name(line);
         let labels = served.entry(metric.to_owned()).or_default();
-        for (label, value) in pairs(rest) {
+        for (label, value) in parse_labels(rest) {
             labels
                 .entry(label.to_owned())
                 .or_default()
@@ -85,15 +95,17 @@ fn parse_metrics(text: &str) -> Served {
     served
 }
 
-/// Each query of the rules, the dashboard and the scaler, with the text that shows its labels.
-fn queries() -> Vec<String> {
-    let mut queries: Vec<_> = read("prometheus/rules.yml")
+/// Returns each query of the alert rules, the Grafana dashboard and the scaler. A query comes with
+/// the text that displays its labels, which names each of them as `$labels.NAME`.
+fn shipped_queries() -> Vec<String> {
+    let mut queries: Vec<_> = read_deploy_file("prometheus/rules.yml")
         .split("- alert:")
         .skip(1)
         .map(str::to_owned)
         .collect();
-    queries.push(read("kubernetes/autoscaled/scaler.yaml"));
-    let dashboard: Value = serde_json::from_str(&read("grafana/dashboard.json")).unwrap();
+    queries.push(read_deploy_file("kubernetes/autoscaled/scaler.yaml"));
+    let dashboard: Value =
+        serde_json::from_str(&read_deploy_file("grafana/dashboard.json")).unwrap();
     for target in each(&dashboard["panels"], "/targets")
         .iter()
         .flat_map(|targets| each(targets, ""))
@@ -105,33 +117,31 @@ fn queries() -> Vec<String> {
         queries.push(format!("{} {legend}", target["expr"].as_str().unwrap()));
     }
     for query in each(&dashboard["templating"]["list"], "/query") {
-        // label_values(SELECTOR, LABEL)
-        queries.extend(
-            query
-                .as_str()
-                .unwrap()
-                .rsplit_once(", ")
-                .map(|(of, label)| format!("{of} by ({label}")),
-        );
+        // `label_values(SELECTOR, LABEL)` is rewritten so that its label is checked as a grouping.
+        if let Some((selector, label)) = query.as_str().unwrap().rsplit_once(", ") {
+            queries.push(format!("{selector} by ({label}"));
+        }
     }
     queries
 }
 
-/// The metrics, labels and labels' values that `query` names and the host does not serve.
-fn unserved(query: &str, served: &Served) -> Vec<String> {
-    let (mut missing, mut known) = (Vec::new(), BTreeSet::from(TARGET_LABELS));
-    for rest in after(query, "wharfage_") {
+/// Returns the metrics, labels and label values that `query` names and the host does not serve.
+fn missing_names(query: &str, served: &ServedMetrics) -> Vec<String> {
+    let mut missing = Vec::new();
+    let mut known = BTreeSet::from(TARGET_LABELS);
+    for rest in after_each(query, "wharfage_") {
         let (name, rest) = split_name(rest);
         let Some(labels) = served.get(&format!("wharfage_{name}")) else {
             missing.push(format!("wharfage_{name}"));
             continue;
         };
         known.extend(labels.keys().map(String::as_str));
-        for (label, values) in pairs(rest)
+        for (label, values) in parse_labels(rest)
             .into_iter()
             .filter(|(label, _)| !TARGET_LABELS.contains(label))
         {
             for value in values.split('|') {
+                // An empty value or a dashboard variable only needs the label to exist.
                 let is_any = value.is_empty() || value.starts_with('$');
                 if !labels
                     .get(label)
@@ -142,11 +152,13 @@ fn unserved(query: &str, served: &Served) -> Vec<String> {
             }
         }
     }
+
+    // A label that the query groups by or displays must belong to one of the query's metrics.
     let lists = [" by (", " without (", " on ("]
         .into_iter()
-        .flat_map(|start| after(query, start));
+        .flat_map(|start| after_each(query, start));
     let grouped = lists.flat_map(|list| before(list, ")").split(", "));
-    let shown = after(query, "$labels.")
+    let shown = after_each(query, "$labels.")
         .into_iter()
         .map(|rest| split_name(rest).0);
     missing.extend(
@@ -158,24 +170,25 @@ fn unserved(query: &str, served: &Served) -> Vec<String> {
     missing
 }
 
-/// With the examples in its comments taken up, as those comments say.
-fn filled_in(config: &str) -> String {
-    let lines = config
-        .lines()
-        .filter(|line| *line != "consume = false")
-        .map(|line| match line.strip_prefix("# ") {
+/// Returns `config` with the examples in its comments turned on, as those comments instruct.
+fn uncomment_examples(config: &str) -> String {
+    let mut lines = Vec::new();
+    for line in config.lines().filter(|line| *line != "consume = false") {
+        lines.push(match line.strip_prefix("# ") {
             Some(example) if example.ends_with(".wasm\"") => {
                 "path = '${PLUGIN_DIR}/test_plugin.wasm'"
             }
             Some(example) if example.starts_with('[') || example.contains(" = ") => example,
             _ => line,
         });
-    lines.collect::<Vec<_>>().join("\n")
+    }
+    lines.join("\n")
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
-    // Some series begin with their first event: here a denied call, a mail that fails and an archive file.
+    // Some series appear only with their first event, so the test causes a denied call, a mail that
+    // fails and an archive file.
     let mut rig = Rig::new(
         "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }
         alerts = { to = ['ops@example.com'], warning = 1, interval = '1s' }
@@ -194,31 +207,35 @@ async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
 
     let served = eventually("a series of every metric", async || {
         let text = host.get("/metrics").await.1;
-        let late = [
+        let late_series = [
             "wharfage_alerts_total{",
             "wharfage_archived_total{",
             "wharfage_open_breakers{",
             "role=\"wait\"",
             "role=\"archive\"",
         ];
-        late.iter()
+        late_series
+            .iter()
             .all(|series| text.contains(*series))
             .then(|| parse_metrics(&text))
     })
     .await;
 
-    let queries = queries();
+    let queries = shipped_queries();
     assert!(queries.len() > 30);
     for query in queries {
-        let missing = unserved(&query, &served);
+        let missing = missing_names(&query, &served);
         assert!(
             missing.is_empty(),
             "the host serves no {missing:?}, for:\n{query}"
         );
     }
-    let wrong = r#"sum by (role) (wharfage_gone + wharfage_messages_total{outcome=~"done|lost", to="x"}) $labels.kind"#;
+
+    // A query with every kind of mistake shows that the check above can fail.
+    let wrong = "sum by (role) (wharfage_gone + \
+                 wharfage_messages_total{outcome=~\"done|lost\", to=\"x\"}) $labels.kind";
     assert_eq!(
-        unserved(wrong, &served),
+        missing_names(wrong, &served),
         [
             "wharfage_gone",
             "wharfage_messages_total{outcome=lost}",
@@ -230,7 +247,7 @@ async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn each_configuration_is_sound_as_it_ships_and_with_its_examples_filled_in() {
+async fn each_configuration_passes_check_as_it_ships_and_with_its_examples_filled_in() {
     let mut rig = Rig::new("").await;
     rig.env.extend([
         ("ADMIN_TOKEN", ADMIN.to_owned()),
@@ -238,34 +255,37 @@ async fn each_configuration_is_sound_as_it_ships_and_with_its_examples_filled_in
         ("STORE_URL", from_script("WHARFAGE_TEST_POSTGRES_URL")),
     ]);
 
-    for (file, ..) in FORMS {
+    for platform in PLATFORMS {
+        let file = platform.config;
         for (config, counts) in [
-            (read(file), "0 routes, 0 plugins"),
-            (filled_in(&read(file)), "1 route, 1 plugin"),
+            (read_deploy_file(file), "0 routes, 0 plugins"),
+            (
+                uncomment_examples(&read_deploy_file(file)),
+                "1 route, 1 plugin",
+            ),
         ] {
             rig.write("wharfage.toml", config);
             let ran = rig.run("check", "");
-            assert!(
-                ran.ok && ran.stderr.is_empty() && ran.stdout.contains(counts),
-                "{file}: {ran:#?}"
-            );
+            assert!(ran.ok, "{file}: {ran:#?}");
+            assert!(ran.stderr.is_empty(), "{file}: {ran:#?}");
+            assert!(ran.stdout.contains(counts), "{file}: {ran:#?}");
         }
     }
 }
 
 #[test]
 fn each_grace_period_outlasts_the_drain() {
-    for (config, file, key) in FORMS {
-        let config: toml::Table = read(config).parse().unwrap();
+    for platform in PLATFORMS {
+        let config: toml::Table = read_deploy_file(platform.config).parse().unwrap();
         let drain = humantime::parse_duration(config["limits"]["drain"].as_str().unwrap()).unwrap();
-        // In the Compose file the host's service is the first.
-        let seconds: u64 = split_name(after(&read(file), key)[0])
-            .0
-            .trim_end_matches('s')
-            .parse()
-            .unwrap();
+        let file = platform.service_file;
+        let text = read_deploy_file(file);
+        // In the Compose file, the host's service is the first.
+        let (grace_period, _) = split_name(after_each(&text, platform.grace_period_key)[0]);
+        let seconds: u64 = grace_period.trim_end_matches('s').parse().unwrap();
 
-        // After the drain the host still writes its trackers, closes its connections and exports its spans.
+        // After the drain, the host still writes its trackers, closes its connections and exports
+        // its spans.
         assert!(
             Duration::from_secs(seconds) >= drain + Duration::from_secs(10),
             "{file} allows {seconds} s"
@@ -294,11 +314,14 @@ async fn the_probes_and_the_scrape_ask_for_routes_that_need_no_token() {
             "/ready",
         ),
     ] {
-        let text = read(file);
-        let written = after(after(&text, section)[0], start)[0];
+        let text = read_deploy_file(file);
+        let written = after_each(after_each(&text, section)[0], start)[0];
         assert_eq!(written.split(['\n', '"']).next(), Some(route), "{file}");
         assert_eq!(host.get(route).await.0, 200, "{route}");
     }
-    assert_has(read("Dockerfile"), "WHARFAGE_LISTEN=0.0.0.0:4100\n");
-    assert_has(read(DEPLOYMENT), "containerPort: 4100\n");
+    assert_has(
+        read_deploy_file("Dockerfile"),
+        "WHARFAGE_LISTEN=0.0.0.0:4100\n",
+    );
+    assert_has(read_deploy_file(DEPLOYMENT), "containerPort: 4100\n");
 }

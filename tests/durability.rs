@@ -1,33 +1,35 @@
-//! Nothing is lost when the host or the broker dies, and a shutdown repeats nothing.
+//! Tests that nothing is lost when the host or the broker dies, and that a shutdown repeats
+//! nothing.
 
 use std::collections::BTreeSet;
 
 use crate::support::*;
 
-const LOAD: u64 = 3000;
+const TASK_COUNT: u64 = 3000;
 
-/// Of each ten tasks one is poison, one fails once, and the rest succeed.
+/// Sends the tasks. In every ten, one always fails, one fails once, and the rest succeed.
 async fn send_load(rig: &Rig) {
-    let fail = |n: u64| {
-        [
-            json!({"reason": "odd"}),
-            json!({"reason": "odd", "times": 1}),
-        ]
-        .get(n as usize % 10)
-        .cloned()
+    let fail = |n: u64| match n % 10 {
+        0 => json!({"reason": "odd"}),
+        1 => json!({"reason": "odd", "times": 1}),
+        _ => Value::Null,
     };
-    rig.send((0..LOAD).map(|n| json!({"id": n, "report": rig.out, "fail": fail(n)})))
+    rig.send((0..TASK_COUNT).map(|n| json!({"id": n, "report": rig.out, "fail": fail(n)})))
         .await;
 }
 
-/// Waits until each task has come out where it belongs. Duplicates are allowed.
-async fn account_for_load(rig: &Rig) {
+/// Waits until each task that always fails is a dead letter, and each other task has sent its
+/// report. Duplicates are allowed.
+async fn assert_no_task_is_lost(rig: &Rig) {
     for (queue, is_poison) in [(&rig.out, false), (&rig.dlq, true)] {
-        let mut missing: BTreeSet<_> = (0..LOAD).filter(|n| (n % 10 == 0) == is_poison).collect();
-        let arrived = |received: &Received| {
+        let mut missing: BTreeSet<_> = (0..TASK_COUNT)
+            .filter(|n| (n % 10 == 0) == is_poison)
+            .collect();
+        let id_pointer = if is_poison { "/id" } else { "/body/id" };
+        let is_last = |received: &Received| {
             let id = received
                 .json()
-                .pointer(if is_poison { "/id" } else { "/body/id" })
+                .pointer(id_pointer)
                 .unwrap()
                 .as_u64()
                 .unwrap();
@@ -35,7 +37,7 @@ async fn account_for_load(rig: &Rig) {
             missing.remove(&id);
             missing.is_empty()
         };
-        rig.amqp.take_until(queue, 200, arrived).await;
+        rig.amqp.take_until(queue, 200, is_last).await;
     }
 }
 
@@ -49,14 +51,14 @@ async fn killing_the_host_under_load_loses_nothing() {
         host.wait_for("done", 100).await;
         host.kill();
         assert!(
-            host.events("done").len() < LOAD as usize * 9 / 10,
+            host.events("done").len() < TASK_COUNT as usize * 9 / 10,
             "it was killed with work left"
         );
     }
 
     let _host = rig.start().await;
 
-    account_for_load(&rig).await;
+    assert_no_task_is_lost(&rig).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -75,7 +77,7 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
     })
     .await;
     assert!(
-        host.events("done").len() < LOAD as usize * 9 / 10,
+        host.events("done").len() < TASK_COUNT as usize * 9 / 10,
         "it was killed with work left"
     );
     assert_eq!(host.get("/live").await.0, 200);
@@ -83,7 +85,7 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
 
     host.wait_until_ready().await;
     rig.amqp = Amqp::connect(&broker.url()).await;
-    account_for_load(&rig).await;
+    assert_no_task_is_lost(&rig).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -100,21 +102,12 @@ async fn sigterm_finishes_running_tasks_and_gives_back_the_rest_with_no_attempt_
     rig.write("files/go", "");
 
     assert_eq!(host.exit_code().await, Some(0));
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.queue).await,
-            rig.amqp.depth(&rig.out).await
-        ),
-        (Some(8), Some(2))
-    );
+    assert_eq!(rig.amqp.depth(&rig.queue).await, Some(8));
+    assert_eq!(rig.amqp.depth(&rig.out).await, Some(2));
     let _host = rig.start().await;
-    assert!(
-        rig.amqp
-            .take(&rig.out, 10)
-            .await
-            .iter()
-            .all(|report| report.json()["attempt"] == 1)
-    );
+    for report in rig.amqp.take(&rig.out, 10).await {
+        assert_eq!(report.json()["attempt"], 1);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -129,10 +122,8 @@ async fn a_task_that_outlasts_the_drain_goes_back_and_those_behind_it_do_not() {
 
     rig.amqp.wait_for_depth(&rig.queue, 1).await;
     let returned = rig.amqp.take_one(&rig.queue).await;
-    assert_eq!(
-        (returned.json()["id"].clone(), returned.header("x-retries")),
-        (json!("slow"), Value::Null)
-    );
+    assert_eq!(returned.json()["id"], "slow");
+    assert_eq!(returned.header("x-retries"), Value::Null);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -145,13 +136,8 @@ async fn deleted_queues_are_declared_again_and_the_handler_does_not_run_twice() 
     rig.send([json!({"id": "a", "fail": {"reason": "odd"}})])
         .await;
     host.wait_for("dead-lettered", 1).await;
-    assert_eq!(
-        (
-            rig.amqp.take_one(&rig.dlq).await.header("x-retries"),
-            host.runs("a").len()
-        ),
-        (json!(2), 3)
-    );
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.header("x-retries"), 2);
+    assert_eq!(host.runs("a").len(), 3);
 
     rig.amqp.delete(&rig.queue).await;
     host.wait_for("consuming", 2).await;
@@ -175,6 +161,7 @@ async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
     assert_eq!(host.wait_for("run ", 2).await.len(), 2);
 
     rig.write("files/go", "");
+    // A run of small messages lets the prefetch grow again.
     rig.send((0..600).map(|_| json!({}))).await;
     host.wait_for("done", 620).await;
     host.stop().await;
@@ -182,20 +169,16 @@ async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
         host.events("fitting the prefetch").last().unwrap()["prefetch"],
         512
     );
-    assert_eq!(
-        (
-            host.events("run ").len(),
-            host.events("consuming").len(),
-            rig.amqp.depth(&rig.queue).await
-        ),
-        (620, 1, Some(0))
-    );
+    assert_eq!(host.events("run ").len(), 620);
+    assert_eq!(host.events("consuming").len(), 1);
+    assert_eq!(rig.amqp.depth(&rig.queue).await, Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_run_whose_delivery_is_lost_gives_up_its_slot_and_publishes_nothing() {
     let rig = Rig::new("plugins.test = { concurrency = 1, timeout = '10m' }").await;
-    // Another part, starting up, could declare the queue again so soon that the broker carries the consumer over to it.
+    // Only the worker runs. Another part of the host, as it starts, could declare the deleted queue
+    // again so soon that the broker carries the consumer over to the new queue.
     let host = Host::spawn(rig.command("run --only worker")).await;
     host.wait_until_ready().await;
     rig.send([json!({"id": "lost", "wait_for": "go", "report": rig.out})])
