@@ -157,8 +157,9 @@ async fn large_messages_wait_in_the_broker_while_the_byte_budget_is_spent() {
         host.wait_for("fitting the prefetch", 1).await[0]["prefetch"],
         1
     );
-    rig.amqp.wait_for_depth(&rig.queue, 18).await;
-    assert_eq!(host.wait_for("run ", 2).await.len(), 2);
+    // One message runs, in its lane's share of one half of the budget. Two wait in the other half.
+    rig.amqp.wait_for_depth(&rig.queue, 17).await;
+    assert_eq!(host.wait_for("run ", 1).await.len(), 1);
 
     rig.write("files/go", "");
     // A run of small messages lets the prefetch grow again.
