@@ -1,4 +1,5 @@
-//! Consuming a queue. Each subscription has its own connection, so that losing one resets all of its state.
+//! Consumes a queue. Each subscription has its own connection, so that losing the connection resets
+//! all of the subscription's state.
 
 use std::sync::{
     Arc,
@@ -18,58 +19,71 @@ use super::{
     Broker, BrokerError,
     acks::Acks,
     connect::{Session, with_timeout},
-    window::{Verdict, Window},
+    window::{Admission, PrefetchWindow},
     wire,
 };
 use crate::model::Message;
 
+/// A stream of deliveries from one queue, which keeps their total size within a budget.
 pub struct Subscription {
     queue: String,
     session: Session,
-    flow: Flow,
-    window: Window,
+    state: ConsumerState,
+    window: PrefetchWindow,
+    /// The prefetch as of the latest log line, so that only changes are logged.
     logged_prefetch: u16,
     last_tag: u64,
     shared: Arc<Shared>,
-    writer: JoinHandle<lapin::Result<()>>,
-    /// Fires [`Shared::ended`].
-    end: DropGuard,
+    /// The task that sends the acknowledgements.
+    ack_writer: JoinHandle<lapin::Result<()>>,
+    /// Dropping this cancels [`Shared::ended`].
+    end_guard: DropGuard,
 }
 
-/// A prefetch is fixed for a consumer's life, so changing it goes round these three. Not reading
-/// the socket instead would have the broker drop the connection after 30 s.
-enum Flow {
+/// The state of a subscription's consumer.
+///
+/// A prefetch is fixed for a consumer's life, so changing it takes a new consumer. The subscription
+/// cannot slow the broker by not reading the socket instead, because the broker would drop the
+/// connection after 30 s.
+enum ConsumerState {
+    /// Deliveries arrive. A change of the prefetch leads to `Cancelling`.
     Consuming(Consumer),
+    /// The consumer's last deliveries arrive. The end of its stream leads to `Starting`.
     Cancelling(Consumer),
+    /// A new consumer starts once the budget has room, which leads to `Consuming`.
     Starting(BoxFuture<'static, Result<Consumer, BrokerError>>),
 }
 
+/// The state that a subscription shares with its receipts.
 struct Shared {
     channel: Channel,
     acks: Arc<Acks>,
-    /// The bytes of the deliveries whose receipts are alive.
-    held: watch::Sender<usize>,
+    /// The total size of the deliveries that count against the budget.
+    held_bytes: watch::Sender<usize>,
     ended: CancellationToken,
 }
 
+/// A message from a queue, with the receipt that settles it.
 pub struct Delivery {
     pub message: Message,
     pub receipt: Receipt,
 }
 
-/// The right to acknowledge one delivery. Dropped unused, it puts the message back in its queue.
+/// The right to acknowledge one delivery. Dropping an unused receipt puts the message back in its
+/// queue.
 pub struct Receipt {
-    /// How many deliveries of its size can be unsettled at once.
+    /// The number of deliveries of this size that can be unsettled at once.
     pub prefetch: u16,
     tag: u64,
-    /// How much of the subscription's budget the delivery takes.
+    /// The part of the subscription's budget that the delivery takes.
     bytes: AtomicUsize,
-    is_settled: bool,
+    is_acked: bool,
     shared: Arc<Shared>,
 }
 
 impl Broker {
-    /// Keeps at most `prefetch` deliveries unsettled, of at most `budget` bytes together.
+    /// Starts to consume a queue. The subscription keeps at most `prefetch` deliveries unsettled,
+    /// of at most `budget` bytes together.
     pub async fn subscribe(
         &self,
         queue: &str,
@@ -78,21 +92,22 @@ impl Broker {
     ) -> Result<Subscription, BrokerError> {
         let session = self.connector.open(&format!("consume {queue}")).await?;
         let channel = with_timeout(session.connection.create_channel()).await?;
-        let flow = Flow::Consuming(consume(&channel, queue, prefetch).await?);
-        let (acks, ended) = (Acks::new(prefetch), CancellationToken::new());
+        let state = ConsumerState::Consuming(consume(&channel, queue, prefetch).await?);
+        let acks = Acks::new(prefetch);
+        let ended = CancellationToken::new();
         Ok(Subscription {
             queue: queue.to_owned(),
             session,
-            flow,
-            window: Window::new(prefetch, budget),
+            state,
+            window: PrefetchWindow::new(prefetch, budget),
             logged_prefetch: prefetch,
             last_tag: 0,
-            writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
-            end: ended.clone().drop_guard(),
+            ack_writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
+            end_guard: ended.clone().drop_guard(),
             shared: Arc::new(Shared {
                 channel,
                 acks,
-                held: watch::Sender::new(0),
+                held_bytes: watch::Sender::new(0),
                 ended,
             }),
         })
@@ -110,10 +125,12 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
     .await
 }
 
-/// Closes a channel without losing its last acknowledgements. With many of them in flight to a quorum
-/// queue the broker holds the rest back, and forgets those when the channel closes. Starting and
-/// cancelling a consumer both go through the queue's log, so they end after all that came before.
-/// That consumer may take one message, which then goes back.
+/// Closes a channel without losing its last acknowledgements.
+///
+/// When many acknowledgements are in flight to a quorum queue, the broker holds the rest back, and
+/// forgets them if the channel closes. So this first starts and cancels a consumer. Both requests
+/// go through the queue's log, and therefore complete after everything that came before them. That
+/// consumer may take one message, which then goes back.
 pub(super) async fn close_after_acks(channel: &Channel, queue: &str) -> Result<(), BrokerError> {
     let barrier = consume(channel, queue, 1).await?;
     with_timeout(channel.basic_cancel(barrier.tag(), BasicCancelOptions::default())).await?;
@@ -121,25 +138,29 @@ pub(super) async fn close_after_acks(channel: &Channel, queue: &str) -> Result<(
 }
 
 impl Subscription {
-    /// Safe to cancel. After an error the subscription is of no more use.
+    /// Waits for the next delivery. This is cancel safe. After an error, the subscription cannot be
+    /// used again.
     pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
         loop {
-            let arrival = match &mut self.flow {
-                Flow::Consuming(consumer) | Flow::Cancelling(consumer) => consumer.next().await,
-                Flow::Starting(starting) => {
-                    self.flow = Flow::Consuming(starting.await?);
+            let arrival = match &mut self.state {
+                ConsumerState::Consuming(consumer) | ConsumerState::Cancelling(consumer) => {
+                    consumer.next().await
+                }
+                ConsumerState::Starting(starting) => {
+                    self.state = ConsumerState::Consuming(starting.await?);
                     continue;
                 }
             };
             match arrival {
                 Some(delivery) => {
-                    let held = *self.shared.held.borrow();
+                    let held_bytes = *self.shared.held_bytes.borrow();
                     let (data, receipt) = self.receive(delivery?)?;
-                    let verdict = self.window.judge(data.len(), held);
-                    if verdict != Verdict::Accept {
+                    let admission = self.window.admit(data.len(), held_bytes);
+                    if admission != Admission::Accept {
                         self.stop_consumer();
                     }
-                    if verdict != Verdict::Refuse {
+                    // A refused delivery goes back to the queue when its receipt is dropped.
+                    if admission != Admission::Refuse {
                         return Ok(Delivery {
                             message: wire::open_envelope(data.into()),
                             receipt,
@@ -149,7 +170,7 @@ impl Subscription {
                 None if !self.shared.channel.status().connected() => {
                     return Err(BrokerError::Lost("the channel closed".to_owned()));
                 }
-                None if matches!(self.flow, Flow::Consuming(_)) => {
+                None if matches!(self.state, ConsumerState::Consuming(_)) => {
                     return Err(BrokerError::Cancelled(self.queue.clone()));
                 }
                 None => self.start_consumer(),
@@ -157,54 +178,57 @@ impl Subscription {
         }
     }
 
+    /// Counts a delivery against the budget, and returns its data and its receipt.
     fn receive(
         &mut self,
         delivery: lapin::message::Delivery,
     ) -> Result<(Vec<u8>, Receipt), BrokerError> {
-        let (tag, bytes) = (delivery.delivery_tag, delivery.data.len());
-        // lapin drops what arrives for a cancelled consumer, and a `multiple` ack would cover it.
+        let tag = delivery.delivery_tag;
+        let bytes = delivery.data.len();
+        // lapin drops a delivery that arrives for a cancelled consumer. A later `multiple` ack
+        // would cover that delivery, so a gap in the tags must end the subscription.
         if tag != self.last_tag + 1 {
             return Err(BrokerError::Lost("a delivery went astray".to_owned()));
         }
         self.last_tag = tag;
         self.session.inbox.take(bytes);
         self.shared.acks.open(tag);
-        self.shared.change_held(|held| held + bytes);
-        let prefetch = self.window.prefetch.min(self.window.fitting(bytes));
-        Ok((
-            delivery.data,
-            Receipt {
-                prefetch,
-                tag,
-                bytes: AtomicUsize::new(bytes),
-                is_settled: false,
-                shared: self.shared.clone(),
-            },
-        ))
+        self.shared.update_held_bytes(|held| held + bytes);
+        let prefetch = self.window.prefetch.min(self.window.prefetch_for(bytes));
+        let receipt = Receipt {
+            prefetch,
+            tag,
+            bytes: AtomicUsize::new(bytes),
+            is_acked: false,
+            shared: self.shared.clone(),
+        };
+        Ok((delivery.data, receipt))
     }
 
-    /// The consumer's stream ends when the broker has agreed, or the channel is gone.
+    /// Asks the broker to cancel the consumer. The consumer's stream ends when the broker has
+    /// agreed, or when the channel is gone.
     fn stop_consumer(&mut self) {
-        if let Flow::Consuming(consumer) = &self.flow {
-            let (channel, tag) = (self.shared.channel.clone(), consumer.tag());
+        if let ConsumerState::Consuming(consumer) = &self.state {
+            let channel = self.shared.channel.clone();
+            let tag = consumer.tag();
             tokio::spawn(async move {
                 channel
                     .basic_cancel(tag, BasicCancelOptions::default())
                     .await
             });
-            self.flow = Flow::Cancelling(consumer.clone());
+            self.state = ConsumerState::Cancelling(consumer.clone());
         }
     }
 
+    /// Starts a consumer with the window's current prefetch, as soon as the budget has room.
     fn start_consumer(&mut self) {
-        let (channel, queue, mut held) = (
-            self.shared.channel.clone(),
-            self.queue.clone(),
-            self.shared.held.subscribe(),
-        );
-        let most = self.window.restart();
+        let channel = self.shared.channel.clone();
+        let queue = self.queue.clone();
+        let mut held_bytes = self.shared.held_bytes.subscribe();
+        let max_held_bytes = self.window.restart();
         let prefetch = self.window.prefetch;
-        if std::mem::replace(&mut self.logged_prefetch, prefetch) != prefetch {
+        if self.logged_prefetch != prefetch {
+            self.logged_prefetch = prefetch;
             tracing::info!(
                 queue,
                 prefetch,
@@ -212,12 +236,13 @@ impl Subscription {
             );
         }
         let starting = async move {
-            let _ = held.wait_for(|held| *held <= most).await;
+            let _ = held_bytes.wait_for(|held| *held <= max_held_bytes).await;
             consume(&channel, &queue, prefetch).await
         };
-        self.flow = Flow::Starting(starting.boxed());
+        self.state = ConsumerState::Starting(starting.boxed());
     }
 
+    /// Changes how many bytes the unsettled deliveries may take together.
     pub fn set_budget(&mut self, bytes: usize) {
         self.window.budget = bytes;
     }
@@ -230,21 +255,22 @@ impl Subscription {
         }
     }
 
-    /// Asks for no more deliveries, and puts back those that arrived but were not taken.
+    /// Asks for no more deliveries, and puts back the deliveries that arrived but were not taken.
     pub async fn cancel(&mut self) {
         self.stop_consumer();
-        while let Flow::Cancelling(consumer) = &mut self.flow
+        while let ConsumerState::Cancelling(consumer) = &mut self.state
             && let Some(Ok(delivery)) = consumer.next().await
             && self.receive(delivery).is_ok()
         {}
     }
 
-    /// Sends the acknowledgements that are due, and closes. The broker requeues everything else.
+    /// Sends the acknowledgements that are due, and closes the connection. The broker requeues
+    /// every other delivery.
     pub async fn close(self) {
-        drop(self.end);
+        drop(self.end_guard);
         self.session.inbox.abandon();
         let flush = async {
-            with_timeout(async { self.writer.await.unwrap_or(Ok(())) }).await?;
+            with_timeout(async { self.ack_writer.await.unwrap_or(Ok(())) }).await?;
             close_after_acks(&self.shared.channel, &self.queue).await
         };
         if self.session.is_open() && flush.await.is_ok() {
@@ -254,29 +280,31 @@ impl Subscription {
 }
 
 impl Shared {
-    /// Telling nobody is not free, and mostly nobody waits.
-    fn change_held(&self, change: impl FnOnce(usize) -> usize) {
-        self.held.send_if_modified(|held| {
+    /// Changes `held_bytes`, and notifies only if a new consumer is waiting for room. Usually none
+    /// is, and a notification has a cost even then.
+    fn update_held_bytes(&self, change: impl FnOnce(usize) -> usize) {
+        self.held_bytes.send_if_modified(|held| {
             *held = change(*held);
-            self.held.receiver_count() > 0
+            self.held_bytes.receiver_count() > 0
         });
     }
 }
 
 impl Receipt {
-    /// Call this only once the message's outcome is durable.
+    /// Acknowledges the delivery. Call this only once the message's outcome is durable.
     pub fn ack(mut self) {
-        self.is_settled = true;
+        self.is_acked = true;
     }
 
     /// Stops counting the delivery against the subscription's budget, because the caller now
     /// accounts for its memory. That leaves room for the deliveries behind it.
     pub fn leave_budget(&self) {
         let bytes = self.bytes.swap(0, Relaxed);
-        self.shared.change_held(|held| held - bytes);
+        self.shared.update_held_bytes(|held| held - bytes);
     }
 
-    /// Whether an acknowledgement can still reach the broker. If not, it will deliver the message again.
+    /// Returns whether an acknowledgement can still reach the broker. If not, the broker will
+    /// deliver the message again.
     pub fn is_live(&self) -> bool {
         self.shared.channel.status().connected() && !self.shared.ended.is_cancelled()
     }
@@ -289,7 +317,7 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.shared.acks.finish(self.tag, self.is_settled);
+        self.shared.acks.finish(self.tag, self.is_acked);
         self.leave_budget();
     }
 }

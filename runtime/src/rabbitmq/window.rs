@@ -1,105 +1,122 @@
-//! Fitting the prefetch, which counts messages, to a budget in bytes.
+//! Fits a consumer's prefetch, which counts messages, to a memory budget in bytes.
+//!
+//! The prefetch is lowered as soon as a delivery exceeds the budget. It is raised again only after
+//! many deliveries have shown that the messages are smaller.
 
-/// How many deliveries it takes to trust that they have become small again.
-const SAMPLE: usize = 256;
+/// It takes this many deliveries to trust that the messages have become small again.
+const SAMPLE_SIZE: usize = 256;
 
-pub struct Window {
+/// The prefetch of one subscription, with the measurements that decide it.
+pub struct PrefetchWindow {
+    /// The number of bytes that the unsettled deliveries may take together.
     pub budget: usize,
-    configured: u16,
+    /// The configured prefetch.
+    max_prefetch: u16,
     pub prefetch: u16,
-    /// The largest delivery that was turned away since the consumer last started.
-    refused: usize,
-    /// How many were accepted lately, and their bytes.
-    sample: (usize, usize),
+    /// The size of the largest delivery that was refused since the consumer last started, or 0.
+    largest_refused: usize,
+    sample: Sample,
 }
 
+/// The deliveries that were accepted since their mean size was last computed.
+#[derive(Default)]
+struct Sample {
+    deliveries: usize,
+    bytes: usize,
+}
+
+/// What a subscription must do with a delivery.
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Admission {
     Accept,
-    /// Accept it, and consume again with a larger prefetch.
-    Widen,
-    /// Give it back, and consume again with a smaller prefetch once there is room.
+    /// The subscription accepts the delivery, and consumes again with a larger prefetch.
+    AcceptAndRaise,
+    /// The subscription puts the delivery back. Once there is room, it consumes again with a
+    /// smaller prefetch.
     Refuse,
 }
 
-impl Window {
+impl PrefetchWindow {
     pub fn new(prefetch: u16, budget: usize) -> Self {
         Self {
             budget,
-            configured: prefetch,
+            max_prefetch: prefetch,
             prefetch,
-            refused: 0,
-            sample: (0, 0),
+            largest_refused: 0,
+            sample: Sample::default(),
         }
     }
 
-    /// `held` is what earlier deliveries still take. There is always room for one.
-    pub fn judge(&mut self, bytes: usize, held: usize) -> Verdict {
-        // After one refusal all are refused, so that the refused one is first when the consumer starts again.
-        if self.refused > 0 || (held > 0 && held + bytes > self.budget) {
-            self.refused = self.refused.max(bytes);
-            self.prefetch = self.prefetch.min(self.fitting(self.refused));
-            return Verdict::Refuse;
+    /// Decides on a delivery of `bytes`, while earlier deliveries still take `held_bytes`. There is
+    /// always room for one delivery, however large it is.
+    pub fn admit(&mut self, bytes: usize, held_bytes: usize) -> Admission {
+        // After one refusal every delivery is refused, so that the first of them is still first
+        // when the consumer starts again.
+        if self.largest_refused > 0 || (held_bytes > 0 && held_bytes + bytes > self.budget) {
+            self.largest_refused = self.largest_refused.max(bytes);
+            self.prefetch = self.prefetch.min(self.prefetch_for(self.largest_refused));
+            return Admission::Refuse;
         }
-        self.sample = (self.sample.0 + 1, self.sample.1 + bytes);
-        if self.sample.0 < SAMPLE {
-            return Verdict::Accept;
+        self.sample.deliveries += 1;
+        self.sample.bytes += bytes;
+        if self.sample.deliveries < SAMPLE_SIZE {
+            return Admission::Accept;
         }
-        let mean = std::mem::take(&mut self.sample).1 / SAMPLE;
-        let fitting = self.fitting(mean);
-        if fitting > self.prefetch && (fitting == self.configured || fitting / 2 >= self.prefetch) {
+        let mean_bytes = std::mem::take(&mut self.sample).bytes / SAMPLE_SIZE;
+        let fitting = self.prefetch_for(mean_bytes);
+        let is_worth_a_restart = fitting == self.max_prefetch || fitting / 2 >= self.prefetch;
+        if fitting > self.prefetch && is_worth_a_restart {
             self.prefetch = fitting;
-            return Verdict::Widen;
+            return Admission::AcceptAndRaise;
         }
-        Verdict::Accept
+        Admission::Accept
     }
 
+    /// Returns whether the prefetch is below the configured one.
     pub fn is_lowered(&self) -> bool {
-        self.prefetch < self.configured
+        self.prefetch < self.max_prefetch
     }
 
-    /// Starts afresh, and returns how little must be held before the consumer starts again.
+    /// Resets the measurements for a new consumer. That consumer may start once the held bytes have
+    /// fallen to the number that this returns.
     pub fn restart(&mut self) -> usize {
-        self.sample = (0, 0);
-        match std::mem::take(&mut self.refused) {
+        self.sample = Sample::default();
+        match std::mem::take(&mut self.largest_refused) {
             0 => self.budget,
             refused => self.budget.saturating_sub(refused).min(self.budget / 2),
         }
     }
 
-    /// Half of the budget, since what an earlier consumer delivered may take the other half.
-    pub fn fitting(&self, bytes: usize) -> u16 {
-        (self.budget / 2 / bytes.max(1)).clamp(1, self.configured.into()) as u16
+    /// Returns the prefetch for messages of this size. They get half of the budget, because the
+    /// deliveries of an earlier consumer may take the other half.
+    pub fn prefetch_for(&self, bytes: usize) -> u16 {
+        (self.budget / 2 / bytes.max(1)).clamp(1, self.max_prefetch.into()) as u16
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Verdict::*, *};
+    use super::{Admission::*, *};
 
     #[test]
-    fn the_window_narrows_for_large_messages_and_widens_when_they_have_passed() {
-        let mut window = Window::new(512, 100_000);
-        assert_eq!(
-            [window.judge(500_000, 0), window.judge(10_000, 90_000)],
-            [Accept, Accept]
-        );
-        assert_eq!(
-            [window.judge(10_000, 90_001), window.judge(1, 0)],
-            [Refuse, Refuse]
-        );
-        assert_eq!((window.prefetch, window.restart()), (5, 50_000));
+    fn the_prefetch_is_lowered_for_large_messages_and_raised_when_they_have_passed() {
+        let mut window = PrefetchWindow::new(512, 100_000);
+        assert_eq!(window.admit(500_000, 0), Accept);
+        assert_eq!(window.admit(10_000, 90_000), Accept);
+        assert_eq!(window.admit(10_000, 90_001), Refuse);
+        assert_eq!(window.admit(1, 0), Refuse);
+        assert_eq!(window.prefetch, 5);
+        assert_eq!(window.restart(), 50_000);
 
-        assert!((0..1024).all(|_| window.judge(10_000, 40_000) == Accept));
-        assert_eq!(
-            (0..1024).filter(|_| window.judge(50, 0) == Widen).count(),
-            1
-        );
+        assert!((0..1024).all(|_| window.admit(10_000, 40_000) == Accept));
+        let raises = (0..1024)
+            .filter(|_| window.admit(50, 0) == AcceptAndRaise)
+            .count();
+        assert_eq!(raises, 1);
         assert_eq!(window.prefetch, 512);
 
-        assert_eq!(
-            (window.judge(500_000, 50), window.prefetch, window.restart()),
-            (Refuse, 1, 0)
-        );
+        assert_eq!(window.admit(500_000, 50), Refuse);
+        assert_eq!(window.prefetch, 1);
+        assert_eq!(window.restart(), 0);
     }
 }
