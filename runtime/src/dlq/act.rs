@@ -1,5 +1,7 @@
-//! The one way in which letters leave a dead-letter queue: a pass that acts on those chosen, and
-//! returns the rest.
+//! Retries and archives dead letters.
+//!
+//! Every such action is one scan of the queue, which acts on the chosen letters and puts the rest
+//! back. A letter is removed only after its copy has been published or archived.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -12,242 +14,267 @@ use crate::{
     letters::{Occurrences, base_id, base_of, redriven},
     model::{Message, headers, now_ms},
     rabbitmq::{PublishError, Tag, drift::DeclaredQueue},
+    telemetry::metrics,
 };
 
-const BATCH_LETTERS: usize = 128;
-const BATCH_BYTES: usize = 16 << 20;
+const MAX_BATCH_LETTERS: usize = 128;
+const MAX_BATCH_BYTES: usize = 16 << 20;
 
-/// Which letters to act on, and how. `Keep` is never chosen.
-pub enum Choice {
-    /// Retry all that the queue holds when the pass begins. This needs no catalogue.
+/// The letters that a scan acts on, and the action for each. The action is never `Keep`.
+pub enum Targets {
+    /// Retries every letter that the queue holds when the scan begins. This needs no catalogue.
     RetryAll(Occurrences),
-    /// By base id. Identical letters are interchangeable, so any of them stands for any of their ids.
+    /// Maps a base id to the ids that share it, each with its action. Identical letters are
+    /// interchangeable, so any of those letters can stand for any of those ids.
     Ids(HashMap<String, Vec<(String, OnProcess)>>),
 }
 
-/// What is different about the copies that a pass sends back.
+/// How a retried copy differs from its letter.
 pub enum RetryMode {
     Plain,
-    /// Marked, so that they are not retried automatically again.
+    /// The copy is marked, so that it is not retried automatically again.
     Automatic,
-    /// Marked, so that the worker tells this job how they fare.
-    Job(String),
-    /// With another body, which must leave them this partner's. The original is archived.
+    /// The copy carries the id of a redrive job, so that the worker reports its result to that job.
+    Redrive(String),
+    /// The copy has another body, and the original is archived. If `partner` is set, the copy must
+    /// still belong to that partner.
     Edited {
         body: Bytes,
         partner: Option<String>,
     },
 }
 
+/// What became of the letters that an action was aimed at.
 #[derive(Default)]
-pub struct Tally {
+pub struct ActionResults {
     pub retried: u64,
     pub archived: u64,
-    /// Chosen, but no longer in the queue.
+    /// These ids were chosen, but their letters were no longer in the queue.
     pub missing: Vec<String>,
-    /// Left in the queue, because no copy of them can be published.
+    /// This many letters stayed in the queue, because their copies were too large to publish.
     pub too_large: u64,
-    /// The ids of those retried by a job or automatically.
-    pub sent: Vec<String>,
+    /// The ids of the retried letters. Only redrives and automatic retries fill this in.
+    pub retried_ids: Vec<String>,
 }
 
-struct Chosen {
+/// A letter that the scan has received, and is going to act on.
+struct TargetLetter {
     id: String,
     action: OnProcess,
     message: Message,
     tag: Tag,
 }
 
-impl Choice {
-    pub fn of(decisions: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
-        let mut by_base: HashMap<_, Vec<(String, _)>> = HashMap::new();
-        for (id, action) in decisions.into_iter().collect::<HashMap<_, _>>() {
-            by_base
-                .entry(base_of(&id).to_owned())
-                .or_default()
-                .push((id, action));
+impl Targets {
+    /// Targets each id with its own action. If an id is given twice, its last action applies.
+    pub fn from_actions(actions: impl IntoIterator<Item = (String, OnProcess)>) -> Self {
+        let actions_by_id: HashMap<String, OnProcess> = actions.into_iter().collect();
+        let mut by_base: HashMap<String, Vec<(String, OnProcess)>> = HashMap::new();
+        for (id, action) in actions_by_id {
+            let base = base_of(&id).to_owned();
+            by_base.entry(base).or_default().push((id, action));
         }
         Self::Ids(by_base)
     }
 
+    /// Targets all of `ids` with the same action.
+    pub fn from_ids(ids: impl IntoIterator<Item = String>, action: OnProcess) -> Self {
+        Self::from_actions(ids.into_iter().map(|id| (id, action)))
+    }
+
+    /// Returns the id and the action for a letter with this base id, if the letter is a target.
+    /// Each id is returned only once.
     fn take(&mut self, base: String) -> Option<(String, OnProcess)> {
         match self {
-            Self::RetryAll(occurrences) => Some((occurrences.id(base), OnProcess::Retry)),
+            Self::RetryAll(occurrences) => Some((occurrences.next_id(base), OnProcess::Retry)),
             Self::Ids(by_base) => {
                 let ids = by_base.get_mut(&base)?;
-                let chosen = ids.pop();
+                let target = ids.pop();
                 if ids.is_empty() {
                     by_base.remove(&base);
                 }
-                chosen
+                target
             }
         }
     }
 
-    fn is_spent(&self) -> bool {
+    fn is_empty(&self) -> bool {
         matches!(self, Self::Ids(by_base) if by_base.is_empty())
     }
 }
 
 impl Dlq {
-    /// `tally` counts what was done even if this then fails.
+    /// Scans the dead-letter queue, and retries or archives the targets. `results` counts what was
+    /// done even if this then fails.
     pub(super) async fn act(
         &self,
         queue: &Arc<Queue>,
-        mut choice: Choice,
+        mut targets: Targets,
         mode: &RetryMode,
-        tally: &mut Tally,
+        results: &mut ActionResults,
     ) -> Result<(), DlqError> {
-        if choice.is_spent() {
+        if targets.is_empty() {
             return Ok(());
         }
         let lock = self.lock_to_read(queue).await?;
         self.recorder.flush().await;
-        let mut reader = self.reader(queue, &lock).await?;
-        let walked = self
-            .walk(queue, &mut reader, &mut choice, mode, tally)
+        let mut reader = self.open_reader(queue, &lock).await?;
+        let acted = self
+            .act_in_batches(queue, &mut reader, &mut targets, mode, results)
             .await;
         reader.end().await?;
-        if let (Ok(()), Choice::Ids(left)) = (&walked, choice) {
-            tally.missing = left.into_values().flatten().map(|(id, _)| id).collect();
-            self.forget(queue, &tally.missing).await;
-            if !tally.missing.is_empty() {
-                self.freshness(queue).distrust();
+        if acted.is_ok()
+            && let Targets::Ids(not_found) = targets
+        {
+            results.missing = not_found
+                .into_values()
+                .flatten()
+                .map(|(id, _)| id)
+                .collect();
+            self.remove_from_catalogue(queue, &results.missing).await;
+            if !results.missing.is_empty() {
+                self.sync_state(queue).mark_unverified();
             }
         }
         lock.release().await;
-        walked
+        acted
     }
 
-    async fn walk(
+    /// Reads until every target has been found, or the queue has no more letters.
+    async fn act_in_batches(
         &self,
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
-        choice: &mut Choice,
+        targets: &mut Targets,
         mode: &RetryMode,
-        tally: &mut Tally,
+        results: &mut ActionResults,
     ) -> Result<(), DlqError> {
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        while !choice.is_spent()
+        let mut batch = Vec::new();
+        let mut batch_bytes = 0;
+        while !targets.is_empty()
             && let Some((message, tag)) = reader.next().await?
         {
             if self.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
             }
-            let Some((id, action)) = choice.take(base_id(queue, &message)) else {
+            let Some((id, action)) = targets.take(base_id(queue, &message)) else {
                 continue;
             };
-            bytes += message.body.len();
-            batch.push(Chosen {
+            batch_bytes += message.body.len();
+            batch.push(TargetLetter {
                 id,
                 action,
                 message,
                 tag,
             });
-            if batch.len() >= BATCH_LETTERS || bytes >= BATCH_BYTES {
-                self.carry_out(queue, reader, std::mem::take(&mut batch), mode, tally)
+            if batch.len() >= MAX_BATCH_LETTERS || batch_bytes >= MAX_BATCH_BYTES {
+                self.act_on_batch(queue, reader, std::mem::take(&mut batch), mode, results)
                     .await?;
-                bytes = 0;
+                batch_bytes = 0;
             }
         }
-        self.carry_out(queue, reader, batch, mode, tally).await
+        self.act_on_batch(queue, reader, batch, mode, results).await
     }
 
-    async fn carry_out(
+    async fn act_on_batch(
         &self,
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
-        batch: Vec<Chosen>,
+        batch: Vec<TargetLetter>,
         mode: &RetryMode,
-        tally: &mut Tally,
+        results: &mut ActionResults,
     ) -> Result<(), DlqError> {
         let (to_archive, to_retry): (Vec<_>, Vec<_>) = batch
             .into_iter()
-            .partition(|chosen| chosen.action == OnProcess::Archive);
+            .partition(|letter| letter.action == OnProcess::Archive);
         if !to_archive.is_empty() {
             let messages: Vec<_> = to_archive
                 .iter()
-                .map(|chosen| chosen.message.clone())
+                .map(|letter| letter.message.clone())
                 .collect();
             self.archive.write(queue, messages.clone()).await?;
-            tally.archived += self.remove(queue, reader, to_archive).await?;
+            results.archived += self.remove_letters(queue, reader, to_archive).await?;
             record_archived(&self.store, queue, &messages).await;
         }
 
-        let sends: Vec<_> = to_retry
+        let publishes: Vec<_> = to_retry
             .iter()
-            .map(|chosen| self.retry(queue, chosen, mode))
+            .map(|letter| self.publish_retry(queue, letter, mode))
             .collect();
-        let (outcomes, mut sent, mut failure) = (join_all(sends).await, Vec::new(), None);
-        for (chosen, outcome) in to_retry.into_iter().zip(outcomes) {
+        let outcomes = join_all(publishes).await;
+        let mut published = Vec::new();
+        let mut last_error = None;
+        for (letter, outcome) in to_retry.into_iter().zip(outcomes) {
             match outcome {
-                Ok(()) => sent.push(chosen),
-                Err(DlqError::Publish(_, PublishError::TooLarge(_))) => tally.too_large += 1,
-                Err(error) => failure = Some(error),
+                Ok(()) => published.push(letter),
+                Err(DlqError::Publish(_, PublishError::TooLarge(_))) => results.too_large += 1,
+                Err(error) => last_error = Some(error),
             }
         }
-        if matches!(mode, RetryMode::Job(_) | RetryMode::Automatic) {
-            tally
-                .sent
-                .extend(sent.iter().map(|chosen| chosen.id.clone()));
+        if matches!(mode, RetryMode::Redrive(_) | RetryMode::Automatic) {
+            for letter in &published {
+                results.retried_ids.push(letter.id.clone());
+            }
         }
-        tally.retried += self.remove(queue, reader, sent).await?;
-        failure.map_or(Ok(()), Err)
+        results.retried += self.remove_letters(queue, reader, published).await?;
+        last_error.map_or(Ok(()), Err)
     }
 
-    async fn retry(
+    /// Publishes a copy of a letter to the work queue. For `RetryLater` the copy goes to the
+    /// longest wait queue instead, provided that messages come back from there.
+    async fn publish_retry(
         &self,
         queue: &Arc<Queue>,
-        chosen: &Chosen,
+        letter: &TargetLetter,
         mode: &RetryMode,
     ) -> Result<(), DlqError> {
-        let topology = &self.topology;
-        let config = &self.config.get();
-        let longest_wait = queue
+        let config = self.config.get();
+        let longest_wait_queue = queue
             .wait_delays
-            .clone()
             .last()
-            .map(|tier| queue.wait_queue(*tier));
-        let wait = longest_wait.filter(|wait| {
-            chosen.action == OnProcess::RetryLater
-                && topology.holds(wait, DeclaredQueue::returns_messages)
+            .map(|delay| queue.wait_queue(*delay));
+        let wait_queue = longest_wait_queue.filter(|name| {
+            letter.action == OnProcess::RetryLater
+                && self.topology.holds(name, DeclaredQueue::returns_messages)
         });
-        let mut copy = redriven(queue, &chosen.message, wait.as_ref().unwrap_or(&queue.name));
+        let destination = wait_queue.as_ref().unwrap_or(&queue.name);
+        let mut copy = redriven(queue, &letter.message, destination);
         match mode {
             RetryMode::Plain => {}
             RetryMode::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
-            RetryMode::Job(job) => {
-                copy.set_header(headers::REDRIVE, format!("{job} {}", chosen.id))
+            RetryMode::Redrive(job) => {
+                copy.set_header(headers::REDRIVE, format!("{job} {}", letter.id))
             }
             RetryMode::Edited { body, partner } => {
-                copy = edit::edited(config, queue, copy, body.clone(), partner.as_deref())?;
+                copy = edit::replace_body(&config, queue, copy, body.clone(), partner.as_deref())?;
                 self.archive
-                    .write(queue, vec![chosen.message.clone()])
+                    .write(queue, vec![letter.message.clone()])
                     .await?;
-                crate::telemetry::metrics::archived(&queue.name, 1);
+                metrics::archived(&queue.name, 1);
             }
         }
         self.publish(queue, &copy).await
     }
 
-    async fn remove(
+    /// Removes letters from the queue and from its catalogue, and returns their number.
+    async fn remove_letters(
         &self,
         queue: &Queue,
         reader: &mut Reader<'_>,
-        done: Vec<Chosen>,
+        letters: Vec<TargetLetter>,
     ) -> Result<u64, DlqError> {
-        let (ids, tags): (Vec<_>, Vec<_>) = done
+        let (ids, tags): (Vec<_>, Vec<_>) = letters
             .into_iter()
-            .map(|chosen| (chosen.id, chosen.tag))
+            .map(|letter| (letter.id, letter.tag))
             .unzip();
         reader.remove(tags).await?;
-        self.freshness(queue).removed(ids.len());
-        self.forget(queue, &ids).await;
+        self.sync_state(queue).note_removed(ids.len());
+        self.remove_from_catalogue(queue, &ids).await;
         Ok(ids.len() as u64)
     }
 
-    /// If the store is down the rows stay, until a scan finds them gone.
-    async fn forget(&self, queue: &Queue, ids: &[String]) {
+    /// If the store is down, the rows stay until a scan finds that their letters are gone.
+    async fn remove_from_catalogue(&self, queue: &Queue, ids: &[String]) {
         let _ = self.store.remove_letters(&queue.name, ids).await;
     }
 }

@@ -1,4 +1,4 @@
-//! The archive loop: from each archive queue into files.
+//! Moves letters from each archive queue into files.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use crate::{
     backoff::Backoff,
     config::{LiveConfig, Queue},
     letters::{base_id, hit_delivery_limit_at},
-    model::{Message, headers, now_ms},
+    model::{Message, headers, millis, now_ms, text},
     rabbitmq::{
         Broker, BrokerError, Delivery, Subscription, drift::DeclaredQueue, topology::Topology,
     },
@@ -21,11 +21,15 @@ use crate::{
     telemetry::metrics,
 };
 
-/// Each file of a batch is open until the batch is synced.
-const BATCH: usize = 128;
-const BUDGET: usize = 64 << 20;
-const LINGER: Duration = Duration::from_millis(10);
+/// A batch has at most this many letters, because each of its files stays open until the batch is
+/// synced.
+const MAX_BATCH_LETTERS: usize = 128;
+/// The unacknowledged letters of one archive queue may take this much memory.
+const MAX_IN_FLIGHT_BYTES: usize = 64 << 20;
+/// After its first letter, a batch waits this long for more.
+const MAX_BATCH_WAIT: Duration = Duration::from_millis(10);
 
+/// Consumes the archive queues, and deletes old archive files.
 pub struct Archiver {
     config: LiveConfig,
     broker: Arc<Broker>,
@@ -33,12 +37,13 @@ pub struct Archiver {
     policy_limits: Arc<PolicyLimits>,
     store: Arc<Store>,
     archive: Arc<Writer>,
-    /// What keeps each archive queue from being drained.
-    troubles: Mutex<BTreeMap<String, String>>,
+    /// The error that keeps each archive queue from being drained, by the name of the work queue.
+    errors: Mutex<BTreeMap<String, String>>,
 }
 
+/// The reason why an archive queue is not being drained.
 #[derive(Debug, thiserror::Error)]
-enum Trouble {
+enum ArchiverError {
     #[error(transparent)]
     Broker(#[from] BrokerError),
     #[error("{0}; the messages stay queued")]
@@ -48,7 +53,7 @@ enum Trouble {
 }
 
 impl Archiver {
-    /// How often the archive's folder is checked for being writable.
+    /// The host checks this often that the archive's folder is writable.
     pub const PROBE_INTERVAL: Duration = Duration::from_secs(15);
     pub const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -67,86 +72,87 @@ impl Archiver {
             policy_limits,
             store,
             archive,
-            troubles: Mutex::default(),
+            errors: Mutex::default(),
         }
     }
 
-    /// Stops reporting the trouble of a queue that is no longer being archived.
+    /// Stops reporting the error of a queue that is no longer being archived.
     pub fn forget(&self, work_queue: &str) {
-        self.troubles.lock().remove(work_queue);
+        self.errors.lock().remove(work_queue);
     }
 
+    /// Returns one reason why letters are not being archived, or `None` if all is well.
     pub fn trouble(&self) -> Option<String> {
-        self.troubles
-            .lock()
-            .values()
-            .next()
-            .cloned()
-            .or_else(|| self.archive.trouble())
+        let queue_error = self.errors.lock().values().next().cloned();
+        queue_error.or_else(|| self.archive.trouble())
     }
 
     /// Moves letters from a queue's archive queue into files, until `stop` is cancelled.
     pub async fn run(&self, queue: &Arc<Queue>, stop: &CancellationToken) {
         let mut backoff = Backoff::new();
-        while let Some(attached) = stop.run_until_cancelled(self.attach(queue)).await {
-            let trouble = match attached {
+        while let Some(subscribed) = stop.run_until_cancelled(self.subscribe(queue)).await {
+            let error = match subscribed {
                 Ok(mut subscription) => {
-                    self.troubles.lock().remove(&queue.name);
+                    self.errors.lock().remove(&queue.name);
                     let drained = self
                         .drain(queue, &mut subscription, &mut backoff, stop)
                         .await;
                     subscription.close().await;
-                    let Err(trouble) = drained else { return };
-                    trouble
+                    let Err(error) = drained else { return };
+                    error
                 }
-                Err(trouble) => trouble,
+                Err(error) => error,
             };
-            let trouble = trouble.to_string();
-            if self
-                .troubles
-                .lock()
-                .insert(queue.name.clone(), trouble.clone())
-                .as_ref()
-                != Some(&trouble)
-            {
-                tracing::warn!(
-                    queue = queue.archive_queue,
-                    error = trouble,
-                    "not archiving; trying again"
-                );
-            }
+            self.report_error(queue, &error);
             stop.run_until_cancelled(backoff.wait()).await;
         }
     }
 
-    /// Takes nothing from the queue while the disk would refuse it.
-    async fn attach(&self, queue: &Queue) -> Result<Subscription, Trouble> {
-        let archive = &self.archive;
-        let topology = &self.topology;
-        let broker = &self.broker;
-        let config = &self.config.get();
-        let queue = config.queue_named(&queue.name).map_or(queue, Arc::as_ref);
-        archive.probe().await?;
-        topology.declare(config, queue).await?;
-        if !topology.holds(&queue.archive_queue, DeclaredQueue::is_safe_to_scan) {
-            return Err(Trouble::Unreadable(queue.archive_queue.clone()));
+    /// Remembers a queue's error, and logs it unless it repeats the previous error.
+    fn report_error(&self, queue: &Queue, error: &ArchiverError) {
+        let error = error.to_string();
+        let previous = self.errors.lock().insert(queue.name.clone(), error.clone());
+        if previous.as_ref() != Some(&error) {
+            tracing::warn!(
+                queue = queue.archive_queue,
+                error,
+                "not archiving; trying again"
+            );
         }
-        Ok(broker
-            .subscribe(&queue.archive_queue, 2 * BATCH as u16, BUDGET)
-            .await?)
     }
 
+    /// Subscribes to the archive queue. It checks the disk first, so that no letter is taken while
+    /// the disk would refuse it.
+    async fn subscribe(&self, queue: &Queue) -> Result<Subscription, ArchiverError> {
+        let config = self.config.get();
+        let queue = config.queue_named(&queue.name).map_or(queue, Arc::as_ref);
+        let name = &queue.archive_queue;
+        self.archive.probe().await?;
+        self.topology.declare(&config, queue).await?;
+        if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+            return Err(ArchiverError::Unreadable(name.clone()));
+        }
+        let prefetch = 2 * MAX_BATCH_LETTERS as u16;
+        let subscription = self
+            .broker
+            .subscribe(name, prefetch, MAX_IN_FLIGHT_BYTES)
+            .await?;
+        Ok(subscription)
+    }
+
+    /// Archives one batch after another. It returns `Ok` only when `stop` is cancelled.
     async fn drain(
         &self,
         queue: &Arc<Queue>,
         subscription: &mut Subscription,
         backoff: &mut Backoff,
         stop: &CancellationToken,
-    ) -> Result<(), Trouble> {
+    ) -> Result<(), ArchiverError> {
         while let Some(first) = stop.run_until_cancelled(subscription.next()).await {
-            let (mut batch, full_at) = (vec![first?], tokio::time::Instant::now() + LINGER);
-            while batch.len() < BATCH
-                && let Ok(next) = tokio::time::timeout_at(full_at, subscription.next()).await
+            let mut batch = vec![first?];
+            let deadline = tokio::time::Instant::now() + MAX_BATCH_WAIT;
+            while batch.len() < MAX_BATCH_LETTERS
+                && let Ok(next) = tokio::time::timeout_at(deadline, subscription.next()).await
             {
                 batch.push(next?);
             }
@@ -154,21 +160,25 @@ impl Archiver {
                 .into_iter()
                 .map(|Delivery { message, receipt }| (message, receipt))
                 .unzip();
-            if let Some(time) = messages
+            // A letter may be here because a policy's delivery limit took it out of the dead-letter
+            // queue.
+            let last_discarded_at = messages
                 .iter()
                 .filter_map(|letter| hit_delivery_limit_at(queue, letter))
-                .max()
-            {
+                .max();
+            if let Some(time) = last_discarded_at {
                 self.policy_limits.note_past_discard(queue, time).await;
             }
             self.archive.write(queue, messages.clone()).await?;
-            receipts.into_iter().for_each(|receipt| receipt.ack());
+            for receipt in receipts {
+                receipt.ack();
+            }
             *backoff = Backoff::new();
             let ids: Vec<_> = messages
                 .iter()
                 .map(|message| base_id(queue, message))
                 .collect();
-            // If the store is down, a scan mends it later.
+            // If the store is down, a later scan corrects the catalogue.
             let _ = self.store.remove_letters(&queue.name, &ids).await;
             record_archived(&self.store, queue, &messages).await;
         }
@@ -180,22 +190,20 @@ impl Archiver {
         let archive = self.config.get().archive.clone();
         let Some(keep) = archive.keep else { return };
         let pruned = tokio::task::spawn_blocking(move || {
-            files::prune(&archive.path, now_ms() - crate::model::millis(keep), false)
+            files::prune(&archive.path, now_ms() - millis(keep), false)
         })
         .await;
         match pruned.unwrap_or_else(|error| Err(error.into())) {
             Ok(0) => {}
             Ok(count) => {
-                let detail = format!("older than {}", crate::model::text::duration(keep));
-                self.store
-                    .audit(Change {
-                        actor: "archive.keep".to_owned(),
-                        action: "prune".to_owned(),
-                        queue: None,
-                        count,
-                        detail,
-                    })
-                    .await;
+                let change = Change {
+                    actor: "archive.keep".to_owned(),
+                    action: "prune".to_owned(),
+                    queue: None,
+                    count,
+                    detail: format!("older than {}", text::duration(keep)),
+                };
+                self.store.audit(change).await;
             }
             Err(error) => tracing::warn!(error = error.to_string(), "cannot prune the archive"),
         }
@@ -205,9 +213,9 @@ impl Archiver {
 /// Counts letters that have been written to files, and marks their trackers if the store is up.
 pub async fn record_archived(store: &Store, queue: &Queue, letters: &[Message]) {
     metrics::archived(&queue.name, letters.len());
-    let trackers = letters
+    let trackers: Vec<_> = letters
         .iter()
-        .filter_map(|letter| letter.header_text(headers::TRACKER));
-    let trackers: Vec<_> = trackers.collect();
+        .filter_map(|letter| letter.header_text(headers::TRACKER))
+        .collect();
     let _ = store.set_states(&trackers, State::Archived, now_ms()).await;
 }

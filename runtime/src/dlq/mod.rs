@@ -1,23 +1,37 @@
 //! The dead-letter queues: their catalogue, and what an operator can do to them.
+//!
+//! The letters themselves stay in RabbitMQ. The store has a *catalogue* of them, from which they
+//! are listed and chosen. Acting on a letter takes a scan of its queue.
+//!
+//! | Subject | File |
+//! | --- | --- |
+//! | Keep the catalogue in step with the queue | `catalogue.rs`, `sync_state.rs` |
+//! | Find the letters that a request means | `requests.rs`, `process.rs` |
+//! | Retry, edit and archive letters | `act.rs`, `edit.rs` |
+//! | Send letters back in growing batches | `redrive/` |
+//! | Scan without losing letters to a delivery limit | `reader.rs`, `policy_limits.rs` |
+//! | Move letters from an archive queue into files | `archiver.rs` |
 
 mod act;
 pub mod archiver;
 mod catalogue;
 mod edit;
 pub mod policy_limits;
-pub mod process;
+mod process;
 mod reader;
 mod redrive;
-pub mod redrive_step;
 mod requests;
+mod sync_state;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-pub use catalogue::Rescan;
 use parking_lot::Mutex;
 use policy_limits::PolicyLimits;
 pub use redrive::Plan;
 pub use requests::{ActionCounts, Actor, Outcome, Request};
+pub use sync_state::Rescan;
+use sync_state::SyncState;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -30,12 +44,15 @@ use crate::{
     },
 };
 
-/// A broker that blocks publishers must not keep the lock from a purge or an archive, which would relieve it.
-const PUBLISH_PATIENCE: Duration = Duration::from_secs(20);
-/// How many queues are scanned unasked at once. Each scan has a connection and buffers of its own.
-const AUTOMATIC_SCANS: usize = 4;
+/// A publish fails after this long. A broker that blocks publishers must not keep a queue's lock
+/// from a purge or an archive, which would relieve that broker.
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(20);
+/// The periodic checks scan at most this many queues at once. Each scan has a connection and
+/// buffers of its own.
+const MAX_AUTOMATIC_SCANS: usize = 4;
 
-/// Everything that can be done with the dead-letter queues.
+/// The entry point for all operations on the dead-letter queues. Its methods take the work queue
+/// that a dead-letter queue belongs to.
 pub struct Dlq {
     config: LiveConfig,
     broker: Arc<Broker>,
@@ -45,10 +62,10 @@ pub struct Dlq {
     recorder: Arc<Recorder>,
     archive: Arc<archive::Writer>,
     stop: CancellationToken,
-    /// How well each queue's catalogue is known to match it, by the work queue's name.
-    freshness: Mutex<HashMap<String, Arc<catalogue::Freshness>>>,
-    has_new_redrive: tokio::sync::Notify,
-    automatic_scans: tokio::sync::Semaphore,
+    /// What is known about each queue's catalogue, by the name of the work queue.
+    sync_states: Mutex<HashMap<String, Arc<SyncState>>>,
+    has_new_redrive: Notify,
+    automatic_scan_permits: Semaphore,
 }
 
 /// The arguments of [`Dlq::new`].
@@ -60,10 +77,11 @@ pub struct DlqParts {
     pub store: Arc<Store>,
     pub recorder: Arc<Recorder>,
     pub archive: Arc<archive::Writer>,
-    /// Is cancelled when the host shuts down.
+    /// This token is cancelled when the host shuts down.
     pub stop: CancellationToken,
 }
 
+/// The reason why an operation on a dead-letter queue failed.
 #[derive(Debug, thiserror::Error)]
 pub enum DlqError {
     #[error(transparent)]
@@ -75,13 +93,13 @@ pub enum DlqError {
     #[error("a letter cannot be sent to {0}: {1}")]
     Publish(String, PublishError),
     #[error(
-        "{0} has a delivery limit, so reading it would discard letters; set `kind = \"quorum\"`, and run \
-         `wharfage topology migrate`"
+        "{0} has a delivery limit, so reading it would discard letters; set `kind = \"quorum\"`, \
+         and run `wharfage topology migrate`"
     )]
     Unreadable(String),
     #[error(
-        "a policy gives {dead_letter_queue} a delivery limit, so reading it would discard letters; take `delivery-limit` out of the \
-         policy, and run `wharfage dlq rescan {queue}`"
+        "a policy gives {dead_letter_queue} a delivery limit, so reading it would discard \
+         letters; take `delivery-limit` out of the policy, and run `wharfage dlq rescan {queue}`"
     )]
     PolicyLimit {
         queue: String,
@@ -112,30 +130,30 @@ impl Dlq {
             recorder: parts.recorder,
             archive: parts.archive,
             stop: parts.stop,
-            freshness: Mutex::default(),
-            has_new_redrive: Default::default(),
-            automatic_scans: tokio::sync::Semaphore::new(AUTOMATIC_SCANS),
+            sync_states: Mutex::default(),
+            has_new_redrive: Notify::new(),
+            automatic_scan_permits: Semaphore::new(MAX_AUTOMATIC_SCANS),
         })
     }
 
-    /// Forgets what is known of a stopped queue. If it starts again, its catalogue is checked anew.
+    /// Forgets what is known about a stopped queue. If the queue starts again, its catalogue is
+    /// checked anew.
     pub fn forget_queue(&self, work_queue: &str) {
-        self.freshness.lock().remove(work_queue);
+        self.sync_states.lock().remove(work_queue);
     }
 
-    fn freshness(&self, queue: &Queue) -> Arc<catalogue::Freshness> {
-        let mut all = self.freshness.lock();
-        all.entry(queue.name.clone()).or_default().clone()
+    fn sync_state(&self, queue: &Queue) -> Arc<SyncState> {
+        let mut states = self.sync_states.lock();
+        states.entry(queue.name.clone()).or_default().clone()
     }
 
     async fn publish(&self, queue: &Queue, copy: &Message) -> Result<(), DlqError> {
         let config = self.config.get();
-        let sent = tokio::time::timeout(
-            PUBLISH_PATIENCE,
-            self.topology.publish(&config, queue, copy),
-        )
-        .await;
-        sent.unwrap_or_else(|_| Err(BrokerError::Timeout(PUBLISH_PATIENCE).into()))
-            .map_err(|error| DlqError::Publish(copy.routing_key.clone(), error))
+        let publish = self.topology.publish(&config, queue, copy);
+        let published = match tokio::time::timeout(PUBLISH_TIMEOUT, publish).await {
+            Ok(published) => published,
+            Err(_) => Err(BrokerError::Timeout(PUBLISH_TIMEOUT).into()),
+        };
+        published.map_err(|error| DlqError::Publish(copy.routing_key.clone(), error))
     }
 }

@@ -1,10 +1,13 @@
-//! Reading a dead-letter queue in a way that finds a policy's delivery limit before it costs letters.
+//! Scans a dead-letter queue in a way that finds a policy's delivery limit before it costs letters.
 //!
-//! Each pass puts the letters back, and a quorum queue discards a letter that has been put back more
-//! often than its limit. AMQP does not show a limit that a policy sets. So one letter, the leader, is
-//! kept well ahead of the others: before a pass ends, it puts that letter back alone and waits for it
-//! to return. If the leader does not return, the reader publishes it again from memory, and every
-//! replica stops reading the queue.
+//! Each scan puts the letters back, and a quorum queue discards a letter that has been put back
+//! more often than its limit. AMQP does not show a limit that a policy sets, so the reader tests
+//! for one.
+//!
+//! It keeps the delivery count of one letter, the *test letter*, well above that of the others.
+//! Before a scan ends, the reader puts that letter back alone, and waits for it to return. If the
+//! test letter does not return, the reader publishes it again from memory, and every replica stops
+//! reading the queue.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -18,61 +21,68 @@ use crate::{
     rabbitmq::{Lock, QueueScan, Tag, drift::DeclaredQueue},
 };
 
-/// How many more times than any other letter the leader is put back. RabbitMQ's default limit is 20.
-const LEAD: u32 = 25;
-/// A pass that stops early must read on to make the test, so only one in this many does.
-const PASSES_BETWEEN_TESTS: u32 = 5;
-const MOST_RETURNS_IN_A_TEST: u32 = 200;
-/// Mistaking a slow leader for a discarded one would stop all work on the queue, so the queue must prove empty this often.
-const LOOKS_FOR_LEADER: u32 = 4;
-/// How much of a queue stays in memory, to be rescued if its letters turn out to be past the limit already.
-const KEPT_LETTERS: usize = 1000;
-const KEPT_BYTES: usize = 8 << 20;
-/// A letter this near its expiry cannot lead, since expiring would look like being discarded.
-const NEAR_EXPIRY: Duration = Duration::from_secs(30 * 60);
+/// The test letter is put back this many more times than any other letter. RabbitMQ's default limit
+/// is 20.
+const TEST_MARGIN: u32 = 25;
+/// A scan that stops early must read on to make the test, so only one in this many does.
+const SCANS_BETWEEN_TESTS: u32 = 5;
+const MAX_PUT_BACKS_PER_TEST: u32 = 200;
+/// The test letter counts as discarded once the queue has proved empty this many times. Mistaking a
+/// slow letter for a discarded one would stop all work on the queue.
+const EMPTY_READS_TO_CONFIRM_DISCARD: u32 = 4;
+/// This much of a queue stays in memory, so that it can be published again if its letters turn out
+/// to be past the limit already.
+const MAX_KEPT_LETTERS: usize = 1000;
+const MAX_KEPT_BYTES: usize = 8 << 20;
+/// A letter this near its expiry cannot be the test letter, because expiring would look like being
+/// discarded.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(30 * 60);
 
-/// What the tests of one queue remember from pass to pass.
+/// What the test for a delivery limit remembers from one scan of a queue to the next.
 #[derive(Default)]
-pub struct LimitTests {
-    /// How many more passes may stop early before the next test.
-    untested_passes_left: u32,
-    /// The leader as it was last seen. The end of a pass puts it back unwatched, which may have discarded it.
-    last_leader: Option<Message>,
+pub struct LimitTestState {
+    /// This many more scans may stop early before the next test.
+    untested_scans_left: u32,
+    /// The test letter as it was last seen. The end of a scan puts it back without waiting for its
+    /// return, so the broker may have discarded it since.
+    last_test_letter: Option<Message>,
 }
 
+/// A scan of a dead-letter queue, which tests for a delivery limit before it ends.
 pub struct Reader<'a> {
     dlq: &'a Dlq,
     queue: &'a Arc<Queue>,
-    tests: std::sync::Arc<Mutex<LimitTests>>,
-    found: DeclaredQueue,
-    pass: QueueScan<'a>,
-    /// The first of the letters that the pass holds.
+    limit_test: Arc<Mutex<LimitTestState>>,
+    /// The dead-letter queue as the broker has it.
+    declared: DeclaredQueue,
+    scan: QueueScan<'a>,
+    /// The first letters that the scan holds, which are kept in memory.
     kept: BTreeMap<Tag, Message>,
     kept_bytes: usize,
-    /// The delivery counts of the other letters that the pass holds.
+    /// The delivery counts of the other letters that the scan holds.
     unkept_counts: BTreeMap<Tag, u32>,
-    /// Of the letters that the pass holds, the one that has been put back most often.
-    leader: Option<(Message, Tag)>,
-    /// The most times that any other letter has been put back.
-    runner_up_count: u32,
-    /// The last test's leader, until this pass meets it.
-    missing_leader: Option<Message>,
+    /// Of the letters that the scan holds, this one has been put back most often.
+    test_letter: Option<(Message, Tag)>,
+    /// The highest delivery count of any other letter.
+    max_other_count: u32,
+    /// The letter of the previous test, for as long as this scan has not received it.
+    missing_test_letter: Option<Message>,
     has_delivery_counts: bool,
     is_at_end: bool,
 }
 
 impl Dlq {
-    /// The lock on a dead-letter queue that is not known to discard what is put back.
+    /// Locks a dead-letter queue for a scan. It fails if the queue is known to have a delivery
+    /// limit.
     pub(super) async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
-        let topology = &self.topology;
         let name = &queue.dead_letter_queue;
         // Another replica may have cleared the limit since this host last asked the store.
         if self.policy_limits.has(queue) {
-            self.refuse_policy_limit(queue).await?;
+            self.check_policy_limit(queue).await?;
         }
-        if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
-            topology.declare(&self.config.get(), queue).await?;
-            if !topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+        if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+            self.topology.declare(&self.config.get(), queue).await?;
+            if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
                 return Err(DlqError::Unreadable(name.clone()));
             }
         }
@@ -80,48 +90,50 @@ impl Dlq {
     }
 
     /// Fails if any replica has found that a policy gives the dead-letter queue a delivery limit.
-    pub(super) async fn refuse_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
+    pub(super) async fn check_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         self.policy_limits.refresh(queue).await;
-        self.refuse_known_policy_limit(queue)
+        self.check_known_policy_limit(queue)
     }
 
     /// Fails if this host already knows of such a limit. It does not ask the store.
-    pub(super) fn refuse_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
+    pub(super) fn check_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
         if self.policy_limits.has(queue) {
-            let dead_letter_queue = queue.dead_letter_queue.clone();
             return Err(DlqError::PolicyLimit {
                 queue: queue.name.clone(),
-                dead_letter_queue,
+                dead_letter_queue: queue.dead_letter_queue.clone(),
             });
         }
         Ok(())
     }
 
-    pub(super) async fn reader<'a>(
+    /// Starts a scan under a lock from [`Self::lock_to_read`]. The caller must finish it with
+    /// [`Reader::end`].
+    pub(super) async fn open_reader<'a>(
         &'a self,
         queue: &'a Arc<Queue>,
         lock: &'a Lock,
     ) -> Result<Reader<'a>, DlqError> {
         let name = &queue.dead_letter_queue;
         // The last holder of the lock may have just found a limit.
-        self.refuse_policy_limit(queue).await?;
-        let tests = self.freshness(queue).limit_tests.clone();
-        let missing_leader = tests.lock().last_leader.clone();
+        self.check_policy_limit(queue).await?;
+        let limit_test = self.sync_state(queue).limit_test.clone();
+        let missing_test_letter = limit_test.lock().last_test_letter.clone();
+        let Some(declared) = self.topology.declared_queue(name) else {
+            return Err(DlqError::Unreadable(name.clone()));
+        };
+        let scan = lock.scan().await?;
         Ok(Reader {
-            tests,
-            missing_leader,
-            runner_up_count: 0,
             dlq: self,
             queue,
-            found: self
-                .topology
-                .found(name)
-                .ok_or_else(|| DlqError::Unreadable(name.clone()))?,
-            pass: lock.scan().await?,
+            limit_test,
+            declared,
+            scan,
             kept: BTreeMap::new(),
             kept_bytes: 0,
             unkept_counts: BTreeMap::new(),
-            leader: None,
+            test_letter: None,
+            max_other_count: 0,
+            missing_test_letter,
             has_delivery_counts: false,
             is_at_end: false,
         })
@@ -129,47 +141,47 @@ impl Dlq {
 }
 
 impl Reader<'_> {
+    /// Returns the next letter, or `None` at the end of the queue.
     pub async fn next(&mut self) -> Result<Option<(Message, Tag)>, DlqError> {
-        let next = self.pass.next().await?;
+        let next = self.scan.next().await?;
         match &next {
-            Some((letter, tag)) => self.hold(letter, *tag),
+            Some((letter, tag)) => self.note_delivery(letter, *tag),
             None => self.is_at_end = true,
         }
         Ok(next)
     }
 
-    /// Removes letters from the queue.
+    /// Removes letters from the queue. If the test letter is among them, another takes its place.
     pub async fn remove(&mut self, tags: Vec<Tag>) -> Result<(), DlqError> {
         for tag in &tags {
-            self.kept_bytes -= self.kept.remove(tag).map_or(0, |letter| letter.body.len());
+            if let Some(letter) = self.kept.remove(tag) {
+                self.kept_bytes -= letter.body.len();
+            }
             self.unkept_counts.remove(tag);
         }
-        if let Some((removed, _)) = self.leader.take_if(|(_, tag)| tags.contains(tag)) {
-            self.tests
+        if let Some((removed, _)) = self.test_letter.take_if(|(_, tag)| tags.contains(tag)) {
+            self.limit_test
                 .lock()
-                .last_leader
-                .take_if(|last| is_same(self.queue, last, &removed));
-            let candidates = self
-                .kept
-                .iter()
-                .filter(|(_, letter)| !self.may_expire(letter));
-            let next = candidates.max_by_key(|(_, letter)| letter.delivery_count());
-            self.leader = next.map(|(tag, letter)| (letter.clone(), *tag));
+                .last_test_letter
+                .take_if(|last| is_same_letter(self.queue, last, &removed));
+            self.test_letter = self.choose_test_letter();
         }
-        Ok(self.pass.remove(tags).await?)
+        Ok(self.scan.remove(tags).await?)
     }
 
-    /// Gives the remaining letters back. It fails if the caller reached the end without having seen them all.
+    /// Tests for a delivery limit if a test is due, and puts the remaining letters back. It fails
+    /// if the caller reached the end without having seen every letter.
     pub async fn end(mut self) -> Result<(), DlqError> {
-        let is_whole = self.is_at_end;
-        let tested = if self.is_test_due() {
+        let must_be_complete = self.is_at_end;
+        let tested = if self.count_down_to_test() {
             self.test_for_limit().await
         } else {
             Ok(())
         };
-        self.pass.end(is_whole).await?;
-        // Only a quorum queue counts deliveries. The header may have come with the letter, so the broker is asked.
-        if self.has_delivery_counts && self.found.kind == QueueKind::Classic {
+        self.scan.end(must_be_complete).await?;
+        // Only a quorum queue counts deliveries, so this queue may no longer be a classic one. The
+        // header may also have come with the letter, so the reader asks the broker.
+        if self.has_delivery_counts && self.declared.kind == QueueKind::Classic {
             self.dlq
                 .topology
                 .declare(&self.dlq.config.get(), self.queue)
@@ -178,30 +190,34 @@ impl Reader<'_> {
         tested
     }
 
-    fn hold(&mut self, letter: &Message, tag: Tag) {
+    fn note_delivery(&mut self, letter: &Message, tag: Tag) {
         let count = letter.delivery_count();
         self.has_delivery_counts |= count > 0;
-        if self.found.kind == QueueKind::Classic {
+        if self.declared.kind == QueueKind::Classic {
             return;
         }
-        self.missing_leader
-            .take_if(|missing| is_same(self.queue, missing, letter));
+        self.missing_test_letter
+            .take_if(|missing| is_same_letter(self.queue, missing, letter));
         self.keep(letter, tag);
-        // Among equals the last one leads, because the test moves the leader behind the others.
-        let leading_count = self
-            .leader
-            .as_ref()
-            .map_or(0, |(leader, _)| leader.delivery_count());
-        if count >= leading_count && !self.may_expire(letter) {
-            self.leader = Some((letter.clone(), tag));
-            self.runner_up_count = self.runner_up_count.max(leading_count);
+        let test_letter_count = match &self.test_letter {
+            Some((test_letter, _)) => test_letter.delivery_count(),
+            None => 0,
+        };
+        // Among equal counts the last letter is chosen, because a test moves its letter behind the
+        // others.
+        if count >= test_letter_count && !self.may_expire(letter) {
+            self.test_letter = Some((letter.clone(), tag));
+            self.max_other_count = self.max_other_count.max(test_letter_count);
         } else {
-            self.runner_up_count = self.runner_up_count.max(count);
+            self.max_other_count = self.max_other_count.max(count);
         }
     }
 
+    /// Keeps the letter in memory if there is room, and otherwise only its delivery count.
     fn keep(&mut self, letter: &Message, tag: Tag) {
-        if self.kept.len() < KEPT_LETTERS && self.kept_bytes + letter.body.len() <= KEPT_BYTES {
+        if self.kept.len() < MAX_KEPT_LETTERS
+            && self.kept_bytes + letter.body.len() <= MAX_KEPT_BYTES
+        {
             self.kept_bytes += letter.body.len();
             self.kept.insert(tag, letter.clone());
         } else {
@@ -209,71 +225,94 @@ impl Reader<'_> {
         }
     }
 
-    fn may_expire(&self, letter: &Message) -> bool {
-        // On a copy of the host's, an expiration only stands for what is left of the queue's own TTL.
-        let own_ttl = letter
-            .properties
-            .expiration
-            .as_ref()
-            .filter(|_| !letter.headers.contains_key(headers::FORMAT));
-        let age = Some(failed_at(self.queue, letter, None))
-            .filter(|time| *time > 0)
-            .map_or(0, |time| now_ms() - time);
-        // A letter that is long past its TTL and still here must have arrived later than it failed.
-        let is_near = |ttl: i64| ttl.min((ttl - age).abs()) < millis(NEAR_EXPIRY);
-        own_ttl
-            .and_then(|ttl| ttl.parse().ok())
-            .into_iter()
-            .chain(self.found.ttl().map(millis))
-            .any(is_near)
+    /// Returns the kept letter with the highest delivery count, of those that will not expire soon.
+    fn choose_test_letter(&self) -> Option<(Message, Tag)> {
+        let (tag, letter) = self
+            .kept
+            .iter()
+            .filter(|(_, letter)| !self.may_expire(letter))
+            .max_by_key(|(_, letter)| letter.delivery_count())?;
+        Some((letter.clone(), *tag))
     }
 
-    /// A pass that has read everything always tests, since a policy can be set at any time.
-    fn is_test_due(&self) -> bool {
-        let mut tests = self.tests.lock();
-        tests.untested_passes_left = tests.untested_passes_left.saturating_sub(1);
-        self.found.kind == QueueKind::Quorum
-            && (self.is_at_end || tests.untested_passes_left == 0)
-            && !self.pass.has_other_consumers()
+    /// Returns whether the letter is near the end of its own TTL, or of the queue's.
+    fn may_expire(&self, letter: &Message) -> bool {
+        // On a copy that the host made, an expiration only stands for what is left of the queue's
+        // TTL.
+        let own_ttl: Option<i64> = match &letter.properties.expiration {
+            Some(ttl) if !letter.headers.contains_key(headers::FORMAT) => ttl.parse().ok(),
+            _ => None,
+        };
+        let queue_ttl = self.declared.ttl().map(millis);
+        let failed_at = failed_at(self.queue, letter, None);
+        let age = if failed_at > 0 {
+            now_ms() - failed_at
+        } else {
+            0
+        };
+        // A letter that is long past its TTL and still here must have arrived later than it failed.
+        // That is why the distance from the TTL counts in both directions.
+        [own_ttl, queue_ttl]
+            .into_iter()
+            .flatten()
+            .any(|ttl| ttl.min((ttl - age).abs()) < millis(EXPIRY_MARGIN))
+    }
+
+    /// Counts this scan, and returns whether it should make the test. A scan that has read
+    /// everything does not wait for its turn, because a policy can be set at any time.
+    fn count_down_to_test(&self) -> bool {
+        let mut state = self.limit_test.lock();
+        state.untested_scans_left = state.untested_scans_left.saturating_sub(1);
+        self.declared.kind == QueueKind::Quorum
+            && (self.is_at_end || state.untested_scans_left == 0)
+            && !self.scan.has_other_consumers()
             && !self.dlq.stop.is_cancelled()
     }
 
+    /// Puts the test letter back until its count is far enough ahead, or the broker discards it.
     async fn test_for_limit(&mut self) -> Result<(), DlqError> {
-        // A letter that is put back goes behind the others that wait, so the pass must hold them all.
+        // A letter that is put back goes behind the letters that wait, so the scan must hold them
+        // all.
         while !self.is_at_end {
             self.next().await?;
         }
-        let Some((mut leader, mut tag)) = self.leader.take() else {
+        let Some((mut letter, mut tag)) = self.test_letter.take() else {
             return Ok(());
         };
         self.kept.remove(&tag);
         self.unkept_counts.remove(&tag);
-        // If a limit took the last leader, going further than that one did will meet the same limit.
-        let past_missing = self
-            .missing_leader
-            .as_ref()
-            .map_or(0, |last| last.delivery_count() + PASSES_BETWEEN_TESTS);
-        let goal = past_missing.max(self.runner_up_count.saturating_add(LEAD));
-        for returns in 0..MOST_RETURNS_IN_A_TEST {
-            // Should this pass be cut off before the leader returns, the next test still has the letter.
-            self.tests.lock().last_leader = Some(leader.clone());
-            match self.put_back_alone(&leader, tag).await? {
-                Some(returned) => (leader, tag) = returned,
-                // If the first return failed, the limit may be anywhere below, and any letter past it.
-                None if returns == 0 => return self.rescue(leader, 0).await,
-                None => return self.rescue(leader.clone(), leader.delivery_count()).await,
-            }
-            // Until the next test the leader is put back unwatched, so it is not left just short of a likely limit.
-            let count = leader.delivery_count();
-            if count > goal
-                && !(count..count.saturating_add(PASSES_BETWEEN_TESTS)).any(is_likely_limit)
-            {
+        // If a limit discarded the previous test letter, going past its count will meet that limit.
+        let past_missing = match &self.missing_test_letter {
+            Some(missing) => missing.delivery_count() + SCANS_BETWEEN_TESTS,
+            None => 0,
+        };
+        let goal = past_missing.max(self.max_other_count.saturating_add(TEST_MARGIN));
+        for returns in 0..MAX_PUT_BACKS_PER_TEST {
+            // If this scan is cut off before the letter returns, the next test still has a copy.
+            self.limit_test.lock().last_test_letter = Some(letter.clone());
+            let Some(returned) = self.put_back_alone(&letter, tag).await? else {
+                // If the letter never returned, the limit may be anywhere below its count, and any
+                // other letter may be past the limit too.
+                let at_risk_from = if returns == 0 {
+                    0
+                } else {
+                    letter.delivery_count()
+                };
+                return self.handle_discard(letter, at_risk_from).await;
+            };
+            (letter, tag) = returned;
+            // The scans before the next test put the letter back without waiting for its return, so
+            // its count must not be left just short of a likely limit.
+            let count = letter.delivery_count();
+            let is_near_likely_limit =
+                (count..count.saturating_add(SCANS_BETWEEN_TESTS)).any(is_likely_limit);
+            if count > goal && !is_near_likely_limit {
                 break;
             }
         }
-        *self.tests.lock() = LimitTests {
-            untested_passes_left: PASSES_BETWEEN_TESTS,
-            last_leader: Some(leader),
+        *self.limit_test.lock() = LimitTestState {
+            untested_scans_left: SCANS_BETWEEN_TESTS,
+            last_test_letter: Some(letter),
         };
         Ok(())
     }
@@ -284,68 +323,73 @@ impl Reader<'_> {
         letter: &Message,
         tag: Tag,
     ) -> Result<Option<(Message, Tag)>, DlqError> {
-        self.pass.put_back(tag).await?;
-        for _ in 0..LOOKS_FOR_LEADER {
-            while let Some((arrival, tag)) = self.pass.next().await? {
-                if is_same(self.queue, letter, &arrival) {
+        self.scan.put_back(tag).await?;
+        for _ in 0..EMPTY_READS_TO_CONFIRM_DISCARD {
+            while let Some((arrival, tag)) = self.scan.next().await? {
+                if is_same_letter(self.queue, letter, &arrival) {
                     return Ok(Some((arrival, tag)));
                 }
                 self.keep(&arrival, tag);
             }
-            self.pass.extend();
+            self.scan.extend();
         }
         Ok(None)
     }
 
-    /// Stops all reading of the queue, and saves the letters that the limit has discarded or is about to.
-    /// Those that have been put back `doomed_from` times or more will be discarded as this pass ends.
-    async fn rescue(&mut self, discarded: Message, doomed_from: u32) -> Result<(), DlqError> {
-        let name = &self.queue.dead_letter_queue;
-        let limits = &self.dlq.policy_limits;
-        limits.note(self.queue);
-        // With a limit of 0, a copy that reached this pass would be discarded too. If the broker
+    /// Stops all reading of the queue, and saves the letters that the limit has discarded or is
+    /// about to discard. A letter whose delivery count is `at_risk_from` or more would be discarded
+    /// as this scan ends.
+    async fn handle_discard(
+        &mut self,
+        discarded: Message,
+        at_risk_from: u32,
+    ) -> Result<(), DlqError> {
+        self.dlq.policy_limits.note_found(self.queue);
+        // With a limit of 0, a copy that reached this scan would be discarded too. If the broker
         // does not answer, the copies must be published all the same.
-        let _ = self.pass.stop_receiving().await;
-        let replaced = self.replace_with_copies(discarded, doomed_from).await;
-        limits.refresh(self.queue).await;
-        let letters = self
+        let _ = self.scan.stop_receiving().await;
+        let replaced = self.replace_with_copies(discarded, at_risk_from).await;
+        self.dlq.policy_limits.refresh(self.queue).await;
+        let unsaved = self
             .unkept_counts
             .values()
-            .filter(|count| **count >= doomed_from)
+            .filter(|count| **count >= at_risk_from)
             .count();
-        if letters > 0 {
+        if unsaved > 0 {
             tracing::error!(
-                queue = name,
-                letters,
+                queue = self.queue.dead_letter_queue,
+                letters = unsaved,
                 "a policy's delivery limit may have discarded dead letters"
             );
         }
         replaced
     }
 
-    /// Publishes copies of the discarded and doomed letters. A copy's delivery count starts again.
+    /// Publishes copies of the discarded letter and of the letters at risk. A copy's delivery count
+    /// starts again from zero.
     async fn replace_with_copies(
         &mut self,
         discarded: Message,
-        doomed_from: u32,
+        at_risk_from: u32,
     ) -> Result<(), DlqError> {
         self.republish(&discarded).await?;
-        *self.tests.lock() = LimitTests::default();
-        let met_limit =
-            |last: &Message| last.delivery_count() + PASSES_BETWEEN_TESTS >= doomed_from;
-        if let Some(last) = self.missing_leader.take().filter(met_limit) {
-            self.republish(&last).await?;
+        *self.limit_test.lock() = LimitTestState::default();
+        // The previous test letter is restored only if the limit can explain why it is missing.
+        if let Some(missing) = self.missing_test_letter.take()
+            && missing.delivery_count() + SCANS_BETWEEN_TESTS >= at_risk_from
+        {
+            self.republish(&missing).await?;
         }
         for (tag, letter) in std::mem::take(&mut self.kept) {
-            if letter.delivery_count() >= doomed_from {
+            if letter.delivery_count() >= at_risk_from {
                 self.republish(&letter).await?;
-                self.pass.remove([tag]).await?;
+                self.scan.remove([tag]).await?;
             }
         }
         Ok(())
     }
 
-    /// A letter that the queue will not take goes into the archive.
+    /// Publishes a copy to the dead-letter queue. If that fails, the copy goes into the archive.
     async fn republish(&mut self, letter: &Message) -> Result<(), DlqError> {
         let copy = relocated(self.queue, letter, &self.queue.dead_letter_queue);
         if self.dlq.publish(self.queue, &copy).await.is_err() {
@@ -355,12 +399,12 @@ impl Reader<'_> {
     }
 }
 
-/// Whether two deliveries are of one letter, or of identical ones.
-fn is_same(queue: &Queue, one: &Message, other: &Message) -> bool {
+/// Returns whether two deliveries are of the same letter, or of identical letters.
+fn is_same_letter(queue: &Queue, one: &Message, other: &Message) -> bool {
     one.body == other.body && base_id(queue, one) == base_id(queue, other)
 }
 
-/// Whether someone would choose this number as a delivery limit.
+/// Returns whether someone would choose this number as a delivery limit.
 fn is_likely_limit(count: u32) -> bool {
     count.is_multiple_of(10) || count.is_multiple_of(25) || count.is_power_of_two()
 }

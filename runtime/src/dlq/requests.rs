@@ -1,17 +1,14 @@
-//! What can be asked of a dead-letter queue: choosing the letters, and auditing the result.
+//! An operator's requests to a dead-letter queue. This file finds the letters that a request means,
+//! hands them to `act.rs`, and writes the result to the audit log.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{
     Dlq, DlqError, Rescan,
-    act::{Choice, RetryMode, Tally},
-    process,
+    act::{ActionResults, RetryMode, Targets},
 };
 use crate::{
     config::{OnProcess, Queue},
@@ -20,25 +17,23 @@ use crate::{
     storage::store::{Change, Filter, Outline, Page},
 };
 
-/// The name in the audit log for what `DLQ_CONSUMER_ENABLED` does.
-const AUTOMATIC: &str = "dlq-consumer";
-/// A body counts as retried until no letter with that body has been seen for a day.
-const RETRIED_MARK_MS: i64 = 24 * 3_600_000;
-
-/// Who asks, and the partner whose letters alone they may touch.
+/// The caller who makes a request.
 #[derive(Clone)]
 pub struct Actor {
     pub name: String,
+    /// If this is set, the caller may touch only this partner's letters.
     pub partner: Option<String>,
 }
 
-/// A `most` takes the oldest.
+/// What an operator can ask of a dead-letter queue. A request with `most` takes at most that many
+/// letters, oldest first.
 #[derive(Debug)]
 pub enum Request {
     RetryAll {
         most: Option<u32>,
     },
-    /// Inclusive. With `ids`, they must be what is at those positions.
+    /// Retries the letters from `start` to `end` of the listing, inclusive. If `ids` is given, the
+    /// request fails unless those letters are still at these positions.
     RetryPositions {
         start: u32,
         end: u32,
@@ -52,6 +47,7 @@ pub enum Request {
     Retry {
         ids: Vec<String>,
     },
+    /// Retries a letter with another body, and archives the original.
     Edit {
         id: String,
         body: Bytes,
@@ -59,25 +55,30 @@ pub enum Request {
     Archive {
         ids: Vec<String>,
     },
+    /// Retries, archives or keeps each letter, as its category says.
     Process {
         dry_run: bool,
         most: Option<u32>,
     },
     Purge,
+    /// Scans the queue again after a delivery limit has been taken out of its policy.
     ResumeScans,
 }
 
+/// What a request did. A request that failed may still have done part of its work.
 #[derive(Default)]
 pub struct Outcome {
-    pub tally: Tally,
+    pub tally: ActionResults,
+    /// The number of letters that `process` chose to leave in the queue.
     pub kept: u64,
     pub purged: u64,
-    /// For `process`: what it chose for the letters of each category.
+    /// What `process` chose for the letters of each category.
     pub categories: BTreeMap<String, ActionCounts>,
-    /// What stopped it part way.
+    /// The error that stopped the request, if one did.
     pub error: Option<DlqError>,
 }
 
+/// The number of a category's letters that `process` chose to retry, to archive and to keep.
 #[derive(Default, serde::Serialize, utoipa::ToSchema)]
 #[schema(as = Deeds)]
 pub struct ActionCounts {
@@ -87,303 +88,212 @@ pub struct ActionCounts {
 }
 
 impl Request {
+    /// Returns the action and the detail for the audit log.
     fn describe(&self) -> (&'static str, String) {
-        let limit = |most: &Option<u32>| {
-            most.map(|most| format!("at most {most}"))
-                .unwrap_or_default()
-        };
         match self {
-            Self::RetryAll { most } => ("retryAll", limit(most)),
+            Self::RetryAll { most } => ("retryAll", describe_limit(*most)),
             Self::RetryPositions { start, end, .. } => {
                 ("retryByPosition", format!("{start} to {end}"))
             }
             Self::RetryByHeader { name, value, most } => {
-                ("retryByHeader", format!("{name} = {value} {}", limit(most)))
+                let limit = describe_limit(*most);
+                ("retryByHeader", format!("{name} = {value} {limit}"))
             }
             Self::Retry { ids } => ("retry", ids.join(" ")),
-            Self::Edit { id, body } => (
-                "edit",
-                format!(
-                    "{id}, to a body with sha256 {}",
-                    hex::encode(Sha256::digest(body))
-                ),
-            ),
+            Self::Edit { id, body } => {
+                let hash = hex::encode(Sha256::digest(body));
+                ("edit", format!("{id}, to a body with sha256 {hash}"))
+            }
             Self::Archive { ids } => ("archive", ids.join(" ")),
-            Self::Process { most, .. } => ("process", limit(most)),
+            Self::Process { most, .. } => ("process", describe_limit(*most)),
             Self::Purge => ("purge", String::new()),
             Self::ResumeScans => ("rescan", String::new()),
         }
     }
 }
 
+fn describe_limit(limit: Option<u32>) -> String {
+    match limit {
+        Some(limit) => format!("at most {limit}"),
+        None => String::new(),
+    }
+}
+
+impl Outcome {
+    /// Returns the number of letters that have left the queue.
+    pub(super) fn removed(&self) -> u64 {
+        self.tally.retried + self.tally.archived + self.purged
+    }
+}
+
 impl Dlq {
+    /// Carries out a request, and audits it unless it was a dry run or failed without any effect.
     pub async fn perform(&self, actor: &Actor, queue: &Arc<Queue>, request: Request) -> Outcome {
-        let ((action, detail), mut outcome) = (request.describe(), Outcome::default());
+        let (action, detail) = request.describe();
         let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
         // A scan that meets a delivery limit fails, and may have cost letters.
         let is_always_audited = matches!(request, Request::ResumeScans);
+        let mut outcome = Outcome::default();
         outcome.error = self
-            .attempt(queue, actor.partner.clone(), request, &mut outcome)
+            .try_perform(queue, actor.partner.clone(), request, &mut outcome)
             .await
             .err();
-        if !is_dry_run && (outcome.error.is_none() || outcome.changed() > 0 || is_always_audited) {
+        if !is_dry_run && (outcome.error.is_none() || outcome.removed() > 0 || is_always_audited) {
             self.audit(&actor.name, action, queue, &detail, &outcome)
                 .await;
         }
         outcome
     }
 
-    async fn attempt(
+    async fn try_perform(
         &self,
         queue: &Arc<Queue>,
         partner: Option<String>,
         request: Request,
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
-        let (store, all) = (
-            &self.store,
-            Filter {
-                partner: partner.clone(),
-                ..Filter::all(&queue.name)
-            },
-        );
-        let (mut mode, mut foreign) = (RetryMode::Plain, Vec::new());
-        let each = |ids: Vec<String>, action| Choice::of(ids.into_iter().map(|id| (id, action)));
-        let ids_of = |outlines: Vec<Outline>| {
-            outlines
-                .into_iter()
-                .map(|outline| outline.id)
-                .collect::<Vec<_>>()
+        let scope = Filter {
+            partner: partner.clone(),
+            ..Filter::all(&queue.name)
         };
-        let choice = match request {
+        let mut mode = RetryMode::Plain;
+        let mut out_of_scope = Vec::new();
+        let targets = match request {
             Request::Purge => return self.purge(queue, outcome).await,
             Request::ResumeScans => return self.resume_scans(queue).await,
-            Request::Retry { ids } => each(
-                self.within(queue, &all, ids, &mut foreign).await?,
-                OnProcess::Retry,
-            ),
+            Request::Retry { ids } => {
+                let ids = self
+                    .ids_in_scope(queue, &scope, ids, &mut out_of_scope)
+                    .await?;
+                Targets::from_ids(ids, OnProcess::Retry)
+            }
             Request::Edit { id, body } => {
                 mode = RetryMode::Edited { body, partner };
-                each(
-                    self.within(queue, &all, vec![id], &mut foreign).await?,
-                    OnProcess::Retry,
-                )
+                let ids = self
+                    .ids_in_scope(queue, &scope, vec![id], &mut out_of_scope)
+                    .await?;
+                Targets::from_ids(ids, OnProcess::Retry)
             }
-            Request::Archive { ids } => each(
-                self.within(queue, &all, ids, &mut foreign).await?,
-                OnProcess::Archive,
-            ),
+            Request::Archive { ids } => {
+                let ids = self
+                    .ids_in_scope(queue, &scope, ids, &mut out_of_scope)
+                    .await?;
+                Targets::from_ids(ids, OnProcess::Archive)
+            }
             Request::RetryAll { most: None } if partner.is_none() => {
-                Choice::RetryAll(Occurrences::default())
+                Targets::RetryAll(Occurrences::default())
             }
-            Request::RetryAll { most } => each(
-                ids_of(self.oldest(queue, &all, most).await?),
-                OnProcess::Retry,
-            ),
+            Request::RetryAll { most } => {
+                let letters = self.oldest_letters(queue, &scope, most).await?;
+                Targets::from_ids(ids_of(letters), OnProcess::Retry)
+            }
             Request::RetryPositions { start, end, ids } => {
-                // As a listing would, so that the positions are those that it showed.
-                self.sync(queue, Rescan::IfSmall).await?;
-                let found = ids_of(
-                    store
-                        .outlines(
-                            &all,
-                            Page {
-                                offset: start,
-                                limit: end.saturating_sub(start).saturating_add(1),
-                            },
-                        )
-                        .await?,
-                );
-                if ids.is_some_and(|ids| {
-                    ids.len() != found.len() || !found.iter().all(|id| ids.contains(id))
-                }) {
+                let found = self.ids_at_positions(queue, &scope, start, end).await?;
+                if let Some(expected) = ids
+                    && !are_same_ids(&expected, &found)
+                {
                     return Err(DlqError::Moved);
                 }
-                each(found, OnProcess::Retry)
+                Targets::from_ids(found, OnProcess::Retry)
             }
             Request::RetryByHeader { name, value, most } => {
                 self.sync(queue, Rescan::IfDifferent).await?;
-                each(
-                    store
-                        .letters_with_header(&all, &name, &value, most.unwrap_or(u32::MAX) as usize)
-                        .await?,
-                    OnProcess::Retry,
-                )
+                let limit = most.unwrap_or(u32::MAX) as usize;
+                let ids = self
+                    .store
+                    .letters_with_header(&scope, &name, &value, limit)
+                    .await?;
+                Targets::from_ids(ids, OnProcess::Retry)
             }
             Request::Process { dry_run, most } => {
-                let decisions = self.triage(self.oldest(queue, &all, most).await?, outcome);
+                let letters = self.oldest_letters(queue, &scope, most).await?;
+                let decisions = self.choose_actions(letters, outcome);
                 if dry_run {
-                    outcome.tally.archived = decisions
-                        .iter()
-                        .filter(|(_, action)| *action == OnProcess::Archive)
-                        .count() as u64;
-                    outcome.tally.retried = decisions.len() as u64 - outcome.tally.archived;
+                    count_dry_run(&decisions, &mut outcome.tally);
                     return Ok(());
                 }
-                // What it keeps for a person to see goes out by mail now, if it has not yet.
+                // The letters that are kept for a person are mailed now, if they have not been yet.
                 self.recorder.wake_alerts();
-                Choice::of(
-                    decisions
-                        .into_iter()
-                        .map(|(letter, action)| (letter.id, action)),
-                )
+                let actions = decisions
+                    .into_iter()
+                    .map(|(letter, action)| (letter.id, action));
+                Targets::from_actions(actions)
             }
         };
-        let acted = self.act(queue, choice, &mode, &mut outcome.tally).await;
-        outcome.tally.missing.extend(foreign);
+        let acted = self.act(queue, targets, &mode, &mut outcome.tally).await;
+        // Another partner's letter is reported as if it did not exist.
+        outcome.tally.missing.extend(out_of_scope);
         acted
     }
 
-    /// The `ids` that are in scope. The others go to `foreign`, and are reported as if there were no such letter.
-    async fn within(
+    /// Returns the `ids` that are within `scope`, and adds the others to `out_of_scope`.
+    async fn ids_in_scope(
         &self,
         queue: &Arc<Queue>,
         scope: &Filter,
         ids: Vec<String>,
-        foreign: &mut Vec<String>,
+        out_of_scope: &mut Vec<String>,
     ) -> Result<Vec<String>, DlqError> {
         if scope.partner.is_none() {
             return Ok(ids);
         }
         self.sync(queue, Rescan::IfSmall).await?;
-        let mut own = Vec::new();
+        let mut in_scope = Vec::new();
         for id in ids {
-            let found = self
-                .store
-                .count_letters(&Filter {
-                    id: Some(id.clone()),
-                    ..scope.clone()
-                })
-                .await?;
-            if found > 0 { &mut own } else { &mut *foreign }.push(id);
+            let filter = Filter {
+                id: Some(id.clone()),
+                ..scope.clone()
+            };
+            if self.store.count_letters(&filter).await? > 0 {
+                in_scope.push(id);
+            } else {
+                out_of_scope.push(id);
+            }
         }
-        Ok(own)
+        Ok(in_scope)
     }
 
-    async fn oldest(
+    async fn ids_at_positions(
         &self,
         queue: &Arc<Queue>,
         scope: &Filter,
-        most: Option<u32>,
-    ) -> Result<Vec<Outline>, DlqError> {
-        self.sync(queue, Rescan::IfDifferent).await?;
-        Ok(self
-            .store
-            .outlines(scope, Page::first(most.unwrap_or(u32::MAX)))
-            .await?)
+        start: u32,
+        end: u32,
+    ) -> Result<Vec<String>, DlqError> {
+        // A listing syncs in the same way, so the positions are the ones that it showed.
+        self.sync(queue, Rescan::IfSmall).await?;
+        let page = Page {
+            offset: start,
+            limit: end.saturating_sub(start).saturating_add(1),
+        };
+        Ok(ids_of(self.store.outlines(scope, page).await?))
     }
 
-    /// The letters that `process` does not keep, each with what it does.
-    fn triage(&self, letters: Vec<Outline>, outcome: &mut Outcome) -> Vec<(Outline, OnProcess)> {
-        let (now, config) = (now_ms(), self.config.get());
-        let decide = |letter: Outline| {
-            let action =
-                process::decide(&config.categories, &letter.category, letter.failed_at, now);
-            let ActionCounts {
-                retry,
-                archive,
-                keep,
-            } = outcome
-                .categories
-                .entry(letter.category.clone())
-                .or_default();
-            *match action {
-                OnProcess::Retry | OnProcess::RetryLater => retry,
-                OnProcess::Archive => archive,
-                OnProcess::Keep => keep,
-            } += 1;
-            outcome.kept += u64::from(action == OnProcess::Keep);
-            (action != OnProcess::Keep).then_some((letter, action))
-        };
-        letters.into_iter().filter_map(decide).collect()
+    async fn oldest_letters(
+        &self,
+        queue: &Arc<Queue>,
+        scope: &Filter,
+        limit: Option<u32>,
+    ) -> Result<Vec<Outline>, DlqError> {
+        self.sync(queue, Rescan::IfDifferent).await?;
+        let page = Page::first(limit.unwrap_or(u32::MAX));
+        Ok(self.store.outlines(scope, page).await?)
     }
 
     async fn purge(&self, queue: &Queue, outcome: &mut Outcome) -> Result<(), DlqError> {
-        let broker = &self.broker;
-        let store = &self.store;
-        let recorder = &self.recorder;
-        let lock = broker.lock(&queue.dead_letter_queue).await?;
-        recorder.flush().await;
+        let lock = self.broker.lock(&queue.dead_letter_queue).await?;
+        self.recorder.flush().await;
         let began = now_ms();
         outcome.purged = lock.purge().await?.into();
-        self.freshness(queue).removed(usize::MAX);
-        // If the store is down, a scan mends it later.
-        let _ = store.remove_unseen(&queue.name, began + 1).await;
+        self.sync_state(queue).note_removed(usize::MAX);
+        // If the store is down, a later scan corrects the catalogue.
+        let _ = self.store.remove_unseen(&queue.name, began + 1).await;
         lock.release().await;
         Ok(())
     }
 
-    /// One round of `process`, which retries no letter twice.
-    pub async fn process_automatically(&self, queue: &Arc<Queue>) {
-        let mut outcome = Outcome::default();
-        outcome.error = self.process_once(queue, &mut outcome).await.err();
-        if outcome.changed() > 0 {
-            self.audit(AUTOMATIC, "process", queue, "", &outcome).await;
-        } else if let Some(error) = outcome.error {
-            tracing::warn!(
-                queue = queue.name,
-                error = error.to_string(),
-                "cannot process the dead letters"
-            );
-        }
-    }
-
-    /// Another program may drop our header when it fails a message again, so the letters of a queue that
-    /// is only watched are also known by their bodies. A mark in the store says that a body has been retried.
-    async fn process_once(
-        &self,
-        queue: &Arc<Queue>,
-        outcome: &mut Outcome,
-    ) -> Result<(), DlqError> {
-        let store = &self.store;
-        self.sync(queue, Rescan::IfSmall).await?;
-        let letters = store
-            .outlines(&Filter::all(&queue.name), Page::first(u32::MAX))
-            .await?;
-        let prefix = format!("retried:{}:", queue.name);
-        store
-            .forget_marks(&prefix, now_ms() - RETRIED_MARK_MS)
-            .await?;
-
-        let mut decisions = Vec::new();
-        let mut marks_by_letter = HashMap::new();
-        let mut marks_to_renew = Vec::new();
-        for (letter, action) in self.triage(letters, outcome) {
-            if action != OnProcess::Archive && letter.auto_retried {
-                continue;
-            }
-            if action != OnProcess::Archive && !queue.consume {
-                let mark = format!("{prefix}{}", letter.body_hash);
-                let marked_at = store.mark(&mark).await?;
-                if marked_at > 0 {
-                    marks_to_renew
-                        .extend((now_ms() - marked_at > RETRIED_MARK_MS / 24).then_some(mark));
-                    continue;
-                }
-                marks_by_letter.insert(letter.id.clone(), mark);
-            }
-            decisions.push((letter.id, action));
-        }
-        let acted = self
-            .act(
-                queue,
-                Choice::of(decisions),
-                &RetryMode::Automatic,
-                &mut outcome.tally,
-            )
-            .await;
-        let retried = outcome
-            .tally
-            .sent
-            .iter()
-            .filter_map(|id| marks_by_letter.remove(id));
-        store
-            .set_marks(retried.chain(marks_to_renew).collect::<Vec<_>>(), now_ms())
-            .await?;
-        acted
-    }
-
-    async fn audit(
+    /// Writes a request and its outcome to the audit log.
+    pub(super) async fn audit(
         &self,
         actor: &str,
         action: &str,
@@ -391,34 +301,45 @@ impl Dlq {
         detail: &str,
         outcome: &Outcome,
     ) {
-        let split = (action == "process").then(|| {
-            format!(
+        let mut parts = Vec::new();
+        if action == "process" {
+            parts.push(format!(
                 "{} retried, {} archived",
                 outcome.tally.retried, outcome.tally.archived
-            )
-        });
-        let stopped = outcome
-            .error
-            .as_ref()
-            .map(|error| format!("stopped part way: {error}"));
-        let parts: Vec<_> = [split.as_deref(), stopped.as_deref(), Some(detail.trim())]
-            .into_iter()
-            .flatten()
-            .filter(|part| !part.is_empty())
-            .collect();
+            ));
+        }
+        if let Some(error) = &outcome.error {
+            parts.push(format!("stopped part way: {error}"));
+        }
+        let detail = detail.trim();
+        if !detail.is_empty() {
+            parts.push(detail.to_owned());
+        }
         let change = Change {
             actor: actor.to_owned(),
             action: action.to_owned(),
             queue: Some(queue.name.clone()),
-            count: outcome.changed(),
+            count: outcome.removed(),
             detail: parts.join("; "),
         };
         self.store.audit(change).await;
     }
 }
 
-impl Outcome {
-    fn changed(&self) -> u64 {
-        self.tally.retried + self.tally.archived + self.purged
-    }
+fn ids_of(letters: Vec<Outline>) -> Vec<String> {
+    letters.into_iter().map(|letter| letter.id).collect()
+}
+
+/// Returns whether both lists have the same ids, in any order.
+fn are_same_ids(expected: &[String], found: &[String]) -> bool {
+    expected.len() == found.len() && found.iter().all(|id| expected.contains(id))
+}
+
+/// Counts the letters that `process` would have retried and archived.
+fn count_dry_run(decisions: &[(Outline, OnProcess)], results: &mut ActionResults) {
+    results.archived = decisions
+        .iter()
+        .filter(|(_, action)| *action == OnProcess::Archive)
+        .count() as u64;
+    results.retried = decisions.len() as u64 - results.archived;
 }

@@ -1,28 +1,31 @@
-//! Where the well-known RabbitMQ frameworks record why and when a message failed.
+//! Reads why and when a message failed from the places where well-known RabbitMQ frameworks record
+//! it.
 
 use Source::{Body, Header, InHeader, PythonTraceback};
 use serde_json::Value as Json;
 
 use crate::model::{Message, Selector, View, parse_time};
 
-/// The `type` property of the message that EasyNetQ wraps a failed one in.
+/// The `type` property of the message that EasyNetQ wraps a failed message in.
 const EASYNETQ_ERROR: &str = "EasyNetQ.SystemMessages.Error";
 const SYMFONY_ERROR: &str = r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\ErrorDetailsStamp";
 const SYMFONY_REDELIVERY: &str =
     r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\RedeliveryStamp";
 
+/// A place in a message where a framework writes a piece of text.
 enum Source {
     Header(&'static str),
-    /// A header that holds a table or JSON, and a pointer into that. Of a list, the last item is meant.
+    /// A header that holds a table or JSON, and a JSON pointer into that. If the header holds a
+    /// list, the pointer applies to its last item.
     InHeader(&'static str, &'static str),
-    /// A pointer into the body, for messages that pass the test.
+    /// A JSON pointer into the body. It applies only to the messages that the function accepts.
     Body(fn(&Message) -> bool, &'static str),
     /// The exception at the end of the traceback that another source holds.
     PythonTraceback(&'static Source),
 }
 
-/// The first that a message has is its reason.
-const REASONS: [Source; 17] = [
+/// A message's reason is the text of the first of these sources that the message has.
+const REASON_SOURCES: [Source; 17] = [
     Header("MT-Fault-Message"),                  // MassTransit
     Header("NServiceBus.ExceptionInfo.Message"), // NServiceBus
     Header("rbs2-error-details"),                // Rebus
@@ -34,7 +37,7 @@ const REASONS: [Source; 17] = [
     InHeader("retry_info", "/error_message"), // Sneakers
     InHeader("retry_info", "/error"),
     Body(is_easynetq_error, "/Exception"),
-    PythonTraceback(&Body(was_rejected, "/options/traceback")), // Dramatiq
+    PythonTraceback(&Body(was_dead_lettered, "/options/traceback")), // Dramatiq
     // An exception with no message still has a type or a trace.
     Header("MT-Fault-ExceptionType"),
     Header("NServiceBus.ExceptionInfo.ExceptionType"),
@@ -43,7 +46,7 @@ const REASONS: [Source; 17] = [
     InHeader(SYMFONY_ERROR, "/exceptionClass"),
 ];
 
-const TIMES: [Source; 6] = [
+const TIME_SOURCES: [Source; 6] = [
     Header("MT-Fault-Timestamp"),
     Header("NServiceBus.TimeOfFailure"),
     Header("failed-at"), // Wolverine
@@ -52,27 +55,29 @@ const TIMES: [Source; 6] = [
     Body(is_easynetq_error, "/DateTime"),
 ];
 
-/// `view` is needed only for the frameworks that write into the body.
+/// Returns the reason that a framework recorded. `view` is needed only for the frameworks that
+/// write into the body.
 pub fn reason(message: &Message, view: Option<&View>) -> Option<String> {
-    REASONS
+    REASON_SOURCES
         .iter()
         .find_map(|source| source.read(message, view))
-        .or_else(|| {
-            let was_skipped = message.header_text("MT-Reason")? == "dead-letter";
-            was_skipped
-                .then(|| "MassTransit skipped it, because no consumer takes its type".to_owned())
-        })
+        .or_else(|| masstransit_skip_reason(message))
 }
 
-/// In epoch milliseconds.
+fn masstransit_skip_reason(message: &Message) -> Option<String> {
+    let was_skipped = message.header_text("MT-Reason")? == "dead-letter";
+    was_skipped.then(|| "MassTransit skipped it, because no consumer takes its type".to_owned())
+}
+
+/// Returns the time of the failure that a framework recorded, in epoch milliseconds.
 pub fn failed_at(message: &Message, view: Option<&View>) -> Option<i64> {
-    let parse = |written: String| parse_time(&written).or_else(|| parse_nservicebus_time(&written));
-    TIMES
-        .iter()
-        .find_map(|source| parse(source.read(message, view)?))
+    TIME_SOURCES.iter().find_map(|source| {
+        let written = source.read(message, view)?;
+        parse_time(&written).or_else(|| parse_nservicebus_time(&written))
+    })
 }
 
-/// NServiceBus writes `2026-01-05 10:06:20:123456 Z`.
+/// Parses NServiceBus's own format, such as `2026-01-05 10:06:20:123456 Z`.
 fn parse_nservicebus_time(written: &str) -> Option<i64> {
     let (seconds, fraction) = written.strip_suffix(" Z")?.rsplit_once(':')?;
     parse_time(&format!("{seconds}.{fraction}Z"))
@@ -86,14 +91,14 @@ fn is_easynetq_error(message: &Message) -> bool {
         .is_some_and(|kind| kind.starts_with(EASYNETQ_ERROR))
 }
 
-fn was_rejected(message: &Message) -> bool {
+fn was_dead_lettered(message: &Message) -> bool {
     message.headers.contains_key("x-death")
 }
 
-/// The lines after the last frame. The frames would hide the reason, and their file names could match a category.
+/// Returns the lines after a traceback's last frame. The frames would hide the reason, and their
+/// file names could match a category's patterns.
 fn final_exception(traceback: &str) -> String {
-    let last_frame = traceback.rsplit_once("\n  File ").map(|(_, frame)| frame);
-    let Some(last_frame) = last_frame else {
+    let Some((_, last_frame)) = traceback.rsplit_once("\n  File ") else {
         return traceback.to_owned();
     };
     let exception: Vec<_> = last_frame
@@ -105,6 +110,7 @@ fn final_exception(traceback: &str) -> String {
 }
 
 impl Source {
+    /// Returns the text in this place, unless it is missing or blank.
     fn read(&self, message: &Message, view: Option<&View>) -> Option<String> {
         let text = match self {
             Header(name) => message.header_text(name),

@@ -1,57 +1,67 @@
-//! Failure groups: letters that failed in the same way.
+//! Sorts letters into failure groups. The letters of a group failed in the same way.
 
 use super::Letter;
 use crate::model::{fingerprint, text};
 
-const LONGEST_PATTERN: usize = 200;
+const MAX_PATTERN_LENGTH: usize = 200;
 
-/// The same for letters of one task type, partner, plugin, category and code. Without a code, their patterns decide.
+/// Returns the id of a letter's group.
+///
+/// Letters share a group if they have the same task type, partner, plugin, category and code.
+/// Letters without a code must also have the same [`pattern`]. Group ids are stored, so the way in
+/// which they are computed must not change.
 pub fn id(letter: &Letter) -> String {
     let pattern = letter.code.is_none().then(|| pattern(&letter.reason));
-    let parts = [
-        &letter.task_type,
-        &letter.partner,
-        &letter.plugin,
-        &letter.code,
-        &pattern,
-    ];
-    let [task_type, partner, plugin, code, pattern] =
-        parts.map(|part| part.as_deref().unwrap_or_default().as_bytes());
     let mut id = fingerprint(&[
-        task_type,
-        partner,
-        plugin,
+        bytes_or_empty(&letter.task_type),
+        bytes_or_empty(&letter.partner),
+        bytes_or_empty(&letter.plugin),
         letter.category.as_bytes(),
-        code,
-        pattern,
+        bytes_or_empty(&letter.code),
+        bytes_or_empty(&pattern),
     ]);
     id.truncate(20);
     id
 }
 
-/// The first line of a reason, with `#` for each word that has a digit or is a long run of hexadecimal letters.
+fn bytes_or_empty(part: &Option<String>) -> &[u8] {
+    part.as_deref().unwrap_or_default().as_bytes()
+}
+
+/// Returns the first line of a reason, with `#` in place of each word that looks like an id or a
+/// number.
 pub fn pattern(reason: &str) -> String {
-    let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
-    let (mut masked, mut rest) = (
-        String::new(),
-        reason.trim_start().lines().next().unwrap_or_default(),
-    );
-    while let Some(start) = rest
-        .find(is_in_word)
-        .filter(|_| masked.len() <= LONGEST_PATTERN)
+    let mut masked = String::new();
+    let mut rest = reason.trim_start().lines().next().unwrap_or_default();
+    while masked.len() <= MAX_PATTERN_LENGTH
+        && let Some(start) = rest.find(is_word_char)
     {
-        // Dates, addresses, UUIDs and file names are one word, but a full stop after one is not part of it.
-        let joined = rest[start..]
-            .split(|c| !is_in_word(c) && !"-.:".contains(c))
-            .next()
-            .unwrap_or_default();
-        let word = joined.trim_end_matches(|c| !is_in_word(c));
-        let is_id = word.contains(char::is_numeric)
-            || word.len() >= 8 && word.bytes().all(|b| b.is_ascii_hexdigit());
-        masked.extend([&rest[..start], if is_id { "#" } else { word }]);
+        let word = first_word(&rest[start..]);
+        masked.push_str(&rest[..start]);
+        masked.push_str(if looks_like_id(word) { "#" } else { word });
         rest = &rest[start + word.len()..];
     }
-    text::shorten(&(masked + rest), LONGEST_PATTERN)
+    masked.push_str(rest);
+    text::shorten(&masked, MAX_PATTERN_LENGTH)
+}
+
+/// Returns the word that `line` starts with. A date, an address, a UUID or a file name is one word,
+/// but a full stop after it is not part of that word.
+fn first_word(line: &str) -> &str {
+    let end = line
+        .find(|c: char| !is_word_char(c) && !"-.:".contains(c))
+        .unwrap_or(line.len());
+    line[..end].trim_end_matches(|c: char| !is_word_char(c))
+}
+
+fn is_word_char(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// Returns whether a word has a digit, or is a long run of hexadecimal letters.
+fn looks_like_id(word: &str) -> bool {
+    word.contains(char::is_numeric)
+        || (word.len() >= 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 #[cfg(test)]
@@ -81,20 +91,23 @@ mod tests {
         );
     }
 
+    fn group_id(partner: &str, code: Option<&str>, reason: &str) -> String {
+        id(&Letter {
+            partner: Some(partner.to_owned()),
+            code: code.map(str::to_owned),
+            reason: reason.to_owned(),
+            ..Letter::default()
+        })
+    }
+
     #[test]
-    fn a_code_decides_the_group_and_else_the_pattern_does() {
-        let of = |partner: &str, code: Option<&str>, reason: &str| {
-            let (partner, code) = (Some(partner.to_owned()), code.map(Into::into));
-            id(&Letter {
-                partner,
-                code,
-                reason: reason.to_owned(),
-                ..Letter::default()
-            })
-        };
-        assert_eq!(of("A", Some("x"), "one"), of("A", Some("x"), "other"));
-        assert_eq!(of("A", None, "row 1"), of("A", None, "row 22"));
-        assert_ne!(of("A", None, "one"), of("A", None, "other"));
-        assert_ne!(of("A", Some("x"), ""), of("B", Some("x"), ""));
+    fn the_code_decides_the_group_or_the_pattern_if_there_is_no_code() {
+        assert_eq!(
+            group_id("A", Some("x"), "one"),
+            group_id("A", Some("x"), "other")
+        );
+        assert_eq!(group_id("A", None, "row 1"), group_id("A", None, "row 22"));
+        assert_ne!(group_id("A", None, "one"), group_id("A", None, "other"));
+        assert_ne!(group_id("A", Some("x"), ""), group_id("B", Some("x"), ""));
     }
 }

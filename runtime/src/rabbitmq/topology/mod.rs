@@ -1,4 +1,4 @@
-//! Keeping the topology declared, and remembering what the broker turned out to have.
+//! Keeps the topology declared, and remembers what the broker turned out to have.
 
 pub mod migrate;
 
@@ -22,24 +22,27 @@ use crate::{
 };
 
 /// Creating a quorum queue is slow, so only a few plans are declared at once.
-const DECLARES_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_DECLARES: usize = 4;
 
-/// When the latest declare of a work queue's plan began. It is locked during a declare.
-type Applied = Arc<tokio::sync::Mutex<Option<Instant>>>;
+/// The lock that is held while a work queue's plan is declared. It guards the time at which the
+/// latest successful declare began.
+type DeclareLock = Arc<tokio::sync::Mutex<Option<Instant>>>;
 
+/// Declares the queues that the configuration needs, and remembers how the broker has each of them.
 pub struct Topology {
     broker: Arc<Broker>,
-    applied: Mutex<HashMap<String, Applied>>,
-    declares: Semaphore,
-    /// Each queue as the broker has it, with what is wrong with it.
-    found: RwLock<BTreeMap<String, Known>>,
+    /// The key is the name of the work queue.
+    declare_locks: Mutex<HashMap<String, DeclareLock>>,
+    declare_permits: Semaphore,
+    /// Every queue that has been declared, by its own name.
+    queues: RwLock<BTreeMap<String, KnownQueue>>,
 }
 
 /// What the latest declare found out about one queue.
-struct Known {
-    queue: DeclaredQueue,
+struct KnownQueue {
+    declared: DeclaredQueue,
     drift: Vec<Drift>,
-    /// The work queue whose plan it was declared for.
+    /// The name of the work queue whose plan includes this queue.
     declared_for: String,
 }
 
@@ -47,104 +50,116 @@ impl Topology {
     pub fn new(broker: Arc<Broker>) -> Self {
         Self {
             broker,
-            applied: Default::default(),
-            declares: Semaphore::new(DECLARES_AT_ONCE),
-            found: Default::default(),
+            declare_locks: Default::default(),
+            declare_permits: Semaphore::new(MAX_CONCURRENT_DECLARES),
+            queues: Default::default(),
         }
     }
 
     /// Declares all that `queue` needs, and logs each difference the first time that it is seen.
     pub async fn declare(&self, config: &Config, queue: &Queue) -> Result<(), BrokerError> {
-        self.declare_since(config, queue, None).await
+        self.declare_unless_done_since(config, queue, None).await
     }
 
-    /// Hundreds of publishes fail together when a queue is deleted. One declare that began after them serves them all.
-    async fn declare_since(
+    /// Declares the queue's plan, unless a declare that began at or after `since` has succeeded.
+    /// Hundreds of publishes fail together when a queue is deleted, and one declare serves them
+    /// all.
+    async fn declare_unless_done_since(
         &self,
         config: &Config,
         queue: &Queue,
         since: Option<Instant>,
     ) -> Result<(), BrokerError> {
-        let applied = self
-            .applied
-            .lock()
-            .entry(queue.name.clone())
-            .or_default()
-            .clone();
-        let mut applied = applied.lock().await;
-        if applied
-            .zip(since)
-            .is_some_and(|(began, since)| began >= since)
+        let lock = self.declare_lock(queue);
+        let mut last_began = lock.lock().await;
+        if let Some(since) = since
+            && last_began.is_some_and(|began| began >= since)
         {
             return Ok(());
         }
-        let _permit = self.declares.acquire().await;
+        let _permit = self.declare_permits.acquire().await;
         let began = Instant::now();
-        for found in self.broker.apply(&Plan::of(config, queue)).await? {
-            let (name, mut warnings) = (found.plan.name.clone(), found.warnings());
-            if matches!(
-                found.plan.role,
+        for declared in self.broker.apply(&Plan::of(config, queue)).await? {
+            let name = declared.plan.name.clone();
+            let mut warnings = declared.warnings();
+            let can_be_migrated = matches!(
+                declared.plan.role,
                 Role::Wait | Role::DeadLetter | Role::Archive
-            ) && let Some(staged) = self.broker.depth(&staging_name(&name)).await?
+            );
+            if can_be_migrated && let Some(staged) = self.broker.depth(&staging_name(&name)).await?
             {
                 warnings.push(Drift::unfinished_migration(&name, staged.messages));
             }
-            let known = Known {
-                queue: found,
+            let known = KnownQueue {
+                declared,
                 drift: warnings.clone(),
                 declared_for: queue.name.clone(),
             };
-            let before = self.found.write().insert(name, known);
-            let logged = before.map(|known| known.drift).unwrap_or_default();
-            for drift in warnings.iter().filter(|drift| !logged.contains(drift)) {
-                log(drift);
+            let previous = self.queues.write().insert(name, known);
+            let already_logged = previous.map(|known| known.drift).unwrap_or_default();
+            for drift in &warnings {
+                if !already_logged.contains(drift) {
+                    log_drift(drift);
+                }
             }
         }
-        *applied = Some(began);
+        *last_began = Some(began);
         Ok(())
     }
 
-    /// Whether `queue` has been declared, and passes `test`.
-    pub fn holds(&self, queue: &str, test: impl FnOnce(&DeclaredQueue) -> bool) -> bool {
-        self.found
-            .read()
-            .get(queue)
-            .is_some_and(|known| test(&known.queue))
+    fn declare_lock(&self, queue: &Queue) -> DeclareLock {
+        let mut locks = self.declare_locks.lock();
+        locks.entry(queue.name.clone()).or_default().clone()
     }
 
-    /// A queue as the broker had it at the latest declare.
-    pub fn found(&self, queue: &str) -> Option<DeclaredQueue> {
-        self.found
+    /// Returns whether this host has declared `queue`. It does not ask the broker.
+    pub fn is_declared(&self, queue: &str) -> bool {
+        self.queues.read().contains_key(queue)
+    }
+
+    /// Returns whether `queue` has been declared, and satisfies `predicate`.
+    pub fn holds(&self, queue: &str, predicate: impl FnOnce(&DeclaredQueue) -> bool) -> bool {
+        self.queues
             .read()
             .get(queue)
-            .map(|known| known.queue.clone())
+            .is_some_and(|known| predicate(&known.declared))
+    }
+
+    /// Returns a queue as the broker had it at the latest declare.
+    pub fn declared_queue(&self, queue: &str) -> Option<DeclaredQueue> {
+        self.queues
+            .read()
+            .get(queue)
+            .map(|known| known.declared.clone())
     }
 
     /// Forgets the queues that were declared for `work_queue` and that `config` no longer needs.
     /// Returns their plans.
     pub fn forget(&self, work_queue: &str, config: &Config) -> Vec<QueuePlan> {
-        let plans = config
+        let needed: HashSet<String> = config
             .queues
             .iter()
-            .flat_map(|queue| Plan::of(config, queue).queues);
-        let needed: HashSet<String> = plans.map(|plan| plan.name).collect();
-        let is_obsolete = |name: &String, known: &mut Known| {
+            .flat_map(|queue| Plan::of(config, queue).queues)
+            .map(|plan| plan.name)
+            .collect();
+        let mut queues = self.queues.write();
+        let obsolete = queues.extract_if(.., |name, known| {
             known.declared_for == work_queue && !needed.contains(name)
-        };
-        let mut found = self.found.write();
-        let obsolete = found.extract_if(.., is_obsolete);
-        obsolete.map(|(_, known)| known.queue.plan).collect()
+        });
+        obsolete.map(|(_, known)| known.declared.plan).collect()
     }
 
+    /// Returns every difference between the plans and the broker that the latest declares found.
     pub fn drift(&self) -> Vec<Drift> {
-        self.found
+        self.queues
             .read()
             .values()
             .flat_map(|known| known.drift.clone())
             .collect()
     }
 
-    /// Publishes to one of the queues around `queue`. If no queue takes the message, declares them and tries once more.
+    /// Publishes to one of the queues in the plan of `queue`. If no queue takes the message, this
+    /// declares the plan and tries once more.
     pub async fn publish(
         &self,
         config: &Config,
@@ -154,7 +169,7 @@ impl Topology {
         let began = Instant::now();
         match self.broker.publish(message).await {
             Err(PublishError::Unroutable) => {
-                Box::pin(self.declare_since(config, queue, Some(began))).await?
+                Box::pin(self.declare_unless_done_since(config, queue, Some(began))).await?
             }
             outcome => return outcome,
         }
@@ -162,7 +177,8 @@ impl Topology {
     }
 }
 
-pub fn log(drift: &Drift) {
+/// Logs a difference as a warning.
+pub fn log_drift(drift: &Drift) {
     tracing::warn!(
         queue = drift.queue,
         argument = drift.argument,

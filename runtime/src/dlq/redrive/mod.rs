@@ -1,0 +1,142 @@
+//! Redrive jobs, which send chosen letters back in growing batches for as long as they succeed.
+//!
+//! A job lives in the store, and any replica can take its next step. No scan stays open between two
+//! steps. This file starts, cancels and schedules the jobs. `step.rs` carries out one step, and
+//! `pacing.rs` decides what that step should be.
+
+mod pacing;
+mod step;
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::task::JoinSet;
+
+use super::{Dlq, DlqError, Rescan};
+use crate::{
+    config::{Queue, Rate},
+    model::{now_ms, random_id},
+    storage::store::{Change, Filter, JobState, Redrive},
+};
+
+/// The store is asked for due jobs this often while any job is running.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const IDLE_POLL_INTERVAL: Duration = Duration::from_secs(3);
+
+/// The settings of a new redrive job.
+pub struct Plan {
+    pub filter: Filter,
+    /// A description of the filter, for people to read.
+    pub selection: String,
+    /// The job takes at most this many letters, oldest first.
+    pub most: Option<u32>,
+    pub rate: Rate,
+    /// The job stops if more than this share of its latest letters fail again.
+    pub max_failure_percent: u32,
+}
+
+impl Dlq {
+    /// Creates a job for the letters that match the plan's filter now, and returns the job's id.
+    pub async fn start_redrive(
+        &self,
+        actor: &str,
+        queue: &Arc<Queue>,
+        plan: Plan,
+    ) -> Result<String, DlqError> {
+        self.sync(queue, Rescan::IfDifferent).await?;
+        if self.store.count_letters(&plan.filter).await? == 0 {
+            return Err(DlqError::NoneMatch);
+        }
+        let now = now_ms();
+        let job = Redrive {
+            id: random_id().split_off(20),
+            queue: queue.name.clone(),
+            partner: plan.filter.partner.clone(),
+            actor: actor.to_owned(),
+            selection: plan.selection,
+            rate: plan.rate,
+            max_failure_percent: plan.max_failure_percent,
+            state: JobState::Running,
+            note: String::new(),
+            batches: 0,
+            next_batch: pacing::next_batch_size(0, plan.rate.interval(), Duration::ZERO),
+            sent_at: now,
+            emptied_at: 0,
+            due_at: now,
+            created_at: now,
+        };
+        let limit = plan.most.unwrap_or(u32::MAX);
+        if !self.store.add_redrive(&job, &plan.filter, limit).await? {
+            return Err(DlqError::Redriving);
+        }
+        let count = self.store.count_redriven(&job.id, 0).await?.total();
+        let detail = format!("{} at {}", job.selection, job.rate);
+        self.audit_job(actor, "startRedrive", &job, count, &detail)
+            .await;
+        self.has_new_redrive.notify_one();
+        Ok(job.id)
+    }
+
+    /// Cancels a running job. A batch that is already being sent is still completed.
+    pub async fn cancel_redrive(&self, actor: &str, job: &Redrive) -> Result<(), DlqError> {
+        let note = format!("cancelled by {actor}");
+        if self.store.cancel_redrive(&job.id, &note).await? {
+            self.audit_job(actor, "cancelRedrive", job, 0, "").await;
+        }
+        Ok(())
+    }
+
+    /// Takes the steps of all jobs as they fall due, until the host stops. Each queue takes one
+    /// step at a time, and no queue waits for another. A step is never cut short.
+    pub async fn run_redrives(self: &Arc<Self>) {
+        let mut steps = JoinSet::new();
+        let mut busy_queues = HashSet::new();
+        while let Some(jobs) = self
+            .stop
+            .run_until_cancelled(self.store.running_redrives())
+            .await
+        {
+            // The store reports its own failures.
+            let mut jobs = jobs.unwrap_or_default();
+            let interval = if jobs.is_empty() {
+                IDLE_POLL_INTERVAL
+            } else {
+                POLL_INTERVAL
+            };
+            let config = self.config.get();
+            jobs.sort_by_key(|job| job.due_at);
+            for job in jobs.into_iter().filter(|job| job.due_at <= now_ms()) {
+                let Some(queue) = config.queue_named(&job.queue).cloned() else {
+                    continue;
+                };
+                if busy_queues.insert(queue.name.clone()) {
+                    let dlq = self.clone();
+                    steps.spawn(async move {
+                        let _ = dlq.take_redrive_step(&queue, job).await;
+                        queue
+                    });
+                }
+            }
+            let next_poll = tokio::time::timeout(interval, self.has_new_redrive.notified());
+            self.stop.run_until_cancelled(next_poll).await;
+            while let Some(ended) = steps.try_join_next() {
+                match ended {
+                    Ok(queue) => busy_queues.retain(|busy| *busy != queue.name),
+                    // The supervisor reports the panic, and starts this loop again.
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                }
+            }
+        }
+        while steps.join_next().await.is_some() {}
+    }
+
+    async fn audit_job(&self, actor: &str, action: &str, job: &Redrive, count: u64, detail: &str) {
+        let change = Change {
+            actor: actor.to_owned(),
+            action: action.to_owned(),
+            queue: Some(job.queue.clone()),
+            count,
+            detail: format!("{} {detail}", job.id).trim().to_owned(),
+        };
+        self.store.audit(change).await;
+    }
+}
