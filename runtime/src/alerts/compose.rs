@@ -1,4 +1,5 @@
-//! The words of each mail. They are plain text, and what comes from messages stays on one line.
+//! Writes the alert mails. They are plain text, and any text that comes from a message stays on one
+//! line.
 
 use super::level::Notice;
 use crate::{
@@ -9,14 +10,23 @@ use crate::{
     storage::store::{Group, OpenBreaker},
 };
 
-/// Letters that nobody has been told of: those of one route, or else of `alerts.on_categories`.
+const MAX_LISTED_BREAKERS: usize = 50;
+const MAX_LISTED_CATEGORIES: usize = 20;
+const MAX_EXAMPLE_LINE_LENGTH: usize = 300;
+const MAX_PARTNER_LENGTH: usize = 60;
+
+/// A summary of dead letters that no mail has reported yet.
 pub struct Digest<'a> {
+    /// The route that the letters come from. It is `None` for the digest of the categories in
+    /// `alerts.on_categories`.
     pub route: Option<&'a str>,
+    /// The name of each category, with its number of letters.
     pub categories: Vec<(String, i64)>,
     pub examples: Vec<Letter>,
 }
 
-pub fn depth(
+/// Writes the mail which says that a dead-letter queue is over a threshold, or has recovered.
+pub fn depth_mail(
     config: &Config,
     queue: &Queue,
     notice: Notice,
@@ -24,35 +34,37 @@ pub fn depth(
     categories: &[(String, i64)],
     groups: &[Group],
 ) -> Mail {
-    let (alerts, status) = (&config.alerts, notice.to_string().to_uppercase());
+    let status = notice.to_string().to_uppercase();
     let headline = if notice == Notice::Recovered {
         "DLQ Recovered"
     } else {
         "DLQ Alert"
     };
     let facts = format!(
-        "Status:       {status}\nDead letters: {letters} in {}\nThresholds:   warning from {}, critical from {}\nTime:         {}\n",
+        "Status:       {status}\n\
+         Dead letters: {letters} in {}\n\
+         Thresholds:   warning from {}, critical from {}\n\
+         Time:         {}\n",
         queue.dead_letter_queue,
-        alerts.warning,
-        alerts.critical,
+        config.alerts.warning,
+        config.alerts.critical,
         text::time(now_ms()),
     );
-    let advice = match notice {
-        Notice::Recovered => {
-            "The queue is below its warning threshold again. Nothing needs doing.\n".to_owned()
-        }
-        _ => format!(
+    let advice = if notice == Notice::Recovered {
+        "The queue is below its warning threshold again. Nothing needs doing.\n".to_owned()
+    } else {
+        format!(
             "{}\n{}{}",
-            breakdown(config, categories),
-            largest(groups),
-            steps(queue)
-        ),
+            category_breakdown(config, categories),
+            largest_groups(groups),
+            next_steps(queue)
+        )
     };
     Mail {
         to: config.alerts.to.clone(),
         subject: format!(
             "[{}][{status}] {headline}: {letters} failed {}",
-            alerts.subject_tag,
+            config.alerts.subject_tag,
             queue.key.replace(['_', '-', '.'], " ")
         ),
         text: format!("{facts}\n{advice}\n{}", footer(config, queue)),
@@ -60,35 +72,22 @@ pub fn depth(
     }
 }
 
-pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
+/// Writes the mail that reports new dead letters.
+pub fn digest_mail(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
     let total: i64 = digest.categories.iter().map(|(_, count)| count).sum();
     let new = text::count(total as u64, "new dead letter", "new dead letters");
     let source = match digest.route {
         Some(route) => format!("from route {route}"),
-        None => format!(
-            "({})",
-            digest
+        None => {
+            let names: Vec<_> = digest
                 .categories
                 .iter()
                 .map(|(name, _)| name.as_str())
-                .collect::<Vec<_>>()
-                .join(", ")
-        ),
+                .collect();
+            format!("({})", names.join(", "))
+        }
     };
-    let example = |letter: &Letter| {
-        let about = [
-            letter.task_type.as_deref(),
-            letter.partner.as_deref(),
-            Some(&letter.category),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>();
-        let [about, reason] = [&about.join(", "), &letter.reason]
-            .map(|words| text::printable(&text::shorten(words, 300)));
-        format!("  {about} [{}]\n    {reason}\n", letter.id)
-    };
-    let examples: String = digest.examples.iter().map(example).collect();
+    let examples: String = digest.examples.iter().map(describe_letter).collect();
     Mail {
         to: config.alerts.to.clone(),
         subject: format!(
@@ -99,45 +98,33 @@ pub fn digest(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
             "{new} in {} as of {}.\n\n{}\nThe latest\n{examples}\n{}\n{}",
             queue.dead_letter_queue,
             text::time(now_ms()),
-            breakdown(config, &digest.categories),
-            steps(queue),
+            category_breakdown(config, &digest.categories),
+            next_steps(queue),
             footer(config, queue),
         ),
         ..Mail::default()
     }
 }
 
-pub fn breakers(config: &Config, queue: &Queue, opened: &[OpenBreaker]) -> Mail {
-    let whose = |breaker: &OpenBreaker| {
-        let partner = breaker
-            .partner
-            .as_ref()
-            .map(|partner| format!("{} on ", text::shorten(partner, 60)));
-        text::printable(&format!(
-            "{}route {}",
-            partner.unwrap_or_default(),
-            breaker.route
-        ))
+/// Writes the mail that reports open circuit breakers.
+pub fn breaker_mail(config: &Config, queue: &Queue, breakers: &[OpenBreaker]) -> Mail {
+    let headline = match breakers {
+        [only] => format!("Breaker open: {}", breaker_name(only)),
+        _ => format!("{} breakers open on {}", breakers.len(), queue.name),
     };
-    let line = |one: &OpenBreaker| {
-        format!(
-            "  {}, since {}\n    {}\n",
-            whose(one),
-            text::time(one.since),
-            text::printable(&one.reason)
-        )
-    };
-    let headline = match opened {
-        [only] => format!("Breaker open: {}", whose(only)),
-        _ => format!("{} breakers open on {}", opened.len(), queue.name),
-    };
+    let list: String = breakers
+        .iter()
+        .take(MAX_LISTED_BREAKERS)
+        .map(describe_breaker)
+        .collect();
     Mail {
         to: config.alerts.to.clone(),
         subject: format!("[{}][WARNING] {headline}", config.alerts.subject_tag),
         text: format!(
-            "These have failed too often in a row:\n{}\nTheir messages are held, and spend no attempts. They go on by themselves once a probe \
-             succeeds, and become dead letters after {}.\nSee how they stand with: wharfage holds {}\n\n{}",
-            opened.iter().take(50).map(line).collect::<String>(),
+            "These have failed too often in a row:\n{list}\n\
+             Their messages are held, and spend no attempts. They go on by themselves once a probe \
+             succeeds, and become dead letters after {}.\n\
+             See how they stand with: wharfage holds {}\n\n{}",
             text::duration(queue.max_hold),
             queue.name,
             footer(config, queue),
@@ -146,87 +133,118 @@ pub fn breakers(config: &Config, queue: &Queue, opened: &[OpenBreaker]) -> Mail 
     }
 }
 
-fn largest(groups: &[Group]) -> String {
-    let line = |Group {
-                    id, count, latest, ..
-                }: &Group| {
-        let Letter {
-            task_type,
-            partner,
-            plugin,
-            code,
-            reason,
-            ..
-        } = &latest.letter;
-        let about: Vec<_> = [task_type, partner, plugin, code]
-            .into_iter()
-            .filter_map(Option::as_deref)
-            .collect();
-        format!(
-            "  {count} of {} [{id}]\n    {}\n",
-            text::printable(&about.join(", ")),
-            text::printable(&group::pattern(reason))
-        )
-    };
-    if groups.is_empty() {
-        String::new()
-    } else {
-        format!(
-            "The largest groups\n{}\n",
-            groups.iter().map(line).collect::<String>()
-        )
-    }
-}
-
+/// Writes the mail that `wharfage alerts test` sends.
 pub fn test_mail(config: &Config) -> Mail {
-    let alerts = &config.alerts;
     Mail {
         to: config.alerts.to.clone(),
-        subject: format!("[{}][TEST] Alerts can reach you", alerts.subject_tag),
+        subject: format!("[{}][TEST] Alerts can reach you", config.alerts.subject_tag),
         text: format!(
-            "`wharfage alerts test` sent this. Alerts come from {} dead letters, and are critical from {}.\n",
-            alerts.warning, alerts.critical
+            "`wharfage alerts test` sent this. Alerts come from {} dead letters, and are critical \
+             from {}.\n",
+            config.alerts.warning, config.alerts.critical
         ),
         ..Mail::default()
     }
 }
 
-fn breakdown(config: &Config, categories: &[(String, i64)]) -> String {
+fn describe_letter(letter: &Letter) -> String {
+    let labels = join_labels(&[
+        letter.task_type.as_deref(),
+        letter.partner.as_deref(),
+        Some(letter.category.as_str()),
+    ]);
+    let labels = text::printable(&text::shorten(&labels, MAX_EXAMPLE_LINE_LENGTH));
+    let reason = text::printable(&text::shorten(&letter.reason, MAX_EXAMPLE_LINE_LENGTH));
+    format!("  {labels} [{}]\n    {reason}\n", letter.id)
+}
+
+fn describe_breaker(breaker: &OpenBreaker) -> String {
+    format!(
+        "  {}, since {}\n    {}\n",
+        breaker_name(breaker),
+        text::time(breaker.since),
+        text::printable(&breaker.reason)
+    )
+}
+
+fn breaker_name(breaker: &OpenBreaker) -> String {
+    let partner = match &breaker.partner {
+        Some(partner) => format!("{} on ", text::shorten(partner, MAX_PARTNER_LENGTH)),
+        None => String::new(),
+    };
+    text::printable(&format!("{partner}route {}", breaker.route))
+}
+
+fn largest_groups(groups: &[Group]) -> String {
+    if groups.is_empty() {
+        return String::new();
+    }
+    let list: String = groups.iter().map(describe_group).collect();
+    format!("The largest groups\n{list}\n")
+}
+
+fn describe_group(group: &Group) -> String {
+    let letter = &group.latest.letter;
+    let labels = join_labels(&[
+        letter.task_type.as_deref(),
+        letter.partner.as_deref(),
+        letter.plugin.as_deref(),
+        letter.code.as_deref(),
+    ]);
+    format!(
+        "  {} of {} [{}]\n    {}\n",
+        group.count,
+        text::printable(&labels),
+        group.id,
+        text::printable(&group::pattern(&letter.reason))
+    )
+}
+
+/// Joins the labels that are present with commas.
+fn join_labels(labels: &[Option<&str>]) -> String {
+    let present: Vec<&str> = labels.iter().flatten().copied().collect();
+    present.join(", ")
+}
+
+fn category_breakdown(config: &Config, categories: &[(String, i64)]) -> String {
+    if categories.is_empty() {
+        return "The breakdown by category is not available; /api/health says why.\n".to_owned();
+    }
     let total: i64 = categories.iter().map(|(_, count)| count).sum();
-    let line = |(name, count): &(String, i64)| {
-        let on_process = match config.categories.get(name).on_process {
+    let mut breakdown = "By category\n".to_owned();
+    for (name, count) in categories.iter().take(MAX_LISTED_CATEGORIES) {
+        let advice = match config.categories.get(name).on_process {
             OnProcess::Retry | OnProcess::RetryLater => "worth a retry once the cause is gone",
             OnProcess::Archive => "would fail again as they are",
             OnProcess::Keep => "need a person",
         };
-        format!(
-            "  {}: {count} ({:.0}%), {on_process}\n",
-            text::printable(name),
-            100.0 * *count as f64 / total as f64
-        )
-    };
-    match categories {
-        [] => "The breakdown by category is not available; /api/health says why.\n".to_owned(),
-        _ => format!(
-            "By category\n{}",
-            categories.iter().take(20).map(line).collect::<String>()
-        ),
+        let percent = 100.0 * *count as f64 / total as f64;
+        let name = text::printable(name);
+        breakdown.push_str(&format!("  {name}: {count} ({percent:.0}%), {advice}\n"));
     }
+    breakdown
 }
 
-fn steps(queue: &Queue) -> String {
+fn next_steps(queue: &Queue) -> String {
     let name = &queue.name;
     format!(
-        "What to do\n  1. Read the reasons in the dashboard, or with: wharfage dlq list {name}\n  2. Mend the cause.\n  \
-         3. See what would be retried and archived: wharfage dlq process {name} --dry-run\n  4. Run that without --dry-run, or retry chosen letters.\n"
+        "What to do\n  \
+         1. Read the reasons in the dashboard, or with: wharfage dlq list {name}\n  \
+         2. Mend the cause.\n  \
+         3. See what would be retried and archived: wharfage dlq process {name} --dry-run\n  \
+         4. Run that without --dry-run, or retry chosen letters.\n"
     )
 }
 
 fn footer(config: &Config, queue: &Queue) -> String {
     let name: String = url::form_urlencoded::byte_serialize(queue.name.as_bytes()).collect();
     format!(
-        "Dashboard:    {}/#queue={name}\nRetention:    {}\nArchive:      {}\nMax attempts: {}\n\n\
-         To turn these mails off, set DLQ_ALERT_ENABLED=false, or enabled = false under [alerts].\n",
+        "Dashboard:    {}/#queue={name}\n\
+         Retention:    {}\n\
+         Archive:      {}\n\
+         Max attempts: {}\n\n\
+         To turn these mails off, set DLQ_ALERT_ENABLED=false, or enabled = false under \
+         [alerts].\n",
         config.admin.url(),
         queue.retention.map_or("forever".to_owned(), text::duration),
         config.archive.path.display(),

@@ -1,10 +1,13 @@
-//! How bad a number of dead letters is, and when to say that it has passed.
+//! Compares the depth of a dead-letter queue with its thresholds, and decides when the queue has
+//! recovered.
 
 use crate::config::Alerts;
 
-/// One low reading proves nothing: a quorum queue with no leader reports 0.
+/// A queue has recovered after this many low readings in a row. One low reading proves nothing,
+/// because a quorum queue with no leader reports 0.
 const LOW_READINGS_TO_RECOVER: u32 = 3;
 
+/// The health of a queue or of another component, from best to worst.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, utoipa::ToSchema,
 )]
@@ -15,14 +18,18 @@ pub enum Status {
     Unhealthy,
 }
 
+/// Returns the status of a dead-letter queue that holds this many letters.
 pub fn status(alerts: &Alerts, letters: u32) -> Status {
-    match letters {
-        _ if letters >= alerts.critical => Status::Unhealthy,
-        _ if letters >= alerts.warning => Status::Degraded,
-        _ => Status::Healthy,
+    if letters >= alerts.critical {
+        Status::Unhealthy
+    } else if letters >= alerts.warning {
+        Status::Degraded
+    } else {
+        Status::Healthy
     }
 }
 
+/// The kind of mail that a queue's depth calls for.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Notice {
@@ -31,15 +38,16 @@ pub enum Notice {
     Recovered,
 }
 
-/// One queue's run of readings.
+/// Counts how many readings in a row have found a queue below its thresholds.
 #[derive(Default)]
-pub struct Watch {
+pub struct RecoveryCounter {
     low_readings: u32,
 }
 
-impl Watch {
-    /// The notice that this reading calls for, if it has not been sent already.
-    pub fn read(&mut self, status: Status) -> Option<Notice> {
+impl RecoveryCounter {
+    /// Records a reading, and returns the notice that it calls for. The caller must check whether
+    /// that notice has been sent already.
+    pub fn record(&mut self, status: Status) -> Option<Notice> {
         self.low_readings = if status == Status::Healthy {
             self.low_readings.saturating_add(1)
         } else {
@@ -63,9 +71,10 @@ mod tests {
     #[test]
     fn thresholds_are_inclusive_and_recovery_takes_three_low_readings_in_a_row() {
         use Notice::*;
-        let (config, mut watch) = (config("queues.q = {}"), Watch::default());
+        let config = config("queues.q = {}");
+        let mut counter = RecoveryCounter::default();
         let notices = [19, 20, 49, 50, 0, 0, 50, 0, 19, 0]
-            .map(|letters| watch.read(status(&config.alerts, letters)));
+            .map(|letters| counter.record(status(&config.alerts, letters)));
         assert_eq!(
             notices,
             [

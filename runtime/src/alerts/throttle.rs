@@ -1,5 +1,7 @@
-//! Sending each mail once. The store makes that hold across restarts and replicas. While it is down
-//! each replica goes by its own memory, since a mail too many is better than none.
+//! Makes sure that each alert is sent only once.
+//!
+//! A mark in the store makes that hold across restarts and replicas. While the store is down, each
+//! replica goes by its own memory, because one mail too many is better than none.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -7,43 +9,47 @@ use parking_lot::Mutex;
 
 use crate::{model::now_ms, storage::store::Store};
 
+/// A record of when each alert was last sent. An alert is identified by the name of its mark.
 pub struct Throttle {
     store: Arc<Store>,
-    remembered: Mutex<HashMap<String, i64>>,
+    last_sent: Mutex<HashMap<String, i64>>,
 }
 
 impl Throttle {
     pub fn new(store: Arc<Store>) -> Self {
         Self {
             store,
-            remembered: Mutex::default(),
+            last_sent: Mutex::default(),
         }
     }
 
-    /// When this mail was last sent, or 0.
-    pub async fn last(&self, name: &str) -> i64 {
-        self.remember(name, self.store.mark(name).await.unwrap_or(0))
+    /// Returns when the alert was last sent, in epoch milliseconds, or 0 for never.
+    pub async fn last_sent_at(&self, mark: &str) -> i64 {
+        let stored = self.store.mark(mark).await.unwrap_or(0);
+        self.remember(mark, stored)
     }
 
-    /// Whether to send it, given that one after `not_since` would do. If so, call [`Throttle::finish`].
-    pub async fn claim(&self, name: &str, not_since: i64) -> bool {
-        self.last(name).await <= not_since.max(0)
-            && self
-                .store
-                .claim_mark(name, not_since, now_ms())
-                .await
-                .unwrap_or(true)
+    /// Claims the right to send the alert, unless it has been sent after `cutoff` or another
+    /// replica is sending it. If this returns `true`, the caller must call [`Self::finish`].
+    pub async fn claim(&self, mark: &str, cutoff: i64) -> bool {
+        if self.last_sent_at(mark).await > cutoff.max(0) {
+            return false;
+        }
+        let claimed = self.store.claim_mark(mark, cutoff, now_ms()).await;
+        claimed.unwrap_or(true)
     }
 
-    pub async fn finish(&self, name: &str, was_sent: bool) {
-        let last = self.remember(name, if was_sent { now_ms() } else { 0 });
-        let _ = self.store.set_marks([name.to_owned()], last).await;
+    /// Ends a claim. If the alert was not sent, it can be claimed again at once.
+    pub async fn finish(&self, mark: &str, was_sent: bool) {
+        let last_sent_at = self.remember(mark, if was_sent { now_ms() } else { 0 });
+        let _ = self.store.set_marks([mark.to_owned()], last_sent_at).await;
     }
 
-    fn remember(&self, name: &str, time: i64) -> i64 {
-        let mut remembered = self.remembered.lock();
-        let last = remembered.entry(name.to_owned()).or_default();
-        *last = time.max(*last);
-        *last
+    /// Keeps and returns the later of `time` and the time that this replica already remembers.
+    fn remember(&self, mark: &str, time: i64) -> i64 {
+        let mut last_sent = self.last_sent.lock();
+        let latest = last_sent.entry(mark.to_owned()).or_default();
+        *latest = time.max(*latest);
+        *latest
     }
 }

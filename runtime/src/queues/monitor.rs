@@ -1,7 +1,7 @@
-//! Regular readings of every queue, for the metrics and the dashboard's charts.
+//! Reads the depth of every queue at regular intervals, for the metrics and the dashboard's charts.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    config::{LiveConfig, Queue},
+    config::{Config, LiveConfig, Queue},
     dlq::Dlq,
     model::{millis, now_ms},
     rabbitmq::{
@@ -17,35 +17,44 @@ use crate::{
         plan::{Plan, Role},
         topology::Topology,
     },
-    telemetry::{
-        metrics,
-        metrics::{Became, Meters},
-    },
+    telemetry::metrics::{self, Became, Meters},
 };
 
-/// An hour's worth.
-const KEPT: usize = 720;
+/// This many samples cover an hour.
+const MAX_SAMPLES: usize = 720;
+const SUCCESSES: [Became; 4] = [
+    Became::Done,
+    Became::Skipped,
+    Became::Duplicate,
+    Became::Forwarded,
+];
+const FAILURES: [Became; 3] = [Became::Retried, Became::DeadLettered, Became::Archived];
 
+/// Reads the queues' depths, and keeps their recent history in memory.
 pub struct Monitor {
     config: LiveConfig,
     broker: Arc<Broker>,
     topology: Arc<Topology>,
     dlq: Arc<Dlq>,
-    /// By the work queue's name, oldest first.
+    /// The samples of each work queue, oldest first.
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
 }
 
-/// The depths of a work queue and those around it.
+/// The depths of a work queue and its related queues.
 #[derive(Default)]
 pub struct Reading {
+    /// The number of messages in the work queue that have not been delivered yet.
     pub ready: u32,
     pub consumers: u32,
     pub tiers: Vec<Tier>,
+    /// The depth of the dead-letter queue.
     pub letters: u32,
     pub letter_consumers: u32,
+    /// The depth of the archive queue.
     pub to_archive: u32,
 }
 
+/// One wait queue and its depth.
 #[derive(serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tier {
@@ -54,20 +63,23 @@ pub struct Tier {
     pub message_count: u32,
 }
 
+/// One point of a queue's history.
 #[derive(Clone, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sample {
-    /// Epoch milliseconds.
+    /// The time of the sample, in epoch milliseconds.
     pub at: i64,
     pub ready: u32,
     pub waiting: u32,
     pub dead_letters: u32,
-    /// Counted by this replica since it started.
+    /// The number of messages that have succeeded on this replica since it started.
     pub succeeded: u64,
+    /// The number of failures on this replica since it started.
     pub failed: u64,
 }
 
 impl Monitor {
+    /// The host takes a sample of each queue this often.
     pub const INTERVAL: Duration = Duration::from_secs(5);
 
     pub fn new(
@@ -85,87 +97,69 @@ impl Monitor {
         }
     }
 
+    /// Drops the history of a queue that has been removed.
     pub fn forget(&self, work_queue: &str) {
         self.history.lock().remove(work_queue);
     }
 
-    /// Also declares again whatever has been deleted.
+    /// Takes a reading, and adds it to the queue's history. If one of the queues has been deleted,
+    /// this declares it again.
     pub async fn sample(&self, queue: &Queue) {
-        let topology = &self.topology;
-        let config = &self.config.get();
-
+        let config = self.config.get();
         let mut reading = self.read(queue).await;
-        if matches!(reading, Err(BrokerError::Missing(_))) || !topology.holds(&queue.name, |_| true)
+        if matches!(reading, Err(BrokerError::Missing(_)))
+            || !self.topology.is_declared(&queue.name)
         {
-            reading = topology
-                .declare(config, queue)
-                .await
-                .and(self.read(queue).await);
+            let declared = self.topology.declare(&config, queue).await;
+            reading = declared.and(self.read(queue).await);
         }
         let Ok(reading) = reading else {
-            Plan::of(config, queue).queues.iter().for_each(|plan| {
-                metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None)
-            });
+            for plan in Plan::of(&config, queue).queues {
+                metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None);
+            }
             return;
         };
-        // Routes with the same labels share their series.
-        let labels = config
-            .routes_of(queue)
-            .map(|route| (route.task_type.as_str(), &*route.handler.plugin.name));
-        let labels: std::collections::BTreeSet<_> = labels.chain([("", "")]).collect();
-        let meters: Vec<_> = labels
-            .into_iter()
-            .map(|(task, plugin)| Meters::new(&queue.name, task, plugin))
-            .collect();
-        let total = |kinds: &[Became]| {
-            meters
-                .iter()
-                .flat_map(|one| kinds.iter().map(|kind| one.count(*kind)))
-                .sum()
-        };
+        let meters = meters_of(&config, queue);
         let sample = Sample {
             at: now_ms(),
             ready: reading.ready,
             waiting: reading.tiers.iter().map(|tier| tier.message_count).sum(),
             dead_letters: reading.letters,
-            succeeded: total(&[
-                Became::Done,
-                Became::Skipped,
-                Became::Duplicate,
-                Became::Forwarded,
-            ]),
-            failed: total(&[Became::Retried, Became::DeadLettered, Became::Archived]),
+            succeeded: total(&meters, &SUCCESSES),
+            failed: total(&meters, &FAILURES),
         };
         let mut history = self.history.lock();
-        let history = history.entry(queue.name.clone()).or_default();
-        history.push_back(sample);
-        history.drain(..history.len().saturating_sub(KEPT));
+        let samples = history.entry(queue.name.clone()).or_default();
+        samples.push_back(sample);
+        if samples.len() > MAX_SAMPLES {
+            samples.pop_front();
+        }
     }
 
+    /// Asks the broker for the depths of a work queue and its related queues, and updates their
+    /// metrics.
     pub async fn read(&self, queue: &Queue) -> Result<Reading, BrokerError> {
         let mut reading = Reading::default();
         for plan in Plan::of(&self.config.get(), queue).queues {
             let (messages, consumers) = match plan.role {
                 Role::DeadLetter => self.dlq.depth(queue).await?,
                 _ => {
-                    let depth = self
-                        .broker
-                        .depth(&plan.name)
-                        .await?
-                        .ok_or_else(|| BrokerError::Missing(plan.name.clone()))?;
+                    let Some(depth) = self.broker.depth(&plan.name).await? else {
+                        return Err(BrokerError::Missing(plan.name));
+                    };
                     (depth.messages, depth.consumers)
                 }
             };
-            metrics::depth(
-                &queue.name,
-                &plan.name,
-                &plan.role.to_string(),
-                Some(messages),
-            );
+            let role = plan.role.to_string();
+            metrics::depth(&queue.name, &plan.name, &role, Some(messages));
             match plan.role {
-                Role::Work => (reading.ready, reading.consumers) = (messages, consumers),
+                Role::Work => {
+                    reading.ready = messages;
+                    reading.consumers = consumers;
+                }
                 Role::DeadLetter => {
-                    (reading.letters, reading.letter_consumers) = (messages, consumers)
+                    reading.letters = messages;
+                    reading.letter_consumers = consumers;
                 }
                 Role::Archive => reading.to_archive = messages,
                 Role::Wait => reading.tiers.push(Tier {
@@ -179,13 +173,36 @@ impl Monitor {
         Ok(reading)
     }
 
+    /// Returns the queue's samples from the last hour, oldest first.
     pub fn history(&self, queue: &Queue) -> Vec<Sample> {
-        self.history
-            .lock()
-            .get(&queue.name)
-            .into_iter()
-            .flatten()
-            .cloned()
-            .collect()
+        let history = self.history.lock();
+        match history.get(&queue.name) {
+            Some(samples) => samples.iter().cloned().collect(),
+            None => Vec::new(),
+        }
     }
+}
+
+/// Returns the meters of a queue's routes, and those of its messages that have no route.
+fn meters_of(config: &Config, queue: &Queue) -> Vec<Meters> {
+    // Routes with the same labels share their series, which must be counted only once.
+    let mut labels = BTreeSet::from([("", "")]);
+    for route in config.routes_of(queue) {
+        labels.insert((route.task_type.as_str(), &*route.handler.plugin.name));
+    }
+    labels
+        .into_iter()
+        .map(|(task_type, plugin)| Meters::new(&queue.name, task_type, plugin))
+        .collect()
+}
+
+/// Returns the number of messages that had one of `outcomes`.
+fn total(meters: &[Meters], outcomes: &[Became]) -> u64 {
+    let mut sum = 0;
+    for route_meters in meters {
+        for outcome in outcomes {
+            sum += route_meters.count(*outcome);
+        }
+    }
+    sum
 }
