@@ -1,9 +1,11 @@
-//! A file of test cases.
+//! Reading a file of test cases, such as `tests.toml`, and turning each into a [`TestCase`].
+//!
+//! docs/testing-plugins.md describes the format.
 
 use std::{
     collections::BTreeMap,
+    num::NonZeroU32,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -11,25 +13,32 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use super::{Files, Harness, Report, TestCase, expect, input};
+use super::{
+    Files, Harness, Report, TestCase, expect,
+    input::{self, MessageFile},
+};
 use crate::{
     model::{Failure, Message, text},
     plugins::capabilities::http::{Reply, ReplyAnswer},
 };
 
+/// A file of test cases.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Suite {
+    /// The configuration file to run the cases with.
     pub config: Option<PathBuf>,
-    /// For the configuration, over the environment.
+    /// Variables for the configuration. They take precedence over the environment.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
     pub cases: Vec<Case>,
+    /// The folder that the file is in. Paths in the file are relative to this folder.
     #[serde(skip)]
     folder: PathBuf,
 }
 
+/// One of the `[[cases]]`, as it is written. [`TestCase`] explains most of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Case {
@@ -38,7 +47,7 @@ pub struct Case {
     body: Option<Value>,
     body_file: Option<PathBuf>,
     headers: BTreeMap<String, Value>,
-    attempt: Option<std::num::NonZeroU32>,
+    attempt: Option<NonZeroU32>,
     settings: BTreeMap<String, Value>,
     files: BTreeMap<String, Files>,
     keys: BTreeMap<String, Value>,
@@ -49,11 +58,12 @@ pub struct Case {
     expect: BTreeMap<String, Value>,
 }
 
-/// Any TOML value, as JSON.
+/// Any TOML value, converted to JSON. The string [`expect::NULL`] becomes null.
 #[derive(Deserialize)]
 #[serde(from = "toml::Value")]
 struct Value(Json);
 
+/// A failure that takes the place of the handler's run, in order to test a classifier.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GivenFailure {
@@ -65,6 +75,7 @@ struct GivenFailure {
     details: BTreeMap<String, Value>,
 }
 
+/// The reply to one of the plugin's HTTP requests.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct CannedReply {
@@ -75,16 +86,18 @@ struct CannedReply {
     headers: BTreeMap<String, Value>,
     body: Option<Value>,
     body_file: Option<PathBuf>,
-    error: Option<NoAnswer>,
+    error: Option<RequestError>,
 }
 
+/// The ways in which a request can fail without a response.
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "kebab-case")]
-enum NoAnswer {
+enum RequestError {
     Unavailable,
     TimedOut,
 }
 
+/// One of `expect.queries`: a query to run after the message, and the rows that it must return.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Query {
@@ -94,66 +107,38 @@ struct Query {
 }
 
 impl Suite {
+    /// Reads a file of test cases. It must have at least one case, and each case must have a name.
     pub fn read(file: &Path) -> Result<Self> {
-        let bytes =
-            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-        let source =
-            text::decode_file(&bytes).map_err(|why| anyhow!("{}: {why}", file.display()))?;
+        let path = file.display();
+        let bytes = read_file(file)?;
+        let source = text::decode_file(&bytes).map_err(|cause| anyhow!("{path}: {cause}"))?;
         let source = text::with_line_feeds(&source);
-        let suite: Self = toml::from_str(&source).map_err(|error| {
-            let line = error
-                .span()
-                .and_then(|span| source.get(..span.start))
-                .map(|before| before.matches('\n').count() + 1);
-            anyhow!(
-                "{}:{}: {}",
-                file.display(),
-                line.unwrap_or(1),
-                error.message()
-            )
+        let mut suite: Self = toml::from_str(&source).map_err(|error| {
+            let line = line_of(&error, &source);
+            anyhow!("{path}:{line}: {}", error.message())
         })?;
-        ensure!(
-            !suite.cases.is_empty(),
-            "{} has no [[cases]]",
-            file.display()
-        );
-        if let Some(place) = suite
-            .cases
-            .iter()
-            .position(|case| case.name.trim().is_empty())
-        {
-            bail!("{}: case {} has no `name`", file.display(), place + 1);
+        ensure!(!suite.cases.is_empty(), "{path} has no [[cases]]");
+        for (index, case) in suite.cases.iter().enumerate() {
+            if case.name.trim().is_empty() {
+                bail!("{path}: case {} has no `name`", index + 1);
+            }
         }
-        let folder = file.parent().unwrap_or(Path::new("")).to_owned();
-        Ok(Self {
-            config: suite.config.map(|config| folder.join(config)),
-            folder,
-            ..suite
-        })
+        let folder = file.parent().unwrap_or(Path::new(""));
+        suite.config = suite.config.map(|config| folder.join(config));
+        suite.folder = folder.to_owned();
+        Ok(suite)
     }
 
-    /// The case's report, and each way in which that is not what it expects.
+    /// Runs a case. Returns its report, and each way in which that differs from what it expects.
     pub async fn run(&self, harness: &Harness, case: &Case) -> Result<(Report, Vec<String>)> {
         let mut expected: Map<_, _> = case
             .expect
             .iter()
             .map(|(name, value)| (name.clone(), value.0.clone()))
             .collect();
-        let mut test_case = case.test_case(&self.folder)?;
+        let mut test_case = case.to_test_case(&self.folder)?;
         if let Some(queries) = expected.get_mut("queries") {
-            let asked: Vec<Query> =
-                serde_json::from_value(queries.take()).context("expect.queries")?;
-            *queries = asked
-                .iter()
-                .map(|query| serde_json::json!({"rows": query.rows}))
-                .collect();
-            test_case.queries = asked
-                .into_iter()
-                .map(|query| super::Query {
-                    database: query.database,
-                    sql: query.sql,
-                })
-                .collect();
+            test_case.queries = take_queries(queries)?;
         }
         let report = harness.run(test_case).await?;
         let differences = expect::differences(&report, &expected);
@@ -161,97 +146,122 @@ impl Suite {
     }
 }
 
-impl Case {
-    fn test_case(&self, folder: &Path) -> Result<TestCase> {
-        let mut message = match (&self.body, &self.body_file) {
-            (Some(body), None) => body.message(),
-            (None, Some(file)) => {
-                let path = folder.join(file);
-                input::any_message(&read(&path)?).with_context(|| path.display().to_string())?
-            }
-            _ => bail!("a case has one of `body` and `body_file`"),
-        };
-        message
-            .headers
-            .extend(texts(&self.headers).map(|(name, value)| (name, value.into())));
-        let files = self.files.iter().map(|(name, files)| {
-            let files = match files {
-                Files::Folder(path) => Files::Folder(folder.join(path)),
-                Files::Contents(contents) => Files::Contents(contents.clone()),
-            };
-            (name.clone(), files)
+/// Returns the number of the line that an error is on, or 1 if that is not known.
+fn line_of(error: &toml::de::Error, source: &str) -> usize {
+    let before = error.span().and_then(|span| source.get(..span.start));
+    before.unwrap_or_default().matches('\n').count() + 1
+}
+
+/// Takes the statements out of `expect.queries`, and leaves only the rows that each must return.
+fn take_queries(expected: &mut Json) -> Result<Vec<super::Query>> {
+    let written: Vec<Query> = serde_json::from_value(expected.take()).context("expect.queries")?;
+    let mut queries = Vec::new();
+    let mut results = Vec::new();
+    for query in written {
+        results.push(serde_json::json!({"rows": query.rows}));
+        queries.push(super::Query {
+            database: query.database,
+            sql: query.sql,
         });
+    }
+    *expected = Json::Array(results);
+    Ok(queries)
+}
+
+impl Case {
+    fn to_test_case(&self, folder: &Path) -> Result<TestCase> {
+        let message = self.message(folder)?;
         let earlier = self.earlier.iter().map(|body| Message {
             headers: message.headers.clone(),
-            ..body.message()
+            ..body.to_message()
         });
-        let reply = |canned: &CannedReply| {
-            canned
-                .reply(folder)
-                .with_context(|| format!("the reply for {}", canned.url))
-        };
+        let failure = self.failure.as_ref().map(GivenFailure::to_failure);
         Ok(TestCase {
             queue: self.queue.clone(),
-            attempt: self.attempt.map(Into::into),
-            settings: texts(&self.settings).collect(),
-            unset: self
-                .settings
-                .iter()
-                .filter(|(_, value)| value.0.is_null())
-                .map(|(name, _)| name.clone())
-                .collect(),
-            files: files.collect(),
-            keys: texts(&self.keys).collect(),
+            attempt: self.attempt.map(NonZeroU32::get),
+            settings: text_entries(&self.settings).collect(),
+            unset: self.unset_settings(),
+            files: self.mounts(folder),
+            keys: text_entries(&self.keys).collect(),
             sql: self.sql.clone(),
             earlier: earlier.collect(),
-            failure: self
-                .failure
-                .as_ref()
-                .map(GivenFailure::failure)
-                .transpose()?,
-            replies: Some(self.http.iter().map(reply).collect::<Result<_>>()?),
+            failure: failure.transpose()?,
+            replies: Some(self.replies(folder)?),
             queries: Vec::new(),
             message,
         })
     }
+
+    fn message(&self, folder: &Path) -> Result<Message> {
+        let mut message = match (&self.body, &self.body_file) {
+            (Some(body), None) => body.to_message(),
+            (None, Some(file)) => {
+                let path = folder.join(file);
+                let parsed = MessageFile::parse_or_raw(&read_file(&path)?);
+                parsed.with_context(|| path.display().to_string())?.message
+            }
+            _ => bail!("a case has one of `body` and `body_file`"),
+        };
+        for (name, value) in text_entries(&self.headers) {
+            message.headers.insert(name, value.into());
+        }
+        Ok(message)
+    }
+
+    /// Returns the names of the settings that the case sets to null.
+    fn unset_settings(&self) -> Vec<String> {
+        self.settings
+            .iter()
+            .filter(|(_, value)| value.0.is_null())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    fn mounts(&self, folder: &Path) -> BTreeMap<String, Files> {
+        let mut mounts = BTreeMap::new();
+        for (name, files) in &self.files {
+            let files = match files {
+                Files::Folder(path) => Files::Folder(folder.join(path)),
+                Files::Contents(contents) => Files::Contents(contents.clone()),
+            };
+            mounts.insert(name.clone(), files);
+        }
+        mounts
+    }
+
+    fn replies(&self, folder: &Path) -> Result<Vec<Reply>> {
+        let mut replies = Vec::new();
+        for canned in &self.http {
+            let reply = canned.to_reply(folder);
+            replies.push(reply.with_context(|| format!("the reply for {}", canned.url))?);
+        }
+        Ok(replies)
+    }
 }
 
 impl GivenFailure {
-    fn failure(&self) -> Result<Failure> {
-        let retry_after: Option<Duration> = self
-            .retry_after
-            .as_deref()
-            .map(humantime::parse_duration)
-            .transpose()
-            .context("failure.retry_after")?;
-        let Self {
-            reason,
-            category,
-            code,
-            details,
-            ..
-        } = self;
-        let (reason, category, code) = (reason.clone(), category.clone(), code.clone());
+    fn to_failure(&self) -> Result<Failure> {
+        let retry_after = self.retry_after.as_deref().map(humantime::parse_duration);
         Ok(Failure {
-            reason,
-            category,
-            code,
-            retry_after,
-            details: texts(details).collect(),
+            reason: self.reason.clone(),
+            category: self.category.clone(),
+            code: self.code.clone(),
+            retry_after: retry_after.transpose().context("failure.retry_after")?,
+            details: text_entries(&self.details).collect(),
         })
     }
 }
 
 impl CannedReply {
-    fn reply(&self, folder: &Path) -> Result<Reply> {
+    fn to_reply(&self, folder: &Path) -> Result<Reply> {
         let body: Bytes = match (&self.body, &self.body_file) {
             (Some(_), Some(_)) => bail!("it has both `body` and `body_file`"),
             (Some(Value(body)), None) => text::of_json(body).into(),
-            (None, Some(file)) => read(&folder.join(file))?.into(),
+            (None, Some(file)) => read_file(&folder.join(file))?.into(),
             (None, None) => Bytes::new(),
         };
         let mut response = http::Response::builder().status(self.status.unwrap_or(200));
-        for (name, value) in texts(&self.headers) {
+        for (name, value) in text_entries(&self.headers) {
             response = response.header(name, value);
         }
         let mut response = response.body(body).map_err(Error::from)?;
@@ -264,8 +274,8 @@ impl CannedReply {
         }
         let answer = match self.error {
             None => ReplyAnswer::Response(response),
-            Some(NoAnswer::Unavailable) => ReplyAnswer::Unavailable,
-            Some(NoAnswer::TimedOut) => ReplyAnswer::TimedOut,
+            Some(RequestError::Unavailable) => ReplyAnswer::Unavailable,
+            Some(RequestError::TimedOut) => ReplyAnswer::TimedOut,
         };
         Ok(Reply {
             method: self.method.clone(),
@@ -276,38 +286,48 @@ impl CannedReply {
 }
 
 impl Value {
-    /// A string is the body as it stands.
-    fn message(&self) -> Message {
-        input::plain(text::of_json(&self.0).into(), !self.0.is_string())
+    /// Returns a message with this value as its body. A string is used as it is, and any other
+    /// value is written as JSON.
+    fn to_message(&self) -> Message {
+        let body = Bytes::from(text::of_json(&self.0));
+        if self.0.is_string() {
+            input::raw_message(body)
+        } else {
+            input::json_message(body)
+        }
     }
 }
 
 impl From<toml::Value> for Value {
     fn from(value: toml::Value) -> Self {
-        let json = |value| Self::from(value).0;
-        Self(match value {
-            toml::Value::String(text) if text == expect::NULL => Json::Null,
-            toml::Value::String(text) => text.into(),
-            toml::Value::Integer(number) => number.into(),
-            toml::Value::Float(number) => number.into(),
-            toml::Value::Boolean(flag) => flag.into(),
-            toml::Value::Datetime(time) => time.to_string().into(),
-            toml::Value::Array(items) => items.into_iter().map(json).collect(),
-            toml::Value::Table(table) => table
-                .into_iter()
-                .map(|(name, value)| (name, json(value)))
-                .collect(),
-        })
+        Self(toml_to_json(value))
     }
 }
 
-fn texts(table: &BTreeMap<String, Value>) -> impl Iterator<Item = (String, String)> {
+fn toml_to_json(value: toml::Value) -> Json {
+    match value {
+        toml::Value::String(text) if text == expect::NULL => Json::Null,
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Float(number) => number.into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(toml_to_json).collect(),
+        toml::Value::Table(table) => table
+            .into_iter()
+            .map(|(name, value)| (name, toml_to_json(value)))
+            .collect(),
+    }
+}
+
+/// Returns a table's entries with their values as text, and leaves out those that are null.
+fn text_entries(table: &BTreeMap<String, Value>) -> impl Iterator<Item = (String, String)> {
     table
         .iter()
         .filter(|(_, value)| !value.0.is_null())
         .map(|(name, Value(value))| (name.clone(), text::of_json(value)))
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
+fn read_file(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }

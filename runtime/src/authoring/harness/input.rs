@@ -1,4 +1,6 @@
-//! The message in a file: a JSON body, an archive file, or what `dlq show --json` prints.
+//! Reading a message from a file.
+//!
+//! The file may hold a JSON body, an archive file, or a dead letter as `dlq show --json` prints it.
 
 use std::collections::BTreeMap;
 
@@ -13,6 +15,93 @@ use crate::{
     storage::archive::{Record, files},
 };
 
+// Each of these formats is recognised by having all of its fields.
+const ARCHIVE_FIELDS: &[&str] = &["format_version", "exact"];
+const UNVERSIONED_ARCHIVE_FIELDS: &[&str] = &["archived_at", "message", "queue_name"];
+const LETTER_FIELDS: &[&str] = &["errorMessage", "bodySize", "bodyTruncated", "retryCount"];
+const LETTER_LIST_FIELDS: &[&str] = &["messages", "total", "asOf"];
+
+/// The message that a file holds.
+pub struct MessageFile {
+    pub message: Message,
+    /// The queue that the message came from, if the file names it.
+    pub queue: Option<String>,
+}
+
+impl MessageFile {
+    /// Takes the bytes as the body, whatever they are.
+    pub fn raw(body: Bytes) -> Self {
+        Self::without_queue(raw_message(body))
+    }
+
+    /// Reads a file that holds one JSON value. A value in none of the known formats is the body.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let text = files::text_of(bytes).map_err(Error::msg)?;
+        let json: &RawValue = serde_json::from_str(&text)
+            .context("it is not one JSON value; --raw takes any bytes")?;
+        let fields: BTreeMap<String, &RawValue> =
+            serde_json::from_str(json.get()).unwrap_or_default();
+        let has_all = |names: &[&str]| names.iter().all(|name| fields.contains_key(*name));
+
+        if has_all(ARCHIVE_FIELDS) || has_all(UNVERSIONED_ARCHIVE_FIELDS) {
+            let record = Record::parse(&text).map_err(Error::msg)?;
+            return Ok(Self {
+                message: record.to_message().map_err(Error::msg)?,
+                queue: record.queue_name,
+            });
+        }
+        if has_all(LETTER_FIELDS) {
+            let letter: ShownLetter =
+                serde_json::from_str(&text).context("it is not a dead letter")?;
+            return Ok(Self::without_queue(letter.into_message()?));
+        }
+        if has_all(LETTER_LIST_FIELDS) {
+            bail!("it is a list of dead letters; take one with `dlq show QUEUE ID --json`");
+        }
+        let body = Bytes::from(json.get().to_owned());
+        Ok(Self::without_queue(json_message(body)))
+    }
+
+    /// Parses a file that holds one JSON value, and takes any other file as a raw body.
+    pub fn parse_or_raw(bytes: &[u8]) -> Result<Self> {
+        let is_json = files::text_of(bytes)
+            .is_ok_and(|text| serde_json::from_str::<&RawValue>(&text).is_ok());
+        if is_json {
+            Self::parse(bytes)
+        } else {
+            Ok(Self::raw(Bytes::copy_from_slice(bytes)))
+        }
+    }
+
+    fn without_queue(message: Message) -> Self {
+        Self {
+            message,
+            queue: None,
+        }
+    }
+}
+
+/// Returns a message with this body, and no content type.
+pub fn raw_message(body: Bytes) -> Message {
+    Message {
+        body,
+        ..Message::default()
+    }
+}
+
+/// Returns a message with this body, and the content type of JSON.
+pub fn json_message(body: Bytes) -> Message {
+    let properties = Properties {
+        content_type: Some("application/json".to_owned()),
+        ..Properties::default()
+    };
+    Message {
+        properties,
+        ..raw_message(body)
+    }
+}
+
+/// A dead letter as `dlq show --json` prints it. Its body is in one of the first three fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ShownLetter {
@@ -27,65 +116,27 @@ struct ShownLetter {
     properties: Json,
 }
 
-pub fn plain(body: Bytes, is_json: bool) -> Message {
-    let properties = Properties {
-        content_type: is_json.then(|| "application/json".to_owned()),
-        ..Properties::default()
-    };
-    Message {
-        body,
-        properties,
-        ..Message::default()
-    }
-}
-
-/// Also the queue that it came from, if the file says.
-pub fn message(bytes: &[u8]) -> Result<(Message, Option<String>)> {
-    let text = files::text_of(bytes).map_err(Error::msg)?;
-    let json: &RawValue =
-        serde_json::from_str(&text).context("it is not one JSON value; --raw takes any bytes")?;
-    let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json.get()).unwrap_or_default();
-    let has = |names: &[&str]| names.iter().all(|name| fields.contains_key(*name));
-    if has(&["format_version", "exact"]) || has(&["archived_at", "message", "queue_name"]) {
-        let record = Record::parse(&text).map_err(Error::msg)?;
-        Ok((record.to_message().map_err(Error::msg)?, record.queue_name))
-    } else if has(&["errorMessage", "bodySize", "bodyTruncated", "retryCount"]) {
-        Ok((
-            serde_json::from_str::<ShownLetter>(&text)
-                .context("it is not a dead letter")?
-                .message()?,
-            None,
-        ))
-    } else if has(&["messages", "total", "asOf"]) {
-        bail!("it is a list of dead letters; take one with `dlq show QUEUE ID --json`")
-    } else {
-        Ok((plain(json.get().to_owned().into(), true), None))
-    }
-}
-
-/// The same, and what is not JSON as it stands.
-pub fn any_message(bytes: &[u8]) -> Result<Message> {
-    match files::text_of(bytes).is_ok_and(|text| serde_json::from_str::<&RawValue>(&text).is_ok()) {
-        true => Ok(message(bytes)?.0),
-        false => Ok(plain(Bytes::copy_from_slice(bytes), false)),
-    }
-}
-
 impl ShownLetter {
-    fn message(self) -> Result<Message> {
+    fn into_message(self) -> Result<Message> {
         ensure!(
             !self.body_truncated,
-            "`dlq show` has only the start of this letter's body; `dlq archive` writes a file with all of it"
+            "`dlq show` has only the start of this letter's body; \
+             `dlq archive` writes a file with all of it"
         );
-        let body = match (self.task_info, self.body_text, self.body_base64) {
-            (Some(json), ..) => json.get().as_bytes().to_vec(),
-            (_, Some(text), _) => text.into_bytes(),
-            (.., Some(base64)) => BASE64_STANDARD
+        let body = if let Some(json) = self.task_info {
+            json.get().as_bytes().to_vec()
+        } else if let Some(text) = self.body_text {
+            text.into_bytes()
+        } else if let Some(base64) = self.body_base64 {
+            BASE64_STANDARD
                 .decode(base64)
-                .context("its Base64 is damaged")?,
-            _ => b"null".to_vec(),
+                .context("its Base64 is damaged")?
+        } else {
+            // A body of JSON `null` is read as a missing `task_info`.
+            b"null".to_vec()
         };
         // The letter shows its body decompressed, as the readable part of an archive file does.
+        // Its headers and properties can therefore be converted in the same way.
         let record = Record {
             headers: self.headers,
             properties: self.properties,

@@ -1,33 +1,39 @@
-//! `wharfage plugin run`.
+//! `wharfage plugin run`, which runs one message through the test harness and prints the report.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Common, find_config, output, show};
+use super::{Common, find_config, load_harness, output, show};
 use crate::{
-    authoring::{
-        harness,
-        harness::{Harness, TestCase},
-    },
+    authoring::harness::{Harness, TestCase, input::MessageFile},
     cli::{input, name_and_value},
-    model::Failure,
+    model::{Failure, text},
 };
 
+/// The arguments of `wharfage plugin run`.
 #[derive(clap::Args)]
 pub struct Args {
     /// A JSON body, an archive file, or what `dlq show --json` prints; standard input if left out.
-    /// A .wasm file as well runs in place of the route's plugin, and needs no configuration
+    /// Add a .wasm file to run it in place of the route's plugin, even with no configuration
     #[arg(num_args = 0..=2, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Take the input as the body, byte for byte
     #[arg(long)]
     raw: bool,
-    /// By default, the first that has a route for the message
+    /// The queue. The default is the first that has a route for the message
     #[arg(long)]
     queue: Option<String>,
     /// Which run of the message this is
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 1,
+        value_parser = clap::value_parser!(u32).range(1..)
+    )]
     attempt: u32,
     /// Add a header; may be repeated
     #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = name_and_value)]
@@ -41,72 +47,77 @@ pub struct Args {
     /// Classify a failure with this reason, instead of running the handler
     #[arg(long, value_name = "REASON")]
     fail: Option<String>,
-    /// Let no HTTP request leave: each fails as unavailable
+    /// Send no HTTP requests, and fail each one as unavailable
     #[arg(long)]
     offline: bool,
-    /// Use the configured databases as they are, and roll back. By default each is an empty SQLite file
+    /// Use the configured databases as they are, and roll back. By default each is an empty
+    /// SQLite file
     #[arg(long)]
     live_databases: bool,
 }
 
+/// Runs `wharfage plugin run`. It fails if the task fails, unless --fail asked for the failure.
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let is_plugin = |file: &PathBuf| {
-        file.extension()
-            .is_some_and(|ending| ending.eq_ignore_ascii_case("wasm"))
-    };
-    let (mut plugins, mut inputs): (Vec<_>, Vec<_>) = args.files.into_iter().partition(is_plugin);
+    let (mut wasm_files, mut message_files): (Vec<_>, Vec<_>) =
+        args.files.into_iter().partition(|file| is_wasm(file));
     ensure!(
-        plugins.len() <= 1 && inputs.len() <= 1,
+        wasm_files.len() <= 1 && message_files.len() <= 1,
         "give one message, and at most one .wasm file"
     );
-    let mut harness = match (find_config(common, Path::new("")), plugins.pop()) {
-        (Some(config), plugin) => {
-            super::load_harness(&config, Default::default(), plugin.as_deref())?
-        }
-        (None, Some(plugin)) => Harness::for_file(&plugin)?,
-        (None, None) => {
-            bail!("there is no wharfage.toml here or above; give --config, or a .wasm file")
-        }
-    };
+    let mut harness = choose_harness(common, wasm_files.pop().as_deref())?;
     harness.live_databases = args.live_databases;
 
-    let (source, bytes) = input::read(inputs.pop())?;
-    let (mut message, came_from) = match args.raw {
-        true => (harness::input::plain(bytes.into(), false), None),
-        false => harness::input::message(&bytes).context(source)?,
+    let (source, bytes) = input::read(message_files.pop())?;
+    let MessageFile { mut message, queue } = if args.raw {
+        MessageFile::raw(bytes.into())
+    } else {
+        MessageFile::parse(&bytes).context(source)?
     };
-    message.headers.extend(
-        args.headers
-            .into_iter()
-            .map(|(name, value)| (name, value.into())),
-    );
+    for (name, value) in args.headers {
+        message.headers.insert(name, value.into());
+    }
+    let original_queue = queue.filter(|name| harness.config.queue(name).is_some());
+    let is_failure_given = args.fail.is_some();
     let test_case = TestCase {
-        queue: args
-            .queue
-            .or(came_from.filter(|queue| harness.config.queue(queue).is_some())),
+        queue: args.queue.or(original_queue),
         message,
         attempt: Some(args.attempt),
         settings: args.settings.into_iter().collect(),
         keys: args.keys.into_iter().collect(),
-        failure: args.fail.clone().map(|reason| Failure {
+        failure: args.fail.map(|reason| Failure {
             reason,
             ..Failure::default()
         }),
+        // With an empty list of replies, no request is sent and none is answered.
         replies: args.offline.then(Vec::new),
         ..TestCase::default()
     };
+
     let report = harness.run(test_case).await?;
     if common.json {
-        output::json(&report.to_json())
+        output::json(&report.to_json())?;
     } else {
-        show::report(&report.to_json())
-    }?;
-    for fault in &report.faults {
-        eprintln!(
-            "warning: {}",
-            crate::model::text::printable(&report.redact(fault))
-        );
+        show::report(&report.to_json())?;
     }
-    ensure!(args.fail.is_some() || !report.failed(), "the task failed");
+    for fault in &report.faults {
+        eprintln!("warning: {}", text::printable(&report.redact(fault)));
+    }
+    ensure!(is_failure_given || !report.failed(), "the task failed");
     Ok(())
+}
+
+fn is_wasm(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("wasm"))
+}
+
+/// Uses the nearest configuration. If there is none, `wasm_file` runs by itself.
+fn choose_harness(common: &Common, wasm_file: Option<&Path>) -> Result<Harness> {
+    if let Some(config_file) = find_config(common, Path::new("")) {
+        return load_harness(&config_file, BTreeMap::new(), wasm_file);
+    }
+    let Some(wasm_file) = wasm_file else {
+        bail!("there is no wharfage.toml here or above; give --config, or a .wasm file");
+    };
+    Harness::for_file(wasm_file)
 }
