@@ -1,4 +1,4 @@
-//! `wharfage alerts`.
+//! `wharfage alerts`, which tests that alert mail can be delivered.
 
 use anyhow::{Context, Error, Result, ensure};
 
@@ -9,19 +9,27 @@ use crate::{
     model::text,
 };
 
+/// The subcommands of `wharfage alerts`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Send a test mail, and report the server's answer
     Test {
-        /// Instead of alerts.to; may be repeated
+        /// Send to this address instead of alerts.to; may be repeated
         #[arg(long, value_name = "ADDRESS")]
         to: Vec<Mailbox>,
     },
 }
 
-pub async fn execute(common: &Common, Command::Test { to }: Command) -> Result<()> {
+/// Runs a subcommand of `wharfage alerts`.
+pub async fn execute(common: &Common, command: Command) -> Result<()> {
+    match command {
+        Command::Test { to } => send_test_mail(common, to).await,
+    }
+}
+
+async fn send_test_mail(common: &Common, to: Vec<Mailbox>) -> Result<()> {
     let config = common.load()?;
-    let to = if to.is_empty() {
+    let recipients = if to.is_empty() {
         &config.alerts.to
     } else {
         &to
@@ -31,31 +39,33 @@ pub async fn execute(common: &Common, Command::Test { to }: Command) -> Result<(
         "no mail server is configured; set mail.smtp_url and mail.from"
     );
     ensure!(
-        !to.is_empty(),
+        !recipients.is_empty(),
         "there is nobody to send to; set alerts.to, or give --to"
     );
-    let sent = Mailer::new(&config.mail)
-        .map_err(Error::msg)?
-        .send(Mail {
-            to: to.clone(),
-            ..test_mail(&config)
-        })
-        .await;
-    let answer = sent
+
+    let mailer = Mailer::new(&config.mail).map_err(Error::msg)?;
+    let mail = Mail {
+        to: recipients.clone(),
+        ..test_mail(&config)
+    };
+    let answer = mailer
+        .send(mail)
+        .await
         .map_err(Error::msg)
         .context("the test mail was not sent")?
         .context("no mail is sent while NO_EMAIL_MODE or mail.log_only is on")?;
     if !config.alerts.enabled {
         eprintln!(
-            "warning: alerts are off (DLQ_ALERT_ENABLED, alerts.enabled), so no other mail will come"
+            "warning: alerts are off (DLQ_ALERT_ENABLED, alerts.enabled), \
+             so no other mail will come"
         );
     }
-    let to: Vec<_> = to.iter().map(ToString::to_string).collect();
-    match common.json {
-        true => output::json(&serde_json::json!({"to": to, "answer": answer})),
-        false => output::line(text::printable(&format!(
-            "sent to {}; the server answered: {answer}",
-            to.join(", ")
-        ))),
+
+    let addresses: Vec<_> = recipients.iter().map(ToString::to_string).collect();
+    if common.json {
+        return output::json(&serde_json::json!({"to": addresses, "answer": answer}));
     }
+    let addresses = addresses.join(", ");
+    let summary = format!("sent to {addresses}; the server answered: {answer}");
+    output::line(text::printable(&summary))
 }

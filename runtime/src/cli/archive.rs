@@ -1,11 +1,17 @@
-//! `wharfage archive`, on the files.
+//! `wharfage archive`, which lists, shows, restores and prunes archive files.
+//!
+//! These commands read the files directly, so they need no running host.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Common, audit_locally, output};
+use super::{Common, audit_locally, client::cell, output};
 use crate::{
     config::{Config, Queue},
     letters::{redriven, relocated},
@@ -14,40 +20,43 @@ use crate::{
     storage::archive::{Record, files},
 };
 
+/// The subcommands of `wharfage archive`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List archive files, newest first
-    List(List),
+    List(ListArgs),
     /// Print an archive file
     Show {
         /// A path, a file's name, or a letter's id
         file: String,
     },
-    /// Publish archived messages to their work queue again, with their attempts reset. The files stay
+    /// Publish archived messages to their work queue again, with their attempts reset. The files
+    /// are kept
     Restore {
         /// Paths, folders, files' names, or letters' ids
         #[arg(required = true)]
         files: Vec<String>,
-        /// Another configured queue than the one that each came from
+        /// Restore to this configured queue, instead of the queue that each message came from
         #[arg(long)]
         queue: Option<String>,
-        /// Put them back as dead letters instead
+        /// Put the messages back as dead letters instead
         #[arg(long)]
         to_dlq: bool,
     },
     /// Delete old archive files
     Prune {
-        /// Such as 730d, or a date. By default, archive.keep
+        /// An age such as 730d, or a date. The default is archive.keep
         #[arg(long, value_name = "WHEN")]
         older_than: Option<String>,
-        /// Only count them
+        /// Count the files, and delete nothing
         #[arg(long)]
         dry_run: bool,
     },
 }
 
+/// The arguments of `wharfage archive list`.
 #[derive(clap::Args)]
-pub struct List {
+pub struct ListArgs {
     #[arg(long)]
     queue: Option<String>,
     #[arg(long)]
@@ -64,166 +73,44 @@ pub struct List {
     limit: u32,
 }
 
+/// Runs a subcommand of `wharfage archive`.
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     let config = common.load()?;
     let folder = &config.archive.path;
     match command {
         Command::List(args) => list(common, &config, &args),
-        Command::Show { file } => match &find(folder, &file)?[..] {
-            [path] => {
-                files::read(path).map_err(Error::msg)?;
-                // JSON escapes the ASCII controls, but not the others that a terminal acts on.
-                output::line(text::printable_json(
-                    files::read_text(path).map_err(Error::msg)?.trim_end(),
-                ))
-            }
-            several => bail!("{file} matches {} files; give one's path", several.len()),
-        },
+        Command::Show { file } => show(folder, &file),
         Command::Restore {
-            files,
+            files: names,
             queue,
             to_dlq,
         } => {
-            let mut paths = files
-                .iter()
-                .map(|name| find(folder, name))
-                .collect::<Result<Vec<_>>>()?
-                .concat();
-            let mut seen = std::collections::HashSet::new();
-            paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-            restore(common, &config, &paths, queue.as_deref(), to_dlq).await
+            let paths = find_all(folder, &names)?;
+            let destination = Destination {
+                queue: queue.as_deref(),
+                to_dlq,
+            };
+            restore(common, &config, &paths, &destination).await
         }
         Command::Prune {
             older_than,
             dry_run,
-        } => {
-            let given = older_than
-                .map(|when| text::parse_time(&when, now_ms()))
-                .transpose()
-                .map_err(Error::msg)?;
-            let cutoff = given
-                .or(config.archive.keep.map(|keep| now_ms() - millis(keep)))
-                .context("give --older-than, or set archive.keep")?;
-            let count = files::prune(folder, cutoff, dry_run)?;
-            let before = format!("from before {}", text::time(cutoff));
-            if !dry_run {
-                audit_locally(&config, "prune", None, count, before.clone()).await;
-            }
-            let done = format!(
-                "{} {} {before}",
-                if dry_run { "would delete" } else { "deleted" },
-                text::count(count, "file", "files")
-            );
-            if common.json {
-                output::json(&json!({"dryRun": dry_run, "prunedCount": count}))
-            } else {
-                output::line(done)
-            }
-        }
+        } => prune(common, &config, older_than.as_deref(), dry_run).await,
     }
 }
 
-/// The files that `name` stands for: a path from here or from the archive, or the end of a file's name.
-fn find(folder: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let given = [PathBuf::from(name), folder.join(name)]
-        .into_iter()
-        .find(|path| !name.is_empty() && path.exists());
-    if let Some(file) = given.as_ref().filter(|path| path.is_file()) {
-        return Ok(vec![file.clone()]);
-    }
-    let is_named = |path: &PathBuf| {
-        let file = path.file_name().unwrap_or_default().to_string_lossy();
-        given.is_some()
-            || file == name
-            || file
-                .trim_end_matches(".gz")
-                .trim_end_matches(".json")
-                .ends_with(&format!("_{name}"))
-    };
-    let all = files::all(given.as_deref().unwrap_or(folder))
-        .map(|found| Ok(found?.path))
-        .collect::<Result<Vec<_>>>()?;
-    let mut found: Vec<_> = all.into_iter().filter(is_named).collect();
-    // A letter that was restored and archived again has several files, and the latest stands for it.
-    if given.is_none() {
-        found.drain(..found.len().saturating_sub(1));
-    }
-    ensure!(
-        !found.is_empty(),
-        "no archive file matches \"{name}\" here or in {}",
-        folder.display()
-    );
-    Ok(found)
-}
-
-fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
-    let folder = &config.archive.path;
-    let since = args
-        .since
-        .as_ref()
-        .map(|when| text::parse_time(when, now_ms()))
-        .transpose()
-        .map_err(Error::msg)?;
-    let queue = args
-        .queue
-        .as_ref()
-        .map(|name| config.queue(name).map_or(name, |queue| &queue.name).clone());
-    let search = args.search.as_ref().map(|text| text.to_lowercase());
-    let mut rows = Vec::new();
-    for found in files::all(folder)
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .rev()
-        .filter(|found| found.archived_at.is_none() || found.archived_at >= since)
-    {
-        if rows.len() == args.limit as usize {
-            break;
-        }
-        let file = found
-            .path
-            .strip_prefix(folder)
-            .unwrap_or(&found.path)
-            .display()
-            .to_string();
-        let read = files::read_text(&found.path).and_then(|text| {
-            Ok((
-                Record::parse(&text)?,
-                search
-                    .as_ref()
-                    .is_none_or(|wanted| text.to_lowercase().contains(wanted)),
-            ))
-        });
-        let Ok((record, has_text)) = read.inspect_err(|why| {
-            eprintln!("warning: {}", text::printable(&format!("{file}: {why}")))
-        }) else {
-            continue;
-        };
-        let wanted = [
-            (&queue, &record.queue_name),
-            (&args.task_type, &record.task_type),
-            (&args.category, &record.error_category),
-        ];
-        let of_record = || text::parse_time(record.archived_at.as_str()?, now_ms()).ok();
-        if has_text
-            && found.archived_at.or_else(of_record) >= since
-            && wanted
-                .iter()
-                .all(|(wanted, actual)| wanted.is_none() || wanted == actual)
-        {
-            rows.push(json!({
-                "file": file, "archivedAt": record.archived_at, "queue": record.queue_name, "taskType": record.task_type,
-                "category": record.error_category, "reason": record.header(headers::REASON),
-            }));
-        }
-    }
+fn list(common: &Common, config: &Config, args: &ListArgs) -> Result<()> {
+    let entries = list_entries(config, args)?;
     if common.json {
-        return output::json(&json!({"files": rows}));
+        return output::json(&json!({"files": entries}));
     }
-    let row = |row: &serde_json::Value| {
-        ["file", "queue", "category", "reason"].map(|name| super::client::cell(&row[name]))
-    };
-    let rows = rows.iter().map(row).map(|[file, queue, category, reason]| {
-        [file, queue, category, output::first_line(&reason)]
+    let rows = entries.iter().map(|entry| {
+        [
+            cell(&entry["file"]),
+            cell(&entry["queue"]),
+            cell(&entry["category"]),
+            output::first_line(&cell(&entry["reason"])),
+        ]
     });
     output::page(
         ["FILE", "QUEUE", "CATEGORY", "REASON"],
@@ -233,80 +120,248 @@ fn list(common: &Common, config: &Config, args: &List) -> Result<()> {
     )
 }
 
+/// Describes the newest files that pass the filters. A file that cannot be read is skipped, with a
+/// warning.
+fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
+    let folder = &config.archive.path;
+    // `None` compares as less than any time, so every file passes if there is no --since.
+    let since = parse_time(args.since.as_deref())?;
+    let queue = args
+        .queue
+        .as_ref()
+        .map(|name| config.queue(name).map_or(name, |queue| &queue.name).clone());
+    let search = args.search.as_ref().map(|text| text.to_lowercase());
+
+    let oldest_first = files::all(folder).collect::<Result<Vec<_>, _>>()?;
+    let mut entries = Vec::new();
+    for file in oldest_first.into_iter().rev() {
+        if entries.len() == args.limit as usize {
+            break;
+        }
+        // A file whose name shows that it is too old need not be read.
+        if file.archived_at.is_some() && file.archived_at < since {
+            continue;
+        }
+        let relative_path = file.path.strip_prefix(folder).unwrap_or(&file.path);
+        let name = relative_path.display().to_string();
+        let (record, contents) = match read_record_and_text(&file.path) {
+            Ok(read) => read,
+            Err(cause) => {
+                eprintln!("warning: {}", text::printable(&format!("{name}: {cause}")));
+                continue;
+            }
+        };
+        let archived_at = file.archived_at.or_else(|| time_of(&record));
+        let has_text = search
+            .as_ref()
+            .is_none_or(|wanted| contents.to_lowercase().contains(wanted));
+        if has_text
+            && archived_at >= since
+            && passes_filter(&queue, &record.queue_name)
+            && passes_filter(&args.task_type, &record.task_type)
+            && passes_filter(&args.category, &record.error_category)
+        {
+            entries.push(json!({
+                "file": name,
+                "archivedAt": record.archived_at,
+                "queue": record.queue_name,
+                "taskType": record.task_type,
+                "category": record.error_category,
+                "reason": record.header(headers::REASON),
+            }));
+        }
+    }
+    Ok(entries)
+}
+
+fn read_record_and_text(path: &Path) -> Result<(Record, String), String> {
+    let contents = files::read_text(path)?;
+    let record = Record::parse(&contents)?;
+    Ok((record, contents))
+}
+
+/// Returns the time at which a record says that it was archived, in epoch milliseconds.
+fn time_of(record: &Record) -> Option<i64> {
+    text::parse_time(record.archived_at.as_str()?, now_ms()).ok()
+}
+
+fn passes_filter(wanted: &Option<String>, actual: &Option<String>) -> bool {
+    wanted.is_none() || wanted == actual
+}
+
+/// Parses an optional `WHEN` argument into epoch milliseconds.
+fn parse_time(when: Option<&str>) -> Result<Option<i64>> {
+    when.map(|when| text::parse_time(when, now_ms()))
+        .transpose()
+        .map_err(Error::msg)
+}
+
+fn show(folder: &Path, name: &str) -> Result<()> {
+    let paths = find(folder, name)?;
+    let [path] = &paths[..] else {
+        bail!("{name} matches {} files; give one's path", paths.len());
+    };
+    // Parsing the file checks that it is an archive file.
+    files::read(path).map_err(Error::msg)?;
+    let contents = files::read_text(path).map_err(Error::msg)?;
+    // JSON escapes the ASCII control characters, but not the others that a terminal acts on.
+    output::line(text::printable_json(contents.trim_end()))
+}
+
+/// Returns the files that any of `names` refers to, without duplicates.
+fn find_all(folder: &Path, names: &[String]) -> Result<Vec<PathBuf>> {
+    let mut paths: Vec<PathBuf> = Vec::new();
+    for name in names {
+        paths.extend(find(folder, name)?);
+    }
+    let mut seen = HashSet::new();
+    paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    Ok(paths)
+}
+
+/// Returns the files that `name` refers to.
+///
+/// `name` is the path of a file or a folder, relative to the current folder or to the archive.
+/// If there is no such path, it is a file's name or a letter's id.
+fn find(folder: &Path, name: &str) -> Result<Vec<PathBuf>> {
+    let existing_path = [PathBuf::from(name), folder.join(name)]
+        .into_iter()
+        .find(|path| !name.is_empty() && path.exists());
+    let paths: Vec<PathBuf> = match existing_path {
+        Some(file) if file.is_file() => vec![file],
+        Some(subfolder) => paths_in(&subfolder)?,
+        None => {
+            // A letter that was restored and archived again has several files. The latest is used.
+            let mut newest_first = paths_in(folder)?.into_iter().rev();
+            let latest = newest_first.find(|path| has_name_or_id(path, name));
+            latest.into_iter().collect()
+        }
+    };
+    ensure!(
+        !paths.is_empty(),
+        "no archive file matches \"{name}\" here or in {}",
+        folder.display()
+    );
+    Ok(paths)
+}
+
+fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for file in files::all(folder) {
+        paths.push(file?.path);
+    }
+    Ok(paths)
+}
+
+/// Returns whether `name` is the file's whole name, or the letter's id that the name ends with.
+fn has_name_or_id(path: &Path, name: &str) -> bool {
+    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = file_name.trim_end_matches(".gz").trim_end_matches(".json");
+    file_name == name || stem.ends_with(&format!("_{name}"))
+}
+
+/// Where `restore` publishes the messages.
+struct Destination<'a> {
+    /// With `None`, each message returns to the queue that it came from.
+    queue: Option<&'a str>,
+    /// Whether to publish to the queue's dead-letter queue instead of the queue itself.
+    to_dlq: bool,
+}
+
 async fn restore(
     common: &Common,
     config: &Config,
     paths: &[PathBuf],
-    queue: Option<&str>,
-    to_dlq: bool,
+    destination: &Destination<'_>,
 ) -> Result<()> {
-    let broker = std::sync::Arc::new(Broker::new(&config.broker)?);
+    let broker = Arc::new(Broker::new(&config.broker)?);
     let topology = Topology::new(broker.clone());
-    let read = |path: &PathBuf| -> Result<(&Queue, Message)> {
-        let record = files::read(path).map_err(Error::msg)?;
-        let name = (queue.or(record.queue_name.as_deref())).with_context(|| {
-            format!("{} names no queue; choose one with --queue", path.display())
-        })?;
-        let queue = config.queue(name).with_context(|| {
-            format!(
-                "{}: the queue \"{name}\" is not configured; choose one with --queue",
-                path.display()
-            )
-        })?;
-        let letter = record
-            .to_message()
-            .map_err(Error::msg)
-            .with_context(|| path.display().to_string())?;
-        Ok((
-            queue,
-            if to_dlq {
-                relocated(queue, &letter, &queue.dead_letter_queue)
-            } else {
-                redriven(queue, &letter, &queue.name)
-            },
-        ))
-    };
-    paths
-        .iter()
-        .try_for_each(|path| read(path).map(drop))
-        .context("nothing was restored")?;
+    // Every file is checked first, so that a bad one does not stop the restore halfway.
+    for path in paths {
+        message_to_restore(config, path, destination).context("nothing was restored")?;
+    }
 
-    let (bar, mut restored) = (
-        output::progress(Some(paths.len() as u64), "restoring"),
-        std::collections::BTreeMap::new(),
-    );
+    let count = paths.len() as u64;
+    let bar = output::progress(Some(count), "restoring");
+    let mut restored_by_queue = BTreeMap::new();
     let publish_all = async {
         for path in bar.wrap_iter(paths.iter()) {
-            let (queue, message) = read(path)?;
+            let (queue, message) = message_to_restore(config, path, destination)?;
             let published = topology.publish(config, queue, &message).await;
             published.with_context(|| {
                 format!("{} was not restored, nor any after it", path.display())
             })?;
-            *restored.entry(&queue.name).or_insert(0) += 1;
+            *restored_by_queue.entry(&queue.name).or_insert(0) += 1;
         }
         anyhow::Ok(())
     };
-    let outcome = publish_all.await;
+    let result = publish_all.await;
     bar.finish_and_clear();
     broker.close().await;
-    for (queue, count) in &restored {
-        audit_locally(
-            config,
-            "restore",
-            Some(queue),
-            *count,
-            if to_dlq { "as dead letters" } else { "" }.to_owned(),
-        )
-        .await;
-    }
-    outcome?;
-    let count = paths.len() as u64;
-    if common.json {
-        output::json(&json!({"restoredCount": count}))
+
+    // The messages that were restored are audited even if a later one failed.
+    let detail = if destination.to_dlq {
+        "as dead letters"
     } else {
-        output::line(format!(
-            "restored {}",
-            text::count(count, "message", "messages")
-        ))
+        ""
+    };
+    for (queue, restored) in restored_by_queue {
+        audit_locally(config, "restore", Some(queue), restored, detail.to_owned()).await;
     }
+    result?;
+
+    if common.json {
+        return output::json(&json!({"restoredCount": count}));
+    }
+    let messages = text::count(count, "message", "messages");
+    output::line(format!("restored {messages}"))
+}
+
+/// Reads an archive file, and returns the message to publish and the queue that it belongs to.
+fn message_to_restore<'a>(
+    config: &'a Config,
+    path: &Path,
+    destination: &Destination<'_>,
+) -> Result<(&'a Queue, Message)> {
+    let file = path.display();
+    let record = files::read(path).map_err(Error::msg)?;
+    let Some(name) = destination.queue.or(record.queue_name.as_deref()) else {
+        bail!("{file} names no queue; choose one with --queue");
+    };
+    let Some(queue) = config.queue(name) else {
+        bail!("{file}: the queue \"{name}\" is not configured; choose one with --queue");
+    };
+    let letter = record
+        .to_message()
+        .map_err(Error::msg)
+        .with_context(|| file.to_string())?;
+    let message = if destination.to_dlq {
+        relocated(queue, &letter, &queue.dead_letter_queue)
+    } else {
+        redriven(queue, &letter, &queue.name)
+    };
+    Ok((queue.as_ref(), message))
+}
+
+async fn prune(
+    common: &Common,
+    config: &Config,
+    older_than: Option<&str>,
+    dry_run: bool,
+) -> Result<()> {
+    let cutoff = parse_time(older_than)?
+        .or(config.archive.keep.map(|keep| now_ms() - millis(keep)))
+        .context("give --older-than, or set archive.keep")?;
+    let count = files::prune(&config.archive.path, cutoff, dry_run)?;
+    let period = format!("from before {}", text::time(cutoff));
+    if !dry_run {
+        audit_locally(config, "prune", None, count, period.clone()).await;
+    }
+
+    if common.json {
+        return output::json(&json!({"dryRun": dry_run, "prunedCount": count}));
+    }
+    let verb = if dry_run { "would delete" } else { "deleted" };
+    let pruned = text::count(count, "file", "files");
+    output::line(format!("{verb} {pruned} {period}"))
 }

@@ -1,4 +1,4 @@
-//! `wharfage check`.
+//! `wharfage check`, which reports the errors in the configuration and its plugins.
 
 use std::sync::Arc;
 
@@ -12,19 +12,22 @@ use crate::{
     storage::store::Store,
 };
 
-/// Connects to nothing. It starts no cache either, since the host may run as another user.
-pub fn load(draft: Draft) -> Result<Result<(Snapshot, Report), Report>> {
-    let sandbox = Sandbox::new(Some(&*draft.config.cache).filter(|folder| folder.exists()));
-    Ok(Snapshot::load(
-        sandbox,
-        Arc::new(Store::new(&draft.config.store)?),
-        draft,
-    ))
+/// Loads the plugins of `draft` without connecting to anything.
+///
+/// The inner result has the snapshot with its warnings, or the report of what is wrong. The outer
+/// error means that the store could not be set up, so nothing was checked.
+pub fn load_plugins(draft: Draft) -> Result<Result<(Snapshot, Report), Report>> {
+    // A missing cache folder is not created, because the host may run as another user.
+    let cache = Some(draft.config.cache.as_path()).filter(|folder| folder.exists());
+    let sandbox = Sandbox::new(cache);
+    let store = Arc::new(Store::new(&draft.config.store)?);
+    Ok(Snapshot::load(sandbox, store, draft))
 }
 
+/// Runs `wharfage check`. It fails if there is an error, but not if there are only warnings.
 pub fn check(common: &Common) -> Result<()> {
     let loaded = match Draft::load(common.file()) {
-        Ok(draft) => load(draft)?,
+        Ok(draft) => load_plugins(draft)?,
         Err(report) => Err(report),
     };
     if common.json {
@@ -32,27 +35,17 @@ pub fn check(common: &Common) -> Result<()> {
         output::json(&serde_json::json!({"ok": loaded.is_ok(), "problems": report.to_json()}))?;
     }
     let (snapshot, warnings) = loaded?;
-    if !common.json {
-        warnings
-            .entries()
-            .for_each(|warning| eprintln!("{warning}"));
-        let config = &snapshot.config;
-        let [queues, routes, plugins] = [
-            config.queues.len(),
-            config.routes.len(),
-            config.plugins.len(),
-        ]
-        .map(|n| n as u64);
-        let counts = [
-            count(queues, "queue", "queues"),
-            count(routes, "route", "routes"),
-            count(plugins, "plugin", "plugins"),
-        ];
-        output::line(format!(
-            "{} is sound: {}",
-            common.file().display(),
-            counts.join(", ")
-        ))?;
+    if common.json {
+        return Ok(());
     }
-    Ok(())
+
+    for warning in warnings.entries() {
+        eprintln!("{warning}");
+    }
+    let config = &snapshot.config;
+    let file = common.file().display();
+    let queues = count(config.queues.len() as u64, "queue", "queues");
+    let routes = count(config.routes.len() as u64, "route", "routes");
+    let plugins = count(config.plugins.len() as u64, "plugin", "plugins");
+    output::line(format!("{file} is sound: {queues}, {routes}, {plugins}"))
 }

@@ -8,40 +8,42 @@ use serde_json::value::RawValue;
 
 use crate::model::text;
 
-/// The name to call the input by, and its bytes.
+/// Reads `file`, or standard input if `file` is `None` or `-`.
+///
+/// Returns the input's name, for use in error messages, and its bytes.
 pub fn read(file: Option<PathBuf>) -> Result<(String, Vec<u8>)> {
     if let Some(file) = file.filter(|file| file.as_os_str() != "-") {
-        return Ok((
-            file.display().to_string(),
-            std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?,
-        ));
+        let name = file.display().to_string();
+        let bytes = std::fs::read(&file).with_context(|| format!("cannot read {name}"))?;
+        return Ok((name, bytes));
     }
     let mut input = Vec::new();
     std::io::stdin().read_to_end(&mut input)?;
     Ok(("standard input".to_owned(), input))
 }
 
-/// Every JSON value of the input as it is written. With `each`, arrays are taken apart.
-pub fn json_values(input: &[u8], each: bool) -> Result<Vec<Bytes>> {
+/// Splits the input into its JSON values, and keeps each exactly as it is written.
+///
+/// With `split_arrays`, each element of a top-level array counts as a value of its own.
+pub fn json_values(input: &[u8], split_arrays: bool) -> Result<Vec<Bytes>> {
     // Files that were joined with `cat` have a byte order mark at the start of each.
     let input = text::decode_file(input)
         .map_err(Error::msg)?
         .replace("\n\u{feff}", "\n");
+    // Some Windows tools end a file with Ctrl-Z.
+    let input = input.trim_end_matches('\x1a');
+
     let mut bodies = Vec::new();
-    for value in
-        serde_json::Deserializer::from_str(input.trim_end_matches('\x1a')).into_iter::<&RawValue>()
-    {
-        let value = value.context("it is not JSON or JSON Lines")?;
-        let values = if each && value.get().starts_with('[') {
-            serde_json::from_str(value.get())?
+    for value in serde_json::Deserializer::from_str(input).into_iter::<&RawValue>() {
+        let json = value.context("it is not JSON or JSON Lines")?.get();
+        if split_arrays && json.starts_with('[') {
+            let elements: Vec<&RawValue> = serde_json::from_str(json)?;
+            for element in elements {
+                bodies.push(Bytes::from(element.get().to_owned()));
+            }
         } else {
-            vec![value]
-        };
-        bodies.extend(
-            values
-                .into_iter()
-                .map(|value: &RawValue| Bytes::from(value.get().to_owned())),
-        );
+            bodies.push(Bytes::from(json.to_owned()));
+        }
     }
     if bodies.is_empty() {
         bail!("it is empty");

@@ -1,13 +1,70 @@
-//! The topology as a Mermaid flowchart.
+//! Drawing the topology as a Mermaid flowchart, for `wharfage topology show --format mermaid`.
 
-use super::output::worst;
+use super::output;
 use crate::{
-    config::Config,
+    config::{Config, Queue},
     model::text,
     rabbitmq::plan::{ARCHIVE_EXCHANGE, Plan, Role},
 };
 
-/// A flowchart whose nodes are declared as they are first named.
+/// Returns the flowchart's source. `plans` has one plan for each configured queue, in order.
+pub fn chart(config: &Config, plans: &[Plan]) -> String {
+    let mut chart = Chart::default();
+    for (queue, plan) in config.queues.iter().zip(plans) {
+        let work_queue = chart.queue(&queue.name);
+        add_queues(&mut chart, work_queue, plan);
+        add_bindings(&mut chart, plan);
+        add_routes(&mut chart, work_queue, config, queue);
+    }
+    chart.into_source()
+}
+
+fn add_queues(chart: &mut Chart, work_queue: NodeId, plan: &Plan) {
+    for planned in &plan.queues {
+        let node = chart.queue(&planned.name);
+        match planned.role {
+            Role::Wait => chart.edge(work_queue, "retry", node),
+            Role::Output => chart.edge(work_queue, "output", node),
+            _ => {}
+        }
+        if let Some((exchange, routing_key)) = &planned.dead_letters_to {
+            let target = if exchange == ARCHIVE_EXCHANGE {
+                chart.exchange(exchange)
+            } else {
+                chart.queue(routing_key)
+            };
+            let label = match planned.ttl {
+                Some(ttl) => format!("after {}", text::duration(ttl)),
+                None => "failed".to_owned(),
+            };
+            chart.edge(node, &label, target);
+        }
+    }
+}
+
+fn add_bindings(chart: &mut Chart, plan: &Plan) {
+    for binding in &plan.bindings {
+        let exchange = chart.exchange(&binding.exchange);
+        let queue = chart.queue(&binding.queue);
+        chart.edge(exchange, &binding.routing_key, queue);
+    }
+}
+
+fn add_routes(chart: &mut Chart, work_queue: NodeId, config: &Config, queue: &Queue) {
+    for route in config.routes_of(queue) {
+        let plugin = chart.plugin(&route.handler.plugin.name);
+        let task_type = route.task_type.as_str();
+        let attempts = text::count(route.retry.max_attempts, "attempt", "attempts");
+        let worst_case = output::worst_case(config, route);
+        let label = format!("{task_type}: {attempts}, at worst {worst_case}");
+        chart.edge(work_queue, &label, plugin);
+    }
+}
+
+/// A node's index in [`Chart::nodes`].
+type NodeId = usize;
+
+/// A flowchart that is being built. A node is added the first time that it is named.
 #[derive(Default)]
 struct Chart {
     nodes: Vec<String>,
@@ -15,103 +72,56 @@ struct Chart {
 }
 
 impl Chart {
-    fn node(&mut self, [open, close]: [&str; 2], label: &str) -> usize {
-        let shape = format!("{open}\"{}\"{close}", Self::escaped(label));
-        self.nodes
-            .iter()
-            .position(|known| *known == shape)
-            .unwrap_or_else(|| {
-                self.nodes.push(shape);
-                self.nodes.len() - 1
-            })
+    fn queue(&mut self, name: &str) -> NodeId {
+        self.node("[", name, "]")
     }
 
-    fn queue(&mut self, name: &str) -> usize {
-        self.node(["[", "]"], name)
+    fn exchange(&mut self, name: &str) -> NodeId {
+        self.node("{{", name, "}}")
     }
 
-    fn exchange(&mut self, name: &str) -> usize {
-        self.node(["{{", "}}"], name)
+    fn plugin(&mut self, name: &str) -> NodeId {
+        self.node("([", name, "])")
     }
 
-    fn edge(&mut self, from: usize, label: &str, to: usize) {
+    /// Finds or adds a node. In Mermaid, the brackets around a label choose the node's shape.
+    fn node(&mut self, open: &str, label: &str, close: &str) -> NodeId {
+        let node = format!("{open}\"{}\"{close}", escape(label));
+        if let Some(id) = self.nodes.iter().position(|known| *known == node) {
+            return id;
+        }
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    fn edge(&mut self, from: NodeId, label: &str, to: NodeId) {
         let label = if label.is_empty() {
             String::new()
         } else {
-            format!("|\"{}\"|", Self::escaped(label))
+            format!("|\"{}\"|", escape(label))
         };
         self.edges.push(format!("n{from} -->{label} n{to}"));
     }
 
-    fn escaped(label: &str) -> String {
-        label
-            .chars()
-            .map(|c| {
-                if c.is_alphanumeric() || " _-.,/:".contains(c) {
-                    c.to_string()
-                } else {
-                    format!("#{};", u32::from(c))
-                }
-            })
-            .collect()
+    fn into_source(self) -> String {
+        let mut lines = vec!["flowchart LR".to_owned()];
+        for (id, node) in self.nodes.iter().enumerate() {
+            lines.push(format!("n{id}{node}"));
+        }
+        lines.extend(self.edges);
+        lines.join("\n    ")
     }
 }
 
-pub fn chart(config: &Config, plans: &[Plan]) -> String {
-    let mut chart = Chart::default();
-    for (queue, plan) in config.queues.iter().zip(plans) {
-        let work = chart.queue(&queue.name);
-        for planned in &plan.queues {
-            let node = chart.queue(&planned.name);
-            match planned.role {
-                Role::Wait => chart.edge(work, "retry", node),
-                Role::Output => chart.edge(work, "output", node),
-                _ => {}
-            }
-            if let Some((exchange, key)) = &planned.dead_letters_to {
-                let next = if exchange == ARCHIVE_EXCHANGE {
-                    chart.exchange(exchange)
-                } else {
-                    chart.queue(key)
-                };
-                chart.edge(
-                    node,
-                    &planned.ttl.map_or("failed".to_owned(), |ttl| {
-                        format!("after {}", text::duration(ttl))
-                    }),
-                    next,
-                );
-            }
-        }
-        for binding in &plan.bindings {
-            let (exchange, bound) = (
-                chart.exchange(&binding.exchange),
-                chart.queue(&binding.queue),
-            );
-            chart.edge(exchange, &binding.routing_key, bound);
-        }
-        for route in config.routes_of(queue) {
-            let plugin = chart.node(["([", "])"], &route.handler.plugin.name);
-            let attempts = text::count(route.retry.max_attempts, "attempt", "attempts");
-            chart.edge(
-                work,
-                &format!(
-                    "{}: {attempts}, at worst {}",
-                    route.task_type.as_str(),
-                    worst(config, route)
-                ),
-                plugin,
-            );
+/// Replaces each character that Mermaid might read as syntax with its entity code.
+fn escape(label: &str) -> String {
+    let mut escaped = String::new();
+    for character in label.chars() {
+        if character.is_alphanumeric() || " _-.,/:".contains(character) {
+            escaped.push(character);
+        } else {
+            escaped.push_str(&format!("#{};", u32::from(character)));
         }
     }
-    let nodes = chart
-        .nodes
-        .iter()
-        .enumerate()
-        .map(|(number, shape)| format!("n{number}{shape}"));
-    std::iter::once("flowchart LR".to_owned())
-        .chain(nodes)
-        .chain(chart.edges)
-        .collect::<Vec<_>>()
-        .join("\n    ")
+    escaped
 }

@@ -1,4 +1,6 @@
-//! The command line.
+//! The command line. This file parses it, and passes each command to the module that runs it.
+//!
+//! The doc comments on clap's types are the text of `--help`.
 
 mod alerts;
 mod archive;
@@ -47,6 +49,7 @@ struct Cli {
     command: Command,
 }
 
+/// The options that every command takes.
 #[derive(clap::Args)]
 struct Common {
     /// The configuration file [default: wharfage.toml]
@@ -65,13 +68,14 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the host. It reloads on a change and on SIGHUP. SIGTERM lets running tasks finish, then exits
+    /// Run the host. It reloads on a change and on SIGHUP. On SIGTERM it lets running tasks
+    /// finish, and then exits
     Run(run::Args),
     /// Report every error in the configuration and its plugins. Needs no broker
     Check,
     /// Write a configuration and a starter plugin
-    Init(plugin::Init),
-    /// Write, build and test plugins, with no broker; and release them to a running host
+    Init(plugin::InitArgs),
+    /// Write, build and test plugins without a broker, and release them to a running host
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Show, declare, rebuild or test the queues, exchanges and bindings
@@ -95,7 +99,7 @@ enum Command {
     },
     #[command(flatten)]
     Holds(holds::Command),
-    /// Show what plugins have lately logged on a running host
+    /// Show what plugins have recently logged on a running host
     Logs {
         #[command(flatten)]
         args: logs::Args,
@@ -121,14 +125,14 @@ enum Command {
     /// List, restore and prune archive files
     #[command(subcommand)]
     Archive(archive::Command),
-    /// Try the alert mail
+    /// Test the delivery of alerts by mail
     #[command(subcommand)]
     Alerts(alerts::Command),
     /// Print the configuration's JSON Schema, for editors
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// What the host runs to compile an upload
+    /// Compile an uploaded plugin. The host runs this command in a child process
     #[command(hide = true)]
     Compile { cache: PathBuf },
 }
@@ -136,16 +140,19 @@ enum Command {
 impl Common {
     const CONFIG: &str = "wharfage.toml";
 
+    /// Returns the path of the configuration file.
     fn file(&self) -> &Path {
         self.config.as_deref().unwrap_or(Path::new(Self::CONFIG))
     }
 
-    /// The configuration, for commands that do not need its plugins.
+    /// Loads the configuration without its plugins, and ignores its warnings.
     fn load(&self) -> Result<Arc<Config>> {
-        Ok(Draft::load(self.file())?.accept()?.0)
+        let (config, _warnings) = Draft::load(self.file())?.accept()?;
+        Ok(config)
     }
 }
 
+/// Runs the command that the process was started with, and prints its error if it fails.
 pub fn main() -> ExitCode {
     let Err(error) = execute(Cli::parse()) else {
         return ExitCode::SUCCESS;
@@ -157,46 +164,52 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn execute(Cli { common, command }: Cli) -> Result<()> {
+fn execute(cli: Cli) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(async {
-        match command {
-            Command::Run(args) => run::run(&common, args).await,
-            Command::Check => check::check(&common),
-            Command::Init(args) => plugin::init(&common, args),
-            Command::Plugin(command) => plugin::execute(&common, command).await,
-            Command::Topology(command) => topology::execute(&common, command).await,
-            Command::Publish(args) => publish::publish(&common, args).await,
-            Command::Dlq { remote, command } => {
-                dlq::execute(&remote.connect(&common)?, command).await
-            }
-            Command::Redrive { remote, command } => {
-                redrive::execute(&remote.connect(&common)?, command).await
-            }
-            Command::Holds(command) => holds::execute(&common, command).await,
-            Command::Logs { remote, args } => logs::logs(&remote.connect(&common)?, args).await,
-            Command::Health(remote) => health::health(&remote.connect(&common)?).await,
-            Command::Compile { cache } => crate::releases::compile_alone(&cache),
-            Command::Trackers { remote, command } => {
-                trackers::execute(&remote.connect(&common)?, command).await
-            }
-            Command::Audit { remote, args } => audit::audit(&remote.connect(&common)?, args).await,
-            Command::Archive(command) => archive::execute(&common, command).await,
-            Command::Alerts(command) => alerts::execute(&common, command).await,
-            Command::Schema => output::line(crate::config::JSON_SCHEMA.trim_end()),
-            Command::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "wharfage", &mut script);
-                output::line(String::from_utf8_lossy(&script).trim_end())
-            }
-        }
-    });
-    // Waiting would hang on a compile, or on a read from a dead disk.
+    let result = runtime.block_on(dispatch(&cli.common, cli.command));
+    // A normal shutdown waits for blocking tasks, so it would hang on a compile, or on a read from
+    // a dead disk.
     runtime.shutdown_background();
-    outcome
+    result
 }
 
-/// Audits a change that a command made without the API. Whoever can read the configuration can make it.
+async fn dispatch(common: &Common, command: Command) -> Result<()> {
+    match command {
+        Command::Run(args) => run::run(common, args).await,
+        Command::Check => check::check(common),
+        Command::Init(args) => plugin::init(common, args),
+        Command::Plugin(command) => plugin::execute(common, command).await,
+        Command::Topology(command) => topology::execute(common, command).await,
+        Command::Publish(args) => publish::publish(common, args).await,
+        Command::Dlq { remote, command } => dlq::execute(&remote.connect(common)?, command).await,
+        Command::Redrive { remote, command } => {
+            redrive::execute(&remote.connect(common)?, command).await
+        }
+        Command::Holds(command) => holds::execute(common, command).await,
+        Command::Logs { remote, args } => logs::logs(&remote.connect(common)?, args).await,
+        Command::Health(remote) => health::health(&remote.connect(common)?).await,
+        Command::Trackers { remote, command } => {
+            trackers::execute(&remote.connect(common)?, command).await
+        }
+        Command::Audit { remote, args } => audit::audit(&remote.connect(common)?, args).await,
+        Command::Archive(command) => archive::execute(common, command).await,
+        Command::Alerts(command) => alerts::execute(common, command).await,
+        Command::Schema => output::line(crate::config::JSON_SCHEMA.trim_end()),
+        Command::Completions { shell } => print_completions(shell),
+        Command::Compile { cache } => crate::releases::compile_alone(&cache),
+    }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "wharfage", &mut script);
+    output::line(String::from_utf8_lossy(&script).trim_end())
+}
+
+/// Adds a change that a command made without the API to the audit log.
+///
+/// Anyone who can read the configuration can make such a change. There is no token to name, so the
+/// entry names the operating system's user.
 async fn audit_locally(
     config: &Config,
     action: &str,
@@ -204,26 +217,24 @@ async fn audit_locally(
     count: u64,
     detail: String,
 ) {
-    let actor = format!(
-        "command line ({})",
-        std::env::var("USER").unwrap_or_else(|_| "unknown user".to_owned())
-    );
+    let user = std::env::var("USER").unwrap_or_else(|_| "unknown user".to_owned());
     let change = Change {
-        actor,
+        actor: format!("command line ({user})"),
         action: action.to_owned(),
         queue: queue.cloned(),
         count,
         detail,
     };
-    let stored = match Store::new(&config.store) {
+    let is_stored = match Store::new(&config.store) {
         Ok(store) => store.audit(change).await,
         Err(_) => false,
     };
-    if !stored {
+    if !is_stored {
         eprintln!("warning: the store is unavailable, so this is not in the audit log");
     }
 }
 
+/// Parses an argument of the form `NAME=VALUE`.
 fn name_and_value(text: &str) -> Result<(String, String), String> {
     let (name, value) = text
         .split_once('=')

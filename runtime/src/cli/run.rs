@@ -1,23 +1,27 @@
-//! `wharfage run`.
+//! `wharfage run`, which starts the host and handles its signals.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
 
 use super::Common;
 use crate::{
     admin,
-    config::Draft,
+    config::{Config, Draft},
     host::{Host, Part},
     plugins::{registry::Snapshot, sandbox::Sandbox},
     telemetry,
 };
 
+/// The exit status that shells use for a program that was interrupted.
+const EXIT_INTERRUPTED: i32 = 130;
+
+/// The arguments of `wharfage run`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Run only these parts. The probes, health and metrics are always served
@@ -42,67 +46,80 @@ pub struct Args {
     log: String,
 }
 
+/// Runs the host until a signal stops it.
 pub async fn run(common: &Common, args: Args) -> Result<()> {
-    telemetry::start(
-        if common.json {
-            telemetry::Format::Json
-        } else {
-            args.log_format
-        },
-        &args.log,
-    )
-    .map_err(Error::msg)?;
+    let log_format = if common.json {
+        telemetry::Format::Json
+    } else {
+        args.log_format
+    };
+    telemetry::start(log_format, &args.log).map_err(Error::msg)?;
     if let Err(error) = tokio::task::block_in_place(telemetry::trace::start) {
         tracing::warn!(error, "traces are not exported");
     }
     let draft = Draft::load(common.file())?;
     if draft.report.has_errors() {
-        // Loading adds the plugins' errors, so that all are shown at once.
-        let (Ok((_, report)) | Err(report)) = super::check::load(draft)?;
+        // Loading the plugins adds their errors to the report, so that all are shown at once.
+        let (Ok((_, report)) | Err(report)) = super::check::load_plugins(draft)?;
         return Err(report.into());
     }
 
-    let config = draft.config.clone();
-    let host = Host::new(common.file().to_owned(), config.clone(), args.only)?;
-    let (admin, stop) = (&config.admin, &host.supervisor.stop);
+    let host = Host::new(common.file().to_owned(), draft.config.clone(), args.only)?;
+    let stop = &host.supervisor.stop;
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
-    let tokens = if host.runs(Part::Api) || !admin.open_status {
-        admin::tokens(admin)?
-    } else {
-        Vec::new()
-    };
-    let listener = TcpListener::bind(admin.listen)
-        .await
-        .with_context(|| format!("cannot listen on {} (admin.listen)", admin.listen))?;
-    tracing::info!(address = %listener.local_addr()?, version = env!("CARGO_PKG_VERSION"), "listening");
-    tokio::spawn(admin::serve(listener, admin::router(host.clone(), tokens)));
-
+    start_admin_server(&host, &draft.config).await?;
     draft.report.log_warnings();
-    let (has_worker, store) = (host.runs(Part::Worker), host.store.clone());
-    if has_worker {
-        tracing::info!(
-            "loading the plugins; a large one that is not in the cache takes a while to compile"
-        );
-    }
-    let load = move || Snapshot::load(Sandbox::new(Some(&draft.config.cache)), store, draft);
-    let loading = tokio::task::spawn_blocking(move || has_worker.then(load).transpose());
-    if let Some(loaded) = stop.run_until_cancelled(loading).await {
+
+    // A signal may stop the host while its plugins are still compiling.
+    if let Some(loaded) = stop.run_until_cancelled(load_plugins(&host, draft)).await {
         let interval = admin::health::MEASURE_INTERVAL;
         host.supervisor
             .repeat("the health check", interval, &host, |host| async move {
                 host.measure_health().await;
             });
-        host.run(
-            loaded??
-                .map(|(snapshot, _)| snapshot)
-                .inspect(|snapshot| snapshot.log_loaded(None)),
-        )
-        .await;
+        let snapshot = loaded?;
+        if let Some(snapshot) = &snapshot {
+            snapshot.log_loaded(None);
+        }
+        host.run(snapshot).await;
     }
     tokio::task::block_in_place(telemetry::trace::finish);
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn start_admin_server(host: &Arc<Host>, config: &Config) -> Result<()> {
+    let needs_tokens = host.runs(Part::Api) || !config.admin.open_status;
+    let tokens = if needs_tokens {
+        admin::tokens(&config.admin)?
+    } else {
+        Vec::new()
+    };
+    let listener = TcpListener::bind(config.admin.listen)
+        .await
+        .with_context(|| format!("cannot listen on {} (admin.listen)", config.admin.listen))?;
+    let address = listener.local_addr()?;
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
+    tokio::spawn(admin::serve(listener, admin::router(host.clone(), tokens)));
+    Ok(())
+}
+
+/// Compiles the plugins on a blocking thread. Returns `None` if this host runs no worker.
+async fn load_plugins(host: &Host, draft: Draft) -> Result<Option<Snapshot>> {
+    if !host.runs(Part::Worker) {
+        return Ok(None);
+    }
+    tracing::info!(
+        "loading the plugins; a large one that is not in the cache takes a while to compile"
+    );
+    let store = host.store.clone();
+    let loading = tokio::task::spawn_blocking(move || {
+        let sandbox = Sandbox::new(Some(&draft.config.cache));
+        Snapshot::load(sandbox, store, draft)
+    });
+    let (snapshot, _warnings) = loading.await??;
+    Ok(Some(snapshot))
 }
 
 fn reload_on_signal(host: Arc<Host>) -> Result<()> {
@@ -115,20 +132,24 @@ fn reload_on_signal(host: Arc<Host>) -> Result<()> {
     Ok(())
 }
 
-/// The first signal drains. The second exits at once, and the broker requeues what was running.
+/// Handles SIGTERM and SIGINT. The first signal lets the running tasks finish. A second signal
+/// exits at once, and the broker requeues the messages that were running.
 fn stop_on_signal(stop: CancellationToken) -> Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::spawn(async move {
-        let mut next =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        next().await;
+        wait_for_either(&mut terminate, &mut interrupt).await;
         tracing::info!("draining; signal again to exit at once");
         stop.cancel();
-        next().await;
-        std::process::exit(130);
+        wait_for_either(&mut terminate, &mut interrupt).await;
+        std::process::exit(EXIT_INTERRUPTED);
     });
     Ok(())
+}
+
+async fn wait_for_either(first: &mut Signal, second: &mut Signal) {
+    tokio::select! {
+        _ = first.recv() => {}
+        _ = second.recv() => {}
+    }
 }

@@ -1,9 +1,9 @@
-//! `wharfage topology`.
+//! `wharfage topology`, which shows, declares and rebuilds the queues, exchanges and bindings.
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Common, output};
+use super::{Common, audit_locally, mermaid, output, probe};
 use crate::{
     config::{Config, Route},
     engine::retry::worst_case,
@@ -11,11 +11,12 @@ use crate::{
     rabbitmq::{
         Broker,
         drift::DeclaredQueue,
-        plan::{Plan, QueuePlan, Role},
+        plan::{BindingPlan, Plan, QueuePlan, Role},
         topology,
     },
 };
 
+/// The subcommands of `wharfage topology`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print what the configuration needs, and each route's worst case. Needs no broker
@@ -25,18 +26,22 @@ pub enum Command {
     },
     /// Declare what is missing, and report queues that exist with other arguments
     Apply,
-    /// Rebuild wait, dead-letter and archive queues whose arguments differ, keeping their messages. Stop the hosts first
+    /// Rebuild wait, dead-letter and archive queues whose arguments differ, keeping their messages.
+    /// Stop the hosts first
     Migrate,
-    /// Prove on a scratch copy that a poison message is parked once, after exactly the configured retries
+    /// Prove on a scratch copy that a poison message is parked once, after exactly the configured
+    /// retries
     Probe,
 }
 
+/// The ways in which `wharfage topology show` can print the topology.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Format {
     Text,
     Mermaid,
 }
 
+/// Runs a subcommand of `wharfage topology`.
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     let config = common.load()?;
     let plans: Vec<_> = config
@@ -46,169 +51,186 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
         .collect();
     match command {
         Command::Show { .. } if common.json => output::json(&as_json(&config, &plans)),
-        Command::Show {
-            format: Format::Text,
-        } => show(&config, &plans),
-        Command::Show {
-            format: Format::Mermaid,
-        } => output::line(super::mermaid::chart(&config, &plans)),
+        Command::Show { format } => match format {
+            Format::Text => show(&config, &plans),
+            Format::Mermaid => output::line(mermaid::chart(&config, &plans)),
+        },
         Command::Apply => apply(common, &config, &plans).await,
         Command::Migrate => migrate(common, &config).await,
-        Command::Probe => super::probe::probe(common, &config).await,
+        Command::Probe => probe::probe(common, &config).await,
     }
 }
 
 async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
     let broker = Broker::new(&config.broker)?;
-    let mut found = Vec::new();
+    let mut declared = Vec::new();
     for plan in plans {
-        found.extend(broker.apply(plan).await?);
+        declared.extend(broker.apply(plan).await?);
     }
     broker.close().await;
-    let state = |queue: &DeclaredQueue| {
-        if queue.warnings().is_empty() {
-            "ok"
-        } else {
-            "adopted"
-        }
-    };
+
     if common.json {
-        let entry = |queue: &DeclaredQueue| json!({"name": queue.plan.name, "role": queue.plan.role, "state": state(queue), "messages": queue.messages, "drift": queue.warnings()});
-        return output::json(&json!({"queues": found.iter().map(entry).collect::<Vec<_>>()}));
+        let queues: Vec<_> = declared.iter().map(declared_queue_json).collect();
+        return output::json(&json!({"queues": queues}));
     }
-    let row = |queue: &DeclaredQueue| {
+    let rows = declared.iter().map(|queue| {
         [
             queue.plan.name.clone(),
             queue.plan.role.to_string(),
             queue.messages.to_string(),
-            state(queue).to_owned(),
+            state_of(queue).to_owned(),
         ]
-    };
-    output::table(
-        ["QUEUE", "ROLE", "MESSAGES", "STATE"],
-        found.iter().map(row),
-    )?;
-    for drift in found.iter().flat_map(DeclaredQueue::warnings) {
+    });
+    output::table(["QUEUE", "ROLE", "MESSAGES", "STATE"], rows)?;
+    for drift in declared.iter().flat_map(DeclaredQueue::warnings) {
         eprintln!("warning: {}", text::printable(&drift.to_string()));
     }
     Ok(())
 }
 
+fn declared_queue_json(queue: &DeclaredQueue) -> serde_json::Value {
+    json!({
+        "name": queue.plan.name,
+        "role": queue.plan.role,
+        "state": state_of(queue),
+        "messages": queue.messages,
+        "drift": queue.warnings(),
+    })
+}
+
+/// A queue is "adopted" if it already existed with other arguments, and is used as it is.
+fn state_of(queue: &DeclaredQueue) -> &'static str {
+    if queue.warnings().is_empty() {
+        "ok"
+    } else {
+        "adopted"
+    }
+}
+
 async fn migrate(common: &Common, config: &Config) -> Result<()> {
-    let (broker, spinner, mut all) = (
-        Broker::new(&config.broker)?,
-        output::progress(None, "comparing the queues"),
-        Vec::new(),
-    );
-    let progress = |source: &str, moved| {
+    let broker = Broker::new(&config.broker)?;
+    let spinner = output::progress(None, "comparing the queues");
+    let on_progress = |source: &str, moved: u64| {
         spinner.inc(moved);
-        spinner.set_message(format!(
-            "emptying {source}; {} moves so far",
-            spinner.position()
-        ));
+        let total = spinner.position();
+        spinner.set_message(format!("emptying {source}; {total} moves so far"));
     };
+    let mut all_rebuilt = Vec::new();
     for queue in &config.queues {
-        let rebuilt = topology::migrate::migrate(&broker, config, queue, &progress).await;
-        for done in
-            rebuilt.context("the migration stopped; nothing is lost, and it can be run again")?
-        {
-            super::audit_locally(
-                config,
-                "migrate",
-                Some(&queue.name),
-                done.messages,
-                done.queue.clone(),
-            )
-            .await;
-            all.push(done);
+        let rebuilt_queues = topology::migrate::migrate(&broker, config, queue, &on_progress)
+            .await
+            .context("the migration stopped; nothing is lost, and it can be run again")?;
+        for rebuilt in rebuilt_queues {
+            let count = rebuilt.messages;
+            let detail = rebuilt.queue.clone();
+            audit_locally(config, "migrate", Some(&queue.name), count, detail).await;
+            all_rebuilt.push(rebuilt);
         }
     }
     spinner.finish_and_clear();
     broker.close().await;
-    match &all[..] {
-        _ if common.json => output::json(&json!({"rebuilt": all})),
-        [] => output::line("the host's own queues already match the configuration"),
-        _ => output::table(
-            ["REBUILT", "MESSAGES", "PAST THE RETENTION"],
-            all.into_iter().map(|done| {
-                [
-                    done.queue,
-                    done.messages.to_string(),
-                    done.expired.to_string(),
-                ]
-            }),
-        ),
+
+    if common.json {
+        return output::json(&json!({"rebuilt": all_rebuilt}));
     }
+    if all_rebuilt.is_empty() {
+        return output::line("the host's own queues already match the configuration");
+    }
+    let rows = all_rebuilt.into_iter().map(|rebuilt| {
+        [
+            rebuilt.queue,
+            rebuilt.messages.to_string(),
+            rebuilt.expired.to_string(),
+        ]
+    });
+    output::table(["REBUILT", "MESSAGES", "PAST THE RETENTION"], rows)
 }
 
+/// Prints three tables: the queues, the bindings and the routes.
 fn show(config: &Config, plans: &[Plan]) -> Result<()> {
-    let row = |queue: &QueuePlan| {
-        let next = match (&queue.dead_letters_to, queue.ttl, queue.role) {
-            (Some((_, next)), Some(ttl), _) => format!("{next} after {}", text::duration(ttl)),
-            (Some((_, next)), None, _) => format!("{next} on failure"),
-            (None, _, Role::DeadLetter) => "kept forever".to_owned(),
-            (None, _, _) => String::new(),
-        };
-        [
-            queue.name.clone(),
-            queue.role.to_string(),
-            queue.kind.to_string(),
-            next,
-        ]
-    };
-    output::table(
-        ["QUEUE", "ROLE", "KIND", "THEN"],
-        plans.iter().flat_map(|plan| &plan.queues).map(row),
-    )?;
+    let queues = plans.iter().flat_map(|plan| &plan.queues);
+    output::table(["QUEUE", "ROLE", "KIND", "THEN"], queues.map(queue_row))?;
     output::line("")?;
-    let bindings = plans.iter().flat_map(|plan| plan.bindings.clone());
+
+    let bindings = plans.iter().flat_map(|plan| &plan.bindings);
     output::table(
         ["EXCHANGE", "KIND", "ROUTING KEY", "QUEUE"],
-        bindings.map(|bound| {
-            [
-                bound.exchange,
-                bound.exchange_kind,
-                bound.routing_key,
-                bound.queue,
-            ]
-        }),
+        bindings.map(binding_row),
     )?;
     output::line("")?;
-    let row = |route: &std::sync::Arc<Route>| {
-        let delays: Vec<_> = route
-            .retry
-            .delays
-            .iter()
-            .copied()
-            .map(text::duration)
-            .collect();
-        [
-            route.name.clone(),
-            route.handler.plugin.name.clone(),
-            route.retry.max_attempts.to_string(),
-            delays.join(", "),
-            output::worst(config, route),
-        ]
-    };
+
     output::table(
         ["ROUTE", "HANDLER", "ATTEMPTS", "DELAYS", "WORST CASE"],
-        config.routes.iter().map(row),
+        config.routes.iter().map(|route| route_row(config, route)),
     )
 }
 
+fn queue_row(queue: &QueuePlan) -> [String; 4] {
+    let next_step = match (&queue.dead_letters_to, queue.ttl) {
+        (Some((_, target)), Some(ttl)) => format!("{target} after {}", text::duration(ttl)),
+        (Some((_, target)), None) => format!("{target} on failure"),
+        (None, _) if queue.role == Role::DeadLetter => "kept forever".to_owned(),
+        (None, _) => String::new(),
+    };
+    [
+        queue.name.clone(),
+        queue.role.to_string(),
+        queue.kind.to_string(),
+        next_step,
+    ]
+}
+
+fn binding_row(binding: &BindingPlan) -> [String; 4] {
+    [
+        binding.exchange.clone(),
+        binding.exchange_kind.clone(),
+        binding.routing_key.clone(),
+        binding.queue.clone(),
+    ]
+}
+
+fn route_row(config: &Config, route: &Route) -> [String; 5] {
+    let delays = route.retry.delays.iter().copied();
+    let delays: Vec<_> = delays.map(text::duration).collect();
+    [
+        route.name.clone(),
+        route.handler.plugin.name.clone(),
+        route.retry.max_attempts.to_string(),
+        delays.join(", "),
+        output::worst_case(config, route),
+    ]
+}
+
 fn as_json(config: &Config, plans: &[Plan]) -> serde_json::Value {
-    let queues = plans.iter().flat_map(|plan| &plan.queues);
-    let queues = queues.map(
-        |queue| json!({"name": queue.name, "role": queue.role, "arguments": Value::table_to_json(&queue.arguments())}),
-    );
-    let bindings = plans.iter().flat_map(|plan| &plan.bindings);
-    let bindings = bindings.map(|bound| json!({"exchange": bound.exchange, "kind": bound.exchange_kind, "routingKey": bound.routing_key, "queue": bound.queue}));
-    let routes = config.routes.iter().map(|route| {
-        json!({
-            "name": route.name, "queue": route.queue, "taskType": route.task_type.as_str(), "handler": route.handler.plugin.name,
-            "maxAttempts": route.retry.max_attempts, "delaysMs": route.retry.delays.iter().copied().map(millis).collect::<Vec<_>>(),
+    let mut queues = Vec::new();
+    for queue in plans.iter().flat_map(|plan| &plan.queues) {
+        queues.push(json!({
+            "name": queue.name,
+            "role": queue.role,
+            "arguments": Value::table_to_json(&queue.arguments()),
+        }));
+    }
+    let mut bindings = Vec::new();
+    for binding in plans.iter().flat_map(|plan| &plan.bindings) {
+        bindings.push(json!({
+            "exchange": binding.exchange,
+            "kind": binding.exchange_kind,
+            "routingKey": binding.routing_key,
+            "queue": binding.queue,
+        }));
+    }
+    let mut routes = Vec::new();
+    for route in &config.routes {
+        let delays_ms: Vec<_> = route.retry.delays.iter().copied().map(millis).collect();
+        routes.push(json!({
+            "name": route.name,
+            "queue": route.queue,
+            "taskType": route.task_type.as_str(),
+            "handler": route.handler.plugin.name,
+            "maxAttempts": route.retry.max_attempts,
+            "delaysMs": delays_ms,
             "worstCaseMs": millis(worst_case(config, route)),
-        })
-    });
-    json!({"queues": queues.collect::<Vec<_>>(), "bindings": bindings.collect::<Vec<_>>(), "routes": routes.collect::<Vec<_>>()})
+        }));
+    }
+    json!({"queues": queues, "bindings": bindings, "routes": routes})
 }

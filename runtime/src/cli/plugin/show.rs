@@ -1,4 +1,4 @@
-//! A rehearsal's report, for people.
+//! Printing the test harness's report as text, for `plugin run` and `plugin test`.
 
 use anyhow::Result;
 use serde_json::Value;
@@ -9,177 +9,184 @@ use crate::{
     model::text,
 };
 
-const LONGEST_BODY: usize = 2000;
+/// A body or a value that is longer than this is shortened.
+const MAX_TEXT_LENGTH: usize = 2000;
 
+/// Prints a whole report: first a summary, and then a section for each kind of effect.
 pub fn report(report: &Value) -> Result<()> {
-    let of = |name: &str| cell(&report[name]);
-    let (reason, wait) = (of("reason"), of("wait"));
-    let next = match &*of("next") {
-        "retry" => format!("retry in {wait}"),
-        "hold" => format!("run it again in {wait}, with no attempt spent"),
-        "forward" => format!("forward it to {}", of("target")),
-        "acknowledge" => "commit its effects, and acknowledge".to_owned(),
-        other => other.to_owned(),
-    };
-    let unless_null = |name: &str, text: String| {
-        if report[name].is_null() {
-            String::new()
-        } else {
-            text
-        }
-    };
+    let reason = cell(&report["reason"]);
+    let mut reason_lines = reason.lines().map(str::to_owned);
+    let attempt = cell(&report["attempt"]);
+    let max_attempts = cell(&report["maxAttempts"]);
+    let time = report["timeMs"].as_f64().map(|ms| format!("{ms:.1} ms"));
     let memory = report["memoryBytes"]
         .as_u64()
         .map(|bytes| text::size(bytes as usize));
     output::facts([
-        ("outcome", of("outcome")),
+        ("outcome", cell(&report["outcome"])),
+        ("reason", reason_lines.next().unwrap_or_default()),
+        ("category", format_category(report)),
+        ("code", cell(&report["code"])),
+        ("details", format_pairs(&report["details"]).join(", ")),
+        ("next", format_next_step(report)),
+        ("route", format_route(report)),
+        ("attempt", format!("{attempt} of {max_attempts}")),
+        ("stage", cell(&report["stage"])),
         (
-            "reason",
-            reason.lines().next().unwrap_or_default().to_owned(),
+            "annotations",
+            format_pairs(&report["annotations"]).join(", "),
         ),
-        (
-            "category",
-            unless_null(
-                "category",
-                format!(
-                    "{}, {} severity, by {}",
-                    of("category"),
-                    of("severity"),
-                    of("classifiedBy")
-                ),
-            ),
-        ),
-        ("code", of("code")),
-        ("details", pairs(&report["details"]).join(", ")),
-        ("next", next),
-        (
-            "route",
-            unless_null(
-                "route",
-                format!("{} on {}, to {}", of("route"), of("queue"), of("plugin")),
-            ),
-        ),
-        (
-            "attempt",
-            format!("{} of {}", of("attempt"), of("maxAttempts")),
-        ),
-        ("stage", of("stage")),
-        ("annotations", pairs(&report["annotations"]).join(", ")),
-        (
-            "time",
-            report["timeMs"]
-                .as_f64()
-                .map(|ms| format!("{ms:.1} ms"))
-                .unwrap_or_default(),
-        ),
+        ("time", time.unwrap_or_default()),
         ("memory", memory.unwrap_or_default()),
     ])?;
-    let section = |heading: &str, lines: Vec<String>| match lines.is_empty() {
-        true => Ok(()),
-        false => output::block(heading, &lines.join("\n")),
-    };
-    let each = |name: &str, line: fn(&Value) -> String| items(&report[name]).map(line).collect();
+
+    section("The rest of the reason", reason_lines)?;
+    section("Logs", items(&report["logs"]).map(format_log))?;
     section(
-        "The rest of the reason",
-        reason.lines().skip(1).map(str::to_owned).collect(),
+        "HTTP requests",
+        items(&report["requests"]).map(format_request),
     )?;
-    section("Logs", each("logs", log))?;
-    section("HTTP requests", each("requests", request))?;
-    section("SQL, not kept", each("sql", statement))?;
-    section("Keys, not kept", pairs(&report["keys"]))?;
+    section("SQL, not kept", items(&report["sql"]).map(format_statement))?;
+    section("Keys, not kept", format_pairs(&report["keys"]))?;
     section(
         "Keys swapped, which outlive a failure",
-        pairs(&report["swapped"]),
+        format_pairs(&report["swapped"]),
     )?;
-    section("Messages, not sent", each("publish", message))?;
-    section("Mail, not sent", each("mail", mail))
+    section(
+        "Messages, not sent",
+        items(&report["publish"]).map(format_message),
+    )?;
+    section("Mail, not sent", items(&report["mail"]).map(format_mail))
 }
 
+/// Prints a test case's verdict. A failed case also gets its differences, its reason and its logs.
 pub fn case(name: &str, differences: &[String], report: &Value) -> Result<()> {
-    output::line(format!(
-        "  {:6}  {}",
-        if differences.is_empty() {
-            "ok"
-        } else {
-            "FAILED"
-        },
-        text::printable(name)
-    ))?;
-    if differences.is_empty() {
+    let passed = differences.is_empty();
+    let verdict = if passed { "ok" } else { "FAILED" };
+    output::line(format!("  {verdict:6}  {}", text::printable(name)))?;
+    if passed {
         return Ok(());
     }
-    let reason = report["reason"]
-        .as_str()
-        .filter(|reason| !differences.iter().any(|told| told.contains(reason)));
-    let context = reason
-        .map(|reason| format!("reason: {reason}"))
-        .into_iter()
-        .chain(items(&report["logs"]).map(log));
-    for entry in differences.iter().cloned().chain(context) {
-        entry
-            .lines()
-            .try_for_each(|line| output::line(format!("            {}", text::printable(line))))?;
+
+    let mut details = differences.to_vec();
+    if let Some(reason) = report["reason"].as_str()
+        && !differences
+            .iter()
+            .any(|difference| difference.contains(reason))
+    {
+        details.push(format!("reason: {reason}"));
+    }
+    details.extend(items(&report["logs"]).map(format_log));
+    for line in details.iter().flat_map(|detail| detail.lines()) {
+        output::line(format!("            {}", text::printable(line)))?;
     }
     Ok(())
 }
 
-fn pairs(table: &Value) -> Vec<String> {
-    let pair = |(name, value): (&String, &Value)| match value.as_str() {
-        Some(value) => format!("{name} = {}", text::shorten(value, LONGEST_BODY)),
-        None => format!("{name} is deleted"),
-    };
-    entries(table).map(pair).collect()
+/// Prints lines under a heading, or nothing if there are no lines.
+fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Result<()> {
+    let lines: Vec<_> = lines.into_iter().collect();
+    if lines.is_empty() {
+        return Ok(());
+    }
+    output::block(heading, &lines.join("\n"))
 }
 
-fn with_body(head: String, body: &Value) -> String {
-    let body = text::shorten(&cell(body), LONGEST_BODY);
-    body.lines()
-        .fold(head, |all, line| format!("{all}\n  {line}"))
+/// Says what the host would do next with the message.
+fn format_next_step(report: &Value) -> String {
+    let wait = cell(&report["wait"]);
+    match cell(&report["next"]).as_str() {
+        "retry" => format!("retry in {wait}"),
+        "hold" => format!("run it again in {wait}, with no attempt spent"),
+        "forward" => format!("forward it to {}", cell(&report["target"])),
+        "acknowledge" => "commit its effects, and acknowledge".to_owned(),
+        other => other.to_owned(),
+    }
 }
 
-fn log(line: &Value) -> String {
+fn format_category(report: &Value) -> String {
+    if report["category"].is_null() {
+        return String::new();
+    }
+    let category = cell(&report["category"]);
+    let severity = cell(&report["severity"]);
+    let classified_by = cell(&report["classifiedBy"]);
+    format!("{category}, {severity} severity, by {classified_by}")
+}
+
+fn format_route(report: &Value) -> String {
+    if report["route"].is_null() {
+        return String::new();
+    }
+    let route = cell(&report["route"]);
+    let queue = cell(&report["queue"]);
+    let plugin = cell(&report["plugin"]);
+    format!("{route} on {queue}, to {plugin}")
+}
+
+/// Formats each entry of a table. An entry without text is a key that the plugin deleted.
+fn format_pairs(table: &Value) -> Vec<String> {
+    let mut pairs = Vec::new();
+    for (name, value) in entries(table) {
+        pairs.push(match value.as_str() {
+            Some(value) => format!("{name} = {}", text::shorten(value, MAX_TEXT_LENGTH)),
+            None => format!("{name} is deleted"),
+        });
+    }
+    pairs
+}
+
+fn format_log(line: &Value) -> String {
     format!("{:5} {}", cell(&line["level"]), cell(&line["text"]))
 }
 
-fn request(request: &Value) -> String {
-    let [method, url, status, error] =
-        ["method", "url", "status", "error"].map(|name| cell(&request[name]));
-    with_body(
-        format!("{method} {url} -> {status}{error}"),
-        &request["text"],
-    )
+fn format_request(request: &Value) -> String {
+    let method = cell(&request["method"]);
+    let url = cell(&request["url"]);
+    let status = cell(&request["status"]);
+    let error = cell(&request["error"]);
+    let heading = format!("{method} {url} -> {status}{error}");
+    with_body(heading, &cell(&request["text"]))
 }
 
-fn statement(executed: &Value) -> String {
-    let sql = cell(&executed["statement"])
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
-    let result = executed["changed"].as_u64().map_or_else(
-        || cell(&executed["error"]),
-        |rows| format!("{rows} changed"),
-    );
-    with_body(
-        format!("{}: {sql}", cell(&executed["database"])),
-        &format!("{} -> {result}", executed["params"]).into(),
-    )
-}
-
-fn message(message: &Value) -> String {
-    let head = match (cell(&message["exchange"]), cell(&message["routingKey"])) {
-        (exchange, queue) if exchange.is_empty() => format!("to the queue {queue}"),
-        (exchange, key) => format!("to the exchange {exchange}, with the routing key {key}"),
+fn format_statement(executed: &Value) -> String {
+    let statement = cell(&executed["statement"]);
+    let words: Vec<_> = statement.split_whitespace().collect();
+    let heading = format!("{}: {}", cell(&executed["database"]), words.join(" "));
+    let result = match executed["changed"].as_u64() {
+        Some(rows) => format!("{rows} changed"),
+        None => cell(&executed["error"]),
     };
-    with_body(head, &message["text"])
+    with_body(heading, &format!("{} -> {result}", executed["params"]))
 }
 
-fn mail(mail: &Value) -> String {
-    let to: Vec<_> = items(&mail["to"]).map(cell).collect();
-    let attached: String = items(&mail["attachments"])
+fn format_message(message: &Value) -> String {
+    let exchange = cell(&message["exchange"]);
+    let routing_key = cell(&message["routingKey"]);
+    let heading = if exchange.is_empty() {
+        format!("to the queue {routing_key}")
+    } else {
+        format!("to the exchange {exchange}, with the routing key {routing_key}")
+    };
+    with_body(heading, &cell(&message["text"]))
+}
+
+fn format_mail(mail: &Value) -> String {
+    let recipients: Vec<_> = items(&mail["to"]).map(cell).collect();
+    let subject = cell(&mail["subject"]);
+    let attachments: String = items(&mail["attachments"])
         .map(|file| format!(" [{}]", cell(&file["name"])))
         .collect();
-    with_body(
-        format!("to {}: {}{attached}", to.join(", "), cell(&mail["subject"])),
-        &mail["text"],
-    )
+    let heading = format!("to {}: {subject}{attachments}", recipients.join(", "));
+    with_body(heading, &cell(&mail["text"]))
+}
+
+/// Returns the heading, followed by the body on indented lines.
+fn with_body(heading: String, body: &str) -> String {
+    let mut entry = heading;
+    for line in text::shorten(body, MAX_TEXT_LENGTH).lines() {
+        entry.push_str("\n  ");
+        entry.push_str(line);
+    }
+    entry
 }

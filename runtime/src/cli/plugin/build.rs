@@ -1,0 +1,100 @@
+//! `wharfage plugin build` and `wharfage plugin inspect`, which make and describe a `.wasm` file.
+
+use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{Common, built_file, output, projects_in};
+use crate::{
+    authoring::{harness::Harness, project::Project},
+    model::text,
+    plugins::sandbox::{Code, Export},
+};
+
+/// Builds every plugin in `folder`, and stops at the first that fails.
+pub fn build_all(common: &Common, folder: &Path) -> Result<()> {
+    let mut built = Vec::new();
+    for project in projects_in(folder)? {
+        let file = project.output();
+        let code =
+            build(&project, &file).with_context(|| format!("{} was not built", project.name))?;
+        if !common.json {
+            let name = text::printable(&file.to_string_lossy());
+            output::line(format!("built {name} ({})", text::size(code.size)))?;
+        }
+        built.push(describe(&file, &code));
+    }
+    if common.json {
+        output::json(&json!({"plugins": built}))?;
+    }
+    Ok(())
+}
+
+/// Builds a project into `file`.
+///
+/// A running host may be watching `file`. It is therefore replaced in one step, and only after the
+/// new build has been loaded successfully.
+fn build(project: &Project, file: &Path) -> Result<Arc<Code>> {
+    let folder = Path::new(".").join(&project.folder).canonicalize()?;
+    let temporary = tempfile::Builder::new()
+        .prefix(".building-")
+        .suffix(".wasm")
+        .tempfile_in(folder)?;
+    project.build_to(temporary.path())?;
+
+    let spinner = output::progress(None, "checking that it loads");
+    let code = Harness::compile(temporary.path())?;
+    spinner.finish_and_clear();
+    for export in &project.exports {
+        ensure!(
+            code.exports(*export),
+            "it exports no {export}, though plugin.toml says that it does"
+        );
+    }
+
+    std::fs::set_permissions(temporary.path(), PermissionsExt::from_mode(0o644))?;
+    temporary.persist(file)?;
+    Ok(code)
+}
+
+/// Describes a `.wasm` file, or the file that a plugin's folder builds.
+pub fn inspect(common: &Common, plugin: &Path) -> Result<()> {
+    let file = built_file(plugin)?;
+    let code = Harness::compile(&file)?;
+    let description = describe(&file, &code);
+    if common.json {
+        return output::json(&description);
+    }
+    output::facts([
+        ("file", file.display().to_string()),
+        ("exports", list_or_none(&description["exports"])),
+        ("capabilities", list_or_none(&description["capabilities"])),
+        ("sha256", code.digest.clone()),
+        ("size", text::size(code.size)),
+    ])
+}
+
+fn list_or_none(array: &Value) -> String {
+    let items = array.as_array().into_iter().flatten();
+    let items: Vec<_> = items.map(text::of_json).collect();
+    if items.is_empty() {
+        "none".to_owned()
+    } else {
+        items.join(", ")
+    }
+}
+
+fn describe(file: &Path, code: &Code) -> Value {
+    let exports: Vec<_> = [Export::Handler, Export::Classifier]
+        .into_iter()
+        .filter(|export| code.exports(*export))
+        .collect();
+    json!({
+        "file": file.to_string_lossy(),
+        "exports": exports,
+        "capabilities": code.capabilities(),
+        "sha256": code.digest,
+        "size": code.size,
+    })
+}

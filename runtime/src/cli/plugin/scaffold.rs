@@ -1,0 +1,88 @@
+//! `wharfage init` and `wharfage plugin new`, which write starter files and say what to do next.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Common, InitArgs, find_config, output};
+use crate::{
+    authoring::project::{self, Language, Project},
+    model::text,
+    plugins::sandbox::Export,
+};
+
+/// Runs `wharfage init`.
+pub fn init(common: &Common, args: InitArgs) -> Result<()> {
+    project::init(&args.folder, args.lang)?;
+    let written = format!("wharfage.toml, and plugins/starter in {}", args.lang);
+    let steps = [
+        "plugin build",
+        "plugin test",
+        "run",
+        "publish tasks plugins/starter/message.json",
+    ];
+    print_next_steps(common, &args.folder, &written, &steps)
+}
+
+/// Runs `wharfage plugin new`.
+pub fn new_plugin(
+    common: &Common,
+    folder: &Path,
+    name: Option<String>,
+    language: Language,
+    export: Export,
+) -> Result<()> {
+    let created = Project::create(folder, name, language, export)?;
+    let written = format!("the {export} {} in {language}", created.name);
+    let run_step = if export == Export::Classifier {
+        "plugin run message.json --fail quota"
+    } else {
+        "plugin run message.json"
+    };
+    let steps = ["plugin build", "plugin test", run_step];
+    print_next_steps(common, folder, &written, &steps)?;
+
+    // A configuration in a folder above does not know of the new plugin yet.
+    if !common.json
+        && let Some(outer_config) = find_config(common, &folder.join(".."))
+        && let Ok(outer_config) = outer_config.canonicalize()
+    {
+        let advice = format!(
+            "Its tests use its own wharfage.toml. \
+             To serve it, copy its plugin and route into {}, and mend the path.",
+            outer_config.display()
+        );
+        output::line(text::printable(&advice))?;
+    }
+    Ok(())
+}
+
+/// Says what was written in `folder`, and lists the `wharfage` commands to run there next.
+fn print_next_steps(common: &Common, folder: &Path, written: &str, steps: &[&str]) -> Result<()> {
+    let folder = folder.to_string_lossy();
+    if common.json {
+        return output::json(&json!({"folder": folder}));
+    }
+    let mut commands = Vec::new();
+    if folder != "." {
+        commands.push(format!("cd {}", quote_for_shell(&folder)));
+    }
+    for step in steps {
+        commands.push(format!("wharfage {step}"));
+    }
+    output::line(format!("wrote {written}"))?;
+    output::block("Next:", &commands.join("\n"))
+}
+
+/// Puts a word in single quotes, unless a shell would read it correctly without them.
+fn quote_for_shell(word: &str) -> String {
+    let is_plain = word
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_./".contains(c));
+    if is_plain {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', "'\\''"))
+    }
+}
