@@ -52,7 +52,6 @@ class Peer:
 BARE = Peer("peer", [RELEASE / "examples/native", "drain", "peer"], 200_000)
 CELERY = ["worker", "--pool=solo", "--without-gossip", "--without-mingle", "--without-heartbeat"]
 LIBRARIES = {
-    "mq-bridge": Peer("peer", [ROOT / "target/peers/release/mq-bridge-peer", "peer"], 100_000),
     "Rascal": Peer("peer", ["node", PEERS / "rascal.js", "peer"], 100_000),
     "amqplib": Peer("peer", ["node", PEERS / "amqplib.js", "peer"], 100_000),
     "Dramatiq": Peer(
