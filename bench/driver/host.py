@@ -1,4 +1,4 @@
-"""Wharfage as it is shipped, with one queue and one route."""
+"""Configuring and running Wharfage as it is shipped, with one queue and one route."""
 
 import http.client
 import json
@@ -8,19 +8,23 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from process import RELEASE, ROOT, Process, native, output
+from process import ROOT, WHARFAGE, Process, run, run_native
 
 PLUGINS = ROOT / "plugins/target/wasm32-unknown-unknown/release"
-QUEUE, LETTERS, TO_ARCHIVE = "tasks", "tasks_failed", "tasks_archive"
+QUEUE = "tasks"
+DEAD_LETTER_QUEUE = "tasks_failed"
+ARCHIVE_QUEUE = "tasks_archive"
+# With this line in its configuration, a plugin's instances are reused for many messages.
+REUSE = "reuse = 10000"
 CONFIG = """
 admin = {{ listen = "127.0.0.1:0", tokens = [{{ name = "bench", token = "bench-token", role = "admin" }}] }}
-{more}
+{top_level}
 [queues.tasks]
 partner_from = "/partnerCode"
 {queue}
 labels = {{ x-customer-id = "/customerId", x-log-filename = "/logFileName" }}
 [plugins.bench]
-path = "{path}"
+path = "{wasm_file}"
 {plugin}
 [[routes]]
 queue = "tasks"
@@ -30,61 +34,78 @@ handler = "bench"
 """
 
 
-class Site:
-    """A folder with a configuration, and its queues. Both are deleted at the end of a `with`."""
+class Host(Process):
+    """A running `wharfage run`, and a client for its API."""
+
+    def request(self, method: str, path: str) -> tuple[float, str]:
+        """Returns the number of seconds that a request took, and the body of its response."""
+        self.wait_for_log("listening")
+        address = re.findall(r"address=(\S+)", self.log()[:2000])[0]
+        connection = http.client.HTTPConnection(address)
+        started = time.perf_counter()
+        connection.request(method, path, headers={"Authorization": "Bearer bench-token"})
+        response = connection.getresponse()
+        body = response.read().decode()
+        seconds = time.perf_counter() - started
+        connection.close()
+        if response.status != 200:
+            raise RuntimeError(f"{path}: {body}")
+        return seconds, body
+
+    def dlq_request(self, method: str, path: str) -> tuple[float, Any]:
+        """Sends a request to the queue's dead-letter API, and parses the response as JSON."""
+        seconds, body = self.request(method, f"/api/dlq/{QUEUE}/{path}")
+        return seconds, json.loads(body)
+
+    def metric(self, name: str, label: str = "") -> float:
+        """Returns the sum of a metric's series, or of only those that have `label`."""
+        _, metrics = self.request("GET", "/metrics")
+        total = 0.0
+        for line in metrics.splitlines():
+            if line.startswith(f"wharfage_{name}{{") and label in line:
+                total += float(line.split()[-1])
+        return total
+
+    def count(self, outcome: str) -> int:
+        """Returns the number of messages that have had this outcome."""
+        return int(self.metric("messages_total", f'outcome="{outcome}"'))
+
+
+class Deployment:
+    """A folder with a configuration, and its queues. Both are deleted at the end of a `with` block.
+
+    `plugin`, `route`, `queue` and `top_level` are lines of TOML to add to those parts of `CONFIG`.
+    """
 
     def __init__(
         self,
+        *,
         plugin: str = "",
         route: str = "",
         queue: str = "",
-        more: str = "",
-        path: Path = PLUGINS / "bench_plugin.wasm",
+        top_level: str = "",
+        wasm_file: Path = PLUGINS / "bench_plugin.wasm",
     ) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
-        (self.folder / "wharfage.toml").write_text(
-            CONFIG.format(path=path, plugin=plugin, route=route, queue=queue, more=more)
+        self.config_file = self.folder / "wharfage.toml"
+        self.config_file.write_text(
+            CONFIG.format(wasm_file=wasm_file, plugin=plugin, route=route, queue=queue, top_level=top_level)
         )
-        self.command = [RELEASE / "wharfage", "--config", self.folder / "wharfage.toml"]
-        self.queues = [queue["name"] for queue in json.loads(self.run("topology", "apply", "--json"))["queues"]]
+        self._command = [WHARFAGE, "--config", self.config_file]
+        topology = json.loads(self.run("topology", "apply", "--json"))
+        self._queues = [declared["name"] for declared in topology["queues"]]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        native("delete", *self.queues)
+        run_native("delete", *self._queues)
         self._folder.cleanup()
 
     def run(self, *arguments: object) -> str:
-        return output(*self.command, *arguments)
+        """Runs a `wharfage` command with this configuration, and returns its output."""
+        return run(*self._command, *arguments)
 
-    def start(self, *arguments: str) -> "Host":
-        return Host([*self.command, "run", *arguments])
-
-
-class Host(Process):
-    def call(self, method: str, path: str) -> tuple[float, str]:
-        """How many seconds a request took, and its reply."""
-        self.wait_for("listening")
-        connection = http.client.HTTPConnection(re.findall(r"address=(\S+)", self.log()[:2000])[0])
-        began = time.perf_counter()
-        connection.request(method, path, headers={"Authorization": "Bearer bench-token"})
-        reply = connection.getresponse()
-        text = reply.read().decode()
-        took = time.perf_counter() - began
-        connection.close()
-        if reply.status != 200:
-            raise RuntimeError(f"{path}: {text}")
-        return took, text
-
-    def on_letters(self, method: str, path: str) -> tuple[float, Any]:
-        took, text = self.call(method, f"/api/dlq/{QUEUE}/{path}")
-        return took, json.loads(text)
-
-    def metric(self, name: str, label: str = "") -> float:
-        lines = self.call("GET", "/metrics")[1].splitlines()
-        return sum(float(line.split()[-1]) for line in lines if line.startswith(f"wharfage_{name}{{") and label in line)
-
-    def count(self, outcome: str) -> int:
-        return int(self.metric("messages_total", f'outcome="{outcome}"'))
+    def start(self, *arguments: str) -> Host:
+        return Host([*self._command, "run", *arguments])

@@ -1,62 +1,88 @@
-"""What a deep dead-letter queue costs those who look into it."""
+"""The `letters` part, which measures how the dead-letter API slows down as its queue grows."""
 
 from statistics import median
 
-from host import LETTERS, QUEUE, Host, Site
+from host import DEAD_LETTER_QUEUE, QUEUE, REUSE, Deployment, Host
 from meter import expect, wait_for_depth
-from process import native
+from process import run_native
 from report import Report
-from throughput import REUSE
 
-PARTNERS = ",".join(f"P{number}" for number in range(10))
-CALLS = 31
+PARTNERS = [f"P{number}" for number in range(10)]
+CALLS_PER_QUERY = 31
+SMALL = 1000
+MEDIUM = 10_000
+LARGE = 100_000
+# These operations visit every letter, so their time is expected to grow with the queue.
+LINEAR_OPERATIONS = ["rescan", "retryAll"]
 
 
-def calls(host: Host, size: int) -> dict[str, float]:
-    """Milliseconds for each kind of call. The searches vary from call to call."""
-    kinds = {
-        "list": lambda _: ("messages", size),
-        "list of one partner": lambda turn: (f"messages?partner=P{turn % 10}&order=newest", size // 10),
-        "stats": lambda _: ("stats", None),
-        "search that finds one": lambda turn: (f"messages?search=log_{(2 * turn + 1) * size // 2 // CALLS:08}", 1),
-        "search that finds all": lambda turn: (f"messages?search={'is+damaged'[turn % 5 :]}", size),
+def median_ms(host: Host, paths: list[str], expected_total: int | None) -> float:
+    """Requests each path, checks the `total` in its response, and returns the median time."""
+    times_ms = []
+    for path in paths:
+        seconds, response = host.dlq_request("GET", path)
+        expect(path, (response.get("total"), response["warning"]), (expected_total, None))
+        times_ms.append(seconds * 1000)
+    return median(times_ms)
+
+
+def time_queries(host: Host, size: int) -> dict[str, float]:
+    """Returns the milliseconds for each kind of query. The filters vary from call to call."""
+    by_partner = []
+    finding_one = []
+    finding_all = []
+    for call in range(CALLS_PER_QUERY):
+        partner = PARTNERS[call % len(PARTNERS)]
+        by_partner.append(f"messages?partner={partner}&order=newest")
+        # The letters to find are spread evenly through the queue.
+        log_number = (2 * call + 1) * size // 2 // CALLS_PER_QUERY
+        finding_one.append(f"messages?search=log_{log_number:08}")
+        # Every letter's reason has these words.
+        part_of_reason = "is+damaged"[call % 5 :]
+        finding_all.append(f"messages?search={part_of_reason}")
+    return {
+        "list": median_ms(host, ["messages"] * CALLS_PER_QUERY, expected_total=size),
+        "list of one partner": median_ms(host, by_partner, expected_total=size // len(PARTNERS)),
+        "stats": median_ms(host, ["stats"] * CALLS_PER_QUERY, expected_total=None),
+        "search that finds one": median_ms(host, finding_one, expected_total=1),
+        "search that finds all": median_ms(host, finding_all, expected_total=size),
     }
-    found = {}
-    for kind, call in kinds.items():
-        times = []
-        for path, total in map(call, range(CALLS)):
-            took, reply = host.on_letters("GET", path)
-            expect(path, (reply.get("total"), reply["warning"]), (total, None))
-            times.append(took * 1000)
-        found[kind] = median(times)
-    return found
 
 
-def measure(size: int) -> dict[str, float]:
-    with Site(REUSE) as site:
-        native("fill", QUEUE, size, "FAIL", "--partners", PARTNERS)
-        with site.start("--only=worker"):
+def time_operations(size: int) -> dict[str, float]:
+    """Makes `size` dead letters, and returns the milliseconds that each operation takes on them."""
+    with Deployment(plugin=REUSE) as deployment:
+        run_native("fill", QUEUE, size, "FAIL", "--partners", ",".join(PARTNERS))
+        with deployment.start("--only=worker"):
             wait_for_depth(QUEUE, 0)
-            wait_for_depth(LETTERS, size)
-        with site.start("--only=api") as host:
-            host.on_letters("GET", "stats?refresh=true")
+            wait_for_depth(DEAD_LETTER_QUEUE, size)
+        with deployment.start("--only=api") as host:
+            # The queries are timed once the catalogue and its search index have caught up.
+            host.dlq_request("GET", "stats?refresh=true")
             host.wait_until_idle()
-            found = calls(host, size)
-            found["rescan"] = host.on_letters("GET", "stats?refresh=true")[0] * 1000
-            took, reply = host.on_letters("POST", "retryAll")
-            expect("retried", reply["retriedCount"], size)
+            times_ms = time_queries(host, size)
+            seconds, _ = host.dlq_request("GET", "stats?refresh=true")
+            times_ms["rescan"] = seconds * 1000
+            seconds, response = host.dlq_request("POST", "retryAll")
+            times_ms["retryAll"] = seconds * 1000
+            expect("retried", response["retriedCount"], size)
         wait_for_depth(QUEUE, size)
-        wait_for_depth(LETTERS, 0)
-        return {**found, "retryAll": took * 1000}
+        wait_for_depth(DEAD_LETTER_QUEUE, 0)
+    return times_ms
 
 
-def letters(report: Report, _: int) -> None:
-    sizes = {size: measure(size) for size in [1000, 10_000, 100_000]}
-    for kind in sizes[1000]:
-        is_linear = kind in ["rescan", "retryAll"]
-        small = 10_000 if is_linear else 1000
-        for size in [small, 100_000]:
-            report.figures[f"DLQ of {size:,}: {kind}, ms"].append(sizes[size][kind])
-        ratio = sizes[100_000][kind] / sizes[small][kind]
-        # Ten would be linear, and a hundred quadratic.
-        report.judge(f"DLQ of 100,000, to {small:,}: {kind}", ratio, "at most", 15 if is_linear else 3)
+def letters(report: Report, _rounds: int) -> None:
+    """Compares each operation on a large queue with the same on a smaller queue, in one round."""
+    times_by_size = {size: time_operations(size) for size in [SMALL, MEDIUM, LARGE]}
+    for operation in times_by_size[LARGE]:
+        if operation in LINEAR_OPERATIONS:
+            baseline = MEDIUM
+            # A ratio of 10 would be linear, and a ratio of 100 quadratic.
+            max_ratio = 15
+        else:
+            baseline = SMALL
+            max_ratio = 3
+        for size in [baseline, LARGE]:
+            report.figures[f"DLQ of {size:,}: {operation}, ms"].append(times_by_size[size][operation])
+        ratio = times_by_size[LARGE][operation] / times_by_size[baseline][operation]
+        report.add_target(f"DLQ of {LARGE:,}, to {baseline:,}: {operation}", ratio, "at most", max_ratio)

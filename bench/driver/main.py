@@ -5,13 +5,15 @@ import sys
 from pathlib import Path
 
 import throughput
-from guests import flight_logs, languages
+from flight_logs import flight_logs
 from isolation import isolation
+from languages import languages
 from latency import latency
 from letters import letters
 from process import ROOT
 from report import Report
 
+# Each part takes the report to add its figures to, and the number of rounds.
 PARTS = {
     "drain": throughput.drains,
     "failures": throughput.failures,
@@ -26,20 +28,27 @@ PARTS = {
 }
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
     parser.add_argument("--rounds", type=int, default=3, help="how often to repeat each measurement")
     parser.add_argument("--out", type=Path, default=ROOT / "target/bench", help="the folder for the report and chart")
-    args, report = parser.parse_args(), Report()
+    args = parser.parse_args()
     if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]}, only {', '.join(PARTS)}")
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    report = Report()
     args.out.mkdir(parents=True, exist_ok=True)
     for part in args.parts or PARTS:
         print(f"==> measuring {part}", file=sys.stderr)
         PARTS[part](report, args.rounds)
+        # The report is saved after every part, so that a later failure does not lose it.
         (args.out / "report.md").write_text(report.markdown())
         if part == "drain":
             (args.out / "drain.svg").write_text(report.chart(throughput.CHARTED))

@@ -1,8 +1,10 @@
+// A Rascal consumer that the benchmark compares Wharfage with.
+//
 // Usage: node rascal.js QUEUE
 import rascal from "rascal";
 
 const [queue = ""] = process.argv.slice(2);
-// Rascal hands these to amqplib, though its types name only the second.
+// Rascal passes both options to amqplib, although its types declare only `timeout`.
 const socketOptions = { noDelay: true, timeout: 10000 };
 const vhost = {
   connection: { url: process.env.AMQP_URL, socketOptions },

@@ -1,4 +1,7 @@
-"""A Celery app. Run as a script, with a count and a task's JSON, it publishes."""
+"""A Celery app that the benchmark compares Wharfage with.
+
+`python with_celery.py COUNT TASK_JSON` publishes the task COUNT times.
+"""
 
 import json
 import os

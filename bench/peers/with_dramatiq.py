@@ -1,4 +1,7 @@
-"""A Dramatiq actor. Run as a script, with a count and a task's JSON, it publishes."""
+"""A Dramatiq actor that the benchmark compares Wharfage with.
+
+`python with_dramatiq.py COUNT TASK_JSON` publishes the task COUNT times.
+"""
 
 import json
 import os

@@ -1,3 +1,5 @@
+"""The benchmark's Python plugin. Like every consumer in the benchmark, it reads one field."""
+
 from wharfage import Failure, Task
 
 

@@ -1,3 +1,4 @@
+// The benchmark's JavaScript plugin. Like every consumer in the benchmark, it reads one field.
 import { Failure, defineHandler } from "./sdk/index.js";
 
 export const handler = defineHandler(async (task) => {
