@@ -1,5 +1,7 @@
 //! A plain AMQP client that shares no code with the host.
 
+use std::collections::BTreeMap;
+
 use futures_util::{StreamExt, future::join_all};
 use lapin::{
     BasicProperties, Channel, Connection, ConnectionProperties, Consumer,
@@ -10,11 +12,14 @@ use serde_json::{Value, json};
 
 use super::{PATIENCE, eventually, until};
 
+/// A test's own connection to a broker.
 pub struct Amqp {
     connection: Connection,
+    /// A channel with publisher confirms turned on.
     pub channel: Channel,
 }
 
+/// A message that a test has taken from a queue.
 #[derive(Debug)]
 pub struct Received {
     pub body: Vec<u8>,
@@ -22,11 +27,14 @@ pub struct Received {
 }
 
 impl Amqp {
+    /// Connects to the broker, and panics if it cannot.
     pub async fn connect(url: &str) -> Self {
         Self::try_to_connect(url).await.unwrap()
     }
 
+    /// Connects to a broker that may be down.
     pub async fn try_to_connect(url: &str) -> lapin::Result<Self> {
+        // This fails, harmlessly, if an earlier connection has installed the provider.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let connection = Connection::connect(url, ConnectionProperties::default()).await?;
         let channel = connection.create_channel().await?;
@@ -39,22 +47,23 @@ impl Amqp {
         })
     }
 
-    /// Waits for the lock of this name, as another replica would, and holds it until the connection closes.
+    /// Waits for a lock as another replica would, and returns the connection that holds it. A lock
+    /// is an exclusive queue, so closing the connection releases it.
     pub async fn holding(url: &str, lock: &str) -> Self {
-        let take = async || {
+        let try_lock = async || {
             let holder = Self::connect(url).await;
             let options = QueueDeclareOptions::exclusive();
-            holder
+            let declared = holder
                 .channel
                 .queue_declare(lock.into(), options, FieldTable::default())
-                .await
-                .is_ok()
-                .then_some(holder)
+                .await;
+            declared.is_ok().then_some(holder)
         };
-        eventually(lock, take).await
+        eventually(lock, try_lock).await
     }
 
-    /// Holds all of the queue's messages unacknowledged, as a scan does, until the connection closes.
+    /// Holds all of the queue's messages unacknowledged, as a scan does, until the connection
+    /// closes.
     pub async fn start_reading(&self, queue: &str) -> Consumer {
         let options = BasicConsumeOptions::default();
         self.channel
@@ -63,10 +72,12 @@ impl Amqp {
             .unwrap()
     }
 
+    /// Closes the connection, and waits for the broker's reply.
     pub async fn close(self) {
         self.connection.close(200, "OK".into()).await.unwrap();
     }
 
+    /// Publishes one message, and asserts that the broker routed and confirmed it.
     pub async fn publish_to(
         &self,
         exchange: &str,
@@ -86,18 +97,18 @@ impl Amqp {
         assert_eq!(confirm.await.unwrap(), lapin::Confirmation::Ack(None));
     }
 
+    /// Publishes each body to `queue` as a persistent message, and waits for all the confirms.
     pub async fn publish(&self, queue: &str, bodies: impl IntoIterator<Item = impl AsRef<[u8]>>) {
-        let persistent = || BasicProperties::default().with_delivery_mode(2);
+        let persistent = BasicProperties::default().with_delivery_mode(2);
         let bodies: Vec<_> = bodies.into_iter().collect();
-        join_all(
-            bodies
-                .iter()
-                .map(|body| self.publish_to("", queue, body.as_ref(), persistent())),
-        )
-        .await;
+        let publishes = bodies
+            .iter()
+            .map(|body| self.publish_to("", queue, body.as_ref(), persistent.clone()));
+        join_all(publishes).await;
     }
 
-    /// Fails if the queue exists with other arguments.
+    /// Declares a durable queue. This panics if the queue exists with other arguments, so a test
+    /// can also use it to check a queue's arguments.
     pub async fn declare(&self, queue: &str, arguments: Value) {
         self.channel
             .queue_declare(
@@ -109,6 +120,7 @@ impl Amqp {
             .unwrap();
     }
 
+    /// Deletes a queue, with any messages that it holds.
     pub async fn delete(&self, queue: &str) {
         self.channel
             .queue_delete(queue.into(), QueueDeleteOptions::default())
@@ -116,8 +128,9 @@ impl Amqp {
             .unwrap();
     }
 
-    /// `None` if there is no such queue.
+    /// Returns the number of ready messages in a queue, or `None` if there is no such queue.
     pub async fn depth(&self, queue: &str) -> Option<u32> {
+        // The broker closes the channel if the queue is missing, so this needs its own channel.
         let channel = self.connection.create_channel().await.unwrap();
         let declared = channel
             .queue_declare(
@@ -129,6 +142,7 @@ impl Amqp {
         declared.ok().map(|queue| queue.message_count())
     }
 
+    /// Waits until the queue has exactly `depth` ready messages.
     pub async fn wait_for_depth(&self, queue: &str, depth: u32) {
         until(&format!("{depth} messages in {queue}"), async || {
             self.depth(queue).await == Some(depth)
@@ -136,20 +150,24 @@ impl Amqp {
         .await;
     }
 
-    /// Waits for the next `count` messages, and removes them.
+    /// Waits for the next `count` messages, removes them from the queue, and returns them.
     pub async fn take(&self, queue: &str, count: usize) -> Vec<Received> {
-        let mut left = count;
-        self.take_until(queue, count.min(1000) as u16, |_| {
-            left -= 1;
-            left == 0
+        let prefetch = count.min(1000) as u16;
+        let mut remaining = count;
+        self.take_until(queue, prefetch, |_| {
+            remaining -= 1;
+            remaining == 0
         })
         .await
     }
 
+    /// Waits for the next message, removes it from the queue, and returns it.
     pub async fn take_one(&self, queue: &str) -> Received {
         self.take(queue, 1).await.remove(0)
     }
 
+    /// Takes messages from the queue up to and including the first for which `is_last` is true.
+    /// Any later messages that were prefetched go back to the queue.
     pub async fn take_until(
         &self,
         queue: &str,
@@ -181,47 +199,56 @@ impl Amqp {
                 body: delivery.data,
                 properties: delivery.properties,
             };
-            let is_last = is_last(&received);
+            let is_finished = is_last(&received);
             taken.push(received);
-            if is_last {
+
+            let ack_all = BasicAckOptions { multiple: true };
+            if is_finished {
+                // Cancel first, or the acknowledgement would make room for more deliveries.
                 channel
                     .basic_cancel(consumer.tag(), BasicCancelOptions::default())
                     .await
                     .unwrap();
-            }
-            if is_last || taken.len().is_multiple_of(prefetch.into()) {
                 channel
-                    .basic_ack(delivery.delivery_tag, BasicAckOptions { multiple: true })
+                    .basic_ack(delivery.delivery_tag, ack_all)
                     .await
                     .unwrap();
-            }
-            if is_last {
                 channel.close(200, "OK".into()).await.unwrap();
                 return taken;
+            }
+            if taken.len().is_multiple_of(prefetch.into()) {
+                channel
+                    .basic_ack(delivery.delivery_tag, ack_all)
+                    .await
+                    .unwrap();
             }
         }
     }
 }
 
 impl Received {
+    /// Parses the body as JSON.
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    /// Returns a header with its AMQP type.
     pub fn typed_header(&self, name: &str) -> Option<&AMQPValue> {
         self.properties.headers().as_ref()?.inner().get(name)
     }
 
-    /// Null if there is no such header.
+    /// Returns a header as JSON, or null if there is no such header.
     pub fn header(&self, name: &str) -> Value {
         self.typed_header(name).map_or(Value::Null, to_json)
     }
 
+    /// Returns the reason why a dead letter failed.
     pub fn reason(&self) -> String {
         self.header("x-error-reason").as_str().unwrap().to_owned()
     }
 
-    /// The category and the code.
+    /// Returns a dead letter's category and code, such as `transient host.timeout`. A missing code
+    /// appears as `-`.
     pub fn kind(&self) -> String {
         format!(
             "{} {}",
@@ -231,6 +258,7 @@ impl Received {
     }
 }
 
+/// Converts a header's value to JSON. A type that the tests seldom compare becomes its debug text.
 fn to_json(value: &AMQPValue) -> Value {
     match value {
         AMQPValue::LongString(text) => json!(std::str::from_utf8(text.as_bytes()).unwrap()),
@@ -245,21 +273,24 @@ fn to_json(value: &AMQPValue) -> Value {
     }
 }
 
+/// Converts a JSON object to an AMQP table, for a message's headers or a queue's arguments. The
+/// object may hold strings, integers, arrays and other objects.
 pub fn table(json: Value) -> FieldTable {
-    fn value(json: &Value) -> AMQPValue {
-        match json {
-            Value::Number(n) => AMQPValue::LongLongInt(n.as_i64().unwrap()),
-            Value::Array(items) => {
-                AMQPValue::FieldArray(items.iter().map(value).collect::<Vec<_>>().into())
-            }
-            Value::Object(_) => AMQPValue::FieldTable(table(json.clone())),
-            text => AMQPValue::LongString(text.as_str().unwrap().into()),
-        }
-    }
     let entries = json
         .as_object()
         .unwrap()
         .iter()
-        .map(|(name, entry)| (name.as_str().into(), value(entry)));
-    entries.collect::<std::collections::BTreeMap<_, _>>().into()
+        .map(|(name, value)| (name.as_str().into(), to_amqp(value)));
+    entries.collect::<BTreeMap<_, _>>().into()
+}
+
+fn to_amqp(json: &Value) -> AMQPValue {
+    match json {
+        Value::Number(n) => AMQPValue::LongLongInt(n.as_i64().unwrap()),
+        Value::Array(items) => {
+            AMQPValue::FieldArray(items.iter().map(to_amqp).collect::<Vec<_>>().into())
+        }
+        Value::Object(_) => AMQPValue::FieldTable(table(json.clone())),
+        text => AMQPValue::LongString(text.as_str().unwrap().into()),
+    }
 }

@@ -10,6 +10,7 @@ pub struct Certificate {
     pub key: String,
 }
 
+/// A certificate authority that exists for one test.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 fn parameters(common_name: &str, alternative_names: &[&str]) -> CertificateParams {
@@ -26,7 +27,8 @@ fn parameters(common_name: &str, alternative_names: &[&str]) -> CertificateParam
 }
 
 impl Certificate {
-    /// It is marked as an authority, as `openssl req -x509` marks it.
+    /// Makes a self-signed certificate. It is marked as an authority, as `openssl req -x509` would
+    /// mark it.
     pub fn self_signed(common_name: &str, alternative_names: &[&str]) -> Self {
         let mut parameters = parameters(common_name, alternative_names);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -39,23 +41,24 @@ impl Certificate {
 }
 
 impl Authority {
+    /// Makes an authority with a new key.
     pub fn new() -> Self {
         let mut parameters = parameters("test authority", &[]);
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self(CertifiedIssuer::self_signed(parameters, KeyPair::generate().unwrap()).unwrap())
     }
 
+    /// Returns the authority's own certificate, for a client or a server to trust.
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
+    /// Issues a certificate that has `name` as its common name and as its only alternative name.
     pub fn sign(&self, name: &str) -> Certificate {
         let key = KeyPair::generate().unwrap();
+        let certificate = parameters(name, &[name]).signed_by(&key, &self.0).unwrap();
         Certificate {
-            pem: parameters(name, &[name])
-                .signed_by(&key, &self.0)
-                .unwrap()
-                .pem(),
+            pem: certificate.pem(),
             key: key.serialize_pem(),
         }
     }

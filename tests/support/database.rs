@@ -1,36 +1,38 @@
-//! A database for plugins, seen from outside the host.
+//! A database that a test reads and writes directly, to check what the host or a plugin has done.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
 use super::{Rig, from_script};
 
+/// A database engine that the host supports.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Sqlite,
     Postgres,
 }
 
+/// The location of a database, which is a SQLite file or a PostgreSQL URL.
 pub enum Database {
     Sqlite(PathBuf),
     Postgres(String),
 }
 
 impl Database {
-    /// An empty one.
+    /// Makes an empty database, in the rig's folder or on the shared PostgreSQL.
     pub async fn new(engine: Engine, rig: &Rig) -> Self {
         let name = format!("d{}", uuid::Uuid::new_v4().simple());
         if engine == Engine::Sqlite {
             return Self::Sqlite(rig.path(&format!("{name}.db")));
         }
-        let server = from_script("WHARFAGE_TEST_POSTGRES_URL");
-        Self::Postgres(server.clone())
-            .rows(&format!("CREATE DATABASE {name}"))
-            .await;
-        Self::Postgres(format!("{}/{name}", server.rsplit_once('/').unwrap().0))
+        let shared_url = from_script("WHARFAGE_TEST_POSTGRES_URL");
+        postgres_rows(&shared_url, &format!("CREATE DATABASE {name}")).await;
+        let (server_url, _) = shared_url.rsplit_once('/').unwrap();
+        Self::Postgres(format!("{server_url}/{name}"))
     }
 
+    /// Returns the URL that names this database in a configuration.
     pub fn url(&self) -> String {
         match self {
             Self::Sqlite(path) => format!("sqlite:{}", path.display()),
@@ -38,57 +40,56 @@ impl Database {
         }
     }
 
-    /// Each row as its values' text, with `|` between them and nothing for null.
+    /// Runs `sql` on a new connection, and returns each row as text. A `|` separates the values,
+    /// and a null is empty.
     pub async fn rows(&self, sql: &str) -> Vec<String> {
         match self {
-            Self::Sqlite(path) => {
-                let connection = rusqlite::Connection::open(path).unwrap();
-                let mut statement = connection.prepare(sql).unwrap();
-                let columns = statement.column_count();
-                let text = |value: rusqlite::types::Value| match value {
-                    rusqlite::types::Value::Integer(number) => number.to_string(),
-                    rusqlite::types::Value::Real(number) => number.to_string(),
-                    rusqlite::types::Value::Text(text) => text,
-                    _ => String::new(),
-                };
-                let row = |row: &rusqlite::Row| {
-                    (0..columns)
-                        .map(|column| row.get(column).map(text))
-                        .collect()
-                };
-                statement
-                    .query_map([], row)
-                    .unwrap()
-                    .map(|row: Result<Vec<_>, _>| row.unwrap().join("|"))
-                    .collect()
-            }
-            Self::Postgres(url) => {
-                let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
-                tokio::spawn(connection);
-                let row = |message| {
-                    let SimpleQueryMessage::Row(row) = message else {
-                        return None;
-                    };
-                    Some(
-                        (0..row.len())
-                            .map(|column| row.get(column).unwrap_or_default())
-                            .collect::<Vec<_>>()
-                            .join("|"),
-                    )
-                };
-                client
-                    .simple_query(sql)
-                    .await
-                    .unwrap()
-                    .into_iter()
-                    .filter_map(row)
-                    .collect()
-            }
+            Self::Sqlite(path) => sqlite_rows(path, sql),
+            Self::Postgres(url) => postgres_rows(url, sql).await,
         }
     }
 }
 
-/// Makes two tests of an `async fn NAME(Engine)`.
+fn sqlite_rows(path: &Path, sql: &str) -> Vec<String> {
+    let connection = rusqlite::Connection::open(path).unwrap();
+    let mut statement = connection.prepare(sql).unwrap();
+    let column_count = statement.column_count();
+    let mut cursor = statement.query([]).unwrap();
+    let mut rows = Vec::new();
+    while let Some(row) = cursor.next().unwrap() {
+        let values: Vec<_> = (0..column_count)
+            .map(|column| sqlite_text(row.get(column).unwrap()))
+            .collect();
+        rows.push(values.join("|"));
+    }
+    rows
+}
+
+fn sqlite_text(value: rusqlite::types::Value) -> String {
+    match value {
+        rusqlite::types::Value::Integer(number) => number.to_string(),
+        rusqlite::types::Value::Real(number) => number.to_string(),
+        rusqlite::types::Value::Text(text) => text,
+        _ => String::new(),
+    }
+}
+
+async fn postgres_rows(url: &str, sql: &str) -> Vec<String> {
+    let (client, connection) = tokio_postgres::connect(url, NoTls).await.unwrap();
+    tokio::spawn(connection);
+    let mut rows = Vec::new();
+    for message in client.simple_query(sql).await.unwrap() {
+        if let SimpleQueryMessage::Row(row) = message {
+            let values: Vec<_> = (0..row.len())
+                .map(|column| row.get(column).unwrap_or_default())
+                .collect();
+            rows.push(values.join("|"));
+        }
+    }
+    rows
+}
+
+/// Turns an `async fn NAME(Engine)` into two tests, `NAME::on_sqlite` and `NAME::on_postgres`.
 macro_rules! on_both_engines {
     ($name:ident) => {
         mod $name {

@@ -1,27 +1,24 @@
-//! What Mailpit has received.
+//! Reading the mail that the shared Mailpit server has received.
 
 use super::{Value, each, eventually, from_script, http};
 
+/// Fetches a path of Mailpit's API.
 async fn get(path: String) -> Value {
     let url = format!("{}/api/v1/{path}", from_script("WHARFAGE_TEST_MAILPIT_URL"));
     http().get(url).send().await.unwrap().json().await.unwrap()
 }
 
-/// Waits for `count` mails to addresses with `part` in them, and returns all that there are, oldest first.
+/// Waits until at least `count` mails have reached addresses that contain `part`. Returns all such
+/// mails, oldest first.
 pub async fn mails_to(part: &str, count: usize) -> Vec<Value> {
-    let found = async || {
-        Some(each(
-            &get(format!("search?query=to:{part}")).await["messages"],
-            "/ID",
-        ))
-        .filter(|ids| ids.len() >= count)
-    };
+    let newest_first = eventually(&format!("{count} mails"), async || {
+        let found = get(format!("search?query=to:{part}")).await;
+        let ids = each(&found["messages"], "/ID");
+        (ids.len() >= count).then_some(ids)
+    })
+    .await;
     let mut mails = Vec::new();
-    for id in eventually(&format!("{count} mails"), found)
-        .await
-        .iter()
-        .rev()
-    {
+    for id in newest_first.iter().rev() {
         mails.push(get(format!("message/{}", id.as_str().unwrap())).await);
     }
     mails

@@ -6,12 +6,17 @@ use std::{
     process::{Command, Stdio},
 };
 
-use serde_json::Value;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
 
-use super::{ACME, ADMIN, Amqp, Host, VIEWER, caches, each, from_script, plugin_folder, root};
+use super::{
+    ACME, ADMIN, Amqp, BasicProperties, Host, VIEWER, caches, each, from_script, plugin_folder,
+    root, table,
+};
 
-/// A queue `${Q}` whose TEST tasks go to plugins/test-plugin, which may publish to `${Q}.out`.
-const BASE: &str = r#"
+/// The configuration that a rig starts from. It has one queue, `${Q}`, whose TEST tasks go to
+/// plugins/test-plugin. The plugin may publish to `${Q}.out`.
+const BASE_CONFIG: &str = r#"
     [queues.q]
     name = "${Q}"
     id_from = "/id"
@@ -29,28 +34,38 @@ const BASE: &str = r#"
     handler = "test"
 "#;
 
+/// One test's fixture. It holds a temporary folder with a `wharfage.toml`, and runs commands and
+/// hosts in that folder. Its queues have unique names, so tests can share a broker.
 pub struct Rig {
     folder: tempfile::TempDir,
+    /// The test's own connection to the broker.
     pub amqp: Amqp,
+    /// The whole environment of each command. A later entry overrides an earlier one.
     pub env: Vec<(&'static str, String)>,
+    /// The broker's name for the work queue.
     pub queue: String,
+    /// The broker's name for the dead-letter queue.
     pub dlq: String,
+    /// The broker's name for the queue to which the test plugin may publish.
     pub out: String,
 }
 
+/// The result of a command that has finished.
 #[derive(Debug)]
 pub struct Ran {
+    /// Whether the command exited with status 0.
     pub ok: bool,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Rig {
-    /// `overlay` is TOML that is merged into the base configuration.
+    /// Makes a rig on the shared broker. `overlay` is TOML to merge into the base configuration.
     pub async fn new(overlay: &str) -> Self {
         Self::on(&from_script("WHARFAGE_TEST_AMQP_URL"), overlay).await
     }
 
+    /// Makes a rig on the broker at `url`.
     pub async fn on(url: &str, overlay: &str) -> Self {
         let queue = format!("t{}", &uuid::Uuid::new_v4().simple().to_string()[..10]);
         let env = vec![
@@ -72,13 +87,12 @@ impl Rig {
         rig
     }
 
-    /// With a configuration of the repository's, whose queues get a prefix of their own. `queue` is its main one.
+    /// Makes a rig from `file`, which is a configuration that the repository ships. Its queues get
+    /// a unique prefix. `queue` names the work queue that the rig's fields and helpers refer to.
     pub async fn shipped(file: &str, queue: &str, overlay: &str) -> Self {
         let mut rig = Self::new("").await;
-        rig.configure_from(
-            &std::fs::read_to_string(root().join(file)).unwrap(),
-            overlay,
-        );
+        let base = std::fs::read_to_string(root().join(file)).unwrap();
+        rig.configure_from(&base, overlay);
         rig.env.extend([
             ("QUEUE_PREFIX", format!("{}.", rig.queue)),
             ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
@@ -88,37 +102,37 @@ impl Rig {
         rig
     }
 
-    /// What makes this test's names its own.
+    /// Returns the unique text that starts this test's queue names. A configuration has it as
+    /// `${Q}`.
     pub fn tag(&self) -> &str {
         &self.env.iter().find(|(name, _)| *name == "Q").unwrap().1
     }
 
-    /// The broker's name for another queue of a shipped configuration.
+    /// Returns `${Q}.` followed by `queue`. This is the broker's name for another of the test's
+    /// queues or exchanges, or for a queue of a shipped configuration.
     pub fn named(&self, queue: &str) -> String {
         format!("{}.{queue}", self.tag())
     }
 
-    /// The answers to one task's calls to the capabilities.
+    /// Sends a task in which the test plugin makes these calls to its capabilities, and returns the
+    /// answer to each call.
     pub async fn ask(&self, calls: Value) -> Vec<Value> {
         self.ask_as(Value::Null, calls).await
     }
 
+    /// Does the same as [`ask`](Self::ask), in a task that belongs to `partner`.
     pub async fn ask_as(&self, partner: Value, calls: Value) -> Vec<Value> {
-        self.send([serde_json::json!({"partner": partner, "calls": calls, "report": self.out})])
+        self.send([json!({"partner": partner, "calls": calls, "report": self.out})])
             .await;
-        each(&self.amqp.take_one(&self.out).await.json()["answers"], "")
+        let report = self.amqp.take_one(&self.out).await.json();
+        each(&report["answers"], "")
     }
 
-    /// Each call must fail, with these words in its category, code and reason.
+    /// Has the test plugin make each call, and asserts that the call fails with the given words in
+    /// its category, code and reason.
     pub async fn refuses(&self, calls: &[(Value, &str)]) {
-        let answers = self
-            .ask(
-                calls
-                    .iter()
-                    .map(|(call, _)| serde_json::json!({"try": call}))
-                    .collect(),
-            )
-            .await;
+        let attempts = calls.iter().map(|(call, _)| json!({"try": call})).collect();
+        let answers = self.ask(attempts).await;
         for ((call, words), answer) in calls.iter().zip(answers) {
             assert!(
                 answer.as_str().is_some_and(|answer| answer.contains(words)),
@@ -127,44 +141,46 @@ impl Rig {
         }
     }
 
+    /// Rewrites `wharfage.toml` as the base configuration with `overlay` merged in. Any earlier
+    /// overlay is forgotten.
     pub fn configure(&self, overlay: &str) {
-        self.configure_from(BASE, overlay);
+        self.configure_from(BASE_CONFIG, overlay);
     }
 
+    /// Rewrites `wharfage.toml` as the base configuration with each overlay merged in, in order.
     pub fn configure_over(&self, overlays: &[&str]) {
-        self.configure_layers(BASE, overlays);
+        self.configure_layers(BASE_CONFIG, overlays);
     }
 
+    /// Rewrites `wharfage.toml` as `base` with `overlay` merged in.
     pub fn configure_from(&self, base: &str, overlay: &str) {
         self.configure_layers(base, &[overlay]);
     }
 
     fn configure_layers(&self, base: &str, overlays: &[&str]) {
         let mut config = toml::Table::new();
-        let tokens = format!(
-            "[{{ name = 'ops', token = '{ADMIN}', role = 'admin' }}, {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }},
-            {{ name = 'acme', token = '{ACME}', role = 'partner', partner = 'ACME' }}]"
-        );
-        let common = format!(
-            "admin = {{ listen = '127.0.0.1:0', open_status = true, tokens = {tokens} }}\ncache.path = {}",
-            toml::Value::from(caches().join("wharfage").display().to_string())
-        );
+        let common = common_config();
         for layer in [base, &common].iter().chain(overlays) {
             merge(&mut config, layer.parse().unwrap());
         }
         self.write("wharfage.toml", config.to_string());
     }
 
+    /// Returns the path of a file in the rig's folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
+    /// Writes a file in the rig's folder, and creates any folders on its path. The file appears
+    /// atomically, so a running host never reads half of it.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(".partial"), contents).unwrap();
         std::fs::rename(self.path(".partial"), self.path(name)).unwrap();
     }
 
+    /// Builds a `wharfage` command that runs in the rig's folder and environment. `arguments` is
+    /// split at whitespace, with no quoting.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wharfage"));
         command
@@ -175,6 +191,7 @@ impl Rig {
         command
     }
 
+    /// Runs a `wharfage` command to its end, with `input` as its standard input.
     pub fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
         let mut child = self
             .command(arguments)
@@ -197,7 +214,7 @@ impl Rig {
         }
     }
 
-    /// The output of a command that must succeed.
+    /// Runs a command, asserts that it succeeds, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, arguments: &str) -> String {
         let ran = self.run(arguments, "");
@@ -205,12 +222,13 @@ impl Rig {
         ran.stdout
     }
 
+    /// Runs a command with `--json`, asserts that it succeeds, and parses its output.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("{arguments} --json"))).unwrap()
     }
 
-    /// The errors of a command that must fail.
+    /// Runs a command, asserts that it fails, and returns its standard error.
     #[track_caller]
     pub fn fails(&self, arguments: &str) -> String {
         let ran = self.run(arguments, "");
@@ -218,20 +236,22 @@ impl Rig {
         ran.stderr
     }
 
+    /// Starts a host, and waits until it is ready.
     pub async fn start(&self) -> Host {
         let host = Host::spawn(self.command("run")).await;
         host.wait_until_ready().await;
         host
     }
 
-    /// Commands then talk to it.
+    /// Starts a host, waits until it is ready, and points the rig's later commands at it.
     pub async fn start_for_commands(&mut self) -> Host {
         let host = self.start().await;
         self.env.push(("WHARFAGE_URL", host.url.clone()));
         host
     }
 
-    /// Starts a host with no worker, so that what is retried stays in the work queue. Commands then talk to it.
+    /// Declares the queues, starts a host with no worker, and points the rig's later commands at
+    /// it. A letter that is retried then stays in the work queue, where the test can see it.
     pub async fn start_without_worker(&mut self) -> Host {
         self.ok("topology apply");
         let host = Host::spawn(self.command("run --only api,archive,alerts")).await;
@@ -239,40 +259,34 @@ impl Rig {
         host
     }
 
-    /// A call on this test's dead-letter queue, from a method and the end of the path.
+    /// Expands a short API call into a call on this test's dead-letter queue. For example,
+    /// `GET stats` becomes `GET /api/dlq/QUEUE/stats`.
     pub fn on_dlq(&self, call: &str) -> String {
         call.replacen(' ', &format!(" /api/dlq/{}/", self.queue), 1)
     }
 
-    /// Puts letters into the dead-letter queue as another program would. Each is a body and its headers.
+    /// Puts letters into the dead-letter queue, as another program would. Each letter is a body and
+    /// its headers.
     pub async fn plant(&self, letters: impl IntoIterator<Item = (Value, Value)>) {
-        let plant = async |(body, headers): (Value, Value)| {
-            let properties = super::BasicProperties::default()
+        let publish = async |(body, headers): (Value, Value)| {
+            let properties = BasicProperties::default()
                 .with_delivery_mode(2)
-                .with_headers(super::table(headers));
+                .with_headers(table(headers));
             self.amqp
                 .publish_to("", &self.dlq, body.to_string().as_bytes(), properties)
                 .await;
         };
-        futures_util::future::join_all(letters.into_iter().map(&plant)).await;
+        join_all(letters.into_iter().map(&publish)).await;
     }
 
-    /// Publishes each script as a task, of type TEST unless it has one.
+    /// Publishes each script for the test plugin to the work queue. A script that has no `type`
+    /// gets the type TEST. The `Script` type in plugins/test-plugin lists the possible steps.
     pub async fn send(&self, scripts: impl IntoIterator<Item = Value>) {
-        let task = |mut script: Value| {
-            script
-                .as_object_mut()
-                .unwrap()
-                .entry("type")
-                .or_insert("TEST".into());
-            script.to_string()
-        };
-        self.amqp
-            .publish(&self.queue, scripts.into_iter().map(task))
-            .await;
+        let bodies = scripts.into_iter().map(task_body);
+        self.amqp.publish(&self.queue, bodies).await;
     }
 
-    /// Every archive file, oldest first.
+    /// Returns the path of every archive file, oldest first.
     pub fn archive_files(&self) -> Vec<PathBuf> {
         let entries = walkdir::WalkDir::new(self.path("dlq_archives"))
             .sort_by_file_name()
@@ -285,11 +299,39 @@ impl Rig {
     }
 }
 
+fn task_body(mut script: Value) -> String {
+    let fields = script.as_object_mut().unwrap();
+    fields.entry("type").or_insert("TEST".into());
+    script.to_string()
+}
+
+/// Returns the settings that every rig adds to its base: a free HTTP port, the API tokens and the
+/// shared cache.
+fn common_config() -> String {
+    let cache_path = toml::Value::from(caches().join("wharfage").display().to_string());
+    format!(
+        "[admin]
+        listen = '127.0.0.1:0'
+        open_status = true
+        tokens = [
+            {{ name = 'ops', token = '{ADMIN}', role = 'admin' }},
+            {{ name = 'guest', token = '{VIEWER}', role = 'viewer' }},
+            {{ name = 'acme', token = '{ACME}', role = 'partner', partner = 'ACME' }},
+        ]
+
+        [cache]
+        path = {cache_path}"
+    )
+}
+
+/// Merges tables key by key. Any other value, even an array, replaces the value that was there.
 fn merge(into: &mut toml::Table, from: toml::Table) {
     for (key, value) in from {
         match (into.get_mut(&key), value) {
             (Some(toml::Value::Table(inner)), toml::Value::Table(value)) => merge(inner, value),
-            (_, value) => drop(into.insert(key, value)),
+            (_, value) => {
+                into.insert(key, value);
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An HTTP server that answers as it is told to, and remembers what it was asked.
+//! A mock HTTP server, which gives the responses that a test sets and records every request.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -12,50 +12,57 @@ use axum::{
 };
 use parking_lot::Mutex;
 
-type Answer = (u16, Vec<(&'static str, String)>, String);
-
+/// A mock HTTP server on loopback. It runs until the test ends.
 pub struct Web {
+    /// The base URL, with no slash at its end.
     pub url: String,
     pub port: u16,
     shared: Arc<Mutex<Shared>>,
 }
 
+/// The state that the test and the server share.
 #[derive(Default)]
 struct Shared {
-    answers: HashMap<String, VecDeque<Answer>>,
-    asked: Vec<Asked>,
+    /// The responses that each path has yet to give.
+    responses: HashMap<String, VecDeque<MockResponse>>,
+    requests: Vec<Asked>,
 }
 
+#[derive(Clone)]
+struct MockResponse {
+    status: u16,
+    headers: Vec<(&'static str, String)>,
+    body: String,
+}
+
+/// A request that the server has received.
 #[derive(Clone, Debug)]
 pub struct Asked {
-    /// The method and the path.
+    /// The method, and the path with its query, such as `GET /api?key=k`.
     pub call: String,
     pub headers: HeaderMap,
+    /// The body, which is decompressed if it was sent with gzip.
     pub body: String,
+    /// The client's address.
     pub from: SocketAddr,
+    /// When the request arrived, in milliseconds since the Unix epoch.
     pub at: i64,
 }
 
 impl Web {
-    /// With this status, no answer ever comes.
+    /// A status that makes the server never respond.
     pub const SILENCE: u16 = 0;
 
+    /// Starts a server on a free port.
     pub async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, shared) = (
-            listener.local_addr().unwrap(),
-            Arc::<Mutex<Shared>>::default(),
-        );
-        let app = axum::Router::new()
+        let address = listener.local_addr().unwrap();
+        let shared = Arc::<Mutex<Shared>>::default();
+        let service = axum::Router::new()
             .fallback(serve)
-            .with_state(shared.clone());
-        tokio::spawn(
-            axum::serve(
-                listener,
-                app.into_make_service_with_connect_info::<SocketAddr>(),
-            )
-            .into_future(),
-        );
+            .with_state(shared.clone())
+            .into_make_service_with_connect_info::<SocketAddr>();
+        tokio::spawn(axum::serve(listener, service).into_future());
         Self {
             url: format!("http://{address}"),
             port: address.port(),
@@ -63,7 +70,8 @@ impl Web {
         }
     }
 
-    /// A path's answers are given in turn, and its last one for ever. A path with none gets 404.
+    /// Adds a response for `path`. A path gives its responses in order, and repeats the last one
+    /// for ever. A path with no response gives 404.
     pub fn answer(
         &self,
         path: &str,
@@ -75,66 +83,92 @@ impl Web {
             .iter()
             .map(|(name, value)| (*name, value.to_string()))
             .collect();
+        let response = MockResponse {
+            status,
+            headers,
+            body: body.to_string(),
+        };
+        let mut shared = self.shared.lock();
+        let responses = shared.responses.entry(path.to_owned()).or_default();
+        responses.push_back(response);
+    }
+
+    /// Replaces all the responses for `path` with one that has this status and an empty body.
+    pub fn answer_from_now(&self, path: &str, status: u16) {
+        let responses = VecDeque::from([MockResponse::empty(status)]);
         self.shared
             .lock()
-            .answers
-            .entry(path.to_owned())
-            .or_default()
-            .push_back((status, headers, body.to_string()));
+            .responses
+            .insert(path.to_owned(), responses);
     }
 
-    /// In place of the answers that a path had.
-    pub fn answer_from_now(&self, path: &str, status: u16) {
-        self.shared.lock().answers.insert(
-            path.to_owned(),
-            [(status, Vec::new(), String::new())].into(),
-        );
-    }
-
+    /// Returns every request so far, oldest first.
     pub fn asked(&self) -> Vec<Asked> {
-        self.shared.lock().asked.clone()
+        self.shared.lock().requests.clone()
     }
 
+    /// Returns the method and path of every request so far, oldest first.
     pub fn calls(&self) -> Vec<String> {
         self.asked().into_iter().map(|asked| asked.call).collect()
+    }
+}
+
+impl MockResponse {
+    fn empty(status: u16) -> Self {
+        Self {
+            status,
+            headers: Vec::new(),
+            body: String::new(),
+        }
+    }
+}
+
+impl Shared {
+    /// Records a request, and returns the next response for its path.
+    fn respond(&mut self, path: &str, request: Asked) -> MockResponse {
+        self.requests.push(request);
+        match self.responses.get_mut(path) {
+            Some(responses) if responses.len() > 1 => responses.pop_front().unwrap(),
+            Some(responses) => responses[0].clone(),
+            None => MockResponse::empty(404),
+        }
     }
 }
 
 async fn serve(
     State(shared): State<Arc<Mutex<Shared>>>,
     ConnectInfo(from): ConnectInfo<SocketAddr>,
-    (method, uri, headers): (Method, Uri, HeaderMap),
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
     body: axum::body::Bytes,
 ) -> Response<String> {
-    let body = match headers
+    let is_gzip = headers
         .get("content-encoding")
-        .is_some_and(|encoding| encoding == "gzip")
-    {
-        true => std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap(),
-        false => String::from_utf8(body.into()).unwrap(),
+        .is_some_and(|encoding| encoding == "gzip");
+    let body = if is_gzip {
+        std::io::read_to_string(flate2::read::GzDecoder::new(&body[..])).unwrap()
+    } else {
+        String::from_utf8(body.into()).unwrap()
     };
-    let (status, headers, body) = {
+    let response = {
         let mut shared = shared.lock();
-        shared.asked.push(Asked {
+        // The time is read under the lock, so that the recorded requests are in order of time.
+        let request = Asked {
             call: format!("{method} {uri}"),
             headers,
             body,
             from,
             at: super::now_ms(),
-        });
-        match shared.answers.get_mut(uri.path()) {
-            Some(answers) if answers.len() > 1 => answers.pop_front().unwrap(),
-            Some(answers) => answers[0].clone(),
-            None => (404, Vec::new(), String::new()),
-        }
+        };
+        shared.respond(uri.path(), request)
     };
-    if status == Web::SILENCE {
+    if response.status == Web::SILENCE {
         std::future::pending::<()>().await;
     }
-    let response = headers
-        .into_iter()
-        .fold(Response::builder(), |response, (name, value)| {
-            response.header(name, value)
-        });
-    response.status(status).body(body).unwrap()
+    let mut builder = Response::builder().status(response.status);
+    for (name, value) in response.headers {
+        builder = builder.header(name, value);
+    }
+    builder.body(response.body).unwrap()
 }
