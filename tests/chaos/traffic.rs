@@ -1,4 +1,5 @@
-//! The producer and the witnesses. They go straight to the broker, and share no code with the host.
+//! Publishes the run's messages, and gathers evidence from the output queue and the hosts' logs.
+//! This code connects straight to the broker, past the proxies, and shares nothing with the host.
 
 use std::{
     collections::HashMap,
@@ -6,171 +7,186 @@ use std::{
     io::{BufRead, BufReader},
     ops::Range,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, future::try_join_all};
-use lapin::{Confirmation, options::*, types::FieldTable};
+use lapin::{Channel, Confirmation, options::*, types::FieldTable};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    ledger::{Kind, Ledger, Sign},
+    ledger::{Evidence, Kind, Ledger},
     support::*,
+    world::HostRole,
 };
 
-const BATCH: usize = 250;
+const BATCH_SIZE: usize = 250;
+/// One attempt to publish a batch may take this long.
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// The run fails if all the attempts to publish one batch take this long.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(300);
+/// The pause before another attempt, between slow batches, and at the end of a log.
 const PAUSE: Duration = Duration::from_millis(200);
 
-pub const DONE: &str = r#""message":"done""#;
-pub const NO_BROKER: &str = "not consuming";
-pub const NO_STORE: &str = "the store is unavailable";
-pub const NO_MAIL: &str = "its mail was not sent";
-pub const RELOADED: &str = r#""message":"loaded""#;
-const PHRASES: [&str; 5] = [DONE, NO_BROKER, NO_STORE, NO_MAIL, RELOADED];
+// These phrases are counted in the steady host's log.
+pub const TASK_DONE: &str = r#""message":"done""#;
+pub const BROKER_DOWN: &str = "not consuming";
+pub const STORE_DOWN: &str = "the store is unavailable";
+pub const MAIL_DOWN: &str = "its mail was not sent";
+pub const PLUGIN_LOADED: &str = r#""message":"loaded""#;
+const PHRASES: [&str; 5] = [TASK_DONE, BROKER_DOWN, STORE_DOWN, MAIL_DOWN, PLUGIN_LOADED];
 
+/// The producer of the run's messages, and everything that has been seen of them.
 pub struct Traffic {
     pub ledger: Mutex<Ledger>,
-    /// How often each phrase was in the steady host's log, and in the others'.
-    heard: Mutex<HashMap<(&'static str, bool), usize>>,
-    url: String,
-    queue: String,
-    out: String,
+    /// How often each phrase has appeared in the steady host's log.
+    phrase_counts: Mutex<HashMap<&'static str, usize>>,
+    broker_url: String,
+    work_queue: String,
+    output_queue: String,
+    /// The producer's connection, which is opened when it is needed and dropped after a failure.
     producer: tokio::sync::Mutex<Option<Amqp>>,
 }
 
+/// The part of a message's body that identifies the message.
 #[derive(Deserialize)]
 pub struct Numbered {
     pub id: usize,
 }
 
+/// A log entry about a task.
 #[derive(Deserialize)]
-struct Event {
+struct TaskEvent {
     message: String,
     task: String,
 }
 
+/// Returns the id in a message's body.
 pub fn id_of(body: &[u8]) -> usize {
     serde_json::from_slice::<Numbered>(body).unwrap().id
 }
 
 impl Traffic {
-    pub fn start(ledger: Ledger, url: String, rig: &Rig) -> Arc<Self> {
-        let (queue, out) = (rig.queue.clone(), rig.out.clone());
+    /// Starts to consume the output queue in the background, reconnecting after any failure.
+    pub fn start(ledger: Ledger, broker_url: String, rig: &Rig) -> Arc<Self> {
         let traffic = Arc::new(Self {
             ledger: Mutex::new(ledger),
-            heard: Mutex::default(),
-            url,
-            queue,
-            out,
+            phrase_counts: Mutex::default(),
+            broker_url,
+            work_queue: rig.queue.clone(),
+            output_queue: rig.out.clone(),
             producer: Default::default(),
         });
         let collector = traffic.clone();
         tokio::spawn(async move {
             loop {
-                let _ = collector.collect().await;
+                let _ = collector.collect_outputs().await;
                 sleep(PAUSE).await;
             }
         });
         traffic
     }
 
-    /// Returns once each is confirmed. What was not is sent again, as any careful producer would.
+    /// Publishes the messages with these ids, and returns once the broker has confirmed them all.
+    /// It sends an unconfirmed batch again, as any careful producer would.
     pub async fn publish(&self, ids: Range<usize>) {
         let mut producer = self.producer.lock().await;
-        for first in ids.clone().step_by(BATCH) {
-            let (batch, began) = (first..ids.end.min(first + BATCH), std::time::Instant::now());
-            while !matches!(
-                timeout(
-                    Duration::from_secs(60),
-                    self.send(&mut producer, batch.clone())
-                )
-                .await,
-                Ok(Ok(true))
-            ) {
+        for first in ids.clone().step_by(BATCH_SIZE) {
+            let batch = first..ids.end.min(first + BATCH_SIZE);
+            let started = Instant::now();
+            loop {
+                let attempt = self.send_batch(&mut producer, batch.clone());
+                let result = timeout(SEND_TIMEOUT, attempt).await;
+                if matches!(result, Ok(Ok(true))) {
+                    break;
+                }
                 assert!(
-                    began.elapsed().as_secs() < 300,
+                    started.elapsed() < BATCH_TIMEOUT,
                     "the work queue takes no messages"
                 );
                 *producer = None;
                 sleep(PAUSE).await;
             }
-            batch.for_each(|id| self.ledger.lock().note(id, Sign::Confirmed));
+            for id in batch {
+                self.ledger.lock().record(id, Evidence::Confirmed);
+            }
         }
     }
 
-    /// Over about three seconds, so that some meet the fault itself.
+    /// Publishes the messages over about three seconds, so that some of them meet the fault.
     pub async fn publish_slowly(&self, ids: Range<usize>) {
         let step = ids.len().div_ceil(15).max(1);
         for first in ids.clone().step_by(step) {
-            tokio::join!(self.publish(first..ids.end.min(first + step)), sleep(PAUSE));
+            let batch = first..ids.end.min(first + step);
+            tokio::join!(self.publish(batch), sleep(PAUSE));
         }
     }
 
+    /// Sends a batch once, and returns whether the broker routed and confirmed every message.
     /// lapin can blame a return on the wrong publish, so one return fails the whole batch.
-    async fn send(&self, producer: &mut Option<Amqp>, ids: Range<usize>) -> lapin::Result<bool> {
+    async fn send_batch(
+        &self,
+        producer: &mut Option<Amqp>,
+        ids: Range<usize>,
+    ) -> lapin::Result<bool> {
         let amqp = match producer {
             Some(amqp) => amqp,
-            None => producer.insert(Amqp::try_to_connect(&self.url).await?),
+            None => producer.insert(Amqp::try_to_connect(&self.broker_url).await?),
         };
-        let publish = async |id| {
-            let (body, options) = (
-                self.task(id).to_string(),
-                BasicPublishOptions {
-                    mandatory: true,
-                    immediate: false,
-                },
-            );
-            let persistent = BasicProperties::default().with_delivery_mode(2);
-            self.ledger.lock().note(id, Sign::Sent);
-            amqp.channel
-                .basic_publish(
-                    "".into(),
-                    (&*self.queue).into(),
-                    options,
-                    body.as_bytes(),
-                    persistent,
-                )
-                .await?
-                .await
-        };
-        Ok(try_join_all(ids.map(&publish))
-            .await?
+        let confirms = try_join_all(ids.map(|id| self.send_one(&amqp.channel, id))).await?;
+        Ok(confirms
             .iter()
             .all(|confirm| *confirm == Confirmation::Ack(None)))
     }
 
+    async fn send_one(&self, channel: &Channel, id: usize) -> lapin::Result<Confirmation> {
+        let body = self.task(id).to_string();
+        let routing_key = self.work_queue.as_str().into();
+        let options = BasicPublishOptions {
+            mandatory: true,
+            immediate: false,
+        };
+        let persistent = BasicProperties::default().with_delivery_mode(2);
+        self.ledger.lock().record(id, Evidence::Sent);
+        let confirm = channel
+            .basic_publish("".into(), routing_key, options, body.as_bytes(), persistent)
+            .await?;
+        confirm.await
+    }
+
+    /// Returns the body of a message, which is a script for the test plugin.
     fn task(&self, id: usize) -> Value {
-        let mut task = json!({"type": "TEST", "id": id, "publish": [{"to": self.out}]});
+        let mut task = json!({"type": "TEST", "id": id, "publish": [{"to": self.output_queue}]});
         match self.ledger.lock().kind(id) {
-            Kind::Quiet => task["publish"] = json!([]),
+            Kind::NoEffect => task["publish"] = json!([]),
             Kind::Publishing => {}
             Kind::Flaky => task["fail"] = json!({"reason": "timeout", "times": 1 + id % 2}),
             Kind::Poison => task["fail"] = json!({"reason": "timeout"}),
             Kind::Invalid => task["fail"] = json!({"reason": "invalid"}),
             Kind::Mailing => {
-                task["calls"] = json!([{"mail": ["chaos@example.com", id.to_string()]}])
+                task["calls"] = json!([{"mail": ["chaos@example.com", id.to_string()]}]);
             }
             Kind::Tracked => {
-                (task["type"], task["calls"]) = (
-                    json!("TRACKED"),
-                    json!([{"set": [id.to_string(), "", null]}]),
-                )
+                task["type"] = json!("TRACKED");
+                task["calls"] = json!([{"set": [id.to_string(), "", null]}]);
             }
         }
         task
     }
 
-    async fn collect(&self) -> lapin::Result<()> {
-        let amqp = Amqp::try_to_connect(&self.url).await?;
+    /// Records each message from the output queue in the ledger, until the connection fails.
+    async fn collect_outputs(&self) -> lapin::Result<()> {
+        let amqp = Amqp::try_to_connect(&self.broker_url).await?;
         amqp.channel
             .basic_qos(2000, BasicQosOptions::default())
             .await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+        let queue = self.output_queue.as_str().into();
+        let options = BasicConsumeOptions::default();
         let consumer = amqp
             .channel
-            .basic_consume((&*self.out).into(), "".into(), options, arguments)
+            .basic_consume(queue, "".into(), options, FieldTable::default())
             .await?;
         let mut batches = consumer.ready_chunks(500);
         while let Some(batch) = batches.next().await {
@@ -178,7 +194,7 @@ impl Traffic {
             for delivery in &batch {
                 self.ledger
                     .lock()
-                    .note_output(id_of(&delivery.data), delivery.redelivered);
+                    .record_output(id_of(&delivery.data), delivery.redelivered);
             }
             amqp.channel
                 .basic_ack(
@@ -190,44 +206,50 @@ impl Traffic {
         Ok(())
     }
 
-    pub fn heard(&self, phrase: &'static str, is_steady: bool) -> usize {
-        self.heard
-            .lock()
-            .get(&(phrase, is_steady))
-            .copied()
-            .unwrap_or(0)
+    /// Returns how often the steady host has logged one of the phrases that are counted.
+    pub fn times_logged(&self, phrase: &'static str) -> usize {
+        self.phrase_counts.lock().get(phrase).copied().unwrap_or(0)
     }
 
-    /// Reads a host's log for as long as the run lasts.
-    pub fn follow(self: &Arc<Self>, log: File, is_steady: bool) {
-        let (traffic, mut log, mut line) = (self.clone(), BufReader::new(log), String::new());
+    /// Reads a host's log on a new thread, for as long as the run lasts.
+    pub fn follow_log(self: &Arc<Self>, log: File, role: HostRole) {
+        let traffic = self.clone();
+        let mut log = BufReader::new(log);
+        let mut line = String::new();
         std::thread::spawn(move || {
             loop {
+                // A line that is only half written stays in `line`, and the next read adds to it.
                 if log.read_line(&mut line).unwrap() == 0 || !line.ends_with('\n') {
                     std::thread::sleep(PAUSE);
                     continue;
                 }
-                for phrase in PHRASES.into_iter().filter(|phrase| line.contains(phrase)) {
-                    *traffic.heard.lock().entry((phrase, is_steady)).or_default() += 1;
+                if role == HostRole::Steady {
+                    traffic.count_phrases(&line);
                 }
-                match serde_json::from_str::<Event>(&line) {
-                    Ok(Event { message, task }) if message == "done" || message == "duplicate" => {
-                        traffic
-                            .ledger
-                            .lock()
-                            .note(task.parse().unwrap(), Sign::LoggedDone)
-                    }
-                    Ok(Event { message, task }) if message == "dead-lettered" => {
-                        traffic
-                            .ledger
-                            .lock()
-                            .note(task.parse().unwrap(), Sign::LoggedParked);
-                    }
-                    Ok(_) => traffic.ledger.lock().activity += 1,
-                    Err(_) => {}
-                }
+                traffic.record_task_event(&line);
                 line.clear();
             }
         });
+    }
+
+    fn count_phrases(&self, line: &str) {
+        for phrase in PHRASES {
+            if line.contains(phrase) {
+                *self.phrase_counts.lock().entry(phrase).or_default() += 1;
+            }
+        }
+    }
+
+    /// Records a line of a log in the ledger, if the line is about a task.
+    fn record_task_event(&self, line: &str) {
+        let Ok(TaskEvent { message, task }) = serde_json::from_str::<TaskEvent>(line) else {
+            return;
+        };
+        let mut ledger = self.ledger.lock();
+        match message.as_str() {
+            "done" | "duplicate" => ledger.record(task.parse().unwrap(), Evidence::LoggedDone),
+            "dead-lettered" => ledger.record(task.parse().unwrap(), Evidence::LoggedDeadLettered),
+            _ => ledger.activity += 1,
+        }
     }
 }
