@@ -1,11 +1,12 @@
-//! What only PostgreSQL has: its types, its URLs, its TLS modes, and poolers before it.
+//! Tests of what only PostgreSQL has: its types, its URLs, its TLS modes and its poolers.
 
 use crate::support::*;
 
 const CONFIG: &str =
     "databases.db = { url = '${DB}', migrations = 'migrations' }\nplugins.test.allow.sql = ['db']";
 
-async fn rig(migration: &str, overlay: &str) -> (Rig, Database) {
+/// Makes a rig whose plugin may use a new database, which has this one migration.
+async fn rig_with_database(migration: &str, overlay: &str) -> (Rig, Database) {
     let mut rig = Rig::new("").await;
     rig.configure_over(&[CONFIG, overlay]);
     let database = Database::new(Engine::Postgres, &rig).await;
@@ -14,46 +15,53 @@ async fn rig(migration: &str, overlay: &str) -> (Rig, Database) {
     (rig, database)
 }
 
+/// Returns a call in which the test plugin runs a query.
 fn query(statement: &str, params: Value) -> Value {
     json!({"query": ["db", statement, params]})
 }
 
-fn list(items: Value) -> Value {
+/// Returns a statement's parameter that the plugin passes as JSON.
+fn json_param(items: Value) -> Value {
     json!({"json": items.to_string()})
 }
 
-fn name_of(database: &Database) -> String {
+fn database_name(database: &Database) -> String {
     database.url().rsplit_once('/').unwrap().1.to_owned()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
-    let dump = "\\restrict Kq3x\n\nCREATE TYPE mood AS ENUM ('calm');\nCREATE TABLE notes (tags TEXT[], data JSONB);\n\n\\unrestrict Kq3x\n";
-    let (rig, database) = rig(dump, "").await;
+    // The migration has the `\restrict` lines that pg_dump writes.
+    let dump = "\\restrict Kq3x\n\n\
+        CREATE TYPE mood AS ENUM ('calm');\n\
+        CREATE TABLE notes (tags TEXT[], data JSONB);\n\n\
+        \\unrestrict Kq3x\n";
+    let (rig, database) = rig_with_database(dump, "").await;
     let _host = rig.start().await;
     let tags = json!(["a,b", "\"quoted\" \\ {}", "NULL", null, "", "ż"]);
     let answers = rig
         .ask(json!([
             query(
                 "SELECT n FROM generate_series(1, 5) n WHERE n = ANY($1)",
-                json!([list(json!([2, 4]))])
+                json!([json_param(json!([2, 4]))])
             ),
-            query("SELECT 1 WHERE 1 = ANY($1)", json!([list(json!([]))])),
+            query("SELECT 1 WHERE 1 = ANY($1)", json!([json_param(json!([]))])),
             query(
                 "INSERT INTO notes VALUES ($1, $2) RETURNING tags, data",
-                json!([list(tags.clone()), list(json!([1]))])
+                json!([json_param(tags.clone()), json_param(json!([1]))])
             ),
             query(
                 "SELECT $1::int[], $2::mood[], $3::jsonb[], ARRAY[1.10]",
                 json!([
-                    list(json!([[1, 2], [3, 4]])),
-                    list(json!(["calm"])),
-                    list(json!([[1], "a"]))
+                    json_param(json!([[1, 2], [3, 4]])),
+                    json_param(json!(["calm"])),
+                    json_param(json!([[1], "a"]))
                 ])
             ),
         ]))
         .await;
-    assert_eq!(json!(answers[..2]), json!([[[2], [4]], []]));
+    assert_eq!(answers[0], json!([[2], [4]]));
+    assert_eq!(answers[1], json!([]));
     assert_eq!(answers[2], json!([[tags.to_string(), "[1]"]]));
     assert_eq!(
         answers[3],
@@ -65,6 +73,7 @@ async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
         ]])
     );
 
+    // The plugin must read each interval and address as the text that PostgreSQL gives for it.
     let intervals = [
         "0",
         "1 day",
@@ -96,30 +105,29 @@ async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
-    let bouncer = OwnServer::pgbouncer().await;
-    let schema = "CREATE TYPE mood AS ENUM ('calm'); CREATE TYPE size AS ENUM ('big'); CREATE TABLE items (n INT, mood mood, size size)";
-    let overlay = "store.url = '${STORE}'\nroutes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]";
-    let (mut rig, database) = rig(schema, overlay).await;
+    let pgbouncer = OwnServer::pgbouncer().await;
+    let schema = "CREATE TYPE mood AS ENUM ('calm'); \
+        CREATE TYPE size AS ENUM ('big'); \
+        CREATE TABLE items (n INT, mood mood, size size)";
+    let overlay = "
+        store.url = '${STORE}'
+        routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]
+    ";
+    let (mut rig, database) = rig_with_database(schema, overlay).await;
     let store = Database::new(Engine::Postgres, &rig).await;
-    let socket = bouncer.folder.path().display();
-    let addresses = format!("127.0.0.1:{},127.0.0.1:{}", free_port(), bouncer.port);
-    let by_socket = format!("host={socket}&port={}", bouncer.port);
-    rig.env.extend([
-        (
-            "DB",
-            format!(
-                "postgres://postgres@{addresses}/{}?connect_timeout=30",
-                name_of(&database)
-            ),
-        ),
-        (
-            "STORE",
-            format!(
-                "postgres://postgres:unused@/{}?{by_socket}&connect_timeout=30",
-                name_of(&store)
-            ),
-        ),
-    ]);
+    // Nothing listens at the first address, so the host must go on to the second.
+    let addresses = format!("127.0.0.1:{},127.0.0.1:{}", free_port(), pgbouncer.port);
+    let database_url = format!(
+        "postgres://postgres@{addresses}/{}?connect_timeout=30",
+        database_name(&database)
+    );
+    let socket_folder = pgbouncer.folder.path().display();
+    let by_socket = format!("host={socket_folder}&port={}", pgbouncer.port);
+    let store_url = format!(
+        "postgres://postgres:unused@/{}?{by_socket}&connect_timeout=30",
+        database_name(&store)
+    );
+    rig.env.extend([("DB", database_url), ("STORE", store_url)]);
     let hosts = [rig.start().await, rig.start().await];
 
     let insert = |n: usize| match n % 3 {
@@ -135,18 +143,17 @@ async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
     };
     rig.send((0..150).map(|n| json!({"id": n, "calls": [insert(n)]})))
         .await;
-    let count = |event| {
+    let count_events = |event| {
         hosts
             .iter()
             .map(|host| host.events(event).len())
             .sum::<usize>()
     };
     count_to("tasks", 150, async || {
-        assert_eq!(
-            ["retrying", "dead-lettered", "the store is unavailable"].map(count),
-            [0; 3]
-        );
-        count("done")
+        for event in ["retrying", "dead-lettered", "the store is unavailable"] {
+            assert_eq!(count_events(event), 0, "{event}");
+        }
+        count_events("done")
     })
     .await;
     assert_eq!(
@@ -157,7 +164,7 @@ async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
     );
 }
 
-/// Writes a file that only the server can read, through the server itself.
+/// Has the server write a file in its data folder, which only the server's own user can read.
 async fn put_file(server: &Database, name: &str, contents: &str) {
     let lines = format!("SELECT regexp_split_to_table('{contents}', '\n')");
     server
@@ -167,18 +174,21 @@ async fn put_file(server: &Database, name: &str, contents: &str) {
         .await;
 }
 
-/// Gives the server a certificate, and waits until new connections meet it.
-async fn serve(server: &Database, certificate: &Certificate) {
+/// Gives the server a certificate, and waits until new connections are served with it.
+async fn install_certificate(server: &Database, certificate: &Certificate) {
     put_file(server, "server.crt", &certificate.pem).await;
     put_file(server, "server.key", &certificate.key).await;
-    let loaded = async || server.rows("SELECT pg_conf_load_time()").await;
-    let before = loaded().await;
+    let config_load_time = async || server.rows("SELECT pg_conf_load_time()").await;
+    let before = config_load_time().await;
     server.rows("SELECT pg_reload_conf()").await;
-    until("the server to reload", async || loaded().await != before).await;
+    until("the server to reload", async || {
+        config_load_time().await != before
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn certificates_are_verified_as_psql_verifies_them_and_the_host_can_show_its_own() {
+async fn certificates_are_verified_as_psql_verifies_them_and_the_host_can_present_its_own() {
     let postgres = OwnServer::postgres().await;
     let url = |user: &str| format!("postgres://{user}@127.0.0.1:{}/postgres", postgres.port);
     let server = Database::Postgres(url("postgres"));
@@ -201,54 +211,59 @@ async fn certificates_are_verified_as_psql_verifies_them_and_the_host_can_show_i
     let client = authority.sign("wharfage");
     rig.write("cert.pem", client.pem);
     rig.write("key.pem", client.key);
-    let store_says = async |user: &str, mode: &str, trusted: &str, more: &str| {
+    // This starts a host with these TLS settings, and returns what health says about its store.
+    let store_health = async |user: &str, mode: &str, trusted: &str, extra_config: &str| {
         rig.write("trusted.pem", trusted);
         rig.configure(&format!(
-            "[store]\nurl = '{}?sslmode={mode}'\nca_file = 'trusted.pem'\n{more}",
+            "[store]\nurl = '{}?sslmode={mode}'\nca_file = 'trusted.pem'\n{extra_config}",
             url(user)
         ));
         let host = Host::spawn(rig.command("run --only api")).await;
-        let answered = async || {
-            Some(host.health().await["components"]["store"]["message"].to_string())
-                .filter(|text| !text.contains("no answer"))
-        };
-        eventually("the store's answer", answered).await
+        eventually("the store's answer", async || {
+            let message = host.health().await["components"]["store"]["message"].to_string();
+            (!message.contains("no answer")).then_some(message)
+        })
+        .await
     };
 
-    let own = Certificate::self_signed("127.0.0.1", &[]);
-    serve(&server, &own).await;
+    // A certificate with no alternative name is matched by its common name.
+    let self_signed = Certificate::self_signed("127.0.0.1", &[]);
+    install_certificate(&server, &self_signed).await;
     assert_has(
-        store_says("postgres", "verify-full", &own.pem, "").await,
+        store_health("postgres", "verify-full", &self_signed.pem, "").await,
         "reachable",
     );
     assert_has(
-        store_says("postgres", "verify-ca", &authority.pem(), "").await,
+        store_health("postgres", "verify-ca", &authority.pem(), "").await,
         "invalid peer certificate",
     );
 
-    let elsewhere = Certificate::self_signed("127.0.0.1", &["db.example.com"]);
-    serve(&server, &elsewhere).await;
+    // The common name does not count once the certificate has an alternative name.
+    let for_other_name = Certificate::self_signed("127.0.0.1", &["db.example.com"]);
+    install_certificate(&server, &for_other_name).await;
     assert_has(
-        store_says("postgres", "verify-full", &elsewhere.pem, "").await,
+        store_health("postgres", "verify-full", &for_other_name.pem, "").await,
         "not valid for name",
     );
 
-    serve(&server, &authority.sign("db.example.com")).await;
+    // `verify-full` checks the name and the authority. `verify-ca` checks only the authority.
+    install_certificate(&server, &authority.sign("db.example.com")).await;
     assert_has(
-        store_says("postgres", "verify-full", &authority.pem(), "").await,
+        store_health("postgres", "verify-full", &authority.pem(), "").await,
         "not valid for name",
     );
     assert_has(
-        store_says("postgres", "verify-ca", &Authority::new().pem(), "").await,
+        store_health("postgres", "verify-ca", &Authority::new().pem(), "").await,
         "invalid peer certificate",
     );
+    // The user `wharfage` must present a client certificate.
     assert_has(
-        store_says("wharfage", "verify-ca", &authority.pem(), "").await,
+        store_health("wharfage", "verify-ca", &authority.pem(), "").await,
         "requires a valid client certificate",
     );
     let identity = "cert_file = 'cert.pem'\nkey_file = 'key.pem'";
     assert_has(
-        store_says("wharfage", "verify-ca", &authority.pem(), identity).await,
+        store_health("wharfage", "verify-ca", &authority.pem(), identity).await,
         "reachable",
     );
 }

@@ -1,61 +1,69 @@
-//! What real clients send, and the wire forms of those that do not run here.
+//! Tests with messages from other frameworks. Some come from the real client libraries. The others
+//! copy the wire format of clients that cannot run here.
 
 use std::io::Read;
 
 use crate::support::*;
 
-/// Every message of a type that starts so is echoed to `out`.
-async fn echoing(task_type: &str, queue: &str) -> Rig {
-    let route = format!(
-        "{{ queue = 'q', task_type = '{task_type}', handler = 'test', settings.echo = '${{Q}}.out' }}"
-    );
-    Rig::new(&format!("routes = [{route}]\n[queues.q]\n{queue}")).await
+/// Makes a rig whose plugin describes each task that matches `task_type` in a message to `rig.out`.
+/// `queue_config` is TOML for the table `queues.q`.
+async fn echo_rig(task_type: &str, queue_config: &str) -> Rig {
+    Rig::new(&format!(
+        "[[routes]]
+        queue = 'q'
+        task_type = '{task_type}'
+        handler = 'test'
+        settings.echo = '${{Q}}.out'
+
+        [queues.q]
+        {queue_config}"
+    ))
+    .await
 }
 
+/// Publishes a message to the work queue, and returns the plugin's description of it.
 async fn echo(rig: &Rig, body: &[u8], properties: BasicProperties) -> Value {
     rig.amqp.publish_to("", &rig.queue, body, properties).await;
     rig.amqp.take_one(&rig.out).await.json()
 }
 
-/// A task that fails once, and on its retry reports what it sees. Then one that is parked.
-async fn retried_and_parked(send: impl Fn(&Rig, &str)) -> (Value, Received) {
+/// Refreshes the list of dead letters, and returns it.
+async fn list_letters(host: &Host, rig: &Rig) -> Value {
+    let call = rig.on_dlq("GET messages?refresh=true");
+    host.api(&call, Value::Null).await["messages"].take()
+}
+
+/// Publishes two tasks with `send`. Returns the report from the first task's retry, and the dead
+/// letter that the second task becomes.
+async fn report_and_dead_letter(send: impl Fn(&Rig, &str)) -> (Value, Received) {
     let rig = Rig::new("").await;
     let _host = rig.start().await;
-    send(
-        &rig,
-        &json!({"type": "TEST", "report": rig.out, "fail": {"reason": "odd", "times": 1}})
-            .to_string(),
-    );
-    send(
-        &rig,
-        &json!({"type": "TEST", "fail": {"reason": "odd"}}).to_string(),
-    );
-    (
-        rig.amqp.take_one(&rig.out).await.json(),
-        rig.amqp.take_one(&rig.dlq).await,
-    )
+    let fails_once = json!({
+        "type": "TEST",
+        "report": rig.out,
+        "fail": {"reason": "odd", "times": 1},
+    });
+    let always_fails = json!({"type": "TEST", "fail": {"reason": "odd"}});
+    send(&rig, &fails_once.to_string());
+    send(&rig, &always_fails.to_string());
+    let report = rig.amqp.take_one(&rig.out).await.json();
+    let letter = rig.amqp.take_one(&rig.dlq).await;
+    (report, letter)
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn amqplibs_transient_message_with_no_id_is_retried_and_parked_durably_with_its_header_types()
-{
+async fn amqplibs_transient_message_with_no_id_is_dead_lettered_durably_with_its_header_types() {
     let url = from_script("WHARFAGE_TEST_AMQP_URL");
     let (seen, letter) =
-        retried_and_parked(|rig, body| produce("amqplib_client.js", &[&url, &rig.queue, body]))
+        report_and_dead_letter(|rig, body| produce("amqplib_client.js", &[&url, &rig.queue, body]))
             .await;
 
-    let headers = ["tiny", "ratio", "large"].map(|name| seen["headers"][name].clone());
-    assert_eq!(
-        (headers, &seen["attempt"]),
-        (["3", "0.5", "1099511627776"].map(Value::from), &json!(2))
-    );
-    assert_eq!(
-        (
-            letter.properties.delivery_mode(),
-            letter.properties.content_type()
-        ),
-        (&Some(2), &None)
-    );
+    assert_eq!(seen["headers"]["tiny"], "3");
+    assert_eq!(seen["headers"]["ratio"], "0.5");
+    assert_eq!(seen["headers"]["large"], "1099511627776");
+    assert_eq!(seen["attempt"], 2);
+    assert_eq!(letter.properties.delivery_mode(), &Some(2));
+    assert_eq!(letter.properties.content_type(), &None);
     assert_eq!(
         letter.typed_header("tiny"),
         Some(&AMQPValue::ShortShortInt(3))
@@ -70,13 +78,13 @@ async fn amqplibs_transient_message_with_no_id_is_retried_and_parked_durably_wit
 async fn pikas_header_types_are_read_and_kept() {
     let url = from_script("WHARFAGE_TEST_AMQP_URL");
     let (seen, letter) =
-        retried_and_parked(|rig, body| produce("pika_client.py", &[&url, &rig.queue, body])).await;
+        report_and_dead_letter(|rig, body| produce("pika_client.py", &[&url, &rig.queue, body]))
+            .await;
 
-    let headers = ["small", "large", "price", "nested"].map(|name| seen["headers"][name].clone());
-    assert_eq!(
-        headers,
-        ["7", "1099511627776", "12.50", r#"{"list":[1,"two",true]}"#]
-    );
+    assert_eq!(seen["headers"]["small"], "7");
+    assert_eq!(seen["headers"]["large"], "1099511627776");
+    assert_eq!(seen["headers"]["price"], "12.50");
+    assert_eq!(seen["headers"]["nested"], r#"{"list":[1,"two",true]}"#);
     assert_eq!(
         letter.typed_header("when"),
         Some(&AMQPValue::Timestamp(1_767_571_200))
@@ -86,17 +94,14 @@ async fn pikas_header_types_are_read_and_kept() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn celerys_own_queue_is_adopted_and_its_tasks_are_routed_compressed_or_not() {
-    let rig = echoing(
+    let rig = echo_rig(
         "billing.*",
         "task_type_from = 'header:task'\nid_from = 'header:id'",
     )
     .await;
-    let send = || {
-        produce(
-            "celery_client.py",
-            &[&from_script("WHARFAGE_TEST_AMQP_URL"), &rig.queue],
-        )
-    };
+    let url = from_script("WHARFAGE_TEST_AMQP_URL");
+    let send = || produce("celery_client.py", &[&url, &rig.queue]);
+    // Celery declares the queue before the host does, and must still be able to use it afterwards.
     send();
     let _host = rig.start().await;
     send();
@@ -124,9 +129,10 @@ async fn celerys_own_queue_is_adopted_and_its_tasks_are_routed_compressed_or_not
 
 #[tokio::test(flavor = "multi_thread")]
 async fn springs_encodings_and_type_header_are_understood() {
-    let rig = echoing("com.acme.*", "task_type_from = 'header:__TypeId__'").await;
+    let rig = echo_rig("com.acme.*", "task_type_from = 'header:__TypeId__'").await;
     let _host = rig.start().await;
-    let (body, mut zlib) = (br#"{"n":1}"#, Vec::new());
+    let body = br#"{"n":1}"#;
+    let mut zlib = Vec::new();
     flate2::read::ZlibEncoder::new(&body[..], Default::default())
         .read_to_end(&mut zlib)
         .unwrap();
@@ -138,11 +144,8 @@ async fn springs_encodings_and_type_header_are_understood() {
         let typed =
             BasicProperties::default().with_headers(table(json!({"__TypeId__": "com.acme.Order"})));
         let echo = echo(&rig, &sent, typed.with_content_encoding(encoding.into())).await;
-        assert_eq!(
-            (&echo["type"], &echo["start"]),
-            (&json!("com.acme.Order"), &json!(r#"{"n":1}"#)),
-            "{encoding}"
-        );
+        assert_eq!(echo["type"], "com.acme.Order", "{encoding}");
+        assert_eq!(echo["start"], r#"{"n":1}"#, "{encoding}");
     }
 }
 
@@ -165,27 +168,25 @@ async fn masstransit_cloudevents_and_a_byte_order_mark_are_routed_by_their_bodie
             "\u{feff}{\"Type\": \"urn:order\"}",
         ),
     ] {
-        let rig = echoing("urn:order", &format!("task_type_from = '{selector}'")).await;
+        let rig = echo_rig("urn:order", &format!("task_type_from = '{selector}'")).await;
         let _host = rig.start().await;
-        let echo = echo(
-            &rig,
-            body.as_bytes(),
-            BasicProperties::default().with_content_type(content_type.into()),
-        )
-        .await;
+        let properties = BasicProperties::default().with_content_type(content_type.into());
+        let echo = echo(&rig, body.as_bytes(), properties).await;
         assert_eq!(echo["size"], body.trim_start_matches('\u{feff}').len());
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn any_body_reaches_a_catch_all_route_and_one_message_id_on_two_messages_makes_two_tasks() {
-    const DAY: i64 = 86_400;
-    let rig = echoing("*", "").await;
+    const SECONDS_PER_DAY: i64 = 86_400;
+    let rig = echo_rig("*", "").await;
     let host = rig.start().await;
     let mut ids = std::collections::BTreeSet::new();
+    // The first two timestamps are a day old, in seconds and in milliseconds. The others are no
+    // real time, and must add no lag.
     for (body, timestamp) in [
-        (&b""[..], now_ms() / 1000 - DAY),
-        (b"\x00\xff", now_ms() - 1000 * DAY),
+        (&b""[..], now_ms() / 1000 - SECONDS_PER_DAY),
+        (b"\x00\xff", now_ms() - 1000 * SECONDS_PER_DAY),
         (b"[1]", -1),
         (b"7", -1),
     ] {
@@ -201,7 +202,7 @@ async fn any_body_reaches_a_catch_all_route_and_one_message_id_on_two_messages_m
         .lines()
         .find(|line| line.starts_with("wharfage_lag_seconds_sum"))
         .unwrap();
-    let days = lag.rsplit(' ').next().unwrap().parse::<f64>().unwrap() / DAY as f64;
+    let days = lag.rsplit(' ').next().unwrap().parse::<f64>().unwrap() / SECONDS_PER_DAY as f64;
     assert_eq!(
         days.round(),
         2.0,
@@ -233,94 +234,73 @@ async fn a_number_in_a_header_counts_at_any_width_and_as_text() {
             .insert("v".into(), two.clone())
             .insert("x-retries".into(), two.clone());
         let body = json!({"type": "TEST", "report": rig.out}).to_string();
-        assert_eq!(
-            echo(
-                &rig,
-                body.as_bytes(),
-                BasicProperties::default().with_headers(headers)
-            )
-            .await["attempt"],
-            3,
-            "{two:?}"
-        );
+        let properties = BasicProperties::default().with_headers(headers);
+        let report = echo(&rig, body.as_bytes(), properties).await;
+        // The route matched `v`, and the two earlier retries make this the third attempt.
+        assert_eq!(report["attempt"], 3, "{two:?}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn json_in_a_declared_charset_reaches_the_plugin_as_utf_8_and_other_text_as_it_is() {
-    let rig = echoing("*", "").await;
+    let rig = echo_rig("*", "").await;
     let _host = rig.start().await;
-    let typed =
+    let with_content_type =
         |content_type: &str| BasicProperties::default().with_content_type(content_type.into());
     let latin = b"{\"type\":\"Andr\xe9\"}";
 
-    let seen = echo(
-        &rig,
-        latin,
-        typed("application/json; charset=\"ISO-8859-1\""),
-    )
-    .await;
-    assert_eq!(
-        [&seen["type"], &seen["properties"]["content-type"]],
-        ["André", "application/json; charset=\"utf-8\""]
-    );
-    let seen = echo(
-        &rig,
-        &gzip(&latin[..]),
-        typed("application/json").with_content_encoding("gzip, windows-1252".into()),
-    )
-    .await;
-    assert_eq!(
-        [&seen["type"], &seen["properties"]["content-encoding"]],
-        ["André", "gzip, UTF-8"]
-    );
-    let seen = echo(
-        &rig,
-        "{\"type\":\"André\"}".as_bytes(),
-        typed("application/json; charset=us-ascii"),
-    )
-    .await;
+    // The content type names the charset.
+    let properties = with_content_type("application/json; charset=\"ISO-8859-1\"");
+    let seen = echo(&rig, latin, properties).await;
     assert_eq!(seen["type"], "André");
-    let seen = echo(
-        &rig,
-        b"1\n\"\xe9\"",
-        typed("application/x-ndjson; charset=ISO-8859-1"),
-    )
-    .await;
     assert_eq!(
-        (&seen["size"], &seen["properties"]["content-type"]),
-        (
-            &json!(5),
-            &json!("application/x-ndjson; charset=ISO-8859-1")
-        )
+        seen["properties"]["content-type"],
+        "application/json; charset=\"utf-8\""
     );
 
-    let celerys =
+    // The content encoding names the charset, as it does for Spring.
+    let properties =
+        with_content_type("application/json").with_content_encoding("gzip, windows-1252".into());
+    let seen = echo(&rig, &gzip(&latin[..]), properties).await;
+    assert_eq!(seen["type"], "André");
+    assert_eq!(seen["properties"]["content-encoding"], "gzip, UTF-8");
+
+    // The body claims to be ASCII, but is really UTF-8.
+    let properties = with_content_type("application/json; charset=us-ascii");
+    let seen = echo(&rig, "{\"type\":\"André\"}".as_bytes(), properties).await;
+    assert_eq!(seen["type"], "André");
+
+    // Text that is not JSON is left as it is.
+    let ndjson = "application/x-ndjson; charset=ISO-8859-1";
+    let seen = echo(&rig, b"1\n\"\xe9\"", with_content_type(ndjson)).await;
+    assert_eq!(seen["size"], 5);
+    assert_eq!(seen["properties"]["content-type"], ndjson);
+
+    // A body that cannot be decoded is dead-lettered unchanged.
+    let celery_bzip2 =
         BasicProperties::default().with_headers(table(json!({"compression": "application/x-bz2"})));
     for (properties, code, words) in [
         (
-            typed("application/json; charset=IBM037"),
+            with_content_type("application/json; charset=IBM037"),
             "bad_charset",
             "\"IBM037\"",
         ),
         (
-            typed("application/json; charset=Shift_JIS"),
+            with_content_type("application/json; charset=Shift_JIS"),
             "bad_charset",
             "not valid Shift_JIS",
         ),
         (
-            typed("application/json").with_content_encoding("zstd".into()),
+            with_content_type("application/json").with_content_encoding("zstd".into()),
             "bad_compression",
             "compressed with zstd",
         ),
-        (celerys, "bad_compression", "compressed with bzip2"),
+        (celery_bzip2, "bad_compression", "compressed with bzip2"),
     ] {
         rig.amqp.publish_to("", &rig.queue, latin, properties).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(
-            (letter.kind(), &letter.body[..]),
-            (format!("validation host.{code}"), &latin[..])
-        );
+        assert_eq!(letter.kind(), format!("validation host.{code}"));
+        assert_eq!(letter.body, latin);
         assert_has(letter.reason(), words);
     }
 }
@@ -352,17 +332,19 @@ async fn a_message_that_dramatiq_rejected_or_masstransit_skipped_has_a_reason() 
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let rejected = json!({"x-death": [{"reason": "rejected", "queue": "default", "count": 1}]});
-    let traceback = "Traceback (most recent call last):\n  File \"connection.py\", line 1, in run\n    run()\nKeyError: 7\n";
+    let traceback = concat!(
+        "Traceback (most recent call last):\n",
+        "  File \"connection.py\", line 1, in run\n",
+        "    run()\n",
+        "KeyError: 7\n",
+    );
     rig.plant([
         (json!({"options": {"traceback": traceback}}), rejected),
         (json!({}), json!({"MT-Reason": "dead-letter"})),
     ])
     .await;
 
-    let letters = host
-        .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
-        .await["messages"]
-        .take();
+    let letters = list_letters(&host, &rig).await;
 
     let reasons = each(&letters, "/errorMessage");
     for reason in [
@@ -381,15 +363,22 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
     let symfony = |stamp| format!(r"X-Message-Stamp-Symfony\Component\Messenger\Stamp\{stamp}");
     let with_times = [
         json!({"MT-Fault-Message": "why", "MT-Fault-Timestamp": "2026-01-05T10:06:20.1234567Z"}),
-        json!({"NServiceBus.ExceptionInfo.Message": "why", "NServiceBus.TimeOfFailure": "2026-01-05 10:06:20:123456 Z"}),
-        json!({"exception-message": "why", "failed-at": "1767607580123"}),
-        json!({"retry_info": r#"{"error_message": "why", "failed_at": "2026-01-05T11:06:20.123+01:00"}"#}),
         json!({
-            symfony("ErrorDetailsStamp"): r#"[{"exceptionMessage": "before"}, {"exceptionMessage": "why"}]"#,
+            "NServiceBus.ExceptionInfo.Message": "why",
+            "NServiceBus.TimeOfFailure": "2026-01-05 10:06:20:123456 Z",
+        }),
+        json!({"exception-message": "why", "failed-at": "1767607580123"}),
+        json!({
+            "retry_info":
+                r#"{"error_message": "why", "failed_at": "2026-01-05T11:06:20.123+01:00"}"#,
+        }),
+        json!({
+            symfony("ErrorDetailsStamp"):
+                r#"[{"exceptionMessage": "before"}, {"exceptionMessage": "why"}]"#,
             symfony("RedeliveryStamp"): r#"[{"redeliveredAt": "2026-01-05T10:06:20.123+00:00"}]"#,
         }),
     ];
-    let without = [
+    let without_times = [
         json!({"rbs2-error-details": "why"}),
         json!({"cap-exception": "why"}),
         json!({"reason_poisoned": "why"}),
@@ -399,10 +388,11 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
     rig.plant(
         with_times
             .into_iter()
-            .chain(without)
+            .chain(without_times)
             .map(|headers| (json!({}), headers)),
     )
     .await;
+    // EasyNetQ puts the reason and the time in the body, and not in headers.
     let easynetq =
         BasicProperties::default().with_type("EasyNetQ.SystemMessages.Error, EasyNetQ".into());
     rig.amqp
@@ -413,29 +403,21 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
             easynetq,
         )
         .await;
-    let list = async |host: &Host| {
-        host.api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
-            .await["messages"]
-            .take()
-    };
 
-    let letters = list(&host).await;
+    let letters = list_letters(&host, &rig).await;
     assert_eq!(each(&letters, "/errorMessage"), ["why"; 11]);
+    // The list has the newest first, so the five letters with no time of their own lead it.
     assert_eq!(
         each(&letters, "/enqueuedAt")[5..],
         ["2026-01-05T10:06:20.123Z"; 6]
     );
 
-    // A catalogue from a version that could not read them is corrected.
+    // An older version could not read these reasons. A refresh corrects the catalogue that it left.
     drop(host);
     Database::Sqlite(rig.path("state/wharfage.db"))
         .rows("UPDATE wharfage_letters SET reason = 'gave no reason'")
         .await;
-    assert_eq!(
-        each(
-            &list(&Host::spawn(rig.command("run --only api")).await).await,
-            "/errorMessage"
-        ),
-        ["why"; 11]
-    );
+    let restarted = Host::spawn(rig.command("run --only api")).await;
+    let letters = list_letters(&restarted, &rig).await;
+    assert_eq!(each(&letters, "/errorMessage"), ["why"; 11]);
 }

@@ -1,8 +1,8 @@
-//! Uploads, trials, canaries and rollbacks.
+//! Tests of releasing a plugin: uploads, trials, canaries and rollbacks.
 
 use crate::support::*;
 
-/// Pushes that version of the tests' plugin, and returns its digest.
+/// Uploads this version of the test plugin, and returns its digest.
 fn push(rig: &Rig, version: usize) -> String {
     rig.write("upload.wasm", test_plugin(version));
     rig.json("plugin push test upload.wasm")["version"]
@@ -11,13 +11,12 @@ fn push(rig: &Rig, version: usize) -> String {
         .to_owned()
 }
 
-async fn serving(rig: &Rig) -> usize {
+/// Sends a task, and returns the version of the test plugin that handled it.
+async fn version_in_service(rig: &Rig) -> usize {
     rig.send([json!({"report": rig.out})]).await;
-    rig.amqp.take_one(&rig.out).await.json()["version"]
-        .as_str()
-        .unwrap()[8..]
-        .parse()
-        .unwrap()
+    let report = rig.amqp.take_one(&rig.out).await.json();
+    let version = report["version"].as_str().unwrap();
+    version.strip_prefix("version:").unwrap().parse().unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -28,37 +27,46 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     ))
     .await;
     rig.write("test.wasm", test_plugin(0));
-    let (mut other, mut first) = (rig.start().await, rig.start_for_commands().await);
-    let (one, two) = (push(&rig, 1), push(&rig, 2));
-    assert_eq!(serving(&rig).await, 0);
+    let mut other = rig.start().await;
+    let mut first = rig.start_for_commands().await;
+    let one = push(&rig, 1);
+    let two = push(&rig, 2);
+    assert_eq!(version_in_service(&rig).await, 0);
 
+    // A promotion on one replica reaches the other.
     rig.ok(&format!("plugin promote test {}", &one[..8]));
     first.stop().await;
     assert_eq!(other.wait_for("released", 1).await[0]["version"], one);
-    assert_eq!(serving(&rig).await, 1);
+    assert_eq!(version_in_service(&rig).await, 1);
     other.stop().await;
 
+    // An upload stays active through a restart, and through a reload that leaves the file alone.
     let restarted = rig.start_for_commands().await;
-    assert_eq!(serving(&rig).await, 1);
+    assert_eq!(version_in_service(&rig).await, 1);
     rig.ok("plugin promote test");
-    assert_eq!(serving(&rig).await, 2);
+    assert_eq!(version_in_service(&rig).await, 2);
     rig.configure_over(&[
         &std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(),
         "plugins.test.concurrency = 3",
     ]);
     restarted.wait_for("reloaded", 1).await;
-    assert_eq!(serving(&rig).await, 2);
+    assert_eq!(version_in_service(&rig).await, 2);
 
+    // A changed file replaces the upload.
     rig.write("test.wasm", test_plugin(3));
     restarted.wait_for("reloaded", 2).await;
-    assert_eq!(serving(&rig).await, 3);
+    assert_eq!(version_in_service(&rig).await, 3);
     let versions = rig.json("plugin versions test")["versions"].take();
     assert_eq!(
-        json!([each(&versions, "/version"), each(&versions, "/role")]),
-        json!([["file", two, one], ["active", "previous", null]])
+        each(&versions, "/version"),
+        ["file", two.as_str(), one.as_str()]
+    );
+    assert_eq!(
+        json!(each(&versions, "/role")),
+        json!(["active", "previous", null])
     );
     assert_has(rig.ok("plugin rollback test"), "file was rolled back to");
-    assert_eq!(serving(&rig).await, 2);
+    assert_eq!(version_in_service(&rig).await, 2);
     let audit = restarted.api("GET /api/audit", Value::Null).await;
     assert_eq!(
         each(&audit["entries"], "/action")[..2],
@@ -74,13 +82,14 @@ async fn an_owners_upload_lapses_when_the_plugin_is_no_longer_its_own() {
     let digest = push(&rig, 1);
     rig.ok("plugin promote test");
 
+    // The base configuration gives the plugin no owner.
     rig.configure("");
 
     host.wait_for("reloaded", 1).await;
-    assert_eq!(serving(&rig).await, 0);
+    assert_eq!(version_in_service(&rig).await, 0);
     host.stop().await;
     let _restarted = rig.start_for_commands().await;
-    assert_eq!(serving(&rig).await, 0);
+    assert_eq!(version_in_service(&rig).await, 0);
     assert_has(rig.fails("plugin rollback test"), "no earlier version");
     assert_has(
         rig.fails(&format!("plugin promote test {digest}")),
@@ -91,12 +100,15 @@ async fn an_owners_upload_lapses_when_the_plugin_is_no_longer_its_own() {
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_refused() {
     let mut rig = Rig::new("").await;
-    let digest = rig.json(&format!(
+    let inspect = format!(
         "plugin inspect {}/test_plugin.wasm",
         plugin_folder().display()
-    ))["sha256"]
-        .take();
-    rig.configure(&format!("plugins.pinned = {{ path = '${{PLUGIN_DIR}}/test_plugin.wasm', sha256 = {digest} }}\nlimits.plugin_file = '8MiB'"));
+    );
+    let digest = rig.json(&inspect)["sha256"].take();
+    rig.configure(&format!(
+        "plugins.pinned = {{ path = '${{PLUGIN_DIR}}/test_plugin.wasm', sha256 = {digest} }}
+         limits.plugin_file = '8MiB'"
+    ));
     let _host = rig.start_for_commands().await;
     assert_has(rig.fails("plugin promote test"), "no upload");
     push(&rig, 1);
@@ -130,7 +142,7 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
 
     rig.ok("plugin promote test");
 
-    assert_eq!(serving(&rig).await, 1);
+    assert_eq!(version_in_service(&rig).await, 1);
     rig.refuses(&[(json!({"get": "key"}), "plugins.test.allow.kv")])
         .await;
 }
@@ -145,13 +157,14 @@ async fn compiling_an_upload_ends_at_its_limits() {
             rig.fails("plugin push test upload.wasm"),
             &format!("limits.{limit}"),
         );
-        assert_eq!(serving(&rig).await, 0);
+        assert_eq!(version_in_service(&rig).await, 0);
     }
 }
 
 on_both_engines!(a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key);
 async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(engine: Engine) {
-    let (mut rig, web) = (Rig::new("").await, Web::start().await);
+    let mut rig = Rig::new("").await;
+    let web = Web::start().await;
     let database = Database::new(engine, &rig).await;
     rig.write("migrations/1.sql", "CREATE TABLE t (n BIGINT)");
     rig.configure(&format!(
@@ -162,45 +175,47 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
         web.url
     ));
     let host = rig.start_for_commands().await;
-    let effects = json!([{"set": ["set", "1", null]}, {"swap": ["swap", null, "1"]}, {"execute": ["d", "INSERT INTO t VALUES (1)", []]},
-        {"http": {"url": format!("{}/read", web.url)}}]);
-    let letter = |(id, (partner, calls, fail)): (usize, (&str, &Value, &Value))| {
-        (
-            json!({"type": "TEST", "id": id, "partner": partner, "calls": calls, "report": rig.out, "fail": fail}),
-            json!({}),
-        )
-    };
-    let (post, still) = (
-        json!([{"try": {"http": {"url": web.url, "method": "POST"}}}]),
-        json!({"reason": "row 7 is invalid"}),
-    );
-    let mended = json!({"reason": "invalid", "versions": [0]});
-    let kinds = [
-        (("ACME", &effects, &mended), 6),
-        (("ACME", &effects, &still), 3),
-        (("ACME", &post, &mended), 1),
-        (("OTHER", &effects, &mended), 2),
-    ];
-    rig.plant(
-        kinds
-            .into_iter()
-            .flat_map(|(kind, count)| vec![kind; count])
-            .enumerate()
-            .map(letter),
-    )
-    .await;
+    let effects = json!([
+        {"set": ["set", "1", null]},
+        {"swap": ["swap", null, "1"]},
+        {"execute": ["d", "INSERT INTO t VALUES (1)", []]},
+        {"http": {"url": format!("{}/read", web.url)}},
+    ]);
+    // A trial does not send a POST, so a letter that needs one is inconclusive.
+    let post = json!([{"try": {"http": {"url": web.url, "method": "POST"}}}]);
+    let always_fails = json!({"reason": "row 7 is invalid"});
+    let fixed_by_upload = json!({"reason": "invalid", "versions": [0]});
+    let mut letters = Vec::new();
+    for (count, partner, calls, fail) in [
+        (6, "ACME", &effects, &fixed_by_upload),
+        (3, "ACME", &effects, &always_fails),
+        (1, "ACME", &post, &fixed_by_upload),
+        (2, "OTHER", &effects, &fixed_by_upload),
+    ] {
+        for _ in 0..count {
+            let id = letters.len();
+            let body = json!({
+                "type": "TEST",
+                "id": id,
+                "partner": partner,
+                "calls": calls,
+                "report": rig.out,
+                "fail": fail,
+            });
+            letters.push((body, json!({})));
+        }
+    }
+    rig.plant(letters).await;
     let before = rig.json("dlq list q")["messages"].take();
     push(&rig, 1);
 
     let trial = rig.json("plugin trial test");
 
     assert_eq!(trial["message"], "6 of 10 would succeed; 1 inconclusive");
+    assert_eq!(each(&trial["groups"], "/count"), [3, 1]);
     assert_eq!(
-        json!([
-            each(&trial["groups"], "/count"),
-            each(&trial["groups"], "/category")
-        ]),
-        json!([[3, 1], ["validation", null]])
+        each(&trial["groups"], "/category"),
+        [json!("validation"), Value::Null]
     );
     assert_eq!(trial["groups"][0]["pattern"], "row # is invalid");
     assert_eq!(web.calls(), ["GET /read"; 9]);
@@ -212,27 +227,31 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
         rig.fails("plugin trial test --partner OTHER"),
         "only on the letters of its owner",
     );
+    // The trials have changed nothing.
     assert_eq!(rig.json("dlq list q --refresh")["messages"], before);
-    assert_eq!(
-        [
-            rig.amqp.depth(&rig.queue).await,
-            rig.amqp.depth(&rig.out).await,
-            rig.amqp.depth(&rig.dlq).await
-        ],
-        [0, 0, 12].map(Some)
-    );
+    assert_eq!(rig.amqp.depth(&rig.queue).await, Some(0));
+    assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(12));
     assert_eq!(database.rows("SELECT COUNT(*) FROM t").await, ["0"]);
     let store = Database::Sqlite(rig.path("state/wharfage.db"));
     assert_eq!(
-        store.rows("SELECT COUNT(*) FROM wharfage_keys UNION ALL SELECT COUNT(*) FROM wharfage_trackers").await,
-        ["0", "0"]
+        store.rows("SELECT COUNT(*) FROM wharfage_keys").await,
+        ["0"]
+    );
+    assert_eq!(
+        store.rows("SELECT COUNT(*) FROM wharfage_trackers").await,
+        ["0"]
     );
     assert!(host.events("run ").is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_canary_that_always_fails_is_rolled_back_and_leaves_no_dead_letter() {
-    let mut rig = Rig::new("queues.q.retry.max_attempts = 1\nroutes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]").await;
+    let mut rig = Rig::new(
+        "queues.q.retry.max_attempts = 1
+         routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/id'] }]",
+    )
+    .await;
     let host = rig.start_for_commands().await;
     push(&rig, 1);
     assert_has(
@@ -240,30 +259,21 @@ async fn a_canary_that_always_fails_is_rolled_back_and_leaves_no_dead_letter() {
         "is a canary at 10%",
     );
 
-    rig.send((0..200).map(
-        |id| json!({"id": id, "report": rig.out, "fail": {"reason": "invalid", "versions": [1]}}),
-    ))
-    .await;
+    let fail = json!({"reason": "invalid", "versions": [1]});
+    rig.send((0..200).map(|id| json!({"id": id, "report": rig.out, "fail": fail})))
+        .await;
 
-    let reports: Vec<_> = rig
-        .amqp
-        .take(&rig.out, 200)
-        .await
-        .iter()
-        .map(Received::json)
-        .collect();
-    assert!(
-        reports
-            .iter()
-            .all(|report| report["version"] == "version:0000" && report["attempt"] == 1)
-    );
+    // The active version ran each task that the canary failed, at no cost of an attempt.
+    for message in rig.amqp.take(&rig.out, 200).await {
+        let report = message.json();
+        assert_eq!(report["version"], "version:0000");
+        assert_eq!(report["attempt"], 1);
+    }
     host.wait_for("rolled back", 1).await;
     let plugin = rig.json("plugin versions test");
     assert_has(plugin["message"].to_string(), "was rolled back: it failed");
-    assert_eq!(
-        [&plugin["active"], &plugin["canary"]],
-        [&json!("file"), &Value::Null]
-    );
+    assert_eq!(plugin["active"], "file");
+    assert_eq!(plugin["canary"], Value::Null);
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
     assert!((5..=40).contains(&host.events("the canary failed").len()));
 }
@@ -296,17 +306,18 @@ async fn after_the_host_has_ended_a_canary_only_a_named_version_is_promoted_or_r
         rig.fails("plugin promote test"),
         &format!("To promote {} all the same, name it", &bad[..12]),
     );
-    assert_eq!(serving(&rig).await, 1);
+    assert_eq!(version_in_service(&rig).await, 1);
 
     rig.ok(&format!("plugin rollback test {}", &good[..8]));
-    assert_eq!(serving(&rig).await, 0);
+    assert_eq!(version_in_service(&rig).await, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_canarys_rollback_a_bare_promote_takes_only_what_was_uploaded_since() {
     let mut rig = Rig::new("").await;
     let _host = rig.start_for_commands().await;
-    let (canary, untried) = (push(&rig, 1), push(&rig, 2));
+    let canary = push(&rig, 1);
+    let untried = push(&rig, 2);
     rig.ok(&format!("plugin promote test {canary} --canary 50%"));
     rig.ok("plugin rollback test");
 
@@ -319,11 +330,11 @@ async fn after_a_canarys_rollback_a_bare_promote_takes_only_what_was_uploaded_si
         rig.fails("plugin promote test"),
         &format!("{ended}. To promote {} all the same", &untried[..12]),
     );
-    assert_eq!(serving(&rig).await, 0);
+    assert_eq!(version_in_service(&rig).await, 0);
 
     push(&rig, 3);
     rig.ok("plugin promote test");
-    assert_eq!(serving(&rig).await, 3);
+    assert_eq!(version_in_service(&rig).await, 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -337,12 +348,9 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
         .await;
     host.wait_for("dead-lettered", 60).await;
 
-    let scored =
-        async || Some(host.api("GET /api/plugins/test", Value::Null).await["canary"].take());
     until("every run to be counted", async || {
-        scored()
-            .await
-            .is_some_and(|found| found["runs"] == 30 && found["active"]["runs"] == 30)
+        let plugin = host.api("GET /api/plugins/test", Value::Null).await;
+        plugin["canary"]["runs"] == 30 && plugin["canary"]["active"]["runs"] == 30
     })
     .await;
     assert_has(rig.ok("plugin versions"), "it has failed 30 of 30 runs");

@@ -1,4 +1,4 @@
-//! The host when it is short of file descriptors or disk, or its cache is damaged.
+//! Tests of a host that is short of file descriptors or disk space, or whose cache is damaged.
 
 use rustix::process::Resource;
 use tokio::{
@@ -8,14 +8,12 @@ use tokio::{
 
 use crate::support::*;
 
-async fn connect(host: &Host, count: usize) -> Vec<TcpStream> {
+/// Opens `count` connections to the host's HTTP port, and sends nothing on them.
+async fn open_connections(host: &Host, count: usize) -> Vec<TcpStream> {
+    let address = host.url.trim_start_matches("http://");
     let mut sockets = Vec::new();
     for _ in 0..count {
-        sockets.push(
-            TcpStream::connect(host.url.trim_start_matches("http://"))
-                .await
-                .unwrap(),
-        );
+        sockets.push(TcpStream::connect(address).await.unwrap());
     }
     sockets
 }
@@ -25,14 +23,18 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
     let rig = Rig::new("").await;
     let host = rig.start().await;
     host.set_limit(Resource::Nofile, Some(1000));
-    let memory = host.memory("RssAnon");
-    let mut sockets = connect(&host, 200).await;
+    let memory_before = host.memory("RssAnon");
+    let mut sockets = open_connections(&host, 200).await;
     assert_eq!(host.get("/live").await.0, 200);
-    let each = host.memory("RssAnon").saturating_sub(memory) / 200;
-    assert!(each < 50, "each takes {each} KiB");
+    let kib_per_connection = host.memory("RssAnon").saturating_sub(memory_before) / 200;
+    assert!(
+        kib_per_connection < 50,
+        "each takes {kib_per_connection} KiB"
+    );
 
+    // With more connections than it has descriptors, the host must keep some descriptors free.
     host.set_limit(Resource::Nofile, Some(256));
-    sockets.extend(connect(&host, 200).await);
+    sockets.extend(open_connections(&host, 200).await);
     assert_eq!(host.get("/live").await.0, 200);
     assert!(
         host.open_descriptors() < 128,
@@ -40,6 +42,8 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
         host.open_descriptors()
     );
 
+    // The host closes a connection that sends nothing, stops in its headers, is idle after a
+    // response, or stops in its body.
     let [silent, slow, served, unfinished] = sockets.last_chunk_mut().unwrap();
     slow.write_all(b"GET /live HTTP/1.1\r\nHost").await.unwrap();
     served
@@ -72,23 +76,21 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
     rig.send([json!({"type": "UNROUTED"})]).await;
     host.wait_for("dead-lettered", 1).await;
 
-    // The first meets the shortage as its sandbox starts, and the second as it opens a file.
-    for (round, task) in [
+    // The first task meets the shortage as its sandbox starts, and the second as it opens a file.
+    let tasks = [
         json!({"report": rig.out}),
         json!({"read": ["files", "a"], "report": rig.out}),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        let held = host.events("held").len();
-        let limit = host.set_limit(Resource::Nofile, Some(3));
+    ];
+    for (round, task) in tasks.into_iter().enumerate() {
+        let held_before = host.events("held").len();
+        let original_limit = host.set_limit(Resource::Nofile, Some(3));
         rig.send([task]).await;
         until("the task to be settled", async || {
             assert_eq!(host.events("dead-lettered").len(), 1);
-            host.events("held").len() > held || host.events("done").len() > round
+            host.events("held").len() > held_before || host.events("done").len() > round
         })
         .await;
-        host.set_limit(Resource::Nofile, limit);
+        host.set_limit(Resource::Nofile, original_limit);
         assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 1);
         host.wait_for("done", round + 1).await;
     }
@@ -99,6 +101,7 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_damaged_file_in_the_cache_is_compiled_again_and_never_run() {
     let rig = Rig::new("cache.path = 'cache'").await;
+    // A first host fills the cache. The largest file there is the compiled plugin.
     rig.start().await.stop().await;
     let files = walkdir::WalkDir::new(rig.path("cache"))
         .into_iter()
@@ -119,13 +122,15 @@ async fn a_damaged_file_in_the_cache_is_compiled_again_and_never_run() {
     );
     rig.ask(json!([])).await;
     host.stop().await;
+    // The damaged file was replaced, so the next host loads the plugin from the cache.
     assert_eq!(rig.start().await.events("loaded")[0]["cached"], true);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
     let rig = Rig::new("plugins.test.allow.kv = true").await;
-    // With the signal ignored, a write past the limit on file size fails as one to a full disk does.
+    // The host runs with SIGXFSZ ignored. A write past the limit on file size then fails, as a
+    // write to a full disk does.
     let run = rig.command("run");
     let mut command = std::process::Command::new("sh");
     command
@@ -136,18 +141,19 @@ async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
     host.wait_until_ready().await;
     host.wait_for_health("store", "healthy").await;
 
-    let limit = host.set_limit(Resource::Fsize, Some(700_000));
+    let original_limit = host.set_limit(Resource::Fsize, Some(700_000));
     rig.send([json!({"calls": [{"set": ["large", "x".repeat(900_000), null]}]})])
         .await;
     host.wait_for("the store is unavailable", 1).await;
     host.wait_for("the store is back", 1).await;
+    // The store answers small requests again, but health must not take that for a recovery.
     for _ in 0..20 {
         assert_eq!(
             host.health().await["components"]["store"]["status"],
             "degraded"
         );
     }
-    host.set_limit(Resource::Fsize, limit);
+    host.set_limit(Resource::Fsize, original_limit);
     host.stop().await;
 
     let host = rig.start().await;
@@ -164,7 +170,8 @@ async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_archive_is_not_writable_while_letters_cannot_be_written_to_it() {
     let rig = Rig::new("").await;
-    // The probe does not use the folder of the day, so only real letters fail.
+    // A file takes the place of the folder for today's letters, and of tomorrow's in case the year
+    // ends. The health probe does not use that folder, so only real letters fail.
     for days in [0, 1] {
         let day = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
         rig.write(&format!("dlq_archives/{}", day.strftime("%Y")), "");
@@ -192,7 +199,7 @@ async fn health_names_no_missing_queue_when_channel_ids_have_all_been_used() {
         format!("queues.q{n} = {{ name = '${{Q}}.{n}', kind = 'classic', consume = false }}\n")
     });
     let mut rig = Rig::new(&queues.collect::<String>()).await;
-    // Few ids run out as soon as many would with more queues and time.
+    // A low limit makes the channel ids run out quickly, as they would with more queues and time.
     rig.env.push((
         "AMQP_URL",
         format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL")),
@@ -205,5 +212,6 @@ async fn health_names_no_missing_queue_when_channel_ids_have_all_been_used() {
             "{broker}"
         );
     }
-    assert_eq!(host.events("not consuming"), [Value::Null; 0]);
+    let interruptions = host.events("not consuming");
+    assert!(interruptions.is_empty(), "{interruptions:?}");
 }

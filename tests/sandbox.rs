@@ -1,14 +1,16 @@
-//! A plugin harms only its own message.
+//! Tests of the sandbox, in which a plugin can harm only its own message.
 
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
-    let rig =
-        Rig::new("plugins.test = { timeout = '3s', memory = '16MiB', reuse = 100 }\nqueues.q.retry.max_attempts = 1")
-            .await;
+    let rig = Rig::new(
+        "plugins.test = { timeout = '3s', memory = '16MiB', reuse = 100 }
+         queues.q.retry.max_attempts = 1",
+    )
+    .await;
     let _host = rig.start().await;
-    for (crash, kind, words) in [
+    for (crash, kind, reason_parts) in [
         (
             "spin",
             "transient host.timeout",
@@ -46,31 +48,19 @@ async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
         .await;
 
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(
-            (letter.kind(), letter.json()["id"].clone()),
-            (kind.to_owned(), json!(crash)),
-            "{}",
-            letter.reason()
-        );
+        assert_eq!(letter.kind(), kind, "{}", letter.reason());
+        assert_eq!(letter.json()["id"], crash, "{}", letter.reason());
         assert_eq!(letter.header("x-wharfage-classified-by"), "host");
-        words
-            .iter()
-            .for_each(|words| assert_has(letter.reason(), words));
-        assert!(
-            rig.amqp
-                .take(&rig.out, 2)
-                .await
-                .iter()
-                .all(|report| report.json()["id"] != crash)
-        );
+        for part in reason_parts {
+            assert_has(letter.reason(), part);
+        }
+        // The two other tasks publish their reports, and the crashed task's report is discarded.
+        for report in rig.amqp.take(&rig.out, 2).await {
+            assert_ne!(report.json()["id"], crash);
+        }
     }
-    assert_eq!(
-        (
-            rig.amqp.depth(&rig.dlq).await,
-            rig.amqp.depth(&rig.out).await
-        ),
-        (Some(0), Some(0))
-    );
+    assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
+    assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -86,7 +76,8 @@ async fn with_more_spinners_than_cores_the_host_answers_and_other_messages_flow(
         .await;
     host.wait_for("run ", spinners).await;
 
-    // More than the prefetch, so that acknowledgements must get past the spinners' too.
+    // These tasks outnumber the prefetch. They all finish only if their acknowledgements do not
+    // wait for the spinning tasks.
     rig.send((0..700).map(|_| json!({"report": rig.out}))).await;
 
     rig.amqp.take(&rig.out, 700).await;
@@ -98,7 +89,8 @@ async fn with_more_spinners_than_cores_the_host_answers_and_other_messages_flow(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_trap() {
+async fn an_instance_is_reused_up_to_its_limit_but_never_across_partners_or_after_a_trap() {
+    // Each number is how many tasks the instance has run, including the task that reports it.
     for (settings, expected) in [
         ("reuse = 1", [1, 1, 1, 1, 1, 1, 1]),
         ("reuse = 3", [1, 2, 1, 3, 1, 1, 2]),
@@ -106,7 +98,7 @@ async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_tra
     ] {
         let rig = Rig::new(&format!("plugins.test = {{ {settings} }}")).await;
         let _host = rig.start().await;
-        let mut calls = Vec::new();
+        let mut runs_of_instance = Vec::new();
         for partner in ["A", "A", "B", "A", "A", "crash", "A", "B"] {
             if partner == "crash" {
                 rig.send([json!({"partner": "A", "crash": "panic"})]).await;
@@ -114,10 +106,10 @@ async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_tra
             } else {
                 rig.send([json!({"partner": partner, "report": rig.out})])
                     .await;
-                calls.push(rig.amqp.take_one(&rig.out).await.json()["calls"].clone());
+                runs_of_instance.push(rig.amqp.take_one(&rig.out).await.json()["calls"].clone());
             }
         }
-        assert_eq!(calls, expected, "{settings}");
+        assert_eq!(runs_of_instance, expected, "{settings}");
     }
 }
 
@@ -125,14 +117,12 @@ async fn an_instance_is_reused_so_often_but_never_across_partners_or_after_a_tra
 async fn a_component_runs_like_a_plain_module() {
     let rig = Rig::new("plugins.test.path = 'component.wasm'").await;
     let module = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
-    rig.write(
-        "component.wasm",
-        wit_component::ComponentEncoder::default()
-            .module(&module)
-            .unwrap()
-            .encode()
-            .unwrap(),
-    );
+    let component = wit_component::ComponentEncoder::default()
+        .module(&module)
+        .unwrap()
+        .encode()
+        .unwrap();
+    rig.write("component.wasm", component);
     let _host = rig.start().await;
 
     rig.send([json!({"id": "a", "report": rig.out})]).await;

@@ -1,4 +1,4 @@
-//! A newcomer's mistakes, and what the commands make of them.
+//! Tests of how the commands respond to a newcomer's mistakes.
 
 use crate::support::*;
 
@@ -6,47 +6,47 @@ use crate::support::*;
 async fn commands_reach_a_host_past_a_broken_or_missing_configuration_and_say_what_they_lack() {
     let mut rig = Rig::new("").await;
     let host = rig.start_for_commands().await;
-    let sound = std::fs::read_to_string(rig.path("wharfage.toml")).unwrap();
+    let address = host.url.strip_prefix("http://").unwrap();
+    let valid_config = std::fs::read_to_string(rig.path("wharfage.toml")).unwrap();
 
-    rig.write("wharfage.toml", format!("bogus = 1\n{sound}"));
+    // An unknown key gives only a warning.
+    rig.write("wharfage.toml", format!("bogus = 1\n{valid_config}"));
     let paused = rig.run("pause q", "");
     assert_has(paused.stdout, "paused queue");
     assert_has(
         paused.stderr,
         "warning: the configuration has errors: wharfage.toml:1: unknown key bogus",
     );
-    let url = rig.env.pop().unwrap();
-    rig.write(
-        "wharfage.toml",
-        format!(
-            "bogus = 1\n{}",
-            sound.replace("127.0.0.1:0", &host.url["http://".len()..])
-        ),
-    );
+    // Without WHARFAGE_URL, a command takes the host's address from the broken configuration.
+    let url_variable = rig.env.pop().unwrap();
+    let with_address = valid_config.replace("127.0.0.1:0", address);
+    rig.write("wharfage.toml", format!("bogus = 1\n{with_address}"));
     assert_has(rig.ok("holds q"), "paused");
-    rig.write("wharfage.toml", sound.replace("listen =", "lisen ="));
+    rig.write("wharfage.toml", valid_config.replace("listen =", "lisen ="));
     assert_has(
         rig.fails("resume q"),
         "did you mean `listen`?; or with --url",
     );
-    rig.env.push(url);
+    // With WHARFAGE_URL set again, the command needs the configuration only for its token.
+    rig.env.push(url_variable);
     rig.write("wharfage.toml", "[oops");
     assert_has(
         rig.fails("resume q"),
         "with --url and --token, this command needs no configuration",
     );
-    rig.write("wharfage.toml", sound.replace(ADMIN, "changed"));
+    rig.write("wharfage.toml", valid_config.replace(ADMIN, "changed"));
     assert_has(
         rig.fails("resume q"),
         "of wharfage.toml, and http://127.0.0.1",
     );
 
+    // With no configuration at all, the commands say which option they need.
     std::fs::remove_file(rig.path("wharfage.toml")).unwrap();
     assert_has(rig.ok("health"), "broker");
     assert_has(rig.fails("resume q"), "needs a token: give --token");
     assert_has(rig.ok(&format!("resume q --token {ADMIN}")), "resumed");
     assert_has(
-        rig.fails(&format!("health --url {}", &host.url["http://".len()..])),
+        rig.fails(&format!("health --url {address}")),
         "write it as http://",
     );
     assert_has(rig.fails("plugin push test.wasm"), "name the plugin first");
@@ -59,7 +59,7 @@ async fn commands_reach_a_host_past_a_broken_or_missing_configuration_and_say_wh
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_misspelt_partner_or_filter_and_a_cut_list_do_not_pass_in_silence() {
+async fn a_misspelt_partner_or_filter_and_a_cut_list_are_pointed_out() {
     let mut rig = Rig::new("").await;
     let host = rig.start_for_commands().await;
     rig.send(
@@ -117,7 +117,8 @@ async fn a_body_comes_out_as_it_went_in_and_an_edit_that_no_route_takes_changes_
         host.wait_for("dead-lettered", sent + 1).await;
     }
     let letters = rig.json("dlq list q")["messages"].take();
-    let id = |body: &[u8]| {
+    // Each body has a different length, which identifies its letter.
+    let id_of = |body: &[u8]| {
         let letter = letters
             .as_array()
             .unwrap()
@@ -127,31 +128,22 @@ async fn a_body_comes_out_as_it_went_in_and_an_edit_that_no_route_takes_changes_
     };
 
     for body in &bodies[..3] {
-        assert_eq!(
-            rig.command(&format!("dlq show q {} --body", id(body)))
-                .output()
-                .unwrap()
-                .stdout,
-            *body
-        );
+        let show = format!("dlq show q {} --body", id_of(body));
+        let output = rig.command(&show).output().unwrap();
+        assert_eq!(output.stdout, *body);
     }
     assert_has(
-        rig.fails(&format!("dlq show q {} --body", id(bodies[3]))),
+        rig.fails(&format!("dlq show q {} --body", id_of(bodies[3]))),
         "only its start",
     );
     let refused = rig.run(
-        &format!("dlq edit q {}", id(bodies[0])),
+        &format!("dlq edit q {}", id_of(bodies[0])),
         r#"{"type": "TETS"}"#,
     );
     assert_has(
         refused.stderr,
         "left as it is, since the edited one would fail at once: no route for task type",
     );
-    assert_eq!(
-        (
-            rig.archive_files().len(),
-            &rig.json("dlq list q --refresh")["messages"]
-        ),
-        (0, &letters)
-    );
+    assert_eq!(rig.archive_files().len(), 0);
+    assert_eq!(rig.json("dlq list q --refresh")["messages"], letters);
 }

@@ -1,11 +1,13 @@
-//! A plugin's SQL, which is to behave alike on both engines.
+//! Tests of a plugin's SQL, which must behave alike on SQLite and PostgreSQL.
 
 use crate::support::*;
 
 const CONFIG: &str =
     "databases.db = { url = '${DB}', migrations = 'migrations' }\nplugins.test.allow.sql = ['db']";
 
-async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
+/// Makes a rig whose plugin may use a new database. Its first migration creates the table `items`,
+/// and has the byte order mark and the CRLF that an editor on Windows may add.
+async fn rig_with_database(engine: Engine, overlay: &str) -> (Rig, Database) {
     let mut rig = Rig::new(&format!("{CONFIG}\n{overlay}")).await;
     let database = Database::new(engine, &rig).await;
     rig.env.push(("DB", database.url()));
@@ -16,26 +18,46 @@ async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     (rig, database)
 }
 
+/// Returns a call in which the test plugin executes a statement.
 fn execute(statement: &str) -> Value {
     json!({"execute": ["db", statement, []]})
 }
 
+/// Returns a call in which the test plugin runs a query.
 fn query(statement: &str) -> Value {
     json!({"query": ["db", statement, []]})
 }
 
+/// Waits until `words` appear anywhere in the host's health report.
+async fn wait_until_health_says(host: &Host, words: &str) {
+    until(words, async || {
+        host.health().await.to_string().contains(words)
+    })
+    .await;
+}
+
 on_both_engines!(values_come_back_and_a_failed_statement_leaves_the_transaction_going);
 async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(engine: Engine) {
-    let (rig, database) = rig(engine, "").await;
-    let kinds = "CREATE TABLE kinds (a DOUBLE PRECISION, b TIMESTAMPTZ, c UUID, d JSON, e BYTEA, f NUMERIC, g BOOLEAN)";
+    let (rig, database) = rig_with_database(engine, "").await;
+    let kinds = "CREATE TABLE kinds (a DOUBLE PRECISION, b TIMESTAMPTZ, c UUID, d JSON, \
+        e BYTEA, f NUMERIC, g BOOLEAN)";
     rig.write("migrations/2_kinds.sql", kinds);
     let _host = rig.start().await;
-    let insert = |n: i64, name: &str| json!({"execute": ["db", "INSERT INTO items (name, n) VALUES ($2, $1)", [n, name]]});
-    let (hostile, uuid) = (
-        "'); DROP TABLE items; --",
-        "0a0b0c0d-0000-4000-8000-000000000001",
-    );
-    let values = json!([0.1, {"timestamp": "2026-01-05T10:30:00+01:00"}, {"uuid": uuid}, {"json": "[1]"}, {"blob": "ab"}, {"decimal": "-12.5"}, true]);
+    let insert = |n: i64, name: &str| {
+        let statement = "INSERT INTO items (name, n) VALUES ($2, $1)";
+        json!({"execute": ["db", statement, [n, name]]})
+    };
+    let hostile = "'); DROP TABLE items; --";
+    let uuid = "0a0b0c0d-0000-4000-8000-000000000001";
+    let values = json!([
+        0.1,
+        {"timestamp": "2026-01-05T10:30:00+01:00"},
+        {"uuid": uuid},
+        {"json": "[1]"},
+        {"blob": "ab"},
+        {"decimal": "-12.5"},
+        true,
+    ]);
 
     let answers = rig
         .ask(json!([
@@ -49,26 +71,21 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
         ]))
         .await;
 
-    assert_eq!(
-        (&answers[0], &answers[4]),
-        (
-            &json!(1),
-            &json!([[1, "ż", null], [i64::MAX, hostile, null]])
-        )
-    );
-    assert_has(
-        answers[1].to_string(),
-        if engine == Engine::Sqlite {
-            "processing sqlite_1555"
-        } else {
-            "processing 23505"
-        },
-    );
+    assert_eq!(answers[0], 1);
+    let duplicate_key = match engine {
+        Engine::Sqlite => "processing sqlite_1555",
+        Engine::Postgres => "processing 23505",
+    };
+    assert_has(answers[1].to_string(), duplicate_key);
     assert_has(answers[2].to_string(), "nothing");
-    let (decimal, flag) = if engine == Engine::Sqlite {
-        (json!(-12.5), json!(1))
-    } else {
-        (json!("-12.5"), json!(true))
+    assert_eq!(
+        answers[4],
+        json!([[1, "ż", null], [i64::MAX, hostile, null]])
+    );
+    // SQLite has no decimal type and no boolean type.
+    let (decimal, flag) = match engine {
+        Engine::Sqlite => (json!(-12.5), json!(1)),
+        Engine::Postgres => (json!("-12.5"), json!(true)),
     };
     assert_eq!(
         answers[6],
@@ -90,12 +107,11 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
 
 on_both_engines!(a_plugin_cannot_end_the_transaction_or_reach_past_its_database);
 async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: Engine) {
-    let (rig, database) = rig(engine, "databases.other.url = 'sqlite:other.db'").await;
+    let (rig, database) =
+        rig_with_database(engine, "databases.other.url = 'sqlite:other.db'").await;
     let _host = rig.start().await;
-    let (store, copy) = (
-        rig.path("state/wharfage.db").display().to_string(),
-        rig.path("copy.db").display().to_string(),
-    );
+    let store = rig.path("state/wharfage.db").display().to_string();
+    let copy = rig.path("copy.db").display().to_string();
     let mut escapes = vec![
         "COMMIT".to_owned(),
         "/* */ end".to_owned(),
@@ -126,26 +142,19 @@ async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: 
     ));
     rig.refuses(&refusals).await;
 
-    let attempts = escapes.iter().map(|escape| json!({"try": execute(escape)}));
-    let calls: Vec<_> = [execute("INSERT INTO items VALUES (1, 'a')")]
-        .into_iter()
-        .chain(attempts)
-        .collect();
+    // This task inserts a row, tries every escape and then fails. Its row must be rolled back.
+    let mut calls = vec![execute("INSERT INTO items VALUES (1, 'a')")];
+    calls.extend(escapes.iter().map(|escape| json!({"try": execute(escape)})));
     rig.send([json!({"calls": calls, "fail": {"reason": "invalid"}})])
         .await;
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.reason(), "invalid");
-    assert_eq!(
-        (
-            database.rows("SELECT count(*) FROM items").await,
-            rig.path("copy.db").exists()
-        ),
-        (vec!["0".into()], false)
-    );
+    assert_eq!(database.rows("SELECT count(*) FROM items").await, ["0"]);
+    assert!(!rig.path("copy.db").exists());
 }
 
 on_both_engines!(the_deadline_interrupts_a_statement_and_rows_have_a_limit);
 async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engine) {
-    let (rig, database) = rig(
+    let (rig, database) = rig_with_database(
         engine,
         "plugins.test.timeout = '3s'\nqueues.q.retry.max_attempts = 1\nlimits.rows = '64KiB'",
     )
@@ -172,7 +181,8 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
         "neither left its row or its lock"
     );
     if engine == Engine::Postgres {
-        let running = "SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'WITH%'";
+        let running = "SELECT 1 FROM pg_stat_activity \
+            WHERE datname = current_database() AND query LIKE 'WITH%'";
         until("the server to stop", async || {
             database.rows(running).await.is_empty()
         })
@@ -182,7 +192,7 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
 
 on_both_engines!(migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused);
 async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(engine: Engine) {
-    let (rig, database) = rig(engine, "").await;
+    let (rig, database) = rig_with_database(engine, "").await;
     rig.write(
         "migrations/2_seed.sql",
         "INSERT INTO items VALUES (1, 'seed')",
@@ -193,7 +203,7 @@ async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(e
         [json!([["seed"]])]
     );
 
-    let says = async |words: &str| {
+    let wait_until_plugins_say = async |words: &str| {
         until(words, async || {
             host.health().await["components"]["plugins"]
                 .to_string()
@@ -201,11 +211,12 @@ async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(e
         })
         .await
     };
+    // A new file may be a draft, so the host does not apply it until it is asked to.
     rig.write(
         "migrations/10_more.sql",
         "INSERT INTO items VALUES (4, 'a draft')",
     );
-    says("send SIGHUP to apply them").await;
+    wait_until_plugins_say("send SIGHUP to apply them").await;
     for (file, script, words) in [
         (
             "10_more",
@@ -221,7 +232,7 @@ async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(e
     ] {
         rig.write(&format!("migrations/{file}.sql"), script);
         host.signal("HUP");
-        says(words).await;
+        wait_until_plugins_say(words).await;
     }
     assert_eq!(
         database.rows("SELECT name FROM items ORDER BY n").await,
@@ -231,10 +242,11 @@ async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(e
 
 on_both_engines!(the_hosts_store_is_refused_under_any_name);
 async fn the_hosts_store_is_refused_under_any_name(engine: Engine) {
-    let (mut rig, database) = rig(engine, "store.url = '${STORE}'").await;
+    let (mut rig, database) = rig_with_database(engine, "store.url = '${STORE}'").await;
     rig.env.push(("STORE", database.url()));
     assert_has(rig.fails("check"), "is the host's own store");
 
+    // A host creates the store's tables. The plugin then gets that database under another URL.
     rig.configure("store.url = '${STORE}'");
     let mut host = rig.start().await;
     host.wait_for_health("store", "healthy").await;
@@ -259,12 +271,13 @@ async fn the_hosts_store_is_refused_under_any_name(engine: Engine) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn waiting_for_sqlites_one_writer_spends_no_attempt() {
-    let (rig, database) = rig(
+    let (rig, database) = rig_with_database(
         Engine::Sqlite,
         "plugins.test.timeout = '3s'\nqueues.q.retry.max_attempts = 1",
     )
     .await;
     let host = rig.start().await;
+    // Each of these two tasks opens a transaction, and holds the database until it times out.
     rig.send((0..2).map(|_| json!({"calls": [query("SELECT 1")], "crash": "spin"})))
         .await;
     host.wait_for("run 1", 1).await;
@@ -281,11 +294,16 @@ async fn waiting_for_sqlites_one_writer_spends_no_attempt() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sqlite_migration_that_rebuilds_a_table_keeps_the_rows_that_refer_to_it() {
-    let (rig, database) = rig(Engine::Sqlite, "").await;
-    let fill = "CREATE TABLE a (id INTEGER PRIMARY KEY); CREATE TABLE b (a REFERENCES a ON DELETE CASCADE);
-        INSERT INTO a VALUES (1); INSERT INTO b VALUES (1)";
-    let rebuild = "PRAGMA foreign_keys = OFF; CREATE TABLE new (id INTEGER PRIMARY KEY, more); INSERT INTO new SELECT id, 0 FROM a;
-        DROP TABLE a; ALTER TABLE new RENAME TO a";
+    let (rig, database) = rig_with_database(Engine::Sqlite, "").await;
+    let fill = "CREATE TABLE a (id INTEGER PRIMARY KEY);
+        CREATE TABLE b (a REFERENCES a ON DELETE CASCADE);
+        INSERT INTO a VALUES (1);
+        INSERT INTO b VALUES (1)";
+    let rebuild = "PRAGMA foreign_keys = OFF;
+        CREATE TABLE new (id INTEGER PRIMARY KEY, more);
+        INSERT INTO new SELECT id, 0 FROM a;
+        DROP TABLE a;
+        ALTER TABLE new RENAME TO a";
     rig.write("migrations/2_fill.sql", fill);
     rig.write("migrations/3_rebuild.sql", rebuild);
     let host = rig.start().await;
@@ -299,40 +317,29 @@ async fn a_sqlite_migration_that_rebuilds_a_table_keeps_the_rows_that_refer_to_i
 
     rig.write("migrations/4_orphan.sql", "DELETE FROM a");
     host.signal("HUP");
-    until("the refusal", async || {
-        host.health()
-            .await
-            .to_string()
-            .contains("rows of b that break a foreign key")
-    })
-    .await;
+    wait_until_health_says(&host, "rows of b that break a foreign key").await;
     assert_eq!(database.rows("SELECT id FROM a").await, ["1"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn postgres_takes_a_dump_and_a_changed_table_and_refuses_a_migrations_own_commit() {
-    let (rig, database) = rig(Engine::Postgres, "").await;
+    let (rig, database) = rig_with_database(Engine::Postgres, "").await;
     rig.write(
         "migrations/2_dump.sql",
         "SELECT pg_catalog.set_config('search_path', '', false); CREATE TABLE public.a (n int)",
     );
     let host = rig.start().await;
-    let all = || json!([query("SELECT * FROM a")]);
-    assert_eq!(rig.ask(all()).await, [json!([])]);
+    let select_all = || json!([query("SELECT * FROM a")]);
+    assert_eq!(rig.ask(select_all()).await, [json!([])]);
 
+    // The same query must still work after the table gains a column behind the host's back.
     database
         .rows("ALTER TABLE a ADD m int; INSERT INTO a VALUES (1, 2)")
         .await;
-    assert_eq!(rig.ask(all()).await, [json!([[1, 2]])]);
+    assert_eq!(rig.ask(select_all()).await, [json!([[1, 2]])]);
 
     rig.write("migrations/3_own.sql", "BEGIN; DELETE FROM a; COMMIT;");
     host.signal("HUP");
-    until("the refusal", async || {
-        host.health()
-            .await
-            .to_string()
-            .contains("take out its BEGIN and COMMIT")
-    })
-    .await;
+    wait_until_health_says(&host, "take out its BEGIN and COMMIT").await;
     assert_eq!(database.rows("SELECT n FROM a").await, ["1"]);
 }

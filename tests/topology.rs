@@ -1,37 +1,47 @@
-//! Declaring queues, adopting those that exist, and forwarding.
+//! Tests of declaring queues, adopting queues that already exist, and forwarding unmatched tasks.
 
 use crate::support::*;
 
+/// Returns the arguments of a quorum queue that safely dead-letters to `exchange`, with the
+/// `extra` arguments added.
+fn dead_lettering_to(exchange: &str, routing_key: String, extra: Value) -> Value {
+    let mut arguments = json!({
+        "x-queue-type": "quorum",
+        "x-dead-letter-exchange": exchange,
+        "x-dead-letter-routing-key": routing_key,
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+    });
+    for (name, value) in extra.as_object().unwrap() {
+        arguments[name] = value.clone();
+    }
+    arguments
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn apply_declares_exactly_the_documented_arguments_and_can_be_repeated() {
-    let rig = Rig::new("queues.q.arguments.x-max-length = 1000\nqueues.kept = { name = '${Q}.kept', kind = 'classic', retention = 'forever', consume = false }").await;
+    let rig = Rig::new(
+        "[queues.q]
+         arguments.x-max-length = 1000
+
+         [queues.kept]
+         name = '${Q}.kept'
+         kind = 'classic'
+         retention = 'forever'
+         consume = false",
+    )
+    .await;
     rig.ok("topology apply");
     let again = rig.json("topology apply");
-    assert!(
-        again["queues"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|queue| queue["state"] == "ok"),
-        "{again}"
-    );
+    for state in each(&again["queues"], "/state") {
+        assert_eq!(state, "ok", "{again}");
+    }
 
     let q = &rig.queue;
-    let hop = |exchange: &str, key: String, more: Value| {
-        let mut arguments = json!({
-            "x-queue-type": "quorum", "x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": key,
-            "x-dead-letter-strategy": "at-least-once", "x-overflow": "reject-publish",
-        });
-        arguments
-            .as_object_mut()
-            .unwrap()
-            .extend(more.as_object().unwrap().clone());
-        arguments
-    };
-    for (ending, arguments) in [
+    for (suffix, arguments) in [
         (
             "",
-            hop(
+            dead_lettering_to(
                 "",
                 format!("{q}_failed"),
                 json!({"x-max-length": 1000, "x-delivery-limit": 100}),
@@ -39,11 +49,11 @@ async fn apply_declares_exactly_the_documented_arguments_and_can_be_repeated() {
         ),
         (
             ".retry.100ms",
-            hop("", q.clone(), json!({"x-message-ttl": 100})),
+            dead_lettering_to("", q.clone(), json!({"x-message-ttl": 100})),
         ),
         (
             "_failed",
-            hop(
+            dead_lettering_to(
                 "dlq_archive",
                 format!("{q}_archive"),
                 json!({"x-message-ttl": 31_536_000_000_i64, "x-delivery-limit": i32::MAX}),
@@ -59,8 +69,9 @@ async fn apply_declares_exactly_the_documented_arguments_and_can_be_repeated() {
         ),
         (".kept_failed", json!({"x-queue-type": "classic"})),
     ] {
-        assert_eq!(rig.amqp.depth(&format!("{q}{ending}")).await, Some(0));
-        rig.amqp.declare(&format!("{q}{ending}"), arguments).await;
+        assert_eq!(rig.amqp.depth(&format!("{q}{suffix}")).await, Some(0));
+        // The broker accepts this declaration only if the queue has the same arguments.
+        rig.amqp.declare(&format!("{q}{suffix}"), arguments).await;
     }
 }
 
@@ -73,19 +84,9 @@ async fn an_expired_letter_reaches_its_own_archive_queue_only() {
     rig.ok("topology apply");
     rig.amqp.publish(&rig.dlq, ["letter"]).await;
 
-    assert_eq!(
-        rig.amqp
-            .take_one(&format!("{}_archive", rig.queue))
-            .await
-            .body,
-        b"letter"
-    );
-    assert_eq!(
-        rig.amqp
-            .depth(&format!("{}.other_archive", rig.queue))
-            .await,
-        Some(0)
-    );
+    let expired = rig.amqp.take_one(&format!("{}_archive", rig.queue)).await;
+    assert_eq!(expired.body, b"letter");
+    assert_eq!(rig.amqp.depth(&rig.named("other_archive")).await, Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -113,34 +114,34 @@ async fn existing_queues_are_adopted_with_their_messages_and_each_risk_is_named(
     let warnings = rig.run("topology apply", "").stderr;
     let host = rig.start().await;
 
-    for words in [
-        format!("{} is used as it is: x-queue-type is \"classic\", not \"quorum\"", rig.queue),
-        "x-max-priority is \"5\", not unset".to_owned(),
-        "x-message-ttl is \"86400000\", not \"31536000000\". Risk: the configured retention is not in effect. Remedy:"
-            .to_owned(),
-        "letters that expire are discarded".to_owned(),
-        "x-delivery-limit is unset".to_owned(),
-    ] {
-        assert_has(&warnings, &words);
-    }
+    let wrong_type = format!(
+        "{} is used as it is: x-queue-type is \"classic\", not \"quorum\"",
+        rig.queue
+    );
+    assert_has(&warnings, &wrong_type);
+    assert_has(&warnings, "x-max-priority is \"5\", not unset");
+    assert_has(
+        &warnings,
+        "x-message-ttl is \"86400000\", not \"31536000000\". \
+         Risk: the configured retention is not in effect. Remedy:",
+    );
+    assert_has(&warnings, "letters that expire are discarded");
+    assert_has(&warnings, "x-delivery-limit is unset");
+    // A queue that the host only publishes to may have any arguments.
     assert!(!warnings.contains(&rig.out));
     assert_has(host.log(), "the configured retention is not in effect");
     rig.amqp.take_one(&rig.out).await;
     let letters = rig.amqp.take(&rig.dlq, 2).await;
-    assert_eq!(
-        (&letters[0].body[..], letters[1].header("x-retries")),
-        (&b"old letter"[..], json!(2))
-    );
+    assert_eq!(letters[0].body, b"old letter");
+    assert_eq!(letters[1].header("x-retries"), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wait_queue_that_would_swallow_retries_is_not_used() {
     let rig = Rig::new("").await;
+    // This queue has no dead-letter exchange, so it would discard each message that expires.
     rig.amqp
-        .declare(
-            &format!("{}.retry.100ms", rig.queue),
-            json!({"x-message-ttl": 100}),
-        )
+        .declare(&rig.named("retry.100ms"), json!({"x-message-ttl": 100}))
         .await;
     let _host = rig.start().await;
     rig.send([json!({"fail": {"reason": "odd"}})]).await;
@@ -165,14 +166,9 @@ async fn unmatched_tasks_are_forwarded_unchanged() {
 
         let forwarded = rig.amqp.take_one(&format!("{}.legacy", rig.queue)).await;
 
-        assert_eq!(
-            (
-                &forwarded.body[..],
-                forwarded.header("mine"),
-                forwarded.properties.message_id()
-            ),
-            (body, json!(1), &Some("m".into()))
-        );
+        assert_eq!(forwarded.body, body);
+        assert_eq!(forwarded.header("mine"), 1);
+        assert_eq!(forwarded.properties.message_id(), &Some("m".into()));
     }
 }
 
@@ -183,6 +179,7 @@ async fn show_needs_no_broker_and_gives_the_worst_case() {
         &std::fs::read_to_string(root().join("config/wharfage.toml")).unwrap(),
         "",
     );
+    // Point AMQP_URL at a port where nothing listens.
     rig.env[0].1 = format!("amqp://127.0.0.1:{}", free_port());
 
     let shown = format!(
@@ -191,7 +188,8 @@ async fn show_needs_no_broker_and_gives_the_worst_case() {
         rig.ok("topology show --format mermaid")
     );
     insta::assert_snapshot!("show", shown);
-    // partner_api starts one tier later: 30s, 5m, 30m and 30m, with five runs of 2m and 1s.
+    // The category partner_api skips the first delay, so it waits 30s, 5m, 30m and 30m. Each of its
+    // five runs can take 2m and 1s.
     assert_eq!(
         rig.json("topology show")["routes"][0]["worstCaseMs"],
         (30 + 300 + 1800 + 1800 + 5 * 121) * 1000

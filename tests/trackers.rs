@@ -1,19 +1,27 @@
-//! Tracked routes: each key is handled once.
+//! Tests of tracked routes, which handle each key only once.
 
 use crate::support::*;
 
-const ROUTES: &str = "routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] }, { queue = 'q', task_type = 'FREE', handler = 'test' }]\n";
+/// TEST tasks are tracked by their `key`, and FREE tasks are not tracked.
+const ROUTES: &str = "
+    routes = [
+        { queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] },
+        { queue = 'q', task_type = 'FREE', handler = 'test' },
+    ]
+";
 
-async fn row(host: &Host, query: &str) -> Value {
+/// Waits until a tracker matches `query`, and returns the first that does.
+async fn wait_for_tracker(host: &Host, query: &str) -> Value {
+    let call = format!("GET /api/trackers?{query}");
     eventually(&format!("a tracker with {query}"), async || {
-        host.api(&format!("GET /api/trackers?{query}"), Value::Null)
-            .await["trackers"]
-            .get(0)
-            .cloned()
+        let reply = host.api(&call, Value::Null).await;
+        reply["trackers"].get(0).cloned()
     })
     .await
 }
 
+/// Checks that a second copy of a task does not run, whether it arrives while the first copy is
+/// running or afterwards.
 async fn two_copies_run_once(store: &str) {
     let rig = Rig::new(&format!(
         "{ROUTES}store.url = '{store}'\nqueues.q.labels.x-log = '/key'"
@@ -24,14 +32,24 @@ async fn two_copies_run_once(store: &str) {
         host.api(&rig.on_dlq("GET stats"), Value::Null).await["trackers"]["downloaded"],
         0
     );
-    let task = |partner| json!({"key": 7, "partner": partner, "stage": "downloaded", "annotate": ["job", "J1"], "wait_for": "go", "report": rig.out});
+    // The task keeps running until the file `go` exists.
+    let task = |partner| {
+        json!({
+            "key": 7,
+            "partner": partner,
+            "stage": "downloaded",
+            "annotate": ["job", "J1"],
+            "wait_for": "go",
+            "report": rig.out,
+        })
+    };
     rig.send([task("A"), task("A")]).await;
 
     assert_eq!(
         host.wait_for("held", 2).await[0]["why"],
         "another copy of it is running"
     );
-    row(&host, "status=downloaded").await;
+    wait_for_tracker(&host, "status=downloaded").await;
     let counts = host.api(&rig.on_dlq("GET stats"), Value::Null).await["trackers"].take();
     assert_eq!(
         counts,
@@ -39,28 +57,20 @@ async fn two_copies_run_once(store: &str) {
     );
     rig.write("files/go", "");
     host.wait_for("duplicate", 1).await;
+    // A later copy is a duplicate too, but the same key from another partner is not.
     rig.send([task("A"), task("B")]).await;
     host.wait_for("duplicate", 2).await;
     host.wait_for("done", 2).await;
 
-    assert_eq!(
-        (host.events("run ").len(), rig.amqp.depth(&rig.out).await),
-        (2, Some(2))
-    );
-    let row = row(&host, "key=7&partner=A").await;
-    let facts = [
-        "status",
-        "stage",
-        "attempts",
-        "labels",
-        "annotations",
-        "stuck",
-    ]
-    .map(|name| row[name].clone());
-    assert_eq!(
-        json!(facts),
-        json!(["processed", "downloaded", 1, {"x-log": "7"}, {"job": "J1"}, false])
-    );
+    assert_eq!(host.events("run ").len(), 2);
+    assert_eq!(rig.amqp.depth(&rig.out).await, Some(2));
+    let tracker = wait_for_tracker(&host, "key=7&partner=A").await;
+    assert_eq!(tracker["status"], "processed");
+    assert_eq!(tracker["stage"], "downloaded");
+    assert_eq!(tracker["attempts"], 1);
+    assert_eq!(tracker["labels"], json!({"x-log": "7"}));
+    assert_eq!(tracker["annotations"], json!({"job": "J1"}));
+    assert_eq!(tracker["stuck"], false);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -86,35 +96,31 @@ async fn a_run_that_is_cut_off_by_a_kill_shows_as_stuck_and_runs_again() {
 
     host.kill();
     rig.write("files/go", "");
-    assert_eq!(
-        row(&rig.start_without_worker().await, "status=stuck").await["status"],
-        "processing"
-    );
+    // A host with no worker shows the tracker, and does not run the task again.
+    let observer = rig.start_without_worker().await;
+    let stuck = wait_for_tracker(&observer, "status=stuck").await;
+    assert_eq!(stuck["status"], "processing");
+    drop(observer);
     let host = rig.start().await;
 
     rig.amqp.take_one(&rig.out).await;
-    assert!(row(&host, "status=processed").await["attempts"].as_u64() >= Some(2));
+    let processed = wait_for_tracker(&host, "status=processed").await;
+    assert!(processed["attempts"].as_u64() >= Some(2));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_row_follows_its_letter_and_only_success_blocks_another_run() {
     let mut rig = Rig::new(ROUTES).await;
-    let host = rig.start().await;
-    rig.env.push(("WHARFAGE_URL", host.url.clone()));
+    let host = rig.start_for_commands().await;
+    // A stage with the name of a status must not make the task count as processed.
     rig.send([json!({"key": "k", "stage": "processed", "fail": {"reason": "odd"}})])
         .await;
-    let failed = row(&host, "status=failed").await;
-    assert_eq!(
-        (&failed["attempts"], &failed["lastError"]),
-        (&json!(3), &json!("odd"))
-    );
-    rig.ok(&format!(
-        "dlq archive q {}",
-        rig.json("dlq list q")["messages"][0]["id"]
-            .as_str()
-            .unwrap()
-    ));
-    row(&host, "status=archived").await;
+    let failed = wait_for_tracker(&host, "status=failed").await;
+    assert_eq!(failed["attempts"], 3);
+    assert_eq!(failed["lastError"], "odd");
+    let letter_id = rig.json("dlq list q")["messages"][0]["id"].take();
+    rig.ok(&format!("dlq archive q {}", letter_id.as_str().unwrap()));
+    wait_for_tracker(&host, "status=archived").await;
 
     rig.send([json!({"key": "k"})]).await;
     host.wait_for("done", 1).await;
@@ -127,12 +133,10 @@ async fn a_row_follows_its_letter_and_only_success_blocks_another_run() {
     host.wait_for("done", 2).await;
 
     let keyless = rig.amqp.take_one(&rig.dlq).await;
+    assert_eq!(keyless.kind(), "validation host.bad_key");
     assert_eq!(
-        (keyless.kind(), keyless.reason()),
-        (
-            "validation host.bad_key".into(),
-            "the route is tracked by /key, which is missing".into()
-        )
+        keyless.reason(),
+        "the route is tracked by /key, which is missing"
     );
 }
 
@@ -162,20 +166,14 @@ async fn while_the_store_is_down_untracked_routes_go_on_and_tracked_ones_spend_n
         host.refusal(&rig.on_dlq("GET messages"), Value::Null).await,
         "503 store_unavailable",
     );
-    assert_eq!(
-        (
-            host.api(&rig.on_dlq("GET stats"), Value::Null).await["dlq"]["messageCount"].clone(),
-            host.get("/ready").await.0
-        ),
-        (json!(1), 200)
-    );
+    let stats = host.api(&rig.on_dlq("GET stats"), Value::Null).await;
+    assert_eq!(stats["dlq"]["messageCount"], 1);
+    assert_eq!(host.get("/ready").await.0, 200);
 
     proxy.set_up(true);
     let report = rig.amqp.take_one(&rig.out).await.json();
-    assert_eq!(
-        (&report["id"], &report["attempt"]),
-        (&json!("tracked"), &json!(1))
-    );
+    assert_eq!(report["id"], "tracked");
+    assert_eq!(report["attempt"], 1);
     assert_eq!(
         host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"],
         1
@@ -185,16 +183,16 @@ async fn while_the_store_is_down_untracked_routes_go_on_and_tracked_ones_spend_n
 #[tokio::test(flavor = "multi_thread")]
 async fn imported_rows_suppress_duplicates_and_an_export_imports_again() {
     let mut rig = Rig::new(ROUTES).await;
-    let host = rig.start().await;
-    rig.env.push(("WHARFAGE_URL", host.url.clone()));
+    let host = rig.start_for_commands().await;
     let line = |key: &str, status: &str| {
-        format!(
-            r#"{{"queue": "q", "taskType": "TEST", "partner": "A", "key": {key}, "status": "{status}", "theirs": 1}}"#
-        ) + "\r\n"
+        let route = r#""queue": "q", "taskType": "TEST""#;
+        format!(r#"{{{route}, "partner": "A", "key": {key}, "status": "{status}", "theirs": 1}}"#)
+            + "\r\n"
     };
     let rows: String = (0..3000)
         .map(|n| line(&n.to_string(), if n == 1 { "failed" } else { "processed" }))
         .collect();
+    // One bad row at the end makes the whole import fail.
     for (bad, cause) in [
         (
             line("[1, 2]", "processed"),

@@ -1,10 +1,21 @@
-//! Reading a dead-letter queue loses nothing and skips nothing, whatever the broker does meanwhile.
+//! Tests that reading a dead-letter queue loses no letter and skips none, whatever the broker does.
+//!
+//! A scan puts each letter back, and a quorum queue discards a letter that is put back more often
+//! than its delivery limit. A limit that a policy sets is invisible over AMQP, so the host probes
+//! for it by putting one letter, the leader, back more often than the others.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
 
 use crate::support::*;
 
+/// The host watches the queue's dead letters, but does not consume the queue. This text ends inside
+/// the table `queues.q`, so a test can append more of that table's keys.
 const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 'forever'";
 
-async fn plant(rig: &Rig, count: usize) {
+/// Puts letters with the ids `0..count` into the dead-letter queue.
+async fn plant_letters(rig: &Rig, count: usize) {
     rig.plant((0..count).map(|n| {
         (
             json!({"type": "TEST", "id": n}),
@@ -14,15 +25,18 @@ async fn plant(rig: &Rig, count: usize) {
     .await;
 }
 
+/// Asks the host to scan the dead-letter queue, and returns the response's status and body.
 async fn scan(host: &Host, rig: &Rig) -> (u16, String) {
-    host.request(
-        &rig.on_dlq("GET messages?refresh=true"),
-        Some(ADMIN),
-        Value::Null,
-    )
-    .await
+    let call = rig.on_dlq("GET messages?refresh=true");
+    host.request(&call, Some(ADMIN), Value::Null).await
 }
 
+/// Returns the newest redrive job.
+async fn latest_job(host: &Host, rig: &Rig) -> Value {
+    host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take()
+}
+
+/// Sets a delivery limit on a queue, through a policy that has the queue's name.
 async fn limit_deliveries(queue: &str, limit: u32) {
     shared_rabbitmqctl(&format!(
         r#"set_policy {queue} ^{queue}$ {{"delivery-limit":{limit}}}"#
@@ -30,6 +44,7 @@ async fn limit_deliveries(queue: &str, limit: u32) {
     .await;
 }
 
+/// Empties the dead-letter queue, and asserts that it held each of the ids `0..count` exactly once.
 async fn assert_has_each_letter_once(rig: &Rig, count: usize) {
     rig.amqp.wait_for_depth(&rig.dlq, count as u32).await;
     let letters = rig.amqp.take(&rig.dlq, count).await;
@@ -51,9 +66,10 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
     rig.amqp
         .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
         .await;
-    plant(&rig, 30).await;
+    plant_letters(&rig, 30).await;
     let host = rig.start_without_worker().await;
 
+    // This is more scans than RabbitMQ's default delivery limit of 20 allows.
     for _ in 0..25 {
         scan(&host, &rig).await;
     }
@@ -64,12 +80,12 @@ async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scan
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
+async fn a_queue_that_is_not_read_is_not_reported_as_empty() {
     let mut rig = Rig::new(WATCH_ONLY).await;
     rig.amqp
         .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
         .await;
-    plant(&rig, 3).await;
+    plant_letters(&rig, 3).await;
     let host = rig.start_without_worker().await;
     assert_has(rig.ok("dlq list q"), "may be out of date");
     let message = async || host.health().await["components"]["dlq"]["message"].to_string();
@@ -81,11 +97,12 @@ async fn a_queue_that_is_not_read_does_not_pass_for_an_empty_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_policys_delivery_limit_is_found_before_it_costs_a_letter() {
-    // Of 33 and 34, one is met between two tests. The last two policies find the letters at or past their limit.
+    // The leader meets one of the limits 33 and 34 between two probes, and not during a probe. The
+    // last two policies arrive when earlier scans have taken the letters to their limit or past it.
     for (limit, scans_before) in [(20, 0), (33, 0), (34, 0), (2, 4), (0, 1)] {
         let mut rig = Rig::new(WATCH_ONLY).await;
         let host = rig.start_without_worker().await;
-        plant(&rig, 30).await;
+        plant_letters(&rig, 30).await;
         for _ in 0..scans_before {
             assert_eq!(scan(&host, &rig).await.0, 200);
         }
@@ -112,8 +129,9 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
     let mut rig = Rig::new(WATCH_ONLY).await;
     rig.ok("topology apply");
     limit_deliveries(&rig.dlq, 2).await;
-    // Only the first thousand can be rescued, so the rest survive only if the queue is not read again.
-    plant(&rig, 1100).await;
+    // The host can rescue only the first thousand letters. The rest survive only if no host reads
+    // the queue again.
+    plant_letters(&rig, 1100).await;
     for _ in 0..4 {
         let mut host = rig.start_without_worker().await;
         scan(&host, &rig).await;
@@ -149,12 +167,11 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_when_the_counts_agree()
- {
+async fn the_list_of_an_unread_queue_is_marked_stale_even_when_the_counts_agree() {
     let mut rig = Rig::new(WATCH_ONLY).await;
     let host = rig.start_without_worker().await;
     limit_deliveries(&rig.dlq, 20).await;
-    plant(&rig, 3).await;
+    plant_letters(&rig, 3).await;
     until("the limit to be found", async || {
         scan(&host, &rig).await.0 == 409
     })
@@ -162,6 +179,7 @@ async fn the_list_of_a_queue_that_is_no_longer_read_does_not_pass_for_current_wh
     let list = async || host.api(&rig.on_dlq("GET messages"), Value::Null).await;
     let before = list().await;
 
+    // One letter replaces another, so the queue's depth still matches the list.
     rig.amqp.take_one(&rig.dlq).await;
     rig.plant([(json!({"id": "new"}), json!({}))]).await;
     rig.amqp.wait_for_depth(&rig.dlq, 3).await;
@@ -180,18 +198,20 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
     let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env.push(("AMQP_URL", proxy.url.clone()));
     let host = rig.start_without_worker().await;
+    // A letter reaches the archive queue with this header when a delivery limit discards it.
     let death = json!({"queue": rig.dlq, "reason": "delivery_limit", "time": now_ms() / 1000 - 60});
-    let discard = async |body: &[u8]| {
+    let publish_discarded = async |body: &[u8]| {
         let properties =
             BasicProperties::default().with_headers(table(json!({"x-death": [death]})));
         rig.amqp
             .publish_to("", &format!("{}_archive", rig.queue), body, properties)
             .await;
     };
-    discard(b"first").await;
+    publish_discarded(b"first").await;
     host.wait_until_degraded_by("broker", "the host has stopped scanning it")
         .await;
 
+    // A rescan that fails must not turn the scans back on.
     proxy.set_up(false);
     rig.fails("dlq rescan q");
     proxy.set_up(true);
@@ -200,8 +220,9 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
     })
     .await;
 
+    // A letter that was discarded before a successful rescan does not stop the scans again.
     rig.ok("dlq rescan q");
-    discard(b"late").await;
+    publish_discarded(b"late").await;
     until("both letters to be archived", async || {
         rig.archive_files().len() >= 2
     })
@@ -210,20 +231,19 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn letters_that_a_policys_limit_finds_past_saving_are_counted_in_the_log() {
+async fn letters_that_cannot_be_saved_from_a_policys_limit_are_counted_in_the_log() {
     let mut rig = Rig::new(WATCH_ONLY).await;
     rig.ok("topology apply");
     limit_deliveries(&rig.dlq, 0).await;
-    plant(&rig, 1010).await;
+    plant_letters(&rig, 1010).await;
     let host = rig.start_without_worker().await;
 
-    let lost = host
+    let events = host
         .wait_for("a policy's delivery limit may have discarded", 1)
-        .await[0]["letters"]
-        .take();
+        .await;
 
-    // The first thousand are saved, and so is the last, which the test was made with.
-    assert_eq!(lost, 9);
+    // The host saves the first thousand letters, and also the last, which was the leader.
+    assert_eq!(events[0]["letters"], 9);
     rig.amqp.wait_for_depth(&rig.dlq, 1001).await;
 }
 
@@ -231,7 +251,9 @@ async fn letters_that_a_policys_limit_finds_past_saving_are_counted_in_the_log()
 async fn health_names_every_queue_that_is_not_read_and_a_remedy_that_keeps_it_replicated() {
     let classic = "consume = false, kind = 'classic', retention = 'forever'";
     let queues = format!(
-        "routes = []\nqueues.q = {{ {classic} }}\nqueues.other = {{ name = '${{Q}}.other', {classic} }}"
+        "routes = []
+         queues.q = {{ {classic} }}
+         queues.other = {{ name = '${{Q}}.other', {classic} }}"
     );
     let mut rig = Rig::new(&queues).await;
     let names = [rig.dlq.clone(), rig.named("other_failed")];
@@ -262,17 +284,14 @@ async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration
     let host = rig.start_without_worker().await;
     assert_eq!(scan(&host, &rig).await.0, 200);
 
+    let retry_all = rig.on_dlq("POST retryAll");
     let mut retried = 0;
-    while host
-        .request(
-            &rig.on_dlq("POST retryAll"),
-            Some(ADMIN),
-            json!({"maxMessages": 1}),
-        )
-        .await
-        .0
-        == 200
-    {
+    loop {
+        let only_one = json!({"maxMessages": 1});
+        let (status, _) = host.request(&retry_all, Some(ADMIN), only_one).await;
+        if status != 200 {
+            break;
+        }
         retried += 1;
         assert!(retried < 40, "the limit was not found");
     }
@@ -297,18 +316,19 @@ async fn a_letter_that_is_slow_to_return_is_not_taken_for_a_discarded_one() {
     rig.plant([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))])
         .await;
 
-    // Each stall starts a check, and its answer may come only after the letter has been put back again.
-    let stutter = async {
+    // Each stall makes the host check whether the letter was discarded. The answer to that check
+    // may arrive only after the letter has been put back again.
+    let stall_repeatedly = async {
         loop {
             proxy.stall();
-            tokio::time::sleep(std::time::Duration::from_millis(600)).await;
+            sleep(Duration::from_millis(600)).await;
             proxy.set_up(true);
-            tokio::time::sleep(std::time::Duration::from_millis(60)).await;
+            sleep(Duration::from_millis(60)).await;
         }
     };
     tokio::select! {
         (status, reply) = scan(&host, &rig) => assert_eq!(status, 200, "{reply}"),
-        () = stutter => {}
+        () = stall_repeatedly => {}
     }
     proxy.set_up(true);
 
@@ -318,8 +338,8 @@ async fn a_letter_that_is_slow_to_return_is_not_taken_for_a_discarded_one() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
-    // The broker's refusal is cut short when it holds a long name.
-    for (ending, role, padding) in [
+    // The last case has a long name, because the broker cuts a long refusal short.
+    for (suffix, role, padding) in [
         ("", "work", 0),
         ("_failed", "dead-letter", 0),
         ("_archive", "archive", 0),
@@ -331,13 +351,13 @@ async fn a_stream_is_refused_by_name_in_each_role_that_is_read() {
         rig.env.push(("Q", name.clone()));
         rig.amqp
             .declare(
-                &format!("{name}{ending}"),
+                &format!("{name}{suffix}"),
                 json!({"x-queue-type": "stream"}),
             )
             .await;
         assert_has(
             rig.fails("topology apply"),
-            &format!("{name}{ending} is a stream, so it cannot be the {role} queue"),
+            &format!("{name}{suffix} is a stream, so it cannot be the {role} queue"),
         );
     }
 }
@@ -369,41 +389,41 @@ async fn a_stream_can_be_published_to_and_health_names_one_that_is_a_work_queue(
 async fn a_redrive_that_waits_for_its_queue_delays_no_other_queues() {
     let mut rig = Rig::new("queues.other = { name = '${Q}.other', consume = false }").await;
     let host = rig.start_for_commands().await;
-    plant(&rig, 100).await;
+    plant_letters(&rig, 100).await;
     rig.amqp.publish(&rig.named("other_failed"), ["{}"]).await;
     rig.ok("redrive start q --rate 1/s");
     host.wait_for("done", 1).await;
 
-    // This is what another replica's long operation looks like. A step waits 30 s for it, and then leaves a note.
+    // This is what another replica's long operation looks like. A step of the job waits 30 s for
+    // the lock, and then leaves a note about "another operation".
     let replica = Amqp::holding(
         &from_script("WHARFAGE_TEST_AMQP_URL"),
         &format!("{}.lock", rig.dlq),
     )
     .await;
     let _reading = replica.start_reading(&rig.dlq).await;
-    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    sleep(Duration::from_secs(3)).await;
     rig.ok("redrive start other");
     rig.amqp.take_one(&rig.named("other")).await;
 
-    let job = host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take();
-    assert!(
-        job["state"] == "running" && !job.to_string().contains("another operation"),
-        "{job}"
-    );
+    // The other queue's job has sent its letter, and the first job is still in that wait.
+    let job = latest_job(&host, &rig).await;
+    assert_eq!(job["state"], "running", "{job}");
+    assert!(!job.to_string().contains("another operation"), "{job}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
     let mut rig = Rig::new("").await;
     let host = rig.start_for_commands().await;
-    plant(&rig, 100).await;
+    plant_letters(&rig, 100).await;
     assert_eq!(scan(&host, &rig).await.0, 200);
     rig.ok("redrive start q --rate 10/s");
     host.wait_for("done", 1).await;
 
     control_queue_process(&rig.dlq, "suspend").await;
     // The job's next step is due meanwhile, and meets the busy queue.
-    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    sleep(Duration::from_secs(3)).await;
     let health = host.health().await["components"].take();
     control_queue_process(&rig.dlq, "resume").await;
 
@@ -411,12 +431,13 @@ async fn a_busy_queue_is_not_taken_for_empty_by_health_or_by_a_redrive() {
         health["dlq"]["queues"][0]["message"],
         "its depth cannot be read"
     );
-    let ended = async || {
-        Some(host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take())
-            .filter(|job| job["state"] != "running")
-    };
-    let job = eventually("the job to end", ended).await;
-    assert_eq!([&job["succeeded"], &job["skipped"]], [100, 0], "{job}");
+    let job = eventually("the job to end", async || {
+        let job = latest_job(&host, &rig).await;
+        (job["state"] != "running").then_some(job)
+    })
+    .await;
+    assert_eq!(job["succeeded"], 100, "{job}");
+    assert_eq!(job["skipped"], 0, "{job}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -425,6 +446,7 @@ async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
         "dlq = {{ consumer = true, interval = '100ms' }}\n{WATCH_ONLY}\nkind = 'classic'"
     ))
     .await;
+    // This work queue rejects every message, so the first automatic retry fails.
     rig.amqp
         .declare(
             &rig.queue,
@@ -441,19 +463,23 @@ async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
     rig.plant([letter()]).await;
     host.wait_for("cannot process the dead letters", 1).await;
 
+    // The host declares the queue again with no limit, and the next retry succeeds.
     rig.amqp.delete(&rig.queue).await;
     rig.amqp.wait_for_depth(&rig.queue, 1).await;
 
+    // The host marks a body that it has retried. After a day, it may retry that body again.
     let store = Database::Sqlite(rig.path("state/wharfage.db"));
-    let age = "UPDATE wharfage_marks SET at = at - 25 * 3600000 WHERE name LIKE 'retried:%' RETURNING name";
-    until("the mark", async || !store.rows(age).await.is_empty()).await;
+    let age_marks = "UPDATE wharfage_marks SET at = at - 25 * 3600000 \
+        WHERE name LIKE 'retried:%' RETURNING name";
+    until("the mark", async || !store.rows(age_marks).await.is_empty()).await;
     rig.plant([letter()]).await;
     rig.amqp.wait_for_depth(&rig.queue, 2).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_migration_puts_no_message_back_before_it_deletes_a_queue() {
-    // RabbitMQ 4.3 can hide a message that is put back. Here a delivery limit of 0 makes it vanish instead.
+    // RabbitMQ 4.3 can hide a message that is put back. Here, a delivery limit of 0 would make such
+    // a message vanish instead.
     let rig = Rig::new(WATCH_ONLY).await;
     rig.amqp
         .declare(
@@ -461,7 +487,7 @@ async fn a_migration_puts_no_message_back_before_it_deletes_a_queue() {
             json!({"x-queue-type": "quorum", "x-delivery-limit": 0}),
         )
         .await;
-    plant(&rig, 3).await;
+    plant_letters(&rig, 3).await;
     rig.ok("topology migrate");
     assert_has_each_letter_once(&rig, 3).await;
 }
