@@ -63,7 +63,9 @@ impl Source {
 
 fn first_word(text: &str) -> String {
     let characters = text.trim_start().chars();
-    characters.take_while(|c| c.is_alphanumeric() || *c == '_').collect()
+    characters
+        .take_while(|c| c.is_alphanumeric() || *c == '_')
+        .collect()
 }
 
 fn sources() -> Vec<Source> {
@@ -71,14 +73,21 @@ fn sources() -> Vec<Source> {
     let mut sources = Vec::new();
     for entry in walkdir::WalkDir::new(&folder).sort_by_file_name() {
         let entry = entry.unwrap();
-        let path = entry.path().strip_prefix(&folder).unwrap().to_str().unwrap();
+        let path = entry
+            .path()
+            .strip_prefix(&folder)
+            .unwrap()
+            .to_str()
+            .unwrap();
         if !path.ends_with(".rs") || path.contains("tests") {
             continue;
         }
         let text = std::fs::read_to_string(entry.path()).unwrap();
         let before_tests = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
         let lines = before_tests.lines();
-        let code: Vec<_> = lines.filter(|line| !line.trim_start().starts_with("//")).collect();
+        let code: Vec<_> = lines
+            .filter(|line| !line.trim_start().starts_with("//"))
+            .collect();
         sources.push(Source {
             path: path.to_owned(),
             code: code.join("\n"),
@@ -93,7 +102,9 @@ fn layer(module: &str) -> usize {
 }
 
 fn files_that_contain(text: &str) -> Vec<String> {
-    let matching = sources().into_iter().filter(|source| source.code.contains(text));
+    let matching = sources()
+        .into_iter()
+        .filter(|source| source.code.contains(text));
     matching.map(|source| source.path).collect()
 }
 
@@ -122,13 +133,22 @@ fn each_large_library_is_named_in_one_folder() {
         let (inside, outside): (Vec<_>, Vec<_>) = files_that_contain(library)
             .into_iter()
             .partition(|path| path.starts_with(folder));
-        assert!(!inside.is_empty() && outside.is_empty(), "{library} is in {outside:?}");
+        assert!(
+            !inside.is_empty() && outside.is_empty(),
+            "{library} is in {outside:?}"
+        );
     }
 }
 
 #[test]
 fn only_the_engine_runs_a_handler_or_a_classifier() {
     // The plugin's own file passes each call on to its instance.
-    assert_eq!(files_that_contain(".handle("), ["engine/run.rs", "plugins/plugin.rs"]);
-    assert_eq!(files_that_contain(".classify("), ["engine/execute.rs", "plugins/plugin.rs"]);
+    assert_eq!(
+        files_that_contain(".handle("),
+        ["engine/run.rs", "plugins/plugin.rs"]
+    );
+    assert_eq!(
+        files_that_contain(".classify("),
+        ["engine/execute.rs", "plugins/plugin.rs"]
+    );
 }

@@ -50,7 +50,11 @@ async fn store_of_schema_3(engine: Engine, rig: &Rig) -> Database {
         Engine::Postgres => format!("'\\x{}'", hex::encode(bytes)),
     };
     let digest = |version| hex::encode(Sha256::digest(test_plugin(version)));
-    let triggers = if is_sqlite { "002.sqlite" } else { "002.postgres" };
+    let triggers = if is_sqlite {
+        "002.sqlite"
+    } else {
+        "002.postgres"
+    };
 
     let mut script = "CREATE TABLE wharfage_schema (version BIGINT PRIMARY KEY);".to_owned();
     for name in ["001", "002", triggers, "003"] {
@@ -80,7 +84,10 @@ async fn store_of_schema_3(engine: Engine, rig: &Rig) -> Database {
 #[test]
 fn the_released_migrations_are_never_edited() {
     let scripts = RELEASED_MIGRATIONS.map(migration).concat();
-    assert_eq!(hex::encode(Sha256::digest(scripts)), RELEASED_MIGRATIONS_SHA256);
+    assert_eq!(
+        hex::encode(Sha256::digest(scripts)),
+        RELEASED_MIGRATIONS_SHA256
+    );
 }
 
 on_both_engines!(a_store_of_schema_3_opens_whole);
@@ -100,37 +107,62 @@ async fn a_store_of_schema_3_opens_whole(engine: Engine) {
     rig.queue = "store_3".to_owned();
     rig.ok("topology apply");
     publish_stored_messages(&rig, "deadLetters", "store_3_failed").await;
-    let breakers = store.rows("SELECT partner, reason FROM wharfage_breakers").await;
+    let breakers = store
+        .rows("SELECT partner, reason FROM wharfage_breakers")
+        .await;
     assert_eq!(breakers, ["DELTA|timeout"]);
     let mut host = rig.start_for_commands().await;
 
     let trackers = rig.json("trackers list")["trackers"].take();
     assert_eq!(
         each(&trackers, "/status"),
-        ["processing", "processed", "processing", "failed", "failed", "processed"]
+        [
+            "processing",
+            "processed",
+            "processing",
+            "failed",
+            "failed",
+            "processed"
+        ]
     );
     assert_eq!(trackers[5]["annotations"], json!({"job": "J1"}));
     assert_eq!(
         each(&rig.json("audit")["entries"], "/action"),
-        ["pause", "rollback", "promote", "push", "endRedrive", "startRedrive"]
+        [
+            "pause",
+            "rollback",
+            "promote",
+            "push",
+            "endRedrive",
+            "startRedrive"
+        ]
     );
     let found = rig.json("dlq list q --search price")["messages"].take();
     assert_eq!(each(&found, "/id"), ["5fecc42157274451883da7b591c39b54"]);
     assert_eq!(each(&rig.json("dlq groups q")["groups"], "/count"), [1, 1]);
     assert_has(rig.ok("redrive list q"), "ee2196b0d6af");
-    assert_has(rig.ok("redrive show q ee2196b0d6af"), "0 of 1 succeeded, 1 failed again");
+    assert_has(
+        rig.ok("redrive show q ee2196b0d6af"),
+        "0 of 1 succeeded, 1 failed again",
+    );
     assert_has(rig.ok("holds q"), "maintenance");
     let marks = "SELECT count(*) FROM wharfage_marks WHERE name = 'alert:store_3:warning'";
     assert_eq!(store.rows(marks).await, ["1"]);
 
     // The stored release remembers that its canary was rolled back, and the upload still runs.
-    assert_has(rig.fails("plugin promote test"), "the canary d0893ce550db was rolled back");
+    assert_has(
+        rig.fails("plugin promote test"),
+        "the canary d0893ce550db was rolled back",
+    );
     let upload = hex::encode(Sha256::digest(test_plugin(1)));
     rig.ok(&format!("plugin promote test {upload}"));
-    let task = |partner, key| {
-        json!({"partner": partner, "key": key, "calls": [{"get": "cursor"}], "report": rig.out})
-    };
-    rig.send([task("ACME", "log-7"), task("GAMMA", "new"), task("ACME", "new")]).await;
+    let task = |partner, key| json!({"partner": partner, "key": key, "calls": [{"get": "cursor"}], "report": rig.out});
+    rig.send([
+        task("ACME", "log-7"),
+        task("GAMMA", "new"),
+        task("ACME", "new"),
+    ])
+    .await;
     let report = rig.amqp.take_one(&rig.out).await.json();
     assert_eq!(report["version"], "version:0001");
     assert_eq!(report["answers"], json!(["page 9"]));
@@ -158,11 +190,26 @@ async fn messages_that_wait_with_header_set_1_go_on_where_they_were() {
     };
     // This task had one attempt behind it, so it ran only twice more.
     assert_eq!(host.runs("retrying").len(), 2);
-    assert_eq!(each(&retrying.header("x-wharfage-history"), "/attempt"), [1, 2, 3]);
-    assert_eq!(retrying.header("x-wharfage-original-routing-key"), "logs.acme");
-    assert_eq!(retrying.header("x-wharfage-original-cc"), json!(["elsewhere"]));
-    assert_eq!(retrying.header("x-wharfage-original-expiration"), "86400000");
-    assert_has(retrying.header("traceparent").to_string(), "0af7651916cd43dd");
+    assert_eq!(
+        each(&retrying.header("x-wharfage-history"), "/attempt"),
+        [1, 2, 3]
+    );
+    assert_eq!(
+        retrying.header("x-wharfage-original-routing-key"),
+        "logs.acme"
+    );
+    assert_eq!(
+        retrying.header("x-wharfage-original-cc"),
+        json!(["elsewhere"])
+    );
+    assert_eq!(
+        retrying.header("x-wharfage-original-expiration"),
+        "86400000"
+    );
+    assert_has(
+        retrying.header("traceparent").to_string(),
+        "0af7651916cd43dd",
+    );
     // This task finished the 250 ms that were left of its wait. It had been held for two hours
     // already, so one more hour went past `max_hold`.
     assert_eq!(deferring.kind(), "transient host.max_hold");

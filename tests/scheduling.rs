@@ -20,7 +20,10 @@ async fn rig_with_hanging_api(overlay: &str) -> (Rig, Web) {
     let web = Web::start().await;
     web.answer("/hang", Web::SILENCE, &[], "");
     let grant = format!("plugins.test.allow.http = ['{}']", web.url);
-    (Rig::new(&format!("{LONG_HOLDS}\n{grant}\n{overlay}")).await, web)
+    (
+        Rig::new(&format!("{LONG_HOLDS}\n{grant}\n{overlay}")).await,
+        web,
+    )
 }
 
 /// Sends 20 small tasks of partner B. They must all finish while the hanging tasks still hang.
@@ -43,7 +46,10 @@ async fn a_partner_that_hangs_with_700_compressed_messages_stalls_no_other() {
     let body = gzip(hanging_task(&web, "A", MIB).to_string().as_bytes());
     let properties = BasicProperties::default().with_content_encoding("gzip".into());
 
-    let publish = |_| rig.amqp.publish_to("", &rig.queue, &body, properties.clone());
+    let publish = |_| {
+        rig.amqp
+            .publish_to("", &rig.queue, &body, properties.clone())
+    };
     futures_util::future::join_all((0..700).map(publish)).await;
 
     assert_another_partner_flows(&rig, &host).await;
@@ -66,10 +72,14 @@ async fn partners_that_hang_after_the_prefetch_has_fallen_to_one_stall_no_other(
     let host = rig.start().await;
     let large = json!({"partner": "A", "padding": "x".repeat(MIB), "wait_for": "go"});
     rig.send(vec![large; 3]).await;
-    assert_eq!(host.wait_for("fitting the prefetch", 1).await[0]["prefetch"], 1);
+    assert_eq!(
+        host.wait_for("fitting the prefetch", 1).await[0]["prefetch"],
+        1
+    );
     rig.write("files/go", "");
 
-    rig.send(["C", "D", "E"].map(|partner| hanging_task(&web, partner, MIB))).await;
+    rig.send(["C", "D", "E"].map(|partner| hanging_task(&web, partner, MIB)))
+        .await;
     count_to("hanging requests", 3, async || web.calls().len()).await;
 
     assert_another_partner_flows(&rig, &host).await;
@@ -80,7 +90,8 @@ async fn with_one_slot_700_tasks_start_in_queue_order() {
     let rig = Rig::new("plugins.test.concurrency = 1").await;
     rig.ok("topology apply");
     // The logging makes the tasks slow enough to be spread over all the cores.
-    rig.send((0..700).map(|id| json!({"id": id, "log": ["work", 5]}))).await;
+    rig.send((0..700).map(|id| json!({"id": id, "log": ["work", 5]})))
+        .await;
 
     let host = rig.start().await;
 
@@ -109,14 +120,22 @@ async fn a_long_wait_for_a_connection_holds_the_task_and_spends_no_attempt() {
     let (rig, web) = rig_with_hanging_api(overlay).await;
     let host = rig.start().await;
     let query = json!({"query": ["db", "SELECT 1", []]});
-    rig.send([json!({"calls": [query, {"fetch": format!("{}/hang", web.url)}]})]).await;
+    rig.send([json!({"calls": [query, {"fetch": format!("{}/hang", web.url)}]})])
+        .await;
     count_to("the request", 1, async || web.calls().len()).await;
 
     // The plugin ignores the error and reports success, but it has not done its work.
-    rig.send([json!({"calls": [{"try": query}], "report": rig.out})]).await;
+    rig.send([json!({"calls": [{"try": query}], "report": rig.out})])
+        .await;
 
     let held = host.wait_for("held", 1).await.remove(0);
     assert_has(held["why"].to_string(), "no free connection");
-    assert_eq!(rig.amqp.take_one(&rig.named("retry.1h")).await.header("x-retries"), 0);
+    assert_eq!(
+        rig.amqp
+            .take_one(&rig.named("retry.1h"))
+            .await
+            .header("x-retries"),
+        0
+    );
     assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
 }

@@ -1,6 +1,6 @@
 //! The first step for every message: decoding it, routing it, and putting it in line for a slot.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -18,7 +18,8 @@ use crate::{
 /// Where a message comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
-    /// A consumer delivered it, and can hold `prefetch` unacknowledged messages of its size.
+    /// A consumer delivered it, and can have `prefetch` unacknowledged messages at once. That is
+    /// less than the configured prefetch if this message is large.
     Consumer { prefetch: u16 },
     /// A test or a trial is running it. Pauses, breakers and rate limits do not apply to it, and
     /// its outcome does not count towards a breaker.
@@ -47,7 +48,10 @@ pub(super) enum NextStep {
     InLane(Ticket),
 }
 
-/// Routes a message and gives it its place in line. It never waits for another task to finish.
+/// Routes a message and gives it its place in line.
+///
+/// It never waits for a handler, but it does wait for the body to be decoded. The partner is known
+/// only then, so a large body delays the messages behind it by its decoding time, whoever sent it.
 ///
 /// Tasks of one lane get their slots in the order of these calls. A consumer must therefore await
 /// each call before it makes the next one.
@@ -160,7 +164,8 @@ fn next_step(
         let now = Instant::now();
         let wait = wait_queues.until_due(due_at - now, routed.retry_state);
         // Even the shortest wait queue can return a task too late if it expires soon after it is
-        // due. Such a task waits in memory instead.
+        // due. Such a task waits in memory instead. The margin of one more delay is for the time
+        // that the message then spends in the work queue.
         let could_miss_expiry = now + wait.delay > due_at
             && timing
                 .expiry
@@ -199,6 +204,7 @@ pub(super) fn join_lane(
         lane: lane_name(routed, route, origin),
         limits: lane_limits(routed, route, origin),
         body_bytes: body.total_bytes(),
+        delivered_bytes: routed.message.body.len(),
         was_held_before: routed.retry_state.holds > 0,
         longest_hold: wait_queues.longest_within(hold_time_left),
     };
@@ -224,23 +230,23 @@ pub(super) fn lane_name<'a>(
 
 fn lane_limits(routed: &RoutedMessage, route: &Route, origin: Origin) -> LaneLimits {
     let plugin = &route.handler.plugin;
-    let has_partner = routed.partner().is_some();
+    let expects_other_partners = routed.partner().is_some();
     let has_other_routes = routed.config.routes_of(&routed.queue).nth(1).is_some();
     let mut limits = LaneLimits {
         concurrency: plugin.concurrency,
         prefetch: routed.queue.prefetch.into(),
-        shortest_hold: routed.wait_queues().longest_within(Duration::ZERO),
+        shortest_hold: routed.wait_queues().shortest(),
         breaker: None,
         rate_interval: None,
-        may_share_plugin: has_partner && plugin.owner.is_none(),
-        has_partner,
+        may_share_plugin: expects_other_partners && plugin.owner.is_none(),
+        expects_other_partners,
         may_share_queue: false,
     };
     if let Origin::Consumer { prefetch } = origin {
         limits.prefetch = prefetch.into();
         limits.breaker = route.breaker;
         limits.rate_interval = route.rate_limit.map(|rate| rate.interval());
-        limits.may_share_queue = has_partner || has_other_routes;
+        limits.may_share_queue = expects_other_partners || has_other_routes;
     }
     limits
 }

@@ -1,4 +1,4 @@
-//! Waiting for a task's slot, and the last checks before its handler runs.
+//! Admitting an accepted task: waiting for its slot, and the last checks before its handler runs.
 
 use std::sync::Arc;
 
@@ -11,7 +11,11 @@ use super::{
     scheduler::{Hold, Ticket},
     track::{self, Tracking},
 };
-use crate::{config::Route, model::HoldReason, plugins::ConnectionBudget};
+use crate::{
+    config::Route,
+    model::{Failure, HoldReason, category},
+    plugins::ConnectionBudget,
+};
 
 /// A task that has everything it needs to run.
 pub struct Admitted<'a> {
@@ -19,6 +23,7 @@ pub struct Admitted<'a> {
     pub route: &'a Route,
     pub body: Bytes,
     pub origin: Origin,
+    pub started_at: Instant,
     /// The task's slot.
     pub ticket: &'a Ticket,
     pub connections: Arc<dyn ConnectionBudget>,
@@ -61,11 +66,17 @@ pub async fn admit<'a>(
             .check_expiry()
             .map_err(|failure| routed.refuse(failure))?;
     }
-    // Routing has decoded the same body before, so this cannot fail.
     let body = accepted
         .body
         .restore(&routed.config.limits, &routed.message)
         .await;
+    let body = body.map_err(|error| {
+        routed.refuse(Failure::host(
+            category::VALIDATION,
+            error.code(),
+            error.to_string(),
+        ))
+    })?;
 
     // The tracker is claimed last, so that its lease need not cover the wait for a slot.
     let tracking = match (routed.tracker(), ports.commit_target()) {
@@ -77,8 +88,9 @@ pub async fn admit<'a>(
     Ok(Admitted {
         routed,
         route,
-        body: body.unwrap_or_default(),
+        body,
         origin: accepted.origin,
+        started_at: Instant::now(),
         connections: ticket.connection_budget(accepted.wait_deadline),
         ticket,
         tracking,

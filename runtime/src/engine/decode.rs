@@ -1,8 +1,13 @@
 //! Decoding a body: decompressing it, and converting its charset.
 //!
-//! A small body is decoded in place. A large one would hold up every task on its thread, so it is
-//! decoded and parsed on the blocking pool. Its size is not known in advance, so it is tried with a
-//! modest limit first, and only then with the full one. The scheduler bounds both kinds of try.
+//! | Once decoded, a body is | Up to | It is decoded |
+//! | --- | --- | --- |
+//! | Small | 64 KiB | In place, on the async thread |
+//! | Large | 4 MiB | On the blocking pool, one for each core at a time |
+//! | Huge | `limits.decompressed_body` | On the blocking pool, one at a time |
+//!
+//! The decoded size is not known in advance, so each limit is tried in turn. Elsewhere in the
+//! engine, "large" means any body that is not small.
 
 use bytes::Bytes;
 use tokio::sync::OwnedSemaphorePermit;
@@ -18,8 +23,7 @@ use crate::{
 
 /// A body up to this size is cheap: it stays on the async threads, and needs no memory reserved.
 pub const SMALL_BODY_BYTES: usize = 64 << 10;
-/// Several bodies up to this size can be decoded at once. Larger ones take turns.
-const MEDIUM_BODY_BYTES: usize = 4 << 20;
+const LARGE_BODY_BYTES: usize = 4 << 20;
 
 /// A decoded body, or the reason why there is none.
 pub type DecodeResult = Result<Bytes, BodyError>;
@@ -77,7 +81,8 @@ impl Body {
         }
     }
 
-    /// Returns the body for a task that has its slot, and with it the memory for the body.
+    /// Returns the body for a task that has its slot, and with it the memory for the body. That
+    /// memory is what limits these decodes, so they need no permit.
     pub async fn restore(&mut self, limits: &Limits, message: &Message) -> DecodeResult {
         if let Some(body) = &self.decoded {
             return body.clone();
@@ -113,12 +118,12 @@ pub async fn decode(scheduler: &Scheduler, limits: &Limits, message: &Message) -
 }
 
 async fn decode_large(scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {
-    let mut permit = scheduler.medium_decodes.clone().acquire_owned().await.ok();
-    let medium_limit = MEDIUM_BODY_BYTES.min(limits.decompressed_body);
-    let mut body = decode_off_thread(message, medium_limit).await;
+    let mut permit = scheduler.large_decodes.clone().acquire_owned().await.ok();
+    let large_limit = LARGE_BODY_BYTES.min(limits.decompressed_body);
+    let mut body = decode_off_thread(message, large_limit).await;
     if needs_higher_limit(&body, limits) {
         drop(permit);
-        permit = scheduler.large_decodes.clone().acquire_owned().await.ok();
+        permit = scheduler.huge_decodes.clone().acquire_owned().await.ok();
         body = decode_off_thread(message, limits.decompressed_body).await;
     }
     Decoded {

@@ -19,7 +19,9 @@ pub enum Disposition {
     Duplicate,
     /// No route takes the message, so it goes to the queue with this name.
     Forward(String),
-    /// The message goes to a wait queue, and spends no attempt.
+    /// The message goes to a wait queue, and spends no attempt. The time counts towards the queue's
+    /// `max_hold`, except for [`HoldReason::NotDue`] and [`HoldReason::WaitNotOver`]. The producer
+    /// asked for the first of those waits, and the second is the rest of an earlier retry or hold.
     Hold(Wait, HoldReason),
     /// The attempt failed, and the message goes to a wait queue until the next one.
     Retry(Wait, Diagnosis),
@@ -29,7 +31,7 @@ pub enum Disposition {
     Archive(Diagnosis),
     /// The message goes back to its queue unchanged, because its consumer is stopping or is gone.
     Requeue,
-    /// A reload or a release came while the message waited. The caller passes the new
+    /// This is no final answer. A reload or a release came while the message waited. The caller passes the new
     /// configuration to [`super::Accepted::reroute`], and executes the message again.
     Reroute,
 }

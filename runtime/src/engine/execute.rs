@@ -1,4 +1,12 @@
 //! The second step for every message: from its place in line to its disposition.
+//!
+//! A task takes three things, and gives each up at a different time:
+//!
+//! | It takes | When | It gives that up |
+//! | --- | --- | --- |
+//! | A slot | At its turn in the lane | When the handler returns. If a classifier or mail follows, or a canary ran, only once the disposition is decided. |
+//! | Memory for a large body | With the slot | When the caller drops the [`Accepted`], after settling |
+//! | The lease on its tracker | Just before the run | When the run's result is recorded |
 
 use std::time::Duration;
 
@@ -18,7 +26,8 @@ pub async fn execute(accepted: &mut Accepted, ports: &impl Ports) -> Disposition
         Ok(admitted) => run_and_decide(&admitted, ports).await,
         Err(disposition) => disposition,
     };
-    // Carrying out the disposition can take long, and the next task must not wait for that.
+    // A task that never ran may still have its slot. Settling can take long, and the next task
+    // must not wait for that.
     if let NextStep::InLane(ticket) = &mut accepted.next
         && !matches!(disposition, Disposition::Reroute)
     {
@@ -47,7 +56,7 @@ async fn run_and_decide(admitted: &Admitted<'_>, ports: &impl Ports) -> Disposit
         }
     };
     let disposition = apply_breaker(admitted, &finished, disposition);
-    admitted.finish_run(finished.took + finished.returned_at.elapsed());
+    admitted.release_slot_after_run(finished.took + finished.returned_at.elapsed());
     disposition
 }
 
@@ -59,8 +68,8 @@ async fn decide_failure(
     failure: &Failure,
 ) -> Disposition {
     let answer = ask_classifier(admitted, ports, &finished.task, failure).await;
-    // A shortage may have kept the classifier from starting, and its verdict could have saved the
-    // message from becoming a dead letter.
+    // File descriptors may have run out since the handler returned, and kept the classifier from
+    // starting. Its verdict could have saved the message from becoming a dead letter.
     if admitted.route.classifier.is_some()
         && let Some(reason) = run::host_shortage(failure, ports)
     {
@@ -103,12 +112,11 @@ fn apply_breaker(
     }
     let result = match disposition.diagnosis() {
         None if finished.outcome.is_success() => RunResult::Success,
-        // A diagnosis with no run time is that of a hold which went past `max_hold`.
         Some(diagnosis) if diagnosis.took.is_some() => match diagnosis.classification.action {
             Action::Retry => RunResult::RetryableFailure(&diagnosis.failure.reason),
             Action::DeadLetter | Action::Archive => RunResult::PermanentFailure,
         },
-        // A held task says nothing about its partner.
+        // The task was held, or its holds have run out. Neither says how its partner is doing.
         _ => return disposition,
     };
     match admitted.ticket.report_to_breaker(result) {
@@ -118,10 +126,13 @@ fn apply_breaker(
 }
 
 impl Admitted<'_> {
-    /// Gives up the task's slot, unless it has done so already, and tells the scheduler how long
-    /// the slot was busy.
-    pub(super) fn finish_run(&self, busy_for: Duration) {
-        let has_timed_out = busy_for >= self.route.handler.plugin.timeout;
-        self.ticket.finish_run((!has_timed_out).then_some(busy_for));
+    /// Gives up the task's slot, unless it has done so already. `work_time` is the time of the
+    /// handler and of what followed it, without any wait for a database connection.
+    pub(super) fn release_slot_after_run(&self, work_time: Duration) {
+        let has_timed_out = work_time >= self.route.handler.plugin.timeout;
+        // The lane's speed depends on how long its slots are busy, so here the waits do count.
+        let busy_for = self.started_at.elapsed();
+        self.ticket
+            .release_slot_after_run((!has_timed_out).then_some(busy_for));
     }
 }

@@ -84,7 +84,8 @@ pub enum DeliveryState {
 pub enum Event<'a> {
     /// The task has its slot, and its handler is about to run.
     Started {
-        /// Whether the scheduler's memory budget now counts the message's body.
+        /// Whether the scheduler's memory budget now counts the message's body. If so, the
+        /// consumer stops counting it against its own budget.
         body_is_budgeted: bool,
     },
     /// A version of the handler has returned, after this time.

@@ -64,7 +64,8 @@ impl<'a> WaitQueues<'a> {
     /// Returns a wait that spends no attempt, or `None` if it would go past `max_hold`.
     ///
     /// With no `duration` the hold backs off: each hold of a message takes the next longer wait
-    /// queue, so that a held backlog does not keep coming back.
+    /// queue, up to the longest, so that a held backlog does not keep coming back. Near the end
+    /// of `max_hold`, the holds get shorter again, to fit in the time that is left.
     pub fn hold(&self, duration: Option<Duration>, mut state: RetryState) -> Option<Wait> {
         let time_left = self.max_hold.saturating_sub(state.held);
         let backoff = || nth_or_last(self.delays, state.holds).min(self.longest_within(time_left));
@@ -78,7 +79,7 @@ impl<'a> WaitQueues<'a> {
         Some(self.first_leg(duration, state))
     }
 
-    /// Returns the next leg for a task that is due in `time`. It does not count as a hold. The
+    /// Returns the next leg for a task that is due in `time`. It does not count towards `max_hold`. The
     /// message carries no remainder, because its due time is read again at each delivery.
     pub fn until_due(&self, time: Duration, retry_state: RetryState) -> Wait {
         Wait {
@@ -101,6 +102,10 @@ impl<'a> WaitQueues<'a> {
         nth_or_last(self.delays, fitting.saturating_sub(1) as u32)
     }
 
+    pub fn shortest(&self) -> Duration {
+        nth_or_last(self.delays, 0)
+    }
+
     fn first_leg(&self, time: Duration, mut retry_state: RetryState) -> Wait {
         let delay = self.longest_within(time);
         retry_state.remaining_delay = time.saturating_sub(delay);
@@ -109,7 +114,7 @@ impl<'a> WaitQueues<'a> {
 
     /// Returns how long a wait of `time` really takes. Its last leg is rounded up to a whole delay.
     fn length_of_all_legs(&self, time: Duration) -> Duration {
-        let shortest = nth_or_last(self.delays, 0);
+        let shortest = self.shortest();
         let mut rest_ms = time.as_millis();
         for delay in self.delays.iter().rev() {
             rest_ms %= delay.as_millis();
@@ -130,6 +135,7 @@ fn retry_delay(policy: &Retry, category: &Category, retries: u32) -> Option<Dura
         return None;
     }
     let delays = category.retry.delays.as_ref().unwrap_or(&policy.delays);
+    // `skip_tiers` lets a category begin further along the list of delays.
     Some(nth_or_last(delays, retries + category.skip_tiers))
 }
 

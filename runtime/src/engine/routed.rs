@@ -1,27 +1,21 @@
 //! A message together with everything that the engine has read from it.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
 use super::{
-    Diagnosis, Disposition,
-    classify::{ClassifierAnswer, classify},
     decode::{self, DecodeResult},
     retry::WaitQueues,
     route::{self, Routing, TaskId},
-    scheduler::Hold,
     timing::Timing,
     track,
 };
 use crate::{
     config::{self, Config, Queue, Retry, Route},
     model::{
-        Action, Failure, Fields, Identity, Message, PROPERTY_NAMES, RetryState, Task, View,
-        category, charset, code, headers, random_id, text,
+        Failure, Fields, Identity, Message, PROPERTY_NAMES, RetryState, Task, View, charset,
+        headers, random_id,
     },
     storage::store::Tracker,
 };
@@ -74,7 +68,6 @@ impl Facts {
     }
 }
 
-/// What is known of the message.
 impl RoutedMessage {
     pub(super) async fn new(
         config: &Arc<Config>,
@@ -180,73 +173,11 @@ impl RoutedMessage {
         })
     }
 
-    fn retry_policy(&self) -> &Retry {
+    pub(super) fn retry_policy(&self) -> &Retry {
         self.route().map_or(&self.queue.retry, |route| &route.retry)
     }
 
     pub(super) fn wait_queues(&self) -> WaitQueues<'_> {
         WaitQueues::of(&self.config, &self.queue)
-    }
-}
-
-/// The dispositions that follow from a failure or a hold.
-impl RoutedMessage {
-    /// Classifies a failure that no handler had a part in.
-    pub fn diagnose(&self, failure: Failure) -> Diagnosis {
-        Diagnosis {
-            classification: classify(&self.config.categories, &failure, None),
-            failure,
-            took: None,
-        }
-    }
-
-    /// Decides what follows a failure that came before any handler ran.
-    pub(super) fn refuse(&self, failure: Failure) -> Disposition {
-        self.retry_or_give_up(self.diagnose(failure))
-    }
-
-    /// Decides what follows a failed run.
-    pub(super) fn fail(
-        &self,
-        failure: Failure,
-        answer: Option<ClassifierAnswer>,
-        took: Duration,
-    ) -> Disposition {
-        self.retry_or_give_up(Diagnosis {
-            classification: classify(&self.config.categories, &failure, answer),
-            failure,
-            took: Some(took),
-        })
-    }
-
-    /// Holds the task. If its holds would then exceed `max_hold`, it becomes a dead letter instead.
-    pub(super) fn hold(&self, hold: Hold) -> Disposition {
-        if let Some(wait) = self.wait_queues().hold(hold.duration, self.retry_state) {
-            return Disposition::Hold(wait, hold.reason);
-        }
-        let reason = format!(
-            "the message would be held for more than {} (queues.{}.max_hold): {}",
-            text::duration(self.queue.max_hold),
-            self.queue.key,
-            hold.reason
-        );
-        let failure = Failure::host(category::TRANSIENT, code::MAX_HOLD, reason);
-        Disposition::DeadLetter(self.diagnose(failure))
-    }
-
-    fn retry_or_give_up(&self, diagnosis: Diagnosis) -> Disposition {
-        let classification = &diagnosis.classification;
-        match classification.action {
-            Action::Archive => Disposition::Archive(diagnosis),
-            Action::DeadLetter => Disposition::DeadLetter(diagnosis),
-            Action::Retry => {
-                let policy = self.retry_policy();
-                let wait_queues = self.wait_queues();
-                match wait_queues.retry(policy, classification, self.retry_state) {
-                    Some(wait) => Disposition::Retry(wait, diagnosis),
-                    None => Disposition::DeadLetter(diagnosis),
-                }
-            }
-        }
     }
 }

@@ -10,7 +10,7 @@ use super::{DeliveryState, Event, Origin, Ports, admit::Admitted, track};
 use crate::{
     backoff::Backoff,
     model::{Failure, Fields, HoldReason, Outcome, Task, category, code, millis, now_ms, text},
-    plugins::{Effect, Invocation, Runnable, capabilities, redact},
+    plugins::{Effect, Invocation, Runnable, capabilities, redact, registry::Canary},
     resources,
     storage::store::{KeyWrites, Report, State, Store},
     telemetry::trace::{self, KeyValue, Span, SpanKind},
@@ -29,7 +29,7 @@ pub struct Finished {
     pub took: Duration,
     /// When the handler returned.
     pub returned_at: Instant,
-    /// The keys that the handler wrote, until they are recorded.
+    /// The `kv` keys that the handler wrote, until they are recorded.
     keys: KeyWrites,
     span: Span,
 }
@@ -50,36 +50,57 @@ pub async fn run(admitted: &Admitted<'_>, ports: &impl Ports) -> Result<Finished
         result = run_and_record => result,
         never = track::renew_lease(admitted.tracking.as_ref(), timeout) => match never {},
     };
-    result.inspect(Finished::end_span)
+    result.inspect(Finished::mark_span_if_failed)
 }
 
-/// Runs the canary if it is its turn, and otherwise the active version. If the canary fails, the
-/// active version runs at once in the same attempt, so a bad canary costs the task nothing.
+/// Runs the canary if it is its turn, and otherwise the active version.
+///
+/// If the canary fails, the active version runs at once, and the task spends no attempt on the
+/// canary. As with a retry, a canary that failed while committing may have sent some messages
+/// already. `releases/follow.rs` withdraws a canary that fails more often than the active version.
 async fn run_canary_or_active(
     admitted: &Admitted<'_>,
     ports: &impl Ports,
 ) -> Result<Finished, DeliveryLost> {
-    let mut canary = ports.canary(admitted.route);
-    if let Some(chosen) = canary.take_if(|canary| canary.takes_next_task()) {
-        let run = run_version(admitted, ports, &chosen.plugin, Version::Canary);
-        let finished = Box::pin(run).await?;
-        chosen.count_canary_run(&finished.outcome);
-        let Outcome::Failed(failure) = &finished.outcome else {
-            return Ok(finished);
-        };
-        finished.end_span();
-        ports.notify(Event::CanaryFailed {
-            digest: chosen.plugin.digest(),
-            reason: &failure.reason,
-        });
+    let canary = ports.canary(admitted.route);
+    if let Some(canary) = canary
+        && canary.takes_next_task()
+    {
+        return Box::pin(run_canary(admitted, ports, canary)).await;
     }
     let active = ports.handler(admitted.route);
     let finished = run_version(admitted, ports, active, Version::Active).await?;
-    // The two versions are compared on tasks that only one of them was given.
-    if let Some(not_chosen) = canary {
-        not_chosen.count_active_run(&finished.outcome);
+    if let Some(canary) = canary {
+        canary.count_active_run(&finished.outcome);
     }
     Ok(finished)
+}
+
+async fn run_canary(
+    admitted: &Admitted<'_>,
+    ports: &impl Ports,
+    canary: &Canary,
+) -> Result<Finished, DeliveryLost> {
+    let finished = run_version(admitted, ports, &canary.plugin, Version::Canary).await?;
+    canary.count_canary_run(&finished.outcome);
+    let Outcome::Failed(failure) = &finished.outcome else {
+        return Ok(finished);
+    };
+    finished.mark_span_if_failed();
+    ports.notify(Event::CanaryFailed {
+        digest: canary.plugin.digest(),
+        reason: &failure.reason,
+    });
+    drop(finished);
+    // This run is not counted for the active version. It gets only tasks that have just failed, so
+    // counting it would make the active version look worse than it is.
+    run_version(
+        admitted,
+        ports,
+        ports.handler(admitted.route),
+        Version::Active,
+    )
+    .await
 }
 
 #[derive(PartialEq)]
@@ -112,13 +133,14 @@ async fn run_version(
     ports.notify(Event::HandlerReturned(run.took));
 
     // The next task can usually start while this one commits. The slot is kept if something that
-    // can hang is still to come, so that the scheduler sees the lane stall.
+    // can hang is still to come, such as a classifier, mail, or a second run after a canary. The
+    // scheduler then sees the lane stall.
     let is_failure = matches!(run.outcome, Outcome::Failed(_));
     let keeps_slot = version == Version::Canary
         || (is_failure && admitted.route.classifier.is_some())
         || run.effects.iter().any(Effect::can_hang);
     if !keeps_slot {
-        admitted.finish_run(run.took);
+        admitted.release_slot_after_run(run.took);
     }
 
     let mut finished = Finished {
@@ -189,7 +211,7 @@ pub fn host_shortage(failure: &Failure, ports: &impl Ports) -> Option<HoldReason
     Some(reason)
 }
 
-/// Writes the run's keys and its tracker in one transaction, which also ends the tracker's lease.
+/// Writes the run's `kv` keys and its tracker in one transaction, which also ends the tracker's lease.
 /// `finished` is `None` if the delivery was lost, and then only the lease is ended.
 async fn record(admitted: &Admitted<'_>, ports: &impl Ports, finished: Option<&mut Finished>) {
     let has_keys = finished
@@ -216,7 +238,8 @@ async fn write_record(admitted: &Admitted<'_>, store: &Store, mut finished: Opti
             Some(tracking) => store.report(&tracking.lease, &report, now_ms()).await,
             None => store.write_keys(&report.keys, now_ms()).await,
         };
-        // Only a success must be recorded. After anything else, the lease just runs out.
+        // A failed write is tried again only after a success. Otherwise nothing depends on it, and
+        // the lease runs out by itself.
         let success = finished.as_mut().filter(|run| run.outcome.is_success());
         let (Err(error), Some(success)) = (written, success) else {
             return;
@@ -239,6 +262,8 @@ impl Finished {
         let mut report = track::progress_report(progress.unwrap_or_default());
         report.duration_ms = Some(millis(self.took));
         report.keys = std::mem::take(&mut self.keys);
+        // After a failed run the task is still under way. Settling marks it failed if it ends as a
+        // dead letter.
         report.state = Some(if self.outcome.is_success() {
             State::Processed
         } else {
@@ -251,7 +276,7 @@ impl Finished {
     }
 
     /// Marks the span if the run has failed. The span is exported when it is dropped.
-    fn end_span(&self) {
+    fn mark_span_if_failed(&self) {
         if let Outcome::Failed(failure) = &self.outcome {
             let kind = failure.code.as_deref().or(failure.category.as_deref());
             self.span.fail(kind.unwrap_or("_OTHER"), &failure.reason);

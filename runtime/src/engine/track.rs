@@ -113,7 +113,8 @@ pub async fn renew_lease(tracking: Option<&Tracking<'_>>, timeout: Duration) -> 
     Box::pin(renew).await
 }
 
-/// Writes each stage to the row as the plugin names it, for as long as it is polled.
+/// Writes each stage to the row, for as long as it is polled. A stage is a word, such as
+/// "downloaded", by which a plugin tells operators how far its task has got.
 pub async fn write_stages(
     tracking: Option<&Tracking<'_>>,
     progress: Option<watch::Receiver<Progress>>,

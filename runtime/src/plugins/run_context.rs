@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     Backends, Invocation, Observer, Plugin,
@@ -42,6 +42,9 @@ pub struct RunContext {
 
 /// Hands out turns on database connections. The engine's scheduler implements it.
 pub trait ConnectionBudget: Send + Sync {
+    /// Returns when the run must stop waiting for a connection, and be held.
+    fn deadline(&self) -> Instant;
+
     /// Waits until the run may use one of the database's connections.
     fn acquire<'a>(
         &'a self,

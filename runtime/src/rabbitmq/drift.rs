@@ -155,7 +155,7 @@ impl Drift {
             argument: format!("the depth of {}", staging_name(queue)),
             wanted: None,
             actual: Some(messages.to_string()),
-            risk: "a migration was cut short_string, and those messages are neither listed nor retried",
+            risk: "a migration was cut short, and those messages are neither listed nor retried",
             remedy: MIGRATE_REMEDY.to_owned(),
             impairs: true,
         }

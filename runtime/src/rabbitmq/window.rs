@@ -47,12 +47,13 @@ impl PrefetchWindow {
         }
     }
 
-    /// Decides on a delivery of `bytes`, while earlier deliveries still take `held_bytes`. There is
-    /// always room for one delivery, however large it is.
+    /// Decides on a delivery of `bytes`, while earlier deliveries still take `held_bytes`. While
+    /// those take no more than half of the budget, there is room for one delivery of any size.
     pub fn admit(&mut self, bytes: usize, held_bytes: usize) -> Admission {
+        let is_over_budget = held_bytes > self.budget / 2 && held_bytes + bytes > self.budget;
         // After one refusal every delivery is refused, so that the first of them is still first
         // when the consumer starts again.
-        if self.largest_refused > 0 || (held_bytes > 0 && held_bytes + bytes > self.budget) {
+        if self.largest_refused > 0 || is_over_budget {
             self.largest_refused = self.largest_refused.max(bytes);
             self.prefetch = self.prefetch.min(self.prefetch_for(self.largest_refused));
             return Admission::Refuse;
@@ -77,14 +78,15 @@ impl PrefetchWindow {
         self.prefetch < self.max_prefetch
     }
 
-    /// Resets the measurements for a new consumer. That consumer may start once the held bytes have
-    /// fallen to the number that this returns.
+    /// Prepares for a new consumer. That consumer may start once the held bytes have fallen to the
+    /// number that this returns.
     pub fn restart(&mut self) -> usize {
-        self.sample = Sample::default();
-        match std::mem::take(&mut self.largest_refused) {
-            0 => self.budget,
-            refused => self.budget.saturating_sub(refused).min(self.budget / 2),
+        if std::mem::take(&mut self.largest_refused) == 0 {
+            // The sample is kept, or frequent restarts would keep the prefetch from ever rising.
+            return self.budget;
         }
+        self.sample = Sample::default();
+        self.budget / 2
     }
 
     /// Returns the prefetch for messages of this size. They get half of the budget, because the
@@ -115,8 +117,20 @@ mod tests {
         assert_eq!(raises, 1);
         assert_eq!(window.prefetch, 512);
 
-        assert_eq!(window.admit(500_000, 50), Refuse);
+        assert_eq!(window.admit(500_000, 50_000), Accept);
+        assert_eq!(window.admit(500_000, 50_001), Refuse);
         assert_eq!(window.prefetch, 1);
-        assert_eq!(window.restart(), 0);
+        assert_eq!(window.restart(), 50_000);
+    }
+
+    #[test]
+    fn a_lowered_prefetch_rises_again_even_if_the_consumer_restarts_after_every_delivery() {
+        let mut window = PrefetchWindow::new(512, 100_000);
+        assert_eq!(window.admit(500_000, 100_000), Refuse);
+        for _ in 0..SAMPLE_SIZE {
+            window.restart();
+            window.admit(50, 0);
+        }
+        assert_eq!(window.prefetch, 512);
     }
 }

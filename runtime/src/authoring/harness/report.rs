@@ -8,7 +8,11 @@ use crate::{
     config::{Config, Secret},
     engine::{ClassifiedBy, Diagnosis, Disposition, RoutedMessage},
     model::text,
-    plugins::{Record, Transcript, capabilities::sql::value_to_json, redact},
+    plugins::{
+        Record, Transcript,
+        capabilities::{self, sql::value_to_json},
+        redact,
+    },
     storage::databases::Answer,
 };
 
@@ -28,7 +32,7 @@ impl Report {
     pub(super) fn new(routed: &RoutedMessage) -> Self {
         let route = routed.route();
         let max_attempts = routed.max_attempts();
-        let facts = json!({
+        let mut facts = json!({
             "outcome": null, "next": null, "wait": null, "target": null,
             "reason": null, "category": null, "code": null, "severity": null,
             "classifiedBy": null, "details": {},
@@ -39,10 +43,15 @@ impl Report {
             "plugin": route.map(|route| &route.handler.plugin.name),
             "attempt": routed.attempt().min(max_attempts),
             "maxAttempts": max_attempts,
-            "stage": null, "annotations": {}, "logs": [], "requests": [], "sql": [],
-            "publish": [], "mail": [], "keys": {}, "swapped": {}, "queries": [],
-            "timeMs": null, "memoryBytes": null,
+            "queries": [], "timeMs": null, "memoryBytes": null,
         });
+        for (field, empty) in capabilities::empty_report()
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            facts[field] = empty.clone();
+        }
         Self {
             facts,
             faults: Vec::new(),

@@ -44,7 +44,7 @@ struct Pool {
 #[derive(Clone, Copy, PartialEq)]
 struct User {
     lane: LaneId,
-    task_id: u64,
+    ticket_id: u64,
 }
 
 struct Waiter {
@@ -58,7 +58,7 @@ struct Waiter {
 pub struct TaskConnections {
     pub scheduler: Arc<Scheduler>,
     pub lane: LaneId,
-    pub task_id: u64,
+    pub ticket_id: u64,
     pub deadline: Instant,
 }
 
@@ -70,6 +70,10 @@ struct Permit {
 }
 
 impl ConnectionBudget for TaskConnections {
+    fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
     fn acquire<'a>(
         &'a self,
         database: &'a config::Database,
@@ -77,7 +81,7 @@ impl ConnectionBudget for TaskConnections {
         Box::pin(async move {
             let user = User {
                 lane: self.lane,
-                task_id: self.task_id,
+                ticket_id: self.ticket_id,
             };
             let permit = Permit {
                 scheduler: self.scheduler.clone(),
@@ -113,9 +117,10 @@ impl TaskConnections {
         }
         // As with slots, a lane leaves some connections free for others. A run that has a
         // connection to another database is exempt, because others may be waiting for that one.
-        let is_shared = pool.recent_lanes.has_other_than(self.lane, now);
-        let must_leave_room = (is_shared || lane.limits.has_partner) && !has_other_connection;
-        let trust = must_leave_room.then(|| lane.history.trust(lane.running, is_shared, now));
+        let has_seen_others = pool.recent_lanes.has_other_than(self.lane, now);
+        let must_leave_room =
+            (has_seen_others || lane.limits.expects_other_partners) && !has_other_connection;
+        let trust = must_leave_room.then(|| lane.history.trust(lane.running, has_seen_others, now));
 
         let (granted, receiver) = oneshot::channel();
         let waiter = Waiter {
@@ -156,14 +161,14 @@ impl Connections {
     /// Returns whether a run waits for connections whose holders all wait too, directly or
     /// through others, so that none of them will ever give one up.
     fn is_deadlocked(&self, user: User) -> bool {
-        let mut seen = HashSet::from([user.task_id]);
+        let mut seen = HashSet::from([user.ticket_id]);
         let mut to_check = vec![user];
         while let Some(user) = to_check.pop() {
             let Some(pool) = self.pool_awaited_by(user) else {
                 return false;
             };
             let holders = pool.holders.iter();
-            to_check.extend(holders.filter(|holder| seen.insert(holder.task_id)));
+            to_check.extend(holders.filter(|holder| seen.insert(holder.ticket_id)));
         }
         true
     }
@@ -222,10 +227,10 @@ impl Pool {
         }
         let now = Instant::now();
         self.waiting_lanes.iter().position(|(lane, waiters)| {
-            let held = self.holders.iter().filter(|one| one.lane == *lane).count();
-            let is_shared = self.recent_lanes.has_other_than(*lane, now);
+            let in_use = self.holders.iter().filter(|one| one.lane == *lane).count();
+            let has_seen_others = self.recent_lanes.has_other_than(*lane, now);
             let trust = waiters.front().and_then(|waiter| waiter.trust);
-            trust.is_none_or(|trust| trust.allows_one_more(held as u32, free, is_shared))
+            trust.is_none_or(|trust| trust.allows_one_more(in_use as u32, free, has_seen_others))
         })
     }
 

@@ -30,17 +30,19 @@ pub enum Trust {
 }
 
 impl Trust {
-    /// Returns whether a lane that holds `held` units may take one of the `free` ones.
-    pub fn allows_one_more(self, held: u32, free: u32, is_shared: bool) -> bool {
+    /// Returns whether a lane that has `in_use` units may take one of the `free` ones.
+    pub fn allows_one_more(self, in_use: u32, free: u32, has_seen_others: bool) -> bool {
         // The last free unit is kept for a lane that has none. Without this rule, one partner that
         // hangs on several routes could take everything between its lanes.
-        let free = free.saturating_sub(u32::from(is_shared && held > 0));
-        let may_hold_per_free_unit = match self {
+        let free = free.saturating_sub(u32::from(has_seen_others && in_use > 0));
+        // With a ratio of N to 1, a lone lane stops at N / (N + 1) of the whole: a half, four
+        // fifths, or 32 of 33.
+        let allowed_per_free_unit = match self {
             Self::Low => 1,
             Self::Medium => 4,
             Self::High => 32,
         };
-        held < may_hold_per_free_unit * free
+        in_use < allowed_per_free_unit * free
     }
 }
 
@@ -95,12 +97,12 @@ impl RunHistory {
         running > 0 && self.time_without_progress(now) > STALL_AFTER.max(several_runs)
     }
 
-    /// `is_shared` says whether another lane has recently used the thing that is being shared out.
-    pub fn trust(&self, running: u32, is_shared: bool, now: Instant) -> Trust {
+    /// `has_seen_others` says whether another lane has recently used the thing that is being shared out.
+    pub fn trust(&self, running: u32, has_seen_others: bool, now: Instant) -> Trust {
         match self.usual_run {
             None => Trust::Low,
             Some(_) if self.is_stalled(running, now) => Trust::Low,
-            Some(_) if !is_shared => Trust::High,
+            Some(_) if !has_seen_others => Trust::High,
             Some(usual) if usual < SLOW_RUN => Trust::Medium,
             Some(_) => Trust::Low,
         }
@@ -138,14 +140,14 @@ mod tests {
     use super::*;
 
     /// Returns how many of 64 slots a lane gets after runs that took these milliseconds.
-    fn slots_after(runs: &[Option<u64>], is_shared: bool) -> u32 {
+    fn slots_after(runs: &[Option<u64>], has_seen_others: bool) -> u32 {
         let now = Instant::now();
         let mut history = RunHistory::new(now);
         for took in runs {
             history.record_end(took.map(Duration::from_millis), now);
         }
-        let trust = history.trust(0, is_shared, now);
-        let is_full = |held: &u32| !trust.allows_one_more(*held, 64 - held, is_shared);
+        let trust = history.trust(0, has_seen_others, now);
+        let is_full = |in_use: &u32| !trust.allows_one_more(*in_use, 64 - in_use, has_seen_others);
         (0..=64).find(is_full).unwrap()
     }
 

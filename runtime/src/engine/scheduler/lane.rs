@@ -36,16 +36,18 @@ pub struct LaneId(pub u64);
 pub struct LaneLimits {
     /// How many slots the plugin has, for all of its lanes together.
     pub concurrency: u32,
-    /// How many unacknowledged messages the queue's consumer can hold, for all of its lanes.
+    /// How many unacknowledged messages the queue's consumer can have, for all of its lanes.
     pub prefetch: u32,
     /// The delay of the queue's shortest wait queue.
     pub shortest_hold: Duration,
     pub breaker: Option<config::Breaker>,
     /// The time between two runs under the route's rate limit.
     pub rate_interval: Option<Duration>,
-    /// Whether the lane has a partner. If so, other partners' messages are likely to come too.
-    pub has_partner: bool,
-    /// Whether other partners can use the same plugin.
+    /// Whether the lane has a partner. Another partner can then turn up at any time, so the lane
+    /// leaves room in the prefetch even before one has been seen.
+    pub expects_other_partners: bool,
+    /// Whether another partner could use the same plugin, which is not so if this partner owns it.
+    /// If one could, the lane leaves slots free even before one has been seen.
     pub may_share_plugin: bool,
     /// Whether the queue can have any other lane. If not, holding this lane's tasks helps nobody.
     pub may_share_queue: bool,
@@ -57,7 +59,8 @@ pub struct Lane {
     pub plugin: String,
     pub partner: Option<String>,
     pub is_dry_run: bool,
-    /// The hashes of `queue` and `plugin`, by which their shared state is found.
+    /// The hashes of `queue` and `plugin`, by which their shared state is found. Dry runs get
+    /// other ids, so that a trial does not take the slots of real tasks.
     pub queue_id: u64,
     pub plugin_id: u64,
     pub limits: LaneLimits,
@@ -66,8 +69,9 @@ pub struct Lane {
     pub tickets: u32,
     /// How many slots the lane has now.
     pub running: u32,
-    /// The tasks that are waiting for a slot, oldest first.
-    pub waiters: VecDeque<Waiter>,
+    waiters: VecDeque<Waiter>,
+    /// The size of the waiters' bodies as they were delivered.
+    waiting_bytes: usize,
     /// How much of the memory budget the lane's large bodies take.
     pub body_bytes: usize,
     pub last_joined_at: Instant,
@@ -86,11 +90,13 @@ pub struct Lane {
 /// A task that is waiting for a slot.
 pub struct Waiter {
     /// Ids grow in the order of joining, so the lane's waiters are sorted by id.
-    pub task_id: u64,
+    pub ticket_id: u64,
     /// The memory that the task needs from the budget. It is 0 for a small body.
     pub body_bytes: usize,
+    /// What the task takes of its consumer's budget while it waits.
+    pub delivered_bytes: usize,
     /// The task's turn under the rate limit, if that is still to come.
-    pub not_before: Option<Instant>,
+    pub rate_turn: Option<Instant>,
     pub was_held_before: bool,
     pub longest_hold: Duration,
     pub answer: oneshot::Sender<Result<Grant, Hold>>,
@@ -109,11 +115,13 @@ pub struct Congestion {
     pub cause: CongestionCause,
     /// How many tasks the lane may have, running and waiting together. Further tasks are held.
     pub prefetch_share: u32,
+    /// How much of the consumer's budget its waiting tasks may take. Further tasks are held.
+    pub byte_share: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CongestionCause {
-    /// The lane has tasks running, and none of them is finishing.
+    /// None of the lane's runs is finishing, or stalled lanes have all of its plugin's slots.
     Stalled,
     /// The lane finishes one task in this time, which is too slow for its backlog.
     Slow(Duration),
@@ -131,12 +139,13 @@ impl Lane {
                 .partner
                 .map(|partner| text::shorten(partner, MAX_PARTNER_BYTES)),
             is_dry_run: name.is_dry_run,
-            queue_id: hasher.hash_one(name.queue),
-            plugin_id: hasher.hash_one(name.plugin),
+            queue_id: hasher.hash_one((name.queue, name.is_dry_run)),
+            plugin_id: hasher.hash_one((name.plugin, name.is_dry_run)),
             limits,
             tickets: 0,
             running: 0,
             waiters: VecDeque::new(),
+            waiting_bytes: 0,
             body_bytes: 0,
             last_joined_at: now,
             history: RunHistory::new(now),
@@ -148,8 +157,40 @@ impl Lane {
         }
     }
 
+    /// Returns the tasks that are waiting for a slot, oldest first.
+    pub fn waiters(&self) -> &VecDeque<Waiter> {
+        &self.waiters
+    }
+
+    pub fn push_waiter(&mut self, waiter: Waiter) {
+        self.waiting_bytes += waiter.delivered_bytes;
+        self.waiters.push_back(waiter);
+    }
+
+    pub fn remove_waiter(&mut self, index: usize) -> Option<Waiter> {
+        let waiter = self.waiters.remove(index)?;
+        self.waiting_bytes -= waiter.delivered_bytes;
+        Some(waiter)
+    }
+
     pub fn has_tasks(&self) -> bool {
         self.running > 0 || !self.waiters.is_empty()
+    }
+
+    /// Returns whether the lane may take one of `free` slots, or places in the prefetch. It may
+    /// take them all only if no other lane has been seen lately, and none is expected.
+    pub fn may_take_one_more(
+        &self,
+        free: u32,
+        has_seen_others: bool,
+        expects_others: bool,
+        now: Instant,
+    ) -> bool {
+        if !has_seen_others && !expects_others {
+            return true;
+        }
+        let trust = self.history.trust(self.running, has_seen_others, now);
+        trust.allows_one_more(self.running, free, has_seen_others)
     }
 
     /// Returns the hold for a task that would wait behind all of the current waiters, if the lane
@@ -161,7 +202,10 @@ impl Lane {
         now: Instant,
     ) -> Option<Hold> {
         let congestion = self.congestion?;
-        if self.running as usize + self.waiters.len() < congestion.prefetch_share as usize {
+        let tasks = self.running as usize + self.waiters.len();
+        if tasks < congestion.prefetch_share as usize
+            && self.waiting_bytes + task.delivered_bytes <= congestion.byte_share
+        {
             return None;
         }
         match congestion.cause {
@@ -179,10 +223,11 @@ impl Lane {
 
     /// Holds the waiters that are beyond the lane's share of the prefetch.
     pub fn hold_excess(&mut self, is_queue_shared: bool, now: Instant) {
+        self.waiting_bytes = 0;
         for waiter in std::mem::take(&mut self.waiters) {
             match self.hold_for_congestion(&waiter, is_queue_shared, now) {
                 Some(hold) => drop(waiter.answer.send(Err(hold))),
-                None => self.waiters.push_back(waiter),
+                None => self.push_waiter(waiter),
             }
         }
     }

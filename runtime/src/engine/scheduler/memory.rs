@@ -1,14 +1,14 @@
 //! The memory budget for the large bodies of running tasks.
 //!
-//! A task reserves its body's memory together with its slot, and keeps it until its message has
-//! been settled. Small bodies are not counted, so a full budget never holds them up.
+//! A task reserves its body's memory together with its slot, and keeps it until the caller has
+//! carried out its disposition. Small bodies are not counted, so a full budget never holds them up.
 
 use crate::engine::decode::SMALL_BODY_BYTES;
 
 pub struct MemoryBudget {
     capacity: usize,
     used: usize,
-    /// Whether some lane holds no memory and cannot get any. Lanes that hold memory then take no
+    /// Whether some lane has no memory and cannot get any. Lanes that have some then take no
     /// more, or a stream of smaller bodies could keep a very large one waiting for ever.
     pub has_starved_lane: bool,
 }
@@ -31,8 +31,8 @@ impl MemoryBudget {
         }
     }
 
-    /// Returns whether a lane that holds `held` bytes may take `wanted` more.
-    pub fn allows(&self, held: usize, wanted: usize) -> bool {
+    /// Returns whether a lane that uses `in_use` bytes may take `wanted` more.
+    pub fn allows(&self, in_use: usize, wanted: usize) -> bool {
         // A body that is larger than the whole budget can still run, when nothing else is counted.
         if wanted == 0 || self.used == 0 {
             return true;
@@ -40,8 +40,9 @@ impl MemoryBudget {
         let Some(free_afterwards) = self.capacity.checked_sub(self.used + wanted) else {
             return false;
         };
-        // A lane's first body only has to fit. Beyond that, a lane leaves as much free as it holds.
-        held == 0 || (!self.has_starved_lane && held + wanted <= free_afterwards)
+        // A lane's first body only has to fit. Beyond that, a lane leaves as much free as it uses,
+        // so it gets at most half of what the other lanes leave.
+        in_use == 0 || (!self.has_starved_lane && in_use + wanted <= free_afterwards)
     }
 
     pub fn is_unused(&self) -> bool {

@@ -9,12 +9,24 @@
 //! | A turn under its lane's rate limit | the route's `rate_limit` | `rate_limit.rs` |
 //! | Memory for a large body | `limits.in_flight` | `memory.rs` |
 //! | A database connection | the database's `connections` | `connections.rs` |
-//! | A turn to decode a large body | the number of cores | this file |
+//! | A turn to decode a large body | the number of cores, or one for a huge body | `../decode.rs` |
 //!
 //! Tasks wait in memory, where each one takes a place in its queue's prefetch. If one lane's tasks
 //! filled the prefetch, the broker would deliver nothing for the other lanes. The scheduler
 //! therefore reviews the lanes several times a second (`review.rs`), and holds the excess of a lane
 //! that is not moving. A held task goes to a wait queue, which frees its place.
+//!
+//! For example, partner A's API hangs, and A has 700 large compressed messages ahead of B's:
+//!
+//! 1. A's first tasks start. `fairness.rs` and `memory.rs` stop A before it has every slot or all of
+//!    the memory. The rest of A's tasks wait with only their compressed bodies, and fill the prefetch.
+//! 2. Half a second later, the review sees that none of A's runs has ended. It marks A as stalled.
+//! 3. A may now keep half of the prefetch. Its other tasks are held, and so is each new one.
+//! 4. That frees places, so the broker delivers the rest of A's backlog, and then B's messages.
+//!
+//! `queues/consumer.rs` does the consumer's part. The bodies that it has received count against its
+//! [`Scheduler::consumer_budget`] until their tasks start, and against the memory budget after that.
+//! When messages are large, it lowers its prefetch to fit.
 //!
 //! Pauses and breakers (`breaker.rs`) hold a task at once. All of this state belongs to one replica.
 
@@ -62,12 +74,12 @@ pub struct Scheduler {
     slots: Mutex<Slots>,
     connections: Mutex<Connections>,
     pauses: RwLock<Vec<Pause>>,
-    /// The bytes that each consumer may hold in messages whose tasks have not started.
+    /// The bytes that each consumer may keep in messages whose tasks have not started.
     consumer_budget: AtomicUsize,
-    /// Limits how many bodies of a modest size are decoded at once.
-    pub(super) medium_decodes: Arc<Semaphore>,
-    /// Lets one body at a time inflate to `limits.decompressed_body` in order to be routed.
+    /// Limits how many large bodies are decoded at once.
     pub(super) large_decodes: Arc<Semaphore>,
+    /// Lets one huge body at a time inflate to `limits.decompressed_body` in order to be routed.
+    pub(super) huge_decodes: Arc<Semaphore>,
 }
 
 /// A task that asks for a place in its lane.
@@ -76,6 +88,8 @@ pub struct Request<'a> {
     pub limits: LaneLimits,
     /// The memory that the task's body takes while it runs.
     pub body_bytes: usize,
+    /// The size of the body as it was delivered, which is what the task keeps while it waits.
+    pub delivered_bytes: usize,
     pub was_held_before: bool,
     /// The longest delay that the task can be held for in one step.
     pub longest_hold: Duration,
@@ -85,7 +99,7 @@ pub struct Request<'a> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Hold {
     pub reason: HoldReason,
-    /// With `None`, each hold of the task is longer than the one before.
+    /// With `None`, the hold backs off: see [`super::retry::WaitQueues::hold`].
     pub duration: Option<Duration>,
 }
 
@@ -99,7 +113,8 @@ pub struct LaneLoad {
     /// How many tasks are waiting for a slot.
     pub waiting: usize,
     /// Whether its tasks beyond its share of the prefetch are being held.
-    pub slow: bool,
+    #[serde(rename = "slow")]
+    pub is_congested: bool,
 }
 
 impl Hold {
@@ -130,14 +145,15 @@ impl Scheduler {
             connections: Mutex::default(),
             pauses: RwLock::default(),
             consumer_budget: AtomicUsize::new(0),
-            medium_decodes: Arc::new(Semaphore::new(cores)),
-            large_decodes: Arc::new(Semaphore::new(1)),
+            large_decodes: Arc::new(Semaphore::new(cores)),
+            huge_decodes: Arc::new(Semaphore::new(1)),
         };
         scheduler.reconfigure(config);
         Arc::new(scheduler)
     }
 
-    /// Takes up a reloaded configuration. Most limits need no call: they come with each request.
+    /// Takes up a reloaded configuration. A lane's limits come with each of its tasks, and
+    /// `[limits]` changes only with a restart, so little is left to do here.
     pub fn reconfigure(&self, config: &Config) {
         // Half of `limits.in_flight` is for running tasks, and the consumers share the other half.
         let consumers = config.queues.iter().filter(|queue| queue.consume).count();
@@ -156,6 +172,8 @@ impl Scheduler {
             });
             if !is_still_configured {
                 lane.breaker = Default::default();
+                // Otherwise the runs that are still going on could open it again.
+                lane.limits.breaker = None;
             }
         }
     }
@@ -197,10 +215,12 @@ impl Scheduler {
 
     /// Holds the excess of congested lanes, and forgets idle lanes.
     pub fn review(&self) {
-        self.slots.lock().review(Instant::now());
+        self.slots
+            .lock()
+            .review(self.consumer_budget(), Instant::now());
     }
 
-    /// Returns how many bytes a consumer may hold in messages whose tasks have not started.
+    /// Returns how many bytes a consumer may keep in messages whose tasks have not started.
     pub fn consumer_budget(&self) -> usize {
         self.consumer_budget.load(Relaxed)
     }
@@ -210,7 +230,7 @@ impl Scheduler {
     /// For large messages a consumer lowers its prefetch, perhaps to one. At this signal it should
     /// ask the broker for more, so that the scheduler can see what is behind those tasks.
     pub fn prefetch_blocked(&self, queue: &str) -> Arc<Notify> {
-        let queue_id = self.hasher.hash_one(queue);
+        let queue_id = self.hasher.hash_one((queue, false));
         let mut slots = self.slots.lock();
         slots
             .queues
@@ -227,8 +247,8 @@ impl Scheduler {
                 route: lane.route.clone(),
                 partner: lane.partner.clone(),
                 running: lane.running,
-                waiting: lane.waiters.len(),
-                slow: lane.congestion.is_some(),
+                waiting: lane.waiters().len(),
+                is_congested: lane.congestion.is_some(),
             })
         });
         loads.sort_by(|a, b| (&a.route, &a.partner).cmp(&(&b.route, &b.partner)));

@@ -24,10 +24,10 @@ const KEEP_IDLE_LANE: Duration = Duration::from_secs(60);
 const KEEP_ANY_LANE: Duration = Duration::from_secs(24 * 3600);
 
 impl Slots {
-    pub fn review(&mut self, now: Instant) {
+    pub fn review(&mut self, consumer_budget: usize, now: Instant) {
         self.forget_lanes(now);
         self.find_lanes_out_of_memory(now);
-        self.hold_excess_of_congested_lanes(now);
+        self.hold_excess_of_congested_lanes(consumer_budget, now);
         self.signal_blocked_prefetches(now);
         // Some of the rules for starting a task depend on the time and on what has just changed.
         self.serve_all_plugins(now);
@@ -51,14 +51,15 @@ impl Slots {
     fn find_lanes_out_of_memory(&mut self, now: Instant) {
         let mut has_starved_lane = false;
         for lane in self.lanes.values_mut() {
-            let wanted = lane.waiters.front().map_or(0, |waiter| waiter.body_bytes);
+            let wanted = lane.waiters().front().map_or(0, |waiter| waiter.body_bytes);
             let is_starved = lane.body_bytes == 0 && !self.memory.allows(0, wanted);
             has_starved_lane |= is_starved;
+            // If all of a starved lane's tasks have been held, it is idle but stays marked. Its
+            // next task is then held at once if it does not fit, and does not block the prefetch.
+            let stays_marked = !lane.has_tasks() && !self.memory.is_unused();
             if is_starved {
                 lane.out_of_memory_since.get_or_insert(now);
-            } else if lane.has_tasks() || self.memory.is_unused() {
-                // A lane whose tasks have all been held stays marked. Its next task is then held at
-                // once if it does not fit, instead of blocking the prefetch until a later review.
+            } else if !stays_marked {
                 lane.out_of_memory_since = None;
             }
         }
@@ -66,24 +67,37 @@ impl Slots {
     }
 
     /// The congested lanes of a queue each keep an equal share of its prefetch, and one more such
-    /// share is left for all the other lanes.
-    fn hold_excess_of_congested_lanes(&mut self, now: Instant) {
-        let mut congested_lanes_by_queue = HashMap::<u64, u32>::default();
+    /// share is left for all the other lanes. Half of the consumer's budget is shared in the same
+    /// way, because the consumer takes a large message only if no more than half is in use.
+    fn hold_excess_of_congested_lanes(&mut self, consumer_budget: usize, now: Instant) {
+        let mut stalled_slots_by_plugin = HashMap::<u64, u32>::default();
         for lane in self.lanes.values() {
-            if congestion_cause(lane, now).is_some() {
-                *congested_lanes_by_queue.entry(lane.queue_id).or_default() += 1;
+            if lane.history.is_stalled(lane.running, now) {
+                *stalled_slots_by_plugin.entry(lane.plugin_id).or_default() += lane.running;
             }
         }
+        let cause_for = |lane: &Lane| {
+            let stalled_slots = stalled_slots_by_plugin.get(&lane.plugin_id);
+            congestion_cause(lane, stalled_slots.copied().unwrap_or(0), now)
+        };
+        let mut congested_lanes_by_queue = HashMap::<u64, u32>::default();
+        for lane in self.lanes.values().filter(|lane| cause_for(lane).is_some()) {
+            *congested_lanes_by_queue.entry(lane.queue_id).or_default() += 1;
+        }
+
         for (id, lane) in &mut self.lanes {
-            lane.congestion = congestion_cause(lane, now).map(|cause| Congestion {
+            let Some(cause) = cause_for(lane) else {
+                lane.congestion = None;
+                continue;
+            };
+            let shares = congested_lanes_by_queue[&lane.queue_id] + 1;
+            lane.congestion = Some(Congestion {
                 cause,
-                prefetch_share: lane.limits.prefetch
-                    / (congested_lanes_by_queue[&lane.queue_id] + 1),
+                prefetch_share: lane.limits.prefetch / shares,
+                byte_share: consumer_budget / 2 / shares as usize,
             });
-            if lane.congestion.is_some() {
-                let recent_lanes = &self.queues[&lane.queue_id].recent_lanes;
-                lane.hold_excess(recent_lanes.has_other_than(*id, now), now);
-            }
+            let recent_lanes = &self.queues[&lane.queue_id].recent_lanes;
+            lane.hold_excess(recent_lanes.has_other_than(*id, now), now);
         }
     }
 
@@ -100,8 +114,9 @@ impl Slots {
     }
 }
 
-/// Returns why the lane must leave room in its queue's prefetch, if it must.
-fn congestion_cause(lane: &Lane, now: Instant) -> Option<CongestionCause> {
+/// Returns why the lane must leave room in its queue's prefetch, if it must. `stalled_slots` is
+/// how many slots of the lane's plugin are taken by lanes that have stalled.
+fn congestion_cause(lane: &Lane, stalled_slots: u32, now: Instant) -> Option<CongestionCause> {
     if !lane.limits.may_share_queue {
         return None;
     }
@@ -114,8 +129,11 @@ fn congestion_cause(lane: &Lane, now: Instant) -> Option<CongestionCause> {
     {
         return Some(CongestionCause::OutOfMemory);
     }
-    if lane.waiters.is_empty() {
+    if lane.waiters().is_empty() {
         return None;
+    }
+    if stalled_slots >= lane.limits.concurrency {
+        return Some(CongestionCause::Stalled);
     }
     // Holding a slow lane's excess must not leave its slots idle. It is therefore done only if the
     // tasks that the lane keeps will last until the first held task comes back.

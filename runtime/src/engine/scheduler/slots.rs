@@ -25,7 +25,7 @@ pub struct Slots {
     pub memory: MemoryBudget,
     /// A task waits at most this long for its turn under a rate limit.
     max_rate_wait: Duration,
-    next_task_id: u64,
+    next_ticket_id: u64,
 }
 
 /// What the lanes of one plugin share.
@@ -47,18 +47,20 @@ pub struct QueueSlots {
 
 /// A task's place in its lane, just after it has joined.
 pub struct Place {
-    pub task_id: u64,
+    /// A number that no other ticket of this scheduler has.
+    pub ticket_id: u64,
     /// The memory that comes with the task's slot.
     pub body_bytes: usize,
     pub passage: Passage,
-    pub turn: Turn,
+    pub slot: SlotState,
 }
 
-pub enum Turn {
+/// Whether a task has its slot yet.
+pub enum SlotState {
     Granted(Grant),
     Waiting {
         /// The task's turn under the rate limit, if that is still to come.
-        not_before: Option<Instant>,
+        rate_turn: Option<Instant>,
         answer: oneshot::Receiver<Result<Grant, Hold>>,
     },
 }
@@ -71,7 +73,7 @@ impl Slots {
             queues: HashMap::default(),
             memory: MemoryBudget::new(limits.in_flight / 2),
             max_rate_wait: limits.slot_wait / 2,
-            next_task_id: 0,
+            next_ticket_id: 0,
         }
     }
 
@@ -90,34 +92,35 @@ impl Slots {
             Some(config) => lane.breaker.admit(config, now)?,
             None => Passage::WhileClosed,
         };
-        let not_before = book_rate_turn(lane, request, is_queue_shared, max_rate_wait, now)?;
-        let is_first_in_line = lane.waiters.is_empty();
+        let rate_turn = book_rate_turn(lane, request, is_queue_shared, max_rate_wait, now)?;
+        let is_first_in_line = lane.waiters().is_empty();
 
-        self.next_task_id += 1;
-        let task_id = self.next_task_id;
+        self.next_ticket_id += 1;
+        let ticket_id = self.next_ticket_id;
         let body_bytes = budgeted_bytes(request.body_bytes);
-        let turn =
-            if is_first_in_line && not_before.is_none() && self.may_start(id, body_bytes, now) {
-                Turn::Granted(self.start(id, body_bytes, now))
-            } else {
-                let (sender, answer) = oneshot::channel();
-                let waiter = Waiter {
-                    task_id,
-                    body_bytes,
-                    not_before,
-                    was_held_before: request.was_held_before,
-                    longest_hold: request.longest_hold,
-                    answer: sender,
-                };
-                self.enqueue(id, waiter, is_queue_shared, now)?;
-                Turn::Waiting { not_before, answer }
+        let slot = if is_first_in_line && rate_turn.is_none() && self.may_start(id, body_bytes, now)
+        {
+            SlotState::Granted(self.start(id, body_bytes, now))
+        } else {
+            let (sender, answer) = oneshot::channel();
+            let waiter = Waiter {
+                ticket_id,
+                body_bytes,
+                delivered_bytes: request.delivered_bytes,
+                rate_turn,
+                was_held_before: request.was_held_before,
+                longest_hold: request.longest_hold,
+                answer: sender,
             };
+            self.enqueue(id, waiter, is_queue_shared, now)?;
+            SlotState::Waiting { rate_turn, answer }
+        };
         self.lane(id).tickets += 1;
         Ok(Place {
-            task_id,
+            ticket_id,
             body_bytes,
             passage,
-            turn,
+            slot,
         })
     }
 
@@ -130,10 +133,8 @@ impl Slots {
         let queue_id = lane.queue_id;
         let plugin = self.plugins.entry(plugin_id).or_default();
         let queue = self.queues.entry(queue_id).or_default();
-        if !request.lane.is_dry_run {
-            plugin.recent_lanes.record(id, now);
-            queue.recent_lanes.record(id, now);
-        }
+        plugin.recent_lanes.record(id, now);
+        queue.recent_lanes.record(id, now);
         queue.recent_lanes.has_other_than(id, now)
     }
 
@@ -148,7 +149,7 @@ impl Slots {
         if let Some(hold) = lane.hold_for_congestion(&waiter, is_queue_shared, now) {
             return Err(hold);
         }
-        lane.waiters.push_back(waiter);
+        lane.push_waiter(waiter);
         let plugin_id = lane.plugin_id;
         let waiting_lanes = &mut self.plugins.entry(plugin_id).or_default().waiting_lanes;
         if !waiting_lanes.contains(&id) {
@@ -164,20 +165,26 @@ impl Slots {
         let plugin = &self.plugins[&lane.plugin_id];
         let queue = &self.queues[&lane.queue_id];
 
-        // A lane with nothing to share with may take everything. Otherwise it leaves some free.
-        let leaves_enough = |recent: &RecentLanes, expects_others: bool, free: u32| {
-            let is_shared = recent.has_other_than(id, now);
-            let trust = lane.history.trust(lane.running, is_shared, now);
-            !(is_shared || expects_others) || trust.allows_one_more(lane.running, free, is_shared)
-        };
         let free_slots = limits.concurrency.saturating_sub(plugin.running);
-        // Running tasks take places in the prefetch too, so the same rule applies to it. A lane's
-        // first task is in the prefetch already, and holding it back would free nothing.
-        let free_prefetch = limits.prefetch.saturating_sub(queue.running);
+        let leaves_enough_slots = lane.may_take_one_more(
+            free_slots,
+            plugin.recent_lanes.has_other_than(id, now),
+            limits.may_share_plugin,
+            now,
+        );
+        // A running task also takes a place in the queue's prefetch, and cannot be made to give it
+        // back. The same rule therefore applies to those places. A lane's first task is exempt, or
+        // a lane with nothing running could wait for ever.
+        let leaves_enough_prefetch = lane.running == 0
+            || lane.may_take_one_more(
+                limits.prefetch.saturating_sub(queue.running),
+                queue.recent_lanes.has_other_than(id, now),
+                limits.expects_other_partners,
+                now,
+            );
         free_slots > 0
-            && leaves_enough(&plugin.recent_lanes, limits.may_share_plugin, free_slots)
-            && (lane.running == 0
-                || leaves_enough(&queue.recent_lanes, limits.has_partner, free_prefetch))
+            && leaves_enough_slots
+            && leaves_enough_prefetch
             && self.memory.allows(lane.body_bytes, body_bytes)
     }
 
@@ -232,10 +239,11 @@ impl Slots {
     }
 
     /// Takes a task out of its lane's line, if it is still there.
-    pub fn remove_waiter(&mut self, id: LaneId, task_id: u64, now: Instant) {
-        let waiters = &mut self.lane(id).waiters;
-        if let Ok(index) = waiters.binary_search_by_key(&task_id, |waiter| waiter.task_id) {
-            waiters.remove(index);
+    pub fn remove_waiter(&mut self, id: LaneId, ticket_id: u64, now: Instant) {
+        let lane = self.lane(id);
+        let waiters = lane.waiters();
+        if let Ok(index) = waiters.binary_search_by_key(&ticket_id, |waiter| waiter.ticket_id) {
+            lane.remove_waiter(index);
             self.serve_plugin_of(id, now);
         }
     }
@@ -258,7 +266,7 @@ impl Slots {
     /// lane that has the fewest slots, and among equals to the lane that was served longest ago.
     fn serve_plugin(&mut self, plugin_id: u64, now: Instant) {
         while let Some(id) = self.next_lane_to_serve(plugin_id, now)
-            && let Some(waiter) = self.lane(id).waiters.pop_front()
+            && let Some(waiter) = self.lane(id).remove_waiter(0)
         {
             let grant = self.start(id, waiter.body_bytes, now);
             // A ticket removes its waiter before it drops the receiver, so this cannot fail.
@@ -269,7 +277,8 @@ impl Slots {
     /// Chooses the lane that gets the plugin's next slot, and moves it to the back of the line.
     fn next_lane_to_serve(&mut self, plugin_id: u64, now: Instant) -> Option<LaneId> {
         let lanes = &self.lanes;
-        let has_waiters = |id: &LaneId| lanes.get(id).is_some_and(|lane| !lane.waiters.is_empty());
+        let has_waiters =
+            |id: &LaneId| lanes.get(id).is_some_and(|lane| !lane.waiters().is_empty());
         let plugin = self.plugins.get_mut(&plugin_id)?;
         plugin.waiting_lanes.retain(has_waiters);
 
@@ -282,8 +291,8 @@ impl Slots {
     }
 
     fn first_waiter_may_start(&self, id: LaneId, now: Instant) -> bool {
-        self.lanes[&id].waiters.front().is_some_and(|waiter| {
-            waiter.not_before.is_none_or(|turn| turn <= now)
+        self.lanes[&id].waiters().front().is_some_and(|waiter| {
+            waiter.rate_turn.is_none_or(|turn| turn <= now)
                 && self.may_start(id, waiter.body_bytes, now)
         })
     }
@@ -302,8 +311,9 @@ fn book_rate_turn(
     let Some(interval) = limits.rate_interval else {
         return Ok(None);
     };
-    // Tasks that wait for their turn fill the prefetch. If other lanes may need it, they get only a
-    // quarter of it. Once a task has been held and no other lane has turned up, they get all of it.
+    // Tasks that wait for their turn take places in the prefetch, so this lane may fill only a
+    // quarter of it with them. If this task has come back from a hold and still no other lane has
+    // turned up, nobody needs the room, and the lane may fill all of the prefetch.
     let must_leave_room = limits.may_share_queue && (is_queue_shared || !request.was_held_before);
     let max_waiters = if must_leave_room {
         limits.prefetch / 4

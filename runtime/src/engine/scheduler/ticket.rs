@@ -15,23 +15,23 @@ use super::{
     breaker::Passage,
     connections::TaskConnections,
     lane::{Grant, LaneId},
-    slots::{Place, Slots, Turn},
+    slots::{Place, SlotState, Slots},
 };
 use crate::{model::HoldReason, plugins::ConnectionBudget};
 
 /// A task's place in its lane, and later its slot and the memory for its body.
 ///
-/// The slot is given up when the run ends, and the memory when the ticket is dropped. A ticket
-/// can be dropped at any point, and then gives up whatever it has.
+/// `execute.rs` says when each is given up. Giving a slot up a second time does nothing, and a
+/// ticket that is dropped gives up whatever it still has.
 pub struct Ticket {
     scheduler: Arc<Scheduler>,
     pub(super) lane: LaneId,
-    task_id: u64,
+    ticket_id: u64,
     passage: Passage,
     /// The memory that comes with the slot. It is 0 for a small body.
     body_bytes: usize,
     /// Is `None` once the task has left its lane without ever getting a slot.
-    turn: Option<Turn>,
+    slot: Option<SlotState>,
     is_slot_released: AtomicBool,
 }
 
@@ -40,10 +40,10 @@ impl Ticket {
         Self {
             scheduler,
             lane,
-            task_id: place.task_id,
+            ticket_id: place.ticket_id,
             passage: place.passage,
             body_bytes: place.body_bytes,
-            turn: Some(place.turn),
+            slot: Some(place.slot),
             is_slot_released: AtomicBool::new(false),
         }
     }
@@ -59,17 +59,20 @@ impl Ticket {
 
     /// Returns whether [`Self::wait`] would return at once.
     pub fn can_start_now(&self) -> bool {
-        matches!(self.turn, Some(Turn::Granted(Grant { start_at: None })))
+        matches!(
+            self.slot,
+            Some(SlotState::Granted(Grant { start_at: None }))
+        )
     }
 
     fn was_granted(&self) -> bool {
-        matches!(self.turn, Some(Turn::Granted(_)))
+        matches!(self.slot, Some(SlotState::Granted(_)))
     }
 
     /// Waits until the task may start, or until the scheduler holds it. It is safe to cancel.
     pub async fn wait(&mut self) -> Result<(), Hold> {
-        if let Some(Turn::Waiting { not_before, answer }) = &mut self.turn {
-            if let Some(turn) = *not_before {
+        if let Some(SlotState::Waiting { rate_turn, answer }) = &mut self.slot {
+            if let Some(turn) = *rate_turn {
                 // No other event may come at that time, so the task asks to be served itself.
                 sleep_until(turn).await;
                 let mut slots = self.scheduler.slots.lock();
@@ -77,10 +80,10 @@ impl Ticket {
             }
             let unanswered = Err(Hold::with_backoff(HoldReason::NoSlot));
             let answer = answer.await.unwrap_or(unanswered);
-            self.turn = answer.ok().map(Turn::Granted);
+            self.slot = answer.ok().map(SlotState::Granted);
             answer?;
         }
-        if let Some(Turn::Granted(grant)) = &mut self.turn
+        if let Some(SlotState::Granted(grant)) = &mut self.slot
             && let Some(start_at) = grant.start_at
         {
             sleep_until(start_at).await;
@@ -108,7 +111,7 @@ impl Ticket {
         Arc::new(TaskConnections {
             scheduler: self.scheduler.clone(),
             lane: self.lane,
-            task_id: self.task_id,
+            ticket_id: self.ticket_id,
             deadline,
         })
     }
@@ -139,7 +142,7 @@ impl Ticket {
 
     /// Gives up the slot after a run, unless that has been done already. `took` is how long the
     /// slot was busy, or `None` if the run timed out.
-    pub fn finish_run(&self, took: Option<Duration>) {
+    pub fn release_slot_after_run(&self, took: Option<Duration>) {
         if self.has_slot() {
             let now = Instant::now();
             let mut slots = self.scheduler.slots.lock();
@@ -150,16 +153,16 @@ impl Ticket {
 
     /// Gives up the task's place in line or its slot, whichever it has. It keeps its memory.
     pub fn leave_lane(&mut self) {
-        if self.turn.is_none() || self.is_slot_released.load(Relaxed) {
+        if self.slot.is_none() || self.is_slot_released.load(Relaxed) {
             return;
         }
         let now = Instant::now();
         let mut slots = self.scheduler.slots.lock();
-        if let Some(Turn::Waiting { answer, .. }) = &mut self.turn {
-            slots.remove_waiter(self.lane, self.task_id, now);
+        if let Some(SlotState::Waiting { answer, .. }) = &mut self.slot {
+            slots.remove_waiter(self.lane, self.ticket_id, now);
             // The scheduler may have granted a slot that the task has not heard of yet.
             let grant = answer.try_recv().ok().and_then(Result::ok);
-            self.turn = grant.map(Turn::Granted);
+            self.slot = grant.map(SlotState::Granted);
         }
         if self.has_slot() {
             self.release_slot(&mut slots, now);

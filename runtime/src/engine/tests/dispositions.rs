@@ -24,7 +24,10 @@ async fn a_failure_is_retried_until_its_attempts_are_spent_unless_its_category_s
             retries,
             ..RetryState::default()
         };
-        assert_eq!(run_with_state(&rig, json!({"fail": reason}), state).await, expected);
+        assert_eq!(
+            run_with_state(&rig, json!({"fail": reason}), state).await,
+            expected
+        );
     }
 }
 
@@ -49,7 +52,10 @@ async fn deferring_holds_a_task_until_max_hold_is_used_up() {
         ..RetryState::default()
     };
 
-    assert_eq!(run_with_state(&rig, deferred.clone(), after(60)).await, "hold 60s Deferred");
+    assert_eq!(
+        run_with_state(&rig, deferred.clone(), after(60)).await,
+        "hold 60s Deferred"
+    );
     assert_eq!(
         run_with_state(&rig, deferred, after(61)).await,
         "dead letter transient host.max_hold"
@@ -64,7 +70,10 @@ async fn a_message_in_the_middle_of_a_wait_takes_its_next_leg_without_running() 
         ..RetryState::default()
     };
 
-    assert_eq!(run_with_state(&rig, json!({}), state).await, "hold 70s WaitNotOver");
+    assert_eq!(
+        run_with_state(&rig, json!({}), state).await,
+        "hold 70s WaitNotOver"
+    );
     assert!(rig.started_ids().is_empty());
 }
 
@@ -73,18 +82,28 @@ async fn a_success_is_done_only_once_its_effects_are_committed() {
     let rig = Rig::new(configuration("", "", "", ""));
 
     assert_eq!(rig.run(json!({"publish": "out"})).await, "done");
-    let refused = rig.send(plain(json!({"publish": "refused"}))).await.await.unwrap();
+    let refused = rig
+        .send(plain(json!({"publish": "refused"})))
+        .await
+        .await
+        .unwrap();
 
     assert_eq!(*rig.published.lock(), ["out"]);
     let failure = &refused.diagnosis().unwrap().failure;
     assert_eq!(failure.code.as_deref(), Some("host.outbox"));
-    assert!(failure.reason.starts_with("the handler succeeded, but its message"));
+    assert!(
+        failure
+            .reason
+            .starts_with("the handler succeeded, but its message")
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_run_whose_delivery_is_lost_ends_at_once_with_no_effect() {
     let rig = Rig::new(configuration("", "", "", ""));
-    let task = rig.send(plain(json!({"sleep_ms": 1000, "publish": "out"}))).await;
+    let task = rig
+        .send(plain(json!({"sleep_ms": 1000, "publish": "out"})))
+        .await;
     sleep(Duration::from_millis(10)).await;
 
     rig.delivery_lost.cancel();
@@ -98,8 +117,14 @@ async fn a_run_whose_delivery_is_lost_ends_at_once_with_no_effect() {
 async fn a_tracked_task_runs_again_after_a_failure_and_never_after_a_success() {
     let rig = Rig::new(configuration("", "", "track.key = ['/key']", ""));
 
-    assert_eq!(rig.run(json!({})).await, "dead letter validation host.bad_key");
-    assert_eq!(rig.run(json!({"key": 1, "fail": "timeout"})).await, "retry 5s transient -");
+    assert_eq!(
+        rig.run(json!({})).await,
+        "dead letter validation host.bad_key"
+    );
+    assert_eq!(
+        rig.run(json!({"key": 1, "fail": "timeout"})).await,
+        "retry 5s transient -"
+    );
     let first = rig.send(plain(json!({"key": 1, "sleep_ms": 1000}))).await;
     sleep(Duration::from_millis(10)).await;
     assert_eq!(rig.run(json!({"key": 1})).await, "hold 5s CopyRunning");

@@ -148,7 +148,8 @@ impl Rig {
 
     async fn accept(&self, message: Message) -> Accepted {
         let prefetch = self.config.get().queues[0].prefetch;
-        self.accept_from(Origin::Consumer { prefetch }, message).await
+        self.accept_from(Origin::Consumer { prefetch }, message)
+            .await
     }
 
     /// Executes a message in a task of its own, as the worker does.
@@ -175,7 +176,11 @@ impl Rig {
         self.spawn(self.accept(message).await)
     }
 
-    async fn send_many(self: &Arc<Self>, count: usize, message: Message) -> Vec<JoinHandle<Disposition>> {
+    async fn send_many(
+        self: &Arc<Self>,
+        count: usize,
+        message: Message,
+    ) -> Vec<JoinHandle<Disposition>> {
         let mut tasks = Vec::new();
         for _ in 0..count {
             tasks.push(self.send(message.clone()).await);
@@ -189,16 +194,27 @@ impl Rig {
     }
 
     fn started_ids(&self) -> Vec<String> {
-        self.starts.lock().iter().map(|(id, _)| id.clone()).collect()
+        self.starts
+            .lock()
+            .iter()
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     fn start_time(&self, id: &str) -> Duration {
-        self.starts.lock().iter().find(|(other, _)| other == id).unwrap().1
+        self.starts
+            .lock()
+            .iter()
+            .find(|(other, _)| other == id)
+            .unwrap()
+            .1
     }
 
     fn running(&self, partner: &str) -> u32 {
         let loads = self.scheduler.loads("q");
-        let lane = loads.iter().find(|load| load.partner.as_deref() == Some(partner));
+        let lane = loads
+            .iter()
+            .find(|load| load.partner.as_deref() == Some(partner));
         lane.map_or(0, |lane| lane.running)
     }
 
@@ -207,7 +223,11 @@ impl Rig {
         let pause = Duration::from_millis(script.sleep_ms);
         let mut connections = Vec::new();
         for name in &script.databases {
-            match invocation.connections.acquire(&config.databases[name]).await {
+            match invocation
+                .connections
+                .acquire(&config.databases[name])
+                .await
+            {
                 Ok(permit) => connections.push(permit),
                 Err(reason) => return (Outcome::Held(reason), Vec::new()),
             }
@@ -253,13 +273,18 @@ impl Runnable for Rig {
         Box::pin(async move {
             let task = invocation.task;
             let started = Instant::now();
-            self.starts.lock().push((task.id.clone(), started - self.began));
-            let script = serde_json::from_slice(&task.body).unwrap();
+            self.starts
+                .lock()
+                .push((task.id.clone(), started - self.began));
+            let script: Script = serde_json::from_slice(&task.body).unwrap();
+            // As with a real plugin, waits for a connection are not part of the run's time.
+            let sleeps = script.databases.len().max(1) as u64;
+            let took = Duration::from_millis(script.sleep_ms * sleeps);
             let (outcome, effects) = self.follow(script, invocation).await;
             Run {
                 outcome,
                 effects,
-                took: started.elapsed(),
+                took,
             }
         })
     }
@@ -274,10 +299,13 @@ impl Runnable for Rig {
             if failure.reason.contains("break") {
                 return Err("it crashed".to_owned());
             }
-            Ok(failure.reason.strip_prefix("category ").map(|name| Verdict {
-                category: name.to_owned(),
-                ..Verdict::default()
-            }))
+            Ok(failure
+                .reason
+                .strip_prefix("category ")
+                .map(|name| Verdict {
+                    category: name.to_owned(),
+                    ..Verdict::default()
+                }))
         })
     }
 }

@@ -25,10 +25,17 @@ async fn a_task_that_can_never_run_is_a_dead_letter_that_says_why() {
             "over_limit",
             "more than 7d away (limits.delay)",
         ),
-        (json!({"at": "05/01/2026"}), "bad_time", "/at is \"05/01/2026\""),
+        (
+            json!({"at": "05/01/2026"}),
+            "bad_time",
+            "/at is \"05/01/2026\"",
+        ),
     ] {
         let disposition = rig.send(plain(body)).await.await.unwrap();
-        assert_eq!(describe(&disposition), format!("dead letter validation host.{code}"));
+        assert_eq!(
+            describe(&disposition),
+            format!("dead letter validation host.{code}")
+        );
         let reason = &disposition.diagnosis().unwrap().failure.reason;
         assert!(reason.contains(words), "{reason}");
     }
@@ -53,7 +60,11 @@ async fn a_task_that_expires_soon_after_it_is_due_waits_in_memory_and_blocks_no_
     let rig = Rig::new(configuration(TIMES, "concurrency = 1", "", ""));
     let now = now_ms();
 
-    let brief = rig.send(plain(json!({"id": "brief", "at": now + 4000, "until": now + 6000}))).await;
+    let brief = rig
+        .send(plain(
+            json!({"id": "brief", "at": now + 4000, "until": now + 6000}),
+        ))
+        .await;
 
     assert_eq!(rig.run(json!({"id": "other"})).await, "done");
     assert_eq!(describe(&brief.await.unwrap()), "done");
@@ -63,7 +74,8 @@ async fn a_task_that_expires_soon_after_it_is_due_waits_in_memory_and_blocks_no_
 #[tokio::test(start_paused = true)]
 async fn a_task_that_expires_while_it_waits_for_a_slot_does_not_run() {
     let rig = Rig::new(configuration(TIMES, "concurrency = 1", "", ""));
-    rig.send(plain(json!({"id": "slow", "sleep_ms": 120_000}))).await;
+    rig.send(plain(json!({"id": "slow", "sleep_ms": 120_000})))
+        .await;
 
     let expired = rig.run(json!({"until": now_ms() + 60_000})).await;
 

@@ -77,6 +77,17 @@ pub(super) const IMPORTS: [(&str, &str, Option<&str>); 7] = [
     ("mail", "wharfage:plugin/outbox", Some("mail")),
 ];
 
+/// Returns the fields that capabilities fill in a test's report, as they are when nothing is recorded.
+pub fn empty_report() -> serde_json::Value {
+    serde_json::json!({
+        "stage": null, "annotations": {}, "logs": [],
+        "requests": [],
+        "keys": {}, "swapped": {},
+        "publish": [], "mail": [],
+        "sql": [],
+    })
+}
+
 /// Offers every interface to a component.
 pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     type Host = HasSelf<State>;

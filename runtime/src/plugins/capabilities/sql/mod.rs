@@ -13,7 +13,7 @@ pub use values::value_to_json;
 use super::Effect;
 use crate::{
     config::{self, reading::Section},
-    model::{Failure, category, code},
+    model::{Failure, HoldReason, category, code},
     plugins::{
         ConnectionPermit, Record,
         host_call::{HostCall, dispatch, quoted},
@@ -172,16 +172,20 @@ async fn connect(run: &RunContext, name: &str) -> Result<Transaction, HostError>
     if run.hold.get().is_some() {
         return Err(unavailable());
     }
-    match run.connections.acquire(&database.config).await {
-        Ok(permit) => Ok(Transaction {
-            session: database.reserve(run.plugin.timeout).await,
+    let transaction = async {
+        let permit = run.connections.acquire(&database.config).await?;
+        // The database may still be running its migrations.
+        let reserve = database.reserve(run.plugin.timeout);
+        let session = tokio::time::timeout_at(run.connections.deadline(), reserve).await;
+        Ok(Transaction {
+            session: session.map_err(|_| HoldReason::NoConnection)?,
             _permit: permit,
-        }),
-        Err(reason) => {
-            run.hold.get_or_init(|| reason);
-            Err(unavailable())
-        }
-    }
+        })
+    };
+    transaction.await.map_err(|reason| {
+        run.hold.get_or_init(|| reason);
+        unavailable()
+    })
 }
 
 pub(super) async fn commit_all(transactions: Vec<Transaction>) -> Result<(), Failure> {
