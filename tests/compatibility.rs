@@ -1,39 +1,47 @@
-//! What users stored, and what they build on. A line that goes from a snapshot here, or changes, is a break.
+//! Tests of the formats that users have stored and the interfaces that they build on. Removing or
+//! changing a line of one of these snapshots is a breaking change.
 
 use crate::support::*;
 
+/// Asserts that `lines` match the snapshot of this name in tests/formats.
 #[track_caller]
-fn guard(name: &str, lines: impl IntoIterator<Item = String>) {
+fn assert_matches_snapshot(name: &str, lines: impl IntoIterator<Item = String>) {
     let text = lines.into_iter().collect::<Vec<_>>().join("\n");
-    insta::with_settings!({snapshot_path => "formats", prepend_module_to_snapshot => false, omit_expression => true}, {
+    insta::with_settings!({
+        snapshot_path => "formats",
+        prepend_module_to_snapshot => false,
+        omit_expression => true
+    }, {
         insta::assert_snapshot!(name, text);
     });
 }
 
-/// One line for each fact of a JSON document, leaving out its prose.
-fn facts(path: &str, json: &Value) -> Vec<String> {
+/// Flattens a JSON document into one line for each value, and leaves out its prose.
+fn flatten(path: &str, json: &Value) -> Vec<String> {
     match json {
         Value::Object(fields) if !fields.is_empty() => {
-            let is_prose = |name: &str, value: &Value| {
-                ["description", "summary"].contains(&name) && value.is_string()
-            };
-            let kept = fields.iter().filter(|(name, value)| !is_prose(name, value));
-            let below: Vec<_> = kept
-                .flat_map(|(name, value)| facts(&format!("{path} {name}"), value))
-                .collect();
-            if below.is_empty() {
-                facts(path, &json!({}))
+            let mut lines = Vec::new();
+            for (name, value) in fields {
+                let is_prose =
+                    ["description", "summary"].contains(&name.as_str()) && value.is_string();
+                if !is_prose {
+                    lines.extend(flatten(&format!("{path} {name}"), value));
+                }
+            }
+            // An object that holds only prose still gets a line.
+            if lines.is_empty() {
+                flatten(path, &json!({}))
             } else {
-                below
+                lines
             }
         }
         Value::Array(items) if items.iter().any(Value::is_object) => {
-            let step =
-                |item: &Value| format!("{path} [{}]", item["name"].as_str().unwrap_or_default());
-            items
-                .iter()
-                .flat_map(|item| facts(&step(item), item))
-                .collect()
+            let mut lines = Vec::new();
+            for item in items {
+                let name = item["name"].as_str().unwrap_or_default();
+                lines.extend(flatten(&format!("{path} [{name}]"), item));
+            }
+            lines
         }
         leaf => vec![format!(
             "{} = {leaf}",
@@ -48,7 +56,7 @@ fn the_wit_stays() {
     let code = wit
         .lines()
         .map(|line| line.split("//").next().unwrap().trim_end());
-    guard(
+    assert_matches_snapshot(
         "wit",
         code.filter(|line| !line.is_empty()).map(str::to_owned),
     );
@@ -59,18 +67,19 @@ async fn the_openapi_document_stays() {
     let host = Rig::new("").await.start_without_worker().await;
     let mut document = host.api("GET /api/openapi.json", Value::Null).await;
     document["info"].take();
-    guard("openapi", facts("", &document));
+    assert_matches_snapshot("openapi", flatten("", &document));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_configurations_schema_stays() {
-    guard(
+    assert_matches_snapshot(
         "configuration",
-        facts("", &Rig::new("").await.json("schema")),
+        flatten("", &Rig::new("").await.json("schema")),
     );
 }
 
-/// Each command's usage, and each of its arguments with its variable, default and values.
+/// Describes a command and all its subcommands. Each gets a line for its usage, and a line for each
+/// argument, with the argument's environment variable, default and possible values.
 fn command_line(rig: &Rig, command: &str) -> Vec<String> {
     let help = rig
         .command(&format!("{command} -h"))
@@ -79,7 +88,9 @@ fn command_line(rig: &Rig, command: &str) -> Vec<String> {
         .output()
         .unwrap()
         .stdout;
-    let (help, mut lines, mut heading) = (String::from_utf8(help).unwrap(), Vec::new(), "");
+    let help = String::from_utf8(help).unwrap();
+    let mut lines = Vec::new();
+    let mut heading = "";
     for line in help.lines() {
         let Some(entry) = line.strip_prefix("  ").map(str::trim_start) else {
             lines.extend(line.strip_prefix("Usage: ").map(str::to_owned));
@@ -91,13 +102,14 @@ fn command_line(rig: &Rig, command: &str) -> Vec<String> {
             .split('[')
             .skip(1)
             .filter_map(|note| Some(format!(" [{}]", note.split_once(']')?.0)));
+        let is_global_flag = ["--help", "--config", "--json"]
+            .iter()
+            .any(|flag| name.contains(flag));
         match heading {
             "Commands:" if name == "help" => {}
             "Commands:" => lines.extend(command_line(rig, format!("{command} {name}").trim())),
-            _ if !command.is_empty()
-                && ["--help", "--config", "--json"]
-                    .iter()
-                    .any(|all| name.contains(all)) => {}
+            // The global flags are listed once, under the top-level command.
+            _ if is_global_flag && !command.is_empty() => {}
             _ => lines.push(format!("  {command}: {name}{}", notes.collect::<String>())),
         }
     }
@@ -106,7 +118,7 @@ fn command_line(rig: &Rig, command: &str) -> Vec<String> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_command_line_stays() {
-    guard("command_line", command_line(&Rig::new("").await, ""));
+    assert_matches_snapshot("command_line", command_line(&Rig::new("").await, ""));
 }
 
 #[test]
@@ -116,12 +128,13 @@ fn the_names_of_headers_stay() {
         .split('"')
         .filter(|text| text.starts_with("x-"))
         .map(str::to_owned);
-    guard("headers", names.collect::<std::collections::BTreeSet<_>>());
+    assert_matches_snapshot("headers", names.collect::<std::collections::BTreeSet<_>>());
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
-    let (mut rig, file) = (Rig::new("").await, include_str!("formats/archive-1.json"));
+    let mut rig = Rig::new("").await;
+    let file = include_str!("formats/archive-1.json");
     rig.write(
         "dlq_archives/2026/01/01/1767225660000_TEST_unknown_4f1c.json",
         file,
@@ -145,20 +158,14 @@ async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
 
     rig.ok("archive restore 4f1c --queue q --to-dlq");
     let letter = rig.json("dlq list q --refresh")["messages"][0].take();
-    assert_eq!(
-        json!([letter["errorMessage"], letter["retryCount"]]),
-        json!(["invalid price", 2])
-    );
+    assert_eq!(letter["errorMessage"], "invalid price");
+    assert_eq!(letter["retryCount"], 2);
     rig.ok(&format!("dlq archive q {}", letter["id"].as_str().unwrap()));
-    let [old, new] = [
-        file,
-        &std::fs::read_to_string(&rig.archive_files()[1]).unwrap(),
-    ]
-    .map(|text| serde_json::from_str::<Value>(text).unwrap());
-    assert_eq!(
-        [&new["properties"], &new["exact"]["body_base64"]],
-        [&old["properties"], &old["exact"]["body_base64"]]
-    );
+    let new_file = std::fs::read_to_string(&rig.archive_files()[1]).unwrap();
+    let old: Value = serde_json::from_str(file).unwrap();
+    let new: Value = serde_json::from_str(&new_file).unwrap();
+    assert_eq!(new["properties"], old["properties"]);
+    assert_eq!(new["exact"]["body_base64"], old["exact"]["body_base64"]);
     for (name, value) in old["exact"]["headers"].as_object().unwrap() {
         assert_eq!(&new["exact"]["headers"][name], value, "{name}");
     }
@@ -167,8 +174,9 @@ async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
 on_both_engines!(a_store_of_schema_1_opens_whole);
 async fn a_store_of_schema_1_opens_whole(engine: Engine) {
     // A tracker's id comes from its queue's name, so the two runs take turns with that queue.
-    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let (_turn, mut rig) = (TURN.lock().await, Rig::new("").await);
+    static QUEUE_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+    let _queue_guard = QUEUE_LOCK.lock().await;
+    let mut rig = Rig::new("").await;
     let store = Database::new(engine, &rig).await;
     let blob = if engine == Engine::Sqlite {
         "BLOB"
@@ -183,27 +191,23 @@ async fn a_store_of_schema_1_opens_whole(engine: Engine) {
     }
     let route = "{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] }";
     rig.configure(&format!(
-        "store.url = '{}'\nqueues.q.name = 'store_1'\nplugins.test.allow.kv = true\nroutes = [{route}]",
+        "store.url = '{}'
+         queues.q.name = 'store_1'
+         plugins.test.allow.kv = true
+         routes = [{route}]",
         store.url()
     ));
     rig.queue = "store_1".to_owned();
     let mut host = rig.start_for_commands().await;
 
     let row = rig.json("trackers list")["trackers"][0].take();
-    let facts = [
-        "key",
-        "status",
-        "stage",
-        "attempts",
-        "lastError",
-        "labels",
-        "annotations",
-    ]
-    .map(|name| &row[name]);
-    assert_eq!(
-        json!(facts),
-        json!([["log-7"], "processed", "downloaded", 2, "it timed out once", {"x-log": "7.igc"}, {"job": "J1"}])
-    );
+    assert_eq!(row["key"], json!(["log-7"]));
+    assert_eq!(row["status"], "processed");
+    assert_eq!(row["stage"], "downloaded");
+    assert_eq!(row["attempts"], 2);
+    assert_eq!(row["lastError"], "it timed out once");
+    assert_eq!(row["labels"], json!({"x-log": "7.igc"}));
+    assert_eq!(row["annotations"], json!({"job": "J1"}));
     assert_eq!(
         each(&rig.json("audit")["entries"], "/detail"),
         ["after the outage"]
@@ -214,7 +218,14 @@ async fn a_store_of_schema_1_opens_whole(engine: Engine) {
             .await,
         ["1767225780000"]
     );
-    let task = |key| json!({"partner": "ACME", "key": key, "calls": [{"get": "cursor"}], "report": rig.out});
+    let task = |key| {
+        json!({
+            "partner": "ACME",
+            "key": key,
+            "calls": [{"get": "cursor"}],
+            "report": rig.out,
+        })
+    };
     rig.send([task("log-7"), task("log-8")]).await;
     host.wait_for("duplicate", 1).await;
     assert_eq!(

@@ -1,9 +1,11 @@
-//! Breakers, rate limits, pauses, and slow partners.
+//! Tests that one partner's trouble stays its own. They cover slow partners, breakers, rate limits
+//! and pauses.
 
 use crate::support::*;
 
 const ROUTE: &str = "queue = 'q', task_type = 'TEST', handler = 'test', name = 'tasks'";
 
+/// Returns the log events that belong to `partner`.
 fn of_partner(events: Vec<Value>, partner: &str) -> Vec<Value> {
     events
         .into_iter()
@@ -13,9 +15,10 @@ fn of_partner(events: Vec<Value>, partner: &str) -> Vec<Value> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_partner_whose_api_hangs_leaves_room_for_another_before_any_timeout_and_backs_off() {
-    let (web, retry) = (Web::start().await, "retry.delays = ['100ms', '1s', '1h']");
+    let web = Web::start().await;
     let rig = Rig::new(&format!(
-        "queues.q = {{ prefetch = 16, {retry} }}\nplugins.test = {{ concurrency = 8, allow.http = ['{}'] }}",
+        "queues.q = {{ prefetch = 16, retry.delays = ['100ms', '1s', '1h'] }}
+         plugins.test = {{ concurrency = 8, allow.http = ['{}'] }}",
         web.url
     ))
     .await;
@@ -44,7 +47,8 @@ async fn a_partner_whose_api_hangs_leaves_room_for_another_before_any_timeout_an
         of_partner(host.wait_for("held", 3 * 52).await, "A").len(),
         3 * 52
     );
-    assert!(host.events("retrying").is_empty() && of_partner(host.events("held"), "B").is_empty());
+    assert!(host.events("retrying").is_empty());
+    assert!(of_partner(host.events("held"), "B").is_empty());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -69,9 +73,14 @@ async fn a_partner_that_hangs_with_large_messages_leaves_room_in_the_byte_budget
     let rig = Rig::new("limits.in_flight = '8MiB'\nqueues.q.retry.delays = ['1h']").await;
     let host = rig.start().await;
 
-    rig.send((0..60).map(
-        |_| json!({"id": "a", "partner": "A", "wait_for": "never", "padding": "x".repeat(200_000)}),
-    ))
+    rig.send((0..60).map(|_| {
+        json!({
+            "id": "a",
+            "partner": "A",
+            "wait_for": "never",
+            "padding": "x".repeat(200_000),
+        })
+    }))
     .await;
     rig.send((0..10).map(|_| json!({"partner": "B"}))).await;
 
@@ -80,10 +89,10 @@ async fn a_partner_that_hangs_with_large_messages_leaves_room_in_the_byte_budget
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_breaker_holds_one_partner_without_spending_attempts_and_past_max_hold_its_messages_become_letters()
- {
+async fn a_breaker_holds_one_partner_until_max_hold_without_spending_attempts() {
     let rig = Rig::new(&format!(
-        "queues.q.max_hold = '3s'\nroutes = [{{ {ROUTE}, breaker = {{ failures = 3, probe_every = '300ms' }} }}]"
+        "queues.q.max_hold = '3s'
+         routes = [{{ {ROUTE}, breaker = {{ failures = 3, probe_every = '300ms' }} }}]"
     ))
     .await;
     let host = rig.start().await;
@@ -104,19 +113,12 @@ async fn a_breaker_holds_one_partner_without_spending_attempts_and_past_max_hold
     .await;
 
     for letter in rig.amqp.take(&rig.dlq, 20).await {
-        assert_eq!(
-            (letter.kind(), letter.header("x-retries")),
-            ("transient host.max_hold".into(), json!(0))
-        );
+        assert_eq!(letter.kind(), "transient host.max_hold");
+        assert_eq!(letter.header("x-retries"), 0);
         assert_has(letter.reason(), "its breaker is open");
     }
-    assert_eq!(
-        (
-            host.wait_for("done", 20).await.len(),
-            of_partner(host.events("held"), "B").len()
-        ),
-        (20, 0)
-    );
+    assert_eq!(host.wait_for("done", 20).await.len(), 20);
+    assert_eq!(of_partner(host.events("held"), "B").len(), 0);
     until("the metric", async || {
         host.get("/metrics").await.1.contains("route=\"tasks\"} 1")
     })
@@ -126,7 +128,8 @@ async fn a_breaker_holds_one_partner_without_spending_attempts_and_past_max_hold
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rate_limit_spaces_out_one_partner_and_holds_no_other() {
     let rig = Rig::new(&format!("routes = [{{ {ROUTE}, rate_limit = '20/s' }}]")).await;
-    let (host, began) = (rig.start().await, now_ms());
+    let host = rig.start().await;
+    let began = now_ms();
 
     rig.send(
         (0..40)
@@ -139,16 +142,14 @@ async fn a_rate_limit_spaces_out_one_partner_and_holds_no_other() {
     let mut times: Vec<_> = (0..40).flat_map(|n| host.runs(&n.to_string())).collect();
     times.sort();
     assert_eq!(times.len(), 40);
-    assert!(
-        times
-            .iter()
-            .zip(0..)
-            .all(|(at, turn)| at - began >= turn * 50 - 11),
-        "{began} {times:?}"
-    );
+    // A rate of 20 a second allows one run every 50 ms.
+    for (at, position) in times.iter().zip(0..) {
+        assert!(at - began >= position * 50 - 11, "{began} {times:?}");
+    }
     assert!(done.iter().all(|event| event["attempt"] == 1));
     let held = host.events("held");
-    assert!(!held.is_empty() && held.iter().all(|event| event["partner"] == "A"));
+    assert!(!held.is_empty());
+    assert!(held.iter().all(|event| event["partner"] == "A"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -158,7 +159,8 @@ async fn a_pause_holds_on_every_replica_and_through_a_restart_until_it_is_resume
         new_postgres_store().await
     ))
     .await;
-    let (mut running, _api) = (rig.start().await, rig.start_without_worker().await);
+    let mut running = rig.start().await;
+    let _api = rig.start_without_worker().await;
     assert_has(
         rig.fails("pause q --route nope"),
         "no route \"nope\", only tasks",
@@ -185,10 +187,8 @@ async fn a_pause_holds_on_every_replica_and_through_a_restart_until_it_is_resume
     assert_has(rig.fails("resume q"), "no pause of just queue");
     rig.ok("resume q --partner A");
     let report = rig.amqp.take_one(&rig.out).await.json();
-    assert_eq!(
-        (&report["partner"], &report["attempt"]),
-        (&json!("A"), &json!(1))
-    );
+    assert_eq!(report["partner"], "A");
+    assert_eq!(report["attempt"], 1);
     assert_eq!(
         each(&rig.json("audit")["entries"], "/action"),
         ["resume", "pause"]

@@ -1,12 +1,17 @@
-//! From an empty folder to a message from the broker, in each language, with that language's real tools.
+//! Tests that take a plugin from an empty folder to a message from the broker, in each language and
+//! with that language's real tools.
 
 use std::{path::Path, process::Command};
 
-use crate::support::*;
+use crate::{manual::code_blocks, support::*};
 
-/// Runs a command as an author would, with the machine's own environment.
+/// Every new handler publishes to the same queue, `picking`, so the tests take turns with it.
+static PICKING_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+/// Runs a command as an author would, with the machine's own environment. Asserts that it
+/// succeeds with no warning, and returns all that it printed.
 #[track_caller]
-fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
+fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_wharfage"))
         .args(arguments.split_whitespace())
         .current_dir(folder)
@@ -17,12 +22,12 @@ fn author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String 
         .env_remove("SMTP_URL")
         .output()
         .unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(
-        output.status.success() && !said.to_lowercase().contains("warning"),
-        "{arguments}:\n{said}"
+        output.status.success() && !printed.to_lowercase().contains("warning"),
+        "{arguments}:\n{printed}"
     );
-    said
+    printed
 }
 
 async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(language: &str) {
@@ -30,18 +35,18 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
     for (kind, name, cases) in [("handler", "My Picker", 5), ("classifier", "judge", 3)] {
         let folder = rig.path(name);
         std::fs::create_dir(&folder).unwrap();
-        author(
+        run_as_author(
             &folder,
             &format!("plugin new --lang {language} --kind {kind}"),
             &[],
         );
-        author(&folder, "plugin build", &[]);
+        run_as_author(&folder, "plugin build", &[]);
         assert_has(
-            author(&folder, "plugin test", &[]),
+            run_as_author(&folder, "plugin test", &[]),
             &format!("{cases} passed, 0 failed"),
         );
         assert_has(
-            author(&folder, "plugin inspect", &[]),
+            run_as_author(&folder, "plugin inspect", &[]),
             &format!("exports       {kind}\n"),
         );
     }
@@ -50,14 +55,22 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
         plugins.my-picker.path = 'My Picker/my-picker.wasm'
         plugins.judge.path = 'judge/judge.wasm'
         plugins.test.path = '${PLUGIN_DIR}/test_plugin.wasm'
-        routes = [
-            { queue = 'tasks', task_type = 'TEST', handler = 'test', classifier = 'judge' },
-            { queue = 'tasks', task_type = '*', handler = 'my-picker', settings.warehouse = '${Q}' },
-        ]
+
+        [[routes]]
+        queue = 'tasks'
+        task_type = 'TEST'
+        handler = 'test'
+        classifier = 'judge'
+
+        [[routes]]
+        queue = 'tasks'
+        task_type = '*'
+        handler = 'my-picker'
+        settings.warehouse = '${Q}'
     ";
     let generated = std::fs::read_to_string(rig.path("My Picker/wharfage.toml")).unwrap();
     rig.configure_from(&generated, overlay);
-    let _turn = PICKING.lock().await;
+    let _picking_guard = PICKING_LOCK.lock().await;
     let host = rig.start().await;
 
     rig.ok(&format!("publish {} judge/message.json", rig.queue));
@@ -67,30 +80,26 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
     );
     rig.send([json!({"fail": {"reason": "over quota"}})]).await;
     let retry = host.wait_for("retrying", 1).await.remove(0);
-    assert_eq!(
-        (&retry["code"], &retry["wait"]),
-        (&json!("quota"), &json!("10m"))
-    );
+    assert_eq!(retry["code"], "quota");
+    assert_eq!(retry["wait"], "10m");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_readmes_plugin_and_route_handle_its_message() {
-    let (rig, readme) = (
-        Rig::new("").await,
-        std::fs::read_to_string(root().join("README.md")).unwrap(),
-    );
-    let block = |language| crate::manual::blocks(&readme, language).remove(0);
-    // The name is its own, since all that these tests build shares one folder.
-    author(
+    let rig = Rig::new("").await;
+    let readme = std::fs::read_to_string(root().join("README.md")).unwrap();
+    let block = |language| code_blocks(&readme, language).remove(0);
+    // The plugin needs a unique name, because all these tests build into one target folder.
+    run_as_author(
         &rig.path(""),
         "plugin new picker --lang rust --name readme",
         &[],
     );
     rig.write("picker/src/lib.rs", block("rust"));
-    author(&rig.path("picker"), "plugin build", &[]);
+    run_as_author(&rig.path("picker"), "plugin build", &[]);
     std::fs::rename(rig.path("picker/readme.wasm"), rig.path("picker.wasm")).unwrap();
     rig.configure_from(&block("toml"), "queues.tasks.name = '${Q}'");
-    let _turn = PICKING.lock().await;
+    let _picking_guard = PICKING_LOCK.lock().await;
     let _host = rig.start().await;
 
     let message = readme
@@ -110,38 +119,40 @@ async fn the_readmes_plugin_and_route_handle_its_message() {
 
 #[test]
 fn the_manuals_rust_plugin_asks_once_for_a_rate_and_books_with_it() {
-    let (folder, page) = (
-        tempfile::tempdir().unwrap(),
-        std::fs::read_to_string(root().join("docs/plugins.md")).unwrap(),
-    );
+    let folder = tempfile::tempdir().unwrap();
+    let page = std::fs::read_to_string(root().join("docs/plugins.md")).unwrap();
     let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
-    author(folder.path(), "plugin new --name manual", &[]);
-    write("src/lib.rs", &crate::manual::blocks(&page, "rust")[0]);
+    run_as_author(folder.path(), "plugin new --name manual", &[]);
+    write("src/lib.rs", &code_blocks(&page, "rust")[0]);
     write(
         "1_invoices.sql",
         "CREATE TABLE invoices (id TEXT, cents REAL)",
     );
     write(
         "wharfage.toml",
-        "queues.q = {}\nroutes = [{ queue = 'q', task_type = '*', handler = 'p' }]
+        "queues.q = {}
+         routes = [{ queue = 'q', task_type = '*', handler = 'p' }]
          databases.books = { url = 'sqlite:books.db', migrations = '.' }
-         [plugins.p]\npath = 'manual.wasm'\nsettings.rate_url = 'http://127.0.0.1/{currency}'
+         [plugins.p]
+         path = 'manual.wasm'
+         settings.rate_url = 'http://127.0.0.1/{currency}'
          allow = { http = ['http://127.0.0.1'], kv = true, sql = ['books'] }",
     );
     write(
         "tests.toml",
-        "[[cases]]\nname = 'twice'
-         earlier = [{ id = 'A', currency = 'PLN', cents = 400 }]\nbody = { id = 'B', currency = 'PLN', cents = 40 }
+        "[[cases]]
+         name = 'twice'
+         earlier = [{ id = 'A', currency = 'PLN', cents = 400 }]
+         body = { id = 'B', currency = 'PLN', cents = 40 }
          http = [{ url = 'http://127.0.0.1/PLN', body = '0.25' }]
-         expect.queries = [{ sql = 'SELECT SUM(cents) AS total FROM invoices', rows = [{ total = 110.0 }] }]",
+         [[cases.expect.queries]]
+         sql = 'SELECT SUM(cents) AS total FROM invoices'
+         rows = [{ total = 110.0 }]",
     );
-    author(folder.path(), "plugin build", &[]);
+    run_as_author(folder.path(), "plugin build", &[]);
 
-    assert_has(author(folder.path(), "plugin test", &[]), "1 passed");
+    assert_has(run_as_author(folder.path(), "plugin test", &[]), "1 passed");
 }
-
-/// Every new handler publishes to the one queue `picking`.
-static PICKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 #[tokio::test(flavor = "multi_thread")]
 async fn new_plugins_in_rust() {
@@ -158,13 +169,13 @@ async fn new_plugins_in_javascript() {
     a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("js").await;
 }
 
-/// Returns the plugin's folder.
+/// Builds and tests the plugin whose code is `source` in tests/careless, and returns its folder.
 fn careless_code_gets_clear_errors_and_fresh_random_numbers(
     language: &str,
     source: &str,
 ) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    let run = |arguments: &str| author(folder.path(), arguments, &[]);
+    let run = |arguments: &str| run_as_author(folder.path(), arguments, &[]);
     run(&format!("plugin new --lang {language} --name careless"));
     for file in [source, "tests.toml"] {
         std::fs::copy(
@@ -190,12 +201,12 @@ fn careless_code_gets_clear_errors_and_fresh_random_numbers(
         r#"{"type": "ORDER_PLACED", "do": "its own library"}"#,
     )
     .unwrap();
-    let number = || {
-        serde_json::from_str::<Value>(&run("plugin run message.json --json")).unwrap()["publish"][0]
-            ["body"]
-            .take()
+    let random_number = || {
+        let mut outcome: Value =
+            serde_json::from_str(&run("plugin run message.json --json")).unwrap();
+        outcome["publish"][0]["body"].take()
     };
-    assert_ne!(number(), number());
+    assert_ne!(random_number(), random_number());
     folder
 }
 
@@ -221,11 +232,9 @@ fn careless_javascript() {
         "await each one",
     );
 
-    let contract = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
-    let (before, source) = (
-        contract(),
-        std::fs::read_to_string(folder.path().join("index.js")).unwrap(),
-    );
+    let read_wit = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
+    let wit_before = read_wit();
+    let source = std::fs::read_to_string(folder.path().join("index.js")).unwrap();
     std::fs::write(
         folder.path().join("index.js"),
         format!("import fs from 'node:fs';\nglobalThis.fs = fs;\n{source}"),
@@ -239,7 +248,8 @@ fn careless_javascript() {
         String::from_utf8(built.unwrap().stderr).unwrap(),
         "imports node:fs, which the sandbox does not have",
     );
-    assert!(contract() == before && !folder.path().join("sdk/wit/deps").exists());
+    assert_eq!(read_wit(), wit_before);
+    assert!(!folder.path().join("sdk/wit/deps").exists());
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -252,12 +262,15 @@ async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
     assert!(!rig.path("plugins").exists());
 
     rig.ok("init site");
-    author(&rig.path("site"), "plugin build", &[]);
+    run_as_author(&rig.path("site"), "plugin build", &[]);
 
-    assert_has(author(&rig.path("site"), "check", &[]), "is sound");
-    assert_has(author(&rig.path("site"), "plugin test", &[]), "5 passed");
+    assert_has(run_as_author(&rig.path("site"), "check", &[]), "is sound");
     assert_has(
-        author(
+        run_as_author(&rig.path("site"), "plugin test", &[]),
+        "5 passed",
+    );
+    assert_has(
+        run_as_author(
             &rig.path("site/plugins/starter"),
             "plugin run message.json",
             &[],
@@ -265,28 +278,30 @@ async fn init_writes_a_configuration_that_is_sound_once_its_plugin_is_built() {
         "to the queue picking",
     );
     assert_has(
-        author(&rig.path("site/plugins/starter/src"), "plugin test", &[]),
+        run_as_author(&rig.path("site/plugins/starter/src"), "plugin test", &[]),
         "5 passed",
     );
     assert_has(
-        author(&rig.path("site"), "plugin new plugins/second", &[]),
+        run_as_author(&rig.path("site"), "plugin new plugins/second", &[]),
         "site/wharfage.toml, and mend the path",
     );
 }
 
 async fn the_example_passes_its_tests_and_uses_every_capability_for_real(language: &str) {
     let examples = root().join("plugins/examples");
-    author(&examples, &format!("plugin build {language}"), &[]);
+    run_as_author(&examples, &format!("plugin build {language}"), &[]);
     assert_has(
-        author(&examples, "plugin test", &[("EXAMPLE", language)]),
+        run_as_author(&examples, "plugin test", &[("EXAMPLE", language)]),
         "11 passed, 0 failed",
     );
 
-    let (web, folder) = (Web::start().await, examples.display());
+    let web = Web::start().await;
+    let folder = examples.display();
     web.answer("/PLN", 200, &[], json!({"euros": 0.25}));
     let overlay = format!(
-        "databases.books.migrations = '{folder}/migrations'\n\
-         plugins.invoice = {{ path = '{folder}/{language}/invoice.wasm', allow.files.texts = '{folder}/texts' }}"
+        "databases.books.migrations = '{folder}/migrations'
+         plugins.invoice.path = '{folder}/{language}/invoice.wasm'
+         plugins.invoice.allow.files.texts = '{folder}/texts'"
     );
     let mut rig = Rig::shipped("plugins/examples/wharfage.toml", "invoices", &overlay).await;
     let database = Database::new(Engine::Postgres, &rig).await;
@@ -296,7 +311,15 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
     ]);
     let host = rig.start().await;
     let customer = json!({"email": format!("{}@example.com", rig.tag())});
-    let invoice = |id| json!({"type": "INVOICE_RECEIVED", "id": id, "currency": "PLN", "cents": 400, "customer": customer});
+    let invoice = |id| {
+        json!({
+            "type": "INVOICE_RECEIVED",
+            "id": id,
+            "currency": "PLN",
+            "cents": 400,
+            "customer": customer,
+        })
+    };
     for (id, count) in [("A", 1), ("B", 2)] {
         rig.send([invoice(id)]).await;
         host.wait_for("done", count).await;
@@ -323,8 +346,14 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
         &format!("plugins.invoice.allow.http = ['http://*:{}']", web.port),
     );
     host.wait_for("reloaded", 1).await;
-    rig.send([json!({"type": "INVOICE_RECEIVED", "id": "C", "currency": "SEK", "cents": 1, "customer": customer})])
-        .await;
+    rig.send([json!({
+        "type": "INVOICE_RECEIVED",
+        "id": "C",
+        "currency": "SEK",
+        "cents": 1,
+        "customer": customer,
+    })])
+    .await;
     assert_has(
         rig.amqp.take_one(&rig.dlq).await.reason(),
         "a wildcard grants only public addresses",

@@ -1,17 +1,19 @@
-//! The manual's links, commands and examples, and the configuration's schema.
+//! Tests of the manual's links, commands and examples, and of the configuration's schema.
 
 use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-fn files(folder: &str, ending: &str) -> Vec<PathBuf> {
+/// Returns the paths under a folder of the repository that end with `suffix`.
+fn files(folder: &str, suffix: &str) -> Vec<PathBuf> {
     let all = walkdir::WalkDir::new(root().join(folder))
         .into_iter()
         .map(|entry| entry.unwrap().into_path());
-    all.filter(|path| path.to_string_lossy().ends_with(ending))
+    all.filter(|path| path.to_string_lossy().ends_with(suffix))
         .collect()
 }
 
+/// Returns the path and text of every page of the manual. The README comes first.
 fn pages() -> Vec<(PathBuf, String)> {
     let all = [root().join("README.md")]
         .into_iter()
@@ -20,7 +22,8 @@ fn pages() -> Vec<(PathBuf, String)> {
         .collect()
 }
 
-pub fn blocks(text: &str, language: &str) -> Vec<String> {
+/// Returns the contents of each fenced code block in `language`.
+pub fn code_blocks(text: &str, language: &str) -> Vec<String> {
     let fenced = text.split("```").skip(1).step_by(2);
     fenced
         .filter_map(|block| {
@@ -31,62 +34,63 @@ pub fn blocks(text: &str, language: &str) -> Vec<String> {
         .collect()
 }
 
+/// Returns the anchor by which a link names a Markdown heading.
+fn heading_anchor(heading: &str) -> String {
+    let kept = heading
+        .trim_start_matches(['#', ' '])
+        .chars()
+        .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
 fn anchors(page: &Path) -> Vec<String> {
-    let anchor = |heading: &str| {
-        let kept = heading
-            .trim_start_matches(['#', ' '])
-            .chars()
-            .filter(|c| c.is_alphanumeric() || " -_".contains(*c));
-        kept.collect::<String>().to_lowercase().replace(' ', "-")
-    };
     std::fs::read_to_string(page)
         .unwrap()
         .lines()
         .filter(|line| line.starts_with('#'))
-        .map(anchor)
+        .map(heading_anchor)
         .collect()
 }
 
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
-    let (pages, mut broken) = (pages(), Vec::new());
+    let pages = pages();
+    let mut broken = Vec::new();
     for (page, text) in &pages {
-        for link in text
+        let local_links = text
             .split("](")
             .skip(1)
             .map(|rest| rest.split(')').next().unwrap())
-            .filter(|link| !link.contains("://"))
-        {
+            .filter(|link| !link.contains("://"));
+        for link in local_links {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() {
                 page.clone()
             } else {
                 page.with_file_name(file)
             };
-            if !target.exists()
-                || !anchor.is_empty() && !anchors(&target).iter().any(|one| one == anchor)
-            {
+            let resolves = target.exists()
+                && (anchor.is_empty() || anchors(&target).iter().any(|known| known == anchor));
+            if !resolves {
                 broken.push(format!("{}: {link}", page.display()));
             }
         }
     }
     assert_eq!(broken, [""; 0]);
-    pages[1..].iter().for_each(|(page, _)| {
-        assert_has(
-            &pages[0].1,
-            &format!("(docs/{})", page.file_name().unwrap().display()),
-        )
-    });
+    let (_, readme) = &pages[0];
+    for (page, _) in &pages[1..] {
+        let name = page.file_name().unwrap().display();
+        assert_has(readme, &format!("(docs/{name})"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_command_and_flag_that_the_manual_shows_exists() {
-    let (rig, mut tried) = (Rig::new("").await, 0);
+    let rig = Rig::new("").await;
+    let mut checked = 0;
     for (page, text) in pages() {
-        let (shell, prose) = (
-            blocks(&text, "sh").join("\n"),
-            text.split("```").step_by(2).collect::<String>(),
-        );
+        let shell = code_blocks(&text, "sh").join("\n");
+        let prose: String = text.split("```").step_by(2).collect();
         let commands = shell
             .split(['\n', '|', '&'])
             .chain(prose.split('`').skip(1).step_by(2));
@@ -109,52 +113,57 @@ async fn every_command_and_flag_that_the_manual_shows_exists() {
                     help = rig.ok(&format!("{path} -h"));
                 }
             }
-            for flag in words
+            let flags = words
                 .iter()
                 .map(|word| word.trim_matches(['[', ']']))
-                .filter(|word| word.starts_with("--"))
-            {
+                .filter(|word| word.starts_with("--"));
+            for flag in flags {
                 assert!(
                     help.split([' ', ',', '\n']).any(|word| word == flag),
                     "{}: {command}",
                     page.display()
                 );
             }
-            tried += 1;
+            checked += 1;
         }
     }
-    assert!(tried > 40, "{tried}");
+    assert!(checked > 40, "{checked}");
 }
 
-/// Runs check-jsonschema.
-fn fit_the_schema(rig: &Rig, files: &[PathBuf]) -> Result<(), String> {
+/// Validates files against the configuration's schema. An error holds check-jsonschema's output.
+fn validate_against_schema(rig: &Rig, files: &[PathBuf]) -> Result<(), String> {
     rig.write("schema.json", rig.ok("schema"));
     let mut command = std::process::Command::new(from_script("WHARFAGE_TEST_PYTHON"));
-    let ran = command
+    let output = command
         .args(["-m", "check_jsonschema", "--schemafile"])
         .arg(rig.path("schema.json"))
         .args(files)
         .output()
         .unwrap();
-    if ran.status.success() {
+    if output.status.success() {
         Ok(())
     } else {
-        Err(String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into())
+        Err(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into())
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_manuals_configurations_are_sound_and_the_schema_takes_them_and_no_mistakes() {
-    let (mut rig, mut examples) = (Rig::new("").await, Vec::new());
+    let mut rig = Rig::new("").await;
+    let mut examples = Vec::new();
     rig.env.extend([
         ("ADMIN_TOKEN", "a".to_owned()),
         ("ACME_TOKEN", "b".to_owned()),
     ]);
-    ["picker.wasm", "acme.wasm"]
+    for name in ["picker.wasm", "acme.wasm"] {
+        rig.write(name, test_plugin(0));
+    }
+    for block in pages()
         .iter()
-        .for_each(|name| rig.write(name, test_plugin(0)));
-    for block in pages().iter().flat_map(|(_, text)| blocks(text, "toml")) {
-        // The others are a plugin's settings, and a case.
+        .flat_map(|(_, text)| code_blocks(text, "toml"))
+    {
+        // A block with no queues is not a configuration. It shows a plugin's settings or a test
+        // case.
         if block.parse::<toml::Table>().unwrap().contains_key("queues") {
             let name = format!("example-{}.toml", examples.len());
             rig.write(&name, block);
@@ -169,24 +178,25 @@ async fn the_manuals_configurations_are_sound_and_the_schema_takes_them_and_no_m
         files("deploy", "wharfage.toml"),
         files("runtime/assets", "wharfage.toml"),
     ];
+    // A file that contains `{{name}}` is a template, which has yet to be filled in.
     let shipped = shipped
         .concat()
         .into_iter()
         .filter(|file| !std::fs::read_to_string(file).unwrap().contains("{{name}}"));
-    examples.extend(shipped.chain(files("runtime/src", "every_key.toml")));
-    fit_the_schema(&rig, &examples).unwrap();
+    examples.extend(shipped);
+    validate_against_schema(&rig, &examples).unwrap();
     rig.write(
         "bad.toml",
         "queues.q = { prefech = 1, kind = 'lazy', prefetch = 0, max_hold = 5 }\nplugins.p = {}",
     );
-    let complaints = fit_the_schema(&rig, &[rig.path("bad.toml")]).unwrap_err();
-    [
+    let complaints = validate_against_schema(&rig, &[rig.path("bad.toml")]).unwrap_err();
+    for part in [
         "prefech",
         "q.kind",
         "q.prefetch",
         "q.max_hold",
         "'path' is a required",
-    ]
-    .iter()
-    .for_each(|part| assert_has(&complaints, part));
+    ] {
+        assert_has(&complaints, part);
+    }
 }

@@ -1,4 +1,4 @@
-//! Retries, holds, classification and the dead letter's headers.
+//! Tests of retries, holds, classification and the dead letter's headers.
 
 use sha2::Digest;
 
@@ -14,7 +14,13 @@ const TIERS: &str = r#"
 async fn a_poison_message_is_parked_once(kind: &str) {
     let rig = Rig::new(&format!("{TIERS}kind = '{kind}'")).await;
     let mut host = rig.start().await;
-    let body = json!({"type": "TEST", "id": "poison", "partner": "ACME", "customerId": 17, "fail": {"reason": "Connection reset", "code": "reset"}});
+    let body = json!({
+        "type": "TEST",
+        "id": "poison",
+        "partner": "ACME",
+        "customerId": 17,
+        "fail": {"reason": "Connection reset", "code": "reset"},
+    });
     let mut headers = table(json!({}));
     headers.insert("small".into(), AMQPValue::ShortShortInt(7));
     let sent_at = now_ms();
@@ -34,17 +40,17 @@ async fn a_poison_message_is_parked_once(kind: &str) {
     host.stop().await;
 
     let gaps = gaps(&host.runs("poison"));
-    assert!(
-        gaps.len() == 3 && gaps[0] >= 300 && gaps[1] >= 700 && gaps[2] >= 1500,
-        "{gaps:?}"
-    );
+    assert_eq!(gaps.len(), 3, "{gaps:?}");
+    for (gap, delay) in gaps.iter().zip([300, 700, 1500]) {
+        assert!(*gap >= delay, "{gaps:?}");
+    }
     let waits: Vec<_> = host
         .events("retrying")
         .iter()
         .map(|event| event["wait"].clone())
         .collect();
     assert_eq!(waits, ["300ms", "700ms", "1500ms"]);
-    for ending in [
+    for suffix in [
         "",
         "_failed",
         "_archive",
@@ -53,31 +59,40 @@ async fn a_poison_message_is_parked_once(kind: &str) {
         ".retry.1500ms",
     ] {
         assert_eq!(
-            rig.amqp.depth(&format!("{}{ending}", rig.queue)).await,
+            rig.amqp.depth(&format!("{}{suffix}", rig.queue)).await,
             Some(0),
-            "{ending}"
+            "{suffix}"
         );
     }
 
     assert_eq!(letter.body, body.to_string().as_bytes());
-    assert_eq!(
-        (
-            letter.properties.delivery_mode(),
-            letter.properties.correlation_id()
-        ),
-        (&Some(2), &Some("c".into()))
-    );
+    assert_eq!(letter.properties.delivery_mode(), &Some(2));
+    assert_eq!(letter.properties.correlation_id(), &Some("c".into()));
     assert_eq!(
         letter.typed_header("small"),
         Some(&AMQPValue::ShortShortInt(7))
     );
+    let plugin = std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap();
     let expected = json!({
-        "x-error-category": "transient", "x-error-reason": "Connection reset", "x-task-type": "TEST", "x-severity": "medium",
-        "x-retries": 3, "x-partner-code": "ACME", "x-customer-id": "17", "x-absent": null, "x-death": null,
-        "x-wharfage-format": 1, "x-wharfage-task-id": "poison", "x-wharfage-route": "q/TEST", "x-wharfage-plugin": "test",
-        "x-wharfage-plugin-digest": hex::encode(sha2::Sha256::digest(std::fs::read(plugin_folder().join("test_plugin.wasm")).unwrap())),
-        "x-wharfage-code": "reset", "x-wharfage-classified-by": "pattern", "x-wharfage-details": {"attempt": "4"},
-        "x-wharfage-original-exchange": exchange, "x-wharfage-original-routing-key": "task.log",
+        "x-error-category": "transient",
+        "x-error-reason": "Connection reset",
+        "x-task-type": "TEST",
+        "x-severity": "medium",
+        "x-retries": 3,
+        "x-partner-code": "ACME",
+        "x-customer-id": "17",
+        "x-absent": null,
+        "x-death": null,
+        "x-wharfage-format": 1,
+        "x-wharfage-task-id": "poison",
+        "x-wharfage-route": "q/TEST",
+        "x-wharfage-plugin": "test",
+        "x-wharfage-plugin-digest": hex::encode(sha2::Sha256::digest(plugin)),
+        "x-wharfage-code": "reset",
+        "x-wharfage-classified-by": "pattern",
+        "x-wharfage-details": {"attempt": "4"},
+        "x-wharfage-original-exchange": exchange,
+        "x-wharfage-original-routing-key": "task.log",
     });
     for (name, value) in expected.as_object().unwrap() {
         assert_eq!(&letter.header(name), value, "{name}");
@@ -109,7 +124,11 @@ async fn a_poison_message_waits_out_each_tier_and_is_parked_once_on_classic_queu
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_publishes() {
-    let route = "[[routes]]\nqueue = 'q'\ntask_type = 'TEST'\nhandler = 'test'\nwhen = { routing-key = 'task.log' }";
+    let route = "[[routes]]
+        queue = 'q'
+        task_type = 'TEST'
+        handler = 'test'
+        when = { routing-key = 'task.log' }";
     let rig = Rig::new(&format!("{TIERS}{route}")).await;
     let mut host = rig.start().await;
     let body = json!({"type": "TEST", "report": rig.out, "fail": {"reason": "odd", "times": 2}});
@@ -125,10 +144,8 @@ async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_
     let report = rig.amqp.take_one(&rig.out).await.json();
     host.stop().await;
 
-    assert_eq!(
-        (&report["attempt"], &report["properties"]["routing-key"]),
-        (&json!(3), &json!("task.log"))
-    );
+    assert_eq!(report["attempt"], 3);
+    assert_eq!(report["properties"]["routing-key"], "task.log");
     assert_eq!(report["is_last"], false);
     assert_eq!(
         host.runs(report["id"].as_str().unwrap()).len(),
@@ -144,8 +161,12 @@ async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_
 async fn retry_after_is_waited_out_by_chaining_wait_queues() {
     let rig = Rig::new("").await;
     let host = rig.start().await;
-    rig.send([json!({"id": "a", "report": rig.out, "fail": {"reason": "busy", "times": 1, "retry_after_ms": 650}})])
-        .await;
+    rig.send([json!({
+        "id": "a",
+        "report": rig.out,
+        "fail": {"reason": "busy", "times": 1, "retry_after_ms": 650},
+    })])
+    .await;
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 2);
     assert!(gaps(&host.runs("a"))[0] >= 650);
@@ -160,26 +181,25 @@ async fn deferring_spends_no_attempt_and_ends_at_max_hold() {
 
     let letter = rig.amqp.take_one(&rig.dlq).await;
 
-    assert_eq!(
-        (letter.kind(), letter.header("x-retries")),
-        ("transient host.max_hold".into(), json!(0))
-    );
+    assert_eq!(letter.kind(), "transient host.max_hold");
+    assert_eq!(letter.header("x-retries"), 0);
     assert_has(letter.reason(), "more than 1s (queues.q.max_hold)");
-    assert_eq!(
-        (host.runs("for-ever").len(), host.events("run 1").len()),
-        (6, 6)
-    );
+    assert_eq!(host.runs("for-ever").len(), 6);
+    assert_eq!(host.events("run 1").len(), 6);
     assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
+async fn the_classifier_decides_first_then_the_handler_then_the_patterns() {
     let rig = Rig::new(
         r#"
         categories.quota = { patterns = ["quota exceeded"], retry.max_attempts = 2 }
         [plugins.errors]
         path = "${PLUGIN_DIR}/partner_errors.wasm"
-        settings.codes = { E1 = { category = "partner_api", action = "dead-letter", severity = "critical" }, E2 = { category = "validation", action = "archive" }, E3 = "made-up" }
+        [plugins.errors.settings.codes]
+        E1 = { category = "partner_api", action = "dead-letter", severity = "critical" }
+        E2 = { category = "validation", action = "archive" }
+        E3 = "made-up"
         [[routes]]
         queue = "q"
         task_type = "TEST"
@@ -194,6 +214,8 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     )
     .await;
     let host = rig.start().await;
+    // Each expected text gives the letter's category and code, its severity, what classified it,
+    // and how often it was retried.
     for (task_type, fail, expected) in [
         (
             "TEST",
@@ -233,11 +255,15 @@ async fn the_classifier_speaks_first_then_the_handler_then_the_patterns() {
     ] {
         rig.send([json!({"type": task_type, "fail": fail})]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        let [severity, by] = ["x-severity", "x-wharfage-classified-by"]
-            .map(|name| letter.header(name).as_str().unwrap().to_owned());
+        let severity = letter.header("x-severity").as_str().unwrap().to_owned();
+        let classified_by = letter
+            .header("x-wharfage-classified-by")
+            .as_str()
+            .unwrap()
+            .to_owned();
         assert_eq!(
             format!(
-                "{}, {severity}, {by}, {}",
+                "{}, {severity}, {classified_by}, {}",
                 letter.kind(),
                 letter.header("x-retries")
             ),

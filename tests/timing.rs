@@ -1,39 +1,46 @@
-//! Messages that say when they may run.
+//! Tests of messages that say when they may run.
 
 use crate::support::*;
 
-const TIMES: &str = "[queues.q]\nnot_before_from = '/at'\nexpires_from = '/until'\nmax_hold = '200ms'\nretry.max_attempts = 1";
+const TIMED_QUEUE: &str = "
+    [queues.q]
+    not_before_from = '/at'
+    expires_from = '/until'
+    max_hold = '200ms'
+    retry.max_attempts = 1
+";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
-    let rig = Rig::new(TIMES).await;
+    let rig = Rig::new(TIMED_QUEUE).await;
     let host = rig.start().await;
     let at = now_ms() + 2000;
-    let written = jiff::Timestamp::from_millisecond(at).unwrap().to_string();
+    let at_as_text = jiff::Timestamp::from_millisecond(at).unwrap().to_string();
     rig.send([
         json!({"id": "epoch", "at": at, "until": null}),
-        json!({"id": "text", "at": written}),
+        json!({"id": "text", "at": at_as_text}),
     ])
     .await;
 
     host.wait_for("done", 2).await;
     for task in ["epoch", "text"] {
-        assert!(
-            matches!(host.runs(task)[..], [ran] if ran >= at),
-            "{task} ran at {:?}, not {at}",
-            host.runs(task)
-        );
+        let times = host.runs(task);
+        assert_eq!(times.len(), 1, "{task} ran at {times:?}");
+        assert!(times[0] >= at, "{task} ran at {times:?}, not {at}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them() {
-    let celery = "routes = [{ queue = 'q', task_type = '*', handler = 'test' }]\n\
-        [queues.q]\ntask_type_from = 'header:task'\nid_from = 'header:id'\nretry.delays = ['30m']";
+    let celery = "routes = [{ queue = 'q', task_type = '*', handler = 'test' }]
+        [queues.q]
+        task_type_from = 'header:task'
+        id_from = 'header:id'
+        retry.delays = ['30m']";
     let rig = Rig::new(celery).await;
     let warnings = || {
-        let ran = rig.run("check", "");
-        ran.stdout + &ran.stderr
+        let output = rig.run("check", "");
+        output.stdout + &output.stderr
     };
     assert_has(warnings(), "not_before_from = \"header:eta\"");
     rig.configure(&format!(
