@@ -16,7 +16,7 @@ async fn rig(overlay: &str) -> Rig {
     ))
     .await;
     rig.env.extend([
-        ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("SMTP", required_env("WHARFAGE_TEST_SMTP_URL")),
         ("DLQ_ALERT_INTERVAL_MS", "100".into()),
     ]);
     rig
@@ -45,7 +45,7 @@ async fn wait_for_subjects(rig: &Rig, count: usize) -> Vec<String> {
 
 /// Puts `count` letters of one category into the dead-letter queue.
 async fn plant_letters(rig: &Rig, count: usize, category: &str) {
-    rig.plant((0..count).map(|n| (json!(n), json!({"x-error-category": category}))))
+    rig.put_dead_letters((0..count).map(|n| (json!(n), json!({"x-error-category": category}))))
         .await;
 }
 
@@ -111,7 +111,7 @@ async fn one_warning_and_one_critical_are_not_repeated_by_a_restart_and_a_recove
 #[tokio::test(flavor = "multi_thread")]
 async fn a_failed_send_does_not_count_and_two_replicas_send_once() {
     let mut rig = rig(&format!("store.url = '{}'", new_postgres_store().await)).await;
-    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
     proxy.set_up(false);
     rig.env.extend([
         ("SMTP", proxy.url.clone()),
@@ -198,7 +198,7 @@ async fn each_new_letter_of_a_watched_category_is_in_one_digest() {
     let _host = rig.start_without_worker().await;
     wait_for_mails(&rig, 1).await;
 
-    rig.plant([(json!("later"), json!({"x-error-category": "unknown"}))])
+    rig.put_dead_letters([(json!("later"), json!({"x-error-category": "unknown"}))])
         .await;
 
     let digest_subject = |what: &str, categories: &str| {

@@ -8,7 +8,7 @@ use crate::support::*;
 async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_one_a_viewers() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    rig.plant([(json!(1), json!({}))]).await;
+    rig.put_dead_letters([(json!(1), json!({}))]).await;
     let document = host.api("GET /api/openapi.json", Value::Null).await;
     let mut open = Vec::new();
     let mut guarded = Vec::new();
@@ -80,7 +80,7 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
 async fn a_bad_request_gets_a_code_and_its_cause_and_changes_nothing() {
     let mut rig = Rig::new("limits.api_request = '1KiB'").await;
     let host = rig.start_without_worker().await;
-    rig.plant([(json!(1), json!({}))]).await;
+    rig.put_dead_letters([(json!(1), json!({}))]).await;
     for (call, body, status_and_code, cause) in [
         (
             format!("GET /api/dlq/{}/stats", rig.dlq),
@@ -95,73 +95,73 @@ async fn a_bad_request_gets_a_code_and_its_cause_and_changes_nothing() {
             "/api/nothing",
         ),
         (
-            rig.on_dlq("GET messages/abc"),
+            rig.dlq_call("GET messages/abc"),
             Value::Null,
             "404 unknown_letter",
             "abc",
         ),
         (
-            rig.on_dlq("GET purge"),
+            rig.dlq_call("GET purge"),
             Value::Null,
             "405 wrong_method",
             "GET",
         ),
         (
-            rig.on_dlq("GET messages?limit=-1"),
+            rig.dlq_call("GET messages?limit=-1"),
             Value::Null,
             "400 invalid_request",
             "limit",
         ),
         (
-            rig.on_dlq("GET messages?since=yesterday"),
+            rig.dlq_call("GET messages?since=yesterday"),
             Value::Null,
             "400 invalid_request",
             "\"yesterday\" is not a time",
         ),
         (
-            rig.on_dlq("POST retryAll?maxMessages=0"),
+            rig.dlq_call("POST retryAll?maxMessages=0"),
             Value::Null,
             "400 invalid_request",
             "JSON body",
         ),
         (
-            rig.on_dlq("POST retryAll"),
+            rig.dlq_call("POST retryAll"),
             json!({"max": 0}),
             "400 invalid_request",
             "unknown field `max`",
         ),
         (
-            rig.on_dlq("POST process"),
+            rig.dlq_call("POST process"),
             json!({"dryRun": "yes"}),
             "400 invalid_request",
             "dryRun",
         ),
         (
-            rig.on_dlq("POST retryByPosition"),
+            rig.dlq_call("POST retryByPosition"),
             json!({"startPosition": 1, "endPosition": 0}),
             "400 invalid_request",
             "before startPosition",
         ),
         (
-            rig.on_dlq("POST retry"),
+            rig.dlq_call("POST retry"),
             json!({"ids": ["x".repeat(2000)]}),
             "413 too_large",
             "limits.api_request",
         ),
         (
-            rig.on_dlq("DELETE purge"),
+            rig.dlq_call("DELETE purge"),
             json!([true]),
             "400 invalid_request",
             "JSON object",
         ),
         (
-            rig.on_dlq("DELETE purge"),
+            rig.dlq_call("DELETE purge"),
             json!({"confirm": false}),
             "400 not_confirmed",
             "confirm",
         ),
     ] {
-        let refusal = host.refusal(&call, body).await;
+        let refusal = host.api_error(&call, body).await;
         assert!(
             refusal.starts_with(status_and_code) && refusal.contains(cause),
             "{call}: {refusal}"
@@ -205,7 +205,8 @@ async fn health_counts_the_letters_that_another_replicas_scan_holds_before_they_
         )
         .await
         .unwrap();
-    rig.plant((0..50).map(|n| (json!(n), json!({})))).await;
+    rig.put_dead_letters((0..50).map(|n| (json!(n), json!({}))))
+        .await;
     let host = rig.start_without_worker().await;
     host.wait_for_health("dlq", "unhealthy").await;
 
@@ -237,7 +238,7 @@ async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
         (49, "degraded"),
         (50, "unhealthy"),
     ] {
-        rig.plant((planted..letters).map(|n| (json!(n), json!({}))))
+        rig.put_dead_letters((planted..letters).map(|n| (json!(n), json!({}))))
             .await;
         planted = letters;
 
@@ -255,7 +256,7 @@ async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
         assert_eq!(dlq["consumerEnabled"], false);
         assert_eq!(dlq["retentionDays"], 365);
         assert_eq!(dlq["queueName"], rig.dlq);
-        assert_eq!(each(&dlq["queues"], "/retentionDays").len(), 2);
+        assert_eq!(pluck(&dlq["queues"], "/retentionDays").len(), 2);
     }
     assert_eq!(host.get("/live").await.0, 200);
     assert_eq!(host.get("/ready").await.0, 200);
@@ -267,7 +268,7 @@ async fn with_the_broker_down_health_says_so_and_the_catalogue_is_still_listed()
     let proxy = Proxy::to(&rig.env[0].1).await;
     rig.env[0].1 = proxy.url.clone();
     let host = rig.start_without_worker().await;
-    rig.plant([(json!(1), json!({}))]).await;
+    rig.put_dead_letters([(json!(1), json!({}))]).await;
     assert_eq!(rig.json("dlq list q")["total"], 1);
 
     proxy.set_up(false);
@@ -278,7 +279,7 @@ async fn with_the_broker_down_health_says_so_and_the_catalogue_is_still_listed()
     assert!(list["warning"].is_string(), "{list}");
     assert!(list["asOf"].is_string(), "{list}");
     assert_has(
-        host.refusal(&rig.on_dlq("POST retryAll"), Value::Null)
+        host.api_error(&rig.dlq_call("POST retryAll"), Value::Null)
             .await,
         "503 broker_unavailable",
     );
@@ -361,7 +362,7 @@ async fn metrics_count_what_happened_under_labels_that_no_message_can_choose() {
     assert!(!metrics.contains("NEVER"));
     // A host that runs only the worker serves metrics, but not the rest of the API.
     assert_has(
-        host.refusal("GET /api/queues", Value::Null).await,
+        host.api_error("GET /api/queues", Value::Null).await,
         "404 not_found",
     );
 }

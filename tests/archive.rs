@@ -109,8 +109,8 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
     }
 
     wait_for_files(&rig, 8).await;
-    until("the catalogue to empty", async || {
-        host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"] == 0
+    wait_until("the catalogue to empty", async || {
+        host.api(&rig.dlq_call("GET messages"), Value::Null).await["total"] == 0
     })
     .await;
     host.stop().await;
@@ -124,7 +124,7 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
     }
     for queue in ["q", "other"] {
         let listed = rig.json(&format!("archive list --queue {queue}"));
-        assert_eq!(each(&listed["files"], "/taskType").len(), 4);
+        assert_eq!(pluck(&listed["files"], "/taskType").len(), 4);
     }
     assert_eq!(
         rig.amqp.depth(&format!("{}_archive", rig.queue)).await,
@@ -146,21 +146,22 @@ async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
     rig.amqp
         .publish(&archive_queue, (0..30).map(|n| n.to_string()))
         .await;
-    rig.plant([(json!(30), json!({}))]).await;
+    rig.put_dead_letters([(json!(30), json!({}))]).await;
 
     assert_has(
         host.wait_for_health("archive", "degraded").await,
         "cannot write to the archive at",
     );
     rig.amqp.wait_for_depth(&archive_queue, 30).await;
-    let ids = json!({"ids": each(&rig.json("dlq list q")["messages"], "/id")});
+    let ids = json!({"ids": pluck(&rig.json("dlq list q")["messages"], "/id")});
     assert_has(
-        host.refusal(&rig.on_dlq("POST archive"), ids.clone()).await,
+        host.api_error(&rig.dlq_call("POST archive"), ids.clone())
+            .await,
         "503 archive_unavailable",
     );
 
     std::fs::remove_file(rig.path("dlq_archives")).unwrap();
-    host.api(&rig.on_dlq("POST archive"), ids).await;
+    host.api(&rig.dlq_call("POST archive"), ids).await;
     host.wait_for_health("archive", "healthy").await;
     let mut bodies: Vec<_> = wait_for_files(&rig, 31)
         .await
@@ -196,7 +197,7 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
 
     let listed = rig.run("archive list --json", "");
     assert_eq!(
-        each(
+        pluck(
             &serde_json::from_str::<Value>(&listed.stdout).unwrap()["files"],
             "/reason"
         ),
@@ -231,7 +232,7 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
     );
     assert!(!rig.path("dlq_archives/2020").exists());
     assert_eq!(
-        each(&rig.json("audit")["entries"], "/action"),
+        pluck(&rig.json("audit")["entries"], "/action"),
         ["prune", "restore", "restore"]
     );
 }

@@ -39,7 +39,7 @@ fn run_plugin(rig: &Rig, arguments: &str, input: impl AsRef<[u8]>) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn run_shows_every_effect_and_keeps_none() {
     let rig = rig().await;
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let calls = json!([
         {"http": {"url": format!("{}/hunter2", web.url)}},
         {"execute": ["db", "INSERT INTO items VALUES ($1)", ["a"]]},

@@ -78,7 +78,10 @@ async fn each_bad_message_is_dead_lettered_with_its_bytes_intact_and_a_clear_rea
 
         let letter = rig.amqp.take_one(&rig.dlq).await;
 
-        assert_eq!(letter.kind(), format!("validation host.{code}"));
+        assert_eq!(
+            letter.category_and_code(),
+            format!("validation host.{code}")
+        );
         assert_eq!(letter.reason(), reason);
         // `assert_eq!` would print both bodies, and some are large.
         assert!(letter.body == body, "{reason}");

@@ -7,7 +7,7 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn under_a_memory_alarm_acknowledging_archiving_and_purging_go_on_and_nothing_is_sent_twice()
 {
-    assert_work_survives_alarm(OwnBroker::set_memory_alarm).await;
+    assert_work_survives_alarm(PrivateBroker::set_memory_alarm).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -15,7 +15,7 @@ async fn under_a_disk_alarm_acknowledging_archiving_and_purging_go_on_and_nothin
     assert_work_survives_alarm(set_disk_alarm).await;
 }
 
-async fn set_disk_alarm(broker: &OwnBroker, is_on: bool) {
+async fn set_disk_alarm(broker: &PrivateBroker, is_on: bool) {
     let command = if is_on {
         "set_disk_free_limit 1000000GB"
     } else {
@@ -26,8 +26,8 @@ async fn set_disk_alarm(broker: &OwnBroker, is_on: bool) {
 
 /// Raises an alarm, which blocks publishing. Work that publishes nothing must go on, and a task
 /// that publishes must finish exactly once after the alarm has cleared.
-async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
-    let mut broker = OwnBroker::new();
+async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&PrivateBroker, bool)) {
+    let mut broker = PrivateBroker::new();
     // This makes the broker refuse a transient queue that is not exclusive, as RabbitMQ 4.3 does.
     broker.write(
         "advanced.config",
@@ -36,16 +36,17 @@ async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     broker.start().await;
     let rig = Rig::on(&broker.url(), "").await;
     let host = rig.start().await;
-    rig.plant((0..3).map(|n| (json!(n), json!({})))).await;
+    rig.put_dead_letters((0..3).map(|n| (json!(n), json!({}))))
+        .await;
     rig.send([
         json!({"id": "quiet", "wait_for": "go"}),
         json!({"id": "sends", "wait_for": "go", "report": rig.out}),
     ])
     .await;
     host.wait_for("run ", 2).await;
-    let ids = each(
+    let ids = pluck(
         &host
-            .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+            .api(&rig.dlq_call("GET messages?refresh=true"), Value::Null)
             .await["messages"],
         "/id",
     );
@@ -53,28 +54,28 @@ async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     set_alarm(&broker, true).await;
     rig.write("files/go", "");
     assert_eq!(host.wait_for("done", 1).await[0]["task"], "quiet");
-    until("health to say so", async || {
+    wait_until("health to say so", async || {
         host.health().await["components"]["broker"]["blocked"] == true
     })
     .await;
 
     // A retry has to publish, so the host refuses it. Archiving and purging publish nothing.
     assert_has(
-        host.refusal(&rig.on_dlq("POST retry"), json!({"ids": [ids[0]]}))
+        host.api_error(&rig.dlq_call("POST retry"), json!({"ids": [ids[0]]}))
             .await,
         "503",
     );
     assert_eq!(
-        host.api(&rig.on_dlq("POST archive"), json!({"ids": [ids[1]]}))
+        host.api(&rig.dlq_call("POST archive"), json!({"ids": [ids[1]]}))
             .await["archivedCount"],
         1
     );
     assert_eq!(
-        host.api(&rig.on_dlq("DELETE purge"), json!({"confirm": true}))
+        host.api(&rig.dlq_call("DELETE purge"), json!({"confirm": true}))
             .await["purgedCount"],
         2
     );
-    until("the acknowledgement", async || {
+    wait_until("the acknowledgement", async || {
         broker
             .ctl("list_queues name messages")
             .await
@@ -83,20 +84,20 @@ async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&OwnBroker, bool)) {
     .await;
 
     set_alarm(&broker, false).await;
-    until("the blocked task", async || {
+    wait_until("the blocked task", async || {
         host.events("done")
             .iter()
             .any(|done| done["task"] == "sends")
     })
     .await;
     let amqp = Amqp::connect(&broker.url()).await;
-    assert_eq!(host.runs("sends").len(), 1);
+    assert_eq!(host.run_times("sends").len(), 1);
     assert_eq!(amqp.depth(&rig.out).await, Some(1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_that_outlasts_the_consumer_timeout_runs_again_and_spends_no_attempt() {
-    let mut broker = OwnBroker::new();
+    let mut broker = PrivateBroker::new();
     broker.write(
         "advanced.config",
         "[{rabbit, [{consumer_timeout, 1500}, {channel_tick_interval, 500}]}].",
@@ -130,7 +131,7 @@ async fn the_longest_retention_is_declared_and_a_longer_one_or_an_expiring_queue
     let rig = Rig::new("queues.q.retention = '3650d'").await;
     rig.ok("topology apply");
     assert!(
-        each(&rig.json("topology apply")["queues"], "/state")
+        pluck(&rig.json("topology apply")["queues"], "/state")
             .iter()
             .all(|state| state == "ok")
     );
@@ -179,8 +180,8 @@ async fn a_name_over_255_bytes_is_an_error_wherever_it_comes_from() {
 async fn a_migration_does_not_delete_a_queue_whose_letters_another_consumer_holds() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    rig.plant([(json!(1), json!({}))]).await;
-    let holder = Amqp::connect(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.put_dead_letters([(json!(1), json!({}))]).await;
+    let holder = Amqp::connect(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     let consumer = holder.channel.basic_consume(
         (&*rig.dlq).into(),
         "".into(),
@@ -243,12 +244,12 @@ async fn a_message_that_keeps_killing_its_host_becomes_a_dead_letter() {
 async fn a_copy_whose_confirm_never_comes_is_sent_again_and_its_handler_is_not_run_again() {
     let mut rig = Rig::new("").await;
     // The long heartbeat keeps the connection open while the proxy stalls.
-    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env
         .push(("AMQP_URL", format!("{}?heartbeat=600", proxy.url)));
     let host = rig.start().await;
     // One task goes all the way through first, so the host has published before the stall.
-    rig.ask(json!([])).await;
+    rig.call_capabilities(json!([])).await;
     rig.send([json!({"id": "bad", "wait_for": "go", "fail": {"reason": "invalid"}})])
         .await;
     host.wait_for("run ", 2).await;
@@ -264,7 +265,7 @@ async fn a_copy_whose_confirm_never_comes_is_sent_again_and_its_handler_is_not_r
 
     host.wait_for("dead-lettered", 1).await;
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.json()["id"], "bad");
-    assert_eq!(host.runs("bad").len(), 1);
+    assert_eq!(host.run_times("bad").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -287,21 +288,21 @@ async fn a_scan_reads_more_letters_than_the_largest_prefetch_allows() {
         .await;
     let host = rig.start_without_worker().await;
     let list = async |query: &str| {
-        host.api(&rig.on_dlq(&format!("GET messages?{query}")), Value::Null)
+        host.api(&rig.dlq_call(&format!("GET messages?{query}")), Value::Null)
             .await
     };
     let listed_total = async || list("limit=1").await["total"].as_u64().unwrap() as usize;
-    count_to("the letters", 65_535 + 100, listed_total).await;
+    wait_for_count("the letters", 65_535 + 100, listed_total).await;
     assert_eq!(listed_total().await, 65_535 + 100);
 
     // The retry takes 200 letters from within the prefetch, and the last letter from beyond it.
-    let mut ids = each(&list("limit=200&search=777").await["messages"], "/id");
-    ids.extend(each(
+    let mut ids = pluck(&list("limit=200&search=777").await["messages"], "/id");
+    ids.extend(pluck(
         &list("limit=1&search=large+99").await["messages"],
         "/id",
     ));
     let retried = host
-        .api(&rig.on_dlq("POST retry"), json!({"ids": ids}))
+        .api(&rig.dlq_call("POST retry"), json!({"ids": ids}))
         .await;
 
     assert_eq!(retried["retriedCount"], 201);

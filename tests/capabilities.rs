@@ -164,7 +164,7 @@ async fn files_are_read_inside_the_mount_and_nowhere_else() {
         rig.send([json!({"partner": partner, "read": [mount, path]})])
             .await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), kind, "{path}");
+        assert_eq!(letter.category_and_code(), kind, "{path}");
         assert_has(letter.reason(), words);
     }
 }
@@ -208,7 +208,7 @@ async fn the_outbox_takes_only_granted_targets_and_ordinary_headers_within_its_l
         rig.send([json!({"report": rig.out, "publish": [publish]})])
             .await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), kind);
+        assert_eq!(letter.category_and_code(), kind);
         assert_has(letter.reason(), words);
     }
     assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
@@ -251,7 +251,7 @@ async fn among_pipelined_publishes_exactly_the_undeliverable_ones_fail() {
     host.stop().await;
 
     for letter in letters {
-        assert_eq!(letter.kind(), "infrastructure host.outbox");
+        assert_eq!(letter.category_and_code(), "infrastructure host.outbox");
         let id = letter.json()["id"].as_u64().unwrap();
         match id % 100 {
             7 => assert_has(letter.reason(), "no queue takes it"),

@@ -62,7 +62,7 @@ async fn every_shipped_configuration_passes_check() {
         ("DEMO_PORT", "0".into()),
         ("DEMO_TOKEN", "one".into()),
         ("DEMO_SKY_TOKEN", "other".into()),
-        ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("SMTP_URL", required_env("WHARFAGE_TEST_SMTP_URL")),
         ("PARTNER_API", "http://127.0.0.1:1".into()),
     ]);
     let files: Vec<_> = std::fs::read_dir(root().join("config"))

@@ -140,7 +140,7 @@ async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
         file,
     );
     assert_eq!(
-        each(&rig.json("archive list")["files"], "/taskType"),
+        pluck(&rig.json("archive list")["files"], "/taskType"),
         ["TEST"]
     );
     let _host = rig.start_without_worker().await;
@@ -209,7 +209,7 @@ async fn a_store_of_schema_1_opens_whole(engine: Engine) {
     assert_eq!(row["labels"], json!({"x-log": "7.igc"}));
     assert_eq!(row["annotations"], json!({"job": "J1"}));
     assert_eq!(
-        each(&rig.json("audit")["entries"], "/detail"),
+        pluck(&rig.json("audit")["entries"], "/detail"),
         ["after the outage"]
     );
     assert_eq!(

@@ -6,7 +6,7 @@ use crate::support::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn a_host_waits_for_its_broker_then_speaks_mutual_tls_and_archives_what_is_too_large_to_send()
 {
-    let mut broker = OwnBroker::new();
+    let mut broker = PrivateBroker::new();
     let tls_port = free_port();
     let authority = Authority::new();
     let server = Certificate::self_signed("broker", &["127.0.0.1"]);
@@ -103,7 +103,7 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
 #[tokio::test(flavor = "multi_thread")]
 async fn a_connection_that_goes_silent_is_given_up_and_its_task_runs_again() {
     let mut rig = Rig::new("").await;
-    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env
         .push(("AMQP_URL", format!("{}?heartbeat=5", proxy.url)));
     let host = rig.start().await;
@@ -112,7 +112,7 @@ async fn a_connection_that_goes_silent_is_given_up_and_its_task_runs_again() {
     host.wait_for("run ", 1).await;
 
     proxy.stall();
-    until("the host to notice", async || {
+    wait_until("the host to notice", async || {
         host.get("/ready").await.0 == 503
     })
     .await;

@@ -50,8 +50,8 @@ async fn an_operator_signs_in_finds_a_letter_retries_it_does_a_dry_run_and_purge
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
     assert_eq!(rig.archive_files().len(), 2);
     let audit = host.api("GET /api/audit", Value::Null).await["entries"].take();
-    assert_eq!(each(&audit, "/action"), ["purge", "archive", "retry"]);
-    assert_eq!(each(&audit, "/count"), [58, 2, 1]);
+    assert_eq!(pluck(&audit, "/action"), ["purge", "archive", "retry"]);
+    assert_eq!(pluck(&audit, "/count"), [58, 2, 1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -85,7 +85,7 @@ async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
     .await;
 
     host.wait_for("done", 13).await;
-    let mut actions = each(
+    let mut actions = pluck(
         &host.api("GET /api/audit", Value::Null).await["entries"],
         "/action",
     );
@@ -113,7 +113,7 @@ async fn run_browser_script<const N: usize>(script: &str, arguments: [&str; N]) 
         .arg(root().join("tests/browser").join(script))
         .args(arguments);
     let output = browser
-        .env("WHARFAGE_CHROMIUM", from_script("WHARFAGE_CHROMIUM"))
+        .env("WHARFAGE_CHROMIUM", required_env("WHARFAGE_CHROMIUM"))
         .output()
         .await
         .unwrap();

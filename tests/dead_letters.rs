@@ -49,14 +49,14 @@ async fn assert_listing_and_positions_are_stable(mut rig: Rig) {
     rig.amqp.wait_for_depth(&rig.dlq, 60).await;
     let host = rig.start_without_worker().await;
     let list = async |query: &str| {
-        host.api(&rig.on_dlq(&format!("GET messages?{query}")), Value::Null)
+        host.api(&rig.dlq_call(&format!("GET messages?{query}")), Value::Null)
             .await
     };
     let first = list("limit=100").await;
-    let ids = each(&first["messages"], "/id");
+    let ids = pluck(&first["messages"], "/id");
     assert_eq!(first["total"], 60);
     assert_eq!(
-        each(&first["messages"], "/position"),
+        pluck(&first["messages"], "/position"),
         (0..60).map(Value::from).collect::<Vec<_>>()
     );
 
@@ -69,7 +69,7 @@ async fn assert_listing_and_positions_are_stable(mut rig: Rig) {
         let page = list(&format!("limit={limit}&refresh={}", round != 15)).await;
         assert_eq!(page["total"], 60, "round {round}");
         assert_eq!(
-            each(&page["messages"], "/id"),
+            pluck(&page["messages"], "/id"),
             &ids[..limit],
             "round {round}"
         );
@@ -79,8 +79,8 @@ async fn assert_listing_and_positions_are_stable(mut rig: Rig) {
 
     // These ids are one place off from the positions, as if the queue had changed since the list.
     let stale = host
-        .refusal(
-            &rig.on_dlq("POST retryByPosition"),
+        .api_error(
+            &rig.dlq_call("POST retryByPosition"),
             json!({"startPosition": 10, "endPosition": 19, "ids": ids[11..21]}),
         )
         .await;
@@ -88,17 +88,17 @@ async fn assert_listing_and_positions_are_stable(mut rig: Rig) {
     std::fs::remove_dir_all(rig.path("state")).unwrap();
     let reply = host
         .api(
-            &rig.on_dlq("POST retryByPosition"),
+            &rig.dlq_call("POST retryByPosition"),
             json!({"startPosition": 10, "endPosition": 19, "ids": ids[10..20]}),
         )
         .await;
 
-    let mut numbers = each(&first["messages"], "/taskInfo/n");
+    let mut numbers = pluck(&first["messages"], "/taskInfo/n");
     let retried_numbers = sorted(numbers.drain(10..20).collect());
     assert_eq!(reply["retriedCount"], 10);
     assert_eq!(take_numbers(&rig, &rig.queue, 10).await, retried_numbers);
     assert_eq!(
-        each(&list("limit=100").await["messages"], "/taskInfo/n"),
+        pluck(&list("limit=100").await["messages"], "/taskInfo/n"),
         numbers
     );
     assert_eq!(take_numbers(&rig, &rig.dlq, 50).await, sorted(numbers));
@@ -119,7 +119,7 @@ async fn the_workers_letters_keep_their_order_through_refreshes_and_the_loss_of_
 async fn another_programs_letters_keep_their_order_with_no_headers_and_with_identical_bodies() {
     let rig = Rig::new("").await;
     rig.ok("topology apply");
-    rig.plant((0..60).map(|n| (json!({"n": n / 3}), json!({}))))
+    rig.put_dead_letters((0..60).map(|n| (json!({"n": n / 3}), json!({}))))
         .await;
     assert_listing_and_positions_are_stable(rig).await;
 }
@@ -129,7 +129,7 @@ async fn letters_that_the_broker_dead_lettered_keep_their_order() {
     let rig = Rig::new("queues.q.consume = false\nroutes = []").await;
     rig.ok("topology apply");
     rig.send((0..60).map(|n| json!({"n": n}))).await;
-    let rejecting = Amqp::connect(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    let rejecting = Amqp::connect(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     let mut consumer = rejecting
         .channel
         .basic_consume(
@@ -161,10 +161,13 @@ async fn a_letter_that_took_anothers_place_while_the_host_was_down_is_the_one_li
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
     for n in [1, 2] {
-        rig.plant([letter(n, "transient", 0)]).await;
+        rig.put_dead_letters([letter(n, "transient", 0)]).await;
         let mut host = rig.start_without_worker().await;
-        let listed = host.api(&rig.on_dlq("GET messages"), Value::Null).await;
-        assert_eq!(each(&listed["messages"], "/taskInfo"), [letter(n, "", 0).0]);
+        let listed = host.api(&rig.dlq_call("GET messages"), Value::Null).await;
+        assert_eq!(
+            pluck(&listed["messages"], "/taskInfo"),
+            [letter(n, "", 0).0]
+        );
         host.stop().await;
         rig.amqp.take_one(&rig.dlq).await;
     }
@@ -182,23 +185,23 @@ async fn retry_all_ends_even_if_every_message_fails_again_and_resets_their_attem
     .await;
     host.wait_for("dead-lettered", 300).await;
     let headers_of_task_0 = async || {
-        host.api(&rig.on_dlq("GET messages?category=unknown"), Value::Null)
+        host.api(&rig.dlq_call("GET messages?category=unknown"), Value::Null)
             .await["messages"][0]["headers"]
             .take()
     };
     let before = headers_of_task_0().await;
 
-    let reply = host.api(&rig.on_dlq("POST retryAll"), Value::Null).await;
+    let reply = host.api(&rig.dlq_call("POST retryAll"), Value::Null).await;
 
     assert_eq!(reply["success"], true);
     assert_eq!(reply["retriedCount"], 300);
     host.wait_for("dead-lettered", 600).await;
     assert_eq!(
-        host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"],
+        host.api(&rig.dlq_call("GET messages"), Value::Null).await["total"],
         300
     );
     let after = headers_of_task_0().await;
-    assert_eq!(host.runs("0").len(), 4);
+    assert_eq!(host.run_times("0").len(), 4);
     assert_eq!(after["x-retries"], 1);
     assert_eq!(after["x-first-death-time"], before["x-first-death-time"]);
     assert_ne!(after["x-wharfage-id"], before["x-wharfage-id"]);
@@ -217,7 +220,7 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
         "unknown",
         "made-up",
     ];
-    rig.plant(
+    rig.put_dead_letters(
         categories
             .iter()
             .zip(0..)
@@ -233,7 +236,7 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
     };
 
     let dry_run = host
-        .api(&rig.on_dlq("POST process"), json!({"dryRun": true}))
+        .api(&rig.dlq_call("POST process"), json!({"dryRun": true}))
         .await;
     assert_eq!(dry_run["categories"]["transient"], 2);
     assert_eq!(counts(dry_run), "true 2 1 5");
@@ -245,7 +248,7 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
     assert_eq!(counts(rig.json("dlq process q --max 1")), "false 0 0 1");
 
     assert_eq!(
-        counts(host.api(&rig.on_dlq("POST process"), Value::Null).await),
+        counts(host.api(&rig.dlq_call("POST process"), Value::Null).await),
         "false 2 1 5"
     );
     assert_eq!(take_numbers(&rig, &rig.queue, 1).await, [0]);
@@ -254,7 +257,7 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
         [4]
     );
     assert_eq!(
-        each(&rig.json("archive list")["files"], "/reason"),
+        pluck(&rig.json("archive list")["files"], "/reason"),
         ["reason 1"]
     );
     assert_eq!(take_numbers(&rig, &rig.dlq, 5).await, [2, 3, 5, 6, 7]);
@@ -264,7 +267,7 @@ async fn a_dry_run_changes_nothing_and_process_follows_the_category_table() {
 async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_audited() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    rig.plant((0..12).map(|n| {
+    rig.put_dead_letters((0..12).map(|n| {
         letter(
             n,
             if n < 9 { "processing" } else { "validation" },
@@ -280,14 +283,14 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     };
 
     assert_eq!(
-        each(
+        pluck(
             &rig.json("dlq list q --category validation --newest --limit 2")["messages"],
             "/position"
         ),
         [11, 10]
     );
     assert_eq!(
-        each(
+        pluck(
             &rig.json("dlq list q --search REASON --since 150m")["messages"],
             "/errorMessage"
         ),
@@ -316,7 +319,7 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     );
     assert_eq!(
         host.api(
-            &rig.on_dlq("POST retryByHeader"),
+            &rig.dlq_call("POST retryByHeader"),
             json!({"headerName": "x-retries", "headerValue": 3})
         )
         .await["retriedCount"],
@@ -334,12 +337,13 @@ async fn the_commands_find_retry_archive_and_purge_letters_and_each_change_is_au
     assert_eq!(take_numbers(&rig, &rig.queue, 4).await, [0, 1, 2, 5]);
     rig.ok(&format!("dlq archive q {}", id_at(0)));
     assert_eq!(
-        each(&rig.json("archive list")["files"], "/reason"),
+        pluck(&rig.json("archive list")["files"], "/reason"),
         ["reason 4"]
     );
 
     assert_has(
-        host.refusal(&rig.on_dlq("DELETE purge"), Value::Null).await,
+        host.api_error(&rig.dlq_call("DELETE purge"), Value::Null)
+            .await,
         "400 not_confirmed",
     );
     assert_has(rig.fails("dlq purge q"), "nothing was purged");
@@ -410,10 +414,10 @@ async fn odd_bodies_are_listed_as_they_are_and_reach_no_terminal_raw() {
 async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
-    rig.plant((0..500).map(|n| letter(n, "processing", HOUR_MS)))
+    rig.put_dead_letters((0..500).map(|n| letter(n, "processing", HOUR_MS)))
         .await;
-    let refresh = rig.on_dlq("GET messages?refresh=true");
-    let list = rig.on_dlq("GET messages");
+    let refresh = rig.dlq_call("GET messages?refresh=true");
+    let list = rig.dlq_call("GET messages");
     let is_scanning = AtomicBool::new(true);
 
     let scans = async {
@@ -436,18 +440,18 @@ async fn a_list_of_a_small_queue_waits_for_the_hosts_own_scan() {
 async fn a_deep_quorum_queue_is_scanned_whole_and_two_replicas_do_not_collide() {
     let mut rig = Rig::new("").await;
     rig.ok("topology apply");
-    rig.plant((0..2500).map(|n| letter(n, "processing", HOUR_MS)))
+    rig.put_dead_letters((0..2500).map(|n| letter(n, "processing", HOUR_MS)))
         .await;
     let replica_a = rig.start_without_worker().await;
     let replica_b = rig.start_without_worker().await;
     assert_eq!(
         replica_a
-            .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+            .api(&rig.dlq_call("GET messages?refresh=true"), Value::Null)
             .await["total"],
         2500
     );
 
-    let call = rig.on_dlq("POST retryAll");
+    let call = rig.dlq_call("POST retryAll");
     let (first, second) = tokio::join!(
         replica_a.api(&call, Value::Null),
         replica_b.api(&call, Value::Null)
@@ -476,14 +480,14 @@ async fn the_dlq_consumer_retries_each_letter_once_and_archives_what_it_should()
     // Each archive file proves that another round has run, and has left the first letter alone.
     for archived in 1..=2 {
         rig.send([json!({"fail": {"reason": "invalid"}})]).await;
-        until("the archive file", async || {
+        wait_until("the archive file", async || {
             rig.archive_files().len() == archived
         })
         .await;
     }
 
     rig.amqp.wait_for_depth(&rig.dlq, 1).await;
-    assert_eq!(host.runs("again").len(), 2);
+    assert_eq!(host.run_times("again").len(), 2);
     assert_eq!(
         host.health().await["components"]["dlq"]["consumerEnabled"],
         true
@@ -507,15 +511,15 @@ async fn the_dlq_consumer_does_not_loop_with_a_program_that_drops_its_header() {
             json!({"x-error-category": "transient", "x-first-death-time": now_ms()}),
         )
     };
-    rig.plant([failed_letter()]).await;
+    rig.put_dead_letters([failed_letter()]).await;
     rig.amqp.take_one(&rig.queue).await;
 
     // The test acts as a program that fails the retried task again, and drops the header that marks
     // it as retried. The archive file of the second letter shows that a later round has run.
-    rig.plant([failed_letter()]).await;
-    rig.plant([letter(2, "validation", 0)]).await;
+    rig.put_dead_letters([failed_letter()]).await;
+    rig.put_dead_letters([letter(2, "validation", 0)]).await;
 
-    until("a later round", async || rig.archive_files().len() == 1).await;
+    wait_until("a later round", async || rig.archive_files().len() == 1).await;
     rig.amqp.wait_for_depth(&rig.dlq, 1).await;
     assert_eq!(rig.amqp.depth(&rig.queue).await, Some(0));
 }

@@ -106,9 +106,9 @@ fn shipped_queries() -> Vec<String> {
     queries.push(read_deploy_file("kubernetes/autoscaled/scaler.yaml"));
     let dashboard: Value =
         serde_json::from_str(&read_deploy_file("grafana/dashboard.json")).unwrap();
-    for target in each(&dashboard["panels"], "/targets")
+    for target in pluck(&dashboard["panels"], "/targets")
         .iter()
-        .flat_map(|targets| each(targets, ""))
+        .flat_map(|targets| pluck(targets, ""))
     {
         let legend = target["legendFormat"]
             .as_str()
@@ -116,7 +116,7 @@ fn shipped_queries() -> Vec<String> {
             .replace("{{", "$labels.");
         queries.push(format!("{} {legend}", target["expr"].as_str().unwrap()));
     }
-    for query in each(&dashboard["templating"]["list"], "/query") {
+    for query in pluck(&dashboard["templating"]["list"], "/query") {
         // `label_values(SELECTOR, LABEL)` is rewritten so that its label is checked as a grouping.
         if let Some((selector, label)) = query.as_str().unwrap().rsplit_once(", ") {
             queries.push(format!("{selector} by ({label}"));
@@ -251,8 +251,8 @@ async fn each_configuration_passes_check_as_it_ships_and_with_its_examples_fille
     let mut rig = Rig::new("").await;
     rig.env.extend([
         ("ADMIN_TOKEN", ADMIN.to_owned()),
-        ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
-        ("STORE_URL", from_script("WHARFAGE_TEST_POSTGRES_URL")),
+        ("SMTP_URL", required_env("WHARFAGE_TEST_SMTP_URL")),
+        ("STORE_URL", required_env("WHARFAGE_TEST_POSTGRES_URL")),
     ]);
 
     for platform in PLATFORMS {

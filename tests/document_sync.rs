@@ -144,7 +144,7 @@ async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_or
                 .map(Value::to_string);
             rig.amqp.publish(&rig.named(queue), bodies).await;
         }
-        count_to("the events", events.len(), async || count_settled(&host)).await;
+        wait_for_count("the events", events.len(), async || count_settled(&host)).await;
         assert_eq!(count_settled(&host), events.len());
 
         let campaigns = sorted_rows(
@@ -197,7 +197,10 @@ async fn a_broken_constraint_and_a_lost_connection_have_their_categories_and_are
         "positive",
     );
     // 23514 is PostgreSQL's code for a violated check constraint.
-    assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), "processing 23514");
+    assert_eq!(
+        rig.amqp.take_one(&rig.dlq).await.category_and_code(),
+        "processing 23514"
+    );
     assert_eq!(
         database.rows("SELECT count(*) FROM SYNC_STATE").await,
         ["0"]
@@ -206,10 +209,13 @@ async fn a_broken_constraint_and_a_lost_connection_have_their_categories_and_are
     proxy.set_up(false);
     rig.send([event(1)]).await;
     assert_eq!(
-        rig.amqp.take_one(&rig.dlq).await.kind(),
+        rig.amqp.take_one(&rig.dlq).await.category_and_code(),
         "infrastructure unavailable"
     );
-    assert_eq!(each(&host.events("retrying").into(), "/wait"), ["2s", "4s"]);
+    assert_eq!(
+        pluck(&host.events("retrying").into(), "/wait"),
+        ["2s", "4s"]
+    );
     assert_has(
         host.wait_for_health("plugins", "degraded").await,
         "database reporting is unavailable",

@@ -63,7 +63,7 @@ async fn killing_the_host_under_load_loses_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
-    let mut broker = OwnBroker::new();
+    let mut broker = PrivateBroker::new();
     broker.start().await;
     let mut rig = Rig::on(&broker.url(), "queues.q.retry.max_attempts = 4").await;
     rig.ok("topology apply");
@@ -72,7 +72,7 @@ async fn killing_and_restarting_the_broker_under_load_loses_nothing() {
     host.wait_for("done", 200).await;
 
     broker.kill();
-    until("the host to notice", async || {
+    wait_until("the host to notice", async || {
         host.get("/ready").await.0 == 503
     })
     .await;
@@ -137,7 +137,7 @@ async fn deleted_queues_are_declared_again_and_the_handler_does_not_run_twice() 
         .await;
     host.wait_for("dead-lettered", 1).await;
     assert_eq!(rig.amqp.take_one(&rig.dlq).await.header("x-retries"), 2);
-    assert_eq!(host.runs("a").len(), 3);
+    assert_eq!(host.run_times("a").len(), 3);
 
     rig.amqp.delete(&rig.queue).await;
     host.wait_for("consuming", 2).await;

@@ -14,7 +14,7 @@ async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
     let database = Database::new(engine, &rig).await;
     rig.env.extend([
         ("DB", database.url()),
-        ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("SMTP", required_env("WHARFAGE_TEST_SMTP_URL")),
     ]);
     rig.write(
         "migrations/1.sql",
@@ -40,11 +40,11 @@ fn task_with_every_effect(rig: &Rig, name: &str, ending: Value) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_capability_is_refused_without_its_grant_and_the_setting_is_named() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let rig = Rig::new("databases.db.url = 'sqlite:db'").await;
     let _host = rig.start().await;
 
-    rig.refuses(&[
+    rig.assert_calls_fail(&[
         (json!({"http": {"url": web.url}}), "plugins.test.allow.http"),
         (json!({"get": "a"}), "plugins.test.allow.kv"),
         (json!({"set": ["a", "b", null]}), "plugins.test.allow.kv"),
@@ -100,7 +100,7 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
     for (name, ending, kind) in &endings {
         rig.send([task_with_every_effect(&rig, name, ending.clone())])
             .await;
-        assert_eq!(rig.amqp.take_one(&rig.dlq).await.kind(), *kind);
+        assert_eq!(rig.amqp.take_one(&rig.dlq).await.category_and_code(), *kind);
     }
     rig.send([task_with_every_effect(&rig, "succeeds", json!({}))])
         .await;
@@ -108,7 +108,7 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
 
     assert_eq!(database.rows("SELECT name FROM items").await, ["succeeds"]);
     assert_eq!(
-        each(&mails_to(&rig.queue, 1).await.into(), "/Subject"),
+        pluck(&mails_to(&rig.queue, 1).await.into(), "/Subject"),
         ["succeeds"]
     );
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["id"], "succeeds");
@@ -118,7 +118,7 @@ async fn a_task_that_does_not_succeed_leaves_no_row_key_message_or_mail(engine: 
         .chain(["succeeds"])
         .map(|name| json!({"get": name}));
     assert_eq!(
-        json!(rig.ask(key_reads.collect()).await),
+        json!(rig.call_capabilities(key_reads.collect()).await),
         json!([null, null, null, null, "set"])
     );
 }
@@ -128,7 +128,7 @@ async fn a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_ret
     let overlay = "queues.q.retry.max_attempts = 1000\n\
                    plugins.test.allow.publish = [{ routing_key = '${Q}.*' }]";
     let (mut rig, database) = rig(engine, overlay).await;
-    let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+    let smtp = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
     smtp.set_up(false);
     rig.env.push(("SMTP", smtp.url.clone()));
     let host = rig.start().await;
@@ -136,7 +136,7 @@ async fn a_task_whose_publish_or_mail_fails_commits_nothing_and_sends_on_its_ret
         let is_that_failure = |event: &Value| {
             event["code"] == "host.outbox" && event["reason"].to_string().contains(words)
         };
-        until(words, async || {
+        wait_until(words, async || {
             host.events("retrying").iter().any(is_that_failure)
         })
         .await;
@@ -171,7 +171,9 @@ async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine
     ))
     .await;
     let mut host = rig.start().await;
-    let ask = async |partner: &str, calls: Value| json!(rig.ask_as(partner.into(), calls).await);
+    let ask = async |partner: &str, calls: Value| {
+        json!(rig.call_capabilities_as(partner.into(), calls).await)
+    };
 
     let writes = json!([
         {"set": ["k", "A's", null]},
@@ -207,7 +209,7 @@ async fn keys_are_a_partners_own_and_expire_and_a_swap_outlives_a_failure(engine
         ask("A", reads).await,
         json!(["A's", null, null, false, true])
     );
-    rig.refuses(&[(
+    rig.assert_calls_fail(&[(
         json!({"set": ["k", "x".repeat(3000), null]}),
         "(limits.keys)",
     )])
@@ -222,7 +224,7 @@ async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
     let other = format!("{}@example.org", rig.queue);
     let mail_to = |address: String| json!({"mail": [address, "Hello"]});
 
-    rig.refuses(&[
+    rig.assert_calls_fail(&[
         (mail_to(other.clone()), "plugins.test.allow.mail"),
         (
             mail_to(format!("\"{granted}\" <{other}>")),
@@ -242,13 +244,13 @@ async fn mail_goes_only_to_granted_addresses_and_its_text_makes_no_header() {
         ),
     ])
     .await;
-    rig.ask(json!([{"mail": [granted, format!("../Żółw\r\nBcc: {other}")]}]))
+    rig.call_capabilities(json!([{"mail": [granted, format!("../Żółw\r\nBcc: {other}")]}]))
         .await;
 
     let [mail] = &mails_to(&rig.queue, 1).await[..] else {
         panic!("more than one mail came")
     };
-    assert_eq!(each(&mail["To"], "/Address"), [json!(granted)]);
+    assert_eq!(pluck(&mail["To"], "/Address"), [json!(granted)]);
     assert_eq!(mail["Bcc"], json!([]));
     assert_has(mail["Subject"].to_string(), "../Żółw");
     assert_has(mail["Attachments"][0]["FileName"].to_string(), ".._Żółw");
@@ -269,7 +271,7 @@ async fn the_sdk_keeps_json_in_keys_and_knows_a_conflict_and_the_last_attempt() 
         // A missing table is an error, but not a conflict.
         conflicts("none"),
     ]);
-    let answers = rig.ask(calls).await;
+    let answers = rig.call_capabilities(calls).await;
 
     assert_eq!(json!(answers), json!([1, 2, false, true, false]));
     rig.send([json!({"report": rig.out, "fail": {"reason": "timeout", "times": 2}})])

@@ -146,7 +146,7 @@ async fn a_missing_field_or_an_unknown_format_is_dead_lettered_at_once() {
     ] {
         rig.send([task]).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), kind);
+        assert_eq!(letter.category_and_code(), kind);
         assert_eq!(letter.header("x-retries"), 0);
         assert_eq!(letter.header("x-log-filename"), "a.log");
         assert_has(letter.reason(), words);

@@ -9,8 +9,8 @@ fn get(url: impl ToString) -> Value {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn granted_requests_share_a_connection_and_follow_no_redirect() {
-    let granted = Web::start().await;
-    let other = Web::start().await;
+    let granted = MockHttpServer::start().await;
+    let other = MockHttpServer::start().await;
     granted.answer("/a", 201, &[], "żółw");
     granted.answer("/moved", 302, &[("location", &other.url)], "");
     let mut rig = Rig::new(&format!("plugins.test.allow.http = ['{}']", granted.url)).await;
@@ -23,14 +23,17 @@ async fn granted_requests_share_a_connection_and_follow_no_redirect() {
         "method": "put",
         "headers": [["X-Key", "1"]],
     }});
-    assert_eq!(rig.ask(json!([put])).await, [json!([201, "żółw"])]);
     assert_eq!(
-        rig.ask(json!([get(format!("{}/moved", granted.url))]))
+        rig.call_capabilities(json!([put])).await,
+        [json!([201, "żółw"])]
+    );
+    assert_eq!(
+        rig.call_capabilities(json!([get(format!("{}/moved", granted.url))]))
             .await,
         [json!([302, ""])]
     );
 
-    let asked = granted.asked();
+    let asked = granted.requests();
     assert_eq!(granted.calls(), ["PUT /a?b=c", "GET /moved"]);
     assert_eq!(asked[0].headers["x-key"].to_str().unwrap(), "1");
     // Both requests came from the same port, so they shared a connection.
@@ -40,9 +43,9 @@ async fn granted_requests_share_a_connection_and_follow_no_redirect() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
-    let granted = Web::start().await;
-    let other = Web::start().await;
-    let behind_wildcard = Web::start().await;
+    let granted = MockHttpServer::start().await;
+    let other = MockHttpServer::start().await;
+    let behind_wildcard = MockHttpServer::start().await;
     let api = format!("{}/api", granted.url);
     let port = behind_wildcard.port;
     let rig = Rig::new(&format!(
@@ -54,7 +57,7 @@ async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
     let ungranted = "grant it in plugins.test.allow.http";
     let not_public = "a wildcard grants only public addresses";
     let request_with = |name: &str, value: Value| json!({"http": {"url": api, name: value}});
-    rig.refuses(&[
+    rig.assert_calls_fail(&[
         (get(&other.url), ungranted),
         (
             get(format!("{}@127.0.0.1:{}/api", granted.url, other.port)),
@@ -97,10 +100,10 @@ async fn no_request_reaches_a_server_or_a_path_that_is_not_granted() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_server_that_is_down_silent_or_endless_costs_only_its_own_task() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     // This server speaks no TLS, so an HTTPS request cannot connect to it.
-    let without_tls = Web::start().await;
-    web.answer("/silent", Web::SILENCE, &[], "");
+    let without_tls = MockHttpServer::start().await;
+    web.answer("/silent", MockHttpServer::NO_RESPONSE, &[], "");
     web.answer("/large", 200, &[], "x".repeat(100_000));
     let overlay = "
         limits.http = '64KiB'
@@ -112,7 +115,7 @@ async fn a_server_that_is_down_silent_or_endless_costs_only_its_own_task() {
     let _host = rig.start().await;
 
     let silent = format!("{}/silent?key=hunter2", web.url);
-    rig.refuses(&[
+    rig.assert_calls_fail(&[
         (
             get(without_tls.url.replace("http:", "https:")),
             "transient unavailable: GET https://127.0.0.1",
@@ -130,7 +133,7 @@ async fn a_server_that_is_down_silent_or_endless_costs_only_its_own_task() {
     // A request with no timeout of its own ends with the plugin's timeout.
     rig.send([json!({"calls": [get(silent)]})]).await;
     assert_eq!(
-        rig.amqp.take_one(&rig.dlq).await.kind(),
+        rig.amqp.take_one(&rig.dlq).await.category_and_code(),
         "transient host.timeout"
     );
 }

@@ -15,14 +15,14 @@ fn of_partner(events: Vec<Value>, partner: &str) -> Vec<Value> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_partner_whose_api_hangs_leaves_room_for_another_before_any_timeout_and_backs_off() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let rig = Rig::new(&format!(
         "queues.q = {{ prefetch = 16, retry.delays = ['100ms', '1s', '1h'] }}
          plugins.test = {{ concurrency = 8, allow.http = ['{}'] }}",
         web.url
     ))
     .await;
-    web.answer("/a", Web::SILENCE, &[], "");
+    web.answer("/a", MockHttpServer::NO_RESPONSE, &[], "");
     let host = rig.start().await;
 
     rig.send(
@@ -113,13 +113,13 @@ async fn a_breaker_holds_one_partner_until_max_hold_without_spending_attempts() 
     .await;
 
     for letter in rig.amqp.take(&rig.dlq, 20).await {
-        assert_eq!(letter.kind(), "transient host.max_hold");
+        assert_eq!(letter.category_and_code(), "transient host.max_hold");
         assert_eq!(letter.header("x-retries"), 0);
         assert_has(letter.reason(), "its breaker is open");
     }
     assert_eq!(host.wait_for("done", 20).await.len(), 20);
     assert_eq!(of_partner(host.events("held"), "B").len(), 0);
-    until("the metric", async || {
+    wait_until("the metric", async || {
         host.get("/metrics").await.1.contains("route=\"tasks\"} 1")
     })
     .await;
@@ -139,7 +139,9 @@ async fn a_rate_limit_spaces_out_one_partner_and_holds_no_other() {
     .await;
 
     let done = host.wait_for("done", 80).await;
-    let mut times: Vec<_> = (0..40).flat_map(|n| host.runs(&n.to_string())).collect();
+    let mut times: Vec<_> = (0..40)
+        .flat_map(|n| host.run_times(&n.to_string()))
+        .collect();
     times.sort();
     assert_eq!(times.len(), 40);
     // A rate of 20 a second allows one run every 50 ms.
@@ -174,7 +176,7 @@ async fn a_pause_holds_on_every_replica_and_through_a_restart_until_it_is_resume
         rig.send([json!({"partner": "A"})]).await;
         !running.events("held").is_empty()
     };
-    until("the other replica to follow", is_held).await;
+    wait_until("the other replica to follow", is_held).await;
     running.stop().await;
 
     rig.send(["A", "B"].map(|partner| json!({"partner": partner, "report": rig.out})))
@@ -190,7 +192,7 @@ async fn a_pause_holds_on_every_replica_and_through_a_restart_until_it_is_resume
     assert_eq!(report["partner"], "A");
     assert_eq!(report["attempt"], 1);
     assert_eq!(
-        each(&rig.json("audit")["entries"], "/action"),
+        pluck(&rig.json("audit")["entries"], "/action"),
         ["resume", "pause"]
     );
 }

@@ -15,9 +15,9 @@ fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> 
     let output = Command::new(env!("CARGO_BIN_EXE_wharfage"))
         .args(arguments.split_whitespace())
         .current_dir(folder)
-        .env("PATH", from_script("WHARFAGE_TEST_PLUGIN_PATH"))
+        .env("PATH", required_env("WHARFAGE_TEST_PLUGIN_PATH"))
         .env("CARGO_TARGET_DIR", root().join("plugins/target"))
-        .env("XDG_CACHE_HOME", caches())
+        .env("XDG_CACHE_HOME", cache_folder())
         .envs(variables.iter().copied())
         .env_remove("SMTP_URL")
         .output()
@@ -226,7 +226,7 @@ fn careless_javascript() {
     let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
     run.args(["plugin", "run", "--offline", "message.json"])
         .current_dir(&folder)
-        .env("XDG_CACHE_HOME", caches());
+        .env("XDG_CACHE_HOME", cache_folder());
     assert_has(
         String::from_utf8(run.output().unwrap().stdout).unwrap(),
         "await each one",
@@ -295,7 +295,7 @@ async fn the_example_passes_its_tests_and_uses_every_capability_for_real(languag
         "11 passed, 0 failed",
     );
 
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let folder = examples.display();
     web.answer("/PLN", 200, &[], json!({"euros": 0.25}));
     let overlay = format!(

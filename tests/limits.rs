@@ -32,14 +32,14 @@ fn plugin_of_size(size: usize) -> Vec<u8> {
 
 #[track_caller]
 fn assert_peak_memory_under(host: &Host, mebibytes: u64) {
-    let peak = host.memory("VmHWM") >> 10;
+    let peak = host.memory_kib("VmHWM") >> 10;
     println!("peak: {peak} MiB");
     assert!(peak < mebibytes, "the host took {peak} MiB");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_body_of_16_mib_is_handled_and_one_byte_more_is_dead_lettered_whole() {
-    let mut broker = OwnBroker::new();
+    let mut broker = PrivateBroker::new();
     broker.write("extra.conf", format!("max_message_size = {}\n", 32 * MIB));
     broker.start().await;
     let rig = Rig::on(&broker.url(), ECHO).await;
@@ -117,17 +117,17 @@ async fn json_may_be_128_deep_and_a_million_deep_overflows_nothing() {
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["size"], 256);
     rig.amqp.wait_for_depth(&rig.dlq, 2).await;
     let letters = host
-        .api(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+        .api(&rig.dlq_call("GET messages?refresh=true"), Value::Null)
         .await["messages"]
         .take();
     assert_eq!(
-        each(&letters, "/errorMessage"),
+        pluck(&letters, "/errorMessage"),
         ["the body's JSON is nested more than 128 deep (limits.json_depth)"; 2]
     );
     assert_eq!(
         host.api(
-            &rig.on_dlq("POST archive"),
-            json!({"ids": each(&letters, "/id")})
+            &rig.dlq_call("POST archive"),
+            json!({"ids": pluck(&letters, "/id")})
         )
         .await["archivedCount"],
         2
@@ -162,12 +162,12 @@ async fn an_api_request_may_have_1_mib_and_a_reason_4_kib() {
     assert_eq!(request(MIB).to_string().len(), MIB);
 
     assert_eq!(
-        host.api(&rig.on_dlq("POST retryByHeader"), request(MIB))
+        host.api(&rig.dlq_call("POST retryByHeader"), request(MIB))
             .await["retriedCount"],
         0
     );
     assert_has(
-        host.refusal(&rig.on_dlq("POST retryByHeader"), request(MIB + 1))
+        host.api_error(&rig.dlq_call("POST retryByHeader"), request(MIB + 1))
             .await,
         "limits.api_request",
     );

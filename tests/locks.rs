@@ -13,8 +13,8 @@ use crate::support::*;
 
 /// Connects as another replica, and holds the lock whose name ends in `suffix`.
 async fn hold_lock(rig: &Rig, suffix: &str) -> Amqp {
-    Amqp::holding(
-        &from_script("WHARFAGE_TEST_AMQP_URL"),
+    Amqp::acquire_lock(
+        &required_env("WHARFAGE_TEST_AMQP_URL"),
         &format!("{}.{suffix}", rig.dlq),
     )
     .await
@@ -26,13 +26,13 @@ async fn control_first_lock(rig: &Rig, action: &str) {
 }
 
 async fn plant_five_letters(rig: &Rig) {
-    rig.plant((0..5).map(|id| (json!({"type": "TEST", "id": id}), json!({}))))
+    rig.put_dead_letters((0..5).map(|id| (json!({"type": "TEST", "id": id}), json!({}))))
         .await;
 }
 
 /// Retries every dead letter, and returns how many the host retried.
 async fn retry_all(host: &Host, rig: &Rig) -> Value {
-    host.api(&rig.on_dlq("POST retryAll"), Value::Null).await["retriedCount"].take()
+    host.api(&rig.dlq_call("POST retryAll"), Value::Null).await["retriedCount"].take()
 }
 
 /// Asks the host to retry five letters. The host must retry none in the `seconds` before `holder`
@@ -59,7 +59,7 @@ async fn an_orphaned_lock_is_passed_over_while_another_replica_keeps_scanning_un
     let keep_scanning = async {
         loop {
             let scanner = hold_lock(&rig, "lock+").await;
-            let _reading = scanner.start_reading(&rig.dlq).await;
+            let _reading = scanner.hold_unacked(&rig.dlq).await;
             sleep(Duration::from_secs(1)).await;
             scanner.close().await;
             sleep(Duration::from_secs(2)).await;
@@ -82,9 +82,9 @@ async fn an_orphaned_lock_beside_another_programs_consumer_is_not_taken_for_an_o
     assert_eq!(retry_all(&host, &rig).await, 0);
     let _orphan = hold_lock(&rig, "lock").await;
     control_first_lock(&rig, "suspend").await;
-    let _consumer = rig.amqp.start_reading(&rig.dlq).await;
+    let _consumer = rig.amqp.hold_unacked(&rig.dlq).await;
 
-    let listing = host.api(&rig.on_dlq("GET messages"), Value::Null).await;
+    let listing = host.api(&rig.dlq_call("GET messages"), Value::Null).await;
 
     control_first_lock(&rig, "resume").await;
     assert!(!listing.to_string().contains("under way"), "{listing}");
@@ -96,7 +96,7 @@ async fn a_live_replica_that_does_not_read_keeps_its_lock() {
     // The wait takes more channels than one connection has ids for.
     rig.env.push((
         "AMQP_URL",
-        format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL")),
+        format!("{}?channel_max=64", required_env("WHARFAGE_TEST_AMQP_URL")),
     ));
     let host = rig.start_without_worker().await;
     assert_waits_for(&host, &rig, hold_lock(&rig, "lock").await, 13).await;
@@ -121,6 +121,6 @@ async fn a_host_that_finds_the_first_name_free_waits_for_a_replica_that_still_re
     let mut rig = Rig::new("").await;
     let host = rig.start_without_worker().await;
     let holder = hold_lock(&rig, "lock+").await;
-    let _reading = holder.start_reading(&rig.dlq).await;
+    let _reading = holder.hold_unacked(&rig.dlq).await;
     assert_waits_for(&host, &rig, holder, 4).await;
 }

@@ -22,21 +22,21 @@ fn mail_task(mailbox: &str, subject: impl ToString) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 async fn many_mails_share_as_many_connections_as_are_allowed() {
     for (setting, allowed) in [("", 3), ("mail.connections = 1", 1)] {
-        let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+        let smtp = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
         let rig = rig(&smtp.url, setting).await;
         let host = rig.start().await;
         rig.send((0..40).map(|n| mail_task(&rig.queue, n))).await;
         host.wait_for("done", 40).await;
         let connections = smtp.connections();
-        assert!(connections.most_at_once <= allowed, "{connections:?}");
+        assert!(connections.max_concurrent <= allowed, "{connections:?}");
         // On a busy machine, a connection may be closed as idle and opened again.
-        assert!(connections.in_all < 10, "{connections:?}");
+        assert!(connections.total < 10, "{connections:?}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_connection_that_the_mail_server_has_closed_costs_no_attempt() {
-    let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+    let smtp = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
     let rig = rig(&smtp.url, "").await;
     let host = rig.start().await;
     rig.send([mail_task(&rig.queue, "before")]).await;
@@ -53,12 +53,12 @@ async fn a_connection_that_the_mail_server_has_closed_costs_no_attempt() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
-    let rig = rig(&from_script("WHARFAGE_TEST_SMTP_URL"), "").await;
+    let rig = rig(&required_env("WHARFAGE_TEST_SMTP_URL"), "").await;
     let host = rig.start().await;
     // The tests' mail server refuses this address with a 550.
     rig.send([mail_task("closed=mailbox", "Hello")]).await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!(letter.kind(), "validation host.outbox");
+    assert_eq!(letter.category_and_code(), "validation host.outbox");
     assert_eq!(host.events("run ").len(), 1);
     assert_has(letter.reason(), "550");
     assert_has(letter.reason(), "to closed=mailbox@example.com");
@@ -66,7 +66,7 @@ async fn a_mail_that_is_refused_for_good_is_a_dead_letter_at_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
-    let smtp = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+    let smtp = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
     let overlay = "
         plugins.test.timeout = '2s'
         routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', track.key = ['/key'] }]
@@ -76,13 +76,13 @@ async fn a_tracked_task_whose_mail_outlasts_its_lease_is_not_run_again() {
     smtp.stall();
     rig.send([mail_task(&rig.queue, "once"), mail_task(&rig.queue, "once")])
         .await;
-    until("the mail to be under way", async || {
-        smtp.connections().in_all > 0
+    wait_until("the mail to be under way", async || {
+        smtp.connections().total > 0
     })
     .await;
     // This outlasts the first lease, which covers the plugin's timeout and 5 s more.
     tokio::time::sleep(std::time::Duration::from_secs(8)).await;
-    assert_eq!(smtp.connections().in_all, 1);
+    assert_eq!(smtp.connections().total, 1);
 
     smtp.set_up(true);
     host.wait_for("duplicate", 1).await;
@@ -103,7 +103,7 @@ async fn a_named_certificate_is_trusted_no_other_is_and_a_wrong_password_is_retr
         ("MP_SMTP_REQUIRE_TLS", "smtps"),
         ("MP_SMTP_REQUIRE_STARTTLS", "smtp"),
     ] {
-        let server = OwnServer::mailpit(&[
+        let server = PrivateServer::mailpit(&[
             (
                 "MP_SMTP_TLS_CERT",
                 rig.path("server.pem").display().to_string(),
@@ -133,7 +133,7 @@ async fn a_named_certificate_is_trusted_no_other_is_and_a_wrong_password_is_retr
         let _host = rig.start().await;
         rig.send([mail_task("anyone", "Hello")]).await;
         assert_eq!(
-            rig.amqp.take_one(&rig.dlq).await.kind(),
+            rig.amqp.take_one(&rig.dlq).await.category_and_code(),
             "infrastructure host.outbox"
         );
     }

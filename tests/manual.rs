@@ -133,7 +133,7 @@ async fn every_command_and_flag_that_the_manual_shows_exists() {
 /// Validates files against the configuration's schema. An error holds check-jsonschema's output.
 fn validate_against_schema(rig: &Rig, files: &[PathBuf]) -> Result<(), String> {
     rig.write("schema.json", rig.ok("schema"));
-    let mut command = std::process::Command::new(from_script("WHARFAGE_TEST_PYTHON"));
+    let mut command = std::process::Command::new(required_env("WHARFAGE_TEST_PYTHON"));
     let output = command
         .args(["-m", "check_jsonschema", "--schemafile"])
         .arg(rig.path("schema.json"))

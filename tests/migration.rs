@@ -62,7 +62,8 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
             "x-first-death-time": now_ms() - DAY_MS + n,
         })
     };
-    rig.plant((0..3).map(|n| (task(n), headers(n)))).await;
+    rig.put_dead_letters((0..3).map(|n| (task(n), headers(n))))
+        .await;
     // The broker itself dead-letters a fourth task, which expires at once.
     let expiring = || BasicProperties::default().with_expiration("0".into());
     amqp.publish_to("", &rig.queue, task(3).to_string().as_bytes(), expiring())
@@ -73,9 +74,9 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
 
     let host = rig.start().await;
 
-    let letters = host.api(&rig.on_dlq("GET messages"), Value::Null).await["messages"].take();
+    let letters = host.api(&rig.dlq_call("GET messages"), Value::Null).await["messages"].take();
     assert_eq!(
-        each(&letters, "/errorMessage"),
+        pluck(&letters, "/errorMessage"),
         [
             "timeout",
             "timeout",
@@ -83,10 +84,10 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
             "it expired in partner_tasks"
         ]
     );
-    assert_eq!(each(&letters, "/retryCount"), [5, 5, 5, 0]);
+    assert_eq!(pluck(&letters, "/retryCount"), [5, 5, 5, 0]);
     assert_eq!(letters[3]["partner"], "ACME");
     host.api(
-        &rig.on_dlq("POST retry"),
+        &rig.dlq_call("POST retry"),
         json!({"ids": [letters[0]["id"], letters[3]["id"]]}),
     )
     .await;
@@ -94,13 +95,13 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
         assert_eq!(report.json()["attempt"], 1);
     }
     host.api(
-        &rig.on_dlq("POST archive"),
+        &rig.dlq_call("POST archive"),
         json!({"ids": [letters[1]["id"], letters[2]["id"]]}),
     )
     .await;
     amqp.publish_to("", &rig.dlq, b"expires through the old binding", expiring())
         .await;
-    until("four archive files", async || {
+    wait_until("four archive files", async || {
         rig.archive_files().len() == 4
     })
     .await;
@@ -111,7 +112,7 @@ async fn an_existing_classic_deployment_is_adopted_and_its_letters_listed_retrie
     })
     .await;
     assert!(
-        each(&health["components"]["broker"]["drift"], "/argument")
+        pluck(&health["components"]["broker"]["drift"], "/argument")
             .contains(&json!("x-queue-type"))
     );
 }
@@ -122,11 +123,12 @@ async fn a_quorum_dlq_with_a_delivery_limit_is_not_read_until_it_is_migrated() {
     rig.amqp
         .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
         .await;
-    rig.plant((0..3).map(|n| (json!(n), json!({})))).await;
+    rig.put_dead_letters((0..3).map(|n| (json!(n), json!({}))))
+        .await;
     let mut host = rig.start_without_worker().await;
 
     assert_has(
-        host.refusal(&rig.on_dlq("GET messages?refresh=true"), Value::Null)
+        host.api_error(&rig.dlq_call("GET messages?refresh=true"), Value::Null)
             .await,
         "409 unreadable_queue",
     );
@@ -145,7 +147,7 @@ async fn a_quorum_dlq_with_a_delivery_limit_is_not_read_until_it_is_migrated() {
 /// Starts a migration, and kills it as soon as `is_half_way` returns true.
 async fn interrupt_migration(rig: &Rig, mut is_half_way: impl AsyncFnMut() -> bool) {
     let mut migration = rig.command("topology migrate").spawn().unwrap();
-    until("the migration to be half way", async || {
+    wait_until("the migration to be half way", async || {
         assert!(
             migration.try_wait().unwrap().is_none(),
             "it ended before it could be killed"
@@ -177,7 +179,7 @@ async fn a_new_retention_takes_effect_after_a_migration_and_a_killed_migration_l
         format!("{n:024x}{}", hex::encode(&digest[..4]))
     };
     let headers = |n| json!({"x-wharfage-id": id(n), "x-wharfage-failed-at": now_ms() - age(n)});
-    rig.plant((0..LETTERS).map(|n| (json!(n), headers(n))))
+    rig.put_dead_letters((0..LETTERS).map(|n| (json!(n), headers(n))))
         .await;
 
     rig.env.push(("DLQ_RETENTION_DAYS", "7".into()));
@@ -194,7 +196,7 @@ async fn a_new_retention_takes_effect_after_a_migration_and_a_killed_migration_l
     // letters to the archive queue. A third runs to its end.
     interrupt_migration(&rig, async || rig.amqp.depth(&staging).await > Some(300)).await;
     let mut host = Host::spawn(rig.command("run --only api")).await;
-    until("health to name the staging queue", async || {
+    wait_until("health to name the staging queue", async || {
         host.health().await["components"]["broker"]["drift"]
             .to_string()
             .contains("a migration was cut short")
@@ -221,7 +223,7 @@ async fn a_new_retention_takes_effect_after_a_migration_and_a_killed_migration_l
         json!([{"queue": rig.dlq, "messages": 2970, "expired": 0}])
     );
     assert!(
-        each(&rig.json("topology apply")["queues"], "/state")
+        pluck(&rig.json("topology apply")["queues"], "/state")
             .iter()
             .all(|state| state == "ok")
     );
@@ -254,7 +256,7 @@ async fn probe_dead_letters_a_poison_message_for_each_retry_policy_and_touches_n
 
     let probes = rig.json("topology probe")["probes"].take();
 
-    assert_eq!(each(&probes, "/retries"), [3, 1]);
+    assert_eq!(pluck(&probes, "/retries"), [3, 1]);
     assert_eq!(rig.amqp.depth(&rig.queue).await, None);
     assert!(!rig.path("state").exists());
 }

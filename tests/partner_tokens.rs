@@ -89,7 +89,7 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     .await;
     host.wait_for("dead-lettered", RIVAL_LETTERS + 1).await;
     let holds = format!("GET /api/queues/{}/holds", rig.queue);
-    until("the breaker", async || {
+    wait_until("the breaker", async || {
         host.api(&holds, Value::Null).await["breakers"][0]["partner"] == "RIVAL"
     })
     .await;
@@ -100,20 +100,20 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     .await;
     let redrive_id = host
         .api(
-            &rig.on_dlq("POST redrives"),
+            &rig.dlq_call("POST redrives"),
             json!({"filter": {"partner": "RIVAL"}, "rate": "1/h", "maxMessages": 3}),
         )
         .await["id"]
         .take();
     let rival_letters = async || {
         host.api(
-            &rig.on_dlq("GET messages?partner=RIVAL&order=newest"),
+            &rig.dlq_call("GET messages?partner=RIVAL&order=newest"),
             Value::Null,
         )
         .await["messages"]
             .take()
     };
-    until("the job's first batch", async || {
+    wait_until("the job's first batch", async || {
         rival_letters().await.as_array().unwrap().len() == RIVAL_LETTERS - 2
     })
     .await;
@@ -203,10 +203,10 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
 
     // None of those calls changed anything that belongs to RIVAL.
-    assert_eq!(each(&rival_letters().await, "/id"), each(&before, "/id"));
+    assert_eq!(pluck(&rival_letters().await, "/id"), pluck(&before, "/id"));
     assert_eq!(
         host.api(
-            &rig.on_dlq(&format!("GET redrives/{}", redrive_id.as_str().unwrap())),
+            &rig.dlq_call(&format!("GET redrives/{}", redrive_id.as_str().unwrap())),
             Value::Null
         )
         .await["state"],
@@ -239,8 +239,8 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
     host.wait_for("dead-lettered", 3).await;
     let get = async |call: &str| as_acme(&host, call, Value::Null).await.1;
 
-    let list = get(&rig.on_dlq("GET messages")).await;
-    let stats = get(&rig.on_dlq("GET stats")).await;
+    let list = get(&rig.dlq_call("GET messages")).await;
+    let stats = get(&rig.dlq_call("GET stats")).await;
     assert_eq!(list["total"], 1);
     assert_eq!(stats["dlq"]["messageCount"], 1);
     assert_eq!(stats["categories"]["validation"], 1);
@@ -250,16 +250,16 @@ async fn a_partner_sees_its_own_and_cannot_edit_a_letter_into_anothers() {
     assert!(stats["recentFailures"][0]["position"].is_null());
     assert!(stats["work"].is_null());
     assert_eq!(
-        each(&get(&rig.on_dlq("GET groups")).await["groups"], "/count"),
+        pluck(&get(&rig.dlq_call("GET groups")).await["groups"], "/count"),
         [1]
     );
-    assert_eq!(each(&get("GET /api/logs").await["lines"], "/task"), ["3"]);
+    assert_eq!(pluck(&get("GET /api/logs").await["lines"], "/task"), ["3"]);
     assert_eq!(
-        each(&get("GET /api/plugins").await["plugins"], "/name"),
+        pluck(&get("GET /api/plugins").await["plugins"], "/name"),
         ["mine"]
     );
 
-    let edit = rig.on_dlq(&format!(
+    let edit = rig.dlq_call(&format!(
         "POST messages/{}/edit",
         list["messages"][0]["id"].as_str().unwrap()
     ));

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer("/jobs", 429, &[("retry-after", "1")], "");
     web.answer("/jobs", 500, &[], "key-1 is tired");
     web.answer("/jobs", 201, &[], "{}");
@@ -28,7 +28,7 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
         .await;
 
     let done = host.wait_for("done", 1).await.remove(0);
-    let asked = web.asked();
+    let asked = web.requests();
     assert_eq!(asked.len(), 3);
     // The 500 spent an attempt, and the 429 did not.
     assert_eq!(done["attempt"], 2);
@@ -47,7 +47,7 @@ async fn an_upload_waits_out_a_429_and_sends_one_key_on_every_attempt() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer(
         "/logs/L1",
         200,
@@ -82,7 +82,7 @@ async fn a_downloaded_log_shows_that_stage_on_its_tracker() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_notification_is_a_mail_or_a_webhook() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer("/hook", 200, &[], "");
     let mut rig = Rig::shipped("config/notification.toml", "notifications", "").await;
     rig.env.push(("OPS_WEBHOOK", format!("{}/hook", web.url)));
@@ -98,12 +98,12 @@ async fn a_notification_is_a_mail_or_a_webhook() {
 
     host.wait_for("done", 2).await;
     assert_eq!(mails_to(rig.tag(), 1).await[0]["Subject"], "Żółw");
-    assert_eq!(web.asked()[0].body, r#"{"text":"Hi"}"#);
+    assert_eq!(web.requests()[0].body, r#"{"text":"Hi"}"#);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer("/payments", 500, &[], "");
     let mut rig = Rig::shipped("config/payments.toml", "payments", "").await;
     rig.env.push(("PAYMENTS_API", web.url.clone()));
@@ -134,7 +134,10 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
         rig.amqp.take_one(&parked).await.properties.expiration(),
         &None
     );
-    assert_eq!(web.asked().last().unwrap().headers["idempotency-key"], "1");
+    assert_eq!(
+        web.requests().last().unwrap().headers["idempotency-key"],
+        "1"
+    );
     let dlq = host.health().await["components"]["dlq"].take();
     assert_eq!(dlq["queueName"], parked);
     assert_eq!(dlq.get("retentionDays"), Some(&Value::Null));
@@ -142,7 +145,7 @@ async fn a_payment_is_retried_after_5s_30s_and_5m_and_then_parked_for_good() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_partners_notifications_with_one_id_have_different_idempotency_keys() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer("/ops", 200, &[], "");
     let overlay = "queues.notifications.partner_from = '/partner'";
     let mut rig = Rig::shipped("config/notification.toml", "notifications", overlay).await;
@@ -158,7 +161,7 @@ async fn two_partners_notifications_with_one_id_have_different_idempotency_keys(
         assert!(rig.run("plugin run", task.to_string()).ok);
     }
     let keys: Vec<_> = web
-        .asked()
+        .requests()
         .iter()
         .map(|asked| asked.headers["idempotency-key"].clone())
         .collect();

@@ -40,7 +40,7 @@ async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
     let _host = rig.start().await;
     let tags = json!(["a,b", "\"quoted\" \\ {}", "NULL", null, "", "ż"]);
     let answers = rig
-        .ask(json!([
+        .call_capabilities(json!([
             query(
                 "SELECT n FROM generate_series(1, 5) n WHERE n = ANY($1)",
                 json!([json_param(json!([2, 4]))])
@@ -93,7 +93,10 @@ async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
         .map(String::from),
     );
     let select = format!("SELECT {}", values.join(", "));
-    let row = rig.ask(json!([query(&select, json!([]))])).await[0][0].take();
+    let row = rig
+        .call_capabilities(json!([query(&select, json!([]))]))
+        .await[0][0]
+        .take();
     let texts: Vec<_> = row
         .as_array()
         .unwrap()
@@ -105,7 +108,7 @@ async fn lists_are_arrays_and_arrays_intervals_and_addresses_can_be_read() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
-    let pgbouncer = OwnServer::pgbouncer().await;
+    let pgbouncer = PrivateServer::pgbouncer().await;
     let schema = "CREATE TYPE mood AS ENUM ('calm'); \
         CREATE TYPE size AS ENUM ('big'); \
         CREATE TABLE items (n INT, mood mood, size size)";
@@ -149,7 +152,7 @@ async fn two_hosts_work_through_pgbouncer_by_a_list_of_hosts_and_by_a_socket() {
             .map(|host| host.events(event).len())
             .sum::<usize>()
     };
-    count_to("tasks", 150, async || {
+    wait_for_count("tasks", 150, async || {
         for event in ["retrying", "dead-lettered", "the store is unavailable"] {
             assert_eq!(count_events(event), 0, "{event}");
         }
@@ -181,7 +184,7 @@ async fn install_certificate(server: &Database, certificate: &Certificate) {
     let config_load_time = async || server.rows("SELECT pg_conf_load_time()").await;
     let before = config_load_time().await;
     server.rows("SELECT pg_reload_conf()").await;
-    until("the server to reload", async || {
+    wait_until("the server to reload", async || {
         config_load_time().await != before
     })
     .await;
@@ -189,7 +192,7 @@ async fn install_certificate(server: &Database, certificate: &Certificate) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn certificates_are_verified_as_psql_verifies_them_and_the_host_can_present_its_own() {
-    let postgres = OwnServer::postgres().await;
+    let postgres = PrivateServer::postgres().await;
     let url = |user: &str| format!("postgres://{user}@127.0.0.1:{}/postgres", postgres.port);
     let server = Database::Postgres(url("postgres"));
     let authority = Authority::new();

@@ -29,7 +29,7 @@ async fn echo(rig: &Rig, body: &[u8], properties: BasicProperties) -> Value {
 
 /// Refreshes the list of dead letters, and returns it.
 async fn list_letters(host: &Host, rig: &Rig) -> Value {
-    let call = rig.on_dlq("GET messages?refresh=true");
+    let call = rig.dlq_call("GET messages?refresh=true");
     host.api(&call, Value::Null).await["messages"].take()
 }
 
@@ -53,10 +53,11 @@ async fn report_and_dead_letter(send: impl Fn(&Rig, &str)) -> (Value, Received) 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn amqplibs_transient_message_with_no_id_is_dead_lettered_durably_with_its_header_types() {
-    let url = from_script("WHARFAGE_TEST_AMQP_URL");
-    let (seen, letter) =
-        report_and_dead_letter(|rig, body| produce("amqplib_client.js", &[&url, &rig.queue, body]))
-            .await;
+    let url = required_env("WHARFAGE_TEST_AMQP_URL");
+    let (seen, letter) = report_and_dead_letter(|rig, body| {
+        run_producer("amqplib_client.js", &[&url, &rig.queue, body])
+    })
+    .await;
 
     assert_eq!(seen["headers"]["tiny"], "3");
     assert_eq!(seen["headers"]["ratio"], "0.5");
@@ -76,10 +77,11 @@ async fn amqplibs_transient_message_with_no_id_is_dead_lettered_durably_with_its
 
 #[tokio::test(flavor = "multi_thread")]
 async fn pikas_header_types_are_read_and_kept() {
-    let url = from_script("WHARFAGE_TEST_AMQP_URL");
-    let (seen, letter) =
-        report_and_dead_letter(|rig, body| produce("pika_client.py", &[&url, &rig.queue, body]))
-            .await;
+    let url = required_env("WHARFAGE_TEST_AMQP_URL");
+    let (seen, letter) = report_and_dead_letter(|rig, body| {
+        run_producer("pika_client.py", &[&url, &rig.queue, body])
+    })
+    .await;
 
     assert_eq!(seen["headers"]["small"], "7");
     assert_eq!(seen["headers"]["large"], "1099511627776");
@@ -99,8 +101,8 @@ async fn celerys_own_queue_is_adopted_and_its_tasks_are_routed_compressed_or_not
         "task_type_from = 'header:task'\nid_from = 'header:id'",
     )
     .await;
-    let url = from_script("WHARFAGE_TEST_AMQP_URL");
-    let send = || produce("celery_client.py", &[&url, &rig.queue]);
+    let url = required_env("WHARFAGE_TEST_AMQP_URL");
+    let send = || run_producer("celery_client.py", &[&url, &rig.queue]);
     // Celery declares the queue before the host does, and must still be able to use it afterwards.
     send();
     let _host = rig.start().await;
@@ -115,7 +117,7 @@ async fn celerys_own_queue_is_adopted_and_its_tasks_are_routed_compressed_or_not
         .collect();
     echoes.sort_by_key(|echo| echo["id"].to_string());
     assert_eq!(
-        each(&json!(echoes), "/id"),
+        pluck(&json!(echoes), "/id"),
         ["packed", "packed", "plain", "plain"]
     );
     for echo in echoes {
@@ -299,7 +301,10 @@ async fn json_in_a_declared_charset_reaches_the_plugin_as_utf_8_and_other_text_a
     ] {
         rig.amqp.publish_to("", &rig.queue, latin, properties).await;
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), format!("validation host.{code}"));
+        assert_eq!(
+            letter.category_and_code(),
+            format!("validation host.{code}")
+        );
         assert_eq!(letter.body, latin);
         assert_has(letter.reason(), words);
     }
@@ -316,7 +321,7 @@ async fn a_route_takes_the_type_that_it_names_and_its_metrics_name_it_exactly() 
     let rig = Rig::new(&format!("routes = [{}]", types.map(route).join(", "))).await;
     let host = rig.start().await;
     rig.send(types.map(|name| json!({"type": name}))).await;
-    until("each to be settled", async || {
+    wait_until("each to be settled", async || {
         host.events("done").len() + host.events("dead-lettered").len() == 3
     })
     .await;
@@ -338,7 +343,7 @@ async fn a_message_that_dramatiq_rejected_or_masstransit_skipped_has_a_reason() 
         "    run()\n",
         "KeyError: 7\n",
     );
-    rig.plant([
+    rig.put_dead_letters([
         (json!({"options": {"traceback": traceback}}), rejected),
         (json!({}), json!({"MT-Reason": "dead-letter"})),
     ])
@@ -346,14 +351,14 @@ async fn a_message_that_dramatiq_rejected_or_masstransit_skipped_has_a_reason() 
 
     let letters = list_letters(&host, &rig).await;
 
-    let reasons = each(&letters, "/errorMessage");
+    let reasons = pluck(&letters, "/errorMessage");
     for reason in [
         "KeyError: 7",
         "MassTransit skipped it, because no consumer takes its type",
     ] {
         assert!(reasons.contains(&reason.into()), "{reasons:?}");
     }
-    assert_eq!(each(&letters, "/category"), ["unknown"; 2]);
+    assert_eq!(pluck(&letters, "/category"), ["unknown"; 2]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -385,7 +390,7 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
         json!({"rascal": {"error": {"message": "why"}}}),
         json!({"MT-Fault-Message": "", "MT-Fault-ExceptionType": "why"}),
     ];
-    rig.plant(
+    rig.put_dead_letters(
         with_times
             .into_iter()
             .chain(without_times)
@@ -405,10 +410,10 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
         .await;
 
     let letters = list_letters(&host, &rig).await;
-    assert_eq!(each(&letters, "/errorMessage"), ["why"; 11]);
+    assert_eq!(pluck(&letters, "/errorMessage"), ["why"; 11]);
     // The list has the newest first, so the five letters with no time of their own lead it.
     assert_eq!(
-        each(&letters, "/enqueuedAt")[5..],
+        pluck(&letters, "/enqueuedAt")[5..],
         ["2026-01-05T10:06:20.123Z"; 6]
     );
 
@@ -419,5 +424,5 @@ async fn the_reason_and_time_are_read_from_each_frameworks_error_queue() {
         .await;
     let restarted = Host::spawn(rig.command("run --only api")).await;
     let letters = list_letters(&restarted, &rig).await;
-    assert_eq!(each(&letters, "/errorMessage"), ["why"; 11]);
+    assert_eq!(pluck(&letters, "/errorMessage"), ["why"; 11]);
 }

@@ -15,12 +15,15 @@ fn with_headers(headers: Value) -> BasicProperties {
 /// the contents of its archive file.
 async fn list_and_archive(rig: &Rig, host: &Host) -> (Value, Value) {
     rig.amqp.wait_for_depth(&rig.dlq, 1).await;
-    let list = rig.on_dlq("GET messages?refresh=true");
+    let list = rig.dlq_call("GET messages?refresh=true");
     let letter = host.api(&list, Value::Null).await["messages"][0].take();
 
     let files_before = rig.archive_files();
     let reply = host
-        .api(&rig.on_dlq("POST archive"), json!({"ids": [letter["id"]]}))
+        .api(
+            &rig.dlq_call("POST archive"),
+            json!({"ids": [letter["id"]]}),
+        )
         .await;
     assert_eq!(reply["archivedCount"], 1);
     let new_file = rig
@@ -51,7 +54,7 @@ async fn a_short_expiration_cuts_neither_the_wait_nor_the_stay_in_the_dead_lette
         .await;
     host.wait_for("done", 1).await;
 
-    assert!(gaps(&host.runs("a"))[0] >= 2000);
+    assert!(gaps(&host.run_times("a"))[0] >= 2000);
     let letter = rig.amqp.take_one(&rig.dlq).await;
     assert_eq!(letter.properties.expiration(), &None);
     assert_eq!(letter.header("x-wharfage-original-expiration"), "500");
@@ -62,11 +65,11 @@ async fn another_users_message_is_retried_dead_lettered_and_redriven() {
     let rig = Rig::new("").await;
     let host = rig.start().await;
     let user = rig.tag();
-    let ctl = from_script("WHARFAGE_TEST_RABBITMQCTL");
+    let ctl = required_env("WHARFAGE_TEST_RABBITMQCTL");
     rabbitmqctl(&ctl, &format!("add_user {user} secret")).await;
     rabbitmqctl(&ctl, &format!("set_permissions {user} .* .* .*")).await;
     let url =
-        from_script("WHARFAGE_TEST_AMQP_URL").replace("guest:guest", &format!("{user}:secret"));
+        required_env("WHARFAGE_TEST_AMQP_URL").replace("guest:guest", &format!("{user}:secret"));
     let other_user = Amqp::connect(&url).await;
     let body = json!({
         "type": "TEST",
@@ -87,7 +90,7 @@ async fn another_users_message_is_retried_dead_lettered_and_redriven() {
         .await;
     rig.write("files/fixed", "");
     assert_eq!(
-        host.api(&rig.on_dlq("POST retryAll"), Value::Null).await["retriedCount"],
+        host.api(&rig.dlq_call("POST retryAll"), Value::Null).await["retriedCount"],
         2
     );
 
@@ -161,12 +164,12 @@ async fn a_sibling_queue_gets_no_copy_from_a_retry_or_a_redrive() {
             .await;
     }
     host.wait_for("dead-lettered", 3).await;
-    host.api(&rig.on_dlq("POST retryAll"), Value::Null).await;
+    host.api(&rig.dlq_call("POST retryAll"), Value::Null).await;
     host.wait_for("dead-lettered", 6).await;
     host.stop().await;
 
     // Each message had three attempts before the redrive, and three after it.
-    assert_eq!(host.runs("a").len(), 18);
+    assert_eq!(host.run_times("a").len(), 18);
     assert_eq!(
         rig.amqp.depth(&sibling).await,
         Some(3),
@@ -206,7 +209,7 @@ async fn a_stale_death_or_a_wrong_count_of_retries_still_gives_exactly_max_attem
     host.wait_for("dead-lettered", cases.len()).await;
     host.stop().await;
     for (headers, id) in cases.iter().zip(0..) {
-        assert_eq!(host.runs(&id.to_string()).len(), 3, "{headers}");
+        assert_eq!(host.run_times(&id.to_string()).len(), 3, "{headers}");
     }
 }
 
@@ -218,7 +221,7 @@ async fn non_utf8_producer() -> (Amqp, Proxy) {
         b'^' => 0xfe,
         other => other,
     };
-    let proxy = Proxy::rewriting(&from_script("WHARFAGE_TEST_AMQP_URL"), swap).await;
+    let proxy = Proxy::rewriting(&required_env("WHARFAGE_TEST_AMQP_URL"), swap).await;
     (Amqp::connect(&proxy.url).await, proxy)
 }
 
@@ -284,8 +287,8 @@ async fn an_undecodable_header_name_routing_key_or_nested_table_is_kept_and_stop
     let deep = (0..70)
         .fold(json!(1), |inner, _| json!({"deep": inner}))
         .to_string();
-    let url = from_script("WHARFAGE_TEST_AMQP_URL");
-    produce(
+    let url = required_env("WHARFAGE_TEST_AMQP_URL");
+    run_producer(
         "amqplib_client.js",
         &[&url, &rig.queue, str::from_utf8(POISON).unwrap(), &deep],
     );
@@ -338,7 +341,7 @@ async fn a_priority_travels_in_a_header_through_the_hosts_queues_and_the_plugin_
     host.wait_for("dead-lettered", 1).await;
     host.stop().await;
     let host = rig.start_without_worker().await;
-    host.api(&rig.on_dlq("POST retryAll"), json!({})).await;
+    host.api(&rig.dlq_call("POST retryAll"), json!({})).await;
     assert_eq!(
         rig.amqp.take_one(&rig.queue).await.properties.priority(),
         &Some(9)

@@ -17,7 +17,7 @@ async fn send_to(rig: &Rig, queue: &str, mut script: Value) {
 }
 
 async fn queues_in_health(host: &Host) -> Vec<Value> {
-    each(
+    pluck(
         &host.health().await["components"]["dlq"]["queues"],
         "/workQueue",
     )
@@ -44,24 +44,24 @@ async fn an_added_queue_gets_every_service_and_a_removed_one_keeps_its_messages(
     host.wait_for("done", 1).await;
     host.wait_for("dead-lettered", 1).await;
     assert_eq!(
-        each(&rig.json("dlq list new")["messages"], "/errorMessage"),
+        pluck(&rig.json("dlq list new")["messages"], "/errorMessage"),
         ["invalid"]
     );
     rig.amqp.publish(&format!("{new}_archive"), ["{}"]).await;
-    until("the archive file", async || rig.archive_files().len() == 1).await;
+    wait_until("the archive file", async || rig.archive_files().len() == 1).await;
     let has_metrics = async || {
         host.get("/metrics")
             .await
             .1
             .contains(&format!("name=\"{new}\""))
     };
-    until("the new queue's depth in the metrics", has_metrics).await;
+    wait_until("the new queue's depth in the metrics", has_metrics).await;
     assert_eq!(queues_in_health(&host).await, [&*rig.queue, &new]);
 
     rig.write("files/other", "");
     send_to(&rig, &new, json!({"id": "running", "wait_for": "go"})).await;
-    until("the task to start", async || {
-        host.runs("running").len() == 1
+    wait_until("the task to start", async || {
+        host.run_times("running").len() == 1
     })
     .await;
     rig.configure("");

@@ -13,13 +13,13 @@ async fn plant_letters(rig: &Rig, numbers: std::ops::Range<usize>, fail: Value) 
         });
         (body, headers)
     };
-    rig.plant(numbers.map(letter)).await;
+    rig.put_dead_letters(numbers.map(letter)).await;
 }
 
 /// Waits until the newest redrive job meets `condition`, and returns the job.
 async fn wait_for_job(host: &Host, rig: &Rig, condition: impl Fn(&Value) -> bool) -> Value {
     eventually("the job", async || {
-        let job = host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take();
+        let job = host.api(&rig.dlq_call("GET redrives"), Value::Null).await["redrives"][0].take();
         condition(&job).then_some(job)
     })
     .await
@@ -66,15 +66,15 @@ async fn letters_are_grouped_by_code_or_else_by_their_masked_reason(engine: Engi
     host.wait_for("dead-lettered", 9).await;
     plant_letters(&rig, 0..2, Value::Null).await;
 
-    let groups = host.api(&rig.on_dlq("GET groups"), Value::Null).await["groups"].take();
+    let groups = host.api(&rig.dlq_call("GET groups"), Value::Null).await["groups"].take();
 
-    assert_eq!(each(&groups, "/count"), [5, 3, 2, 1]);
-    assert_eq!(each(&groups, "/partner"), ["A", "A", "ACME", "B"]);
+    assert_eq!(pluck(&groups, "/count"), [5, 3, 2, 1]);
+    assert_eq!(pluck(&groups, "/partner"), ["A", "A", "ACME", "B"]);
     assert_eq!(
-        each(&groups, "/trend"),
+        pluck(&groups, "/trend"),
         ["rising", "rising", "quiet", "rising"]
     );
-    assert_eq!(each(&groups, "/hourly/23"), [5, 3, 0, 1]);
+    assert_eq!(pluck(&groups, "/hourly/23"), [5, 3, 0, 1]);
     assert_eq!(groups[0]["pattern"], "invalid order # at #");
     assert_eq!(groups[1]["code"], "E1");
     assert_eq!(groups[2]["firstSeen"], "2023-11-14T22:13:20.000Z");
@@ -86,7 +86,7 @@ async fn letters_are_grouped_by_code_or_else_by_their_masked_reason(engine: Engi
         3
     );
     assert_eq!(
-        each(&rig.json("dlq groups q --search other")["groups"], "/count"),
+        pluck(&rig.json("dlq groups q --search other")["groups"], "/count"),
         [1]
     );
     assert_has(rig.ok("dlq groups q"), "row # is invalid");
@@ -116,11 +116,11 @@ async fn a_job_survives_a_kill_and_leaves_later_letters_alone(engine: Engine) {
     let rig = rig_with_store(engine, "").await;
     let mut host = rig.start().await;
     plant_letters(&rig, 0..100, Value::Null).await;
-    let start = rig.on_dlq("POST redrives");
+    let start = rig.dlq_call("POST redrives");
     let request = json!({"filter": {"category": "validation"}, "rate": "20/s"});
     assert_eq!(host.api(&start, request).await["total"], 100);
     assert_has(
-        host.refusal(&start, json!({})).await,
+        host.api_error(&start, json!({})).await,
         "409 redrive_under_way",
     );
     plant_letters(&rig, 100..110, Value::Null).await;
@@ -135,7 +135,7 @@ async fn a_job_survives_a_kill_and_leaves_later_letters_alone(engine: Engine) {
     assert_eq!(job["pending"], 0);
     let has_run = |n: usize| {
         let task = format!("n{n}");
-        !host.runs(&task).is_empty() || !restarted.runs(&task).is_empty()
+        !host.run_times(&task).is_empty() || !restarted.run_times(&task).is_empty()
     };
     for n in 0..100 {
         assert!(has_run(n), "letter {n} was not redriven");
@@ -159,7 +159,7 @@ async fn a_job_sends_no_faster_than_its_rate() {
     );
 
     assert!(
-        host.runs("n39")[0] - began >= 2900,
+        host.run_times("n39")[0] - began >= 2900,
         "30 were sent before the last batch"
     );
 }
@@ -175,7 +175,9 @@ async fn a_cancelled_job_sends_no_more_and_bad_requests_start_none() {
         "no dead letter matches",
     );
     let misspelt = json!({"filter": {"grup": "x"}});
-    let refusal = host.refusal(&rig.on_dlq("POST redrives"), misspelt).await;
+    let refusal = host
+        .api_error(&rig.dlq_call("POST redrives"), misspelt)
+        .await;
     assert_has(refusal, "unknown field");
     let id = rig.json("redrive start q --rate 1/h --max 20")["id"].take();
     wait_for_job(&host, &rig, |job| job["succeeded"] == 2).await;
@@ -190,7 +192,7 @@ async fn a_cancelled_job_sends_no_more_and_bad_requests_start_none() {
         "finished: 28 of 28 succeeded",
     );
     assert_eq!(
-        each(&rig.json("redrive list q")["redrives"], "/state"),
+        pluck(&rig.json("redrive list q")["redrives"], "/state"),
         ["finished", "cancelled"]
     );
 }
@@ -202,13 +204,13 @@ async fn where_another_program_consumes_a_job_stops_when_its_letters_come_back()
     plant_letters(&rig, 0..50, Value::Null).await;
     // This letter has the same body as one of the job's, but was there before the job began.
     let twin = json!({"type": "TEST", "id": "n9", "partner": "ACME", "fail": null});
-    rig.plant([(twin, json!({}))]).await;
-    host.api(&rig.on_dlq("POST redrives"), json!({"maxMessages": 50}))
+    rig.put_dead_letters([(twin, json!({}))]).await;
+    host.api(&rig.dlq_call("POST redrives"), json!({"maxMessages": 50}))
         .await;
 
     // The test plays the other program, which takes the first batch and fails six of its messages.
     let taken = rig.amqp.take(&rig.queue, 10).await;
-    rig.plant(taken[..6].iter().map(|message| (message.json(), json!({}))))
+    rig.put_dead_letters(taken[..6].iter().map(|message| (message.json(), json!({}))))
         .await;
 
     let job = wait_for_job(&host, &rig, |job| job["state"] == "stopped").await;

@@ -26,7 +26,7 @@ fn with_recent_times(fixture: &str) -> String {
 async fn publish_stored_messages(rig: &Rig, list: &str, queue: &str) {
     let fixture = with_recent_times(include_str!("formats/headers-1.json"));
     let fixture: Value = serde_json::from_str(&fixture).unwrap();
-    for message in each(&fixture[list], "") {
+    for message in pluck(&fixture[list], "") {
         let stored = &message["properties"];
         let mut properties = BasicProperties::default()
             .with_delivery_mode(2)
@@ -115,7 +115,7 @@ async fn a_store_of_schema_3_opens_whole(engine: Engine) {
 
     let trackers = rig.json("trackers list")["trackers"].take();
     assert_eq!(
-        each(&trackers, "/status"),
+        pluck(&trackers, "/status"),
         [
             "processing",
             "processed",
@@ -127,7 +127,7 @@ async fn a_store_of_schema_3_opens_whole(engine: Engine) {
     );
     assert_eq!(trackers[5]["annotations"], json!({"job": "J1"}));
     assert_eq!(
-        each(&rig.json("audit")["entries"], "/action"),
+        pluck(&rig.json("audit")["entries"], "/action"),
         [
             "pause",
             "rollback",
@@ -138,8 +138,8 @@ async fn a_store_of_schema_3_opens_whole(engine: Engine) {
         ]
     );
     let found = rig.json("dlq list q --search price")["messages"].take();
-    assert_eq!(each(&found, "/id"), ["5fecc42157274451883da7b591c39b54"]);
-    assert_eq!(each(&rig.json("dlq groups q")["groups"], "/count"), [1, 1]);
+    assert_eq!(pluck(&found, "/id"), ["5fecc42157274451883da7b591c39b54"]);
+    assert_eq!(pluck(&rig.json("dlq groups q")["groups"], "/count"), [1, 1]);
     assert_has(rig.ok("redrive list q"), "ee2196b0d6af");
     assert_has(
         rig.ok("redrive show q ee2196b0d6af"),
@@ -189,9 +189,9 @@ async fn messages_that_wait_with_header_set_1_go_on_where_they_were() {
         unreachable!()
     };
     // This task had one attempt behind it, so it ran only twice more.
-    assert_eq!(host.runs("retrying").len(), 2);
+    assert_eq!(host.run_times("retrying").len(), 2);
     assert_eq!(
-        each(&retrying.header("x-wharfage-history"), "/attempt"),
+        pluck(&retrying.header("x-wharfage-history"), "/attempt"),
         [1, 2, 3]
     );
     assert_eq!(
@@ -212,9 +212,9 @@ async fn messages_that_wait_with_header_set_1_go_on_where_they_were() {
     );
     // This task finished the 250 ms that were left of its wait. It had been held for two hours
     // already, so one more hour went past `max_hold`.
-    assert_eq!(deferring.kind(), "transient host.max_hold");
+    assert_eq!(deferring.category_and_code(), "transient host.max_hold");
     let mut legs = host.events("held");
     legs.retain(|event| event["task"] == "deferring");
-    assert_eq!(each(&legs.into(), "/wait"), ["250ms", "150ms", "100ms"]);
+    assert_eq!(pluck(&legs.into(), "/wait"), ["250ms", "150ms", "100ms"]);
     assert_eq!(host.wait_for("done", 1).await[0]["task"], "paused");
 }

@@ -58,18 +58,18 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     assert_eq!(version_in_service(&rig).await, 3);
     let versions = rig.json("plugin versions test")["versions"].take();
     assert_eq!(
-        each(&versions, "/version"),
+        pluck(&versions, "/version"),
         ["file", two.as_str(), one.as_str()]
     );
     assert_eq!(
-        json!(each(&versions, "/role")),
+        json!(pluck(&versions, "/role")),
         json!(["active", "previous", null])
     );
     assert_has(rig.ok("plugin rollback test"), "file was rolled back to");
     assert_eq!(version_in_service(&rig).await, 2);
     let audit = restarted.api("GET /api/audit", Value::Null).await;
     assert_eq!(
-        each(&audit["entries"], "/action")[..2],
+        pluck(&audit["entries"], "/action")[..2],
         ["rollback", "activateFile"]
     );
     assert_has(rig.fails("plugin rollback test"), "no earlier version");
@@ -143,7 +143,7 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
     rig.ok("plugin promote test");
 
     assert_eq!(version_in_service(&rig).await, 1);
-    rig.refuses(&[(json!({"get": "key"}), "plugins.test.allow.kv")])
+    rig.assert_calls_fail(&[(json!({"get": "key"}), "plugins.test.allow.kv")])
         .await;
 }
 
@@ -164,7 +164,7 @@ async fn compiling_an_upload_ends_at_its_limits() {
 on_both_engines!(a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key);
 async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(engine: Engine) {
     let mut rig = Rig::new("").await;
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let database = Database::new(engine, &rig).await;
     rig.write("migrations/1.sql", "CREATE TABLE t (n BIGINT)");
     rig.configure(&format!(
@@ -205,16 +205,16 @@ async fn a_trial_reports_what_would_succeed_and_changes_no_queue_table_or_key(en
             letters.push((body, json!({})));
         }
     }
-    rig.plant(letters).await;
+    rig.put_dead_letters(letters).await;
     let before = rig.json("dlq list q")["messages"].take();
     push(&rig, 1);
 
     let trial = rig.json("plugin trial test");
 
     assert_eq!(trial["message"], "6 of 10 would succeed; 1 inconclusive");
-    assert_eq!(each(&trial["groups"], "/count"), [3, 1]);
+    assert_eq!(pluck(&trial["groups"], "/count"), [3, 1]);
     assert_eq!(
-        each(&trial["groups"], "/category"),
+        pluck(&trial["groups"], "/category"),
         [json!("validation"), Value::Null]
     );
     assert_eq!(trial["groups"][0]["pattern"], "row # is invalid");
@@ -348,7 +348,7 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
         .await;
     host.wait_for("dead-lettered", 60).await;
 
-    until("every run to be counted", async || {
+    wait_until("every run to be counted", async || {
         let plugin = host.api("GET /api/plugins/test", Value::Null).await;
         plugin["canary"]["runs"] == 30 && plugin["canary"]["active"]["runs"] == 30
     })

@@ -46,7 +46,7 @@ async fn a_running_task_finishes_on_the_old_version_and_compiled_code_is_cached(
     );
 
     assert_eq!(
-        each(&host.events("loaded").into(), "/cached"),
+        pluck(&host.events("loaded").into(), "/cached"),
         [false, false]
     );
     host.stop().await;
@@ -74,7 +74,7 @@ async fn routes_grants_and_delays_change_with_no_restart() {
 
     rig.configure(LOCAL_PLUGIN);
     host.wait_for("reloaded", 2).await;
-    rig.refuses(&[(json!({"get": "a"}), "plugins.test.allow.kv")])
+    rig.assert_calls_fail(&[(json!({"get": "a"}), "plugins.test.allow.kv")])
         .await;
     host.signal("HUP");
     host.wait_for("nothing to reload", 1).await;
@@ -159,8 +159,8 @@ async fn two_hundred_reloads_under_load_lose_no_message_and_leave_memory_flat() 
         ]);
         host.signal("HUP");
         host.wait_for("loaded", round + 1).await;
-        resident_kib.push(host.memory("RssAnon"));
-        reserved_kib.push(host.memory("VmSize"));
+        resident_kib.push(host.memory_kib("RssAnon"));
+        reserved_kib.push(host.memory_kib("VmSize"));
     }
 
     let mut ids = BTreeSet::new();

@@ -26,7 +26,7 @@ const CONFIG: &str = "
 async fn start_replicas(rig: &mut Rig) -> Vec<Host> {
     rig.env.extend([
         ("STORE", new_postgres_store().await),
-        ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("SMTP", required_env("WHARFAGE_TEST_SMTP_URL")),
     ]);
     join_all([(); 3].map(|()| rig.start())).await
 }
@@ -69,7 +69,7 @@ async fn take_and_count_ids(amqp: &Amqp, queue: &str) -> BTreeMap<u64, usize> {
 
 /// Asks all the hosts at once to retry every dead letter, and returns how many they retried in all.
 async fn retry_all_on_each(hosts: &[Host], rig: &Rig) -> u64 {
-    let call = rig.on_dlq("POST retryAll");
+    let call = rig.dlq_call("POST retryAll");
     let replies = join_all(hosts.iter().map(|host| host.api(&call, Value::Null))).await;
     replies
         .iter()
@@ -89,7 +89,7 @@ async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_tr
         assert_eq!(hosts[oldest + 1].get("/ready").await.0, 200);
         hosts.push(rig.start().await);
     }
-    count_to("the copies", 1200, async || {
+    wait_for_count("the copies", 1200, async || {
         count_events(&hosts, &["done", "duplicate", "dead-lettered"])
     })
     .await;
@@ -102,7 +102,7 @@ async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_tr
 
     rig.write("files/fixed", "");
     assert_eq!(retry_all_on_each(&hosts[3..], &rig).await, 120);
-    until("the redriven ones to end", async || {
+    wait_until("the redriven ones to end", async || {
         count_events(&hosts, &["done", "duplicate"]) == 1200
     })
     .await;
@@ -113,7 +113,7 @@ async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_tr
         take_and_count_ids(&rig.amqp, &rig.out).await,
         (0..600).map(|id| (id, 1)).collect()
     );
-    let subjects = each(&mails_to(rig.tag(), 2).await.into(), "/Subject");
+    let subjects = pluck(&mails_to(rig.tag(), 2).await.into(), "/Subject");
     assert_eq!(subjects.len(), 2, "{subjects:?}");
     assert_has(subjects[0].to_string(), "WARNING");
     assert_has(subjects[1].to_string(), "RECOVER");
@@ -121,17 +121,20 @@ async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_tr
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert() {
-    let mut nodes = OwnBroker::cluster().await;
+    let mut nodes = PrivateBroker::cluster().await;
     let mut rig = Rig::on(&nodes[2].url(), "").await;
     // Remove AMQP_URL, so that the hosts connect through `broker.urls`.
     rig.env.remove(0);
     rig.configure_over(&[
         CONFIG,
-        &format!("broker.urls = {:?}", nodes.each_ref().map(OwnBroker::url)),
+        &format!(
+            "broker.urls = {:?}",
+            nodes.each_ref().map(PrivateBroker::url)
+        ),
     ]);
     rig.env.extend([
         ("STORE", "sqlite:unused".to_owned()),
-        ("SMTP", from_script("WHARFAGE_TEST_SMTP_URL")),
+        ("SMTP", required_env("WHARFAGE_TEST_SMTP_URL")),
     ]);
     rig.ok("topology apply");
     let leaders = nodes[2].ctl("list_queues name leader").await;
@@ -147,11 +150,11 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
     )
     .await;
     // The lock on the dead letters is held on the node as it dies, as it would be during a scan.
-    let _holder = Amqp::holding(&nodes[0].url(), &format!("{}.lock", rig.dlq)).await;
+    let _holder = Amqp::acquire_lock(&nodes[0].url(), &format!("{}.lock", rig.dlq)).await;
     nodes[0].kill();
     rig.write("files/go", "");
 
-    count_to("the tasks, on the other nodes", 1500, async || {
+    wait_for_count("the tasks, on the other nodes", 1500, async || {
         let mut finished_tasks = BTreeSet::new();
         for host in &hosts {
             for event in ["done", "dead-lettered", "duplicate"] {
@@ -178,7 +181,7 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
         "only what was running can repeat, not {}",
         outputs.len() - 1500
     );
-    let subjects = each(&mails_to(rig.tag(), 1).await.into(), "/Subject");
+    let subjects = pluck(&mails_to(rig.tag(), 1).await.into(), "/Subject");
     let warnings = subjects
         .iter()
         .filter(|subject| subject.to_string().contains("WARNING"))

@@ -23,10 +23,10 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
     let rig = Rig::new("").await;
     let host = rig.start().await;
     host.set_limit(Resource::Nofile, Some(1000));
-    let memory_before = host.memory("RssAnon");
+    let memory_before = host.memory_kib("RssAnon");
     let mut sockets = open_connections(&host, 200).await;
     assert_eq!(host.get("/live").await.0, 200);
-    let kib_per_connection = host.memory("RssAnon").saturating_sub(memory_before) / 200;
+    let kib_per_connection = host.memory_kib("RssAnon").saturating_sub(memory_before) / 200;
     assert!(
         kib_per_connection < 50,
         "each takes {kib_per_connection} KiB"
@@ -52,7 +52,7 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
         .unwrap();
     let head = format!(
         "{} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN}",
-        rig.on_dlq("POST retryAll")
+        rig.dlq_call("POST retryAll")
     );
     let part_of_body = "Content-Type: application/json\r\nContent-Length: 20\r\n\r\n{";
     unfinished
@@ -61,7 +61,7 @@ async fn idle_api_connections_cost_little_cannot_use_up_the_descriptors_and_are_
         .unwrap();
     for socket in [silent, slow, served, unfinished] {
         let mut reply = Vec::new();
-        let closed = tokio::time::timeout(PATIENCE, socket.read_to_end(&mut reply)).await;
+        let closed = tokio::time::timeout(WAIT_TIMEOUT, socket.read_to_end(&mut reply)).await;
         assert!(closed.is_ok(), "a connection stayed open");
     }
 }
@@ -85,7 +85,7 @@ async fn with_no_file_descriptors_left_tasks_are_held_and_spend_no_attempt() {
         let held_before = host.events("held").len();
         let original_limit = host.set_limit(Resource::Nofile, Some(3));
         rig.send([task]).await;
-        until("the task to be settled", async || {
+        wait_until("the task to be settled", async || {
             assert_eq!(host.events("dead-lettered").len(), 1);
             host.events("held").len() > held_before || host.events("done").len() > round
         })
@@ -120,7 +120,7 @@ async fn a_damaged_file_in_the_cache_is_compiled_again_and_never_run() {
         host.events("a cached plugin is damaged")[0]["error"].to_string(),
         "checksum",
     );
-    rig.ask(json!([])).await;
+    rig.call_capabilities(json!([])).await;
     host.stop().await;
     // The damaged file was replaced, so the next host loads the plugin from the cache.
     assert_eq!(rig.start().await.events("loaded")[0]["cached"], true);
@@ -159,7 +159,7 @@ async fn a_store_whose_disk_is_full_or_whose_file_was_deleted_is_not_healthy() {
     let host = rig.start().await;
     host.wait_for_health("store", "healthy").await;
     std::fs::remove_file(rig.path("state/wharfage.db")).unwrap();
-    until("health to say so", async || {
+    wait_until("health to say so", async || {
         host.health().await["components"]["store"]
             .to_string()
             .contains("was deleted")
@@ -202,7 +202,7 @@ async fn health_names_no_missing_queue_when_channel_ids_have_all_been_used() {
     // A low limit makes the channel ids run out quickly, as they would with more queues and time.
     rig.env.push((
         "AMQP_URL",
-        format!("{}?channel_max=64", from_script("WHARFAGE_TEST_AMQP_URL")),
+        format!("{}?channel_max=64", required_env("WHARFAGE_TEST_AMQP_URL")),
     ));
     let host = rig.start().await;
     for _ in 0..100 {

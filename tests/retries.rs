@@ -39,7 +39,7 @@ async fn a_poison_message_is_parked_once(kind: &str) {
     let letter = rig.amqp.take_one(&rig.dlq).await;
     host.stop().await;
 
-    let gaps = gaps(&host.runs("poison"));
+    let gaps = gaps(&host.run_times("poison"));
     assert_eq!(gaps.len(), 3, "{gaps:?}");
     for (gap, delay) in gaps.iter().zip([300, 700, 1500]) {
         assert!(*gap >= delay, "{gaps:?}");
@@ -148,7 +148,7 @@ async fn a_message_that_fails_twice_leaves_no_dead_letter_and_only_its_last_run_
     assert_eq!(report["properties"]["routing-key"], "task.log");
     assert_eq!(report["is_last"], false);
     assert_eq!(
-        host.runs(report["id"].as_str().unwrap()).len(),
+        host.run_times(report["id"].as_str().unwrap()).len(),
         3,
         "the random id is the same on every attempt"
     );
@@ -169,7 +169,7 @@ async fn retry_after_is_waited_out_by_chaining_wait_queues() {
     .await;
 
     assert_eq!(rig.amqp.take_one(&rig.out).await.json()["attempt"], 2);
-    assert!(gaps(&host.runs("a"))[0] >= 650);
+    assert!(gaps(&host.run_times("a"))[0] >= 650);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -181,10 +181,10 @@ async fn deferring_spends_no_attempt_and_ends_at_max_hold() {
 
     let letter = rig.amqp.take_one(&rig.dlq).await;
 
-    assert_eq!(letter.kind(), "transient host.max_hold");
+    assert_eq!(letter.category_and_code(), "transient host.max_hold");
     assert_eq!(letter.header("x-retries"), 0);
     assert_has(letter.reason(), "more than 1s (queues.q.max_hold)");
-    assert_eq!(host.runs("for-ever").len(), 6);
+    assert_eq!(host.run_times("for-ever").len(), 6);
     assert_eq!(host.events("run 1").len(), 6);
     assert_eq!(rig.amqp.depth(&rig.out).await, Some(0));
 }
@@ -264,7 +264,7 @@ async fn the_classifier_decides_first_then_the_handler_then_the_patterns() {
         assert_eq!(
             format!(
                 "{}, {severity}, {classified_by}, {}",
-                letter.kind(),
+                letter.category_and_code(),
                 letter.header("x-retries")
             ),
             expected
@@ -276,6 +276,6 @@ async fn the_classifier_decides_first_then_the_handler_then_the_patterns() {
     );
 
     rig.send([json!({"fail": {"reason": "E2"}})]).await;
-    until("its archive file", async || rig.archive_files().len() == 1).await;
+    wait_until("its archive file", async || rig.archive_files().len() == 1).await;
     assert_eq!(rig.amqp.depth(&rig.dlq).await, Some(0));
 }

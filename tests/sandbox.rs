@@ -48,7 +48,7 @@ async fn each_kind_of_crash_fails_only_its_own_message_and_says_which_it_was() {
         .await;
 
         let letter = rig.amqp.take_one(&rig.dlq).await;
-        assert_eq!(letter.kind(), kind, "{}", letter.reason());
+        assert_eq!(letter.category_and_code(), kind, "{}", letter.reason());
         assert_eq!(letter.json()["id"], crash, "{}", letter.reason());
         assert_eq!(letter.header("x-wharfage-classified-by"), "host");
         for part in reason_parts {

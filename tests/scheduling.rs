@@ -7,7 +7,7 @@ const MIB: usize = 1 << 20;
 const LONG_HOLDS: &str = "queues.q.retry.delays = ['1h']";
 
 /// Returns a task of `partner` whose request never gets an answer.
-fn hanging_task(web: &Web, partner: &str, padding: usize) -> Value {
+fn hanging_task(web: &MockHttpServer, partner: &str, padding: usize) -> Value {
     json!({
         "type": "TEST",
         "partner": partner,
@@ -16,9 +16,9 @@ fn hanging_task(web: &Web, partner: &str, padding: usize) -> Value {
     })
 }
 
-async fn rig_with_hanging_api(overlay: &str) -> (Rig, Web) {
-    let web = Web::start().await;
-    web.answer("/hang", Web::SILENCE, &[], "");
+async fn rig_with_hanging_api(overlay: &str) -> (Rig, MockHttpServer) {
+    let web = MockHttpServer::start().await;
+    web.answer("/hang", MockHttpServer::NO_RESPONSE, &[], "");
     let grant = format!("plugins.test.allow.http = ['{}']", web.url);
     (
         Rig::new(&format!("{LONG_HOLDS}\n{grant}\n{overlay}")).await,
@@ -80,7 +80,7 @@ async fn partners_that_hang_after_the_prefetch_has_fallen_to_one_stall_no_other(
 
     rig.send(["C", "D", "E"].map(|partner| hanging_task(&web, partner, MIB)))
         .await;
-    count_to("hanging requests", 3, async || web.calls().len()).await;
+    wait_for_count("hanging requests", 3, async || web.calls().len()).await;
 
     assert_another_partner_flows(&rig, &host).await;
 }
@@ -97,7 +97,7 @@ async fn with_one_slot_700_tasks_start_in_queue_order() {
 
     host.wait_for("done", 700).await;
     let expected: Vec<_> = (0..700).map(|id| id.to_string()).collect();
-    assert_eq!(each(&host.events("run 1").into(), "/task"), expected);
+    assert_eq!(pluck(&host.events("run 1").into(), "/task"), expected);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -108,7 +108,7 @@ async fn a_sqlite_grant_makes_only_runs_that_use_it_take_turns() {
     let calls = json!([{"query": ["db", "SELECT 1", []]}, {"fetch": format!("{}/hang", web.url)}]);
 
     rig.send([json!({"partner": "B", "calls": calls})]).await;
-    count_to("the request", 1, async || web.calls().len()).await;
+    wait_for_count("the request", 1, async || web.calls().len()).await;
 
     assert_another_partner_flows(&rig, &host).await;
 }
@@ -122,7 +122,7 @@ async fn a_long_wait_for_a_connection_holds_the_task_and_spends_no_attempt() {
     let query = json!({"query": ["db", "SELECT 1", []]});
     rig.send([json!({"calls": [query, {"fetch": format!("{}/hang", web.url)}]})])
         .await;
-    count_to("the request", 1, async || web.calls().len()).await;
+    wait_for_count("the request", 1, async || web.calls().len()).await;
 
     // The plugin ignores the error and reports success, but it has not done its work.
     rig.send([json!({"calls": [{"try": query}], "report": rig.out})])

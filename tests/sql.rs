@@ -30,7 +30,7 @@ fn query(statement: &str) -> Value {
 
 /// Waits until `words` appear anywhere in the host's health report.
 async fn wait_until_health_says(host: &Host, words: &str) {
-    until(words, async || {
+    wait_until(words, async || {
         host.health().await.to_string().contains(words)
     })
     .await;
@@ -60,7 +60,7 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
     ]);
 
     let answers = rig
-        .ask(json!([
+        .call_capabilities(json!([
             insert(i64::MAX, hostile),
             {"try": insert(i64::MAX, "again")},
             {"try": execute("SELECT nothing FROM items")},
@@ -99,7 +99,7 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
             flag
         ]])
     );
-    until("the commit", async || {
+    wait_until("the commit", async || {
         database.rows("SELECT count(*) FROM items").await == ["2"]
     })
     .await;
@@ -140,7 +140,7 @@ async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: 
         json!({"query": ["other", "SELECT 1", []]}),
         "grant it in plugins.test.allow.sql",
     ));
-    rig.refuses(&refusals).await;
+    rig.assert_calls_fail(&refusals).await;
 
     // This task inserts a row, tries every escape and then fails. Its row must be rolled back.
     let mut calls = vec![execute("INSERT INTO items VALUES (1, 'a')")];
@@ -166,24 +166,24 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
     rig.send([json!({"calls": [insert, query(&format!("{endless} count(*) FROM n"))]})])
         .await;
     assert_eq!(
-        rig.amqp.take_one(&rig.dlq).await.kind(),
+        rig.amqp.take_one(&rig.dlq).await.category_and_code(),
         "transient host.timeout"
     );
     rig.send([json!({"calls": [insert, {"try": query(&format!("{endless} i FROM n"))}]})])
         .await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!(letter.kind(), "infrastructure host.sql");
+    assert_eq!(letter.category_and_code(), "infrastructure host.sql");
     assert_has(letter.reason(), "more than 64 KiB (limits.rows)");
 
     assert_eq!(
-        rig.ask(json!([insert])).await,
+        rig.call_capabilities(json!([insert])).await,
         [1],
         "neither left its row or its lock"
     );
     if engine == Engine::Postgres {
         let running = "SELECT 1 FROM pg_stat_activity \
             WHERE datname = current_database() AND query LIKE 'WITH%'";
-        until("the server to stop", async || {
+        wait_until("the server to stop", async || {
             database.rows(running).await.is_empty()
         })
         .await;
@@ -199,12 +199,13 @@ async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(e
     );
     let (host, _replica) = tokio::join!(rig.start(), rig.start());
     assert_eq!(
-        rig.ask(json!([query("SELECT name FROM items")])).await,
+        rig.call_capabilities(json!([query("SELECT name FROM items")]))
+            .await,
         [json!([["seed"]])]
     );
 
     let wait_until_plugins_say = async |words: &str| {
-        until(words, async || {
+        wait_until(words, async || {
             host.health().await["components"]["plugins"]
                 .to_string()
                 .contains(words)
@@ -262,7 +263,7 @@ async fn the_hosts_store_is_refused_under_any_name(engine: Engine) {
     rig.env.push(("DB", alias));
     rig.configure(&format!("{CONFIG}\nstore.url = '${{STORE}}'"));
     let _host = rig.start().await;
-    rig.refuses(&[(
+    rig.assert_calls_fail(&[(
         query("SELECT * FROM wharfage_keys"),
         "it holds the host's own store",
     )])
@@ -309,10 +310,11 @@ async fn a_sqlite_migration_that_rebuilds_a_table_keeps_the_rows_that_refer_to_i
     let host = rig.start().await;
 
     assert_eq!(
-        rig.ask(json!([query("SELECT a FROM b")])).await,
+        rig.call_capabilities(json!([query("SELECT a FROM b")]))
+            .await,
         [json!([[1]])]
     );
-    rig.refuses(&[(query("INSERT INTO b VALUES (2)"), "FOREIGN KEY")])
+    rig.assert_calls_fail(&[(query("INSERT INTO b VALUES (2)"), "FOREIGN KEY")])
         .await;
 
     rig.write("migrations/4_orphan.sql", "DELETE FROM a");
@@ -330,13 +332,13 @@ async fn postgres_takes_a_dump_and_a_changed_table_and_refuses_a_migrations_own_
     );
     let host = rig.start().await;
     let select_all = || json!([query("SELECT * FROM a")]);
-    assert_eq!(rig.ask(select_all()).await, [json!([])]);
+    assert_eq!(rig.call_capabilities(select_all()).await, [json!([])]);
 
     // The same query must still work after the table gains a column behind the host's back.
     database
         .rows("ALTER TABLE a ADD m int; INSERT INTO a VALUES (1, 2)")
         .await;
-    assert_eq!(rig.ask(select_all()).await, [json!([[1, 2]])]);
+    assert_eq!(rig.call_capabilities(select_all()).await, [json!([[1, 2]])]);
 
     rig.write("migrations/3_own.sql", "BEGIN; DELETE FROM a; COMMIT;");
     host.signal("HUP");

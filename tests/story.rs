@@ -5,7 +5,7 @@ use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drains_its_backlog() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let mut rig = Rig::new(&format!(
         "mail = {{ smtp_url = '{}', from = 'wharfage@example.com' }}
          queues.q.retry = {{ delays = ['200ms', '1s'], max_attempts = 5 }}
@@ -33,7 +33,7 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
          queue = 'q'
          task_type = 'TEST'
          handler = 'test'",
-        from_script("WHARFAGE_TEST_SMTP_URL"),
+        required_env("WHARFAGE_TEST_SMTP_URL"),
         web.url
     ))
     .await;
@@ -53,14 +53,14 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
     let calls_api = json!({"partner": "ACME", "calls": [{"fetch": format!("{}/api", web.url)}]});
     rig.send((0..30).flat_map(|_| with_other_partners_task(calls_api.clone())))
         .await;
-    until("the others' tasks", async || done("OTHER").len() == 30).await;
+    wait_until("the others' tasks", async || done("OTHER").len() == 30).await;
     assert_has(
         mails_to(rig.tag(), 1).await[0]["Subject"].to_string(),
         "Breaker open: ACME on route acme",
     );
     assert_has(rig.ok("holds q"), "breaker open");
     web.answer_from_now("/api", 200);
-    until("the held tasks", async || done("ACME").len() == 30).await;
+    wait_until("the held tasks", async || done("ACME").len() == 30).await;
     // Only the three failures that opened the breaker cost an attempt.
     let failed_attempts: u64 = done("ACME")
         .iter()
@@ -87,9 +87,9 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
     host.wait_for("dead-lettered", 43).await;
     // ACME sees only its own dead letters.
     let groups = rig.json("dlq groups q")["groups"].take();
-    assert_eq!(each(&groups, "/count"), [41, 1]);
+    assert_eq!(pluck(&groups, "/count"), [41, 1]);
     assert_eq!(
-        each(&groups, "/pattern"),
+        pluck(&groups, "/pattern"),
         ["cannot parse #", "invalid for good"]
     );
     assert!(
@@ -105,7 +105,7 @@ async fn a_partner_rides_out_an_outage_and_then_ships_and_proves_a_fix_and_drain
     assert_has(rig.ok("plugin trial acme"), "41 of 42 would succeed");
     rig.ok("plugin promote acme --canary 50%");
     rig.send((0..10).map(|_| json!({"partner": "ACME"}))).await;
-    until("the canary's runs", async || {
+    wait_until("the canary's runs", async || {
         host.api("GET /api/plugins/acme", Value::Null).await["canary"]["runs"] == 5
     })
     .await;

@@ -24,7 +24,7 @@ async fn a_task_waits_for_its_time_past_max_hold_and_spends_no_attempt() {
 
     host.wait_for("done", 2).await;
     for task in ["epoch", "text"] {
-        let times = host.runs(task);
+        let times = host.run_times(task);
         assert_eq!(times.len(), 1, "{task} ran at {times:?}");
         assert!(times[0] >= at, "{task} ran at {times:?}, not {at}");
     }
@@ -48,15 +48,15 @@ async fn celerys_countdown_and_expiry_are_honoured_and_check_warns_without_them(
     ));
     assert!(!warnings().contains("Celery"));
 
-    produce(
+    run_producer(
         "celery_client.py",
-        &[&from_script("WHARFAGE_TEST_AMQP_URL"), &rig.queue, "timed"],
+        &[&required_env("WHARFAGE_TEST_AMQP_URL"), &rig.queue, "timed"],
     );
     let host = rig.start().await;
     rig.amqp.wait_for_depth(&rig.named("retry.30m"), 1).await;
     assert_eq!(host.wait_for("held", 1).await[0]["task"], "later");
     assert_eq!(
-        rig.amqp.take_one(&rig.dlq).await.kind(),
+        rig.amqp.take_one(&rig.dlq).await.category_and_code(),
         "validation host.expired"
     );
     assert_eq!(host.events("run ").len(), 0);

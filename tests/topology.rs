@@ -33,7 +33,7 @@ async fn apply_declares_exactly_the_documented_arguments_and_can_be_repeated() {
     .await;
     rig.ok("topology apply");
     let again = rig.json("topology apply");
-    for state in each(&again["queues"], "/state") {
+    for state in pluck(&again["queues"], "/state") {
         assert_eq!(state, "ok", "{again}");
     }
 

@@ -16,7 +16,7 @@ struct Propagated {
 
 /// Sends a task with this `traceparent`. The task makes a request, fails once, and on its second
 /// attempt makes the request again and publishes a message.
-async fn run_traced_task(rig: &Rig, web: &Web, traceparent: &str) -> Propagated {
+async fn run_traced_task(rig: &Rig, web: &MockHttpServer, traceparent: &str) -> Propagated {
     let task = json!({
         "type": "TEST",
         "calls": [{"http": {"url": format!("{}/api?key=k", web.url)}}],
@@ -31,7 +31,7 @@ async fn run_traced_task(rig: &Rig, web: &Web, traceparent: &str) -> Propagated 
 
     let message_header = rig.amqp.take_one(&rig.out).await.header("traceparent");
     let request = web
-        .asked()
+        .requests()
         .into_iter()
         .rfind(|request| request.call.starts_with("GET"))
         .unwrap();
@@ -47,7 +47,7 @@ async fn run_traced_task(rig: &Rig, web: &Web, traceparent: &str) -> Propagated 
 
 #[tokio::test(flavor = "multi_thread")]
 async fn with_no_exporter_a_well_formed_context_is_passed_on_as_it_is() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     let rig = Rig::new(&format!("plugins.test.allow.http = ['{}']", web.url)).await;
     let _host = rig.start().await;
 
@@ -55,7 +55,7 @@ async fn with_no_exporter_a_well_formed_context_is_passed_on_as_it_is() {
     let well_formed = run_traced_task(&rig, &web, &traceparent).await;
     assert_eq!(well_formed.request, traceparent);
     assert_eq!(well_formed.message, traceparent);
-    assert_eq!(web.asked()[0].headers["tracestate"], "a=b");
+    assert_eq!(web.requests()[0].headers["tracestate"], "a=b");
 
     let malformed = run_traced_task(&rig, &web, "00-nonsense\r\nx: y").await;
     assert_eq!(malformed.request, "");
@@ -64,7 +64,7 @@ async fn with_no_exporter_a_well_formed_context_is_passed_on_as_it_is() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() {
-    let web = Web::start().await;
+    let web = MockHttpServer::start().await;
     web.answer("/v1/traces", 200, &[], "{}");
     let mut rig = Rig::new(&format!("plugins.test.allow.http = ['{}']", web.url)).await;
     rig.env.extend([
@@ -81,7 +81,7 @@ async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() 
     host.stop().await;
 
     let exports: Vec<_> = web
-        .asked()
+        .requests()
         .into_iter()
         .filter(|request| request.call == "POST /v1/traces")
         .collect();
@@ -92,7 +92,7 @@ async fn each_attempt_and_request_is_exported_as_a_span_of_the_messages_trace() 
         // A URL's query may hold a secret, so it is not exported.
         assert!(!export.body.contains("key=k"));
         let body: Value = serde_json::from_str(&export.body).unwrap();
-        spans.extend(each(
+        spans.extend(pluck(
             &body["resourceSpans"][0]["scopeSpans"][0]["spans"],
             "",
         ));

@@ -29,7 +29,7 @@ async fn two_copies_run_once(store: &str) {
     .await;
     let host = rig.start().await;
     assert_eq!(
-        host.api(&rig.on_dlq("GET stats"), Value::Null).await["trackers"]["downloaded"],
+        host.api(&rig.dlq_call("GET stats"), Value::Null).await["trackers"]["downloaded"],
         0
     );
     // The task keeps running until the file `go` exists.
@@ -50,7 +50,7 @@ async fn two_copies_run_once(store: &str) {
         "another copy of it is running"
     );
     wait_for_tracker(&host, "status=downloaded").await;
-    let counts = host.api(&rig.on_dlq("GET stats"), Value::Null).await["trackers"].take();
+    let counts = host.api(&rig.dlq_call("GET stats"), Value::Null).await["trackers"].take();
     assert_eq!(
         counts,
         json!({"downloaded": 1, "processing": 0, "processed": 0, "failed": 0, "archived": 0})
@@ -133,7 +133,7 @@ async fn a_row_follows_its_letter_and_only_success_blocks_another_run() {
     host.wait_for("done", 2).await;
 
     let keyless = rig.amqp.take_one(&rig.dlq).await;
-    assert_eq!(keyless.kind(), "validation host.bad_key");
+    assert_eq!(keyless.category_and_code(), "validation host.bad_key");
     assert_eq!(
         keyless.reason(),
         "the route is tracked by /key, which is missing"
@@ -163,10 +163,11 @@ async fn while_the_store_is_down_untracked_routes_go_on_and_tracked_ones_spend_n
     host.wait_for_health("store", "degraded").await;
     host.wait_for("dead-lettered", 1).await;
     assert_has(
-        host.refusal(&rig.on_dlq("GET messages"), Value::Null).await,
+        host.api_error(&rig.dlq_call("GET messages"), Value::Null)
+            .await,
         "503 store_unavailable",
     );
-    let stats = host.api(&rig.on_dlq("GET stats"), Value::Null).await;
+    let stats = host.api(&rig.dlq_call("GET stats"), Value::Null).await;
     assert_eq!(stats["dlq"]["messageCount"], 1);
     assert_eq!(host.get("/ready").await.0, 200);
 
@@ -175,7 +176,7 @@ async fn while_the_store_is_down_untracked_routes_go_on_and_tracked_ones_spend_n
     assert_eq!(report["id"], "tracked");
     assert_eq!(report["attempt"], 1);
     assert_eq!(
-        host.api(&rig.on_dlq("GET messages"), Value::Null).await["total"],
+        host.api(&rig.dlq_call("GET messages"), Value::Null).await["total"],
         1
     );
 }
@@ -239,7 +240,7 @@ async fn an_option_in_the_query_of_an_import_is_refused_and_not_ignored() {
     let host = rig.start().await;
     let rows = json!({"trackers": [{"queue": "q", "taskType": "TEST", "key": ["1"]}]});
     assert_has(
-        host.refusal("POST /api/trackers/import?dryRun=true", rows)
+        host.api_error("POST /api/trackers/import?dryRun=true", rows)
             .await,
         "400",
     );

@@ -16,7 +16,7 @@ const WATCH_ONLY: &str = "routes = []\n[queues.q]\nconsume = false\nretention = 
 
 /// Puts letters with the ids `0..count` into the dead-letter queue.
 async fn plant_letters(rig: &Rig, count: usize) {
-    rig.plant((0..count).map(|n| {
+    rig.put_dead_letters((0..count).map(|n| {
         (
             json!({"type": "TEST", "id": n}),
             json!({"x-error-reason": "invalid"}),
@@ -27,13 +27,13 @@ async fn plant_letters(rig: &Rig, count: usize) {
 
 /// Asks the host to scan the dead-letter queue, and returns the response's status and body.
 async fn scan(host: &Host, rig: &Rig) -> (u16, String) {
-    let call = rig.on_dlq("GET messages?refresh=true");
+    let call = rig.dlq_call("GET messages?refresh=true");
     host.request(&call, Some(ADMIN), Value::Null).await
 }
 
 /// Returns the newest redrive job.
 async fn latest_job(host: &Host, rig: &Rig) -> Value {
-    host.api(&rig.on_dlq("GET redrives"), Value::Null).await["redrives"][0].take()
+    host.api(&rig.dlq_call("GET redrives"), Value::Null).await["redrives"][0].take()
 }
 
 /// Sets a delivery limit on a queue, through a policy that has the queue's name.
@@ -58,7 +58,7 @@ async fn assert_has_each_letter_once(rig: &Rig, count: usize) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_quorum_queue_that_accepts_being_called_classic_is_not_emptied_by_scans() {
-    let mut broker = OwnBroker::new();
+    let mut broker = PrivateBroker::new();
     let relaxed = "[{rabbit, [{quorum_relaxed_checks_on_redeclaration, true}]}].";
     broker.write("advanced.config", relaxed);
     broker.start().await;
@@ -89,7 +89,7 @@ async fn a_queue_that_is_not_read_is_not_reported_as_empty() {
     let host = rig.start_without_worker().await;
     assert_has(rig.ok("dlq list q"), "may be out of date");
     let message = async || host.health().await["components"]["dlq"]["message"].to_string();
-    until("health to say so", async || {
+    wait_until("health to say so", async || {
         message().await.contains("3 dead letters; not scanned")
     })
     .await;
@@ -156,7 +156,7 @@ async fn a_policys_limit_stops_every_host_until_an_operator_asks_for_a_rescan() 
     shared_rabbitmqctl(&format!("clear_policy {}", rig.dlq)).await;
     assert_has(rig.ok("dlq rescan q"), "its automatic scans are on");
     assert_eq!(
-        each(&rig.json("audit q")["entries"], "/action"),
+        pluck(&rig.json("audit q")["entries"], "/action"),
         ["rescan"; 2]
     );
 
@@ -172,16 +172,17 @@ async fn the_list_of_an_unread_queue_is_marked_stale_even_when_the_counts_agree(
     let host = rig.start_without_worker().await;
     limit_deliveries(&rig.dlq, 20).await;
     plant_letters(&rig, 3).await;
-    until("the limit to be found", async || {
+    wait_until("the limit to be found", async || {
         scan(&host, &rig).await.0 == 409
     })
     .await;
-    let list = async || host.api(&rig.on_dlq("GET messages"), Value::Null).await;
+    let list = async || host.api(&rig.dlq_call("GET messages"), Value::Null).await;
     let before = list().await;
 
     // One letter replaces another, so the queue's depth still matches the list.
     rig.amqp.take_one(&rig.dlq).await;
-    rig.plant([(json!({"id": "new"}), json!({}))]).await;
+    rig.put_dead_letters([(json!({"id": "new"}), json!({}))])
+        .await;
     rig.amqp.wait_for_depth(&rig.dlq, 3).await;
 
     let after = list().await;
@@ -195,7 +196,7 @@ async fn the_list_of_an_unread_queue_is_marked_stale_even_when_the_counts_agree(
 #[tokio::test(flavor = "multi_thread")]
 async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_succeeds() {
     let mut rig = Rig::new("").await;
-    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env.push(("AMQP_URL", proxy.url.clone()));
     let host = rig.start_without_worker().await;
     // A letter reaches the archive queue with this header when a delivery limit discards it.
@@ -215,7 +216,7 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
     proxy.set_up(false);
     rig.fails("dlq rescan q");
     proxy.set_up(true);
-    until("the scans to be refused", async || {
+    wait_until("the scans to be refused", async || {
         scan(&host, &rig).await.0 == 409
     })
     .await;
@@ -223,7 +224,7 @@ async fn a_discard_that_the_archive_shows_stops_the_scans_until_a_later_rescan_s
     // A letter that was discarded before a successful rescan does not stop the scans again.
     rig.ok("dlq rescan q");
     publish_discarded(b"late").await;
-    until("both letters to be archived", async || {
+    wait_until("both letters to be archived", async || {
         rig.archive_files().len() >= 2
     })
     .await;
@@ -272,7 +273,7 @@ async fn health_names_every_queue_that_is_not_read_and_a_remedy_that_keeps_it_re
 async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration() {
     let mut rig = Rig::new("").await;
     rig.amqp.declare(&rig.dlq, json!({})).await;
-    rig.plant((0..60).map(|n| {
+    rig.put_dead_letters((0..60).map(|n| {
         (
             json!({"id": n}),
             json!({"x-first-death-time": now_ms() + n}),
@@ -284,7 +285,7 @@ async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration
     let host = rig.start_without_worker().await;
     assert_eq!(scan(&host, &rig).await.0, 200);
 
-    let retry_all = rig.on_dlq("POST retryAll");
+    let retry_all = rig.dlq_call("POST retryAll");
     let mut retried = 0;
     loop {
         let only_one = json!({"maxMessages": 1});
@@ -310,10 +311,10 @@ async fn retrying_letters_one_by_one_finds_a_policys_limit_too_after_a_migration
 #[tokio::test(flavor = "multi_thread")]
 async fn a_letter_that_is_slow_to_return_is_not_taken_for_a_discarded_one() {
     let mut rig = Rig::new(WATCH_ONLY).await;
-    let proxy = Proxy::to(&from_script("WHARFAGE_TEST_AMQP_URL")).await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
     rig.env.push(("AMQP_URL", proxy.url.clone()));
     let host = rig.start_without_worker().await;
-    rig.plant([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))])
+    rig.put_dead_letters([(json!({"id": 0, "pad": "x".repeat(500_000)}), json!({}))])
         .await;
 
     // Each stall makes the host check whether the letter was discarded. The answer to that check
@@ -371,7 +372,7 @@ async fn a_stream_can_be_published_to_and_health_names_one_that_is_a_work_queue(
             .await;
     }
     let host = Host::spawn(rig.command("run")).await;
-    until("health to name it", async || {
+    wait_until("health to name it", async || {
         host.health()
             .await
             .to_string()
@@ -396,12 +397,12 @@ async fn a_redrive_that_waits_for_its_queue_delays_no_other_queues() {
 
     // This is what another replica's long operation looks like. A step of the job waits 30 s for
     // the lock, and then leaves a note about "another operation".
-    let replica = Amqp::holding(
-        &from_script("WHARFAGE_TEST_AMQP_URL"),
+    let replica = Amqp::acquire_lock(
+        &required_env("WHARFAGE_TEST_AMQP_URL"),
         &format!("{}.lock", rig.dlq),
     )
     .await;
-    let _reading = replica.start_reading(&rig.dlq).await;
+    let _reading = replica.hold_unacked(&rig.dlq).await;
     sleep(Duration::from_secs(3)).await;
     rig.ok("redrive start other");
     rig.amqp.take_one(&rig.named("other")).await;
@@ -460,7 +461,7 @@ async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
             json!({"x-error-category": "transient", "x-first-death-time": now_ms()}),
         )
     };
-    rig.plant([letter()]).await;
+    rig.put_dead_letters([letter()]).await;
     host.wait_for("cannot process the dead letters", 1).await;
 
     // The host declares the queue again with no limit, and the next retry succeeds.
@@ -471,8 +472,8 @@ async fn an_automatic_retry_that_fails_is_tried_again_and_its_mark_expires() {
     let store = Database::Sqlite(rig.path("state/wharfage.db"));
     let age_marks = "UPDATE wharfage_marks SET at = at - 25 * 3600000 \
         WHERE name LIKE 'retried:%' RETURNING name";
-    until("the mark", async || !store.rows(age_marks).await.is_empty()).await;
-    rig.plant([letter()]).await;
+    wait_until("the mark", async || !store.rows(age_marks).await.is_empty()).await;
+    rig.put_dead_letters([letter()]).await;
     rig.amqp.wait_for_depth(&rig.queue, 2).await;
 }
 

@@ -202,11 +202,11 @@ async fn kill_in_archive_write(world: &mut World) -> bool {
 /// Asks the victim for an operation on the dead letters, and kills it when `trigger` completes or
 /// the operation ends. Returns whether the operation was still running.
 async fn kill_during(world: &mut World, call: &str, trigger: impl Future<Output = ()>) -> bool {
-    until("some dead letters", async || {
+    wait_until("some dead letters", async || {
         world.rig.amqp.depth(&world.rig.dlq).await > Some(3)
     })
     .await;
-    let call = world.rig.on_dlq(call);
+    let call = world.rig.dlq_call(call);
     let (method, path) = call.split_once(' ').unwrap();
     let url = format!("{}{path}", world.victim().url);
     let response = http()
@@ -243,7 +243,7 @@ async fn cut_or_stall(proxy: &Proxy, strength: Strength) {
 /// letters meanwhile. Returns whether the victim reported that it could not write.
 async fn break_archive(world: &World, strength: Strength) -> bool {
     world.link_archive_to("wharfage.toml");
-    let call = world.rig.on_dlq("POST process");
+    let call = world.rig.dlq_call("POST process");
     let ((_, reply), ()) = tokio::join!(
         world.victim().request(&call, Some(ADMIN), json!({})),
         strength.sleep_between(2000, 6000)

@@ -77,7 +77,7 @@ async fn main() -> ExitCode {
 
         stalls += usize::from(result.has_stalled);
         *effects_by_fault.entry(fault).or_insert(0) += usize::from(result.had_effect);
-        let memory_mib = world.steady().memory("RssAnon") / 1024;
+        let memory_mib = world.steady().memory_kib("RssAnon") / 1024;
         memory_readings.push(memory_mib);
 
         let name = format!("{fault:?}");

@@ -56,7 +56,7 @@ pub struct World {
     /// The steady host, and then the victim if it is running.
     pub hosts: Vec<Host>,
     pub rig: Rig,
-    pub broker: OwnBroker,
+    pub broker: PrivateBroker,
     pub traffic: Arc<Traffic>,
     // The hosts reach each server through a proxy, which a fault can cut or stall.
     pub broker_proxy: Proxy,
@@ -73,13 +73,13 @@ struct ArchiveRecord {
 impl World {
     /// Starts the broker and the proxies, and declares the queues. It does not start the hosts.
     pub async fn new(messages: usize, seed: u64) -> Self {
-        let mut broker = OwnBroker::new();
+        let mut broker = PrivateBroker::new();
         broker.write("advanced.config", BROKER_CONFIG);
         broker.start().await;
         let mut rig = Rig::on(&broker.url(), CONFIG).await;
         let broker_proxy = Proxy::to(&broker.url()).await;
         let store_proxy = Proxy::to(&new_postgres_store().await).await;
-        let mail_proxy = Proxy::to(&from_script("WHARFAGE_TEST_SMTP_URL")).await;
+        let mail_proxy = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
         rig.env.extend([
             ("AMQP_URL", format!("{}?heartbeat=4", broker_proxy.url)),
             ("STORE", store_proxy.url.clone()),

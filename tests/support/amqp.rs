@@ -10,7 +10,7 @@ use lapin::{
 };
 use serde_json::{Value, json};
 
-use super::{PATIENCE, eventually, until};
+use super::{WAIT_TIMEOUT, eventually, wait_until};
 
 /// A test's own connection to a broker.
 pub struct Amqp {
@@ -49,7 +49,7 @@ impl Amqp {
 
     /// Waits for a lock as another replica would, and returns the connection that holds it. A lock
     /// is an exclusive queue, so closing the connection releases it.
-    pub async fn holding(url: &str, lock: &str) -> Self {
+    pub async fn acquire_lock(url: &str, lock: &str) -> Self {
         let try_lock = async || {
             let holder = Self::connect(url).await;
             let options = QueueDeclareOptions::exclusive();
@@ -64,7 +64,7 @@ impl Amqp {
 
     /// Holds all of the queue's messages unacknowledged, as a scan does, until the connection
     /// closes.
-    pub async fn start_reading(&self, queue: &str) -> Consumer {
+    pub async fn hold_unacked(&self, queue: &str) -> Consumer {
         let options = BasicConsumeOptions::default();
         self.channel
             .basic_consume(queue.into(), "".into(), options, FieldTable::default())
@@ -144,7 +144,7 @@ impl Amqp {
 
     /// Waits until the queue has exactly `depth` ready messages.
     pub async fn wait_for_depth(&self, queue: &str, depth: u32) {
-        until(&format!("{depth} messages in {queue}"), async || {
+        wait_until(&format!("{depth} messages in {queue}"), async || {
             self.depth(queue).await == Some(depth)
         })
         .await;
@@ -190,7 +190,7 @@ impl Amqp {
             .unwrap();
         let mut taken = Vec::new();
         loop {
-            let next = tokio::time::timeout(PATIENCE, consumer.next()).await;
+            let next = tokio::time::timeout(WAIT_TIMEOUT, consumer.next()).await;
             let delivery = next
                 .unwrap_or_else(|_| panic!("only {} messages came from {queue}", taken.len()))
                 .unwrap()
@@ -249,7 +249,7 @@ impl Received {
 
     /// Returns a dead letter's category and code, such as `transient host.timeout`. A missing code
     /// appears as `-`.
-    pub fn kind(&self) -> String {
+    pub fn category_and_code(&self) -> String {
         format!(
             "{} {}",
             self.header("x-error-category").as_str().unwrap(),

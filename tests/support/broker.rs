@@ -12,10 +12,10 @@ use std::{
 
 use futures_util::future::join_all;
 
-use super::{free_port, from_script, root, server::signal, until};
+use super::{free_port, required_env, root, server::signal, wait_until};
 
 /// A private broker that a test may configure, kill and restart. Dropping it kills the broker.
-pub struct OwnBroker {
+pub struct PrivateBroker {
     /// Holds the broker's configuration, data and log.
     pub folder: tempfile::TempDir,
     /// The AMQP port, on loopback.
@@ -26,7 +26,7 @@ pub struct OwnBroker {
     script: Option<Child>,
 }
 
-impl OwnBroker {
+impl PrivateBroker {
     /// Picks a folder and a port, but does not start the broker, so that a test can first
     /// [`write`](Self::write) its configuration.
     pub fn new() -> Self {
@@ -105,7 +105,7 @@ impl OwnBroker {
             command.arg(epmd.port.to_string());
         }
         let script = self.script.insert(command.spawn().unwrap());
-        until("the broker to start", async || {
+        wait_until("the broker to start", async || {
             let log = std::fs::read_to_string(&log_path).unwrap();
             assert!(
                 script.try_wait().unwrap().is_none(),
@@ -129,7 +129,7 @@ impl OwnBroker {
     }
 }
 
-impl Drop for OwnBroker {
+impl Drop for PrivateBroker {
     fn drop(&mut self) {
         self.kill();
     }
@@ -145,7 +145,7 @@ struct Epmd {
 impl Epmd {
     /// Starts the epmd that is installed beside the broker, or else the epmd on the PATH.
     fn start() -> Self {
-        let broker_program = from_script("WHARFAGE_RABBITMQ");
+        let broker_program = required_env("WHARFAGE_RABBITMQ");
         let port = free_port();
         let beside_broker = Path::new(&broker_program).with_file_name("epmd");
         let program = if beside_broker.exists() {
@@ -187,7 +187,7 @@ pub async fn rabbitmqctl(ctl: impl AsRef<OsStr>, arguments: &str) -> String {
 
 /// Runs [`rabbitmqctl`] on the broker that all tests share.
 pub async fn shared_rabbitmqctl(arguments: &str) -> String {
-    rabbitmqctl(from_script("WHARFAGE_TEST_RABBITMQCTL"), arguments).await
+    rabbitmqctl(required_env("WHARFAGE_TEST_RABBITMQCTL"), arguments).await
 }
 
 /// Suspends or resumes a queue's Erlang process on the shared broker. `action` is `suspend` or

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::{Rig, from_script};
+use super::{Rig, required_env};
 
 /// A database engine that the host supports.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ impl Database {
         if engine == Engine::Sqlite {
             return Self::Sqlite(rig.path(&format!("{name}.db")));
         }
-        let shared_url = from_script("WHARFAGE_TEST_POSTGRES_URL");
+        let shared_url = required_env("WHARFAGE_TEST_POSTGRES_URL");
         postgres_rows(&shared_url, &format!("CREATE DATABASE {name}")).await;
         let (server_url, _) = shared_url.rsplit_once('/').unwrap();
         Self::Postgres(format!("{server_url}/{name}"))

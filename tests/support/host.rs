@@ -8,7 +8,7 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::Value;
 
-use super::{ADMIN, count_to, eventually, http, server::signal, until};
+use super::{ADMIN, eventually, http, server::signal, wait_for_count, wait_until};
 
 /// A failing test prints this many lines from the end of each host's log.
 const LOG_LINES_ON_FAILURE: usize = 25;
@@ -47,7 +47,7 @@ impl Host {
 
     /// Waits until `/ready` answers 200.
     pub async fn wait_until_ready(&self) {
-        until("the host to be ready", async || {
+        wait_until("the host to be ready", async || {
             self.get("/ready").await.0 == 200
         })
         .await;
@@ -82,7 +82,7 @@ impl Host {
     }
 
     /// Sends a request as the admin, and expects an error. Returns it as `STATUS CODE: MESSAGE`.
-    pub async fn refusal(&self, call: &str, body: Value) -> String {
+    pub async fn api_error(&self, call: &str, body: Value) -> String {
         let (status, text) = self.request(call, Some(ADMIN), body).await;
         let error: Value = serde_json::from_str(&text).unwrap();
         format!(
@@ -110,7 +110,7 @@ impl Host {
     /// Waits until `component` is degraded, with `words` in its message. The component may be
     /// degraded for another reason first.
     pub async fn wait_until_degraded_by(&self, component: &str, words: &str) {
-        until(&format!("{component} to say {words:?}"), async || {
+        wait_until(&format!("{component} to say {words:?}"), async || {
             let message = self.wait_for_health(component, "degraded").await;
             message.contains(words)
         })
@@ -145,7 +145,7 @@ impl Host {
     /// Waits until at least `count` of the log's [`events`](Self::events) start with `start`, and
     /// returns all that do.
     pub async fn wait_for(&self, start: &str, count: usize) -> Vec<Value> {
-        count_to(&format!("{start:?} in the log"), count, async || {
+        wait_for_count(&format!("{start:?} in the log"), count, async || {
             self.events(start).len()
         })
         .await;
@@ -153,7 +153,7 @@ impl Host {
     }
 
     /// Returns when the test plugin began each run of a task, in milliseconds since the Unix epoch.
-    pub fn runs(&self, task: &str) -> Vec<i64> {
+    pub fn run_times(&self, task: &str) -> Vec<i64> {
         let mut times = Vec::new();
         for run in self.events("run ") {
             if run["task"] == task {
@@ -165,7 +165,7 @@ impl Host {
     }
 
     /// Returns a memory figure from the process's `/proc` status, such as `RssAnon`, in KiB.
-    pub fn memory(&self, name: &str) -> u64 {
+    pub fn memory_kib(&self, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
         let line = status.lines().find(|line| line.starts_with(name)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()

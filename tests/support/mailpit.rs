@@ -1,10 +1,13 @@
 //! Reading the mail that the shared Mailpit server has received.
 
-use super::{Value, each, eventually, from_script, http};
+use super::{Value, eventually, http, pluck, required_env};
 
 /// Fetches a path of Mailpit's API.
 async fn get(path: String) -> Value {
-    let url = format!("{}/api/v1/{path}", from_script("WHARFAGE_TEST_MAILPIT_URL"));
+    let url = format!(
+        "{}/api/v1/{path}",
+        required_env("WHARFAGE_TEST_MAILPIT_URL")
+    );
     http().get(url).send().await.unwrap().json().await.unwrap()
 }
 
@@ -13,7 +16,7 @@ async fn get(path: String) -> Value {
 pub async fn mails_to(part: &str, count: usize) -> Vec<Value> {
     let newest_first = eventually(&format!("{count} mails"), async || {
         let found = get(format!("search?query=to:{part}")).await;
-        let ids = each(&found["messages"], "/ID");
+        let ids = pluck(&found["messages"], "/ID");
         (ids.len() >= count).then_some(ids)
     })
     .await;

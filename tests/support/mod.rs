@@ -24,7 +24,7 @@ use std::{
 
 pub use amqp::{Amqp, Received, table};
 pub use broker::{
-    OwnBroker, control_queue_process, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl,
+    PrivateBroker, control_queue_process, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl,
 };
 pub use certificates::{Authority, Certificate};
 pub(crate) use database::on_both_engines;
@@ -35,9 +35,9 @@ pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
-pub use server::{OwnServer, free_port};
-pub use wait::{PATIENCE, count_to, eventually, until};
-pub use web::Web;
+pub use server::{PrivateServer, free_port};
+pub use wait::{WAIT_TIMEOUT, eventually, wait_for_count, wait_until};
+pub use web::MockHttpServer;
 
 /// The API token of the admin `ops`, in every rig's configuration.
 pub const ADMIN: &str = "admin-token";
@@ -61,7 +61,7 @@ pub fn plugin_folder() -> PathBuf {
 
 /// Returns the `XDG_CACHE_HOME` of every command. Hosts keep their compiled code there too, so a
 /// plugin is compiled once for all tests.
-pub fn caches() -> PathBuf {
+pub fn cache_folder() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
 }
 
@@ -79,7 +79,7 @@ pub fn test_plugin(version: usize) -> Vec<u8> {
 }
 
 /// Returns the value of an environment variable that scripts/test sets.
-pub fn from_script(variable: &str) -> String {
+pub fn required_env(variable: &str) -> String {
     std::env::var(variable)
         .unwrap_or_else(|_| panic!("{variable} is not set: run the tests with scripts/test"))
 }
@@ -107,7 +107,7 @@ pub fn http() -> reqwest::Client {
 
 /// Returns the value at a JSON pointer in each item of an array, with null where an item has no
 /// such value. The empty pointer selects the whole item.
-pub fn each(items: &Value, pointer: &str) -> Vec<Value> {
+pub fn pluck(items: &Value, pointer: &str) -> Vec<Value> {
     items
         .as_array()
         .unwrap()
@@ -118,7 +118,7 @@ pub fn each(items: &Value, pointer: &str) -> Vec<Value> {
 
 /// Creates an empty schema in the shared PostgreSQL, and returns a URL for `store.url`.
 pub async fn new_postgres_store() -> String {
-    let url = from_script("WHARFAGE_TEST_POSTGRES_URL");
+    let url = required_env("WHARFAGE_TEST_POSTGRES_URL");
     let schema = format!("s{}", uuid::Uuid::new_v4().simple());
     let (client, connection) = tokio_postgres::connect(&url, tokio_postgres::NoTls)
         .await
@@ -140,15 +140,16 @@ pub fn gzip(mut input: impl Read) -> Vec<u8> {
     compressed
 }
 
-/// Returns the interval between each time and the next, for times such as [`Host::runs`] returns.
+/// Returns the interval between each time and the next, for times such as [`Host::run_times`]
+/// returns.
 pub fn gaps(times: &[i64]) -> Vec<i64> {
     times.windows(2).map(|pair| pair[1] - pair[0]).collect()
 }
 
 /// Runs a Python or Node.js script from tests/producers. The script must succeed.
-pub fn produce(script: &str, arguments: &[&str]) {
+pub fn run_producer(script: &str, arguments: &[&str]) {
     let program = if script.ends_with(".py") {
-        from_script("WHARFAGE_TEST_PYTHON")
+        required_env("WHARFAGE_TEST_PYTHON")
     } else {
         "node".to_owned()
     };

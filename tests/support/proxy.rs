@@ -23,9 +23,9 @@ pub struct Proxy {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Connections {
     /// The number of connections so far.
-    pub in_all: usize,
+    pub total: usize,
     /// The largest number of connections that were open at the same time.
-    pub most_at_once: usize,
+    pub max_concurrent: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,8 +65,8 @@ impl Proxy {
                 open.push(tokio::spawn(connection));
                 open.retain(|connection| !connection.is_finished());
                 let mut connections = connections.lock().unwrap();
-                connections.in_all += 1;
-                connections.most_at_once = connections.most_at_once.max(open.len());
+                connections.total += 1;
+                connections.max_concurrent = connections.max_concurrent.max(open.len());
             }
         });
         proxy

@@ -10,8 +10,8 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{
-    ACME, ADMIN, Amqp, BasicProperties, Host, VIEWER, caches, each, from_script, plugin_folder,
-    root, table,
+    ACME, ADMIN, Amqp, BasicProperties, Host, VIEWER, cache_folder, pluck, plugin_folder,
+    required_env, root, table,
 };
 
 /// The configuration that a rig starts from. It has one queue, `${Q}`, whose TEST tasks go to
@@ -52,7 +52,7 @@ pub struct Rig {
 
 /// The result of a command that has finished.
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     /// Whether the command exited with status 0.
     pub ok: bool,
     pub stdout: String,
@@ -62,7 +62,7 @@ pub struct Ran {
 impl Rig {
     /// Makes a rig on the shared broker. `overlay` is TOML to merge into the base configuration.
     pub async fn new(overlay: &str) -> Self {
-        Self::on(&from_script("WHARFAGE_TEST_AMQP_URL"), overlay).await
+        Self::on(&required_env("WHARFAGE_TEST_AMQP_URL"), overlay).await
     }
 
     /// Makes a rig on the broker at `url`.
@@ -72,7 +72,7 @@ impl Rig {
             ("AMQP_URL", url.to_owned()),
             ("Q", queue.clone()),
             ("PLUGIN_DIR", plugin_folder().display().to_string()),
-            ("XDG_CACHE_HOME", caches().display().to_string()),
+            ("XDG_CACHE_HOME", cache_folder().display().to_string()),
         ];
         let folder = tempfile::tempdir().unwrap();
         let rig = Self {
@@ -95,7 +95,7 @@ impl Rig {
         rig.configure_from(&base, overlay);
         rig.env.extend([
             ("QUEUE_PREFIX", format!("{}.", rig.queue)),
-            ("SMTP_URL", from_script("WHARFAGE_TEST_SMTP_URL")),
+            ("SMTP_URL", required_env("WHARFAGE_TEST_SMTP_URL")),
         ]);
         rig.queue = format!("{}.{queue}", rig.queue);
         rig.dlq = format!("{}_failed", rig.queue);
@@ -116,23 +116,24 @@ impl Rig {
 
     /// Sends a task in which the test plugin makes these calls to its capabilities, and returns the
     /// answer to each call.
-    pub async fn ask(&self, calls: Value) -> Vec<Value> {
-        self.ask_as(Value::Null, calls).await
+    pub async fn call_capabilities(&self, calls: Value) -> Vec<Value> {
+        self.call_capabilities_as(Value::Null, calls).await
     }
 
-    /// Does the same as [`ask`](Self::ask), in a task that belongs to `partner`.
-    pub async fn ask_as(&self, partner: Value, calls: Value) -> Vec<Value> {
+    /// Does the same as [`call_capabilities`](Self::call_capabilities), in a task that belongs to
+    /// `partner`.
+    pub async fn call_capabilities_as(&self, partner: Value, calls: Value) -> Vec<Value> {
         self.send([json!({"partner": partner, "calls": calls, "report": self.out})])
             .await;
         let report = self.amqp.take_one(&self.out).await.json();
-        each(&report["answers"], "")
+        pluck(&report["answers"], "")
     }
 
     /// Has the test plugin make each call, and asserts that the call fails with the given words in
     /// its category, code and reason.
-    pub async fn refuses(&self, calls: &[(Value, &str)]) {
+    pub async fn assert_calls_fail(&self, calls: &[(Value, &str)]) {
         let attempts = calls.iter().map(|(call, _)| json!({"try": call})).collect();
-        let answers = self.ask(attempts).await;
+        let answers = self.call_capabilities(attempts).await;
         for ((call, words), answer) in calls.iter().zip(answers) {
             assert!(
                 answer.as_str().is_some_and(|answer| answer.contains(words)),
@@ -192,7 +193,7 @@ impl Rig {
     }
 
     /// Runs a `wharfage` command to its end, with `input` as its standard input.
-    pub fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> Ran {
+    pub fn run(&self, arguments: &str, input: impl AsRef<[u8]>) -> CommandOutput {
         let mut child = self
             .command(arguments)
             .stdin(Stdio::piped())
@@ -207,7 +208,7 @@ impl Rig {
             .write_all(input.as_ref())
             .unwrap();
         let output = child.wait_with_output().unwrap();
-        Ran {
+        CommandOutput {
             ok: output.status.success(),
             stdout: String::from_utf8(output.stdout).unwrap(),
             stderr: String::from_utf8(output.stderr).unwrap(),
@@ -261,13 +262,13 @@ impl Rig {
 
     /// Expands a short API call into a call on this test's dead-letter queue. For example,
     /// `GET stats` becomes `GET /api/dlq/QUEUE/stats`.
-    pub fn on_dlq(&self, call: &str) -> String {
+    pub fn dlq_call(&self, call: &str) -> String {
         call.replacen(' ', &format!(" /api/dlq/{}/", self.queue), 1)
     }
 
     /// Puts letters into the dead-letter queue, as another program would. Each letter is a body and
     /// its headers.
-    pub async fn plant(&self, letters: impl IntoIterator<Item = (Value, Value)>) {
+    pub async fn put_dead_letters(&self, letters: impl IntoIterator<Item = (Value, Value)>) {
         let publish = async |(body, headers): (Value, Value)| {
             let properties = BasicProperties::default()
                 .with_delivery_mode(2)
@@ -308,7 +309,7 @@ fn task_body(mut script: Value) -> String {
 /// Returns the settings that every rig adds to its base: a free HTTP port, the API tokens and the
 /// shared cache.
 fn common_config() -> String {
-    let cache_path = toml::Value::from(caches().join("wharfage").display().to_string());
+    let cache_path = toml::Value::from(cache_folder().join("wharfage").display().to_string());
     format!(
         "[admin]
         listen = '127.0.0.1:0'

@@ -7,7 +7,7 @@ use std::{
     process::{Child, Command},
 };
 
-use super::{from_script, root, until};
+use super::{required_env, root, wait_until};
 
 /// Returns a port that is free now. It is below the range that outgoing connections use, so it
 /// stays free while its server restarts.
@@ -30,7 +30,7 @@ pub fn signal(child: &Child, name: &str) {
 }
 
 /// A private server other than a broker. A script from scripts/ runs it until it is dropped.
-pub struct OwnServer {
+pub struct PrivateServer {
     /// Holds the server's files and its log.
     pub folder: tempfile::TempDir,
     /// The server's port, on loopback. For Mailpit, this is the SMTP port.
@@ -38,7 +38,7 @@ pub struct OwnServer {
     script: Child,
 }
 
-impl OwnServer {
+impl PrivateServer {
     /// Starts an empty PostgreSQL.
     pub async fn postgres() -> Self {
         Self::start(
@@ -53,7 +53,7 @@ impl OwnServer {
 
     /// Starts a PgBouncer in transaction mode, in front of the shared PostgreSQL.
     pub async fn pgbouncer() -> Self {
-        let postgres_url = url::Url::parse(&from_script("WHARFAGE_TEST_POSTGRES_URL")).unwrap();
+        let postgres_url = url::Url::parse(&required_env("WHARFAGE_TEST_POSTGRES_URL")).unwrap();
         let postgres_port = postgres_url.port().unwrap();
         Self::start("pgbouncer", "process up", |command, folder, port| {
             command.arg(folder).arg(port).arg(postgres_port.to_string());
@@ -91,7 +91,7 @@ impl OwnServer {
             folder,
             port,
         };
-        until(&format!("{script} to start"), async || {
+        wait_until(&format!("{script} to start"), async || {
             let log = std::fs::read_to_string(&log_path).unwrap();
             assert!(
                 server.script.try_wait().unwrap().is_none(),
@@ -104,7 +104,7 @@ impl OwnServer {
     }
 }
 
-impl Drop for OwnServer {
+impl Drop for PrivateServer {
     fn drop(&mut self) {
         if self.script.try_wait().unwrap().is_none() {
             signal(&self.script, "TERM");

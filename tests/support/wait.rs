@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 /// How long a wait lasts before it fails the test. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(25);
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -19,13 +19,13 @@ pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
 }
 
 /// Polls until `condition` is true.
-pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+pub async fn wait_until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
 }
 
 /// Polls until `count` reaches `goal`. However slow the machine is, the wait fails only when the
 /// count stops rising.
-pub async fn count_to(what: &str, goal: usize, mut count: impl AsyncFnMut() -> usize) {
+pub async fn wait_for_count(what: &str, goal: usize, mut count: impl AsyncFnMut() -> usize) {
     let probe = async || match count().await {
         current if current < goal => Progress::Counted(current),
         _ => Progress::Done(()),
@@ -53,7 +53,7 @@ async fn poll<T>(what: &str, mut probe: impl AsyncFnMut() -> Progress<T>) -> T {
                 last_rise = Instant::now();
             }
             Progress::Counted(_) => assert!(
-                last_rise.elapsed() < PATIENCE,
+                last_rise.elapsed() < WAIT_TIMEOUT,
                 "gave up waiting for {what}, with {highest_count} seen"
             ),
         }

@@ -13,7 +13,7 @@ use axum::{
 use parking_lot::Mutex;
 
 /// A mock HTTP server on loopback. It runs until the test ends.
-pub struct Web {
+pub struct MockHttpServer {
     /// The base URL, with no slash at its end.
     pub url: String,
     pub port: u16,
@@ -25,7 +25,7 @@ pub struct Web {
 struct Shared {
     /// The responses that each path has yet to give.
     responses: HashMap<String, VecDeque<MockResponse>>,
-    requests: Vec<Asked>,
+    requests: Vec<RecordedRequest>,
 }
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ struct MockResponse {
 
 /// A request that the server has received.
 #[derive(Clone, Debug)]
-pub struct Asked {
+pub struct RecordedRequest {
     /// The method, and the path with its query, such as `GET /api?key=k`.
     pub call: String,
     pub headers: HeaderMap,
@@ -49,9 +49,9 @@ pub struct Asked {
     pub at: i64,
 }
 
-impl Web {
+impl MockHttpServer {
     /// A status that makes the server never respond.
-    pub const SILENCE: u16 = 0;
+    pub const NO_RESPONSE: u16 = 0;
 
     /// Starts a server on a free port.
     pub async fn start() -> Self {
@@ -103,13 +103,16 @@ impl Web {
     }
 
     /// Returns every request so far, oldest first.
-    pub fn asked(&self) -> Vec<Asked> {
+    pub fn requests(&self) -> Vec<RecordedRequest> {
         self.shared.lock().requests.clone()
     }
 
     /// Returns the method and path of every request so far, oldest first.
     pub fn calls(&self) -> Vec<String> {
-        self.asked().into_iter().map(|asked| asked.call).collect()
+        self.requests()
+            .into_iter()
+            .map(|asked| asked.call)
+            .collect()
     }
 }
 
@@ -125,7 +128,7 @@ impl MockResponse {
 
 impl Shared {
     /// Records a request, and returns the next response for its path.
-    fn respond(&mut self, path: &str, request: Asked) -> MockResponse {
+    fn respond(&mut self, path: &str, request: RecordedRequest) -> MockResponse {
         self.requests.push(request);
         match self.responses.get_mut(path) {
             Some(responses) if responses.len() > 1 => responses.pop_front().unwrap(),
@@ -154,7 +157,7 @@ async fn serve(
     let response = {
         let mut shared = shared.lock();
         // The time is read under the lock, so that the recorded requests are in order of time.
-        let request = Asked {
+        let request = RecordedRequest {
             call: format!("{method} {uri}"),
             headers,
             body,
@@ -163,7 +166,7 @@ async fn serve(
         };
         shared.respond(uri.path(), request)
     };
-    if response.status == Web::SILENCE {
+    if response.status == MockHttpServer::NO_RESPONSE {
         std::future::pending::<()>().await;
     }
     let mut builder = Response::builder().status(response.status);
