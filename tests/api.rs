@@ -256,7 +256,10 @@ async fn health_follows_the_thresholds_and_a_full_queue_fails_no_probe() {
         assert_eq!(dlq["consumerEnabled"], false);
         assert_eq!(dlq["retentionDays"], 365);
         assert_eq!(dlq["queueName"], rig.dlq);
-        assert_eq!(pluck(&dlq["queues"], "/retentionDays").len(), 2);
+        // The queue that keeps its letters for ever reports null.
+        let mut retention_days = pluck(&dlq["queues"], "/retentionDays");
+        retention_days.sort_by_key(Value::is_null);
+        assert_eq!(retention_days, [json!(365), Value::Null]);
     }
     assert_eq!(host.get("/live").await.0, 200);
     assert_eq!(host.get("/ready").await.0, 200);

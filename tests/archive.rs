@@ -124,7 +124,12 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
     }
     for queue in ["q", "other"] {
         let listed = rig.json(&format!("archive list --queue {queue}"));
-        assert_eq!(pluck(&listed["files"], "/taskType").len(), 4);
+        let mut task_types = pluck(&listed["files"], "/taskType");
+        task_types.sort_by(|a, b| a.as_str().cmp(&b.as_str()));
+        assert_eq!(task_types.len(), 4, "{task_types:?}");
+        assert_eq!(task_types[..3], ["..", "../../../escape", "/tmp/a/b\\c"]);
+        // The last name is too long for a header, so the letter keeps only its start.
+        assert_has(task_types[3].as_str().unwrap(), &"ż/".repeat(300));
     }
     assert_eq!(
         rig.amqp.depth(&format!("{}_archive", rig.queue)).await,

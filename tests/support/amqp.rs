@@ -152,6 +152,9 @@ impl Amqp {
 
     /// Waits for the next `count` messages, removes them from the queue, and returns them.
     pub async fn take(&self, queue: &str, count: usize) -> Vec<Received> {
+        if count == 0 {
+            return Vec::new();
+        }
         let prefetch = count.min(1000) as u16;
         let mut remaining = count;
         self.take_until(queue, prefetch, |_| {

@@ -81,9 +81,11 @@ impl Host {
         serde_json::from_str(&text).unwrap()
     }
 
-    /// Sends a request as the admin, and expects an error. Returns it as `STATUS CODE: MESSAGE`.
+    /// Sends a request as the admin, and asserts that it fails. Returns the error as
+    /// `STATUS CODE: MESSAGE`.
     pub async fn api_error(&self, call: &str, body: Value) -> String {
         let (status, text) = self.request(call, Some(ADMIN), body).await;
+        assert!(status >= 400, "{call} gave {status}: {text}");
         let error: Value = serde_json::from_str(&text).unwrap();
         format!(
             "{status} {}: {}",

@@ -134,6 +134,7 @@ impl Rig {
     pub async fn assert_calls_fail(&self, calls: &[(Value, &str)]) {
         let attempts = calls.iter().map(|(call, _)| json!({"try": call})).collect();
         let answers = self.call_capabilities(attempts).await;
+        assert_eq!(answers.len(), calls.len(), "{answers:?}");
         for ((call, words), answer) in calls.iter().zip(answers) {
             assert!(
                 answer.as_str().is_some_and(|answer| answer.contains(words)),
