@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# What every script needs: the checkout, a scratch folder, free ports, and children that end with it.
+# This file gives every script the path of the checkout, a scratch folder, free ports, and child
+# processes that end when the script does.
 
 set -euo pipefail
 
-# shellcheck disable=SC2034 # For the scripts that source this.
+# shellcheck disable=SC2034 # The scripts that source this file use ROOT.
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 children=()
 ports_taken=" "
@@ -20,7 +21,7 @@ have() { command -v "$1" >/dev/null 2>&1; }
 
 make_scratch() { scratch=$(mktemp -d "${TMPDIR:-/tmp}/wharfage.XXXXXX"); }
 
-# Starts a command in a process group of its own, so that whatever it starts can be stopped with it.
+# Starts a command in a process group of its own, so that its children can be stopped with it.
 launch() {
   set -m
   "$@" </dev/null &
@@ -28,10 +29,11 @@ launch() {
   children+=("$!")
 }
 
-# Usage: start LOG COMMAND...   Runs COMMAND in the background until this script ends.
+# Usage: start LOG COMMAND...
+# Runs COMMAND in the background until this script ends.
 start() { launch "${@:2}" >>"$1" 2>&1; }
 
-# Waits for the latest of the commands that were started, and gives its status.
+# Waits for the command that was started last, and returns its status.
 finish() {
   local status=0 last=$((${#children[@]} - 1))
   wait "${children[last]}" || status=$?
@@ -39,12 +41,14 @@ finish() {
   return "$status"
 }
 
-# Runs a long command so that a signal to this script is acted on at once, not when the command ends.
+# Runs a long command and waits for it. Bash would put off a signal until a foreground command
+# ended, so the command runs in the background.
 run() {
   launch "$@"
   finish
 }
 
+# Stops each child's process group, newest first, and removes the scratch folder.
 stop_children() {
   local index tries
   trap '' INT TERM HUP
@@ -63,6 +67,7 @@ trap stop_children EXIT
 trap 'exit 130' INT
 trap 'exit 143' TERM HUP
 
+# Prints the local port of every TCP socket, one to a line.
 ports_in_use() {
   if [ -r /proc/net/tcp ]; then
     cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | while read -r _ address _; do
@@ -73,7 +78,8 @@ ports_in_use() {
   fi
 }
 
-# Usage: pick_port VARIABLE   The range is below the one that the system gives to outgoing connections.
+# Usage: pick_port VARIABLE
+# Sets VARIABLE to a free port, below the range that the system uses for outgoing connections.
 pick_port() {
   local candidate used
   used=" $(ports_in_use | tr '\n' ' ') $ports_taken"
@@ -82,7 +88,8 @@ pick_port() {
   printf -v "$1" %s "$candidate"
 }
 
-# Usage: wait_for WHAT SECONDS LOG COMMAND...   Fails with the end of LOG if time runs out or a child dies.
+# Usage: wait_for WHAT SECONDS LOG COMMAND...
+# Repeats COMMAND until it succeeds. Fails with the end of LOG if time runs out or a child dies.
 wait_for() {
   local what=$1 deadline=$((SECONDS + $2)) log=$3 child problem=
   shift 3

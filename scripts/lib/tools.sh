@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# Finding or installing Rust, its wasm32 library and the servers, without root.
+# These functions find or install Rust, its wasm32 library and the servers, without needing root.
+# They also run cargo and start the private servers.
 
 WASM_TARGET=wasm32-unknown-unknown
 TOOLS=${WHARFAGE_TOOLS:-$ROOT/.tools}
 CONDA_ENV=$TOOLS/env
 
-# Usage: conda_create PREFIX FILE   Creates the environment that FILE describes, or fails if no conda tool is installed.
+# Usage: conda_create PREFIX FILE
+# Creates the environment that FILE describes, or fails if no conda tool is installed.
 conda_create() {
   cmp -s "$2" "$1/environment.yml" && return
   local tool
@@ -26,7 +28,8 @@ conda_create() {
 
 conda_environment() { conda_create "$CONDA_ENV" "$ROOT/scripts/environment.yml"; }
 
-# Usage: conda_tool PACKAGE   Installs a package that only the tests or the linters need, and adds it to PATH.
+# Usage: conda_tool PACKAGE
+# Installs a package that only the tests or the linters need, and adds it to PATH.
 conda_tool() {
   local prefix=$TOOLS/${1/=/-}
   mkdir -p "$TOOLS"
@@ -41,7 +44,7 @@ rust_is_recent() {
 
 rust_has_wasm() { rust_is_recent && [ -d "$(rustc --print target-libdir --target "$WASM_TARGET")" ]; }
 
-# Sets HOST_PATH and PLUGIN_PATH, the search paths under which cargo builds each.
+# Sets HOST_PATH and PLUGIN_PATH, the search paths with which cargo builds the host and the plugins.
 find_rust() {
   HOST_PATH=$PATH PLUGIN_PATH=$PATH
   if rust_has_wasm; then
@@ -87,13 +90,13 @@ ${debian:+  Debian, Ubuntu:  sudo apt-get install $debian
   export "$variable=$found"
 }
 
-# RABBITMQ_VERSION asks for that one, from conda-forge.
+# Sets WHARFAGE_RABBITMQ. If RABBITMQ_VERSION is set, that version is installed from conda-forge.
 find_rabbitmq() {
   if [ -z "${WHARFAGE_RABBITMQ:-}" ] && [ -n "${RABBITMQ_VERSION:-}" ]; then
     conda_tool "rabbitmq-server=$RABBITMQ_VERSION" || fail "RABBITMQ_VERSION needs micromamba, mamba or conda"
     export WHARFAGE_RABBITMQ=$TOOLS/rabbitmq-server-$RABBITMQ_VERSION/bin/rabbitmq-server
   fi
-  # Debian's wrapper on PATH insists on root. What it wraps does not.
+  # Debian's wrapper on PATH insists on root, but the program that it wraps does not.
   [ -n "${WHARFAGE_RABBITMQ:-}" ] || find_server WHARFAGE_RABBITMQ rabbitmq-server rabbitmq-server rabbitmq /usr/lib/rabbitmq/bin
 }
 
@@ -105,7 +108,8 @@ find_mailpit() {
   [ -n "${WHARFAGE_MAILPIT:-}" ] || find_server WHARFAGE_MAILPIT mailpit "" mailpit
 }
 
-# conda-forge has no PgBouncer. Debian's package is unpacked, because installing it would start a service.
+# Sets WHARFAGE_PGBOUNCER. conda-forge has no PgBouncer, so this uses Debian's package. The package
+# is only unpacked, because installing it would start a service.
 find_pgbouncer() {
   local prefix=$TOOLS/pgbouncer package
   WHARFAGE_PGBOUNCER=$(PATH=$PATH:/usr/sbin:$prefix command -v "${WHARFAGE_PGBOUNCER:-pgbouncer}") && export WHARFAGE_PGBOUNCER && return
@@ -127,8 +131,10 @@ find_pgbouncer() {
   export WHARFAGE_PGBOUNCER
 }
 
-# Usage: choose_other_user FOLDER   Sets the array as_user to a command that runs a server which refuses to be root.
-# A user namespace keeps root's access to the files. Where there is none, the user nobody is given FOLDER.
+# Usage: choose_other_user FOLDER
+# Sets the array as_user to a command prefix for a server that refuses to run as root. A user
+# namespace is preferred, because it keeps root's access to the files. If namespaces are not
+# available, the server runs as the user nobody, who becomes the owner of FOLDER.
 choose_other_user() {
   as_user=(env)
   [ "$(id -u)" = 0 ] || return 0
@@ -140,7 +146,8 @@ choose_other_user() {
   fi
 }
 
-# Usage: in_docker PORT ARGUMENT...   Runs a container until this script ends, and then exits.
+# Usage: in_docker PORT ARGUMENT...
+# Runs a container until this script ends, and then exits.
 in_docker() {
   container=wharfage-$1
   trap 'docker kill "$container" >/dev/null 2>&1 || true; stop_children' EXIT
@@ -148,7 +155,8 @@ in_docker() {
   exit
 }
 
-# Usage: node_packages FOLDER   Installs the packages of FOLDER/package.json, and Node.js if there is none.
+# Usage: node_packages FOLDER
+# Installs the packages of FOLDER/package.json, and installs Node.js first if it is missing.
 node_packages() {
   if ! have npm; then
     conda_tool nodejs || fail "Node.js 20 or later is needed. Install micromamba and run this again, or install Node.js."
@@ -164,7 +172,8 @@ find_python() {
   PATH=$TOOLS/python/bin:$PATH
 }
 
-# Usage: python_packages REQUIREMENTS   Installs them into an environment of their own, and sets VENV to it.
+# Usage: python_packages REQUIREMENTS
+# Installs a requirements file's packages into a virtual environment, and sets VENV to its path.
 python_packages() {
   find_python
   VENV=$TOOLS/venv-$(basename "$(dirname "$1")")
@@ -172,7 +181,8 @@ python_packages() {
   run "$VENV/bin/pip" install --quiet --disable-pip-version-check -r "$1" || fail "pip could not install $1"
 }
 
-# Sets WHARFAGE_CHROMIUM to a browser's path, or to nothing for the one that Playwright downloads.
+# Sets WHARFAGE_CHROMIUM to a browser's path. An empty value means the browser that Playwright
+# downloads.
 find_chromium() {
   local name
   for name in ${WHARFAGE_CHROMIUM:-} chromium chromium-browser google-chrome; do
@@ -191,7 +201,8 @@ host_cargo() {
   cd "$ROOT" && run env PATH="$HOST_PATH" cargo "$@"
 }
 
-# With an example among the targets, cargo picks features as it does for the tests, so both use one build of the host.
+# With an example among the targets, cargo picks features as it does for the tests, so this
+# function and the tests share one build of the host.
 build_debug_host() { host_cargo build --locked --bin wharfage --example native; }
 
 plugin_cargo() {
@@ -203,7 +214,7 @@ build_plugins() {
   plugin_cargo build --locked --release --target "$WASM_TARGET"
 }
 
-# Starts a private broker, and sets AMQP_URL and RABBITMQCTL. It is ready after wait_for_broker.
+# Starts a private broker, and sets AMQP_URL and RABBITMQCTL. Call wait_for_broker before using it.
 start_broker() {
   local port
   pick_port port
@@ -236,5 +247,5 @@ start_postgres() {
   export POSTGRES_URL=postgres://postgres@127.0.0.1:$port/postgres
 }
 
-# In Docker it starts twice, the first time with no TCP port.
+# In Docker, PostgreSQL starts twice, and the first time it has no TCP port.
 postgres_is_ready() { sed -n '/listening on IPv4/,$p' "$scratch/postgres.log" | grep "ready to accept connections" >/dev/null; }
