@@ -8,60 +8,60 @@ use axum::{
     http::{StatusCode, request::Parts},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 use super::{
-    ApiError, Reply,
-    auth::Caller,
-    extract::{Acting, Body, Id, Served},
+    ApiError, ApiResult,
+    extract::{ActingCaller, JsonBody, PathId, PathQueue},
+    letters::unknown_letter,
+    types::{
+        ArchiveReply, EditRequest, IdsRequest, ProcessReply, ProcessRequest, PurgeReply,
+        PurgeRequest, RescanReply, RetryAllRequest, RetryByHeaderRequest, RetryByPositionRequest,
+        RetryReply,
+    },
 };
 use crate::{
     config::Queue,
-    dlq::{ActionCounts, Actor, Outcome, Request},
+    dlq::{Actor, Outcome, Request},
     host::Host,
     model::text,
 };
 
-/// A caller about to act on a queue.
-pub struct Operation {
+/// What every action needs: who is acting, and on which queue.
+pub struct ActionContext {
     host: Arc<Host>,
     actor: Actor,
     queue: Arc<Queue>,
 }
 
-impl FromRequestParts<Arc<Host>> for Operation {
+impl FromRequestParts<Arc<Host>> for ActionContext {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
-        let Served(queue) = Served::from_request_parts(parts, host).await?;
-        let Acting(Caller { name, partner, .. }) = Acting::from_request_parts(parts, host).await?;
+        let PathQueue(queue) = PathQueue::from_request_parts(parts, host).await?;
+        let ActingCaller(caller) = ActingCaller::from_request_parts(parts, host).await?;
         Ok(Self {
             host: host.clone(),
-            actor: Actor { name, partner },
+            actor: Actor {
+                name: caller.name,
+                partner: caller.partner,
+            },
             queue,
         })
     }
 }
 
-impl Operation {
-    /// Runs as a task of its own, so that it ends and is audited even if the caller hangs up.
+impl ActionContext {
+    /// Performs the request in a task of its own, so that it finishes and is audited even if the
+    /// caller hangs up.
     async fn perform(self, request: Request) -> Result<Outcome, ApiError> {
-        let (tasks, Self { host, actor, queue }) = (self.host.supervisor.tasks.clone(), self);
-        let performed = tasks
-            .spawn(async move { host.dlq.perform(&actor, &queue, request).await })
-            .await;
-        let mut outcome = performed.map_err(|error| {
-            ApiError::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "internal",
-                error.to_string(),
-            )
-        })?;
-        let Some(mut error) = outcome.error.take().map(ApiError::from) else {
+        let Self { host, actor, queue } = self;
+        let tasks = host.supervisor.tasks.clone();
+        let task = tasks.spawn(async move { host.dlq.perform(&actor, &queue, request).await });
+        let mut outcome = task.await.map_err(ApiError::internal)?;
+        let Some(error) = outcome.error.take() else {
             return Ok(outcome);
         };
+        let mut error = ApiError::from(error);
         if outcome.tally.retried + outcome.tally.archived > 0 {
             error.message = format!(
                 "stopped after retrying {} and archiving {}: {}",
@@ -71,270 +71,229 @@ impl Operation {
         Err(error)
     }
 
-    async fn retry(self, request: Request) -> Reply<Retried> {
+    /// Performs a request that retries letters, and builds its reply.
+    async fn retry(self, request: Request) -> ApiResult<RetryReply> {
         let outcome = self.perform(request).await?;
-        let message = summary(
-            format!("retried {}", letters(outcome.tally.retried)),
-            &outcome,
-        );
-        Ok(Json(Retried {
+        let done = format!("retried {}", count_letters(outcome.tally.retried));
+        Ok(Json(RetryReply {
             success: true,
             retried_count: outcome.tally.retried,
-            message,
+            message: summarize(done, &outcome),
             missing: outcome.tally.missing,
         }))
     }
 }
 
-fn letters(count: u64) -> String {
+fn count_letters(count: u64) -> String {
     text::count(count, "letter", "letters")
 }
 
-fn summary(done: String, outcome: &Outcome) -> String {
-    let missing = Some(outcome.tally.missing.len())
-        .filter(|count| *count > 0)
-        .map(|count| format!("{count} no longer in the queue"));
-    let too_large = Some(outcome.tally.too_large)
-        .filter(|count| *count > 0)
-        .map(|count| format!("{count} too large to publish, and left there"));
-    [Some(done), missing, too_large]
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join("; ")
+/// Says what was done, and then which letters it could not be done to.
+fn summarize(done: String, outcome: &Outcome) -> String {
+    let mut parts = vec![done];
+    let missing = outcome.tally.missing.len();
+    if missing > 0 {
+        parts.push(format!("{missing} no longer in the queue"));
+    }
+    let too_large = outcome.tally.too_large;
+    if too_large > 0 {
+        parts.push(format!("{too_large} too large to publish, and left there"));
+    }
+    parts.join("; ")
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Retried {
-    success: bool,
-    retried_count: u64,
-    message: String,
-    /// Ids that were no longer in the queue.
-    missing: Vec<String>,
+/// Retries the letters that the queue holds now. A letter that fails again meanwhile is not retried
+/// twice.
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/retryAll",
+    params(("queue" = String, Path)),
+    request_body = Option<RetryAllRequest>,
+    responses((status = OK, body = RetryReply))
+)]
+pub async fn retry_all(
+    context: ActionContext,
+    JsonBody(body): JsonBody<RetryAllRequest>,
+) -> ApiResult<RetryReply> {
+    let request = Request::RetryAll {
+        most: body.max_messages,
+    };
+    context.retry(request).await
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct RetryAll {
-    /// Only so many of the oldest.
-    max_messages: Option<u32>,
-}
-
-/// Retries what the queue holds now. Letters that fail again meanwhile are not taken twice.
-#[utoipa::path(post, path = "/api/dlq/{queue}/retryAll", params(("queue" = String, Path)), request_body = Option<RetryAll>, responses((status = OK, body = Retried)))]
-pub async fn retry_all(operation: Operation, Body(body): Body<RetryAll>) -> Reply<Retried> {
-    operation
-        .retry(Request::RetryAll {
-            most: body.max_messages,
-        })
-        .await
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct RetryByPosition {
-    start_position: u32,
-    end_position: u32,
-    /// If given, these must be the letters at those positions, or the answer is 409.
-    ids: Option<Vec<String>>,
-}
-
-/// Retries the letters at these positions, from 0 and inclusive.
-#[utoipa::path(post, path = "/api/dlq/{queue}/retryByPosition", params(("queue" = String, Path)), request_body = RetryByPosition, responses((status = OK, body = Retried)))]
+/// Retries the letters at these positions. Positions start at 0, and the range is inclusive.
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/retryByPosition",
+    params(("queue" = String, Path)),
+    request_body = RetryByPositionRequest,
+    responses((status = OK, body = RetryReply))
+)]
 pub async fn retry_by_position(
-    operation: Operation,
-    Body(body): Body<RetryByPosition>,
-) -> Reply<Retried> {
+    context: ActionContext,
+    JsonBody(body): JsonBody<RetryByPositionRequest>,
+) -> ApiResult<RetryReply> {
     if body.end_position < body.start_position {
         return Err(ApiError::invalid("endPosition is before startPosition"));
     }
-    operation
-        .retry(Request::RetryPositions {
-            start: body.start_position,
-            end: body.end_position,
-            ids: body.ids,
-        })
-        .await
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct RetryByHeader {
-    header_name: String,
-    /// Compared as text, so "3" matches 3.
-    header_value: serde_json::Value,
-    max_messages: Option<u32>,
+    let request = Request::RetryPositions {
+        start: body.start_position,
+        end: body.end_position,
+        ids: body.ids,
+    };
+    context.retry(request).await
 }
 
 /// Retries the letters that have this header.
-#[utoipa::path(post, path = "/api/dlq/{queue}/retryByHeader", params(("queue" = String, Path)), request_body = RetryByHeader, responses((status = OK, body = Retried)))]
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/retryByHeader",
+    params(("queue" = String, Path)),
+    request_body = RetryByHeaderRequest,
+    responses((status = OK, body = RetryReply))
+)]
 pub async fn retry_by_header(
-    operation: Operation,
-    Body(body): Body<RetryByHeader>,
-) -> Reply<Retried> {
-    operation
-        .retry(Request::RetryByHeader {
-            name: body.header_name,
-            value: text::of_json(&body.header_value),
-            most: body.max_messages,
-        })
-        .await
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Ids {
-    pub ids: Vec<String>,
+    context: ActionContext,
+    JsonBody(body): JsonBody<RetryByHeaderRequest>,
+) -> ApiResult<RetryReply> {
+    let request = Request::RetryByHeader {
+        name: body.header_name,
+        value: text::of_json(&body.header_value),
+        most: body.max_messages,
+    };
+    context.retry(request).await
 }
 
 /// Retries these letters.
-#[utoipa::path(post, path = "/api/dlq/{queue}/retry", params(("queue" = String, Path)), request_body = Ids, responses((status = OK, body = Retried)))]
-pub async fn retry(operation: Operation, Body(Ids { ids }): Body<Ids>) -> Reply<Retried> {
-    operation.retry(Request::Retry { ids }).await
-}
-
-/// Exactly one of these.
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Edit {
-    /// The new body as JSON, which is sent as it is written.
-    #[schema(value_type = Option<Value>)]
-    task_info: Option<Box<RawValue>>,
-    body_text: Option<String>,
-    body_base64: Option<String>,
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/retry",
+    params(("queue" = String, Path)),
+    request_body = IdsRequest,
+    responses((status = OK, body = RetryReply))
+)]
+pub async fn retry(
+    context: ActionContext,
+    JsonBody(body): JsonBody<IdsRequest>,
+) -> ApiResult<RetryReply> {
+    context.retry(Request::Retry { ids: body.ids }).await
 }
 
 /// Retries one letter with another body, and archives the original.
-#[utoipa::path(post, path = "/api/dlq/{queue}/messages/{id}/edit", params(("queue" = String, Path), ("id" = String, Path)), request_body = Edit, responses((status = OK, body = Retried)))]
-pub async fn edit(operation: Operation, Id(id): Id, Body(edit): Body<Edit>) -> Reply<Retried> {
-    let body = match (edit.task_info, edit.body_text, edit.body_base64) {
-        (Some(json), None, None) => json.get().as_bytes().to_vec(),
-        (None, Some(text), None) => text.into_bytes(),
-        (None, None, Some(coded)) => BASE64_STANDARD
-            .decode(coded)
-            .map_err(|error| ApiError::invalid(format!("bodyBase64 is wrong: {error}")))?,
-        _ => {
-            return Err(ApiError::invalid(
-                "give the new body as one of taskInfo, bodyText and bodyBase64",
-            ));
-        }
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/messages/{id}/edit",
+    params(("queue" = String, Path), ("id" = String, Path)),
+    request_body = EditRequest,
+    responses((status = OK, body = RetryReply))
+)]
+pub async fn edit(
+    context: ActionContext,
+    PathId(id): PathId,
+    JsonBody(body): JsonBody<EditRequest>,
+) -> ApiResult<RetryReply> {
+    let queue = context.queue.clone();
+    let request = Request::Edit {
+        id: id.clone(),
+        body: edited_body(body)?.into(),
     };
-    let unknown = super::letters::unknown(&operation.queue, &id);
-    let reply = operation
-        .retry(Request::Edit {
-            id,
-            body: body.into(),
-        })
-        .await?;
-    if reply.missing.is_empty() {
-        Ok(reply)
-    } else {
-        Err(unknown)
+    let reply = context.retry(request).await?;
+    if !reply.missing.is_empty() {
+        return Err(unknown_letter(&queue, &id));
+    }
+    Ok(reply)
+}
+
+fn edited_body(edit: EditRequest) -> Result<Vec<u8>, ApiError> {
+    match (edit.task_info, edit.body_text, edit.body_base64) {
+        (Some(json), None, None) => Ok(json.get().as_bytes().to_vec()),
+        (None, Some(text), None) => Ok(text.into_bytes()),
+        (None, None, Some(encoded)) => BASE64_STANDARD
+            .decode(encoded)
+            .map_err(|error| ApiError::invalid(format!("bodyBase64 is wrong: {error}"))),
+        _ => Err(ApiError::invalid(
+            "give the new body as one of taskInfo, bodyText and bodyBase64",
+        )),
     }
 }
 
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Archived {
-    success: bool,
-    archived_count: u64,
-    message: String,
-    missing: Vec<String>,
-}
-
 /// Writes these letters to archive files, and takes them out of the queue.
-#[utoipa::path(post, path = "/api/dlq/{queue}/archive", params(("queue" = String, Path)), request_body = Ids, responses((status = OK, body = Archived)))]
-pub async fn archive(operation: Operation, Body(Ids { ids }): Body<Ids>) -> Reply<Archived> {
-    let outcome = operation.perform(Request::Archive { ids }).await?;
-    let message = summary(
-        format!("archived {}", letters(outcome.tally.archived)),
-        &outcome,
-    );
-    Ok(Json(Archived {
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/archive",
+    params(("queue" = String, Path)),
+    request_body = IdsRequest,
+    responses((status = OK, body = ArchiveReply))
+)]
+pub async fn archive(
+    context: ActionContext,
+    JsonBody(body): JsonBody<IdsRequest>,
+) -> ApiResult<ArchiveReply> {
+    let outcome = context.perform(Request::Archive { ids: body.ids }).await?;
+    let done = format!("archived {}", count_letters(outcome.tally.archived));
+    Ok(Json(ArchiveReply {
         success: true,
         archived_count: outcome.tally.archived,
-        message,
+        message: summarize(done, &outcome),
         missing: outcome.tally.missing,
     }))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Process {
-    dry_run: Option<bool>,
-    max_messages: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Processed {
-    success: bool,
-    dry_run: bool,
-    retried_count: u64,
-    archived_count: u64,
-    kept_count: u64,
-    /// How many letters of each category were looked at.
-    categories: BTreeMap<String, u64>,
-    /// And what was chosen for them.
-    actions: BTreeMap<String, ActionCounts>,
-    message: String,
-}
-
 /// Retries, archives or keeps each letter, as its category says.
-#[utoipa::path(post, path = "/api/dlq/{queue}/process", params(("queue" = String, Path)), request_body = Option<Process>, responses((status = OK, body = Processed)))]
-pub async fn process(operation: Operation, Body(body): Body<Process>) -> Reply<Processed> {
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/process",
+    params(("queue" = String, Path)),
+    request_body = Option<ProcessRequest>,
+    responses((status = OK, body = ProcessReply))
+)]
+pub async fn process(
+    context: ActionContext,
+    JsonBody(body): JsonBody<ProcessRequest>,
+) -> ApiResult<ProcessReply> {
     let dry_run = body.dry_run.unwrap_or(false);
-    let outcome = operation
-        .perform(Request::Process {
-            dry_run,
-            most: body.max_messages,
-        })
-        .await?;
-    let (retried_count, archived_count, kept_count) =
-        (outcome.tally.retried, outcome.tally.archived, outcome.kept);
-    let done = match dry_run {
-        true => {
-            format!("would retry {retried_count}, archive {archived_count} and keep {kept_count}")
-        }
-        false => {
-            format!("retried {retried_count}, archived {archived_count} and kept {kept_count}")
-        }
+    let request = Request::Process {
+        dry_run,
+        most: body.max_messages,
     };
-    Ok(Json(Processed {
+    let outcome = context.perform(request).await?;
+
+    let retried_count = outcome.tally.retried;
+    let archived_count = outcome.tally.archived;
+    let kept_count = outcome.kept;
+    let done = if dry_run {
+        format!("would retry {retried_count}, archive {archived_count} and keep {kept_count}")
+    } else {
+        format!("retried {retried_count}, archived {archived_count} and kept {kept_count}")
+    };
+    let mut categories = BTreeMap::new();
+    for (name, counts) in &outcome.categories {
+        categories.insert(name.clone(), counts.retry + counts.archive + counts.keep);
+    }
+    Ok(Json(ProcessReply {
         success: true,
         dry_run,
         retried_count,
         archived_count,
         kept_count,
-        message: summary(done, &outcome),
-        categories: outcome
-            .categories
-            .iter()
-            .map(|(name, counts)| (name.clone(), counts.retry + counts.archive + counts.keep))
-            .collect(),
+        message: summarize(done, &outcome),
+        categories,
         actions: outcome.categories,
     }))
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Purge {
-    /// Must be true.
-    confirm: Option<bool>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Purged {
-    success: bool,
-    purged_count: u64,
-    message: String,
-}
-
 /// Deletes every letter, for good.
-#[utoipa::path(delete, path = "/api/dlq/{queue}/purge", params(("queue" = String, Path)), request_body = Purge, responses((status = OK, body = Purged)))]
-pub async fn purge(operation: Operation, Body(body): Body<Purge>) -> Reply<Purged> {
+#[utoipa::path(
+    delete,
+    path = "/api/dlq/{queue}/purge",
+    params(("queue" = String, Path)),
+    request_body = PurgeRequest,
+    responses((status = OK, body = PurgeReply))
+)]
+pub async fn purge(
+    context: ActionContext,
+    JsonBody(body): JsonBody<PurgeRequest>,
+) -> ApiResult<PurgeReply> {
     if body.confirm != Some(true) {
         return Err(ApiError::new(
             StatusCode::BAD_REQUEST,
@@ -342,25 +301,24 @@ pub async fn purge(operation: Operation, Body(body): Body<Purge>) -> Reply<Purge
             "a purge deletes every letter for good; send {\"confirm\": true}",
         ));
     }
-    let purged_count = operation.perform(Request::Purge).await?.purged;
-    Ok(Json(Purged {
+    let purged_count = context.perform(Request::Purge).await?.purged;
+    Ok(Json(PurgeReply {
         success: true,
         purged_count,
-        message: format!("purged {}", letters(purged_count)),
+        message: format!("purged {}", count_letters(purged_count)),
     }))
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Rescanned {
-    success: bool,
-    message: String,
-}
-
-/// Reads the queue again, after a policy's delivery limit that stopped the scans has been removed.
-#[utoipa::path(post, path = "/api/dlq/{queue}/rescan", params(("queue" = String, Path)), responses((status = OK, body = Rescanned)))]
-pub async fn rescan(operation: Operation) -> Reply<Rescanned> {
-    operation.perform(Request::ResumeScans).await?;
-    Ok(Json(Rescanned {
+/// Resumes the scans that a policy's delivery limit stopped. Remove the limit first.
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/rescan",
+    params(("queue" = String, Path)),
+    responses((status = OK, body = RescanReply))
+)]
+pub async fn rescan(context: ActionContext) -> ApiResult<RescanReply> {
+    context.perform(Request::ResumeScans).await?;
+    Ok(Json(RescanReply {
         success: true,
         message: "scanned the queue; its automatic scans are on".to_owned(),
     }))

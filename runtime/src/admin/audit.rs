@@ -1,70 +1,39 @@
-//! The audit log.
+//! The route that lists the audit log.
 
 use std::sync::Arc;
 
 use axum::{Json, extract::State};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Reply,
-    extract::{Query, page, served},
+    ApiResult,
+    extract::{Query, page, resolve_queue_name},
+    types::{AuditEntry, AuditQuery, AuditReply},
 };
-use crate::{host::Host, model::text, storage::store::Change};
+use crate::{host::Host, model::text};
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct AuditQuery {
-    queue: Option<String>,
-    limit: Option<u32>,
-    offset: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Audit {
-    entries: Vec<AuditEntry>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct AuditEntry {
-    at: String,
-    actor: String,
-    action: String,
-    queue: Option<String>,
-    count: u64,
-    detail: String,
-}
-
-/// Every change, newest first.
-#[utoipa::path(get, path = "/api/audit", params(AuditQuery), responses((status = OK, body = Audit)))]
-pub async fn audit(State(host): State<Arc<Host>>, Query(query): Query<AuditQuery>) -> Reply<Audit> {
-    let queue = query.queue.map(|name| served(&host, &name)).transpose()?;
-    let changes = host
-        .store
-        .changes(
-            queue.as_ref().map(|queue| &*queue.name),
-            page(query.limit, query.offset),
-        )
-        .await?;
-    let entry = |(
-        at,
-        Change {
-            actor,
-            action,
-            queue,
-            count,
-            detail,
-        },
-    )| AuditEntry {
-        at: text::time(at),
-        actor,
-        action,
-        queue,
-        count,
-        detail,
-    };
-    Ok(Json(Audit {
-        entries: changes.into_iter().map(entry).collect(),
-    }))
+/// Lists every change, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/audit",
+    params(AuditQuery),
+    responses((status = OK, body = AuditReply))
+)]
+pub async fn audit(
+    State(host): State<Arc<Host>>,
+    Query(query): Query<AuditQuery>,
+) -> ApiResult<AuditReply> {
+    let queue = resolve_queue_name(&host, query.queue.as_deref())?;
+    let page = page(query.limit, query.offset);
+    let mut entries = Vec::new();
+    for (at, change) in host.store.changes(queue.as_deref(), page).await? {
+        entries.push(AuditEntry {
+            at: text::time(at),
+            actor: change.actor,
+            action: change.action,
+            queue: change.queue,
+            count: change.count,
+            detail: change.detail,
+        });
+    }
+    Ok(Json(AuditReply { entries }))
 }

@@ -1,4 +1,4 @@
-//! The dashboard's files, which travel inside the binary.
+//! Serves the dashboard's files, which are embedded in the binary.
 
 use axum::{
     Router,
@@ -8,44 +8,54 @@ use axum::{
 };
 use include_dir::{Dir, File, include_dir};
 
-/// Nothing inline and nothing from elsewhere, and no way for a script to turn text into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+/// The policy allows nothing inline and nothing from another origin, and it keeps scripts from
+/// turning text into markup.
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/dashboard");
 
-pub fn files<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let page = FILES.get_file("index.html").map_or(&[][..], File::contents);
-    let assets = FILES.files().map(|file| {
-        (
-            format!("/dashboard/{}", file.path().display()),
-            file.contents(),
-        )
-    });
-    ["/", "/dlq-monitor.html"]
-        .map(|path| (path.to_owned(), page))
-        .into_iter()
-        .chain(assets)
-        .fold(Router::new(), |router, (path, contents)| {
-            let kind = match path.rsplit('.').next() {
-                Some("css") => "text/css; charset=utf-8",
-                Some("js") => "text/javascript; charset=utf-8",
-                Some("svg") => "image/svg+xml",
-                _ => "text/html; charset=utf-8",
-            };
-            router.route(&path, get(([(header::CONTENT_TYPE, kind)], contents)))
-        })
+/// Returns the routes for the dashboard's page, and for each file that the page loads.
+pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
+    let index = FILES.get_file("index.html").map_or(&[][..], File::contents);
+    let mut router = Router::new();
+    for path in ["/", "/dlq-monitor.html"] {
+        router = with_file(router, path, index);
+    }
+    for file in FILES.files() {
+        let path = format!("/dashboard/{}", file.path().display());
+        router = with_file(router, &path, file.contents());
+    }
+    router
 }
 
-pub async fn with_safety_headers(mut response: Response) -> Response {
-    let safety = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+fn with_file<S: Clone + Send + Sync + 'static>(
+    router: Router<S>,
+    path: &str,
+    contents: &'static [u8],
+) -> Router<S> {
+    let content_type = match path.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("js") => "text/javascript; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/html; charset=utf-8",
+    };
+    let response = ([(header::CONTENT_TYPE, content_type)], contents);
+    router.route(path, get(response))
+}
+
+/// Adds the headers that restrict what a browser does with a response.
+pub async fn with_security_headers(mut response: Response) -> Response {
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "no-referrer"),
         (header::CACHE_CONTROL, "no-store"),
     ];
-    response
-        .headers_mut()
-        .extend(safety.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in headers {
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+    }
     response
 }

@@ -1,26 +1,23 @@
-//! Errors as JSON, each with a stable code and a message that names the cause.
+//! Turns errors into replies, each with a stable code and a message that names the cause.
 
 use axum::{
     Json,
     http::{Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
-use serde::Serialize;
 use utoipa::{
     PartialSchema, ToSchema,
     openapi::{Content, OpenApi, Ref, ResponseBuilder},
 };
 
+use super::types::ErrorReply;
 use crate::{
     dlq::DlqError, rabbitmq::BrokerError, releases::ReleaseError, storage::store::StoreError,
 };
 
-#[derive(Serialize, ToSchema)]
+/// A request's failure. It is sent as an [`ErrorReply`].
 pub struct ApiError {
-    #[serde(skip)]
     status: StatusCode,
-    /// Always false.
-    success: bool,
     code: &'static str,
     pub message: String,
 }
@@ -29,20 +26,39 @@ impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
         Self {
             status,
-            success: false,
             code,
             message: message.into(),
         }
     }
 
+    /// The request itself is wrong.
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
+    }
+
+    /// Something that the request names does not exist.
+    pub fn not_found(code: &'static str, message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, code, message)
+    }
+
+    /// The host failed in a way that only a bug can cause.
+    pub fn internal(error: impl ToString) -> Self {
+        Self::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "internal",
+            error.to_string(),
+        )
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        let reply = ErrorReply {
+            success: false,
+            code: self.code.to_owned(),
+            message: self.message,
+        };
+        (self.status, Json(reply)).into_response()
     }
 }
 
@@ -93,14 +109,15 @@ impl From<BrokerError> for ApiError {
     }
 }
 
+/// Answers a request for a path that has no route.
 pub async fn no_route(uri: Uri) -> ApiError {
-    ApiError::new(
-        StatusCode::NOT_FOUND,
+    ApiError::not_found(
         "not_found",
         format!("this process serves nothing at {}", uri.path()),
     )
 }
 
+/// Answers a request whose path has a route, but not for that method.
 pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     ApiError::new(
         StatusCode::METHOD_NOT_ALLOWED,
@@ -109,24 +126,22 @@ pub async fn wrong_method(method: Method, uri: Uri) -> ApiError {
     )
 }
 
-/// Says once that any operation can answer with an error.
-pub fn document(api: &mut OpenApi) {
+/// Adds the error reply to every operation, so that no route has to declare it.
+pub fn add_to_document(api: &mut OpenApi) {
     api.components
         .get_or_insert_default()
         .schemas
-        .insert(ApiError::name().into(), ApiError::schema());
+        .insert(ErrorReply::name().into(), ErrorReply::schema());
     let error = ResponseBuilder::new()
         .description("An error")
         .content(
             "application/json",
-            Content::new(Some(Ref::from_schema_name(ApiError::name()))),
+            Content::new(Some(Ref::from_schema_name(ErrorReply::name()))),
         )
         .build();
     for path in api.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.delete]
-            .into_iter()
-            .flatten()
-        {
+        let operations = [&mut path.get, &mut path.post, &mut path.delete];
+        for operation in operations.into_iter().flatten() {
             operation
                 .responses
                 .responses

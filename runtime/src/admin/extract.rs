@@ -1,98 +1,112 @@
-//! Reading requests, with refusals in the API's own form.
+//! Extractors for the parts of a request. Unlike axum's own, they refuse with an [`ApiError`].
 
 use std::{collections::HashMap, sync::Arc};
 
 use axum::{
     body::Bytes,
     extract::{FromRequest, FromRequestParts, Path, Request},
-    http::{StatusCode, request::Parts},
+    http::{StatusCode, Uri, request::Parts},
 };
 use serde::de::DeserializeOwned;
 
-use super::{ApiError, auth::Caller};
+use super::{ApiError, types::Caller};
 use crate::{config::Queue, host::Host, model::text, storage::store::Page};
 
+const DEFAULT_PAGE_SIZE: u32 = 50;
+/// The most rows that one page of a list can have.
 pub const LONGEST_PAGE: u32 = 1000;
 
 /// The configured queue that the path's `{queue}` names.
-pub struct Served(pub Arc<Queue>);
+pub struct PathQueue(pub Arc<Queue>);
 
-impl FromRequestParts<Arc<Host>> for Served {
+impl FromRequestParts<Arc<Host>> for PathQueue {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Result<Self, ApiError> {
-        served(host, &in_path(parts, "queue").await?).map(Self)
+        let name = path_parameter(parts, "queue").await?;
+        find_queue(host, &name).map(Self)
     }
 }
 
 /// The path's `{id}`.
-pub struct Id(pub String);
+pub struct PathId(pub String);
 
-impl<S: Sync> FromRequestParts<S> for Id {
+impl<S: Sync> FromRequestParts<S> for PathId {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        in_path(parts, "id").await.map(Self)
+        path_parameter(parts, "id").await.map(Self)
     }
 }
 
-pub async fn in_path(parts: &mut Parts, name: &str) -> Result<String, ApiError> {
-    let path = Path::<HashMap<String, String>>::from_request_parts(parts, &()).await;
-    Ok(path
-        .map_err(|refusal| ApiError::invalid(refusal.body_text()))?
-        .remove(name)
-        .unwrap_or_default())
+/// Returns the part of the path that the route calls `{name}`.
+pub async fn path_parameter(parts: &mut Parts, name: &str) -> Result<String, ApiError> {
+    let Path(mut parameters) = Path::<HashMap<String, String>>::from_request_parts(parts, &())
+        .await
+        .map_err(|rejection| ApiError::invalid(rejection.body_text()))?;
+    Ok(parameters.remove(name).unwrap_or_default())
 }
 
-pub fn served(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
-    let config = &host.config.get();
-    config.queue(name).cloned().ok_or_else(|| {
-        let named = |queue: &Arc<Queue>| match queue.key == queue.name {
-            true => queue.name.clone(),
-            false => format!("{} ({})", queue.name, queue.key),
-        };
-        let known: Vec<_> = config.queues.iter().map(named).collect();
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            "unknown_queue",
-            format!(
-                "no work queue \"{name}\" is configured, only {}",
-                known.join(", ")
-            ),
-        )
-    })
+/// Finds a work queue by its name on the broker, or by its key in the configuration.
+pub fn find_queue(host: &Host, name: &str) -> Result<Arc<Queue>, ApiError> {
+    let config = host.config.get();
+    if let Some(queue) = config.queue(name) {
+        return Ok(queue.clone());
+    }
+    let mut known = Vec::new();
+    for queue in &config.queues {
+        if queue.key == queue.name {
+            known.push(queue.name.clone());
+        } else {
+            known.push(format!("{} ({})", queue.name, queue.key));
+        }
+    }
+    let known = known.join(", ");
+    let message = format!("no work queue \"{name}\" is configured, only {known}");
+    Err(ApiError::not_found("unknown_queue", message))
 }
 
-/// The query string. An empty value counts as absent, as a form sends it.
+/// Returns the broker's name for the queue that a query gives, if it gives one.
+pub fn resolve_queue_name(host: &Host, name: Option<&str>) -> Result<Option<String>, ApiError> {
+    match name {
+        Some(name) => Ok(Some(find_queue(host, name)?.name.clone())),
+        None => Ok(None),
+    }
+}
+
+/// The query string. An empty value counts as absent, because that is how a form sends a blank.
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let pairs: Vec<_> = parts
-            .uri
-            .query()
-            .unwrap_or_default()
+        let query = parts.uri.query().unwrap_or_default();
+        let pairs: Vec<_> = query
             .split('&')
-            .filter(|pair| {
-                pair.split_once('=')
-                    .is_none_or(|(_, value)| !value.is_empty())
-            })
+            .filter(|pair| !has_empty_value(pair))
             .collect();
-        let uri = format!("/?{}", pairs.join("&"))
+        let uri: Uri = format!("/?{}", pairs.join("&"))
             .parse()
             .map_err(|_| ApiError::invalid("the query is not valid"))?;
         axum::extract::Query::try_from_uri(&uri)
             .map(|query| Self(query.0))
-            .map_err(|refusal| ApiError::invalid(refusal.body_text()))
+            .map_err(|rejection| ApiError::invalid(rejection.body_text()))
     }
 }
 
-/// The caller of a route that changes something. It has no query: `?maxMessages=1` would be ignored, and everything retried.
-pub struct Acting(pub Caller);
+fn has_empty_value(pair: &str) -> bool {
+    pair.split_once('=')
+        .is_some_and(|(_, value)| value.is_empty())
+}
 
-impl<S: Sync> FromRequestParts<S> for Acting {
+/// The caller of a route that changes something.
+///
+/// Such a route refuses a query string. Otherwise it would ignore `?maxMessages=1`, and retry
+/// every letter.
+pub struct ActingCaller(pub Caller);
+
+impl<S: Sync> FromRequestParts<S> for ActingCaller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
@@ -101,53 +115,52 @@ impl<S: Sync> FromRequestParts<S> for Acting {
                 "this route takes its arguments as a JSON body, not in the query",
             ));
         }
-        parts
-            .extensions
-            .get()
-            .cloned()
-            .map(Self)
-            .ok_or_else(|| ApiError::invalid("this route needs a token"))
+        match parts.extensions.get::<Caller>() {
+            Some(caller) => Ok(Self(caller.clone())),
+            None => Err(ApiError::invalid("this route needs a token")),
+        }
     }
 }
 
-/// A JSON body, whatever its content type. None at all reads as `{}`.
-pub struct Body<T>(pub T);
+/// A JSON body, whatever its content type. An empty body is read as `{}`.
+pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned> FromRequest<Arc<Host>> for Body<T> {
+impl<T: DeserializeOwned> FromRequest<Arc<Host>> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, host: &Arc<Host>) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, host)
-            .await
-            .map_err(|refusal| match refusal.status() {
-                status @ StatusCode::PAYLOAD_TOO_LARGE => ApiError::new(
-                    status,
-                    "too_large",
-                    format!(
-                        "the request is over {} (limits.api_request)",
-                        text::size(host.config.get().limits.api_request)
-                    ),
-                ),
-                _ => ApiError::invalid(refusal.body_text()),
-            })?;
-        let json = text::decode_file(&bytes).map_err(ApiError::invalid)?;
-        let json = Some(json.trim())
-            .filter(|json| !json.is_empty())
-            .unwrap_or("{}");
+        let bytes = read_body(request, host).await?;
+        let decoded = text::decode_file(&bytes).map_err(ApiError::invalid)?;
+        let json = match decoded.trim() {
+            "" => "{}",
+            json => json,
+        };
         // serde would also fill a struct from an array, by position.
         if !json.starts_with('{') {
             return Err(ApiError::invalid("the body must be a JSON object"));
         }
         axum::Json::from_bytes(json.as_bytes())
             .map(|body| Self(body.0))
-            .map_err(|refusal| ApiError::invalid(refusal.body_text()))
+            .map_err(|rejection| ApiError::invalid(rejection.body_text()))
     }
 }
 
-/// A limit past the longest page is cut to it.
+async fn read_body(request: Request, host: &Arc<Host>) -> Result<Bytes, ApiError> {
+    match Bytes::from_request(request, host).await {
+        Ok(bytes) => Ok(bytes),
+        Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+            let limit = text::size(host.config.get().limits.api_request);
+            let message = format!("the request is over {limit} (limits.api_request)");
+            Err(ApiError::new(rejection.status(), "too_large", message))
+        }
+        Err(rejection) => Err(ApiError::invalid(rejection.body_text())),
+    }
+}
+
+/// Returns the page that a query asks for. A limit over the maximum is lowered to the maximum.
 pub fn page(limit: Option<u32>, offset: Option<u32>) -> Page {
     Page {
-        limit: limit.unwrap_or(50).min(LONGEST_PAGE),
+        limit: limit.unwrap_or(DEFAULT_PAGE_SIZE).min(LONGEST_PAGE),
         offset: offset.unwrap_or(0),
     }
 }

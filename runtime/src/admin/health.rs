@@ -1,326 +1,285 @@
-//! The state of each of the host's parts, gathered in under a second whatever is down.
+//! Checks the state of each of the host's components, in under a second whatever is down.
+//!
+//! [`check_components`] is the only place here that lists the components. To add one, give
+//! [`Components`] a field, and fill it there. The overall status, the metrics and
+//! `wharfage health` then include it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use serde::Serialize;
-use utoipa::ToSchema;
 
+use super::types::{BrokerHealth, Component, Components, DlqHealth, HealthReply, QueueHealth};
 use crate::{
-    alerts::{level, level::Status},
+    alerts::level::{self, Status},
     config::Queue,
     host::{Host, Part},
     model::{now_ms, text},
     rabbitmq::drift::Drift,
+    telemetry::metrics,
 };
 
 /// How often health is checked for the metrics.
 pub const MEASURE_INTERVAL: Duration = Duration::from_secs(15);
-const PATIENCE: Duration = Duration::from_millis(700);
-
-#[derive(Serialize, ToSchema)]
-pub struct Health {
-    timestamp: String,
-    /// The worst of the components.
-    pub overall: Status,
-    components: Components,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Components {
-    dlq: DlqHealth,
-    broker: BrokerHealth,
-    plugins: Component,
-    store: Component,
-    archive: Component,
-    mail: Component,
-    /// The host's own background services.
-    services: Component,
-}
-
-#[derive(Clone, Serialize, ToSchema)]
-struct Component {
-    status: Status,
-    message: String,
-}
-
-/// The worst queue, and then all of them.
-#[derive(Serialize, ToSchema)]
-struct DlqHealth {
-    #[serde(flatten)]
-    worst: Option<QueueHealth>,
-    queues: Vec<QueueHealth>,
-}
-
-#[derive(Clone, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-struct QueueHealth {
-    #[serde(flatten)]
-    component: Component,
-    /// Null if the broker does not answer.
-    message_count: Option<u32>,
-    threshold: u32,
-    critical: u32,
-    consumer_enabled: bool,
-    /// As it is configured, and null for forever. The broker's `drift` says if another is in effect.
-    #[schema(value_type = Option<f64>)]
-    retention_days: Option<serde_json::Number>,
-    queue_name: String,
-    work_queue: String,
-}
-
-#[derive(Serialize, ToSchema)]
-struct BrokerHealth {
-    #[serde(flatten)]
-    component: Component,
-    blocked: bool,
-    drift: Vec<Drift>,
-}
-
-fn component(status: Status, message: impl Into<String>) -> Component {
-    Component {
-        status,
-        message: message.into(),
-    }
-}
-
-async fn within<T, E: ToString>(work: impl Future<Output = Result<T, E>>) -> Result<T, String> {
-    let answer = tokio::time::timeout(PATIENCE, work)
-        .await
-        .map_err(|_| format!("no answer within {}", text::duration(PATIENCE)))?;
-    answer.map_err(|error| error.to_string())
-}
+/// How long a check waits for the broker or the store. The checks wait at the same time.
+const CHECK_TIMEOUT: Duration = Duration::from_millis(700);
+/// This component has no health metric, because the depth of each dead-letter queue is a metric.
+const UNMEASURED_COMPONENT: &str = "dlq";
+const SECONDS_PER_DAY: f64 = 86_400.0;
 
 impl Host {
-    /// Dead letters have their depth as a metric already.
+    /// Checks the components, and sets the health metric of each.
     pub async fn measure_health(&self) {
-        let Components {
-            broker,
-            plugins,
-            store,
-            archive,
-            mail,
-            services,
-            ..
-        } = self.health().await.components;
-        for (name, component) in [
-            ("broker", broker.component),
-            ("plugins", plugins),
-            ("store", store),
-            ("archive", archive),
-            ("mail", mail),
-            ("services", services),
-        ] {
-            crate::telemetry::metrics::health(name, component.status as i64);
-        }
-    }
-
-    pub async fn health(&self) -> Health {
-        let config = self.config.get();
-        let queues = &config.queues;
-        let (broker, depths, store) = tokio::join!(
-            biased;
-            within(self.broker.ping()),
-            join_all(queues.iter().map(|queue| tokio::time::timeout(PATIENCE, self.dlq.depth(queue)))),
-            within(self.store.check())
-        );
-        // A queue that is slow to answer is that queue's trouble, if the broker itself answers.
-        let broker_error = broker.err().or_else(|| {
-            depths
-                .iter()
-                .find_map(|depth| Some(depth.as_ref().ok()?.as_ref().err()?.to_string()))
-        });
-        let all: Vec<_> = queues
-            .iter()
-            .zip(&depths)
-            .map(|(queue, depth)| {
-                self.queue_health(queue, depth.iter().flatten().next().map(|depth| depth.0))
-            })
-            .collect();
-        let components = Components {
-            dlq: DlqHealth {
-                worst: all
-                    .iter()
-                    .rev()
-                    .max_by_key(|queue| (queue.component.status, queue.message_count))
-                    .cloned(),
-                queues: all,
-            },
-            broker: self.broker_health(broker_error),
-            plugins: self.plugins_health(),
-            store: store.map_or_else(
-                |error| component(Status::Degraded, error),
-                |()| component(Status::Healthy, "reachable"),
-            ),
-            archive: match self.archiver.trouble() {
-                Some(trouble) => component(Status::Degraded, trouble),
-                None if !self.runs(Part::Archive) => {
-                    component(Status::Healthy, "not run by this process")
-                }
-                None => component(Status::Healthy, "writable"),
-            },
-            mail: self.mail_health(),
-            services: self.services_health(),
-        };
-        let Components {
-            dlq,
-            broker,
-            plugins,
-            store,
-            archive,
-            mail,
-            services,
-        } = &components;
-        let all = [&broker.component, plugins, store, archive, mail, services]
-            .into_iter()
-            .chain(dlq.worst.iter().map(|worst| &worst.component));
-        Health {
-            timestamp: text::time(now_ms()),
-            overall: all.map(|one| one.status).max().unwrap_or(Status::Healthy),
-            components,
-        }
-    }
-
-    fn queue_health(&self, queue: &Queue, letters: Option<u32>) -> QueueHealth {
-        let config = &self.config.get();
-        let days = queue
-            .retention
-            .map(|retention| retention.as_secs_f64() / 86_400.0);
-        QueueHealth {
-            component: match letters {
-                Some(letters)
-                    if self
-                        .topology
-                        .holds(&queue.dead_letter_queue, |found| !found.is_safe_to_scan()) =>
-                {
-                    component(
-                        level::status(&config.alerts, letters),
-                        text::count(letters, "dead letter", "dead letters")
-                            + "; not scanned, because the queue may have a delivery limit",
-                    )
-                }
-                Some(letters) if self.policy_limits.has(queue) => component(
-                    level::status(&config.alerts, letters).max(Status::Degraded),
-                    text::count(letters, "dead letter", "dead letters")
-                        + &format!(
-                            "; not scanned, because a policy sets a delivery limit on {}",
-                            queue.dead_letter_queue
-                        ),
-                ),
-                Some(letters) => component(
-                    level::status(&config.alerts, letters),
-                    text::count(letters, "dead letter", "dead letters"),
-                ),
-                None => component(Status::Degraded, "its depth cannot be read"),
-            },
-            message_count: letters,
-            threshold: config.alerts.warning,
-            critical: config.alerts.critical,
-            consumer_enabled: config.dlq.consumer,
-            retention_days: days.and_then(|days| {
-                if days.fract() == 0.0 {
-                    Some((days as u64).into())
-                } else {
-                    serde_json::Number::from_f64(days)
-                }
-            }),
-            queue_name: queue.dead_letter_queue.clone(),
-            work_queue: queue.name.clone(),
-        }
-    }
-
-    fn broker_health(&self, error: Option<String>) -> BrokerHealth {
-        let blocked = self.broker.is_blocked();
-        let config = self.config.get();
-        let limited = config
-            .queues
-            .iter()
-            .filter(|queue| self.policy_limits.has(queue));
-        let mut drift: Vec<_> = limited
-            .map(|queue| Drift::limited_by_policy(queue))
-            .collect();
-        drift.extend(self.topology.drift());
-        let component = match (error, drift.iter().find(|drift| drift.impairs)) {
-            (Some(error), _) => component(Status::Unhealthy, error),
-            _ if blocked => component(
-                Status::Unhealthy,
-                "it is blocking publishers: it is short of memory or disk",
-            ),
-            (None, Some(first)) => {
-                component(Status::Degraded, first.with_other_impaired_queues(&drift))
+        for (name, component) in check_components(self).await.by_name() {
+            if name != UNMEASURED_COMPONENT {
+                metrics::health(&name, component.status as i64);
             }
-            (None, None) if drift.is_empty() => component(Status::Healthy, "connected"),
-            (None, None) => component(
-                Status::Healthy,
-                "connected; some queues are used as they were found",
-            ),
-        };
-        BrokerHealth {
-            component,
-            blocked,
-            drift,
+        }
+    }
+}
+
+/// Checks the components, and reports them with the worst of their statuses.
+pub async fn check(host: &Host) -> HealthReply {
+    let components = check_components(host).await;
+    let by_name = components.by_name();
+    let worst = by_name.values().map(|component| component.status).max();
+    HealthReply {
+        timestamp: text::time(now_ms()),
+        overall: worst.unwrap_or(Status::Healthy),
+        components,
+    }
+}
+
+async fn check_components(host: &Host) -> Components {
+    let config = host.config.get();
+    let queues = &config.queues;
+    let (ping, depths, store_check) = tokio::join!(
+        biased;
+        with_timeout(host.broker.ping()),
+        join_all(queues.iter().map(|queue| read_depth(host, queue))),
+        with_timeout(host.store.check())
+    );
+    Components {
+        dlq: dlq_health(host, queues, &depths),
+        broker: broker_health(host, ping.err(), &depths),
+        plugins: plugins_health(host),
+        store: store_health(store_check),
+        archive: archive_health(host),
+        mail: mail_health(host),
+        services: Some(services_health(host)),
+        unknown: BTreeMap::new(),
+    }
+}
+
+async fn with_timeout<T, E: ToString>(
+    check: impl Future<Output = Result<T, E>>,
+) -> Result<T, String> {
+    let result = tokio::time::timeout(CHECK_TIMEOUT, check)
+        .await
+        .map_err(|_| format!("no answer within {}", text::duration(CHECK_TIMEOUT)))?;
+    result.map_err(|error| error.to_string())
+}
+
+/// The result of asking the broker how many letters a dead-letter queue has.
+enum Depth {
+    Letters(u32),
+    /// The broker gave an error, which counts against the broker's health too.
+    Failed(String),
+    /// A queue that is slow to answer does not count against a broker that answers its ping.
+    TimedOut,
+}
+
+impl Depth {
+    fn letters(&self) -> Option<u32> {
+        match self {
+            Self::Letters(letters) => Some(*letters),
+            Self::Failed(_) | Self::TimedOut => None,
         }
     }
 
-    fn plugins_health(&self) -> Component {
-        let worker = self.worker.get();
-        let databases = worker
-            .into_iter()
-            .flat_map(|worker| worker.registry.current().databases.clone());
-        let troubles: Vec<_> = (self.reloader.problem().into_iter())
-            .chain(
-                self.releases
-                    .get()
-                    .into_iter()
-                    .flat_map(|releases| releases.troubles()),
-            )
-            .chain(
-                worker
-                    .and_then(|worker| worker.shortage())
-                    .map(|why| format!("tasks were held in the last minute: {why}")),
-            )
-            .chain(databases.filter_map(|database| database.trouble()))
-            .chain(
-                worker
-                    .and_then(|worker| worker.unready())
-                    .map(|why| format!("loaded, but not consuming {why}")),
-            )
-            .collect();
-        match worker {
-            _ if !troubles.is_empty() => component(Status::Degraded, troubles.join("; ")),
-            _ if !self.runs(Part::Worker) => component(Status::Healthy, "not run by this process"),
-            None => component(Status::Degraded, "loading"),
-            Some(_) => component(
-                Status::Healthy,
-                format!("{} loaded", self.config.get().plugins.len()),
-            ),
+    fn broker_error(&self) -> Option<String> {
+        match self {
+            Self::Failed(error) => Some(error.clone()),
+            Self::Letters(_) | Self::TimedOut => None,
         }
     }
+}
 
-    fn services_health(&self) -> Component {
-        let panics = self.panics.recent();
-        if panics.is_empty() {
-            return component(Status::Healthy, "running");
+async fn read_depth(host: &Host, queue: &Queue) -> Depth {
+    match tokio::time::timeout(CHECK_TIMEOUT, host.dlq.depth(queue)).await {
+        Ok(Ok((letters, _consumers))) => Depth::Letters(letters),
+        Ok(Err(error)) => Depth::Failed(error.to_string()),
+        Err(_) => Depth::TimedOut,
+    }
+}
+
+fn dlq_health(host: &Host, configured: &[Arc<Queue>], depths: &[Depth]) -> DlqHealth {
+    let mut queues = Vec::new();
+    for (queue, depth) in configured.iter().zip(depths) {
+        queues.push(queue_health(host, queue, depth.letters()));
+    }
+    // `max_by_key` returns the last of equals, so reversing makes the first queue win a tie.
+    let worst = queues
+        .iter()
+        .rev()
+        .max_by_key(|queue| (queue.component.status, queue.message_count))
+        .cloned();
+    DlqHealth { worst, queues }
+}
+
+fn queue_health(host: &Host, queue: &Queue, letters: Option<u32>) -> QueueHealth {
+    let config = host.config.get();
+    let component = match letters {
+        Some(letters) => {
+            let status = level::status(&config.alerts, letters);
+            describe_queue(host, queue, letters, status)
         }
-        component(Status::Degraded, panics.join("; "))
+        None => Component::new(Status::Degraded, "its depth cannot be read"),
+    };
+    QueueHealth {
+        component,
+        message_count: letters,
+        threshold: config.alerts.warning,
+        critical: config.alerts.critical,
+        consumer_enabled: config.dlq.consumer,
+        retention_days: queue.retention.and_then(in_days),
+        queue_name: queue.dead_letter_queue.clone(),
+        work_queue: queue.name.clone(),
     }
+}
 
-    fn mail_health(&self) -> Component {
-        let config = &self.config.get();
-        let message = match self.mailer.last_error() {
-            Some(error) => {
-                return component(Status::Degraded, format!("the last mail failed: {error}"));
-            }
-            None if !self.runs(Part::Alerts) => "alerts are not run by this process",
-            None if !config.alerts.enabled => "alerts are off",
-            None if config.mail.log_only
-                || config.mail.server.is_none()
-                || config.alerts.to.is_empty() =>
-            {
-                "alerts are only logged"
-            }
-            None => "no failure",
-        };
-        component(Status::Healthy, message)
+/// Says how many letters a queue has, and why it is not scanned if it is not.
+fn describe_queue(host: &Host, queue: &Queue, letters: u32, status: Status) -> Component {
+    let count = text::count(letters, "dead letter", "dead letters");
+    let name = &queue.dead_letter_queue;
+    if host.topology.holds(name, |found| !found.is_safe_to_scan()) {
+        let message = format!("{count}; not scanned, because the queue may have a delivery limit");
+        return Component::new(status, message);
     }
+    if host.policy_limits.has(queue) {
+        let message =
+            format!("{count}; not scanned, because a policy sets a delivery limit on {name}");
+        return Component::new(status.max(Status::Degraded), message);
+    }
+    Component::new(status, count)
+}
+
+/// A whole number of days becomes an integer, so that the JSON has `7` and not `7.0`.
+fn in_days(duration: Duration) -> Option<serde_json::Number> {
+    let days = duration.as_secs_f64() / SECONDS_PER_DAY;
+    if days.fract() == 0.0 {
+        Some((days as u64).into())
+    } else {
+        serde_json::Number::from_f64(days)
+    }
+}
+
+fn broker_health(host: &Host, ping_error: Option<String>, depths: &[Depth]) -> BrokerHealth {
+    let error = ping_error.or_else(|| depths.iter().find_map(Depth::broker_error));
+    let blocked = host.broker.is_blocked();
+    let config = host.config.get();
+    let mut drift = Vec::new();
+    for queue in &config.queues {
+        if host.policy_limits.has(queue) {
+            drift.push(Drift::limited_by_policy(queue));
+        }
+    }
+    drift.extend(host.topology.drift());
+
+    let component = if let Some(error) = error {
+        Component::new(Status::Unhealthy, error)
+    } else if blocked {
+        let message = "it is blocking publishers: it is short of memory or disk";
+        Component::new(Status::Unhealthy, message)
+    } else if let Some(first) = drift.iter().find(|drift| drift.impairs) {
+        Component::new(Status::Degraded, first.with_other_impaired_queues(&drift))
+    } else if drift.is_empty() {
+        Component::new(Status::Healthy, "connected")
+    } else {
+        let message = "connected; some queues are used as they were found";
+        Component::new(Status::Healthy, message)
+    };
+    BrokerHealth {
+        component,
+        blocked,
+        drift,
+    }
+}
+
+fn plugins_health(host: &Host) -> Component {
+    let problems = plugin_problems(host);
+    if !problems.is_empty() {
+        return Component::new(Status::Degraded, problems.join("; "));
+    }
+    if !host.runs(Part::Worker) {
+        return Component::new(Status::Healthy, "not run by this process");
+    }
+    if host.worker.get().is_none() {
+        return Component::new(Status::Degraded, "loading");
+    }
+    let count = host.config.get().plugins.len();
+    Component::new(Status::Healthy, format!("{count} loaded"))
+}
+
+fn plugin_problems(host: &Host) -> Vec<String> {
+    let mut problems = Vec::new();
+    problems.extend(host.reloader.problem());
+    if let Some(releases) = host.releases.get() {
+        problems.extend(releases.troubles());
+    }
+    let Some(worker) = host.worker.get() else {
+        return problems;
+    };
+    if let Some(reason) = worker.shortage() {
+        problems.push(format!("tasks were held in the last minute: {reason}"));
+    }
+    let snapshot = worker.registry.current();
+    for database in &snapshot.databases {
+        problems.extend(database.trouble());
+    }
+    if let Some(reason) = worker.unready() {
+        problems.push(format!("loaded, but not consuming {reason}"));
+    }
+    problems
+}
+
+fn store_health(check: Result<(), String>) -> Component {
+    match check {
+        Ok(()) => Component::new(Status::Healthy, "reachable"),
+        Err(error) => Component::new(Status::Degraded, error),
+    }
+}
+
+fn archive_health(host: &Host) -> Component {
+    if let Some(problem) = host.archiver.trouble() {
+        return Component::new(Status::Degraded, problem);
+    }
+    if !host.runs(Part::Archive) {
+        return Component::new(Status::Healthy, "not run by this process");
+    }
+    Component::new(Status::Healthy, "writable")
+}
+
+fn mail_health(host: &Host) -> Component {
+    if let Some(error) = host.mailer.last_error() {
+        return Component::new(Status::Degraded, format!("the last mail failed: {error}"));
+    }
+    let config = host.config.get();
+    let message = if !host.runs(Part::Alerts) {
+        "alerts are not run by this process"
+    } else if !config.alerts.enabled {
+        "alerts are off"
+    } else if config.mail.log_only || config.mail.server.is_none() || config.alerts.to.is_empty() {
+        "alerts are only logged"
+    } else {
+        "no failure"
+    };
+    Component::new(Status::Healthy, message)
+}
+
+fn services_health(host: &Host) -> Component {
+    let panics = host.panics.recent();
+    if panics.is_empty() {
+        return Component::new(Status::Healthy, "running");
+    }
+    Component::new(Status::Degraded, panics.join("; "))
 }

@@ -1,177 +1,230 @@
-//! Pauses, open breakers, and what each partner has in flight.
+//! The routes that pause and resume messages, and that show why messages are being held.
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State, http::StatusCode};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use axum::{Extension, Json, extract::State};
 
 use super::{
-    ApiError, Reply,
-    auth::Caller,
-    extract::{Acting, Body, Served},
+    ApiError, ApiResult,
+    extract::{ActingCaller, JsonBody, PathQueue},
+    types::{Caller, HoldReply, HoldsReply, PauseReply, PauseRequest},
 };
 use crate::{
-    config::Queue,
-    engine::LaneLoad,
+    config::{Config, Queue},
     host::Host,
     model::{now_ms, text},
     storage::store::{Change, OpenBreaker, Pause},
 };
 
-const LONGEST_TEXT: usize = 256;
+/// The limit on a pause's route, partner and reason.
+const MAX_TEXT_BYTES: usize = 256;
 
-#[derive(Serialize, ToSchema)]
-pub struct Holds {
-    pauses: Vec<Hold>,
-    /// Those that are open on any replica.
-    breakers: Vec<Hold>,
-    /// On this replica, now.
-    loads: Vec<LaneLoad>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Hold {
-    /// Null in a pause of them all.
-    route: Option<String>,
-    partner: Option<String>,
-    since: String,
-    reason: String,
-    /// Who made the pause.
-    by: Option<String>,
-}
-
-/// Why a queue's messages are being held.
-#[utoipa::path(get, path = "/api/queues/{queue}/holds", operation_id = "holds", params(("queue" = String, Path)), responses((status = OK, body = Holds)))]
+/// Shows why a queue's messages are being held.
+#[utoipa::path(
+    get,
+    path = "/api/queues/{queue}/holds",
+    operation_id = "holds",
+    params(("queue" = String, Path)),
+    responses((status = OK, body = HoldsReply))
+)]
 pub async fn list(
     State(host): State<Arc<Host>>,
-    Served(queue): Served,
+    PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-) -> Reply<Holds> {
-    let (store, config, own) = (&host.store, host.config.get(), caller.partner.as_deref());
-    let is_on_own_route = |pause: &Pause| {
-        config.routes_of(&queue).any(|route| {
-            pause.covers(&queue.name, &route.name, own) && route.handler.plugin.serves(own)
-        })
-    };
-    let pauses = store
-        .pauses()
-        .await?
-        .into_iter()
-        .filter(|pause| pause.queue == queue.name && (own.is_none() || is_on_own_route(pause)));
-    let pause = |Pause {
-                     route,
-                     partner,
-                     actor,
-                     reason,
-                     since,
-                     ..
-                 }| {
-        // The reason for a pause of everyone may be about someone else.
-        let reason = if own.is_some() && partner.is_none() {
-            String::new()
-        } else {
-            reason
-        };
-        Hold {
-            route,
-            partner,
-            since: text::time(since),
-            reason,
-            by: Some(actor),
+) -> ApiResult<HoldsReply> {
+    let config = host.config.get();
+    let partner = caller.partner.as_deref();
+
+    let mut pauses = Vec::new();
+    for pause in host.store.pauses().await? {
+        let is_visible = partner.is_none() || affects_partner(&pause, &config, &queue, partner);
+        if pause.queue == queue.name && is_visible {
+            pauses.push(hold_of_pause(pause, &caller));
         }
+    }
+    let mut loads = match host.worker.get() {
+        Some(worker) => worker.scheduler.loads(&queue.name),
+        None => Vec::new(),
     };
-    let breaker = |OpenBreaker {
-                       route,
-                       partner,
-                       reason,
-                       since,
-                       ..
-                   }| Hold {
-        route: Some(route),
-        partner,
-        since: text::time(since),
-        reason,
-        by: None,
-    };
-    let mut loads = host
-        .worker
-        .get()
-        .map(|worker| worker.scheduler.loads(&queue.name))
-        .unwrap_or_default();
-    loads.retain(|load| own.is_none() || load.partner.as_deref() == own);
-    let pauses = pauses.map(pause).collect();
-    Ok(Json(Holds {
+    loads.retain(|load| partner.is_none() || load.partner.as_deref() == partner);
+    let breakers = host.store.breakers(&queue.name, partner, now_ms()).await?;
+    Ok(Json(HoldsReply {
         pauses,
-        breakers: store
-            .breakers(&queue.name, own, now_ms())
-            .await?
-            .into_iter()
-            .map(breaker)
-            .collect(),
+        breakers: breakers.into_iter().map(hold_of_breaker).collect(),
         loads,
     }))
 }
 
-/// With neither a route nor a partner, it is the whole queue.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Target {
-    route: Option<String>,
-    partner: Option<String>,
-    /// For a pause. The partner sees it.
-    reason: Option<String>,
+/// Whether the pause holds the partner's messages on any route that serves the partner.
+fn affects_partner(pause: &Pause, config: &Config, queue: &Queue, partner: Option<&str>) -> bool {
+    config.routes_of(queue).any(|route| {
+        pause.covers(&queue.name, &route.name, partner) && route.handler.plugin.serves(partner)
+    })
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Changed {
-    success: bool,
-    message: String,
+fn hold_of_pause(pause: Pause, caller: &Caller) -> HoldReply {
+    // The reason for pausing every partner may be about another partner than the caller.
+    let reason = if caller.partner.is_some() && pause.partner.is_none() {
+        String::new()
+    } else {
+        pause.reason
+    };
+    HoldReply {
+        route: pause.route,
+        partner: pause.partner,
+        since: text::time(pause.since),
+        reason,
+        by: Some(pause.actor),
+    }
 }
 
-impl Target {
-    fn in_words(&self, queue: &Queue) -> Result<String, ApiError> {
-        if [&self.route, &self.partner]
-            .into_iter()
-            .flatten()
-            .any(|name| name.is_empty() || name.len() > LONGEST_TEXT)
-        {
+fn hold_of_breaker(breaker: OpenBreaker) -> HoldReply {
+    HoldReply {
+        route: Some(breaker.route),
+        partner: breaker.partner,
+        since: text::time(breaker.since),
+        reason: breaker.reason,
+        by: None,
+    }
+}
+
+/// Holds messages on every replica, without spending their attempts. Running tasks finish.
+#[utoipa::path(
+    post,
+    path = "/api/queues/{queue}/pause",
+    params(("queue" = String, Path)),
+    request_body = Option<PauseRequest>,
+    responses((status = OK, body = PauseReply))
+)]
+pub async fn pause(
+    State(host): State<Arc<Host>>,
+    PathQueue(queue): PathQueue,
+    ActingCaller(caller): ActingCaller,
+    JsonBody(body): JsonBody<PauseRequest>,
+) -> ApiResult<PauseReply> {
+    check_name_lengths(&body)?;
+    check_can_pause(&body, &host.config.get(), &queue)?;
+    let target = describe_target(&body, &queue);
+    let reason = text::shorten(&body.reason.unwrap_or_default(), MAX_TEXT_BYTES);
+    let detail = if reason.is_empty() {
+        target.clone()
+    } else {
+        format!("{target}: {reason}")
+    };
+    let hint = match &body.partner {
+        Some(partner) => unknown_partner_hint(&host, partner).unwrap_or_default(),
+        None => String::new(),
+    };
+
+    let pause = Pause {
+        queue: queue.name.clone(),
+        route: body.route,
+        partner: body.partner,
+        actor: caller.name.clone(),
+        reason,
+        since: now_ms(),
+    };
+    let is_new = host.store.pause(pause).await?;
+    if !is_new {
+        return Ok(success(format!("{target} is paused already")));
+    }
+    audit_and_apply(&host, &queue, caller.name, "pause", detail).await;
+    let max_hold = text::duration(queue.max_hold);
+    Ok(success(format!(
+        "paused {target}; a message that is held for {max_hold} becomes a dead letter{hint}"
+    )))
+}
+
+/// Ends the pause that has exactly this route and partner. Held messages run as their waits end.
+#[utoipa::path(
+    post,
+    path = "/api/queues/{queue}/resume",
+    params(("queue" = String, Path)),
+    request_body = Option<PauseRequest>,
+    responses((status = OK, body = PauseReply))
+)]
+pub async fn resume(
+    State(host): State<Arc<Host>>,
+    PathQueue(queue): PathQueue,
+    ActingCaller(caller): ActingCaller,
+    JsonBody(body): JsonBody<PauseRequest>,
+) -> ApiResult<PauseReply> {
+    check_name_lengths(&body)?;
+    let target = describe_target(&body, &queue);
+    let route = body.route.as_deref();
+    let partner = body.partner.as_deref();
+    let was_paused = host.store.resume(&queue.name, route, partner).await?;
+    if !was_paused {
+        let message = format!(
+            "there is no pause of just {target}; name the route and partner as the pause did"
+        );
+        return Err(ApiError::not_found("unknown_pause", message));
+    }
+    audit_and_apply(&host, &queue, caller.name, "resume", target.clone()).await;
+    Ok(success(format!(
+        "resumed {target}; held messages run as their waits end"
+    )))
+}
+
+fn success(message: String) -> Json<PauseReply> {
+    Json(PauseReply {
+        success: true,
+        message,
+    })
+}
+
+fn check_name_lengths(request: &PauseRequest) -> Result<(), ApiError> {
+    for name in [&request.route, &request.partner].into_iter().flatten() {
+        if name.is_empty() || name.len() > MAX_TEXT_BYTES {
             return Err(ApiError::invalid(
                 "a route or partner has from 1 to 256 bytes; leave it out to mean them all",
             ));
         }
-        let partner = self
-            .partner
-            .as_ref()
-            .map(|partner| format!("partner {partner} on "))
-            .unwrap_or_default();
-        Ok(partner
-            + &self
-                .route
-                .as_ref()
-                .map_or(format!("queue {}", queue.name), |route| {
-                    format!("route {route}")
-                }))
+    }
+    Ok(())
+}
+
+/// Refuses a pause that could never hold a message.
+fn check_can_pause(request: &PauseRequest, config: &Config, queue: &Queue) -> Result<(), ApiError> {
+    let name = &queue.name;
+    if !queue.consume {
+        return Err(ApiError::invalid(format!(
+            "another program consumes {name}, so it cannot be paused here"
+        )));
+    }
+    let routes: Vec<_> = config.routes_of(queue).map(|route| &*route.name).collect();
+    if let Some(route) = request.route.as_deref()
+        && !routes.contains(&route)
+    {
+        let message = format!(
+            "{name} has no route \"{route}\", only {}",
+            routes.join(", ")
+        );
+        return Err(ApiError::not_found("unknown_route", message));
+    }
+    if request.partner.is_some() && queue.partner_from.is_none() {
+        return Err(ApiError::invalid(format!(
+            "{name} has no partner_from, so its messages have no partner"
+        )));
+    }
+    Ok(())
+}
+
+/// Names what a request pauses or resumes, such as `partner acme on route invoices`.
+fn describe_target(request: &PauseRequest, queue: &Queue) -> String {
+    let scope = match &request.route {
+        Some(route) => format!("route {route}"),
+        None => format!("queue {}", queue.name),
+    };
+    match &request.partner {
+        Some(partner) => format!("partner {partner} on {scope}"),
+        None => scope,
     }
 }
 
-async fn changed(host: &Host, queue: &Queue, actor: String, action: &str, detail: String) {
-    host.store
-        .audit(Change {
-            actor,
-            action: action.to_owned(),
-            queue: Some(queue.name.clone()),
-            count: 1,
-            detail,
-        })
-        .await;
-    if let Some(worker) = host.worker.get() {
-        worker.holds.load_pauses().await;
-    }
-}
-
-/// A partner can be paused before its first message, but an unknown one is more likely misspelt.
-fn doubt(host: &Host, partner: &str) -> Option<String> {
+/// Returns a sentence to add to the reply if the partner is unknown. A partner can be paused before
+/// its first message, but an unknown name is more likely misspelt.
+fn unknown_partner_hint(host: &Host, partner: &str) -> Option<String> {
     let mut known = host
         .worker
         .get()
@@ -181,121 +234,25 @@ fn doubt(host: &Host, partner: &str) -> Option<String> {
     if known.iter().any(|name| name == partner) {
         return None;
     }
-    Some(
-        match known
-            .iter()
-            .find(|name| name.to_lowercase() == partner.to_lowercase())
-        {
-            Some(name) => format!(". Letter case matters, so this does not hold partner {name}"),
-            None => ". Check the name: this replica has not seen it lately".to_owned(),
-        },
-    )
+    let lowercase = partner.to_lowercase();
+    let hint = match known.iter().find(|name| name.to_lowercase() == lowercase) {
+        Some(name) => format!(". Letter case matters, so this does not hold partner {name}"),
+        None => ". Check the name: this replica has not seen it lately".to_owned(),
+    };
+    Some(hint)
 }
 
-/// Holds messages on every replica, with no attempt spent. Those that are running finish.
-#[utoipa::path(post, path = "/api/queues/{queue}/pause", params(("queue" = String, Path)), request_body = Option<Target>, responses((status = OK, body = Changed)))]
-pub async fn pause(
-    State(host): State<Arc<Host>>,
-    Served(queue): Served,
-    Acting(caller): Acting,
-    Body(target): Body<Target>,
-) -> Reply<Changed> {
-    let (
-        what,
-        Target {
-            route,
-            partner,
-            reason,
-        },
-        config,
-    ) = (target.in_words(&queue)?, target, host.config.get());
-    let routes: Vec<_> = config.routes_of(&queue).map(|route| &*route.name).collect();
-    if !queue.consume {
-        return Err(ApiError::invalid(format!(
-            "another program consumes {}, so it cannot be paused here",
-            queue.name
-        )));
-    } else if let Some(name) = route.as_deref().filter(|name| !routes.contains(name)) {
-        let message = format!(
-            "{} has no route \"{name}\", only {}",
-            queue.name,
-            routes.join(", ")
-        );
-        return Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            "unknown_route",
-            message,
-        ));
-    } else if partner.is_some() && queue.partner_from.is_none() {
-        return Err(ApiError::invalid(format!(
-            "{} has no partner_from, so its messages have no partner",
-            queue.name
-        )));
-    }
-    let reason = text::shorten(&reason.unwrap_or_default(), LONGEST_TEXT);
-    let detail = if reason.is_empty() {
-        what.clone()
-    } else {
-        format!("{what}: {reason}")
+/// Audits a change to the pauses, and makes it take effect on this replica at once.
+async fn audit_and_apply(host: &Host, queue: &Queue, actor: String, action: &str, detail: String) {
+    let change = Change {
+        actor,
+        action: action.to_owned(),
+        queue: Some(queue.name.clone()),
+        count: 1,
+        detail,
     };
-    let doubt = partner
-        .as_deref()
-        .and_then(|partner| doubt(&host, partner))
-        .unwrap_or_default();
-    let pause = Pause {
-        queue: queue.name.clone(),
-        route,
-        partner,
-        actor: caller.name.clone(),
-        reason,
-        since: now_ms(),
-    };
-    if !host.store.pause(pause).await? {
-        return Ok(Json(Changed {
-            success: true,
-            message: format!("{what} is paused already"),
-        }));
+    host.store.audit(change).await;
+    if let Some(worker) = host.worker.get() {
+        worker.holds.load_pauses().await;
     }
-    changed(&host, &queue, caller.name, "pause", detail).await;
-    let limit = text::duration(queue.max_hold);
-    Ok(Json(Changed {
-        success: true,
-        message: format!(
-            "paused {what}; a message that is held for {limit} becomes a dead letter{doubt}"
-        ),
-    }))
-}
-
-/// Ends the pause that has just this route and partner. Held messages run as their waits end.
-#[utoipa::path(post, path = "/api/queues/{queue}/resume", params(("queue" = String, Path)), request_body = Option<Target>, responses((status = OK, body = Changed)))]
-pub async fn resume(
-    State(host): State<Arc<Host>>,
-    Served(queue): Served,
-    Acting(caller): Acting,
-    Body(target): Body<Target>,
-) -> Reply<Changed> {
-    let what = target.in_words(&queue)?;
-    if !host
-        .store
-        .resume(
-            &queue.name,
-            target.route.as_deref(),
-            target.partner.as_deref(),
-        )
-        .await?
-    {
-        let message = format!(
-            "there is no pause of just {what}; name the route and partner as the pause did"
-        );
-        return Err(ApiError::new(
-            StatusCode::NOT_FOUND,
-            "unknown_pause",
-            message,
-        ));
-    }
-    changed(&host, &queue, caller.name, "resume", what.clone()).await;
-    Ok(Json(Changed {
-        success: true,
-        message: format!("resumed {what}; held messages run as their waits end"),
-    }))
 }

@@ -1,17 +1,14 @@
-//! Listing dead letters. This reads the catalogue, and consumes nothing.
+//! The routes that list dead letters. They read the catalogue, and consume nothing.
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State, http::StatusCode};
-use serde::{Deserialize, Serialize};
+use axum::{Extension, Json, extract::State};
 use serde_json::value::RawValue;
-use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    ApiError, Reply,
-    auth::Caller,
-    extract::{Id, Query, Served, page},
-    selection::choosing,
+    ApiError, ApiResult,
+    extract::{PathId, PathQueue, Query, page},
+    types::{Caller, LetterReply, LettersQuery, LettersReply, Selection},
 };
 use crate::{
     config::Queue,
@@ -22,167 +19,119 @@ use crate::{
     storage::store::{Entry, Filter, Listed, Order, Page},
 };
 
-choosing! {
-    #[derive(Deserialize, IntoParams)]
-    #[into_params(parameter_in = Query)]
-    pub struct ListQuery {
-        /// 50 by default, and at most 1000.
-        limit: Option<u32>,
-        offset: Option<u32>,
-        order: Option<Order>,
-        /// Scan the queue first.
-        refresh: Option<bool>,
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Letters {
-    messages: Vec<LetterReply>,
-    /// How many match, on all pages.
-    total: i64,
-    /// When the list was last known to match the queue.
-    as_of: Option<String>,
-    /// Why it may not match now.
-    warning: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = Letter)]
-pub struct LetterReply {
-    id: String,
-    /// From 0, oldest first, among all of the queue's letters whatever the filter. A partner is not told.
-    position: Option<i64>,
-    group: String,
-    /// The body, if it is JSON of up to 64 KiB.
-    #[schema(value_type = Option<Value>)]
-    task_info: Option<Box<RawValue>>,
-    /// Otherwise up to 64 KiB of it, as text or as Base64.
-    body_text: Option<String>,
-    body_base64: Option<String>,
-    body_size: i64,
-    body_truncated: bool,
-    error_message: String,
-    retry_count: u32,
-    /// When it failed, if it says.
-    enqueued_at: Option<String>,
-    category: String,
-    severity: String,
-    code: Option<String>,
-    task_type: Option<String>,
-    partner: Option<String>,
-    route: Option<String>,
-    plugin: Option<String>,
-    /// Of the version that failed it.
-    plugin_digest: Option<String>,
-    #[schema(value_type = Object)]
-    headers: Option<Box<RawValue>>,
-    #[schema(value_type = Object)]
-    properties: Option<Box<RawValue>>,
-}
-
-impl LetterReply {
-    pub fn listed(Listed { position, entry }: Listed, caller: &Caller) -> Self {
-        Self {
-            position: Some(position).filter(|_| caller.partner.is_none()),
-            ..entry.into()
-        }
-    }
-}
-
-impl From<Entry> for LetterReply {
-    fn from(entry: Entry) -> Self {
-        let body = |kind| (entry.body_kind == kind).then(|| entry.body.clone());
-        let raw = |json| RawValue::from_string(json).ok();
-        Self {
-            position: None,
-            group: group::id(&entry.letter),
-            task_info: body("json").and_then(raw),
-            body_text: body("text"),
-            body_base64: body("base64"),
-            body_size: entry.body_size,
-            body_truncated: entry.is_cut_short(),
-            id: entry.letter.id,
-            error_message: entry.letter.reason,
-            retry_count: entry.letter.retries,
-            enqueued_at: Some(entry.letter.failed_at)
-                .filter(|time| *time > 0)
-                .map(text::time),
-            category: entry.letter.category,
-            severity: entry.letter.severity,
-            code: entry.letter.code,
-            task_type: entry.letter.task_type,
-            partner: entry.letter.partner,
-            route: entry.letter.route,
-            plugin: entry.letter.plugin,
-            plugin_digest: entry.letter.digest,
-            headers: raw(entry.headers),
-            properties: raw(entry.properties),
-        }
-    }
-}
-
-/// Dead letters, by failure time and then id.
-#[utoipa::path(get, path = "/api/dlq/{queue}/messages", operation_id = "messages", params(("queue" = String, Path), ListQuery), responses((status = OK, body = Letters)))]
+/// Lists dead letters, by failure time and then by id.
+#[utoipa::path(
+    get,
+    path = "/api/dlq/{queue}/messages",
+    operation_id = "messages",
+    params(("queue" = String, Path), LettersQuery),
+    responses((status = OK, body = LettersReply))
+)]
 pub async fn list(
     State(host): State<Arc<Host>>,
-    Served(queue): Served,
+    PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-    Query(query): Query<ListQuery>,
-) -> Reply<Letters> {
-    let (store, filter) = (&host.store, query.filter(&queue, &caller)?);
-    let standing = host
-        .dlq
-        .standing(&queue, caller.rescan(query.refresh))
-        .await?;
-    let (total, listed) = store
-        .page_of_letters(
-            filter,
-            query.order.unwrap_or_default(),
-            page(query.limit, query.offset),
-        )
-        .await?;
-    Ok(Json(Letters {
-        messages: listed
+    Query(query): Query<LettersQuery>,
+) -> ApiResult<LettersReply> {
+    let filter = Selection::from(&query).to_filter(&queue, &caller)?;
+    let rescan = caller.allowed_rescan(query.refresh);
+    let standing = host.dlq.standing(&queue, rescan).await?;
+    let order = query.order.unwrap_or_default();
+    let page = page(query.limit, query.offset);
+    let (total, letters) = host.store.page_of_letters(filter, order, page).await?;
+    Ok(Json(LettersReply {
+        messages: letters
             .into_iter()
-            .map(|listed| LetterReply::listed(listed, &caller))
+            .map(|listed| listed_letter_reply(listed, &caller))
             .collect(),
         total,
         as_of: standing.as_of.map(text::time),
-        warning: caller.warning(standing.doubt),
+        warning: caller.visible_warning(standing.doubt),
     }))
 }
 
-/// One dead letter.
-#[utoipa::path(get, path = "/api/dlq/{queue}/messages/{id}", operation_id = "message", params(("queue" = String, Path), ("id" = String, Path)), responses((status = OK, body = LetterReply)))]
+/// Shows one dead letter.
+#[utoipa::path(
+    get,
+    path = "/api/dlq/{queue}/messages/{id}",
+    operation_id = "message",
+    params(("queue" = String, Path), ("id" = String, Path)),
+    responses((status = OK, body = LetterReply))
+)]
 pub async fn show(
     State(host): State<Arc<Host>>,
-    Served(queue): Served,
+    PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-    Id(id): Id,
-) -> Reply<LetterReply> {
+    PathId(id): PathId,
+) -> ApiResult<LetterReply> {
     host.dlq.standing(&queue, Rescan::IfSmall).await?;
     let filter = Filter {
         id: Some(id.clone()),
         partner: caller.partner.clone(),
         ..Filter::all(&queue.name)
     };
-    let found = host
+    let mut found = host
         .store
         .letters(&filter, Order::Oldest, Page::first(1))
-        .await?
-        .pop();
-    Ok(Json(LetterReply::listed(
-        found.ok_or_else(|| unknown(&queue, &id))?,
-        &caller,
-    )))
+        .await?;
+    let listed = found.pop().ok_or_else(|| unknown_letter(&queue, &id))?;
+    Ok(Json(listed_letter_reply(listed, &caller)))
 }
 
-pub fn unknown(queue: &Queue, id: &str) -> ApiError {
+/// Builds the reply for a letter, with its position unless the caller is a partner.
+pub fn listed_letter_reply(listed: Listed, caller: &Caller) -> LetterReply {
+    let mut reply = letter_reply(listed.entry);
+    if caller.partner.is_none() {
+        reply.position = Some(listed.position);
+    }
+    reply
+}
+
+/// Builds the reply for a letter, without its position.
+pub fn letter_reply(entry: Entry) -> LetterReply {
+    LetterReply {
+        position: None,
+        group: group::id(&entry.letter),
+        task_info: body_of_kind(&entry, "json").and_then(raw_json),
+        body_text: body_of_kind(&entry, "text"),
+        body_base64: body_of_kind(&entry, "base64"),
+        body_size: entry.body_size,
+        body_truncated: entry.is_cut_short(),
+        id: entry.letter.id,
+        error_message: entry.letter.reason,
+        retry_count: entry.letter.retries,
+        enqueued_at: time_if_known(entry.letter.failed_at),
+        category: entry.letter.category,
+        severity: entry.letter.severity,
+        code: entry.letter.code,
+        task_type: entry.letter.task_type,
+        partner: entry.letter.partner,
+        route: entry.letter.route,
+        plugin: entry.letter.plugin,
+        plugin_digest: entry.letter.digest,
+        headers: raw_json(entry.headers),
+        properties: raw_json(entry.properties),
+    }
+}
+
+fn body_of_kind(entry: &Entry, kind: &str) -> Option<String> {
+    (entry.body_kind == kind).then(|| entry.body.clone())
+}
+
+fn raw_json(json: String) -> Option<Box<RawValue>> {
+    RawValue::from_string(json).ok()
+}
+
+/// Formats a time from the store, where 0 means that the time is unknown.
+pub fn time_if_known(epoch_ms: i64) -> Option<String> {
+    (epoch_ms > 0).then(|| text::time(epoch_ms))
+}
+
+/// Returns the error for an id that names no letter of `queue`.
+pub fn unknown_letter(queue: &Queue, id: &str) -> ApiError {
     let message = format!(
         "{} has no letter \"{id}\"; give its whole id, unless it has been retried or archived",
         queue.dead_letter_queue
     );
-    ApiError::new(StatusCode::NOT_FOUND, "unknown_letter", message)
+    ApiError::not_found("unknown_letter", message)
 }

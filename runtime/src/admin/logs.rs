@@ -1,88 +1,58 @@
-//! What plugins have lately logged on this replica.
+//! The route that lists what plugins have recently logged on this replica.
 
 use axum::{Extension, Json};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
 
 use super::{
-    Reply,
-    auth::Caller,
+    ApiResult,
     extract::{Query, page},
+    types::{Caller, LogLine, LogsQuery, LogsReply},
 };
 use crate::{
     model::text,
-    telemetry::{recent, recent::Line},
+    telemetry::recent::{self, Line},
 };
 
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct LogsQuery {
-    partner: Option<String>,
-    plugin: Option<String>,
-    /// A task's id.
-    task: Option<String>,
-    limit: Option<u32>,
-    offset: Option<u32>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Logs {
-    lines: Vec<LogLine>,
-    total: usize,
-}
-
-#[derive(Serialize, ToSchema)]
-struct LogLine {
-    at: String,
-    level: &'static str,
-    plugin: String,
-    partner: Option<String>,
-    task: String,
-    text: String,
-}
-
-/// The latest lines of each partner's tasks, newest first.
-#[utoipa::path(get, path = "/api/logs", operation_id = "logs", params(LogsQuery), responses((status = OK, body = Logs)))]
+/// Lists the latest lines of each partner's tasks, newest first.
+#[utoipa::path(
+    get,
+    path = "/api/logs",
+    operation_id = "logs",
+    params(LogsQuery),
+    responses((status = OK, body = LogsReply))
+)]
 pub async fn list(
     Extension(caller): Extension<Caller>,
-    Query(query): Query<LogsQuery>,
-) -> Reply<Logs> {
-    let (partner, page) = (
-        caller.scope(query.partner)?,
-        page(query.limit, query.offset),
-    );
-    let found = recent::lines(|line| {
-        (partner.is_none() || line.partner == partner)
-            && query
-                .plugin
-                .as_ref()
-                .is_none_or(|plugin| *plugin == line.plugin)
-            && query.task.as_ref().is_none_or(|task| *task == line.task)
-    });
-    let shown = |Line {
-                     at,
-                     level,
-                     plugin,
-                     partner,
-                     task,
-                     text,
-                 }| LogLine {
-        at: text::time(at),
-        level,
-        plugin,
-        partner,
-        task,
-        text,
-    };
-    let total = found.len();
-    Ok(Json(Logs {
-        lines: found
-            .into_iter()
-            .skip(page.offset as usize)
-            .take(page.limit as usize)
-            .map(shown)
-            .collect(),
-        total,
-    }))
+    Query(mut query): Query<LogsQuery>,
+) -> ApiResult<LogsReply> {
+    query.partner = caller.partner_scope(query.partner.take())?;
+    let page = page(query.limit, query.offset);
+    let matching = recent::lines(|line| is_match(&query, line));
+    let total = matching.len();
+    let lines = matching
+        .into_iter()
+        .skip(page.offset as usize)
+        .take(page.limit as usize)
+        .map(log_line)
+        .collect();
+    Ok(Json(LogsReply { lines, total }))
+}
+
+fn is_match(query: &LogsQuery, line: &Line) -> bool {
+    (query.partner.is_none() || query.partner == line.partner)
+        && query
+            .plugin
+            .as_ref()
+            .is_none_or(|name| *name == line.plugin)
+        && query.task.as_ref().is_none_or(|id| *id == line.task)
+}
+
+fn log_line(line: Line) -> LogLine {
+    LogLine {
+        at: text::time(line.at),
+        level: line.level.to_owned(),
+        plugin: line.plugin,
+        partner: line.partner,
+        task: line.task,
+        text: line.text,
+    }
 }

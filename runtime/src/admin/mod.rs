@@ -1,4 +1,6 @@
-//! The HTTP front on `admin.listen`.
+//! The HTTP server on `admin.listen`: the API, the dashboard, the probes and the metrics.
+//!
+//! This file lists the routes, and who may call each. [`types`] has the requests and replies.
 
 mod actions;
 mod audit;
@@ -11,6 +13,7 @@ pub mod health;
 mod holds;
 mod letters;
 mod logs;
+mod plugin_lock;
 mod plugins;
 mod queues;
 mod redrives;
@@ -20,6 +23,7 @@ mod status;
 mod token_file;
 mod tracker_import;
 mod trackers;
+pub mod types;
 
 use std::sync::Arc;
 
@@ -40,47 +44,83 @@ use crate::{
     host::{Host, Part},
 };
 
-type Api = OpenApiRouter<Arc<Host>>;
-type Reply<T> = Result<Json<T>, ApiError>;
+type ApiRouter = OpenApiRouter<Arc<Host>>;
+type ApiResult<T> = Result<Json<T>, ApiError>;
 
+// The parts of the OpenAPI document that no route adds.
 #[derive(OpenApi)]
-#[openapi(info(title = "Wharfage"), security(("token" = [])), components(schemas(crate::storage::store::Order)))]
-struct Document;
+#[openapi(
+    info(title = "Wharfage"),
+    security(("token" = [])),
+    components(schemas(crate::storage::store::Order))
+)]
+struct BaseDocument;
 
-/// The probes and metrics are served whichever parts run.
+/// Builds the router. The probes, health and metrics are served even if the API is not.
 pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
     let tokens = Arc::new(tokens);
-    let probes = Api::with_openapi(Document::openapi())
-        .routes(routes!(status::live))
-        .routes(routes!(status::ready));
-    let status = Api::new()
-        .routes(routes!(status::health))
-        .routes(routes!(status::metrics));
-    let access = if host.config.get().admin.open_status {
-        Access::Open
+    let config = host.config.get();
+    let status_access = if config.admin.open_status {
+        Access::Public
     } else {
         Access::Staff
     };
-    let open = probes.merge(status.route_layer(middleware::from_fn_with_state(
-        (tokens.clone(), access),
-        auth::guard,
-    )));
+    let monitoring = probe_routes().merge(guarded(status_routes(), &tokens, status_access));
     let router = if host.runs(Part::Api) {
-        with_api(open, &tokens)
+        with_api(monitoring, &tokens)
     } else {
-        open.into()
+        monitoring.into()
     };
     router
         .fallback(error::no_route)
         .method_not_allowed_fallback(error::wrong_method)
-        .layer(DefaultBodyLimit::max(host.config.get().limits.api_request))
-        .layer(middleware::map_response(dashboard::with_safety_headers))
+        .layer(DefaultBodyLimit::max(config.limits.api_request))
+        .layer(middleware::map_response(dashboard::with_security_headers))
         .with_state(host)
 }
 
-fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
-    // Each of these must keep to its caller's partner.
-    let for_all = Api::new()
+/// Adds the API, its OpenAPI document and the dashboard.
+fn with_api(monitoring: ApiRouter, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
+    let (router, mut document) = monitoring
+        .merge(guarded(partner_routes(), tokens, Access::AnyToken))
+        .merge(guarded(staff_routes(), tokens, Access::Staff))
+        .split_for_parts();
+    document
+        .components
+        .get_or_insert_default()
+        .add_security_scheme(
+            "token",
+            SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
+        );
+    error::add_to_document(&mut document);
+
+    let guard = middleware::from_fn_with_state((tokens.clone(), Access::AnyToken), auth::guard);
+    router
+        .route("/api/openapi.json", get(Json(document)).route_layer(guard))
+        .merge(dashboard::routes())
+}
+
+fn guarded(router: ApiRouter, tokens: &Arc<Vec<Token>>, access: Access) -> ApiRouter {
+    let guard = middleware::from_fn_with_state((tokens.clone(), access), auth::guard);
+    router.route_layer(guard)
+}
+
+fn probe_routes() -> ApiRouter {
+    ApiRouter::with_openapi(BaseDocument::openapi())
+        .routes(routes!(status::live))
+        .routes(routes!(status::ready))
+}
+
+fn status_routes() -> ApiRouter {
+    ApiRouter::new()
+        .routes(routes!(status::health))
+        .routes(routes!(status::metrics))
+}
+
+/// The routes that a partner's token opens too. Each handler must itself restrict a partner to its
+/// own data.
+fn partner_routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(queues::list))
         .routes(routes!(queues::stats))
         .routes(routes!(letters::list))
@@ -101,8 +141,12 @@ fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
         .routes(routes!(plugins::trial))
         .routes(routes!(plugins::promote))
         .routes(routes!(plugins::rollback))
-        .routes(routes!(trackers::list));
-    let for_staff = Api::new()
+        .routes(routes!(trackers::list))
+}
+
+/// The routes that are closed to partners.
+fn staff_routes() -> ApiRouter {
+    ApiRouter::new()
         .routes(routes!(audit::audit))
         .routes(routes!(actions::retry_by_position))
         .routes(routes!(actions::archive))
@@ -113,24 +157,5 @@ fn with_api(open: Api, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
         .routes(routes!(holds::resume))
         .routes(routes!(trackers::export))
         .routes(routes!(tracker_import::import))
-        .routes(routes!(trackers::reset));
-    let guard = |access| middleware::from_fn_with_state((tokens.clone(), access), auth::guard);
-    let all = open
-        .merge(for_all.route_layer(guard(Access::Any)))
-        .merge(for_staff.route_layer(guard(Access::Staff)));
-    let (router, mut document) = all.split_for_parts();
-    document
-        .components
-        .get_or_insert_default()
-        .add_security_scheme(
-            "token",
-            SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)),
-        );
-    error::document(&mut document);
-    router
-        .route(
-            "/api/openapi.json",
-            get(Json(document)).route_layer(guard(Access::Any)),
-        )
-        .merge(dashboard::files())
+        .routes(routes!(trackers::reset))
 }

@@ -1,4 +1,5 @@
-//! Accepting connections, within limits that keep the API from using up the host's file descriptors or memory.
+//! Accepts connections, within limits that keep the API from using up the host's file descriptors
+//! or memory.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -17,27 +18,28 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
-/// The time that a client has to send a request's headers, from connecting or from the last reply.
+/// How long a client has to send a request's headers, after connecting or after the last reply.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a client may stop sending a request's body, or stop reading a reply.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_CONNECTIONS: u64 = 1024;
+const MAX_CONNECTIONS: u64 = 1024;
 /// The API may take one in this many of the process's file descriptors.
-const SHARE_OF_DESCRIPTORS: u64 = 4;
-/// The pause after a failed accept, and the time that a connection gets to make way for a new one.
-const PAUSE: Duration = Duration::from_millis(50);
+const DESCRIPTOR_DIVISOR: u64 = 4;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
+/// How long an evicted connection gets to close before the next oldest is evicted too.
+const EVICTION_WAIT: Duration = Duration::from_millis(50);
 
 /// The open connections, oldest first.
 #[derive(Default)]
 struct Connections {
     open: VecDeque<Connection>,
-    one_closed: Arc<Notify>,
+    any_closed: Arc<Notify>,
 }
 
 #[derive(Clone, Default)]
 struct Connection {
-    /// Asks it to close as soon as it has no request under way.
-    dismissed: CancellationToken,
+    /// Asks the connection to close as soon as it has no request under way.
+    evicted: CancellationToken,
     closed: CancellationToken,
 }
 
@@ -50,7 +52,7 @@ pub async fn serve(listener: TcpListener, router: Router) {
     let mut connections = Connections::default();
     loop {
         let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
         connections.make_room().await;
@@ -59,42 +61,44 @@ pub async fn serve(listener: TcpListener, router: Router) {
 }
 
 impl Connections {
-    /// At the cap, the oldest connections make way, so that idle clients cannot lock out a probe.
+    /// Waits until there is room for another connection. At the limit, the oldest connections are
+    /// evicted, so that idle clients cannot lock out a probe.
     async fn make_room(&mut self) {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let cap = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MOST_CONNECTIONS);
+        let limit = (descriptors / DESCRIPTOR_DIVISOR).clamp(1, MAX_CONNECTIONS);
         loop {
             self.open
                 .retain(|connection| !connection.closed.is_cancelled());
-            if (self.open.len() as u64) < cap {
+            if (self.open.len() as u64) < limit {
                 return;
             }
             if let Some(oldest) = self
                 .open
                 .iter()
-                .find(|connection| !connection.dismissed.is_cancelled())
+                .find(|connection| !connection.evicted.is_cancelled())
             {
-                oldest.dismissed.cancel();
+                oldest.evicted.cancel();
             }
-            let _ = tokio::time::timeout(PAUSE, self.one_closed.notified()).await;
+            let _ = tokio::time::timeout(EVICTION_WAIT, self.any_closed.notified()).await;
         }
     }
 
     fn start(&mut self, socket: TcpStream, router: Router) {
         let connection = Connection::default();
-        let one_closed = self.one_closed.clone();
+        let any_closed = self.any_closed.clone();
         self.open.push_back(connection.clone());
         tokio::spawn(async move {
-            let closing = connection.closed.drop_guard();
-            answer_requests(socket, router, connection.dismissed).await;
-            drop(closing);
-            one_closed.notify_waiters();
+            let mark_closed = connection.closed.drop_guard();
+            serve_connection(socket, router, connection.evicted).await;
+            drop(mark_closed);
+            any_closed.notify_waiters();
         });
     }
 }
 
-/// An error here is the client's own timeout or broken connection, which is not worth a line in the log.
-async fn answer_requests(socket: TcpStream, router: Router, dismissed: CancellationToken) {
+/// Answers a connection's requests until it closes. Errors are not logged, because each is only a
+/// client's timeout or broken connection.
+async fn serve_connection(socket: TcpStream, router: Router, evicted: CancellationToken) {
     let mut socket = TimeoutStream::new(socket);
     socket.set_write_timeout(Some(STALL_TIMEOUT));
     let serving = http1::Builder::new()
@@ -108,7 +112,7 @@ async fn answer_requests(socket: TcpStream, router: Router, dismissed: Cancellat
     tokio::select! {
         biased;
         _ = &mut serving => return,
-        () = dismissed.cancelled() => serving.as_mut().graceful_shutdown(),
+        () = evicted.cancelled() => serving.as_mut().graceful_shutdown(),
     }
     let _ = serving.await;
 }

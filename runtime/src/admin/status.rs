@@ -1,4 +1,4 @@
-//! Probes, health and metrics.
+//! The routes for monitoring: the probes, health and the metrics.
 
 use std::sync::Arc;
 
@@ -10,16 +10,18 @@ use axum::{
 };
 use serde_json::json;
 
-use super::{ApiError, health::Health};
+use super::{ApiError, types::HealthReply};
 use crate::{host::Host, telemetry};
 
-/// 200 while the process runs.
+const METRICS_CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// Answers 200 while the process runs.
 #[utoipa::path(get, path = "/live", security(()), responses((status = OK)))]
 pub async fn live() -> impl IntoResponse {
     Json(json!({"status": "live"}))
 }
 
-/// 200 once plugins are loaded and consumers attached; else 503 with the reason.
+/// Answers 200 once the plugins are loaded and the consumers attached, or else 503 with the reason.
 #[utoipa::path(get, path = "/ready", security(()), responses((status = OK)))]
 pub async fn ready(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, ApiError> {
     match host.unready() {
@@ -32,20 +34,22 @@ pub async fn ready(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, A
     }
 }
 
-/// The state of each component. The answer is 200 whatever they are.
-#[utoipa::path(get, path = "/api/health", security(()), responses((status = OK, body = Health)))]
-pub async fn health(State(host): State<Arc<Host>>) -> Json<Health> {
-    Json(host.health().await)
+/// Reports the state of each component. The answer is 200 even if the host is unhealthy.
+#[utoipa::path(
+    get,
+    path = "/api/health",
+    security(()),
+    responses((status = OK, body = HealthReply))
+)]
+pub async fn health(State(host): State<Arc<Host>>) -> Json<HealthReply> {
+    Json(super::health::check(&host).await)
 }
 
-/// Metrics for Prometheus.
+/// Serves the metrics for Prometheus.
 #[utoipa::path(get, path = "/metrics", security(()), responses((status = OK, body = String)))]
 pub async fn metrics() -> impl IntoResponse {
     (
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
+        [(header::CONTENT_TYPE, METRICS_CONTENT_TYPE)],
         telemetry::metrics::render(),
     )
 }

@@ -1,4 +1,4 @@
-//! The admin token that a host makes up when its configuration lists none.
+//! The admin token that a host generates when its configuration lists none.
 
 use std::{
     fs,
@@ -13,7 +13,8 @@ use crate::{
     model::text,
 };
 
-/// The configured tokens, or else the one in the token file, which the first start makes up.
+/// Returns the configured tokens. If there are none, it returns the token in the token file, which
+/// the first start generates.
 pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
     if !admin.tokens.is_empty() {
         return Ok(admin.tokens.clone());
@@ -27,7 +28,10 @@ pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
             )
         })?;
     }
-    tracing::info!(file = %file.display(), "no token is configured; the admin token is in this file");
+    tracing::info!(
+        file = %file.display(),
+        "no token is configured; the admin token is in this file"
+    );
     Ok(vec![Token {
         name: "admin".to_owned(),
         secret: read_token_file(file)?,
@@ -36,6 +40,7 @@ pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
     }])
 }
 
+/// Reads the token in `file`, without the white space around it.
 pub fn read_token_file(file: &Path) -> anyhow::Result<Secret> {
     let bytes = fs::read(file)
         .with_context(|| format!("cannot read the admin token in {}", file.display()))?;
@@ -51,7 +56,7 @@ pub fn read_token_file(file: &Path) -> anyhow::Result<Secret> {
     Ok(Secret::new(token))
 }
 
-/// A temporary file has mode 0600. If another process is quicker, its token stands.
+/// Writes a random token to `file`. If another process creates the file first, its token is kept.
 fn create_token_file(file: &Path) -> io::Result<()> {
     let folder = file.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
@@ -60,10 +65,11 @@ fn create_token_file(file: &Path) -> io::Result<()> {
         .secure_random
         .fill(&mut random)
         .map_err(|_| io::Error::other("no random numbers"))?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(draft, "{}", hex::encode(random))?;
-    draft.as_file().sync_all()?;
-    match draft.persist_noclobber(file) {
+    // A temporary file has mode 0600, so only its owner can read the token.
+    let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
+    writeln!(temporary, "{}", hex::encode(random))?;
+    temporary.as_file().sync_all()?;
+    match temporary.persist_noclobber(file) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
         _ => Ok(()),
     }
