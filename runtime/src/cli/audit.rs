@@ -1,13 +1,14 @@
-//! `wharfage audit`, through the API.
+//! `wharfage audit` lists who changed what on a running host.
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::{
-    client::{Client, cell, items},
+    client::{Client, Reply, optional_cell},
     output,
 };
+use crate::admin::types::{AuditEntry, AuditQuery, AuditReply};
 
+/// The arguments of `wharfage audit`.
 #[derive(clap::Args)]
 pub struct Args {
     queue: Option<String>,
@@ -17,32 +18,31 @@ pub struct Args {
     offset: u32,
 }
 
+/// Prints a page of the audit log, newest first.
 pub async fn audit(client: &Client, args: Args) -> Result<()> {
-    let row = |entry: &Value| {
-        let [at, actor, action, queue, count, detail] =
-            ["at", "actor", "action", "queue", "count", "detail"].map(|name| cell(&entry[name]));
-        [
-            output::brief_time(&at),
-            actor,
-            action,
-            queue,
-            count,
-            output::first_line(&detail),
-        ]
+    let query = AuditQuery {
+        queue: args.queue,
+        limit: Some(args.limit),
+        offset: Some(args.offset),
     };
-    let [limit, offset] = [args.limit, args.offset].map(|number| Some(number.to_string()));
-    let answer = client
-        .get(
-            &["audit"],
-            &[("queue", args.queue), ("limit", limit), ("offset", offset)],
-        )
-        .await?;
-    client.print(&answer, |log| {
+    let reply: Reply<AuditReply> = client.get_with_query(&["audit"], &query).await?;
+    client.print(&reply, |log| {
         output::page(
             ["WHEN (UTC)", "WHO", "WHAT", "QUEUE", "COUNT", "DETAIL"],
-            items(&log["entries"]).map(row).collect(),
+            log.entries.iter().map(entry_row).collect(),
             output::Extent::UpTo(args.limit),
             "changes",
         )
     })
+}
+
+fn entry_row(entry: &AuditEntry) -> [String; 6] {
+    [
+        output::brief_time(&entry.at),
+        entry.actor.clone(),
+        entry.action.clone(),
+        optional_cell(entry.queue.as_ref()),
+        entry.count.to_string(),
+        output::first_line(&entry.detail),
+    ]
 }

@@ -1,22 +1,33 @@
-//! `wharfage health`, through the API.
+//! `wharfage health` shows the components of a running host.
 
 use anyhow::{Result, ensure};
 
 use super::{
-    client::{Client, cell, entries},
+    client::{Client, Reply},
     output,
 };
+use crate::{admin::types::HealthReply, alerts::level::Status};
 
+/// Prints each component, and fails if the host is unhealthy.
 pub async fn health(client: &Client) -> Result<()> {
-    let answer = client.get(&["health"], &[]).await?;
-    client.print(&answer, |health| {
-        let rows = entries(&health["components"])
-            .map(|(name, one)| [name.clone(), cell(&one["status"]), cell(&one["message"])]);
-        output::table(["COMPONENT", "STATUS", "MESSAGE"], rows)
-    })?;
+    let reply: Reply<HealthReply> = client.get(&["health"]).await?;
+    client.print(&reply, print_components)?;
     ensure!(
-        answer.json["overall"] != "unhealthy",
+        reply.body.overall != Status::Unhealthy,
         "the host is unhealthy"
     );
     Ok(())
+}
+
+fn print_components(health: &HealthReply) -> Result<()> {
+    let mut rows = Vec::new();
+    for (name, component) in health.components.by_name() {
+        let status = match component.status {
+            Status::Healthy => "healthy",
+            Status::Degraded => "degraded",
+            Status::Unhealthy => "unhealthy",
+        };
+        rows.push([name, status.to_owned(), component.message]);
+    }
+    output::table(["COMPONENT", "STATUS", "MESSAGE"], rows)
 }

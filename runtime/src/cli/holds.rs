@@ -1,13 +1,18 @@
-//! `wharfage pause`, `resume` and `holds`, through the API.
+//! `wharfage pause`, `resume` and `holds` control and show the holds of a running host.
 
 use anyhow::Result;
-use serde_json::{Value, json};
 
 use super::{
-    client::{Remote, cell, items},
+    Common,
+    client::{Client, Remote, Reply, optional_cell, print_message},
     output,
 };
+use crate::{
+    admin::types::{HoldReply, HoldsReply, PauseReply, PauseRequest},
+    engine::LaneLoad,
+};
 
+/// The arguments that say what to pause or resume.
 #[derive(clap::Args)]
 pub struct Target {
     queue: String,
@@ -19,6 +24,7 @@ pub struct Target {
     partner: Option<String>,
 }
 
+/// The commands for holds, which are at the top level of the command line.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Hold a queue's, route's or partner's messages on every replica, through a running host
@@ -46,86 +52,81 @@ pub enum Command {
     },
 }
 
-pub async fn execute(common: &super::Common, command: Command) -> Result<()> {
+pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
         Command::Pause {
-            target:
-                Target {
-                    queue,
-                    route,
-                    partner,
-                },
+            target,
             reason,
             remote,
-        } => {
-            let body = json!({"route": route, "partner": partner, "reason": reason});
-            remote
-                .connect(common)?
-                .tell(&["queues", &queue, "pause"], &body)
-                .await
-        }
-        Command::Resume {
-            target:
-                Target {
-                    queue,
-                    route,
-                    partner,
-                },
-            remote,
-        } => {
-            remote
-                .connect(common)?
-                .tell(
-                    &["queues", &queue, "resume"],
-                    &json!({"route": route, "partner": partner}),
-                )
-                .await
+        } => change_pause(&remote.connect(common)?, "pause", target, reason).await,
+        Command::Resume { target, remote } => {
+            change_pause(&remote.connect(common)?, "resume", target, None).await
         }
         Command::Holds { queue, remote } => {
             let client = remote.connect(common)?;
-            client.print(&client.get(&["queues", &queue, "holds"], &[]).await?, holds)
+            let reply: Reply<HoldsReply> = client.get(&["queues", &queue, "holds"]).await?;
+            client.print(&reply, print_holds)
         }
     }
 }
 
-fn holds(reply: &Value) -> Result<()> {
-    let row = |(kind, hold): (&str, &Value)| {
-        let [route, partner, since, reason] =
-            ["route", "partner", "since", "reason"].map(|name| cell(&hold[name]));
-        let or_all = |name: String| {
-            if name.is_empty() && kind == "paused" {
-                "(all)".to_owned()
-            } else {
-                name
-            }
-        };
-        [
-            kind.to_owned(),
-            or_all(route),
-            or_all(partner),
-            output::brief_time(&since),
-            output::first_line(&reason),
-        ]
+/// Calls the route `pause` or `resume`. Both take the same request.
+async fn change_pause(
+    client: &Client,
+    action: &str,
+    target: Target,
+    reason: Option<String>,
+) -> Result<()> {
+    let request = PauseRequest {
+        route: target.route,
+        partner: target.partner,
+        reason,
     };
-    let all = [("paused", "pauses"), ("breaker open", "breakers")];
-    let rows = all
-        .into_iter()
-        .flat_map(|(kind, name)| items(&reply[name]).map(move |hold| (kind, hold)))
-        .map(row);
+    let path = ["queues", &target.queue, action];
+    let reply: Reply<PauseReply> = client.post(&path, &request).await?;
+    client.print(&reply, |changed| print_message(&changed.message))
+}
+
+fn print_holds(holds: &HoldsReply) -> Result<()> {
+    let mut rows = Vec::new();
+    for pause in &holds.pauses {
+        rows.push(hold_row("paused", pause, "(all)"));
+    }
+    for breaker in &holds.breakers {
+        rows.push(hold_row("breaker open", breaker, ""));
+    }
     output::page(
         ["HOLD", "ROUTE", "PARTNER", "SINCE (UTC)", "REASON"],
-        rows.collect(),
+        rows,
         output::Extent::Whole,
         "pauses, and no open breakers",
     )?;
     output::line("")?;
-    let loads = items(&reply["loads"]).map(|load| {
-        ["route", "partner", "running", "waiting", "slow"].map(|name| cell(&load[name]))
-    });
     output::page(
         ["ROUTE", "PARTNER", "RUNNING", "WAITING", "SLOW"],
-        loads.collect(),
+        holds.loads.iter().map(load_row).collect(),
         output::Extent::Whole,
         "messages in flight on this replica",
     )
+}
+
+/// Builds a hold's row. `if_absent` is shown for a route or partner that the hold does not name.
+fn hold_row(kind: &str, hold: &HoldReply, if_absent: &str) -> [String; 5] {
+    [
+        kind.to_owned(),
+        hold.route.as_deref().unwrap_or(if_absent).to_owned(),
+        hold.partner.as_deref().unwrap_or(if_absent).to_owned(),
+        output::brief_time(&hold.since),
+        output::first_line(&hold.reason),
+    ]
+}
+
+fn load_row(load: &LaneLoad) -> [String; 5] {
+    [
+        load.route.clone(),
+        optional_cell(load.partner.as_ref()),
+        load.running.to_string(),
+        load.waiting.to_string(),
+        load.slow.to_string(),
+    ]
 }

@@ -1,12 +1,14 @@
-//! `wharfage logs`, through the API.
+//! `wharfage logs` shows what plugins have recently logged on a running host.
 
 use anyhow::Result;
 
 use super::{
-    client::{Client, cell, items},
+    client::{Client, Reply, optional_cell},
     output,
 };
+use crate::admin::types::{LogLine, LogsQuery, LogsReply};
 
+/// The arguments of `wharfage logs`.
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long)]
@@ -20,33 +22,33 @@ pub struct Args {
     limit: u32,
 }
 
-pub async fn logs(
-    client: &Client,
-    Args {
-        partner,
-        plugin,
-        task,
-        limit,
-    }: Args,
-) -> Result<()> {
-    let query = [
-        ("partner", partner),
-        ("plugin", plugin),
-        ("task", task),
-        ("limit", Some(limit.to_string())),
-    ];
-    client.print(&client.get(&["logs"], &query).await?, |reply| {
-        let mut rows: Vec<_> = items(&reply["lines"])
-            .map(|line| {
-                ["at", "level", "plugin", "partner", "task", "text"].map(|name| cell(&line[name]))
-            })
-            .collect();
-        rows.reverse();
+/// Prints the latest lines, with the newest last.
+pub async fn logs(client: &Client, args: Args) -> Result<()> {
+    let query = LogsQuery {
+        partner: args.partner,
+        plugin: args.plugin,
+        task: args.task,
+        limit: Some(args.limit),
+        offset: None,
+    };
+    let reply: Reply<LogsReply> = client.get_with_query(&["logs"], &query).await?;
+    client.print(&reply, |logs| {
         output::page(
             ["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"],
-            rows,
-            output::Extent::UpTo(limit),
+            logs.lines.iter().rev().map(line_row).collect(),
+            output::Extent::UpTo(args.limit),
             "lines",
         )
     })
+}
+
+fn line_row(line: &LogLine) -> [String; 6] {
+    [
+        line.at.clone(),
+        line.level.clone(),
+        line.plugin.clone(),
+        optional_cell(line.partner.as_ref()),
+        line.task.clone(),
+        line.text.clone(),
+    ]
 }

@@ -1,40 +1,27 @@
-//! `wharfage redrive`, through the API.
+//! `wharfage redrive` starts, watches and cancels redrive jobs through a running host.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use reqwest::Method;
-use serde_json::{Value, json};
 
 use super::{
-    client::{Answer, Client, cell, items},
+    client::{Client, Reply, optional_cell, print_message},
     output,
-    selection::{Selection, percent},
+    selection::{SelectionArgs, parse_percent},
 };
-use crate::model::text;
+use crate::{
+    admin::types::{EmptyRequest, RedriveReply, RedrivesReply, StartRedriveRequest},
+    model::text,
+    storage::store::JobState,
+};
 
-const WATCH_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The subcommands of `wharfage redrive`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Send back the letters that match now: a few at first, and more for as long as they succeed
-    Start {
-        queue: String,
-        /// [default: 50/s]
-        #[arg(long)]
-        rate: Option<String>,
-        /// Stop when more than this share of the latest fail again [default: 20%]
-        #[arg(long, value_name = "PERCENT", value_parser = percent)]
-        max_failures: Option<u32>,
-        /// Only so many of the oldest
-        #[arg(long, value_name = "N")]
-        max: Option<u32>,
-        /// Show progress until it ends, and fail if it stops or any letter fails again
-        #[arg(long)]
-        wait: bool,
-        #[command(flatten)]
-        selection: Box<Selection>,
-    },
+    Start(StartArgs),
     /// List the latest jobs
     List { queue: String },
     /// Show how a job stands
@@ -49,120 +36,128 @@ pub enum Command {
     Cancel { queue: String, id: String },
 }
 
+/// The arguments of `wharfage redrive start`.
+#[derive(clap::Args)]
+pub struct StartArgs {
+    queue: String,
+    /// [default: 50/s]
+    #[arg(long)]
+    rate: Option<String>,
+    /// Stop when more than this share of the latest fail again [default: 20%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    max_failures: Option<u32>,
+    /// Only so many of the oldest
+    #[arg(long, value_name = "N")]
+    max: Option<u32>,
+    /// Show progress until it ends, and fail if it stops or any letter fails again
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    selection: Box<SelectionArgs>,
+}
+
 pub async fn execute(client: &Client, command: Command) -> Result<()> {
-    let (answer, queue, wait) = match command {
-        Command::Start {
-            queue,
-            rate,
-            max_failures,
-            max,
-            wait,
-            selection,
-        } => {
-            let body = json!({"filter": selection, "rate": rate, "maxFailurePercent": max_failures, "maxMessages": max});
-            (
-                client
-                    .change(Method::POST, &["dlq", &queue, "redrives"], &body)
-                    .await?,
-                queue,
-                wait,
-            )
-        }
+    match command {
+        Command::Start(args) => start(client, args).await,
         Command::List { queue } => {
-            return client.print(&client.get(&["dlq", &queue, "redrives"], &[]).await?, list);
+            let reply: Reply<RedrivesReply> = client.get(&["dlq", &queue, "redrives"]).await?;
+            client.print(&reply, print_jobs)
         }
-        Command::Show { queue, id, wait } => (
-            client.get(&["dlq", &queue, "redrives", &id], &[]).await?,
-            queue,
-            wait,
-        ),
-        Command::Cancel { queue, id } => (
-            client
-                .change(
-                    Method::POST,
-                    &["dlq", &queue, "redrives", &id, "cancel"],
-                    &json!({}),
-                )
-                .await?,
-            queue,
-            false,
-        ),
+        Command::Show { queue, id, wait } => {
+            let job = get_job(client, &queue, &id).await?;
+            report(client, &queue, job, wait).await
+        }
+        Command::Cancel { queue, id } => {
+            let path = ["dlq", &queue, "redrives", &id, "cancel"];
+            let job: Reply<RedriveReply> = client.post(&path, &EmptyRequest {}).await?;
+            client.print(&job, print_job)
+        }
+    }
+}
+
+async fn start(client: &Client, args: StartArgs) -> Result<()> {
+    let request = StartRedriveRequest {
+        filter: args.selection.into_selection(),
+        rate: args.rate,
+        max_failure_percent: args.max_failures,
+        max_messages: args.max,
     };
-    let answer = if wait {
-        watch(client, &queue, answer).await?
-    } else {
-        answer
-    };
-    client.print(&answer, |job| {
-        output::line(text::printable(&format!(
-            "redrive {} {}",
-            cell(&job["id"]),
-            cell(&job["message"])
-        )))
-    })?;
+    let path = ["dlq", &args.queue, "redrives"];
+    let job = client.post(&path, &request).await?;
+    report(client, &args.queue, job, args.wait).await
+}
+
+async fn get_job(client: &Client, queue: &str, id: &str) -> Result<Reply<RedriveReply>> {
+    client.get(&["dlq", queue, "redrives", id]).await
+}
+
+/// Prints a job. With `wait`, it first waits for the job to end, and fails unless the job finished
+/// with no failure.
+async fn report(client: &Client, queue: &str, job: Reply<RedriveReply>, wait: bool) -> Result<()> {
+    if !wait {
+        return client.print(&job, print_job);
+    }
+    let job = wait_until_ended(client, queue, job).await?;
+    client.print(&job, print_job)?;
     ensure!(
-        !wait || answer.json["state"] == "finished",
+        job.body.state == JobState::Finished,
         "the redrive did not finish"
     );
-    ensure!(
-        !wait || answer.json["failed"] == 0,
-        "not every letter succeeded"
-    );
+    ensure!(job.body.counts.failed == 0, "not every letter succeeded");
     Ok(())
 }
 
-/// The job goes on if this is interrupted.
-async fn watch(client: &Client, queue: &str, mut answer: Answer) -> Result<Answer> {
-    let id = cell(&answer.json["id"]);
-    let bar = output::progress(
-        answer.json["total"].as_u64(),
-        &format!("redrive {}", text::printable(&id)),
-    );
-    while answer.json["state"] == "running" {
-        bar.set_position(
-            ["succeeded", "failed", "skipped"]
-                .iter()
-                .filter_map(|name| answer.json[name].as_u64())
-                .sum(),
-        );
-        tokio::time::sleep(WATCH_EVERY).await;
-        answer = client.get(&["dlq", queue, "redrives", &id], &[]).await?;
+/// Shows a progress bar while the job runs. The job continues if the command is interrupted.
+async fn wait_until_ended(
+    client: &Client,
+    queue: &str,
+    mut job: Reply<RedriveReply>,
+) -> Result<Reply<RedriveReply>> {
+    let id = job.body.id.clone();
+    let label = format!("redrive {}", text::printable(&id));
+    let bar = output::progress(Some(job.body.total), &label);
+    while job.body.state == JobState::Running {
+        let counts = job.body.counts;
+        bar.set_position(counts.succeeded + counts.failed + counts.skipped);
+        tokio::time::sleep(POLL_INTERVAL).await;
+        job = get_job(client, queue, &id).await?;
     }
-    Ok(answer)
+    Ok(job)
 }
 
-fn list(reply: &Value) -> Result<()> {
-    let row = |job: &Value| {
-        let mut row = [
-            "id",
-            "startedAt",
-            "startedBy",
-            "state",
-            "total",
-            "succeeded",
-            "failed",
-            "selection",
-            "note",
-        ]
-        .map(|name| cell(&job[name]));
-        row[1] = output::brief_time(&row[1]);
-        row
-    };
-    let heads = [
-        "ID",
-        "STARTED (UTC)",
-        "BY",
-        "STATE",
-        "TOTAL",
-        "SUCCEEDED",
-        "FAILED",
-        "LETTERS",
-        "NOTE",
-    ];
+fn print_job(job: &RedriveReply) -> Result<()> {
+    print_message(&format!("redrive {} {}", job.id, job.message))
+}
+
+fn print_jobs(jobs: &RedrivesReply) -> Result<()> {
     output::page(
-        heads,
-        items(&reply["redrives"]).map(row).collect(),
+        [
+            "ID",
+            "STARTED (UTC)",
+            "BY",
+            "STATE",
+            "TOTAL",
+            "SUCCEEDED",
+            "FAILED",
+            "LETTERS",
+            "NOTE",
+        ],
+        jobs.redrives.iter().map(job_row).collect(),
         output::Extent::Whole,
         "redrives",
     )
+}
+
+fn job_row(job: &RedriveReply) -> [String; 9] {
+    [
+        job.id.clone(),
+        output::brief_time(&job.started_at),
+        job.started_by.clone(),
+        job.state.to_string(),
+        job.total.to_string(),
+        job.counts.succeeded.to_string(),
+        job.counts.failed.to_string(),
+        job.selection.clone(),
+        optional_cell(job.note.as_ref()),
+    ]
 }

@@ -1,9 +1,11 @@
 //! The flags that choose dead letters.
 
-#[derive(clap::Args, serde::Serialize)]
-#[serde(rename_all = "camelCase")]
+use crate::admin::types::Selection;
+
+/// The flags that become a request's [`Selection`].
+#[derive(clap::Args)]
 #[command(next_help_heading = "Which letters")]
-pub struct Selection {
+pub struct SelectionArgs {
     /// A failure group, as `dlq groups` shows it
     #[arg(long, value_name = "ID")]
     group: Option<String>,
@@ -32,27 +34,28 @@ pub struct Selection {
     until: Option<String>,
 }
 
-impl Selection {
-    /// What to call the letters of `reply`, so that neither a misspelt filter nor an unread queue passes for an empty queue.
-    pub fn letters(&self, reply: &serde_json::Value) -> &'static str {
-        if reply["warning"].is_string() {
-            return "dead letters in the catalogue, which may be out of date";
-        }
-        let is_whole =
-            super::client::entries(&serde_json::json!(self)).all(|(_, value)| value.is_null());
-        if is_whole {
-            "dead letters"
-        } else {
-            "dead letters that match"
+impl SelectionArgs {
+    pub fn into_selection(self) -> Selection {
+        Selection {
+            group: self.group,
+            search: self.search,
+            category: self.category,
+            severity: self.severity,
+            task_type: self.task_type,
+            partner: self.partner,
+            route: self.route,
+            plugin: self.plugin,
+            code: self.code,
+            since: self.since,
+            until: self.until,
         }
     }
 }
 
-/// `20` or `20%`.
-pub fn percent(text: &str) -> Result<u32, String> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|share| *share <= 100)
-        .ok_or("write a whole percentage, such as 10%".into())
+/// Parses a whole percentage, such as `20` or `20%`.
+pub fn parse_percent(text: &str) -> Result<u32, String> {
+    match text.trim_end_matches('%').parse::<u32>() {
+        Ok(percent) if percent <= 100 => Ok(percent),
+        _ => Err("write a whole percentage, such as 10%".to_owned()),
+    }
 }

@@ -1,72 +1,63 @@
-//! `wharfage plugin push`, `trial`, `promote`, `rollback` and `versions`, through the API.
+//! `wharfage plugin push`, `trial`, `promote`, `rollback` and `versions` release a plugin to a
+//! running host.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use reqwest::Method;
-use serde_json::{Value, json};
 
 use crate::{
+    admin::types::{
+        PluginReply, PluginsReply, PromoteRequest, PushReply, RollbackRequest, TrialRequest,
+        VersionReply,
+    },
     cli::{
         Common,
-        client::{Answer, Remote, cell, items, message},
+        client::{Client, Remote, Reply, optional_cell, print_message},
         output,
-        selection::{Selection, percent},
+        selection::{SelectionArgs, parse_percent},
     },
     model::text,
-    releases::brief,
+    releases::{Trial, brief},
 };
 
+/// The arguments that name a plugin, and the host that runs it.
 #[derive(clap::Args)]
-pub struct On {
+pub struct Target {
     /// Its name in the host's configuration
     plugin: String,
     #[command(flatten)]
     remote: Remote,
 }
 
+/// The subcommands of `wharfage plugin` that call a running host.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Upload a version to a running host. It serves once it is promoted
     Push {
         #[command(flatten)]
-        on: On,
+        target: Target,
         /// A .wasm file, or a plugin's folder
         #[arg(default_value = ".")]
         file: PathBuf,
     },
     /// Run a version on dead letters, with every effect rolled back, and say how many would succeed
-    Trial {
-        #[command(flatten)]
-        on: On,
-        /// The start of its digest, or `file`. By default, the latest upload
-        version: Option<String>,
-        #[arg(long)]
-        queue: Option<String>,
-        /// Only so many of the oldest [default: 500]
-        #[arg(long, value_name = "N")]
-        max: Option<u32>,
-        #[command(flatten)]
-        selection: Box<Selection>,
-        /// Only this letter. May be repeated
-        #[arg(long)]
-        id: Option<Vec<String>>,
-    },
+    Trial(TrialArgs),
     /// Make a version serve on every replica
     Promote {
         #[command(flatten)]
-        on: On,
+        target: Target,
         /// The start of its digest, or `file`. By default, the latest upload
         version: Option<String>,
         /// Give it only this share, and roll it back if it fails more than the active version
-        #[arg(long, value_name = "PERCENT", value_parser = percent)]
+        #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
         canary: Option<u32>,
     },
     /// End the canary, or else go back to the version that served before
     Rollback {
         #[command(flatten)]
-        on: On,
-        /// The version to end: the start of its digest, or `file`. Nothing changes if a rollback would end another
+        target: Target,
+        /// The version to end: the start of its digest, or `file`. Nothing changes if a rollback
+        /// would end another
         version: Option<String>,
     },
     /// List a plugin's versions, or those of every plugin, and say which serve
@@ -77,147 +68,160 @@ pub enum Command {
     },
 }
 
+/// The arguments of `wharfage plugin trial`.
+#[derive(clap::Args)]
+pub struct TrialArgs {
+    #[command(flatten)]
+    target: Target,
+    /// The start of its digest, or `file`. By default, the latest upload
+    version: Option<String>,
+    #[arg(long)]
+    queue: Option<String>,
+    /// Only so many of the oldest [default: 500]
+    #[arg(long, value_name = "N")]
+    max: Option<u32>,
+    #[command(flatten)]
+    selection: Box<SelectionArgs>,
+    /// Only this letter. May be repeated
+    #[arg(long)]
+    id: Option<Vec<String>>,
+}
+
 pub async fn execute(common: &Common, command: Command) -> Result<()> {
     match command {
-        Command::Push { on, file } => {
-            ensure!(
-                !on.plugin.ends_with(".wasm"),
-                "name the plugin first: wharfage plugin push NAME {}",
-                on.plugin
-            );
-            let (client, file) = (on.remote.connect(common)?, super::built_file(&file)?);
-            let bytes =
-                std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            client.print(
-                &client
-                    .upload(&["plugins", &on.plugin, "versions"], bytes)
-                    .await?,
-                message,
-            )
-        }
-        Command::Trial {
-            on,
-            version,
-            queue,
-            max,
-            selection,
-            id,
-        } => {
-            let (client, body) = (
-                on.remote.connect(common)?,
-                json!({"version": version, "queue": queue, "filter": selection, "ids": id, "maxMessages": max}),
-            );
-            client.print(
-                &client
-                    .change(Method::POST, &["plugins", &on.plugin, "trial"], &body)
-                    .await?,
-                trial,
-            )
-        }
+        Command::Push { target, file } => push(common, target, &file).await,
+        Command::Trial(args) => trial(common, args).await,
         Command::Promote {
-            on,
+            target,
             version,
             canary,
         } => {
-            let body = json!({"version": version, "canaryPercent": canary});
-            on.remote
-                .connect(common)?
-                .tell(&["plugins", &on.plugin, "promote"], &body)
-                .await
+            let request = PromoteRequest {
+                version,
+                canary_percent: canary,
+            };
+            change_release(common, target, "promote", &request).await
         }
-        Command::Rollback { on, version } => {
-            on.remote
-                .connect(common)?
-                .tell(
-                    &["plugins", &on.plugin, "rollback"],
-                    &json!({"version": version}),
-                )
-                .await
+        Command::Rollback { target, version } => {
+            change_release(common, target, "rollback", &RollbackRequest { version }).await
         }
         Command::Versions { plugin, remote } => {
-            let client = remote.connect(common)?;
-            let answer: Answer = client
-                .get(
-                    &["plugins"]
-                        .into_iter()
-                        .chain(plugin.as_deref())
-                        .collect::<Vec<_>>(),
-                    &[],
-                )
-                .await?;
-            client.print(&answer, |reply| {
-                versions(&if plugin.is_some() {
-                    vec![reply]
-                } else {
-                    items(&reply["plugins"]).collect()
-                })
-            })
+            versions(&remote.connect(common)?, plugin.as_deref()).await
         }
     }
 }
 
-fn trial(reply: &Value) -> Result<()> {
-    let row = |group: &Value| {
-        let [count, code, example, pattern] =
-            ["count", "code", "exampleId", "pattern"].map(|name| cell(&group[name]));
-        [
-            count,
-            group["category"]
-                .as_str()
-                .unwrap_or("(inconclusive)")
-                .to_owned(),
-            code,
-            example,
-            output::first_line(&pattern),
-        ]
-    };
-    message(reply)?;
-    match items(&reply["groups"]).map(row).collect::<Vec<_>>() {
-        none if none.is_empty() => Ok(()),
-        rows => output::table(["COUNT", "CATEGORY", "CODE", "EXAMPLE", "REASON"], rows),
-    }
+async fn push(common: &Common, target: Target, file_or_folder: &Path) -> Result<()> {
+    ensure!(
+        !target.plugin.ends_with(".wasm"),
+        "name the plugin first: wharfage plugin push NAME {}",
+        target.plugin
+    );
+    let client = target.remote.connect(common)?;
+    let file = super::built_file(file_or_folder)?;
+    let wasm = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let path = ["plugins", &target.plugin, "versions"];
+    let reply: Reply<PushReply> = client.upload(&path, wasm).await?;
+    client.print(&reply, |pushed| print_message(&pushed.message))
 }
 
-fn versions(plugins: &[&Value]) -> Result<()> {
-    let row = |plugin: &Value, version: &Value| {
-        let [name, role, by, at] =
-            ["version", "role", "uploadedBy", "uploadedAt"].map(|name| cell(&version[name]));
-        let size = version["size"]
-            .as_u64()
-            .map(|size| text::size(size as usize))
-            .unwrap_or_default();
-        [
-            cell(&plugin["name"]),
-            brief(&name).to_owned(),
-            role,
-            size,
-            by,
-            output::brief_time(&at),
-        ]
+async fn trial(common: &Common, args: TrialArgs) -> Result<()> {
+    let client = args.target.remote.connect(common)?;
+    let request = TrialRequest {
+        version: args.version,
+        queue: args.queue,
+        filter: args.selection.into_selection(),
+        ids: args.id,
+        max_messages: args.max,
     };
-    let rows = plugins
-        .iter()
-        .flat_map(|plugin| items(&plugin["versions"]).map(move |version| row(plugin, version)));
+    let path = ["plugins", &args.target.plugin, "trial"];
+    let reply: Reply<Trial> = client.post(&path, &request).await?;
+    client.print(&reply, print_trial)
+}
+
+fn print_trial(trial: &Trial) -> Result<()> {
+    print_message(&trial.message)?;
+    if trial.groups.is_empty() {
+        return Ok(());
+    }
+    let mut rows = Vec::new();
+    for group in &trial.groups {
+        let category = group.category.as_deref().unwrap_or("(inconclusive)");
+        rows.push([
+            group.count.to_string(),
+            category.to_owned(),
+            optional_cell(group.code.as_ref()),
+            group.example_id.clone(),
+            output::first_line(&group.pattern),
+        ]);
+    }
+    output::table(["COUNT", "CATEGORY", "CODE", "EXAMPLE", "REASON"], rows)
+}
+
+/// Calls the route `promote` or `rollback`, and prints what changed.
+async fn change_release(
+    common: &Common,
+    target: Target,
+    action: &str,
+    request: &impl serde::Serialize,
+) -> Result<()> {
+    let client = target.remote.connect(common)?;
+    let path = ["plugins", &target.plugin, action];
+    let reply: Reply<PluginReply> = client.post(&path, request).await?;
+    client.print(&reply, |plugin| print_message(&plugin.message))
+}
+
+async fn versions(client: &Client, plugin: Option<&str>) -> Result<()> {
+    if let Some(name) = plugin {
+        let reply: Reply<PluginReply> = client.get(&["plugins", name]).await?;
+        return client.print(&reply, |plugin| {
+            print_versions(std::slice::from_ref(plugin))
+        });
+    }
+    let reply: Reply<PluginsReply> = client.get(&["plugins"]).await?;
+    client.print(&reply, |all| print_versions(&all.plugins))
+}
+
+/// Prints a table of the plugins' versions, and then each plugin's last change.
+fn print_versions(plugins: &[PluginReply]) -> Result<()> {
+    let mut rows = Vec::new();
+    for plugin in plugins {
+        for version in &plugin.versions {
+            rows.push(version_row(&plugin.name, version));
+        }
+    }
     output::page(
         ["PLUGIN", "VERSION", "ROLE", "SIZE", "BY", "UPLOADED (UTC)"],
-        rows.collect(),
+        rows,
         output::Extent::Whole,
         "plugins",
     )?;
-    for plugin in plugins.iter().filter(|plugin| plugin["message"] != "") {
-        let canary = &plugin["canary"];
-        let score = |runs: &Value| format!("{} of {}", runs["failures"], runs["runs"]);
-        let scores = format!(
-            "; it has failed {} runs, and the active version {}",
-            score(canary),
-            score(&canary["active"])
-        );
-        let scores = if canary.is_null() { "" } else { &scores };
-        output::line(text::printable(&format!(
-            "{}: {}{scores}",
-            cell(&plugin["name"]),
-            cell(&plugin["message"])
-        )))?;
+    for plugin in plugins {
+        if !plugin.message.is_empty() {
+            print_message(&describe_last_change(plugin))?;
+        }
     }
     Ok(())
+}
+
+fn version_row(plugin: &str, version: &VersionReply) -> [String; 6] {
+    [
+        plugin.to_owned(),
+        brief(&version.version).to_owned(),
+        optional_cell(version.role.as_ref()),
+        optional_cell(version.size.map(|size| text::size(size as usize))),
+        optional_cell(version.uploaded_by.as_ref()),
+        output::brief_time(version.uploaded_at.as_deref().unwrap_or_default()),
+    ]
+}
+
+fn describe_last_change(plugin: &PluginReply) -> String {
+    let change = format!("{}: {}", plugin.name, plugin.message);
+    let Some(canary) = &plugin.canary else {
+        return change;
+    };
+    format!(
+        "{change}; it has failed {} of {} runs, and the active version {} of {}",
+        canary.own.failures, canary.own.runs, canary.active.failures, canary.active.runs
+    )
 }
