@@ -79,7 +79,7 @@ pub struct Outcome {
 }
 
 /// The number of a category's letters that `process` chose to retry, to archive and to keep.
-#[derive(Default, serde::Serialize, utoipa::ToSchema)]
+#[derive(Default, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[schema(as = Deeds)]
 pub struct ActionCounts {
     pub retry: u64,

@@ -55,7 +55,7 @@ pub struct Reading {
 }
 
 /// One wait queue and its depth.
-#[derive(serde::Serialize, utoipa::ToSchema)]
+#[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tier {
     pub queue_name: String,
@@ -64,7 +64,7 @@ pub struct Tier {
 }
 
 /// One point of a queue's history.
-#[derive(Clone, serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Sample {
     /// The time of the sample, in epoch milliseconds.

@@ -109,7 +109,7 @@ impl DeclaredQueue {
             argument: argument.to_owned(),
             wanted: difference.wanted,
             actual: difference.actual,
-            risk,
+            risk: risk.to_owned(),
             remedy: self.remedy().to_owned(),
             impairs: impairs_host(self.plan.role, argument),
         }
@@ -117,13 +117,13 @@ impl DeclaredQueue {
 }
 
 /// One way in which an adopted queue differs from the configuration.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
 pub struct Drift {
     pub queue: String,
     pub argument: String,
     pub wanted: Option<String>,
     pub actual: Option<String>,
-    pub risk: &'static str,
+    pub risk: String,
     pub remedy: String,
     /// Whether the difference keeps the host from doing what is configured.
     pub impairs: bool,
@@ -138,7 +138,7 @@ impl Drift {
             wanted: Some("unlimited".to_owned()),
             actual: Some("finite".to_owned()),
             risk: "reading the queue repeatedly would discard letters, so the host has stopped \
-                   scanning it",
+                   scanning it".to_owned(),
             remedy: format!(
                 "take `delivery-limit` and any delayed retry out of the queue's policy, and run \
                  `wharfage dlq rescan {}`",
@@ -155,7 +155,7 @@ impl Drift {
             argument: format!("the depth of {}", staging_name(queue)),
             wanted: None,
             actual: Some(messages.to_string()),
-            risk: "a migration was cut short, and those messages are neither listed nor retried",
+            risk: "a migration was cut short, and those messages are neither listed nor retried".to_owned(),
             remedy: MIGRATE_REMEDY.to_owned(),
             impairs: true,
         }

@@ -30,7 +30,7 @@ pub struct Components {
     /// The host's own background services.
     // This host always sends the field. A host of version 0.1.0 does not.
     #[serde(default)]
-    #[schema(value_type = Component, required = true)]
+    #[schema(value_type = Component, required = false)]
     pub services: Option<Component>,
     /// The components that only a newer host has.
     #[serde(flatten, skip_serializing)]
