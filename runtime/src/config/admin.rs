@@ -1,36 +1,87 @@
 //! `[admin]`: where the API listens, and who may call it.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs},
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
 };
 
-use super::{Problem, Secret, item::Item, section::Section};
+use strum::VariantNames;
 
-const SHORTEST_SAFE: usize = 16;
+use super::{
+    Problem, Secret,
+    item::Item,
+    key::{Key, Kind, Variable},
+    section::Section,
+};
 
+/// A shorter token causes a warning if other machines can reach the API.
+const MIN_SAFE_TOKEN_LENGTH: usize = 16;
+
+pub(super) const KEYS: &[Key] = &[
+    Key::new("listen", Kind::Text)
+        .default("127.0.0.1:4100")
+        .variable(Variable::Value("WHARFAGE_LISTEN"))
+        .description("The HTTP address of the API, the dashboard, health and metrics."),
+    Key::new("tokens", Kind::List(&Kind::Table(TOKEN_KEYS)))
+        .description("The tokens that may use the API and the dashboard."),
+    Key::new("open_status", Kind::Flag)
+        .default_note("`true`, unless a partner has a token")
+        .description(
+            "Whether anyone may read health and metrics. If not, they need an admin's or a \
+             viewer's token.",
+        ),
+    Key::new("token_file", Kind::Path)
+        .default("state/admin.token")
+        .description(
+            "If `tokens` is empty, this file holds the only token, which is an admin's. The first \
+             start writes a random token to it.",
+        ),
+    Key::new("public_url", Kind::Text)
+        .default_note("made from `listen`")
+        .description("The dashboard's address, for the links in alerts."),
+];
+
+const TOKEN_KEYS: &[Key] = &[
+    Key::new("name", Kind::Text)
+        .required("\"ops\"")
+        .description("The name that the audit log shows for this token."),
+    Key::new("token", Kind::Text)
+        .required("\"${ADMIN_TOKEN}\"")
+        .description("The secret that a caller sends."),
+    Key::new("role", Kind::Choice(Role::VARIANTS))
+        .required("\"admin\", \"viewer\" or \"partner\"")
+        .description(
+            "An admin may do everything, and a viewer may only read. A partner may use only its \
+             own dead letters and plugins.",
+        ),
+    Key::new("partner", Kind::Text)
+        .default_note("required for a partner")
+        .description("The partner that the token belongs to. The other roles cannot have this."),
+];
+
+/// The settings of the API and the dashboard. [`KEYS`] describes the fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Admin {
     pub listen: SocketAddr,
-    /// Otherwise `listen` is the default.
+    /// Whether the user set `listen`. If not, it has its default.
     pub states_listen: bool,
     public_url: Option<String>,
     pub tokens: Vec<Token>,
-    /// Whether health and metrics need no token.
     pub open_status: bool,
-    /// Holds the one admin token, if `tokens` is empty.
     pub token_file: PathBuf,
 }
 
+/// A credential for the API.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Token {
     pub name: String,
     pub secret: Secret,
     pub role: Role,
-    /// Set for the role `partner`, and for no other.
+    /// This is set for the role `partner`, and for no other role.
     pub partner: Option<String>,
 }
 
+/// What the holder of a token may do.
 #[derive(
     Clone,
     Copy,
@@ -45,113 +96,98 @@ pub struct Token {
 #[strum(serialize_all = "lowercase")]
 pub enum Role {
     Admin,
-    /// May read everything, and change nothing.
+    /// A viewer may read everything, and change nothing.
     Viewer,
-    /// May see and redrive its own letters, and release its own plugins.
+    /// A partner may see and redrive its own letters, and release its own plugins.
     Partner,
 }
 
 impl Admin {
     pub(super) fn read(section: &Section) -> Self {
-        let listen = section
-            .overridden("listen", "WHARFAGE_LISTEN")
-            .and_then(|item| {
-                item.parse("is not an address", |text| {
-                    let address = text
-                        .to_socket_addrs()
-                        .ok()
-                        .and_then(|mut found| found.next());
-                    address.ok_or_else(|| {
-                        "write an address and port, such as \"127.0.0.1:4100\"".to_owned()
-                    })
-                })
-            });
-        let mut tokens = Vec::new();
-        for item in section
-            .get("tokens")
-            .map(|item| item.list())
-            .unwrap_or_default()
-        {
-            let token = token(&item, &tokens);
-            let is_exposed = listen.is_some_and(|address| !address.ip().is_loopback());
-            if let Some(short) = token
-                .as_ref()
-                .filter(|token| is_exposed && token.secret.expose().len() < SHORTEST_SAFE)
-            {
-                let message = format!(
-                    "the token \"{}\" is short enough to guess, and other machines can try",
-                    short.name
-                );
-                section.reader().report(
-                    Problem::warning(item.place.clone(), message)
-                        .hint("use `openssl rand -hex 24`"),
-                );
-            }
-            tokens.extend(token);
-        }
+        let listen = section.read("listen", read_address);
+        let is_exposed = listen.is_some_and(|address| !address.ip().is_loopback());
+        let tokens = read_tokens(section, is_exposed);
+        let has_partners = tokens.iter().any(|token| token.role == Role::Partner);
         Self {
-            listen: listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, 4100))),
+            listen: listen.unwrap_or_else(|| section.read_default("listen", read_address)),
             states_listen: listen.is_some(),
-            public_url: section
-                .read("public_url", |item| item.url(&["https", "http"]))
-                .map(|url| url.expose().trim_end_matches('/').to_owned()),
+            tokens,
+            public_url: section.read("public_url", read_public_url),
             open_status: section
                 .read("open_status", Item::flag)
-                .unwrap_or_else(|| tokens.iter().all(|token| token.role != Role::Partner)),
-            tokens,
-            token_file: section
-                .read("token_file", Item::path)
-                .unwrap_or_else(|| section.reader().folder.join("state/admin.token")),
+                .unwrap_or(!has_partners),
+            token_file: section.read_or_default("token_file", Item::path),
         }
     }
 
-    /// The API's address from this machine.
+    /// Returns the URL at which this machine reaches the API.
     pub fn local_url(&self) -> String {
-        let ip = Some(self.listen.ip())
-            .filter(|ip| !ip.is_unspecified())
-            .unwrap_or(IpAddr::from(Ipv4Addr::LOCALHOST));
+        let mut ip = self.listen.ip();
+        if ip.is_unspecified() {
+            ip = Ipv4Addr::LOCALHOST.into();
+        }
         format!("http://{}", SocketAddr::new(ip, self.listen.port()))
     }
 
-    /// Its address for links.
+    /// Returns the URL to use in links to the dashboard.
     pub fn url(&self) -> String {
         self.public_url.clone().unwrap_or_else(|| self.local_url())
     }
 }
 
-fn token(item: &Item, earlier: &[Token]) -> Option<Token> {
+fn read_address(item: &Item) -> Option<SocketAddr> {
+    item.parse("is not an address", |text| {
+        if let Ok(mut addresses) = text.to_socket_addrs()
+            && let Some(address) = addresses.next()
+        {
+            return Ok(address);
+        }
+        Err("write an address and port, such as \"127.0.0.1:4100\"".to_owned())
+    })
+}
+
+fn read_public_url(item: &Item) -> Option<String> {
+    let url = item.url(&["https", "http"])?;
+    Some(url.expose().trim_end_matches('/').to_owned())
+}
+
+/// `is_exposed` says whether other machines can reach the API.
+fn read_tokens(section: &Section, is_exposed: bool) -> Vec<Token> {
+    let mut tokens = Vec::new();
+    for item in section.list("tokens") {
+        let Some(token) = read_token(&item, &tokens) else {
+            continue;
+        };
+        if is_exposed && token.secret.expose().len() < MIN_SAFE_TOKEN_LENGTH {
+            let message = format!(
+                "the token \"{}\" is short enough to guess, and other machines can try",
+                token.name
+            );
+            let problem =
+                Problem::warning(item.place.clone(), message).hint("use `openssl rand -hex 24`");
+            section.reader().report(problem);
+        }
+        tokens.push(token);
+    }
+    tokens
+}
+
+fn read_token(item: &Item, earlier: &[Token]) -> Option<Token> {
     let section = item.section();
-    let name = section
-        .require("name", "\"ops\"")
-        .and_then(|item| item.word());
-    let secret = section
-        .require("token", "\"${ADMIN_TOKEN}\"")
-        .and_then(|item| match item.word()?.trim() {
-            secret if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) => {
-                item.refuse(
-                    "cannot be sent in a header",
-                    "use printable ASCII with no spaces",
-                )
-            }
-            secret if earlier.iter().any(|token| token.secret.expose() == secret) => item.refuse(
-                "is the same as an earlier one",
-                "each name needs a token of its own",
-            ),
-            secret => Some(Secret::new(secret.to_owned())),
-        });
-    let role = section
-        .require("role", "\"admin\", \"viewer\" or \"partner\"")
-        .and_then(|item| item.choice());
-    let partner = match role {
-        Some(Role::Partner) => Some(section.require("partner", "\"ACME\"")?.word()?),
-        _ => section.read("partner", |item| {
-            role.and_then(|_| {
-                item.refuse(
-                    "would not limit this token",
-                    "set role = \"partner\", or leave the key out",
-                )
-            })
-        }),
+    let name = section.read("name", Item::non_empty_text);
+    let secret = section.read("token", |item| read_secret(item, earlier));
+    let role: Option<Role> = section.read("role", Item::choice);
+    let partner = if role == Some(Role::Partner) {
+        Some(section.require("partner", "\"ACME\"")?.non_empty_text()?)
+    } else {
+        // If the role is missing or wrong, the user may well have meant a partner's token.
+        if let Some(partner) = section.get("partner")
+            && role.is_some()
+        {
+            let hint = "set role = \"partner\", or leave the key out";
+            partner.refuse::<()>("would not limit this token", hint);
+        }
+        None
     };
     Some(Token {
         name: name?,
@@ -159,4 +195,22 @@ fn token(item: &Item, earlier: &[Token]) -> Option<Token> {
         role: role?,
         partner,
     })
+}
+
+fn read_secret(item: &Item, earlier: &[Token]) -> Option<Secret> {
+    let written = item.non_empty_text()?;
+    let secret = written.trim();
+    if secret.is_empty() || !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return item.refuse(
+            "cannot be sent in a header",
+            "use printable ASCII with no spaces",
+        );
+    }
+    if earlier.iter().any(|token| token.secret.expose() == secret) {
+        return item.refuse(
+            "is the same as an earlier one",
+            "each name needs a token of its own",
+        );
+    }
+    Some(Secret::new(secret.to_owned()))
 }

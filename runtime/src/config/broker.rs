@@ -1,7 +1,24 @@
-//! `[broker]`.
+//! `[broker]`: how the host connects to RabbitMQ.
 
-use super::{Problem, Secret, TlsFiles, section::Section};
+use super::{
+    Problem, Secret, TlsFiles,
+    item::Item,
+    key::{Key, Kind, Variable},
+    section::Section,
+    tls,
+};
 
+pub(super) const KEYS: &[Key] = &[
+    Key::new("urls", Kind::List(&Kind::Text))
+        .default_list(&["amqp://guest:guest@127.0.0.1:5672/%2f"])
+        .variable(Variable::Value("AMQP_URL"))
+        .description("The broker's URLs, which are tried in turn. An `amqps://` URL uses TLS."),
+    tls::CA_FILE,
+    tls::CERT_FILE,
+    tls::KEY_FILE,
+];
+
+/// The settings for connecting to RabbitMQ.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Broker {
     pub urls: Vec<Secret>,
@@ -10,32 +27,24 @@ pub struct Broker {
 
 impl Broker {
     pub(super) fn read(section: &Section) -> Self {
-        let urls = match section
-            .overridden("urls", "AMQP_URL")
-            .map(|item| (item.list(), item))
-        {
-            Some((urls, item)) if urls.is_empty() => item
-                .refuse("is empty", "give at least one URL")
-                .unwrap_or_default(),
-            Some((urls, _)) => urls
-                .iter()
-                .filter_map(|item| item.url(&["amqp", "amqps"]))
-                .collect(),
-            None => vec![Secret::new(
-                "amqp://guest:guest@127.0.0.1:5672/%2f".to_owned(),
-            )],
-        };
+        let urls = section.read_or_default("urls", read_urls);
         let tls = TlsFiles::read(section);
-        let is_plain = |url: &Secret| url.expose().to_lowercase().starts_with("amqp:");
-        if tls != TlsFiles::default() && urls.iter().any(is_plain) {
-            let problem = Problem::warning(
-                section.place.clone(),
-                "the broker has TLS files, but an amqp:// URL does not use TLS",
-            );
-            section
-                .reader()
-                .report(problem.hint("start the URL with amqps://"));
+        if tls != TlsFiles::default() && urls.iter().any(is_without_tls) {
+            let message = "the broker has TLS files, but an amqp:// URL does not use TLS";
+            let problem = Problem::warning(section.place.clone(), message)
+                .hint("start the URL with amqps://");
+            section.reader().report(problem);
         }
         Self { urls, tls }
     }
+}
+
+/// A list that is refused stays empty. The default URL could cause a misleading warning about TLS.
+fn read_urls(item: &Item) -> Option<Vec<Secret>> {
+    let urls = item.non_empty_list_of("give at least one URL", |url| url.url(&["amqp", "amqps"]));
+    Some(urls.unwrap_or_default())
+}
+
+fn is_without_tls(url: &Secret) -> bool {
+    url.expose().to_lowercase().starts_with("amqp:")
 }

@@ -1,18 +1,21 @@
-//! Where the store, or a granted database, is.
+//! The URL of the store, or of a database that plugins can be granted.
 
 use std::path::PathBuf;
+
+use tokio_postgres::config::Host;
 
 use super::{Secret, TlsFiles, item::Item, section::Section};
 use crate::model::text;
 
 const DEFAULT_PORT: u16 = 5432;
-/// libpq's parameters for files, with the key that takes the place of each.
+/// Each of libpq's parameters that names a file, with the key that users must write instead.
 const FILE_PARAMETERS: [(&str, &str); 3] = [
     ("sslrootcert", "ca_file"),
     ("sslcert", "cert_file"),
     ("sslkey", "key_file"),
 ];
 
+/// Where a database is, and how to connect to it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum DatabaseUrl {
     Sqlite(PathBuf),
@@ -24,7 +27,26 @@ pub enum DatabaseUrl {
 pub struct PostgresUrl(pub Secret);
 
 impl DatabaseUrl {
-    /// Whether both plainly name one file, or one database and user. Aliases are found on connecting.
+    /// Reads a table's `url` and its TLS files.
+    pub(super) fn read(section: &Section) -> Option<Self> {
+        let tls = TlsFiles::read(section);
+        section.read("url", |item| Self::from_item(item, tls))
+    }
+
+    pub(super) fn from_item(item: &Item, tls: TlsFiles) -> Option<Self> {
+        let written = item.text()?;
+        let Some(path) = written.strip_prefix("sqlite:") else {
+            let url = PostgresUrl::read(item)?;
+            return Some(Self::Postgres { url, tls });
+        };
+        match path.strip_prefix("//").unwrap_or(path) {
+            "" | ":memory:" => item.refuse("names no file", "write \"sqlite:state/wharfage.db\""),
+            path => Some(Self::Sqlite(item.resolve_path(path))),
+        }
+    }
+
+    /// Returns whether both URLs plainly name the same file, or the same database and user. Two
+    /// different names for one database are found only when the host connects.
     pub(super) fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Postgres { url, .. }, Self::Postgres { url: other, .. }) => url.is_same(other),
@@ -33,101 +55,78 @@ impl DatabaseUrl {
     }
 
     pub(super) fn tls(&self) -> Option<&TlsFiles> {
-        if let Self::Postgres { tls, .. } = self {
-            Some(tls)
-        } else {
-            None
+        match self {
+            Self::Postgres { tls, .. } => Some(tls),
+            Self::Sqlite(_) => None,
         }
-    }
-
-    pub(super) fn read(section: &Section, default_file: &str) -> Self {
-        let folder = &section.reader().folder;
-        let tls = TlsFiles::read(section);
-        let read = |item: &Item| match item
-            .text()?
-            .strip_prefix("sqlite:")
-            .map(|path| path.strip_prefix("//").unwrap_or(path))
-        {
-            Some("" | ":memory:") => {
-                item.refuse("names no file", "write \"sqlite:state/wharfage.db\"")
-            }
-            Some(path) => Some(Self::Sqlite(folder.join(path))),
-            None => Some(Self::Postgres {
-                url: PostgresUrl::read(item)?,
-                tls,
-            }),
-        };
-        section
-            .read("url", read)
-            .unwrap_or_else(|| Self::Sqlite(folder.join(default_file)))
     }
 }
 
 impl PostgresUrl {
     fn read(item: &Item) -> Option<Self> {
         let written = item.text()?.trim().to_owned();
-        item.check_url(
-            &with_one_host(&written),
-            &["postgres", "postgresql", "sqlite"],
-        )?;
+        let schemes = ["postgres", "postgresql", "sqlite"];
+        item.check_url(&with_one_host(&written), &schemes)?;
         let url = Self(Secret::new(written));
-        let hint =
-            "write it as for psql: postgres://user:password@host:port/database?parameter=value";
-        url.parse().map_or_else(
-            |why| item.refuse(format!("cannot be used: {why}"), hint),
-            |_| Some(url.clone()),
-        )
+        if let Err(why) = url.parse() {
+            return item.refuse(
+                format!("cannot be used: {why}"),
+                "write it as for psql: postgres://user:password@host:port/database?parameter=value",
+            );
+        }
+        Some(url)
     }
 
-    /// The driver's settings. An error never repeats the URL.
+    /// Returns the driver's settings. An error never repeats the URL.
     pub fn parse(&self) -> Result<tokio_postgres::Config, String> {
         let url = self.0.expose();
-        if let Some((parameter, key)) = FILE_PARAMETERS
-            .iter()
-            .find(|(name, _)| url.contains(&format!("{name}=")))
-        {
-            return Err(format!(
-                "take {parameter} out of the URL, and name that file as {key}"
-            ));
+        for (parameter, key) in FILE_PARAMETERS {
+            if url.contains(&format!("{parameter}=")) {
+                return Err(format!(
+                    "take {parameter} out of the URL, and name that file as {key}"
+                ));
+            }
         }
-        // The driver knows neither mode. It leaves all verification to the TLS settings.
+        // The driver knows neither of these modes. It leaves all verification to the TLS settings.
         let url = url
             .replace("sslmode=verify-full", "sslmode=require")
             .replace("sslmode=verify-ca", "sslmode=require");
         url.parse().map_err(|error| text::causes(&error))
     }
 
+    /// Returns whether the URL asks to verify the certificate's authority, but not its name.
     pub fn verifies_only_ca(&self) -> bool {
         self.0.expose().contains("sslmode=verify-ca")
     }
 
     fn is_same(&self, other: &Self) -> bool {
-        let (Ok(one), Ok(other)) = (self.parse(), other.parse()) else {
+        let Ok(this) = self.parse() else {
             return false;
         };
-        let servers = |config: &tokio_postgres::Config| {
-            let ports = config
-                .get_ports()
-                .iter()
-                .copied()
-                .cycle()
-                .chain(std::iter::repeat(DEFAULT_PORT));
-            config
-                .get_hosts()
-                .iter()
-                .cloned()
-                .zip(ports)
-                .collect::<Vec<_>>()
+        let Ok(other) = other.parse() else {
+            return false;
         };
-        one.get_dbname() == other.get_dbname()
-            && one.get_user() == other.get_user()
-            && servers(&one)
+        let other_servers = servers(&other);
+        this.get_dbname() == other.get_dbname()
+            && this.get_user() == other.get_user()
+            && servers(&this)
                 .iter()
-                .any(|server| servers(&other).contains(server))
+                .any(|server| other_servers.contains(server))
     }
 }
 
-/// The URL with the first of its hosts, or a stand-in if it has none, so that it can be checked as other URLs are.
+/// Returns each host with its port. A single port applies to every host.
+fn servers(config: &tokio_postgres::Config) -> Vec<(Host, u16)> {
+    let mut ports = config.get_ports().iter().copied().cycle();
+    let mut servers = Vec::new();
+    for host in config.get_hosts() {
+        servers.push((host.clone(), ports.next().unwrap_or(DEFAULT_PORT)));
+    }
+    servers
+}
+
+/// Returns the URL with only its first host, or with `localhost` if it has no host. The result can
+/// be checked like any other URL.
 fn with_one_host(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
@@ -135,10 +134,9 @@ fn with_one_host(url: &str) -> String {
     let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     let first = hosts.split(',').next().unwrap_or_default();
-    let stand_in = if first.is_empty() || first.starts_with(':') {
-        "localhost"
+    if first.is_empty() || first.starts_with(':') {
+        format!("{scheme}://{user}localhost{first}{tail}")
     } else {
-        ""
-    };
-    format!("{scheme}://{user}{stand_in}{first}{tail}")
+        format!("{scheme}://{user}{first}{tail}")
+    }
 }

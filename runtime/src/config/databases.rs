@@ -1,30 +1,45 @@
-//! `[databases.NAME]`: a database that plugins can be granted, and its migrations.
+//! `[databases.NAME]`: a database that plugins can be granted.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use super::{
+    DatabaseUrl, Migration,
+    item::Item,
+    key::{Key, Kind},
+    migrations::{self, Engine},
+    section::Section,
+    tls,
 };
 
-use super::{DatabaseUrl, item::Item, section::Section};
-use crate::model::text;
+pub(super) const KEYS: &[Key] = &[
+    // `Database::read` requires this key itself, because its hint has the database's name in it.
+    // The released JSON Schema accepts a table without the key, so this one does too.
+    Key::new("url", Kind::Text)
+        .default_note("required")
+        .description(
+            "A SQLite file as `sqlite:PATH`, or a PostgreSQL database as \
+             `postgres://user:password@host/database`.",
+        ),
+    tls::CA_FILE,
+    tls::CERT_FILE,
+    tls::KEY_FILE,
+    Key::new("migrations", Kind::Path)
+        .description("A folder of `.sql` files that create and change the database's tables."),
+    Key::new("connections", Kind::Number(1, 4096))
+        .default("16")
+        .description("How many runs may use the database at once. SQLite always allows only one."),
+];
 
+/// A database that plugins can be granted.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Database {
     pub name: String,
     pub url: DatabaseUrl,
-    /// How many runs may use it at once. SQLite takes one, whatever this says.
+    /// The configured number. [`Database::pool_size`] is the number that applies.
     pub connections: usize,
     pub migrations_folder: Option<PathBuf>,
+    /// This has the migrations for both engines.
     migrations: Vec<Migration>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Migration {
-    /// Its file's name, without the endings.
-    pub name: String,
-    pub script: String,
-    only_for: Option<&'static str>,
 }
 
 /// The configured databases, by their names.
@@ -39,7 +54,7 @@ impl Database {
         }
     }
 
-    /// Another database with the same migrations.
+    /// Returns a database at another URL, with the same migrations.
     pub fn at(&self, url: DatabaseUrl) -> Self {
         Self {
             url,
@@ -47,7 +62,7 @@ impl Database {
         }
     }
 
-    /// The same database, to be taken as it is.
+    /// Returns the same database with no migrations, so that opening it changes nothing.
     pub fn unmigrated(&self) -> Self {
         Self {
             migrations: Vec::new(),
@@ -55,172 +70,84 @@ impl Database {
         }
     }
 
-    /// Those for its engine, in order.
+    /// Returns the migrations for this database's engine, in order.
     pub fn migrations(&self) -> impl Iterator<Item = &Migration> {
-        let engine = if matches!(self.url, DatabaseUrl::Sqlite(_)) {
-            "sqlite"
-        } else {
-            "postgres"
+        let engine = match self.url {
+            DatabaseUrl::Sqlite(_) => Engine::Sqlite,
+            DatabaseUrl::Postgres { .. } => Engine::Postgres,
         };
-        self.migrations
-            .iter()
-            .filter(move |migration| migration.only_for.is_none_or(|only| only == engine))
+        let all = self.migrations.iter();
+        all.filter(move |migration| migration.is_for(engine))
+    }
+
+    fn read(name: &str, section: &Section, store: &DatabaseUrl, earlier: &Databases) -> Self {
+        let example_file = format!("state/{name}.db");
+        let url_item = section.require("url", &format!("\"sqlite:{example_file}\""));
+        let url = DatabaseUrl::read(section)
+            .unwrap_or_else(|| DatabaseUrl::Sqlite(section.reader().folder.join(example_file)));
+        if let Some(item) = url_item {
+            check_is_separate(&item, &url, store, earlier);
+        }
+
+        let mut migrations_folder = None;
+        let mut migrations = Vec::new();
+        if let Some(item) = section.get("migrations")
+            && let Some(folder) = item.path()
+        {
+            match migrations::read_folder(&folder) {
+                Ok(found) => migrations = found,
+                Err(why) => {
+                    item.refuse::<()>(why, "name a folder of files like 001_tables.sql");
+                }
+            }
+            migrations_folder = Some(folder);
+        }
+        Self {
+            name: name.to_owned(),
+            url,
+            connections: section.read_or_default("connections", Item::number),
+            migrations_folder,
+            migrations,
+        }
     }
 }
 
-pub(super) fn read(section: &Section, store: &DatabaseUrl) -> BTreeMap<String, Arc<Database>> {
-    let mut databases: BTreeMap<String, Arc<Database>> = BTreeMap::new();
+pub(super) fn read(section: &Section, store: &DatabaseUrl) -> Databases {
+    let mut databases = Databases::new();
     for (name, item) in section.entries() {
-        let section = item.section();
-        let written = section.require("url", &format!("\"sqlite:state/{name}.db\""));
-        let url = DatabaseUrl::read(&section, &format!("state/{name}.db"));
-        let is_same_file = |other: &&Arc<Database>| {
-            matches!(url, DatabaseUrl::Sqlite(_)) && other.url.is_same(&url)
-        };
-        match (written, databases.values().find(is_same_file)) {
-            (Some(item), _) if url.is_same(store) => item.refuse(
-                "is the host's own store",
-                "plugins need a database, or a PostgreSQL user, of their own",
-            ),
-            (Some(item), Some(other)) => item.refuse(
-                format!("is also databases.{}", other.name),
-                "SQLite has one writer: give a file one name",
-            ),
-            _ => Some(()),
-        };
-        let folder = section
-            .get("migrations")
-            .and_then(|item| Some((item.path()?, item)));
-        let migrations = folder.as_ref().and_then(|(folder, item)| {
-            migrations(folder).map_or_else(
-                |why| item.refuse(why, "name a folder of files like 001_tables.sql"),
-                Some,
-            )
-        });
-        let database = Database {
-            name: name.to_owned(),
-            url,
-            connections: section
-                .read("connections", |item| item.number(1..=4096))
-                .unwrap_or(16),
-            migrations_folder: folder.map(|(folder, _)| folder),
-            migrations: migrations.unwrap_or_default(),
-        };
+        let database = Database::read(name, &item.section(), store, &databases);
         databases.insert(name.to_owned(), Arc::new(database));
     }
     databases
 }
 
-/// Looks up a name in a plugin's `allow.sql`.
-pub fn find(item: &Item, databases: &BTreeMap<String, Arc<Database>>) -> Option<String> {
-    match item.text()? {
-        name if databases.contains_key(&name) => Some(name),
-        name => {
-            let problem = item.problem(format!(
-                "names the database \"{name}\", which is not configured"
-            ));
-            item.report(
-                problem
-                    .hint(format!("add [databases.{name}]"))
-                    .suggest(&name, databases.keys().map(|key| &**key)),
-            )
-        }
-    }
-}
-
-fn migrations(folder: &Path) -> Result<Vec<Migration>, String> {
-    let unreadable =
-        |path: &Path, why: String| format!("cannot be read: {}: {why}", path.display());
-    let mut migrations = Vec::new();
-    for entry in std::fs::read_dir(folder).map_err(|error| unreadable(folder, error.to_string()))? {
-        let path = entry
-            .map_err(|error| unreadable(folder, error.to_string()))?
-            .path();
-        let Some((name, only_for)) =
-            name_of(&path.file_name().unwrap_or_default().to_string_lossy())
-        else {
-            continue;
-        };
-        let bytes = std::fs::read(&path).map_err(|error| unreadable(&path, error.to_string()))?;
-        let script = text::decode_file(&bytes).map_err(|why| unreadable(&path, why))?;
-        let script = without_psql_guards(&text::with_line_feeds(&script))
-            .trim()
-            .to_owned();
-        if script.contains('\0') {
-            return Err(unreadable(
-                &path,
-                "it has a zero byte, at which SQLite would stop".to_owned(),
-            ));
-        }
-        // One that has only been started must not be recorded as applied.
-        if !script
-            .lines()
-            .all(|line| line.trim().is_empty() || line.trim_start().starts_with("--"))
-        {
-            migrations.push(Migration {
-                name,
-                script,
-                only_for,
-            });
-        }
-    }
-    migrations.sort_by_cached_key(|migration| {
-        (
-            numbers_in(&migration.name),
-            migration.name.clone(),
-            migration.only_for,
-        )
-    });
-    match migrations
-        .windows(2)
-        .find(|pair| pair[0].name == pair[1].name && pair[0].only_for.is_none())
+/// Refuses a URL that names the store, or the SQLite file of an earlier database.
+fn check_is_separate(item: &Item, url: &DatabaseUrl, store: &DatabaseUrl, earlier: &Databases) {
+    if url.is_same(store) {
+        item.refuse::<()>(
+            "is the host's own store",
+            "plugins need a database, or a PostgreSQL user, of their own",
+        );
+    } else if matches!(url, DatabaseUrl::Sqlite(_))
+        && let Some(other) = earlier.values().find(|other| other.url.is_same(url))
     {
-        Some(pair) => Err(format!(
-            "has {} twice; if one file is for an engine, each must be",
-            pair[0].name
-        )),
-        None if migrations.is_empty() => Err(format!(
-            "has no .sql file with a statement in it: {}",
-            folder.display()
-        )),
-        None => Ok(migrations),
+        item.refuse::<()>(
+            format!("is also databases.{}", other.name),
+            "SQLite has one writer: give a file one name",
+        );
     }
 }
 
-/// `pg_dump` wraps its script in `\restrict KEY` and `\unrestrict KEY`. Only `psql` knows them, and the key is random.
-fn without_psql_guards(script: &str) -> String {
-    let is_guard = |line: &str| {
-        let key = line
-            .strip_prefix("\\restrict ")
-            .or_else(|| line.strip_prefix("\\unrestrict "));
-        key.is_some_and(|key| key.trim().bytes().all(|byte| byte.is_ascii_alphanumeric()))
-    };
-    script
-        .split_inclusive('\n')
-        .filter(|line| !is_guard(line))
-        .collect()
-}
-
-/// A migration's name and its engine. Other tools keep scripts that undo a migration in the same folder.
-fn name_of(file: &str) -> Option<(String, Option<&'static str>)> {
-    let stem = file
-        .rsplit_once('.')
-        .filter(|(_, ending)| ending.eq_ignore_ascii_case("sql"))?
-        .0;
-    match stem.rsplit_once('.') {
-        _ if stem.starts_with('.') || stem.split('.').any(|part| part == "down") => None,
-        Some((name, "sqlite")) => Some((name.to_owned(), Some("sqlite"))),
-        Some((name, "postgres" | "postgresql")) => Some((name.to_owned(), Some("postgres"))),
-        _ => Some((stem.to_owned(), None)),
+/// Reads a name in a plugin's `allow.sql`, and refuses it unless it is one of `databases`.
+pub fn find(item: &Item, databases: &Databases) -> Option<String> {
+    let name = item.text()?;
+    if databases.contains_key(&name) {
+        return Some(name);
     }
-}
-
-/// The version at a name's start, so that 2 comes before 10 and V1.2 before V1.10.
-fn numbers_in(name: &str) -> Vec<u128> {
-    name.trim_start_matches(['V', 'v'])
-        .split(['.', '_', '-'])
-        .map_while(|part| part.parse().ok())
-        .collect()
+    let complaint = format!("names the database \"{name}\", which is not configured");
+    let hint = format!("add [databases.{name}]");
+    let problem = item.problem(complaint).hint(hint);
+    item.report(problem.suggest(&name, databases.keys().map(String::as_str)))
 }
 
 #[cfg(test)]
@@ -247,11 +174,11 @@ mod tests {
             url: DatabaseUrl::Sqlite("d.db".into()),
             connections: 1,
             migrations_folder: None,
-            migrations: migrations(folder.path()).unwrap(),
+            migrations: migrations::read_folder(folder.path()).unwrap(),
         };
         let found: Vec<_> = database
             .migrations()
-            .map(|one| format!("{} {}", one.name, one.script))
+            .map(|migration| format!("{} {}", migration.name, migration.script))
             .collect();
         assert_eq!(
             found,
@@ -261,11 +188,9 @@ mod tests {
                 "10_c SQL 10_c.SQL"
             ]
         );
+
         std::fs::write(folder.path().join("4.sql"), "SQL\0SQL").unwrap();
-        assert!(
-            migrations(folder.path())
-                .unwrap_err()
-                .contains("4.sql: it has a zero byte")
-        );
+        let error = migrations::read_folder(folder.path()).unwrap_err();
+        assert!(error.contains("4.sql: it has a zero byte"));
     }
 }

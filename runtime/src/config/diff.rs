@@ -21,13 +21,16 @@ impl QueueChanges {
     }
 }
 
+/// Returns the names of the queues of `config` that `other` lacks, or runs in another way.
 fn queues_not_matched_in(config: &Config, other: &Config) -> Vec<String> {
-    let is_matched = |queue: &Queue| {
+    let mut names = Vec::new();
+    for queue in &config.queues {
         let counterpart = other.queue_named(&queue.name);
-        counterpart.is_some_and(|counterpart| runs_the_same_way(queue, counterpart))
-    };
-    let unmatched = config.queues.iter().filter(|queue| !is_matched(queue));
-    unmatched.map(|queue| queue.name.clone()).collect()
+        if !counterpart.is_some_and(|counterpart| runs_the_same_way(queue, counterpart)) {
+            names.push(queue.name.clone());
+        }
+    }
+    names
 }
 
 /// Compares the settings that a queue's services read only when they start.

@@ -4,32 +4,22 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use super::item::Item;
 
-/// Text in which `*`, `?`, `[a-z]` and `{a,b}` stand for others. It always matches its own text too,
-/// because the names of generic types in .NET have square brackets.
+/// A pattern in which `*`, `?`, `[a-z]` and `{a,b}` are wildcards.
+///
+/// It always matches its own text too, because the names of generic types in .NET have square
+/// brackets.
 #[derive(Clone, Debug)]
 pub struct Glob {
     text: String,
-    /// `None` if the text can only be meant literally.
+    /// This is `None` if the text can only be meant literally.
     matcher: Option<GlobMatcher>,
 }
 
 impl Glob {
     pub fn new(text: &str) -> Result<Self, String> {
-        // Backslashes are part of type names in PHP; `[*]` escapes instead.
-        let matcher = match GlobBuilder::new(text).backslash_escape(false).build() {
-            _ if !text.contains(['*', '?', '[', '{']) => None,
-            Ok(glob) => Some(glob.compile_matcher()),
-            // These are type names, such as `Order[]` and `Fault[[Shop:Order-Placed]]`.
-            Err(_)
-                if (text.contains("[[") || text.contains("[]")) && !text.contains(['*', '?']) =>
-            {
-                None
-            }
-            Err(error) => return Err(error.kind().to_string()),
-        };
         Ok(Self {
             text: text.to_owned(),
-            matcher,
+            matcher: compile(text)?,
         })
     }
 
@@ -41,7 +31,7 @@ impl Glob {
         &self.text
     }
 
-    /// The one text that matches, if there is no wildcard.
+    /// Returns the only text that matches, if the pattern has no wildcard.
     pub fn literal(&self) -> Option<&str> {
         self.matcher.is_none().then_some(&self.text)
     }
@@ -54,4 +44,22 @@ impl Glob {
                 .as_ref()
                 .is_some_and(|matcher| matcher.is_match(text))
     }
+}
+
+/// Returns `None` if `text` can only be meant literally.
+fn compile(text: &str) -> Result<Option<GlobMatcher>, String> {
+    if !text.contains(['*', '?', '[', '{']) {
+        return Ok(None);
+    }
+    // Backslashes are part of type names in PHP, so they do not escape. `[*]` is a literal `*`.
+    match GlobBuilder::new(text).backslash_escape(false).build() {
+        Ok(glob) => Ok(Some(glob.compile_matcher())),
+        Err(_) if is_type_name(text) => Ok(None),
+        Err(error) => Err(error.kind().to_string()),
+    }
+}
+
+/// Recognises names such as `Order[]` and `Fault[[Shop:Order-Placed]]`.
+fn is_type_name(text: &str) -> bool {
+    (text.contains("[[") || text.contains("[]")) && !text.contains(['*', '?'])
 }

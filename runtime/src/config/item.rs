@@ -1,56 +1,76 @@
-//! One value of the file, and the types that it can be read as. A read that fails reports why and
-//! returns `None`.
+//! One value of the configuration, and the types that it can be read as.
+//!
+//! A read that fails reports the reason and returns `None`.
 
-use std::{ops::RangeInclusive, path::PathBuf, str::FromStr, time::Duration};
+use std::{path::PathBuf, str::FromStr, time::Duration};
 
+use serde_json::Value as Json;
 use toml::de::DeValue;
 
 use super::{
     Place, Problem, Secret,
-    section::{Reader, Section, Shape},
+    key::Kind,
+    section::{Reader, Section},
 };
 use crate::model::{SHORT_STRING, Selector, text};
 
-/// RabbitMQ's cap on a TTL.
-pub const TEN_YEARS: Duration = Duration::from_secs(3650 * 86_400);
+const MIN_DURATION: Duration = Duration::from_millis(1);
+/// RabbitMQ allows a TTL of up to ten years.
+const MAX_DURATION: Duration = Duration::from_secs(3650 * 86_400);
+/// A message quotes at most this much of a value.
+pub(super) const MAX_QUOTED_BYTES: usize = 80;
 
+/// A value before it is read as any type.
 #[derive(Clone, Copy)]
 pub enum Raw<'a> {
     Toml(&'a DeValue<'a>),
-    Variable(&'a str),
+    /// An environment variable's value, or a default. `${NAME}` is not expanded in it.
+    Text(&'a str),
+    /// The default of a list.
+    TextList(&'a [&'a str]),
 }
 
+/// A value, with its declared kind and what is needed to report a problem with it.
 #[derive(Clone)]
 pub struct Item<'a> {
     reader: &'a Reader<'a>,
+    /// The value's name in messages, such as `broker.urls[0]`.
     path: String,
     pub place: Place,
+    kind: Kind,
     raw: Raw<'a>,
 }
 
 impl<'a> Item<'a> {
-    pub fn new(reader: &'a Reader<'a>, path: String, place: Place, raw: Raw<'a>) -> Self {
+    pub fn new(
+        reader: &'a Reader<'a>,
+        path: String,
+        place: Place,
+        kind: Kind,
+        raw: Raw<'a>,
+    ) -> Self {
         Self {
             reader,
             path,
             place,
+            kind,
             raw,
         }
     }
 
-    /// An error whose message goes on from this value's name.
+    /// Makes an error whose message is this value's name, followed by `complaint`.
     pub fn problem(&self, complaint: impl AsRef<str>) -> Problem {
-        Problem::error(
-            self.place.clone(),
-            format!("{} {}", self.path, complaint.as_ref()),
-        )
+        let message = format!("{} {}", self.path, complaint.as_ref());
+        Problem::error(self.place.clone(), message)
     }
 
+    /// Reports `problem`, and returns `None` as the result of the failed read.
     pub fn report<T>(&self, problem: Problem) -> Option<T> {
         self.reader.report(problem);
         None
     }
 
+    /// Reports an error in this value, and returns `None` as the result of the failed read.
     pub fn refuse<T>(&self, complaint: impl AsRef<str>, hint: impl Into<String>) -> Option<T> {
         self.report(self.problem(complaint).hint(hint))
     }
@@ -59,6 +79,7 @@ impl<'a> Item<'a> {
         matches!(self.raw, Raw::Toml(DeValue::Table(_)))
     }
 
+    /// Reads a table. Any other value is an error, and reads as a missing table.
     pub fn section(&self) -> Section<'a> {
         let table = match self.raw {
             Raw::Toml(DeValue::Table(table)) => Some(table),
@@ -67,34 +88,63 @@ impl<'a> Item<'a> {
                 "write it as { key = value }, or under a [heading] in single brackets",
             ),
         };
-        Section::new(self.reader, self.path.clone(), self.place.clone(), table)
+        let path = self.path.clone();
+        Section::new(self.reader, path, self.place.clone(), self.kind, table)
     }
 
-    /// The values of an array. A lone value counts as an array of one.
+    /// Returns the elements of an array. A single value counts as an array of one.
     pub fn list(&self) -> Vec<Self> {
-        self.reader.note(&self.path, Shape::List);
-        let Raw::Toml(DeValue::Array(values)) = self.raw else {
-            return vec![self.clone()];
+        let kind = match self.kind {
+            Kind::List(kind) => *kind,
+            Kind::Any => Kind::Any,
+            _ => panic!("{} is not declared as a list", self.path),
         };
-        let item = |(index, value): (usize, &'a toml::Spanned<DeValue<'a>>)| {
-            Self::new(
-                self.reader,
-                format!("{}[{index}]", self.path),
-                Place::Offset(value.span().start),
-                Raw::Toml(value.get_ref()),
-            )
-        };
-        values.iter().enumerate().map(item).collect()
+        let mut elements = Vec::new();
+        match self.raw {
+            Raw::Toml(DeValue::Array(values)) => {
+                for (index, value) in values.iter().enumerate() {
+                    let path = format!("{}[{index}]", self.path);
+                    let place = Place::Offset(value.span().start);
+                    let raw = Raw::Toml(value.get_ref());
+                    elements.push(Self::new(self.reader, path, place, kind, raw));
+                }
+            }
+            Raw::TextList(texts) => {
+                for text in texts {
+                    elements.push(self.with_value(kind, Raw::Text(text)));
+                }
+            }
+            single => elements.push(self.with_value(kind, single)),
+        }
+        elements
     }
 
-    /// Any single value as text. Every other type is parsed from this, so each can come from `${NAME}`.
+    /// Returns each element of an array that `read` accepts.
+    pub fn list_of<T>(&self, read: impl FnMut(&Self) -> Option<T>) -> Vec<T> {
+        self.list().iter().filter_map(read).collect()
+    }
+
+    /// Like [`Self::list_of`], but refuses an empty array with `hint`.
+    pub fn non_empty_list_of<T>(
+        &self,
+        hint: &str,
+        read: impl FnMut(&Self) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        if self.list().is_empty() {
+            return self.refuse("is empty", hint);
+        }
+        Some(self.list_of(read))
+    }
+
+    /// Reads any single value as text. The other types are parsed from this text, so each of them
+    /// can come from `${NAME}`.
     pub fn text(&self) -> Option<String> {
-        self.reader.note(&self.path, Shape::Text);
         match self.raw {
-            Raw::Variable(value) => Some(value.trim().to_owned()),
+            Raw::Text(value) => Some(value.trim().to_owned()),
+            Raw::TextList(_) => panic!("{} has a list as its default", self.path),
             Raw::Toml(DeValue::String(written)) => match self.reader.environment.expand(written) {
                 Ok(expanded) => Some(expanded),
-                Err((complaint, hint)) => self.refuse(complaint, hint),
+                Err(error) => self.refuse(error.complaint, error.hint),
             },
             Raw::Toml(DeValue::Integer(n)) => match i128::from_str_radix(n.as_str(), n.radix()) {
                 Ok(n) => Some(n.to_string()),
@@ -110,66 +160,69 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub fn json(&self) -> Option<serde_json::Value> {
-        self.reader.note(&self.path, Shape::Anything);
+    /// Reads any value as JSON, and leaves out the parts that have errors.
+    pub fn json(&self) -> Option<Json> {
+        self.assert_kind(Kind::Any);
         match self.raw {
             Raw::Toml(DeValue::Table(_)) => {
-                let entries = self.section().entries().into_iter();
-                Some(
-                    entries
-                        .filter_map(|(key, item)| Some((key, item.json()?)))
-                        .collect(),
-                )
+                let mut object = serde_json::Map::new();
+                for (name, item) in self.section().entries() {
+                    if let Some(value) = item.json() {
+                        object.insert(name.to_owned(), value);
+                    }
+                }
+                Some(Json::Object(object))
             }
-            Raw::Toml(DeValue::Array(_)) => {
-                Some(self.list().iter().filter_map(Self::json).collect())
-            }
+            Raw::Toml(DeValue::Array(_)) => Some(Json::Array(self.list_of(Self::json))),
             Raw::Toml(DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_)) => {
+                // JSON has no `inf` or `nan`, so these stay text.
                 let text = self.text()?;
                 Some(serde_json::from_str(text.trim_start_matches('+')).unwrap_or(text.into()))
             }
-            _ => self.text().map(Into::into),
+            _ => self.text().map(Json::String),
         }
     }
 
-    pub fn secret(&self) -> Option<Secret> {
-        self.text().map(Secret::new)
-    }
-
-    /// Text that must not be empty.
-    pub fn word(&self) -> Option<String> {
-        match self.text()? {
-            word if word.is_empty() => {
-                self.refuse("is empty", "give it a value, or leave the key out")
-            }
-            word => Some(word),
+    pub fn non_empty_text(&self) -> Option<String> {
+        let text = self.text()?;
+        if text.is_empty() {
+            return self.refuse("is empty", "give it a value, or leave the key out");
         }
+        Some(text)
     }
 
-    /// Text that fits an AMQP name or routing key.
-    pub fn short(&self) -> Option<String> {
-        match self.text()? {
-            long if long.len() > SHORT_STRING => {
-                self.refuse(format!("is {} bytes long", long.len()), "AMQP allows 255")
-            }
-            short if short.contains('\0') => self.refuse("has a NUL character", "take it out"),
-            short => Some(short),
+    /// Reads text that fits an AMQP short string, as names and routing keys must.
+    pub fn short_string(&self) -> Option<String> {
+        let text = self.text()?;
+        if text.len() > SHORT_STRING {
+            return self.refuse(format!("is {} bytes long", text.len()), "AMQP allows 255");
         }
+        if text.contains('\0') {
+            return self.refuse("has a NUL character", "take it out");
+        }
+        Some(text)
     }
 
+    /// Reads a path on this machine, and resolves it.
     pub fn path(&self) -> Option<PathBuf> {
-        let written = self.word()?;
+        self.assert_kind(Kind::Path);
+        let written = self.non_empty_text()?;
         match written.split_once("://") {
             Some((scheme, _)) if !scheme.contains('/') => self.refuse(
                 format!("must be a path on this machine, and {scheme}:// starts a URL"),
                 "mount the storage, and name the folder or file there",
             ),
-            _ => Some(self.reader.folder.join(written)),
+            _ => Some(self.resolve_path(&written)),
         }
     }
 
+    /// Makes a relative path start from the configuration's folder.
+    pub fn resolve_path(&self, path: &str) -> PathBuf {
+        self.reader.folder.join(path)
+    }
+
     pub fn flag(&self) -> Option<bool> {
-        self.reader.note(&self.path, Shape::Flag);
+        self.assert_kind(Kind::Flag);
         self.parse("is not true or false", |text| match &*text.to_lowercase() {
             "true" | "1" | "yes" | "on" => Ok(true),
             "false" | "0" | "no" | "off" => Ok(false),
@@ -177,145 +230,175 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn number<T: FromStr + PartialOrd + std::fmt::Display>(
-        &self,
-        range: RangeInclusive<T>,
-    ) -> Option<T> {
-        self.reader.note(
-            &self.path,
-            Shape::Number(range.start().to_string(), range.end().to_string()),
-        );
+    /// Reads a whole number in the declared range.
+    pub fn number<T: TryFrom<u32>>(&self) -> Option<T> {
+        let Kind::Number(min, max) = self.kind else {
+            panic!("{} is not declared as a number", self.path);
+        };
         self.parse("is not an allowed number", |text| {
-            let number = text.parse().ok().filter(|number| range.contains(number));
-            number.ok_or_else(|| {
-                format!(
-                    "write a whole number from {} to {}",
-                    range.start(),
-                    range.end()
-                )
-            })
+            if let Ok(number) = text.parse::<u32>()
+                && (min..=max).contains(&number)
+                && let Ok(number) = T::try_from(number)
+            {
+                return Ok(number);
+            }
+            Err(format!("write a whole number from {min} to {max}"))
         })
     }
 
+    /// Reads a size in the declared range, and returns it in bytes.
+    pub fn size(&self) -> Option<usize> {
+        let Kind::Size(min, max) = self.kind else {
+            panic!("{} is not declared as a size", self.path);
+        };
+        self.parse("is not an allowed size", |written| {
+            if let Ok(size) = written.parse::<bytesize::ByteSize>()
+                && let Ok(bytes) = usize::try_from(size.0)
+                && (min..=max).contains(&bytes)
+            {
+                return Ok(bytes);
+            }
+            Err(format!(
+                "write a size with its unit, from \"{}\" to \"{}\"",
+                text::size(min),
+                text::size(max)
+            ))
+        })
+    }
+
+    /// Reads a duration, and rounds it down to whole milliseconds.
     pub fn duration(&self) -> Option<Duration> {
-        self.reader.note(&self.path, Shape::Quantity);
-        self.parse("is not an allowed duration", |text| match humantime::parse_duration(text) {
-            // humantime reads a capital M as months, which nobody who writes 5M for a delay means.
-            Ok(_) if text.ends_with('M') => Err("write m for minutes, and months as days".to_owned()),
-            Ok(time) if (Duration::from_millis(1)..=TEN_YEARS).contains(&time) => {
-                Ok(Duration::from_millis(time.as_millis() as u64))
-            }
-            Ok(_) => Err(format!("it must be from 1ms to {}", text::duration(TEN_YEARS))),
-            Err(_) => {
-                Err("write a number with its unit, such as \"500ms\", \"30s\", \"5m\", \"2h\" or \"7d\"".to_owned())
-            }
-        })
+        self.assert_kind(Kind::Duration);
+        self.parse("is not an allowed duration", parse_duration)
     }
 
+    /// Reads a duration or `"forever"`. The inner `None` stands for `"forever"`.
     pub fn duration_or_forever(&self) -> Option<Option<Duration>> {
+        self.assert_kind(Kind::DurationOrForever);
         if self.text()? == "forever" {
-            Some(None)
-        } else {
-            self.duration().map(Some)
+            return Some(None);
         }
+        let duration = self.with_value(Kind::Duration, self.raw).duration()?;
+        Some(Some(duration))
     }
 
-    pub fn size(&self, range: RangeInclusive<usize>) -> Option<usize> {
-        self.reader.note(&self.path, Shape::Quantity);
-        self.parse("is not an allowed size", |text| {
-            let size = text
-                .parse::<bytesize::ByteSize>()
-                .ok()
-                .and_then(|size| usize::try_from(size.0).ok());
-            let hint = || {
-                format!(
-                    "write a size with its unit, from \"{}\" to \"{}\"",
-                    text::size(*range.start()),
-                    text::size(*range.end())
-                )
-            };
-            size.filter(|size| range.contains(size)).ok_or_else(hint)
-        })
-    }
-
-    /// A URL that may hold a password, so that no message repeats it.
+    /// Reads a URL that has one of `schemes`. It may hold a password, so no message repeats it.
     pub fn url(&self, schemes: &[&str]) -> Option<Secret> {
         let written = self.text()?.trim().to_owned();
-        self.check_url(&written, schemes)
-            .map(|()| Secret::new(written))
+        self.check_url(&written, schemes)?;
+        Some(Secret::new(written))
     }
 
+    /// Refuses this value unless `written` is a URL that has one of `schemes`.
     pub fn check_url(&self, written: &str, schemes: &[&str]) -> Option<()> {
         let hint = format!(
             "write {}://user:password@host:port, and percent-encode any @ : / ? # in the password",
             schemes[0]
         );
-        match url::Url::parse(written) {
-            Ok(url) if !schemes.contains(&url.scheme()) => self.refuse(
-                format!("must start with {}://", schemes.join(":// or ")),
-                hint,
-            ),
-            // An unescaped / ? or # ends the authority early, and the rest would be logged as a path.
-            Ok(url)
-                if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') =>
-            {
-                self.refuse("is not a URL", hint)
-            }
-            Ok(_) => Some(()),
-            Err(error) => self.refuse(format!("is not a URL: {error}"), hint),
+        let url = match url::Url::parse(written) {
+            Ok(url) => url,
+            Err(error) => return self.refuse(format!("is not a URL: {error}"), hint),
+        };
+        if !schemes.contains(&url.scheme()) {
+            let complaint = format!("must start with {}://", schemes.join(":// or "));
+            return self.refuse(complaint, hint);
         }
+        // An unescaped / ? or # in a password ends the authority early. The rest of the password
+        // would then be logged as a path.
+        if url.fragment().is_some() || url[url::Position::BeforePath..].contains('@') {
+            return self.refuse("is not a URL", hint);
+        }
+        Some(())
     }
 
-    pub fn pem(&self, label: &str) -> Option<String> {
+    /// Returns the text of the PEM file that this value names. The file must have a block with
+    /// this `label`, such as `CERTIFICATE`.
+    pub fn pem_file(&self, label: &str) -> Option<String> {
         let path = self.path()?;
-        match std::fs::read(&path) {
-            Ok(bytes) => match text::decode_file(&bytes) {
-                Ok(pem) if pem.contains(&format!("{label}-----")) && !pem.contains("ENCRYPTED") => {
-                    Some(pem.into_owned())
-                }
-                _ => self.refuse(
-                    format!("has no {label} in it"),
-                    "the file must be PEM, and not encrypted",
-                ),
-            },
-            Err(error) => self.refuse(
-                format!("cannot be read: {}: {error}", path.display()),
-                "paths start from this file's folder",
+        let bytes = match std::fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                let complaint = format!("cannot be read: {}: {error}", path.display());
+                return self.refuse(complaint, "paths start from this file's folder");
+            }
+        };
+        match text::decode_file(&bytes) {
+            Ok(pem) if pem.contains(&format!("{label}-----")) && !pem.contains("ENCRYPTED") => {
+                Some(pem.into_owned())
+            }
+            _ => self.refuse(
+                format!("has no {label} in it"),
+                "the file must be PEM, and not encrypted",
             ),
         }
     }
 
     pub fn selector(&self) -> Option<Selector> {
+        self.assert_kind(Kind::Selector);
         self.parse("is not a selector", str::parse)
     }
 
+    /// Reads the name of one of an enum's variants.
     pub fn choice<T: FromStr + strum::VariantNames>(&self) -> Option<T> {
-        self.reader.note(&self.path, Shape::Choice(T::VARIANTS));
+        self.assert_kind(Kind::Choice(T::VARIANTS));
         let text = self.text()?;
-        let unknown = || {
-            self.report(
-                self.problem(format!("cannot be \"{text}\""))
-                    .suggest(&text, T::VARIANTS.iter().copied()),
-            )
-        };
-        text.parse().ok().or_else(unknown)
+        match text.parse() {
+            Ok(choice) => Some(choice),
+            Err(_) => self.refuse_choice(&text, T::VARIANTS),
+        }
     }
 
-    /// Parses a value that is no secret; `parse` fails with a hint.
+    /// Refuses `text`, and suggests the nearest of `choices`.
+    pub fn refuse_choice<T>(&self, text: &str, choices: &[&str]) -> Option<T> {
+        let problem = self.problem(format!("cannot be \"{text}\""));
+        self.report(problem.suggest(text, choices.iter().copied()))
+    }
+
+    /// Reads the value with `parse`, whose error is a hint. The message quotes the value, so the
+    /// value must not be a secret.
     pub fn parse<T>(
         &self,
         complaint: &str,
         parse: impl FnOnce(&str) -> Result<T, String>,
     ) -> Option<T> {
-        let text = self.text()?;
-        parse(text.trim()).map_or_else(
-            |hint| {
-                self.refuse(
-                    format!("{complaint}: \"{}\"", text::shorten(&text, 80)),
-                    hint,
-                )
-            },
-            Some,
-        )
+        let written = self.text()?;
+        match parse(written.trim()) {
+            Ok(value) => Some(value),
+            Err(hint) => {
+                let quoted = text::shorten(&written, MAX_QUOTED_BYTES);
+                self.refuse(format!("{complaint}: \"{quoted}\""), hint)
+            }
+        }
     }
+
+    /// Returns an item with the same name and position, and another value.
+    fn with_value(&self, kind: Kind, raw: Raw<'a>) -> Self {
+        Self {
+            kind,
+            raw,
+            ..self.clone()
+        }
+    }
+
+    /// Makes the tests fail if a key is read as one kind and declared as another.
+    fn assert_kind(&self, kind: Kind) {
+        debug_assert_eq!(self.kind, kind, "{} is declared otherwise", self.path);
+    }
+}
+
+/// The error is a hint on how to correct the text.
+fn parse_duration(written: &str) -> Result<Duration, String> {
+    let Ok(duration) = humantime::parse_duration(written) else {
+        let examples = r#""500ms", "30s", "5m", "2h" or "7d""#;
+        return Err(format!("write a number with its unit, such as {examples}"));
+    };
+    // humantime reads a capital M as months, but someone who writes 5M for a delay means minutes.
+    if written.ends_with('M') {
+        return Err("write m for minutes, and months as days".to_owned());
+    }
+    if !(MIN_DURATION..=MAX_DURATION).contains(&duration) {
+        let max = text::duration(MAX_DURATION);
+        return Err(format!("it must be from 1ms to {max}"));
+    }
+    Ok(Duration::from_millis(duration.as_millis() as u64))
 }

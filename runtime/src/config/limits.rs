@@ -2,81 +2,150 @@
 
 use std::time::Duration;
 
-use super::{item::Item, section::Section};
+use super::{
+    item::Item,
+    key::{GIB, KIB, Key, Kind, MIB},
+    section::Section,
+};
 
-pub(super) const KIB: usize = 1024;
-pub(super) const MIB: usize = 1024 * KIB;
-pub(super) const GIB: usize = 1024 * MIB;
+pub(super) const KEYS: &[Key] = &[
+    Key::new("body", Kind::Size(KIB, 512 * MIB))
+        .default("16MiB")
+        .description("The largest body of a message. A larger message becomes a dead letter."),
+    Key::new("decompressed_body", Kind::Size(KIB, GIB))
+        .default("64MiB")
+        .description(
+            "The largest body after decompression. A larger message becomes a dead letter.",
+        ),
+    Key::new("json_depth", Kind::Number(1, 100_000))
+        .default("128")
+        .description("How deeply a JSON body may be nested."),
+    Key::new("in_flight", Kind::Size(MIB, 1024 * GIB))
+        .default("256MiB")
+        .description(
+            "The memory for message bodies. Half is for messages whose tasks have not started, \
+             and half is for running tasks.",
+        ),
+    Key::new("plugin_file", Kind::Size(KIB, GIB))
+        .default("128MiB")
+        .description("How large a plugin's file may be."),
+    Key::new("compile_time", Kind::Duration)
+        .default("5m")
+        .description("How long compiling an uploaded plugin may take."),
+    Key::new("compile_memory", Kind::Size(MIB, 1024 * GIB))
+        .default("2GiB")
+        .description("How much memory compiling an uploaded plugin may take."),
+    Key::new("reason", Kind::Size(256, 32 * KIB))
+        .default("4KiB")
+        .description("The longest reason for a failure. A longer reason is cut to fit."),
+    Key::new("log", Kind::Size(KIB, 64 * MIB))
+        .default("64KiB")
+        .description("How much one run may log."),
+    Key::new("outbox", Kind::Size(KIB, GIB))
+        .default("16MiB")
+        .description(
+            "How much one run may publish and mail. Each message, recipient and attachment counts \
+             about 1 KiB extra.",
+        ),
+    Key::new("http", Kind::Size(KIB, GIB))
+        .default("32MiB")
+        .description("The total size of the HTTP bodies that the host holds for one run at once."),
+    Key::new("rows", Kind::Size(KIB, GIB))
+        .default("16MiB")
+        .description("The total size of the rows that one SQL query may return."),
+    Key::new("keys", Kind::Size(KIB, 256 * MIB))
+        .default("1MiB")
+        .description("How much one run may write to its plugin's keys."),
+    Key::new("api_request", Kind::Size(KIB, GIB))
+        .default("1MiB")
+        .description("The largest body of a request to the API."),
+    Key::new("hops", Kind::Number(1, 1_000_000))
+        .default("32")
+        .description(
+            "How many times in a row a message may be forwarded, or may lead a plugin to publish \
+             another message.",
+        ),
+    Key::new("retry_after", Kind::Duration)
+        .default("6h")
+        .description("The longest wait that a plugin may ask for before a retry."),
+    Key::new("delay", Kind::Duration)
+        .default("30d")
+        .description("How far in the future a message's `not_before_from` time may be."),
+    Key::new("slot_wait", Kind::Duration)
+        .default("10m")
+        .description(
+            "How long a task may wait in memory in total, such as for a busy plugin or a database \
+             connection. After that the task is held.",
+        ),
+    Key::new("drain", Kind::Duration)
+        .default("30s")
+        .description(
+            "How long running tasks have to finish at shutdown, or when a reload changes or \
+             removes their queue.",
+        ),
+];
 
+/// The host's limits. [`KEYS`] describes each field. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     pub body: usize,
     pub decompressed_body: usize,
     pub json_depth: usize,
-    /// Half for bodies as delivered, half for their decompression.
     pub in_flight: usize,
     pub plugin_file: usize,
-    /// For an uploaded plugin.
     pub compile_time: Duration,
     pub compile_memory: usize,
     pub reason: usize,
-    /// Per run.
     pub log: usize,
-    /// Per run.
     pub outbox: usize,
-    /// Per run: the bodies that the host holds at once.
     pub http: usize,
-    /// Per query.
     pub rows: usize,
-    /// Per run.
     pub keys: usize,
     pub api_request: usize,
     pub hops: u32,
     pub retry_after: Duration,
-    /// How far ahead a message may ask to be run.
     pub delay: Duration,
     pub slot_wait: Duration,
     pub drain: Duration,
 }
 
 impl Limits {
+    /// The default of `plugin_file`, for commands that load a plugin without a configuration.
     pub const PLUGIN_FILE: usize = 128 * MIB;
 
     pub(super) fn read(section: &Section) -> Self {
-        let size = |key, range, default| {
-            section
-                .read(key, |item| item.size(range))
-                .unwrap_or(default)
-        };
-        let time = |key, seconds| {
-            section
-                .read(key, Item::duration)
-                .unwrap_or(Duration::from_secs(seconds))
-        };
         Self {
-            body: size("body", KIB..=512 * MIB, 16 * MIB),
-            decompressed_body: size("decompressed_body", KIB..=GIB, 64 * MIB),
-            json_depth: section
-                .read("json_depth", |item| item.number(1..=100_000))
-                .unwrap_or(128),
-            in_flight: size("in_flight", MIB..=1024 * GIB, 256 * MIB),
-            plugin_file: size("plugin_file", KIB..=GIB, Self::PLUGIN_FILE),
-            compile_time: time("compile_time", 300),
-            compile_memory: size("compile_memory", MIB..=1024 * GIB, 2 * GIB),
-            reason: size("reason", 256..=32 * KIB, 4 * KIB),
-            log: size("log", KIB..=64 * MIB, 64 * KIB),
-            outbox: size("outbox", KIB..=GIB, 16 * MIB),
-            http: size("http", KIB..=GIB, 32 * MIB),
-            rows: size("rows", KIB..=GIB, 16 * MIB),
-            keys: size("keys", KIB..=256 * MIB, MIB),
-            api_request: size("api_request", KIB..=GIB, MIB),
-            hops: section
-                .read("hops", |item| item.number(1..=1_000_000))
-                .unwrap_or(32),
-            retry_after: time("retry_after", 6 * 3600),
-            delay: time("delay", 30 * 86_400),
-            slot_wait: time("slot_wait", 600),
-            drain: time("drain", 30),
+            body: section.read_or_default("body", Item::size),
+            decompressed_body: section.read_or_default("decompressed_body", Item::size),
+            json_depth: section.read_or_default("json_depth", Item::number),
+            in_flight: section.read_or_default("in_flight", Item::size),
+            plugin_file: section.read_or_default("plugin_file", Item::size),
+            compile_time: section.read_or_default("compile_time", Item::duration),
+            compile_memory: section.read_or_default("compile_memory", Item::size),
+            reason: section.read_or_default("reason", Item::size),
+            log: section.read_or_default("log", Item::size),
+            outbox: section.read_or_default("outbox", Item::size),
+            http: section.read_or_default("http", Item::size),
+            rows: section.read_or_default("rows", Item::size),
+            keys: section.read_or_default("keys", Item::size),
+            api_request: section.read_or_default("api_request", Item::size),
+            hops: section.read_or_default("hops", Item::number),
+            retry_after: section.read_or_default("retry_after", Item::duration),
+            delay: section.read_or_default("delay", Item::duration),
+            slot_wait: section.read_or_default("slot_wait", Item::duration),
+            drain: section.read_or_default("drain", Item::duration),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    #[test]
+    fn a_plugin_file_has_the_same_limit_without_a_configuration() {
+        let limits = config("[queues.q]").limits;
+        assert_eq!(limits.plugin_file, Limits::PLUGIN_FILE);
     }
 }

@@ -1,83 +1,136 @@
-//! The configuration file, compiled to checked types. Nothing past this module validates again.
+//! Reads the configuration file into checked types. No code outside this module validates it again.
+//!
+//! Each table of the file has a module, which declares the table's keys and reads them. [`key`]
+//! says how to add a key.
 
 mod admin;
 mod alerts;
 mod archive;
+mod arguments;
+mod bindings;
+mod breaker;
 mod broker;
+mod cache;
 mod categories;
 mod database_url;
 mod databases;
 mod diff;
 mod dlq;
+mod dotenv;
+mod draft;
 mod environment;
 mod glob;
-mod isolation;
 mod item;
+mod key;
 mod limits;
 mod live;
 mod mail;
+#[cfg(test)]
+mod manual;
+mod migrations;
 mod patterns;
 mod plugins;
 mod problem;
+mod queue_checks;
 mod queues;
+mod rate;
+mod reachability;
+mod report;
 mod retry;
+mod route_warnings;
 mod routes;
-#[cfg(test)]
 mod schema;
 mod secret;
 mod section;
+mod store;
 #[cfg(test)]
 pub mod tests;
 mod tls;
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub use admin::{Admin, Role, Token};
 pub use alerts::Alerts;
 pub use archive::Archive;
+pub use breaker::Breaker;
 pub use broker::Broker;
-pub use categories::{Categories, Category, OnProcess, Pattern};
+pub use categories::{Categories, Category, OnProcess};
 pub use database_url::{DatabaseUrl, PostgresUrl};
-pub use databases::{Database, Databases, Migration, find as find_database};
+pub use databases::{Database, Databases, find as find_database};
 pub use diff::QueueChanges;
 pub use dlq::Dlq;
+pub use draft::Draft;
 pub use environment::Environment;
 pub use glob::Glob;
-pub use isolation::{Breaker, Rate};
+use key::{Key, Kind};
 pub use limits::Limits;
 pub use live::LiveConfig;
 pub use mail::Mail;
+pub use migrations::Migration;
+pub use patterns::Pattern;
 pub use plugins::{Plugin, Settings};
-pub use problem::{Place, Problem, Report};
-pub use queues::{Queue, QueueKind, Unmatched, illegal_name as illegal_queue_name};
+pub use problem::{Place, Problem};
+pub use queue_checks::illegal_queue_name;
+pub use queues::{Queue, QueueKind, Unmatched};
+pub use rate::Rate;
+pub use report::Report;
 pub use retry::Retry;
 pub use routes::{PluginUse, Route};
+pub use schema::json_schema;
 pub use secret::Secret;
-use section::{Reader, Section};
+use section::Section;
+pub use store::Retention;
 pub use tls::TlsFiles;
-use toml::de::DeTable;
 
-use crate::model::{fingerprint, text};
+use crate::model::fingerprint;
 
-/// The tools that read a table of the file. Capabilities use them to read their own grants.
+/// The types with which a capability declares and reads its own grant.
 pub mod reading {
-    pub use super::{item::Item, section::Section};
+    pub use super::{
+        item::Item,
+        key::{Key, Kind},
+        section::Section,
+    };
 }
 
-/// For editors. `schema` makes it.
-pub const JSON_SCHEMA: &str = include_str!("../../assets/templates/init/wharfage.schema.json");
+/// The top-level keys of the file.
+const KEYS: &[Key] = &[
+    Key::new("broker", Kind::Table(broker::KEYS)).description("How the host connects to RabbitMQ."),
+    Key::new("admin", Kind::Table(admin::KEYS))
+        .description("Where the API and the dashboard listen, and who may use them."),
+    Key::new("store", Kind::Table(store::KEYS)).description("The host's own database."),
+    Key::new("databases", Kind::Map(&Kind::Table(databases::KEYS)))
+        .description("The databases that plugins can be granted, by name."),
+    Key::new("cache", Kind::Table(cache::KEYS))
+        .description("Where the host keeps compiled plugins."),
+    Key::new("mail", Kind::Table(mail::KEYS))
+        .description("The mail server, for alerts and for plugins."),
+    Key::new("alerts", Kind::Table(alerts::KEYS))
+        .description("Who is told about dead letters, and when."),
+    Key::new("dlq", Kind::Table(dlq::KEYS)).description("The automatic handling of dead letters."),
+    Key::new("archive", Kind::Table(archive::KEYS))
+        .description("The files that old dead letters are written to."),
+    Key::new("queues", Kind::Map(&Kind::Table(queues::KEYS)))
+        .description("The work queues, by the keys that routes use for them."),
+    Key::new("plugins", Kind::Map(&Kind::Table(plugins::KEYS)))
+        .description("The plugins, by name."),
+    Key::new("routes", Kind::List(&Kind::Table(routes::KEYS)))
+        .description("Which plugin gets which task. The first route that matches takes the task."),
+    Key::new("categories", Kind::Map(&Kind::Table(categories::KEYS)))
+        .description("New categories of failure, and changes to the built-in categories."),
+    Key::new("limits", Kind::Table(limits::KEYS))
+        .description("The ceilings on what a message or a plugin can cost the host."),
+];
 
+/// A whole configuration. A reload makes a new one.
 #[derive(Debug)]
 pub struct Config {
     pub broker: Broker,
     pub admin: Admin,
     pub store: DatabaseUrl,
-    /// The folder for compiled code.
+    /// These keys are in `[store]` too. Unlike the store's URL, they take effect on reload.
+    pub retention: Retention,
+    /// The folder for compiled plugins.
     pub cache: PathBuf,
     pub archive: Archive,
     pub mail: Mail,
@@ -85,84 +138,21 @@ pub struct Config {
     pub dlq: Dlq,
     pub limits: Limits,
     pub categories: Categories,
-    pub databases: BTreeMap<String, Arc<Database>>,
+    pub databases: Databases,
     pub queues: Vec<Arc<Queue>>,
     pub plugins: BTreeMap<String, Arc<Plugin>>,
     pub routes: Vec<Arc<Route>>,
-    /// Of the file, the variables, the migrations and the databases' certificates that this was made from.
+    /// A hash of the inputs: the file, the variables, the migrations and the databases' TLS files.
     pub fingerprint: String,
-}
-
-/// A configuration with what is wrong with it. Parts with errors are left out or defaulted, so
-/// that further checks can add to the same report. Only [`Draft::accept`] makes it fit to run.
-pub struct Draft {
-    pub config: Arc<Config>,
-    pub report: Report,
-}
-
-impl Draft {
-    /// Reads `file`, with the process's environment over the `.env` beside it.
-    pub fn load(file: &Path) -> Result<Self, Report> {
-        Self::load_with(file, BTreeMap::new())
-    }
-
-    /// The same, with `variables` over both.
-    pub fn load_with(file: &Path, variables: BTreeMap<String, String>) -> Result<Self, Report> {
-        let fail = |problem| Report::new(file, "", vec![problem]);
-        let bytes = std::fs::read(file).map_err(|error| {
-            fail(
-                Problem::error(
-                    Place::File,
-                    format!("cannot read the configuration: {error}"),
-                )
-                .hint("name the file with --config, or write one with `wharfage init`"),
-            )
-        })?;
-        let source =
-            text::decode_file(&bytes).map_err(|why| fail(Problem::error(Place::File, why)))?;
-        let (mut environment, problems) = Environment::load(&Environment::file_beside(file));
-        environment.extend(variables);
-        let mut draft = Self::parse(file, &source, &environment)?;
-        draft.report.extend(problems);
-        Ok(draft)
-    }
-
-    /// Fails only on bad syntax, after which any other complaint would be a guess.
-    pub fn parse(file: &Path, source: &str, environment: &Environment) -> Result<Self, Report> {
-        let source = text::with_line_feeds(source);
-        let (document, errors) = DeTable::parse_recoverable(&source);
-        if !errors.is_empty() {
-            let problems = Problem::of_syntax(&source, &errors);
-            return Err(Report::new(file, &source, problems));
-        }
-        let folder = std::path::absolute(file)
-            .ok()
-            .and_then(|file| file.parent().map(Path::to_owned));
-        let reader = Reader::new(environment, folder.unwrap_or_default());
-        let config = Arc::new(Config::read(&reader.root(document.get_ref()), &source));
-        let problems = reader.finish();
-        Ok(Self {
-            config,
-            report: Report::new(file, &source, problems),
-        })
-    }
-
-    /// The configuration and its warnings, unless there is an error.
-    pub fn accept(self) -> Result<(Arc<Config>, Report), Report> {
-        if self.report.has_errors() {
-            Err(self.report)
-        } else {
-            Ok((self.config, self.report))
-        }
-    }
 }
 
 impl Config {
     fn read(root: &Section, source: &str) -> Self {
+        let reader = root.reader();
         let limits = Limits::read(&root.section("limits"));
         let categories = Categories::read(&root.section("categories"));
         let mail = Mail::read(&root.section("mail"));
-        let store = DatabaseUrl::read(&root.section("store"), "state/wharfage.db");
+        let (store, retention) = store::read(&root.section("store"));
         let databases = databases::read(&root.section("databases"), &store);
         let mut queues = queues::read(&root.section("queues"));
         let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
@@ -170,67 +160,52 @@ impl Config {
         for queue in &mut queues {
             Arc::make_mut(queue).wait_delays = wait_delays(queue, &routes, &categories);
         }
-        let cache = root.section("cache").read("path", item::Item::path);
-        let migrations = databases
-            .values()
-            .flat_map(|database| database.migrations());
-        let inputs = (migrations.flat_map(|migration| [&*migration.name, &migration.script]))
-            .chain(root.reader().environment.names_and_values())
-            .chain(
-                databases
-                    .values()
-                    .filter_map(|database| database.url.tls())
-                    .flat_map(TlsFiles::contents),
-            )
-            .chain([source]);
         let config = Self {
+            cache: cache::read(&root.section("cache")),
             broker: Broker::read(&root.section("broker")),
             admin: Admin::read(&root.section("admin")),
             archive: Archive::read(&root.section("archive")),
-            cache: cache.unwrap_or_else(|| root.reader().folder.join("state/cache")),
-            fingerprint: fingerprint(&inputs.map(str::as_bytes).collect::<Vec<_>>()),
-            store,
-            databases,
             alerts: Alerts::read(&root.section("alerts"), &categories, &mail),
-            mail,
             dlq: Dlq::read(&root.section("dlq")),
+            fingerprint: fingerprint_inputs(source, reader.environment, &databases),
+            store,
+            retention,
+            databases,
+            mail,
             limits,
             categories,
             queues,
             plugins,
             routes,
         };
-        queues::check_names(&config, root.reader());
-        routes::check_use(&config, root.reader());
-        plugins::check_owners(&config, root.reader());
+        queue_checks::check(&config, reader);
+        route_warnings::check(&config, reader);
+        plugins::check_owners(&config, reader);
         config
     }
 
-    /// A queue by its name on the broker, or by its key in the file.
+    /// Finds a queue by its name on the broker, or else by its key in the file.
     pub fn queue(&self, name: &str) -> Option<&Arc<Queue>> {
         queues::find(&self.queues, name)
-    }
-
-    /// Those that have a token or own a plugin.
-    pub fn partners(&self) -> impl Iterator<Item = &str> {
-        let owners = self
-            .plugins
-            .values()
-            .filter_map(|plugin| plugin.owner.as_deref());
-        self.admin
-            .tokens
-            .iter()
-            .filter_map(|token| token.partner.as_deref())
-            .chain(owners)
-    }
-
-    pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {
-        self.routes.iter().filter(|route| route.queue == queue.key)
     }
 
     /// Returns the queue that has this name on the broker.
     pub fn queue_named(&self, name: &str) -> Option<&Arc<Queue>> {
         self.queues.iter().find(|queue| queue.name == name)
+    }
+
+    /// Returns the partners that have a token or own a plugin. A partner can appear more than once.
+    pub fn partners(&self) -> impl Iterator<Item = &str> {
+        let tokens = self.admin.tokens.iter();
+        let token_holders = tokens.filter_map(|token| token.partner.as_deref());
+        let plugins = self.plugins.values();
+        let owners = plugins.filter_map(|plugin| plugin.owner.as_deref());
+        token_holders.chain(owners)
+    }
+
+    /// Returns a queue's routes, in the order in which they are tried.
+    pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {
+        self.routes.iter().filter(|route| route.queue == queue.key)
     }
 }
 
@@ -246,4 +221,22 @@ fn wait_delays(queue: &Queue, routes: &[Arc<Route>], categories: &Categories) ->
     delays.sort();
     delays.dedup();
     delays
+}
+
+fn fingerprint_inputs(source: &str, environment: &Environment, databases: &Databases) -> String {
+    let mut inputs: Vec<&[u8]> = Vec::new();
+    for database in databases.values() {
+        for migration in database.migrations() {
+            inputs.push(migration.name.as_bytes());
+            inputs.push(migration.script.as_bytes());
+        }
+    }
+    inputs.extend(environment.names_and_values().map(str::as_bytes));
+    for database in databases.values() {
+        if let Some(tls) = database.url.tls() {
+            inputs.extend(tls.contents().map(str::as_bytes));
+        }
+    }
+    inputs.push(source.as_bytes());
+    fingerprint(&inputs)
 }

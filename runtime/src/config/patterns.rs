@@ -1,34 +1,52 @@
-//! Finding a failure's category by the words in its reason.
+//! The patterns by which a category is found in a failure's reason.
 
-use super::{Categories, Category, Pattern};
+use std::ops::RangeInclusive;
 
-impl Categories {
-    /// Returns the first category that has a pattern which `reason` matches.
-    pub fn matching(&self, reason: &str) -> Option<&Category> {
-        let reason = reason.to_lowercase();
-        let matches = |pattern: &Pattern| match pattern {
-            Pattern::Text(text) => reason.contains(text),
-            Pattern::Numbers(range) => whole_numbers(&reason).any(|number| range.contains(&number)),
-        };
-        self.iter()
-            .find(|category| category.patterns.iter().any(matches))
+/// Something to look for in a failure's reason.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pattern {
+    /// The reason contains this text, which is in lower case.
+    Text(String),
+    /// The reason has a whole number in this range.
+    Numbers(RangeInclusive<u64>),
+}
+
+impl Pattern {
+    /// Reads `429` and `500-599` as numbers, and anything else as text.
+    pub(super) fn new(written: &str) -> Self {
+        let (low, high) = written.split_once('-').unwrap_or((written, written));
+        match (low.parse(), high.parse()) {
+            (Ok(low), Ok(high)) if low <= high => Self::Numbers(low..=high),
+            _ => Self::Text(written.to_lowercase()),
+        }
+    }
+
+    /// `reason` must be in lower case.
+    pub(super) fn is_in(&self, reason: &str) -> bool {
+        match self {
+            Self::Text(text) => reason.contains(text),
+            Self::Numbers(range) => whole_numbers(reason).any(|number| range.contains(&number)),
+        }
     }
 }
 
-/// Numbers that stand as words. Those inside `log_400`, `500ms`, `1.503` or an id do not.
+/// Returns the numbers that are words by themselves. The digits in `log_400`, `500ms`, `1.503` or
+/// an id are not.
 fn whole_numbers(text: &str) -> impl Iterator<Item = u64> {
-    let words = text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | ',')));
-    let words = words.flat_map(|word| {
-        word.trim_end_matches(['.', ',', '-'])
-            .split(|c| c == ',' && !is_figure(word))
-    });
-    words
+    text.split(|c: char| !(c.is_alphanumeric() || matches!(c, '_' | '.' | '-' | ',')))
+        .flat_map(split_at_commas)
         .filter(|word| !word.starts_with('0'))
         .filter_map(|word| word.parse().ok())
 }
 
-/// Whether a word is one number with thousands separators, such as `1,500`.
-fn is_figure(word: &str) -> bool {
+/// Drops a word's final punctuation, and splits it at its commas. A number with thousands
+/// separators, such as `1,500`, is not split.
+fn split_at_commas(word: &str) -> impl Iterator<Item = &str> {
+    word.trim_end_matches(['.', ',', '-'])
+        .split(move |c| c == ',' && !is_one_number(word))
+}
+
+fn is_one_number(word: &str) -> bool {
     word.chars()
         .all(|c| c.is_ascii_digit() || matches!(c, ',' | '.'))
 }

@@ -3,22 +3,56 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Config, Database, Mail, Place, Problem, Secret,
+    Config, Databases, Mail, Place, Problem, Secret,
     item::Item,
-    limits::{GIB, MIB},
+    key::{GIB, Key, Kind, MIB},
     section::{Reader, Section},
 };
-use crate::plugins::capabilities::Grants;
+use crate::{model::text, plugins::capabilities::Grants};
 
-/// Values as a plugin reads them: strings as they are, anything else as JSON.
+pub(super) const KEYS: &[Key] = &[
+    Key::new("path", Kind::Path)
+        .required("\"plugins/my_plugin.wasm\"")
+        .description("The plugin's file: a WebAssembly component, or a plain wasm32 module."),
+    Key::new("sha256", Kind::Text).description(
+        "Pins the plugin to the file with this digest. Any other file is refused, and so is every \
+         upload.",
+    ),
+    Key::new("timeout", Kind::Duration)
+        .default("30s")
+        .description("How long one run may take, by the wall clock."),
+    Key::new("memory", Kind::Size(MIB, 4 * GIB))
+        .default("128MiB")
+        .description("How much memory one instance of the plugin may use."),
+    Key::new("concurrency", Kind::Number(1, 4096))
+        .default("64")
+        .description("How many runs the plugin may have at once, over all its routes."),
+    Key::new("reuse", Kind::Number(1, u32::MAX))
+        .default("1")
+        .description("How many messages one instance handles before it is replaced."),
+    Key::new("owner", Kind::Text).description(
+        "The partner that owns the plugin. The plugin gets only this partner's messages, and the \
+         partner may release new versions of it.",
+    ),
+    Key::new("settings", Kind::Map(&Kind::Any)).description("Values that the plugin can read."),
+    Key::new("secrets", Kind::Map(&Kind::Text)).description(
+        "Values that the plugin reads like settings. The host removes them from logs and from \
+         the reasons for failures.",
+    ),
+    Key::new("allow", Kind::Table(Grants::KEYS))
+        .description("What the plugin may reach. Everything else is denied."),
+];
+
+/// Settings as a plugin reads them. A string is unchanged, and any other value is JSON.
 pub type Settings = BTreeMap<String, String>;
 
+/// The configuration of one plugin. [`KEYS`] describes the fields.
 #[derive(Clone, Debug)]
 pub struct Plugin {
     pub name: String,
-    /// `None` only in a draft with errors.
+    /// This is `None` only in a draft that has errors.
     pub path: Option<PathBuf>,
-    /// Where `path` is written.
+    /// Where `path` is written in the configuration file.
     pub place: Place,
     pub sha256: Option<String>,
     pub timeout: Duration,
@@ -32,46 +66,29 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    /// Whether this plugin may see a message of `partner`.
+    /// Returns whether this plugin may see a message of `partner`.
     pub fn serves(&self, partner: Option<&str>) -> bool {
         self.owner.is_none() || self.owner.as_deref() == partner
     }
 
-    fn read(
-        name: &str,
-        section: &Section,
-        databases: &BTreeMap<String, Arc<Database>>,
-        mail: &Mail,
-    ) -> Self {
-        let path = section.require("path", "\"plugins/my_plugin.wasm\"");
-        let secrets = section.section("secrets");
+    fn read(name: &str, section: &Section, databases: &Databases, mail: &Mail) -> Self {
+        let path = section.get("path");
+        let place = match &path {
+            Some(item) => item.place.clone(),
+            None => section.place.clone(),
+        };
         Self {
             name: name.to_owned(),
-            place: path
-                .as_ref()
-                .map_or(&section.place, |item| &item.place)
-                .clone(),
+            place,
             path: path.and_then(|item| item.path()),
-            sha256: section.read("sha256", digest),
-            timeout: section
-                .read("timeout", Item::duration)
-                .unwrap_or(Duration::from_secs(30)),
-            memory: section
-                .read("memory", |item| item.size(MIB..=4 * GIB))
-                .unwrap_or(128 * MIB),
-            concurrency: section
-                .read("concurrency", |item| item.number(1..=4096))
-                .unwrap_or(64),
-            reuse: section
-                .read("reuse", |item| item.number(1..=u32::MAX))
-                .unwrap_or(1),
-            owner: section.read("owner", Item::word),
-            settings: settings(&section.section("settings")),
-            secrets: secrets
-                .entries()
-                .iter()
-                .filter_map(|(name, item)| Some((name.to_string(), item.secret()?)))
-                .collect(),
+            secrets: read_secrets(&section.section("secrets")),
+            sha256: section.read("sha256", read_digest),
+            timeout: section.read_or_default("timeout", Item::duration),
+            memory: section.read_or_default("memory", Item::size),
+            concurrency: section.read_or_default("concurrency", Item::number),
+            reuse: section.read_or_default("reuse", Item::number),
+            owner: section.read("owner", Item::non_empty_text),
+            settings: read_settings(&section.section("settings")),
             allow: Grants::read(&section.section("allow"), databases, mail),
         }
     }
@@ -79,59 +96,64 @@ impl Plugin {
 
 pub(super) fn read(
     section: &Section,
-    databases: &BTreeMap<String, Arc<Database>>,
+    databases: &Databases,
     mail: &Mail,
 ) -> BTreeMap<String, Arc<Plugin>> {
-    section
-        .entries()
-        .iter()
-        .map(|(name, item)| {
-            (
-                name.to_string(),
-                Arc::new(Plugin::read(name, &item.section(), databases, mail)),
-            )
-        })
-        .collect()
+    let mut plugins = BTreeMap::new();
+    for (name, item) in section.entries() {
+        let plugin = Plugin::read(name, &item.section(), databases, mail);
+        plugins.insert(name.to_owned(), Arc::new(plugin));
+    }
+    plugins
 }
 
+/// Warns about an owner whose name differs from another partner's name only in letter case.
 pub(super) fn check_owners(config: &Config, reader: &Reader) {
-    for (plugin, owner) in config
-        .plugins
-        .values()
-        .filter_map(|plugin| Some((plugin, plugin.owner.as_deref()?)))
-    {
-        if let Some(other) = config
+    for plugin in config.plugins.values() {
+        let Some(owner) = plugin.owner.as_deref() else {
+            continue;
+        };
+        let similar = config
             .partners()
-            .find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase())
-        {
+            .find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase());
+        if let Some(other) = similar {
             let message = format!(
                 "the owner of plugins.{} is {owner}, which is another partner than {other}",
                 plugin.name
             );
-            reader.report(
-                Problem::warning(plugin.place.clone(), message)
-                    .hint("letter case matters in a partner's name"),
-            );
+            let hint = "letter case matters in a partner's name";
+            reader.report(Problem::warning(plugin.place.clone(), message).hint(hint));
         }
     }
 }
 
-pub(super) fn settings(section: &Section) -> Settings {
-    let setting = |(name, item): (&str, Item)| {
-        Some((name.to_owned(), crate::model::text::of_json(&item.json()?)))
-    };
-    section.entries().into_iter().filter_map(setting).collect()
+pub(super) fn read_settings(section: &Section) -> Settings {
+    let mut settings = Settings::new();
+    for (name, item) in section.entries() {
+        if let Some(value) = item.json() {
+            settings.insert(name.to_owned(), text::of_json(&value));
+        }
+    }
+    settings
 }
 
-fn digest(item: &Item) -> Option<String> {
-    item.parse("is not a SHA-256 digest", |text| {
-        match text.trim_start_matches("sha256:").to_lowercase() {
-            digits
-                if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) =>
-            {
-                Ok(digits)
-            }
-            _ => Err("write the 64 digits that sha256sum prints".to_owned()),
+fn read_secrets(section: &Section) -> BTreeMap<String, Secret> {
+    let mut secrets = BTreeMap::new();
+    for (name, item) in section.entries() {
+        if let Some(value) = item.text() {
+            secrets.insert(name.to_owned(), Secret::new(value));
+        }
+    }
+    secrets
+}
+
+fn read_digest(item: &Item) -> Option<String> {
+    item.parse("is not a SHA-256 digest", |written| {
+        let digits = written.trim_start_matches("sha256:").to_lowercase();
+        if digits.len() == 64 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            Ok(digits)
+        } else {
+            Err("write the 64 digits that sha256sum prints".to_owned())
         }
     })
 }

@@ -1,27 +1,44 @@
-//! `retry = { delays, max_attempts }`, wherever it stands.
+//! `retry = { delays, max_attempts }`. A queue has a whole policy, and a route or a category can
+//! override either key.
 
 use std::time::Duration;
 
-use super::{item::Item, section::Section};
+use super::{
+    item::Item,
+    key::{Key, Kind},
+    section::Section,
+};
 
+const DELAYS: Key = Key::new("delays", Kind::List(&Kind::Duration))
+    .description("The wait before each retry, in order. The last delay repeats.");
+const MAX_ATTEMPTS: Key = Key::new("max_attempts", Kind::Number(1, 1_000_000))
+    .description("How many attempts a task gets. The first run counts as an attempt.");
+
+pub(super) const KEYS: &[Key] = &[
+    DELAYS.default_list(&["5s", "30s", "5m", "30m"]),
+    MAX_ATTEMPTS.default("5"),
+];
+pub(super) const OVERRIDE_KEYS: &[Key] = &[DELAYS, MAX_ATTEMPTS];
+
+/// When a failed task runs again, and how many times.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retry {
-    /// Never empty. The last one repeats.
+    /// This is never empty. The last delay repeats.
     pub delays: Vec<Duration>,
-    /// Counts the first run.
+    /// The first run counts as an attempt.
     pub max_attempts: u32,
 }
 
-impl Default for Retry {
-    fn default() -> Self {
+impl Retry {
+    pub(super) fn read(section: &Section) -> Self {
         Self {
-            delays: [5, 30, 300, 1800].map(Duration::from_secs).to_vec(),
-            max_attempts: 5,
+            delays: section.read_or_default("delays", read_delays),
+            max_attempts: section.read_or_default("max_attempts", Item::number),
         }
     }
 }
 
-/// The keys that were written, to be laid over a wider setting.
+/// The parts of a [`Retry`] that a route or a category sets for itself.
 #[derive(Clone, Debug, Default)]
 pub struct RetryOverride {
     pub delays: Option<Vec<Duration>>,
@@ -30,22 +47,22 @@ pub struct RetryOverride {
 
 impl RetryOverride {
     pub(super) fn read(section: &Section) -> Self {
-        let delays = section.read("delays", |item| match item.list() {
-            none if none.is_empty() => {
-                item.refuse("is empty", "for no retries, set max_attempts = 1")
-            }
-            delays => Some(delays.iter().filter_map(Item::duration).collect::<Vec<_>>()),
-        });
         Self {
-            delays: delays.filter(|delays| !delays.is_empty()),
-            max_attempts: section.read("max_attempts", |item| item.number(1..=1_000_000)),
+            delays: section.read("delays", read_delays),
+            max_attempts: section.read("max_attempts", Item::number),
         }
     }
 
-    pub(super) fn over(self, wider: &Retry) -> Retry {
+    pub(super) fn apply_to(self, base: &Retry) -> Retry {
         Retry {
-            delays: self.delays.unwrap_or_else(|| wider.delays.clone()),
-            max_attempts: self.max_attempts.unwrap_or(wider.max_attempts),
+            delays: self.delays.unwrap_or_else(|| base.delays.clone()),
+            max_attempts: self.max_attempts.unwrap_or(base.max_attempts),
         }
     }
+}
+
+/// Returns `None` unless at least one delay is valid.
+fn read_delays(item: &Item) -> Option<Vec<Duration>> {
+    item.non_empty_list_of("for no retries, set max_attempts = 1", Item::duration)
+        .filter(|delays| !delays.is_empty())
 }

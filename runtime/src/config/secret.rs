@@ -1,17 +1,20 @@
-//! A string that does not print.
+//! Keeps passwords and tokens out of logs and error messages.
 
 use std::fmt;
 
+/// A string whose `Debug` output hides its value.
 #[derive(Clone, PartialEq)]
 pub struct Secret(String);
 
 impl Secret {
+    /// The text that is shown in place of a secret.
     pub const REDACTED: &str = "[redacted]";
 
     pub fn new(value: String) -> Self {
         Self(value)
     }
 
+    /// Returns the value. The caller must keep it out of logs.
     pub fn expose(&self) -> &str {
         &self.0
     }

@@ -1,39 +1,24 @@
-//! Walking the file's tables while collecting every problem, where serde would stop at the first.
+//! Walks the file's tables and collects every problem. Serde would stop at the first problem.
+//!
+//! A key is read by its name, and its declaration supplies the rest. Reading a key that is not
+//! declared is a bug, so it panics. A test in `schema` reads every table to find such bugs.
 
-use std::{cell::RefCell, path::PathBuf};
+use std::{cell::RefCell, path::PathBuf, time::Duration};
 
 use toml::de::DeTable;
 
 use super::{
     Environment, Place, Problem,
     item::{Item, Raw},
+    key::{Key, Kind, Variable, WhenAbsent},
 };
 
+/// The state that all the tables of one file share while the file is read.
 pub struct Reader<'a> {
     pub environment: &'a Environment,
-    /// What relative paths start from.
+    /// The folder that relative paths start from.
     pub folder: PathBuf,
     problems: RefCell<Vec<Problem>>,
-    #[cfg(test)]
-    pub shapes: RefCell<Vec<(String, Shape)>>,
-}
-
-/// How a key was asked for, or its value read. A test makes the JSON Schema from these.
-#[derive(Clone, PartialEq)]
-pub enum Shape {
-    Key,
-    Required,
-    Table,
-    /// A table whose keys are the user's own.
-    Map,
-    List,
-    Anything,
-    Text,
-    Flag,
-    Number(String, String),
-    Choice(&'static [&'static str]),
-    /// A number and its unit.
-    Quantity,
 }
 
 impl<'a> Reader<'a> {
@@ -42,18 +27,13 @@ impl<'a> Reader<'a> {
             environment,
             folder,
             problems: RefCell::default(),
-            #[cfg(test)]
-            shapes: RefCell::default(),
         }
     }
 
-    pub fn note(&self, _path: &str, _shape: Shape) {
-        #[cfg(test)]
-        self.shapes.borrow_mut().push((_path.to_owned(), _shape));
-    }
-
-    pub fn root(&'a self, table: &'a DeTable<'a>) -> Section<'a> {
-        Section::new(self, String::new(), Place::File, Some(table))
+    /// Returns the file's top-level table, which may have these `keys`.
+    pub fn root(&'a self, table: &'a DeTable<'a>, keys: &'static [Key]) -> Section<'a> {
+        let kind = Kind::Table(keys);
+        Section::new(self, String::new(), Place::File, kind, Some(table))
     }
 
     pub fn report(&self, problem: Problem) {
@@ -64,18 +44,24 @@ impl<'a> Reader<'a> {
         self.problems.borrow().len()
     }
 
-    pub fn finish(&self) -> Vec<Problem> {
+    pub fn take_problems(&self) -> Vec<Problem> {
         self.problems.take()
     }
 }
 
-/// A table, or the absence of one. When it is dropped, keys that nothing asked for are reported.
+/// A table of the file. A table that the file leaves out reads as an empty one.
+///
+/// Dropping a section reports each key that nothing has read as unknown. So the code that reads a
+/// table must ask for all of its keys, even after an error.
 pub struct Section<'a> {
     reader: &'a Reader<'a>,
+    /// The table's dotted name, such as `queues.tasks.retry`.
     path: String,
     pub place: Place,
+    kind: Kind,
     table: Option<&'a DeTable<'a>>,
-    asked: RefCell<Vec<&'a str>>,
+    /// The hint for an unknown key lists these names, in this order.
+    names_read: RefCell<Vec<&'a str>>,
 }
 
 impl<'a> Section<'a> {
@@ -83,15 +69,16 @@ impl<'a> Section<'a> {
         reader: &'a Reader<'a>,
         path: String,
         place: Place,
+        kind: Kind,
         table: Option<&'a DeTable<'a>>,
     ) -> Self {
-        reader.note(&path, Shape::Table);
         Self {
             reader,
             path,
             place,
+            kind,
             table,
-            asked: RefCell::default(),
+            names_read: RefCell::default(),
         }
     }
 
@@ -99,97 +86,162 @@ impl<'a> Section<'a> {
         self.reader
     }
 
-    pub fn get(&self, key: &'a str) -> Option<Item<'a>> {
-        self.asked.borrow_mut().push(key);
-        self.reader.note(&self.path_to(key), Shape::Key);
-        let (name, value) = self.table?.get_key_value(key)?;
-        Some(Item::new(
-            self.reader,
-            self.path_to(key),
-            Place::Offset(name.span().start),
-            Raw::Toml(value.get_ref()),
-        ))
-    }
-
-    /// The key's value, if it is there and `read` accepts it.
-    pub fn read<T>(&self, key: &'a str, read: impl FnOnce(&Item<'a>) -> Option<T>) -> Option<T> {
-        read(&self.get(key)?)
-    }
-
-    /// Each value of a list that `read` accepts.
-    pub fn list<T>(
-        &self,
-        key: &'a str,
-        read: impl FnMut(&Item<'a>) -> Option<T>,
-    ) -> Option<Vec<T>> {
-        Some(self.get(key)?.list().iter().filter_map(read).collect())
-    }
-
-    pub fn require(&self, key: &'a str, example: &str) -> Option<Item<'a>> {
-        self.reader.note(&self.path_to(key), Shape::Required);
-        let item = self.get(key);
-        if item.is_none() && self.table.is_some() {
-            let problem =
-                Problem::error(self.place.clone(), format!("{} has no `{key}`", self.path));
-            self.reader
-                .report(problem.hint(format!("add {key} = {example}")));
+    /// Returns the value that the user gave a key, in its variable or else in the file. If the key
+    /// is declared as required and is missing, this reports an error.
+    pub fn get(&self, name: &str) -> Option<Item<'a>> {
+        let key = self.declaration(name);
+        let written = self.written(key.name, key.kind);
+        let item = match key.variable {
+            Some(Variable::Value(variable)) => self.variable(variable, key.kind).or(written),
+            _ => written,
+        };
+        if item.is_none()
+            && let WhenAbsent::Required { example } = key.when_absent
+        {
+            self.report_missing(name, example);
         }
         item
     }
 
-    /// An environment variable that overrides a key of this table.
-    pub fn variable(&self, name: &str) -> Option<Item<'a>> {
-        let value = self.reader.environment.get(name)?;
-        Some(Item::new(
-            self.reader,
-            "its value".to_owned(),
-            Place::Elsewhere(name.to_owned()),
-            Raw::Variable(value),
-        ))
+    /// Like [`Self::get`], but requires a key that its declaration does not. The hint for a missing
+    /// key shows `example` as its value.
+    pub fn require(&self, name: &str, example: &str) -> Option<Item<'a>> {
+        let item = self.get(name);
+        if item.is_none() {
+            self.report_missing(name, example);
+        }
+        item
     }
 
-    /// The variable if it is set, or else the key.
-    pub fn overridden(&self, key: &'a str, variable: &str) -> Option<Item<'a>> {
-        let written = self.get(key);
-        self.variable(variable).or(written)
+    /// Returns a key's value, if the user gave one and `read` accepts it.
+    pub fn read<T>(&self, name: &str, read: impl FnOnce(&Item<'a>) -> Option<T>) -> Option<T> {
+        read(&self.get(name)?)
     }
 
-    pub fn section(&self, key: &'a str) -> Self {
-        match self.get(key) {
-            Some(item) => item.section(),
-            None => Self::new(self.reader, self.path_to(key), self.place.clone(), None),
+    /// Returns a key's value, or its default if the user gave none or `read` refuses it.
+    pub fn read_or_default<T>(&self, name: &str, read: impl Fn(&Item<'a>) -> Option<T>) -> T {
+        match self.read(name, &read) {
+            Some(value) => value,
+            None => self.read_default(name, read),
         }
     }
 
-    /// Every entry of a table whose keys are the user's own.
-    pub fn entries(&self) -> Vec<(&'a str, Item<'a>)> {
-        self.reader.note(&self.path, Shape::Map);
-        let keys = self.table.into_iter().flat_map(|table| table.keys());
-        keys.filter_map(|key| Some((&**key.get_ref(), self.get(key.get_ref())?)))
-            .collect()
+    /// Returns a key's declared default, whatever the user gave.
+    pub fn read_default<T>(&self, name: &str, read: impl FnOnce(&Item<'a>) -> Option<T>) -> T {
+        let key = self.declaration(name);
+        let raw = match key.when_absent {
+            WhenAbsent::Default(text) => Raw::Text(text),
+            WhenAbsent::DefaultList(texts) => Raw::TextList(texts),
+            _ => panic!("{} is declared without a default", self.path_to(name)),
+        };
+        let item = Item::new(self.reader, self.path_to(name), Place::File, key.kind, raw);
+        read(&item).unwrap_or_else(|| panic!("the default of {} is invalid", self.path_to(name)))
     }
 
-    fn path_to(&self, key: &str) -> String {
+    /// Returns each element of a list that `read` accepts. A missing list is empty.
+    pub fn read_list<T>(&self, name: &str, read: impl FnMut(&Item<'a>) -> Option<T>) -> Vec<T> {
+        self.list(name).iter().filter_map(read).collect()
+    }
+
+    /// Returns the duration that a key's [`Variable::Count`] gives, if that variable is set.
+    pub fn read_count_variable(&self, name: &str) -> Option<Duration> {
+        let Variable::Count {
+            name, unit, max, ..
+        } = self.declaration(name).variable?
+        else {
+            return None;
+        };
+        let count: u32 = self.variable(name, Kind::Number(1, max))?.number()?;
+        Some(unit * count)
+    }
+
+    /// Returns the elements of a list. A missing list is empty.
+    pub fn list(&self, name: &str) -> Vec<Item<'a>> {
+        self.get(name).map(|item| item.list()).unwrap_or_default()
+    }
+
+    /// Returns the table under a key.
+    pub fn section(&self, name: &str) -> Self {
+        if let Some(item) = self.get(name) {
+            return item.section();
+        }
+        let path = self.path_to(name);
+        let kind = self.declaration(name).kind;
+        Self::new(self.reader, path, self.place.clone(), kind, None)
+    }
+
+    /// Returns every entry of a table whose keys the user chooses.
+    pub fn entries(&self) -> Vec<(&'a str, Item<'a>)> {
+        let value_kind = match self.kind {
+            Kind::Map(kind) => *kind,
+            Kind::Any => Kind::Any,
+            _ => panic!("{} is not declared as a map", self.path),
+        };
+        let mut entries = Vec::new();
+        for key in self.table.into_iter().flat_map(|table| table.keys()) {
+            let name = &**key.get_ref();
+            if let Some(item) = self.written(name, value_kind) {
+                entries.push((name, item));
+            }
+        }
+        entries
+    }
+
+    fn declaration(&self, name: &str) -> &'static Key {
+        if let Kind::Table(keys) | Kind::TextOrTable(keys) = self.kind
+            && let Some(key) = keys.iter().find(|key| key.name == name)
+        {
+            return key;
+        }
+        panic!("{} is read, but is not declared", self.path_to(name))
+    }
+
+    /// Returns the value that the file has under `name`, and records that the name is known.
+    fn written(&self, name: &'a str, kind: Kind) -> Option<Item<'a>> {
+        self.names_read.borrow_mut().push(name);
+        let (key, value) = self.table?.get_key_value(name)?;
+        let place = Place::Offset(key.span().start);
+        let raw = Raw::Toml(value.get_ref());
+        Some(Item::new(self.reader, self.path_to(name), place, kind, raw))
+    }
+
+    fn variable(&self, name: &str, kind: Kind) -> Option<Item<'a>> {
+        let raw = Raw::Text(self.reader.environment.get(name)?);
+        // A message reads "AMQP_URL: error: its value is not a URL".
+        let place = Place::Elsewhere(name.to_owned());
+        let path = "its value".to_owned();
+        Some(Item::new(self.reader, path, place, kind, raw))
+    }
+
+    /// Reports a missing key, unless the whole table is missing.
+    fn report_missing(&self, name: &str, example: &str) {
+        if self.table.is_some() {
+            let message = format!("{} has no `{name}`", self.path);
+            let hint = format!("add {name} = {example}");
+            let problem = Problem::error(self.place.clone(), message).hint(hint);
+            self.reader.report(problem);
+        }
+    }
+
+    fn path_to(&self, name: &str) -> String {
         if self.path.is_empty() {
-            key.to_owned()
+            name.to_owned()
         } else {
-            format!("{}.{key}", self.path)
+            format!("{}.{name}", self.path)
         }
     }
 }
 
 impl Drop for Section<'_> {
     fn drop(&mut self) {
-        let asked = self.asked.borrow();
+        let known = self.names_read.borrow();
         for key in self.table.into_iter().flat_map(|table| table.keys()) {
             let name = &**key.get_ref();
-            if !asked.contains(&name) {
-                let problem = Problem::error(
-                    Place::Offset(key.span().start),
-                    format!("unknown key {}", self.path_to(name)),
-                );
-                self.reader
-                    .report(problem.suggest(name, asked.iter().copied()));
+            if !known.contains(&name) {
+                let message = format!("unknown key {}", self.path_to(name));
+                let problem = Problem::error(Place::Offset(key.span().start), message)
+                    .suggest(name, known.iter().copied());
+                self.reader.report(problem);
             }
         }
     }

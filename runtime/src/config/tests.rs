@@ -1,8 +1,10 @@
+//! Tests of whole configuration files, and a helper with which other tests make a configuration.
+
 use std::{path::Path, time::Duration};
 
 use super::*;
 
-/// A configuration that must be sound.
+/// Reads a configuration, and panics if it has an error.
 pub fn config(source: &str) -> Arc<Config> {
     config_in(source, &Environment::default())
 }
@@ -17,7 +19,8 @@ fn config_in(source: &str, environment: &Environment) -> Arc<Config> {
     draft.accept().unwrap_or_else(|report| panic!("{report}")).0
 }
 
-fn report(source: &str) -> String {
+/// Returns the problems of a configuration, as `wharfage check` prints them.
+pub(super) fn report(source: &str) -> String {
     match Draft::parse(Path::new("wharfage.toml"), source, &Environment::default()) {
         Ok(draft) => draft.report.to_string(),
         Err(report) => report.to_string(),
@@ -37,7 +40,11 @@ fn each_bad_file_gets_the_report_beside_it() {
     for file in files {
         let report = report(&std::fs::read_to_string(&file).unwrap());
         assert!(!report.contains("hunter2"), "{report}");
-        insta::with_settings!({snapshot_path => &folder, prepend_module_to_snapshot => false, omit_expression => true}, {
+        insta::with_settings!({
+            snapshot_path => &folder,
+            prepend_module_to_snapshot => false,
+            omit_expression => true
+        }, {
             insta::assert_snapshot!(file.file_stem().unwrap().to_str().unwrap(), report);
         });
     }
@@ -49,22 +56,18 @@ fn a_bare_queue_gets_the_documented_defaults() {
     let queue = &config.queues[0];
     let waits: Vec<_> = queue
         .wait_delays
-        .clone()
-        .into_iter()
-        .map(|delay| queue.wait_queue(delay))
+        .iter()
+        .map(|delay| queue.wait_queue(*delay))
         .collect();
     assert_eq!(
         waits,
         ["q.retry.5s", "q.retry.30s", "q.retry.5m", "q.retry.30m"]
     );
-    assert_eq!(
-        (queue.retry.max_attempts, queue.prefetch, queue.kind),
-        (5, 512, QueueKind::Quorum)
-    );
-    assert_eq!(
-        (&*queue.dead_letter_queue, &*queue.archive_queue),
-        ("q_failed", "q_archive")
-    );
+    assert_eq!(queue.retry.max_attempts, 5);
+    assert_eq!(queue.prefetch, 512);
+    assert_eq!(queue.kind, QueueKind::Quorum);
+    assert_eq!(queue.dead_letter_queue, "q_failed");
+    assert_eq!(queue.archive_queue, "q_archive");
     assert_eq!(queue.retention, Some(Duration::from_secs(365 * 86_400)));
     assert_eq!(config.archive.path, Path::new("/etc/wharfage/dlq_archives"));
 }
@@ -79,7 +82,11 @@ fn the_environment_fills_in_and_overrides_the_file() {
     ]);
     let source = r#"
         broker.urls = ["amqp://a.example"]
-        queues.q = { name = "${PREFIX}q", prefetch = "${N}", retention = "forever", arguments = { x-max-length = "${N}" } }
+        [queues.q]
+        name = "${PREFIX}q"
+        prefetch = "${N}"
+        retention = "forever"
+        arguments = { x-max-length = "${N}" }
     "#;
     let config = config_in(source, &environment);
     let queue = &config.queues[0];
@@ -87,10 +94,9 @@ fn the_environment_fills_in_and_overrides_the_file() {
         config.broker.urls,
         [Secret::new("amqps://b.example".into())]
     );
-    assert_eq!(
-        (&*queue.name, &*queue.dead_letter_queue, queue.prefetch),
-        ("dev_q", "dev_q_failed", 7)
-    );
+    assert_eq!(queue.name, "dev_q");
+    assert_eq!(queue.dead_letter_queue, "dev_q_failed");
+    assert_eq!(queue.prefetch, 7);
     assert_eq!(queue.retention, Some(Duration::from_secs(2 * 86_400)));
     assert_eq!(queue.arguments["x-max-length"], crate::model::Value::I64(7));
 }
@@ -107,10 +113,9 @@ fn settings_reach_a_plugin_as_text_or_json_and_secrets_do_not_print() {
     "#,
     );
     let settings = &config.plugins["p"].settings;
-    assert_eq!(
-        (&*settings["region"], &*settings["n"], &*settings["map"]),
-        ("eu", "16", r#"{"a":[1.5,true,"x"]}"#)
-    );
+    assert_eq!(settings["region"], "eu");
+    assert_eq!(settings["n"], "16");
+    assert_eq!(settings["map"], r#"{"a":[1.5,true,"x"]}"#);
     assert!(!format!("{config:?}").contains("hunter2"));
 }
 
@@ -131,6 +136,21 @@ fn narrower_routes_may_come_before_wider_ones() {
     "#,
     );
     assert_eq!(report, "");
+}
+
+#[test]
+fn the_store_keeps_rows_forever_until_a_reload_says_otherwise() {
+    let running = config("[queues.q]");
+    assert_eq!(running.retention.trackers, None);
+    assert_eq!(running.retention.audit, None);
+
+    let file = Path::new("/etc/wharfage/wharfage.toml");
+    let source = "store = { keep_trackers = '2h', keep_audit = '1d' }\n[queues.q]";
+    let mut draft = Draft::parse(file, source, &Environment::default()).unwrap();
+    assert!(draft.keep_until_restart(&running).is_empty());
+    let retention = draft.config.retention;
+    assert_eq!(retention.trackers, Some(Duration::from_secs(2 * 3600)));
+    assert_eq!(retention.audit, Some(Duration::from_secs(86_400)));
 }
 
 #[test]

@@ -1,46 +1,70 @@
-//! The keys `ca_file`, `cert_file` and `key_file`, which mean the same in every table that has them.
+//! The keys `ca_file`, `cert_file` and `key_file`. They mean the same in every table that has them.
 
-use super::{Secret, section::Section};
+use super::{
+    Secret,
+    key::{Key, Kind},
+    section::Section,
+};
+
+pub(super) const CA_FILE: Key = Key::new("ca_file", Kind::Path)
+    .description("A PEM file of certificates to trust, in addition to the system's.");
+pub(super) const CERT_FILE: Key = Key::new("cert_file", Kind::Path).description(
+    "A PEM file with the host's client certificate, for a server that asks for one. It needs \
+     `key_file`.",
+);
+pub(super) const KEY_FILE: Key = Key::new("key_file", Kind::Path)
+    .description("A PEM file with the private key of `cert_file`. It must not be encrypted.");
 
 /// The contents of a client's TLS files, as PEM.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TlsFiles {
-    /// Authorities, or a server's own certificate, that are trusted beside the system's certificates.
+    /// Certificates to trust in addition to the system's: authorities, or a server's own.
     pub ca: Option<String>,
-    /// The client's certificate chain and key.
+    /// The client's certificate chain and private key.
     pub identity: Option<(String, Secret)>,
 }
 
 impl TlsFiles {
     pub(super) fn read(section: &Section) -> Self {
-        let identity = match (section.get("cert_file"), section.get("key_file")) {
-            (Some(certificate), Some(key)) => certificate
-                .pem("CERTIFICATE")
-                .zip(key.pem("PRIVATE KEY").map(Secret::new)),
-            (Some(alone), None) | (None, Some(alone)) => {
-                alone.refuse("stands alone", "give both cert_file and key_file")
-            }
-            (None, None) => None,
-        };
         Self {
-            identity,
-            ..Self::read_ca(section)
+            identity: read_identity(section),
+            ca: read_ca(section),
         }
     }
 
-    pub(super) fn read_ca(section: &Section) -> Self {
+    /// Reads a table that has only `ca_file`.
+    pub(super) fn read_without_identity(section: &Section) -> Self {
         Self {
-            ca: section.read("ca_file", |item| item.pem("CERTIFICATE")),
             identity: None,
+            ca: read_ca(section),
         }
     }
 
-    /// The text of each file, for telling whether any has changed.
+    /// Returns the text of each file, so that a reload can tell whether any has changed.
     pub(super) fn contents(&self) -> impl Iterator<Item = &str> {
-        let identity = self
-            .identity
-            .iter()
-            .flat_map(|(chain, key)| [chain.as_str(), key.expose()]);
-        self.ca.as_deref().into_iter().chain(identity)
+        let mut contents: Vec<&str> = Vec::new();
+        contents.extend(self.ca.as_deref());
+        if let Some((chain, key)) = &self.identity {
+            contents.extend([chain.as_str(), key.expose()]);
+        }
+        contents.into_iter()
+    }
+}
+
+fn read_ca(section: &Section) -> Option<String> {
+    section.read("ca_file", |item| item.pem_file("CERTIFICATE"))
+}
+
+fn read_identity(section: &Section) -> Option<(String, Secret)> {
+    match (section.get("cert_file"), section.get("key_file")) {
+        (Some(certificate), Some(key)) => {
+            let chain = certificate.pem_file("CERTIFICATE");
+            let key = key.pem_file("PRIVATE KEY");
+            Some((chain?, Secret::new(key?)))
+        }
+        (Some(alone), None) | (None, Some(alone)) => {
+            alone.refuse("stands alone", "give both cert_file and key_file")
+        }
+        (None, None) => None,
     }
 }

@@ -20,7 +20,10 @@ use super::{
     sandbox::{State, wit},
 };
 use crate::{
-    config::{self, Glob, reading::Section},
+    config::{
+        self, Glob,
+        reading::{Key, Section},
+    },
     mail::Mail,
     model::{Failure, Message},
     storage::store::KeyWrites,
@@ -40,6 +43,16 @@ pub struct Grants {
 }
 
 impl Grants {
+    /// The keys of `allow`.
+    pub const KEYS: &[Key] = &[
+        http::GRANT_KEY,
+        files::GRANT_KEY,
+        kv::GRANT_KEY,
+        sql::GRANT_KEY,
+        outbox::PUBLISH_GRANT_KEY,
+        outbox::MAIL_GRANT_KEY,
+    ];
+
     pub fn read(allow: &Section, databases: &config::Databases, mail: &config::Mail) -> Self {
         Self {
             http: http::read_grant(allow),

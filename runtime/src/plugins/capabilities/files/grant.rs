@@ -2,7 +2,12 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use crate::config::reading::Section;
+use crate::config::reading::{Key, Kind, Section};
+
+pub const GRANT_KEY: Key = Key::new("files", Kind::Map(&Kind::Text)).description(
+    "The folders that the plugin may read, by name, as in `{ logs = \"partner-logs/{partner}\" }`. \
+     The optional `{partner}` stands for the task's partner.",
+);
 
 /// A folder that a plugin may read.
 #[derive(Clone, Debug)]
@@ -25,7 +30,7 @@ impl Mount {
 pub fn read_grant(allow: &Section) -> BTreeMap<String, Mount> {
     let mut mounts = BTreeMap::new();
     for (name, item) in allow.section("files").entries() {
-        if let Some(template) = item.word() {
+        if let Some(template) = item.non_empty_text() {
             let base = allow.reader().folder.clone();
             mounts.insert(name.to_owned(), Mount { base, template });
         }

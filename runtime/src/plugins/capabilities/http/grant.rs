@@ -2,7 +2,12 @@
 
 use url::Url;
 
-use crate::config::reading::{Item, Section};
+use crate::config::reading::{Item, Key, Kind, Section};
+
+pub const GRANT_KEY: Key = Key::new("http", Kind::List(&Kind::Text)).description(
+    "The URLs that the plugin may send requests to, such as `\"https://api.example.com\"` or \
+     `\"https://*.example.com:8443/v1\"`.",
+);
 
 const FORM_HINT: &str =
     "write it like \"https://api.example.com\" or \"https://*.example.com:8443/v1\"";
@@ -29,7 +34,7 @@ pub enum HostPattern {
 }
 
 pub fn read_grant(allow: &Section) -> Vec<HttpGrant> {
-    allow.list("http", read_entry).unwrap_or_default()
+    allow.read_list("http", read_entry)
 }
 
 /// An empty entry grants nothing, so that `"${NAME:-}"` can be optional. No error repeats the

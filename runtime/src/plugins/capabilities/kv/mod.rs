@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Effect;
 use crate::{
-    config::reading::{Item, Section},
+    config::reading::{Item, Key, Kind, Section},
     model::{now_ms, text},
     plugins::{
         Record, Simulation,
@@ -26,9 +26,13 @@ const MAX_KEY_BYTES: usize = 512;
 /// Each write counts for this much more than its key and value, so that empty ones are not free.
 const WRITE_OVERHEAD_BYTES: usize = 128;
 
+pub const GRANT_KEY: Key = Key::new("kv", Kind::Flag)
+    .default("false")
+    .description("Whether the plugin may keep keys and values of its own in the host's store.");
+
 /// Reads `allow.kv`.
 pub fn read_grant(allow: &Section) -> bool {
-    allow.read("kv", Item::flag).unwrap_or(false)
+    allow.read_or_default("kv", Item::flag)
 }
 
 /// The writes that wait for the task to succeed.

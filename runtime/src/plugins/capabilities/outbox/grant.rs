@@ -2,8 +2,25 @@
 
 use crate::config::{
     self, Glob, illegal_queue_name,
-    reading::{Item, Section},
+    reading::{Item, Key, Kind, Section},
 };
+
+pub const PUBLISH_GRANT_KEY: Key = Key::new("publish", Kind::List(&Kind::Table(PUBLISH_KEYS)))
+    .description("Where the plugin may publish messages.");
+
+const PUBLISH_KEYS: &[Key] = &[
+    Key::new("exchange", Kind::Text).description("The exchange that the plugin may publish to."),
+    Key::new("routing_key", Kind::Text)
+        .required("\"a_queue\"")
+        .description(
+            "A pattern for the routing keys that the plugin may use. With no `exchange`, it is a \
+             queue's name, and the host declares that queue if it is missing.",
+        ),
+];
+
+pub const MAIL_GRANT_KEY: Key = Key::new("mail", Kind::List(&Kind::Text)).description(
+    "Patterns for the addresses that the plugin may send mail to, such as `\"*@example.com\"`.",
+);
 
 /// An exchange that a plugin may publish to, and the routing keys that it may use there.
 #[derive(Clone, Debug)]
@@ -22,9 +39,10 @@ impl PublishGrant {
 
     fn read(item: &Item) -> Option<Self> {
         let section = item.section();
+        let exchange = section.read("exchange", Item::short_string);
         let grant = Self {
-            exchange: section.read("exchange", Item::short).unwrap_or_default(),
-            routing_key: Glob::read(&section.require("routing_key", "\"a_queue\"")?)?,
+            exchange: exchange.unwrap_or_default(),
+            routing_key: section.read("routing_key", Glob::read)?,
         };
         match grant.queue().and_then(illegal_queue_name) {
             Some(hint) => item.refuse("does not name a queue", hint),
@@ -34,19 +52,15 @@ impl PublishGrant {
 }
 
 pub fn read_publish_grant(allow: &Section) -> Vec<PublishGrant> {
-    allow
-        .list("publish", PublishGrant::read)
-        .unwrap_or_default()
+    allow.read_list("publish", PublishGrant::read)
 }
 
 /// Reads the patterns for addresses, in lower case.
 pub fn read_mail_grant(allow: &Section, mail: &config::Mail) -> Vec<Glob> {
-    allow
-        .list("mail", |item| address_pattern(item, mail))
-        .unwrap_or_default()
+    allow.read_list("mail", |item| read_address_pattern(item, mail))
 }
 
-fn address_pattern(item: &Item, mail: &config::Mail) -> Option<Glob> {
+fn read_address_pattern(item: &Item, mail: &config::Mail) -> Option<Glob> {
     if mail.server.is_none() && !mail.log_only {
         return item.refuse(
             "grants mail, but there is no server",

@@ -12,7 +12,10 @@ pub use values::value_to_json;
 
 use super::Effect;
 use crate::{
-    config::{self, reading::Section},
+    config::{
+        self,
+        reading::{Key, Kind, Section},
+    },
     model::{Failure, HoldReason, category, code},
     plugins::{
         ConnectionPermit, Record,
@@ -26,10 +29,12 @@ use crate::{
     storage::databases::{Answer, Database, Session, Value},
 };
 
+pub const GRANT_KEY: Key = Key::new("sql", Kind::List(&Kind::Text))
+    .description("The databases that the plugin may use: each is a `NAME` in `[databases.NAME]`.");
+
 /// Reads `allow.sql`, and returns the databases' names in order.
 pub fn read_grant(allow: &Section, databases: &config::Databases) -> Vec<String> {
-    let names = allow.list("sql", |item| config::find_database(item, databases));
-    let mut names = names.unwrap_or_default();
+    let mut names = allow.read_list("sql", |item| config::find_database(item, databases));
     names.sort();
     names.dedup();
     names
