@@ -127,6 +127,6 @@ fn load_row(load: &LaneLoad) -> [String; 5] {
         optional_cell(load.partner.as_ref()),
         load.running.to_string(),
         load.waiting.to_string(),
-        load.slow.to_string(),
+        load.is_congested.to_string(),
     ]
 }

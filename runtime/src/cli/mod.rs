@@ -194,7 +194,7 @@ async fn dispatch(common: &Common, command: Command) -> Result<()> {
         Command::Audit { remote, args } => audit::audit(&remote.connect(common)?, args).await,
         Command::Archive(command) => archive::execute(common, command).await,
         Command::Alerts(command) => alerts::execute(common, command).await,
-        Command::Schema => output::line(crate::config::JSON_SCHEMA.trim_end()),
+        Command::Schema => output::line(crate::config::json_schema().trim_end()),
         Command::Completions { shell } => print_completions(shell),
         Command::Compile { cache } => crate::releases::compile_alone(&cache),
     }

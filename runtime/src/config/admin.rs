@@ -88,6 +88,7 @@ pub struct Token {
     Debug,
     PartialEq,
     serde::Serialize,
+    serde::Deserialize,
     utoipa::ToSchema,
     strum::EnumString,
     strum::VariantNames,

@@ -138,7 +138,8 @@ impl Drift {
             wanted: Some("unlimited".to_owned()),
             actual: Some("finite".to_owned()),
             risk: "reading the queue repeatedly would discard letters, so the host has stopped \
-                   scanning it".to_owned(),
+                   scanning it"
+                .to_owned(),
             remedy: format!(
                 "take `delivery-limit` and any delayed retry out of the queue's policy, and run \
                  `wharfage dlq rescan {}`",
@@ -155,7 +156,8 @@ impl Drift {
             argument: format!("the depth of {}", staging_name(queue)),
             wanted: None,
             actual: Some(messages.to_string()),
-            risk: "a migration was cut short, and those messages are neither listed nor retried".to_owned(),
+            risk: "a migration was cut short, and those messages are neither listed nor retried"
+                .to_owned(),
             remedy: MIGRATE_REMEDY.to_owned(),
             impairs: true,
         }

@@ -87,6 +87,10 @@ pub fn init(folder: &Path, language: Language) -> Result<Project> {
     // Without a configuration of its own, the plugin's tests find the configuration above it.
     files.remove(&project.folder.join("wharfage.toml"));
     files.extend(layer_files("init", folder));
+    files.insert(
+        folder.join("wharfage.schema.json"),
+        crate::config::json_schema(),
+    );
     write_files(files)?;
     Ok(project)
 }

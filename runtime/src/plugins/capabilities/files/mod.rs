@@ -9,7 +9,7 @@ use std::{
 };
 
 use cap_std::{ambient_authority, fs::Dir};
-pub use grant::{Mount, read_grant};
+pub use grant::{GRANT_KEY, Mount, read_grant};
 
 use crate::plugins::{
     host_call::{HostCall, dispatch, invalid, quoted},

@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 pub(super) use client::prepare as prepare_clients;
 pub use fixtures::{Replies, Reply, ReplyAnswer};
-pub use grant::{HttpGrant, read_grant};
+pub use grant::{GRANT_KEY, HttpGrant, read_grant};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use request::Request;
 use session::{BodyBuffer, Session};

@@ -5,7 +5,9 @@ mod mail;
 mod publish;
 
 use futures_util::future::BoxFuture;
-pub use grant::{PublishGrant, read_mail_grant, read_publish_grant};
+pub use grant::{
+    MAIL_GRANT_KEY, PUBLISH_GRANT_KEY, PublishGrant, read_mail_grant, read_publish_grant,
+};
 pub(super) use mail::{mail_all, mail_record};
 pub(super) use publish::{message_record, publish_all};
 
