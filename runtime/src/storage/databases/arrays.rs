@@ -10,45 +10,42 @@ use tokio_postgres::{
 
 use super::Value;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type AnyError = Box<dyn Error + Send + Sync>;
 
-/// PostgreSQL's own limit.
-const MOST_DIMENSIONS: usize = 6;
+/// This is PostgreSQL's own limit.
+const MAX_DIMENSIONS: usize = 6;
 
-/// A JSON list as the text of an array of `element`. A list within it is another dimension, unless the elements are JSON.
-pub fn literal(list: &str, element: &Type) -> Result<String, Failure> {
-    literal_within(list, element, MOST_DIMENSIONS)
+/// Converts a JSON list to the text of an array of `element`. A nested list is another dimension,
+/// unless the elements are themselves JSON.
+pub fn literal(list: &str, element: &Type) -> Result<String, AnyError> {
+    literal_within(list, element, MAX_DIMENSIONS)
 }
 
-fn literal_within(list: &str, element: &Type, dimensions: usize) -> Result<String, Failure> {
-    let inner = dimensions
+fn literal_within(list: &str, element: &Type, dimensions: usize) -> Result<String, AnyError> {
+    let dimensions_left = dimensions
         .checked_sub(1)
         .ok_or("an array has at most 6 dimensions")?;
     let items: Vec<&RawValue> = serde_json::from_str(list).map_err(|_| "an array needs a list")?;
     let holds_json = [Type::JSON, Type::JSONB].contains(element);
-    let item = |item: &&RawValue| match item.get() {
-        "null" => Ok("NULL".to_owned()),
-        json if holds_json => Ok(quoted(json)),
-        list if list.starts_with('[') => literal_within(list, element, inner),
-        text if text.starts_with('"') => Ok(quoted(&serde_json::from_str::<String>(text)?)),
-        other => Ok(quoted(other)),
-    };
-    Ok(format!(
-        "{{{}}}",
-        items
-            .iter()
-            .map(item)
-            .collect::<Result<Vec<_>, Failure>>()?
-            .join(",")
-    ))
+    let mut literals = Vec::with_capacity(items.len());
+    for item in items {
+        literals.push(match item.get() {
+            "null" => "NULL".to_owned(),
+            json if holds_json => quoted(json),
+            list if list.starts_with('[') => literal_within(list, element, dimensions_left)?,
+            text if text.starts_with('"') => quoted(&serde_json::from_str::<String>(text)?),
+            other => quoted(other),
+        });
+    }
+    Ok(format!("{{{}}}", literals.join(",")))
 }
 
 fn quoted(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// An array in PostgreSQL's binary format, as a JSON list with one level for each dimension.
-pub fn to_json(raw: &[u8], element: &Type) -> Result<String, Failure> {
+/// Converts an array in PostgreSQL's binary format to a JSON list, with a level for each dimension.
+pub fn to_json(raw: &[u8], element: &Type) -> Result<String, AnyError> {
     let array = postgres_protocol::types::array_from_sql(raw)?;
     let mut items: Vec<String> = array
         .values()
@@ -66,7 +63,7 @@ pub fn to_json(raw: &[u8], element: &Type) -> Result<String, Failure> {
 }
 
 /// A decimal stays text, because most readers of JSON would round it.
-fn json_of(value: Value) -> Result<String, Failure> {
+fn json_of(value: Value) -> Result<String, AnyError> {
     Ok(match value {
         Value::Json(json) => json,
         Value::Boolean(flag) => flag.to_string(),

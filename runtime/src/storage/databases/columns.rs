@@ -1,4 +1,4 @@
-//! Between PostgreSQL's types and a plugin's values.
+//! Converting between PostgreSQL's types and a plugin's values.
 
 use std::error::Error;
 
@@ -12,8 +12,9 @@ use tokio_postgres::{
 use super::{Kind, SqlError, Value, arrays};
 use crate::model::text;
 
-type Failure = Box<dyn Error + Send + Sync>;
+type AnyError = Box<dyn Error + Send + Sync>;
 
+/// Reads one column of a row. The error names the column.
 pub fn read(row: &Row, column: usize) -> Result<Value, SqlError> {
     row.try_get(column).map_err(|error| {
         let why = error.source().map_or(error.to_string(), text::causes);
@@ -24,12 +25,12 @@ pub fn read(row: &Row, column: usize) -> Result<Value, SqlError> {
     })
 }
 
-/// Parameters go as text, so that the server converts each to whatever type its place calls for.
+/// Parameters are sent as text, so that the server converts each to the type that its place needs.
 impl ToSql for Value {
-    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
-        let text = match (self, base_of(kind).kind()) {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, AnyError> {
+        let text = match (self, base_type(kind).kind()) {
             (Self::Json(list), Shape::Array(element)) if list.trim_start().starts_with('[') => {
-                Some(arrays::literal(list, base_of(element))?)
+                Some(arrays::literal(list, base_type(element))?)
             }
             _ => self.to_text(),
         };
@@ -51,9 +52,9 @@ impl ToSql for Value {
 }
 
 impl<'a> FromSql<'a> for Value {
-    fn from_sql(kind: &Type, raw: &'a [u8]) -> Result<Self, Failure> {
+    fn from_sql(kind: &Type, raw: &'a [u8]) -> Result<Self, AnyError> {
         let text = |raw: &[u8]| String::from_utf8(raw.to_vec());
-        let kind = base_of(kind);
+        let kind = base_type(kind);
         Ok(match *kind {
             Type::VOID => Self::Null,
             Type::BOOL => Self::Boolean(bool::from_sql(kind, raw)?),
@@ -80,8 +81,8 @@ impl<'a> FromSql<'a> for Value {
             Type::INTERVAL => Self::Text(interval(raw).ok_or("the interval is damaged")?),
             Type::INET | Type::CIDR => {
                 let network = postgres_protocol::types::inet_from_sql(raw)?;
-                let is_one_host = *kind == Type::INET
-                    && network.netmask() == if network.addr().is_ipv4() { 32 } else { 128 };
+                let address_bits = if network.addr().is_ipv4() { 32 } else { 128 };
+                let is_one_host = *kind == Type::INET && network.netmask() == address_bits;
                 let mask = if is_one_host {
                     String::new()
                 } else {
@@ -104,7 +105,7 @@ impl<'a> FromSql<'a> for Value {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Self, Failure> {
+    fn from_sql_null(_: &Type) -> Result<Self, AnyError> {
         Ok(Self::Null)
     }
 
@@ -113,16 +114,17 @@ impl<'a> FromSql<'a> for Value {
     }
 }
 
-/// The type that a domain is made from.
-fn base_of(kind: &Type) -> &Type {
+/// Returns the type that a domain is made from, or the type itself if it is not a domain.
+fn base_type(kind: &Type) -> &Type {
     if let Shape::Domain(inner) = kind.kind() {
-        base_of(inner)
+        base_type(inner)
     } else {
         kind
     }
 }
 
-/// On the wire: microseconds, days and months, each with its own sign. The text is what `psql` shows.
+/// Writes an interval as `psql` shows it. The binary format has microseconds, days and months, each
+/// with its own sign.
 fn interval(raw: &[u8]) -> Option<String> {
     let (micros, rest) = raw.split_first_chunk()?;
     let (days, months) = rest.split_first_chunk()?;
@@ -162,9 +164,16 @@ fn interval(raw: &[u8]) -> Option<String> {
     Some(parts.join(" "))
 }
 
-/// On the wire: a count, the first digit's power, the sign and the scale, and then digits in base 10,000.
-/// The decimal crates stop at 28 digits or lose the scale.
+/// Writes a `numeric` in decimal. The binary format has a count, the first digit's power, the sign
+/// and the scale, and then digits in base 10,000.
+///
+/// No crate is used for this, because the decimal crates stop at 28 digits or lose the scale.
 fn numeric(raw: &[u8]) -> Option<String> {
+    const POSITIVE: u16 = 0;
+    const NEGATIVE: u16 = 0x4000;
+    const INFINITY: u16 = 0xd000;
+    const NEGATIVE_INFINITY: u16 = 0xf000;
+
     let words: Vec<u16> = raw
         .as_chunks()
         .0
@@ -183,18 +192,19 @@ fn numeric(raw: &[u8]) -> Option<String> {
         )
     };
     let whole: String = (0..=power).rev().map(digit).collect();
-    let whole = Some(whole.trim_start_matches('0'))
-        .filter(|whole| !whole.is_empty())
-        .unwrap_or("0");
+    let whole = match whole.trim_start_matches('0') {
+        "" => "0",
+        trimmed => trimmed,
+    };
     let fraction: String = (1..=i32::from(scale.div_ceil(4)))
         .map(|place| digit(-place))
         .collect();
     let point = if scale > 0 { "." } else { "" };
     Some(match sign {
-        0 => format!("{whole}{point}{}", fraction.get(..scale.into())?),
-        0x4000 => format!("-{whole}{point}{}", fraction.get(..scale.into())?),
-        0xd000 => "Infinity".to_owned(),
-        0xf000 => "-Infinity".to_owned(),
+        POSITIVE => format!("{whole}{point}{}", fraction.get(..scale.into())?),
+        NEGATIVE => format!("-{whole}{point}{}", fraction.get(..scale.into())?),
+        INFINITY => "Infinity".to_owned(),
+        NEGATIVE_INFINITY => "-Infinity".to_owned(),
         _ => "NaN".to_owned(),
     })
 }

@@ -1,4 +1,5 @@
-//! The databases that plugins are granted. A run gets one transaction in each, which the caller commits or drops.
+//! The databases that plugins are granted. A run gets one transaction in each database, which the
+//! caller commits or drops.
 
 mod arrays;
 mod columns;
@@ -21,21 +22,23 @@ use crate::{
 };
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
-const MIGRATIONS_TABLE: &str =
+const CREATE_MIGRATIONS_TABLE: &str =
     "CREATE TABLE IF NOT EXISTS wharfage_migrations (name TEXT PRIMARY KEY, digest TEXT NOT NULL)";
-const APPLIED: &str = "SELECT name, digest FROM wharfage_migrations";
-const RECORD: &str = "INSERT INTO wharfage_migrations VALUES ($1, $2)";
-const IS_THE_STORE: &str = "it holds the host's own store, which no plugin may reach";
+const SELECT_APPLIED_MIGRATIONS: &str = "SELECT name, digest FROM wharfage_migrations";
+const RECORD_MIGRATION: &str = "INSERT INTO wharfage_migrations VALUES ($1, $2)";
+const HOLDS_THE_STORE: &str = "it holds the host's own store, which no plugin may reach";
 
+/// Why a statement, a commit or a migration failed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct SqlError {
     pub kind: Kind,
-    /// The engine's own.
+    /// The engine's own error code, if the error came from the engine.
     pub code: Option<String>,
     pub message: String,
 }
 
+/// The class of a [`SqlError`], which is the same for both engines.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     Denied,
@@ -47,15 +50,15 @@ pub enum Kind {
     Other,
 }
 
-/// Connects and migrates when it is first used.
+/// A database that plugins can be granted. It connects and migrates when it is first used.
 pub struct Database {
     pub config: Arc<config::Database>,
     row_limit: usize,
     engine: Engine,
-    /// One for each connection.
+    /// There is one permit for each connection.
     permits: Arc<Semaphore>,
     prepared: OnceCell<()>,
-    trouble: Mutex<Option<String>>,
+    latest_error: Mutex<Option<String>>,
     commit_mode: CommitMode,
 }
 
@@ -79,19 +82,20 @@ pub struct Session {
 }
 
 enum State {
-    /// No statement has run.
+    /// The session has a connection's permit, and has run no statement.
     Reserved(Option<OwnedSemaphorePermit>),
     Sqlite(sqlite::Transaction),
     Postgres(Box<postgres::Transaction>),
     /// The transaction could not begin.
     Refused(SqlError),
-    /// It began, and has been rolled back.
+    /// The transaction began, and has been rolled back.
     Lost(SqlError),
 }
 
-/// A failed statement, and whether the transaction has survived it.
-struct Failed {
+/// The failure of one statement.
+struct StatementFailure {
     error: SqlError,
+    /// Whether the failure has ended the transaction too.
     is_fatal: bool,
 }
 
@@ -104,6 +108,7 @@ impl SqlError {
         }
     }
 
+    /// Puts `what` before the message, to say where the error happened.
     fn within(self, what: impl std::fmt::Display) -> Self {
         Self {
             message: format!("{what}: {}", text::shorten(&self.message, 2048)),
@@ -113,7 +118,8 @@ impl SqlError {
 }
 
 impl Database {
-    /// One that takes over a SQLite file from one of `previous` takes turns with it.
+    /// `previous` has the databases from before a reload. If one of them has the same SQLite file,
+    /// the two share their permit, so that only one of them uses the file at a time.
     pub fn new(
         config: Arc<config::Database>,
         limits: &Limits,
@@ -158,34 +164,38 @@ impl Database {
             engine,
             permits,
             prepared: OnceCell::new(),
-            trouble: Mutex::default(),
+            latest_error: Mutex::default(),
             commit_mode,
         }))
     }
 
     /// Connects, and applies the migrations that are due, unless that has been done.
     pub async fn prepare(&self) -> Result<(), SqlError> {
-        let _turn = if self.prepared.initialized() {
+        let _permit = if self.prepared.initialized() {
             None
         } else {
             self.permits.acquire().await.ok()
         };
-        self.prepare_in_turn().await
+        self.prepare_with_permit().await
     }
 
-    async fn prepare_in_turn(&self) -> Result<(), SqlError> {
-        let migrate = async || match &self.engine {
+    async fn prepare_with_permit(&self) -> Result<(), SqlError> {
+        if self.prepared.initialized() {
+            return Ok(());
+        }
+        let migrated = self.prepared.get_or_try_init(|| self.migrate()).await;
+        self.note_attempt(migrated.map(drop))
+    }
+
+    async fn migrate(&self) -> Result<(), SqlError> {
+        match &self.engine {
             Engine::Sqlite(sqlite) => sqlite.migrate().await,
             Engine::Postgres(postgres) => postgres.migrate(&self.config).await,
-        };
-        if self.prepared.initialized() {
-            Ok(())
-        } else {
-            self.noted(self.prepared.get_or_try_init(migrate).await.map(drop))
         }
     }
 
-    /// Waits for a connection's permit and for the migrations, so that neither counts against a run's `timeout`.
+    /// Starts a session. It waits for a connection's permit and for the migrations now, so that
+    /// neither wait counts against the run's `timeout`.
     pub async fn reserve(self: &Arc<Self>, timeout: Duration) -> Session {
         if let CommitMode::Never(set_aside) = &self.commit_mode
             && let Some(state) = set_aside.lock().take()
@@ -198,17 +208,19 @@ impl Database {
         }
         let permit = self.permits.clone().acquire_owned().await.ok();
         // A migration goes on even if this message stops waiting for it.
-        let prepared = match self.prepared.initialized() {
-            true => Ok(()),
-            false => {
-                let database = self.clone();
-                let preparing = tokio::spawn(async move { database.prepare_in_turn().await });
-                preparing
-                    .await
-                    .unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
-            }
+        let prepared = if self.prepared.initialized() {
+            Ok(())
+        } else {
+            let database = self.clone();
+            let preparing = tokio::spawn(async move { database.prepare_with_permit().await });
+            preparing
+                .await
+                .unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
         };
-        let state = prepared.map_or_else(State::Refused, |()| State::Reserved(permit));
+        let state = match prepared {
+            Ok(()) => State::Reserved(permit),
+            Err(error) => State::Refused(error),
+        };
         Session {
             database: self.clone(),
             timeout,
@@ -218,21 +230,23 @@ impl Database {
 
     /// Why the latest attempt to connect or migrate failed, if it did.
     pub fn trouble(&self) -> Option<String> {
-        self.trouble.lock().clone()
+        self.latest_error.lock().clone()
     }
 
-    /// Whatever keeps a transaction from beginning is no fault of the message.
-    fn noted<T>(&self, begun: Result<T, SqlError>) -> Result<T, SqlError> {
+    /// Remembers how an attempt to connect, migrate or begin ended. Any error becomes
+    /// [`Kind::Unavailable`], because it is not the message's fault.
+    fn note_attempt<T>(&self, begun: Result<T, SqlError>) -> Result<T, SqlError> {
         let begun = begun.map_err(|error| SqlError {
             kind: Kind::Unavailable,
             ..error.within(format_args!("database {} is unavailable", self.config.name))
         });
-        *self.trouble.lock() = begun.as_ref().err().map(ToString::to_string);
+        *self.latest_error.lock() = begun.as_ref().err().map(ToString::to_string);
         begun
     }
 }
 
 impl Session {
+    /// The database's name in the configuration.
     pub fn name(&self) -> &str {
         &self.database.config.name
     }
@@ -251,7 +265,8 @@ impl Session {
         }
     }
 
-    /// A statement that fails is undone, and the transaction goes on, on either engine.
+    /// Runs a statement, and begins the transaction if this is the first. On either engine, a
+    /// statement that fails is undone and the transaction goes on.
     pub async fn run(
         &mut self,
         sql: String,
@@ -259,10 +274,10 @@ impl Session {
         wants_rows: bool,
     ) -> Result<Answer, SqlError> {
         let database = self.database.clone();
-        let named =
+        let with_name =
             |error: SqlError| error.within(format_args!("database {}", database.config.name));
-        let statement =
-            Statement::new(sql, params, wants_rows.then_some(database.row_limit)).map_err(named)?;
+        let statement = Statement::new(sql, params, wants_rows.then_some(database.row_limit))
+            .map_err(with_name)?;
         if let State::Reserved(permit) = &mut self.state {
             let begun = match &database.engine {
                 Engine::Sqlite(sqlite) => sqlite.begin(permit.take()).await.map(State::Sqlite),
@@ -271,22 +286,22 @@ impl Session {
                     .await
                     .map(State::Postgres),
             };
-            self.state = database.noted(begun).unwrap_or_else(State::Refused);
+            self.state = database.note_attempt(begun).unwrap_or_else(State::Refused);
         }
         let answer = match &mut self.state {
             State::Sqlite(transaction) => transaction.run(statement).await,
             State::Postgres(transaction) => transaction.run(statement).await,
             State::Refused(error) | State::Lost(error) => return Err(error.clone()),
             State::Reserved(_) => {
-                return Err(named(SqlError::new(
+                return Err(with_name(SqlError::new(
                     Kind::Other,
                     "the transaction did not begin",
                 )));
             }
         };
-        answer.map_err(|Failed { error, is_fatal }| {
-            let error = named(error);
-            // A statement that was cut off for its rows may have changed some.
+        answer.map_err(|StatementFailure { error, is_fatal }| {
+            let error = with_name(error);
+            // A statement that was stopped for returning too much may already have changed rows.
             if is_fatal || error.kind == Kind::OverLimit {
                 self.state = State::Lost(error.clone());
             }
@@ -294,6 +309,7 @@ impl Session {
         })
     }
 
+    /// Commits the transaction, if one has begun. A transaction that was lost gives its error.
     pub async fn commit(self) -> Result<(), SqlError> {
         let Self {
             database, state, ..
@@ -310,21 +326,20 @@ impl Session {
                 State::Reserved(_) | State::Refused(_) => Ok(()),
             }
         };
-        let silent = |_| {
-            Err(SqlError::new(
-                Kind::TimedOut,
-                format!("no answer within {}", text::duration(COMMIT_TIMEOUT)),
-            ))
+        let committed = match tokio::time::timeout(COMMIT_TIMEOUT, commit).await {
+            Ok(committed) => committed,
+            Err(_) => {
+                let why = format!("no answer within {}", text::duration(COMMIT_TIMEOUT));
+                Err(SqlError::new(Kind::TimedOut, why))
+            }
         };
-        let committed = tokio::time::timeout(COMMIT_TIMEOUT, commit)
-            .await
-            .unwrap_or_else(silent);
         committed.map_err(|error| error.within(format_args!("database {}", database.config.name)))
     }
 }
 
-/// The migrations that `applied` lacks, each with its digest.
-fn due(
+/// Returns the migrations that `applied` lacks, each with its digest. `applied` has the digest of
+/// each migration that has run, by name.
+fn due_migrations(
     config: &config::Database,
     applied: HashMap<String, String>,
 ) -> Result<Vec<(&Migration, String)>, SqlError> {
@@ -335,15 +350,19 @@ fn due(
             None => due.push((migration, digest)),
             Some(known) if *known == digest => {}
             Some(_) => {
-                let why = "it has changed since it was applied; put it back, and make the change in a new file";
-                return Err(of_migration(migration, SqlError::new(Kind::Invalid, why)));
+                let why = "it has changed since it was applied; put it back, and make the change \
+                           in a new file";
+                return Err(migration_error(
+                    migration,
+                    SqlError::new(Kind::Invalid, why),
+                ));
             }
         }
     }
     Ok(due)
 }
 
-fn of_migration(migration: &Migration, error: impl Into<SqlError>) -> SqlError {
+fn migration_error(migration: &Migration, error: impl Into<SqlError>) -> SqlError {
     error
         .into()
         .within(format_args!("migration {}", migration.name))

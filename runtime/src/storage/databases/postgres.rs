@@ -1,4 +1,4 @@
-//! A granted PostgreSQL database, through a pool whose connections are reset between runs.
+//! A PostgreSQL database that plugins are granted. Its pool resets each connection between runs.
 //!
 //! A prepared statement never outlives its transaction, so that a pooler in transaction mode works.
 
@@ -11,8 +11,9 @@ use tokio_postgres::{SimpleQueryMessage, error::SqlState, types::Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    APPLIED, Answer, Failed, IS_THE_STORE, Kind, MIGRATIONS_TABLE, RECORD, SqlError, Statement,
-    columns, due, of_migration, pooler::PoolerWatch,
+    Answer, CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, Kind, RECORD_MIGRATION,
+    SELECT_APPLIED_MIGRATIONS, SqlError, Statement, StatementFailure, columns, due_migrations,
+    migration_error, pooler::PoolerWatch,
 };
 use crate::{
     config,
@@ -21,31 +22,37 @@ use crate::{
     storage::driver::{pool::pool, postgres::MIGRATION_LOCK},
 };
 
-/// Behind a pooler, a statement's name may be one that another host has left in the server process.
-const NAMES_TO_TRY: usize = 16;
-/// For a rollback, or a request to cancel.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// Behind a pooler, another host may have left a statement of the same name in the server process.
+const MAX_PREPARE_ATTEMPTS: usize = 16;
+/// The time allowed for a rollback, or for a request to cancel.
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
 const CAN_REACH_THE_STORE: &str = "SELECT 1 FROM pg_class WHERE relname = 'wharfage_schema' \
                                    AND has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE')";
 
-/// A commit reads a held cursor to its end, so while this one is open a script's own `COMMIT` fails and undoes it all.
-const NO_COMMIT: &str = "DECLARE wharfage_no_commit CURSOR WITH HOLD FOR SELECT ('wharfage_no_commit' || random())::int";
-/// Or the locks of a host that has lost its power would last for hours.
-const KEEPALIVE: &str = "SET LOCAL tcp_keepalives_idle = 30; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 3";
+/// Keeps a migration's script from committing. A commit reads a held cursor to its end, and reading
+/// this cursor is an error. So while it is open, a `COMMIT` fails and undoes the whole transaction.
+const FORBID_COMMIT: &str = "DECLARE wharfage_no_commit CURSOR WITH HOLD \
+                             FOR SELECT ('wharfage_no_commit' || random())::int";
+/// Without these settings, the locks of a host that has lost its power would last for hours.
+const KEEPALIVE: &str = "SET LOCAL tcp_keepalives_idle = 30; \
+                         SET LOCAL tcp_keepalives_interval = 10; \
+                         SET LOCAL tcp_keepalives_count = 3";
 
+/// The pool of connections to the database.
 pub struct Postgres {
     pool: Pool,
     watch: Arc<PoolerWatch>,
     tls: MakeRustlsConnect,
 }
 
-/// Between statements it stands on a fresh savepoint, since any error would otherwise abort all of it.
+/// One run's transaction. Each statement starts from a fresh savepoint, because an error would
+/// otherwise abort the whole transaction. Dropping it cancels its statement and rolls it back.
 pub struct Transaction {
-    /// `None` once it has been committed.
+    /// This is `None` once the transaction has been committed.
     client: Option<Object>,
     /// Whether the server may still be working on something.
     is_busy: bool,
-    /// The id of the server process that runs it.
+    /// The id of the server process that runs the transaction.
     process: String,
     watch: Arc<PoolerWatch>,
     tls: MakeRustlsConnect,
@@ -62,6 +69,7 @@ impl Postgres {
         })
     }
 
+    /// Refuses a database that can reach the store, and applies the migrations that are due.
     pub async fn migrate(&self, config: &config::Database) -> Result<(), SqlError> {
         let mut transaction = self
             .open(None, "BEGIN; SET LOCAL client_min_messages = warning")
@@ -72,37 +80,39 @@ impl Postgres {
             .await?
             .is_empty()
         {
-            return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
+            return Err(SqlError::new(Kind::Denied, HOLDS_THE_STORE));
         }
         if config.migrations().next().is_some() {
             client
                 .batch_execute(&format!(
-                    "{MIGRATION_LOCK}; {MIGRATIONS_TABLE}; {KEEPALIVE}; {NO_COMMIT}"
+                    "{MIGRATION_LOCK}; {CREATE_MIGRATIONS_TABLE}; {KEEPALIVE}; {FORBID_COMMIT}"
                 ))
                 .await?;
             let applied = client
-                .query_typed(APPLIED, &[])
+                .query_typed(SELECT_APPLIED_MIGRATIONS, &[])
                 .await?
                 .into_iter()
                 .map(|row| Ok((row.try_get(0)?, row.try_get(1)?)));
-            for (migration, digest) in due(config, applied.collect::<Result<_, SqlError>>()?)? {
+            for (migration, digest) in
+                due_migrations(config, applied.collect::<Result<_, SqlError>>()?)?
+            {
                 let explain = |mut error: SqlError| {
                     if error.message.contains("wharfage_no_commit") {
                         error.message =
                             "take out its BEGIN and COMMIT: the host has one transaction for all"
                                 .to_owned();
                     }
-                    of_migration(migration, error)
+                    migration_error(migration, error)
                 };
                 client
                     .batch_execute(&migration.script)
                     .await
                     .map_err(|error| explain(error.into()))?;
-                // What pg_dump writes empties it.
+                // A script that pg_dump wrote empties the search path.
                 client.batch_execute("RESET search_path").await?;
                 client
                     .execute_typed(
-                        RECORD,
+                        RECORD_MIGRATION,
                         &[(&migration.name, Type::TEXT), (&digest, Type::TEXT)],
                     )
                     .await?;
@@ -112,21 +122,22 @@ impl Postgres {
         transaction.commit().await
     }
 
-    /// The server's own timeout is for when the request to cancel does not reach it.
+    /// Begins a run's transaction. The server gets a timeout of its own, in case a request to
+    /// cancel does not reach it.
     pub async fn begin(
         &self,
         permit: Option<OwnedSemaphorePermit>,
         timeout: Duration,
     ) -> Result<Box<Transaction>, SqlError> {
-        let ms = (timeout + PATIENCE).as_millis().min(i32::MAX as u128);
-        self.open(
-            permit,
-            &format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement"),
-        )
-        .await
-        .map(Box::new)
+        let ms = (timeout + CLEANUP_TIMEOUT)
+            .as_millis()
+            .min(i32::MAX as u128);
+        let begin =
+            format!("BEGIN; SET LOCAL statement_timeout = {ms}; {KEEPALIVE}; SAVEPOINT statement");
+        self.open(permit, &begin).await.map(Box::new)
     }
 
+    /// Takes connections from the pool until one is usable, and runs the script `begin` on it.
     async fn open(
         &self,
         mut permit: Option<OwnedSemaphorePermit>,
@@ -166,8 +177,8 @@ impl Postgres {
 }
 
 impl Transaction {
-    pub async fn run(&mut self, statement: Statement) -> Result<Answer, Failed> {
-        let fatal = |error| Failed {
+    pub async fn run(&mut self, statement: Statement) -> Result<Answer, StatementFailure> {
+        let fatal = |error| StatementFailure {
             error,
             is_fatal: true,
         };
@@ -185,7 +196,7 @@ impl Transaction {
             }));
         }
         self.is_busy = false;
-        answer.map_err(|error| Failed {
+        answer.map_err(|error| StatementFailure {
             error,
             is_fatal: false,
         })
@@ -208,7 +219,8 @@ impl Transaction {
         Ok(())
     }
 
-    /// The extended protocol takes one statement, so nothing can follow the keyword that was checked.
+    /// This uses the extended protocol, which takes only one statement. So no second statement can
+    /// follow the statement whose keyword was checked.
     async fn execute(&mut self, statement: &Statement) -> Result<Answer, SqlError> {
         let watch = self.watch.clone();
         let process = self.process.clone();
@@ -238,6 +250,7 @@ impl Transaction {
         Ok(answer)
     }
 
+    /// Returns the connection, and notes that the server may now be working.
     fn client(&mut self) -> Result<&Object, SqlError> {
         self.is_busy = true;
         self.client
@@ -263,12 +276,13 @@ impl Drop for Transaction {
                 "ROLLBACK"
             };
             let rollback =
-                async || tokio::time::timeout(PATIENCE, client.batch_execute(script)).await;
+                async || tokio::time::timeout(CLEANUP_TIMEOUT, client.batch_execute(script)).await;
             if is_busy || !matches!(rollback().await, Ok(Ok(()))) {
                 // A pooler passes a request to cancel on only while the connection is open.
                 let client = watch.remove(client);
                 let _ =
-                    tokio::time::timeout(PATIENCE, client.cancel_token().cancel_query(tls)).await;
+                    tokio::time::timeout(CLEANUP_TIMEOUT, client.cancel_token().cancel_query(tls))
+                        .await;
             } else if must_close {
                 watch.remove(client);
             } else {
@@ -279,12 +293,13 @@ impl Drop for Transaction {
     }
 }
 
-/// The statement is closed when it is dropped. The driver gives each try a new name.
+/// Prepares a statement, and tries again if its name is taken. The driver gives each attempt a new
+/// name, and closes the statement when it is dropped.
 async fn prepare(
     client: &Object,
     sql: &str,
 ) -> Result<tokio_postgres::Statement, tokio_postgres::Error> {
-    for _ in 1..NAMES_TO_TRY {
+    for _ in 1..MAX_PREPARE_ATTEMPTS {
         match client.prepare(sql).await {
             Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
                 client.batch_execute("ROLLBACK TO statement").await?;
@@ -297,7 +312,7 @@ async fn prepare(
 
 impl From<tokio_postgres::Error> for SqlError {
     fn from(error: tokio_postgres::Error) -> Self {
-        let Some(told) = error.as_db_error() else {
+        let Some(server_error) = error.as_db_error() else {
             let is_io =
                 std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
             return Self::new(
@@ -309,7 +324,10 @@ impl From<tokio_postgres::Error> for SqlError {
                 text::causes(&error),
             );
         };
-        let code = told.code().code();
+        let code = server_error.code().code();
+        // The first two characters of a SQLSTATE are its class. Class 23 is a broken constraint, 08
+        // and 57 are a lost connection or a shutdown, and the last list has mistakes in the
+        // statement.
         let kind = match (code, code.get(..2).unwrap_or_default()) {
             ("42501", _) => Kind::Denied,
             ("57014", _) => Kind::TimedOut,
@@ -318,9 +336,11 @@ impl From<tokio_postgres::Error> for SqlError {
             (_, "0A" | "21" | "22" | "2D" | "42" | "54" | "P0") => Kind::Invalid,
             _ => Kind::Other,
         };
-        let message = told.detail().map_or(told.message().to_owned(), |detail| {
-            format!("{}: {detail}", told.message())
-        });
+        let message = server_error
+            .detail()
+            .map_or(server_error.message().to_owned(), |detail| {
+                format!("{}: {detail}", server_error.message())
+            });
         Self {
             kind,
             code: Some(code.to_owned()),

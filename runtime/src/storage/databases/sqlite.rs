@@ -1,4 +1,5 @@
-//! A granted SQLite file: one connection, on which an authorizer allows only reading and writing rows.
+//! A SQLite file that plugins are granted. It has one connection, on which an authorizer allows
+//! only reading and writing rows.
 
 use std::{
     path::{Path, PathBuf},
@@ -18,25 +19,30 @@ use rusqlite::{
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    APPLIED, Answer, Failed, IS_THE_STORE, Kind, MIGRATIONS_TABLE, RECORD, SqlError, Statement,
-    Value, due, of_migration,
+    Answer, CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, Kind, RECORD_MIGRATION,
+    SELECT_APPLIED_MIGRATIONS, SqlError, Statement, StatementFailure, Value, due_migrations,
+    migration_error,
 };
-use crate::{config, storage::driver::sqlite::Open};
+use crate::{config, storage::driver::sqlite::OpenFile};
 
-/// The heap limit is for the whole process. It stops a row of many values that are each within `limits.rows`.
+/// The heap limit applies to the whole process. It stops a row that has many values, each of which
+/// is within `limits.rows`.
 const SETTINGS: &str = "PRAGMA synchronous = FULL; PRAGMA hard_heap_limit = 1073741824";
+/// How many of SQLite's instructions run between two checks for the end of the run.
 const STEPS_BETWEEN_CHECKS: i32 = 1000;
 
+/// The file and its connection, which is opened when it is first needed.
 pub struct Sqlite {
     path: PathBuf,
     config: Arc<config::Database>,
     row_limit: usize,
-    open: Mutex<Option<Open>>,
+    open: Mutex<Option<OpenFile>>,
 }
 
+/// One run's transaction. Dropping it interrupts its statement and rolls it back.
 pub struct Transaction {
     sqlite: Arc<Sqlite>,
-    /// Interrupts the statement that is running, and stops one that has yet to start.
+    /// Setting this interrupts the running statement, and keeps any later statement from starting.
     is_over: Arc<AtomicBool>,
     permit: Option<OwnedSemaphorePermit>,
 }
@@ -65,35 +71,39 @@ impl Sqlite {
             is_over: Arc::default(),
             permit,
         };
-        let (sqlite, is_over) = (self.clone(), transaction.is_over.clone());
-        let begin = move |open: &mut Option<Open>| {
+        let sqlite = self.clone();
+        let is_over = transaction.is_over.clone();
+        let begin = move |open: &mut Option<OpenFile>| {
             let connection = sqlite.connect(open)?;
             connection
                 .progress_handler(STEPS_BETWEEN_CHECKS, Some(move || is_over.load(SeqCst)))?;
             Ok(connection.execute_batch("BEGIN IMMEDIATE")?)
         };
-        transaction.with(begin).await.map(|()| transaction)
+        transaction.with_file(begin).await.map(|()| transaction)
     }
 
-    fn connect<'a>(&self, slot: &'a mut Option<Open>) -> Result<&'a mut Connection, SqlError> {
-        // A connection that is still in a transaction failed to roll back. Closing it does.
+    /// Returns the connection, and first opens the file again if the connection cannot be reused.
+    fn connect<'a>(&self, slot: &'a mut Option<OpenFile>) -> Result<&'a mut Connection, SqlError> {
+        // A connection that is still in a transaction has failed to roll back. Closing the
+        // connection rolls the transaction back.
         let kept = slot
             .take()
-            .filter(|open| open.is_still(&self.path) && open.connection.is_autocommit());
+            .filter(|open| open.is_still_at(&self.path) && open.connection.is_autocommit());
         Ok(&mut slot
             .insert(kept.map_or_else(|| self.open_and_migrate(), Ok)?)
             .connection)
     }
 
-    fn open_and_migrate(&self) -> Result<Open, SqlError> {
+    fn open_and_migrate(&self) -> Result<OpenFile, SqlError> {
         let unavailable = |error| {
             SqlError::new(
                 Kind::Unavailable,
                 format!("{}: {error}", self.path.display()),
             )
         };
-        let mut open = Open::new(&self.path).map_err(unavailable)?;
-        // A script cannot turn them off inside a transaction, and a table that it rebuilds would take its children with it.
+        let mut open = OpenFile::new(&self.path).map_err(unavailable)?;
+        // Foreign keys are off during migrations, or rebuilding a table would delete the rows that
+        // refer to it. A script cannot turn them off itself, because it runs in a transaction.
         open.connection
             .execute_batch(&format!("{SETTINGS}; PRAGMA foreign_keys = OFF"))?;
         let transaction = open
@@ -103,27 +113,31 @@ impl Sqlite {
             .prepare("SELECT 1 FROM sqlite_schema WHERE name = 'wharfage_schema'")?
             .exists([])?
         {
-            return Err(SqlError::new(Kind::Denied, IS_THE_STORE));
+            return Err(SqlError::new(Kind::Denied, HOLDS_THE_STORE));
         }
         if self.config.migrations().next().is_some() {
-            transaction.execute_batch(MIGRATIONS_TABLE)?;
+            transaction.execute_batch(CREATE_MIGRATIONS_TABLE)?;
             let applied = transaction
-                .prepare(APPLIED)?
+                .prepare(SELECT_APPLIED_MIGRATIONS)?
                 .query_map([], |row| row.try_into())?
                 .collect::<Result<_, _>>()?;
-            for (migration, digest) in due(&self.config, applied)? {
+            for (migration, digest) in due_migrations(&self.config, applied)? {
                 transaction
                     .execute_batch(&migration.script)
-                    .map_err(|error| of_migration(migration, error))?;
+                    .map_err(|error| migration_error(migration, error))?;
                 let mut check = transaction.prepare("PRAGMA foreign_key_check")?;
                 if let Some(table) = check.query_map([], |row| row.get::<_, String>(0))?.next() {
                     let why = format!(
-                        "it leaves rows of {} that break a foreign key; in a migration nothing cascades",
+                        "it leaves rows of {} that break a foreign key; in a migration nothing \
+                         cascades",
                         table?
                     );
-                    return Err(of_migration(migration, SqlError::new(Kind::Conflict, why)));
+                    return Err(migration_error(
+                        migration,
+                        SqlError::new(Kind::Conflict, why),
+                    ));
                 }
-                transaction.execute(RECORD, [&migration.name, &digest])?;
+                transaction.execute(RECORD_MIGRATION, [&migration.name, &digest])?;
             }
         }
         transaction.commit()?;
@@ -138,7 +152,8 @@ impl Sqlite {
     }
 }
 
-/// Transactions are the host's: [`Statement::new`] has refused a plugin's.
+/// Decides what a statement may do. It allows `BEGIN` and `COMMIT` for the host's sake.
+/// [`Statement::new`] has already refused them from a plugin.
 fn authorize(context: AuthContext) -> Authorization {
     let is_allowed = match context.action {
         AuthAction::Select
@@ -151,7 +166,7 @@ fn authorize(context: AuthContext) -> Authorization {
         AuthAction::Function { function_name } => {
             !matches!(function_name, "load_extension" | "fts3_tokenizer")
         }
-        // Full-text search reads these.
+        // Full-text search reads these two pragmas.
         AuthAction::Pragma {
             pragma_name: "data_version" | "page_size",
             pragma_value: None,
@@ -166,17 +181,19 @@ fn authorize(context: AuthContext) -> Authorization {
 }
 
 impl Transaction {
-    pub async fn run(&mut self, statement: Statement) -> Result<Answer, Failed> {
-        let work = move |open: &mut Option<Open>| {
+    pub async fn run(&mut self, statement: Statement) -> Result<Answer, StatementFailure> {
+        let work = move |open: &mut Option<OpenFile>| {
             let connection = connection_of(open)?;
             // `OR ROLLBACK`, in a statement or a schema, ends the transaction.
-            Ok(run(connection, &statement).map_err(|error| Failed {
-                error,
-                is_fatal: connection.is_autocommit(),
-            }))
+            Ok(
+                run(connection, &statement).map_err(|error| StatementFailure {
+                    error,
+                    is_fatal: connection.is_autocommit(),
+                }),
+            )
         };
-        self.with(work).await.unwrap_or_else(|error| {
-            Err(Failed {
+        self.with_file(work).await.unwrap_or_else(|error| {
+            Err(StatementFailure {
                 error,
                 is_fatal: true,
             })
@@ -184,15 +201,17 @@ impl Transaction {
     }
 
     pub async fn commit(self) -> Result<(), SqlError> {
-        self.with(|open| Ok(connection_of(open)?.execute_batch("COMMIT")?))
+        self.with_file(|open| Ok(connection_of(open)?.execute_batch("COMMIT")?))
             .await
     }
 
-    async fn with<T: Send + 'static>(
+    /// Runs `work` on a blocking thread, unless the run is over by then.
+    async fn with_file<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Option<Open>) -> Result<T, SqlError> + Send + 'static,
+        work: impl FnOnce(&mut Option<OpenFile>) -> Result<T, SqlError> + Send + 'static,
     ) -> Result<T, SqlError> {
-        let (sqlite, is_over) = (self.sqlite.clone(), self.is_over.clone());
+        let sqlite = self.sqlite.clone();
+        let is_over = self.is_over.clone();
         blocking(move || {
             let mut open = sqlite.open.lock();
             if is_over.load(SeqCst) {
@@ -208,9 +227,10 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         self.is_over.store(true, SeqCst);
-        let (sqlite, permit) = (self.sqlite.clone(), self.permit.take());
+        let sqlite = self.sqlite.clone();
+        let permit = self.permit.take();
         tokio::task::spawn_blocking(move || {
-            if let Some(Open { connection, .. }) = sqlite
+            if let Some(OpenFile { connection, .. }) = sqlite
                 .open
                 .lock()
                 .as_mut()
@@ -233,7 +253,7 @@ async fn blocking<T: Send + 'static>(
         .map_err(|error| SqlError::new(Kind::Other, error))
 }
 
-fn connection_of(open: &Option<Open>) -> Result<&Connection, SqlError> {
+fn connection_of(open: &Option<OpenFile>) -> Result<&Connection, SqlError> {
     open.as_ref()
         .map(|open| &open.connection)
         .ok_or_else(|| SqlError::new(Kind::Unavailable, "the file is closed"))
@@ -241,7 +261,7 @@ fn connection_of(open: &Option<Open>) -> Result<&Connection, SqlError> {
 
 fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlError> {
     let mut prepared = connection.prepare_cached(&statement.sql)?;
-    // SQLite numbers `$2` by where it first appears.
+    // SQLite numbers a parameter such as `$2` by where it first appears, and not by its digits.
     let number = |index| {
         prepared
             .parameter_name(index)?
@@ -254,10 +274,8 @@ fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlErro
         .map(number)
         .collect::<Option<_>>()
         .ok_or_else(|| SqlError::new(Kind::Invalid, "write parameters as $1, $2, ..."))?;
-    let (expected, given) = (
-        numbers.iter().copied().max().unwrap_or(0),
-        statement.params.len(),
-    );
+    let expected = numbers.iter().copied().max().unwrap_or(0);
+    let given = statement.params.len();
     if expected != given {
         return Err(SqlError::new(
             Kind::Invalid,
@@ -268,7 +286,8 @@ fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlErro
         prepared.raw_bind_parameter(index, &statement.params[number - 1])?;
     }
     let mut answer = Answer::new(prepared.column_names().map(str::to_owned).collect());
-    let (writes, mut rows) = (!prepared.readonly(), prepared.raw_query());
+    let is_write = !prepared.readonly();
+    let mut rows = prepared.raw_query();
     while let Some(row) = rows.next()? {
         if let Some(limit) = statement.row_limit {
             answer.add(
@@ -277,7 +296,7 @@ fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlErro
             )?;
         }
     }
-    answer.changed = if writes { connection.changes() } else { 0 };
+    answer.changed = if is_write { connection.changes() } else { 0 };
     Ok(answer)
 }
 
@@ -312,7 +331,7 @@ impl From<rusqlite::Error> for SqlError {
     fn from(error: rusqlite::Error) -> Self {
         let (cause, message) = match &error {
             rusqlite::Error::SqliteFailure(cause, _) => (cause, error.to_string()),
-            // Its own text repeats the whole statement.
+            // This error's own text would repeat the whole statement.
             rusqlite::Error::SqlInputError {
                 error: cause, msg, ..
             } => (cause, msg.clone()),

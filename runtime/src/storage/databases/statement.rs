@@ -3,15 +3,16 @@
 use super::{Kind, SqlError};
 use crate::model::text;
 
-/// What a value costs beside its contents.
-const VALUE_COST: usize = size_of::<Value>();
-const LONGEST_STATEMENT: usize = 1 << 20;
-/// All else could end the transaction, change the connection or reach another file. Schemas are for migrations.
-const KEYWORDS: [&str; 10] = [
+/// The bytes that a value takes besides its contents.
+const VALUE_OVERHEAD_BYTES: usize = size_of::<Value>();
+const MAX_STATEMENT_BYTES: usize = 1 << 20;
+/// The words that a statement may start with. Any other statement could end the transaction, change
+/// the connection or reach another file. Only migrations may change the schema.
+const ALLOWED_KEYWORDS: [&str; 10] = [
     "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "VALUES", "TABLE", "CALL",
 ];
 
-/// As in plugin.wit.
+/// A parameter, or the value of a column. It has the same cases as `value` in plugin.wit.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
     Null,
@@ -26,39 +27,45 @@ pub enum Value {
     Json(String),
 }
 
+/// A plugin's statement, after the checks of [`Statement::new`].
 pub struct Statement {
     pub sql: String,
     pub params: Vec<Value>,
-    /// The bytes that its rows may take. `None` if they are not wanted.
+    /// How many bytes the statement's rows may take. This is `None` if the rows are not wanted.
     pub row_limit: Option<usize>,
 }
 
+/// The result of a statement.
 #[derive(Debug, Default)]
 pub struct Answer {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Value>>,
+    /// How many rows the statement changed.
     pub changed: u64,
+    /// How much of the row limit the rows have used.
     bytes: usize,
 }
 
 impl Statement {
+    /// Checks the statement's size, its first word and its parameters.
     pub fn new(
         sql: String,
         params: Vec<Value>,
         row_limit: Option<usize>,
     ) -> Result<Self, SqlError> {
-        if sql.len() > LONGEST_STATEMENT || sql.contains('\0') {
+        if sql.len() > MAX_STATEMENT_BYTES || sql.contains('\0') {
             return Err(SqlError::new(
                 Kind::Invalid,
                 "a statement has at most 1 MiB, and no zero byte",
             ));
         }
         let keyword = first_word(&sql).to_ascii_uppercase();
-        if !KEYWORDS.contains(&&*keyword) {
+        if !ALLOWED_KEYWORDS.contains(&&*keyword) {
             let why = format!(
-                "a plugin's statement cannot start with \"{}\", only with {}; the host commits, and migrations change the schema",
+                "a plugin's statement cannot start with \"{}\", only with {}; the host commits, \
+                 and migrations change the schema",
                 text::shorten(&keyword, 40),
-                KEYWORDS.join(", ")
+                ALLOWED_KEYWORDS.join(", ")
             );
             return Err(SqlError::new(Kind::Denied, why));
         }
@@ -78,6 +85,7 @@ impl Statement {
         })
     }
 
+    /// Whether the first word shows that the statement is a plain query.
     pub fn only_reads(&self) -> bool {
         ["SELECT", "VALUES", "TABLE"]
             .iter()
@@ -85,12 +93,15 @@ impl Statement {
     }
 }
 
-/// The engines disagree on where a nested comment ends and on whether a carriage return ends a line.
-/// Either gives an empty word, so that no keyword can be shown to us and another to the engine.
+/// Returns the statement's first word, after any white space, opening brackets and comments.
+///
+/// The engines disagree on where a nested comment ends, and on whether a carriage return ends a
+/// line. A comment with either gives an empty word, and so does a comment that never ends. A plugin
+/// therefore cannot show one keyword to the host and another to the engine.
 fn first_word(mut sql: &str) -> &str {
     loop {
         sql = sql.trim_start_matches(|c: char| c.is_ascii_whitespace() || c == '(');
-        let (comment, rest) = match (sql.strip_prefix("--"), sql.strip_prefix("/*")) {
+        let (is_ambiguous, rest) = match (sql.strip_prefix("--"), sql.strip_prefix("/*")) {
             (Some(line), _) => line
                 .split_once('\n')
                 .map(|(comment, rest)| (comment.trim_end().contains('\r'), rest)),
@@ -105,7 +116,7 @@ fn first_word(mut sql: &str) -> &str {
             }
         }
         .unwrap_or((true, ""));
-        if comment {
+        if is_ambiguous {
             return "";
         }
         sql = rest;
@@ -113,7 +124,8 @@ fn first_word(mut sql: &str) -> &str {
 }
 
 impl Value {
-    /// SQLite would store anything, and compares as text.
+    /// Checks a typed value, and puts it in its standard form. SQLite would store any text, and it
+    /// compares these types as text.
     fn normalised(self) -> Result<Self, &'static str> {
         Ok(match self {
             Self::Timestamp(text) => {
@@ -134,7 +146,7 @@ impl Value {
         })
     }
 
-    /// In UTC, with milliseconds unless it is finer.
+    /// Writes a time in UTC. It has milliseconds, or microseconds if the time is finer than that.
     pub(super) fn timestamp(time: jiff::Timestamp) -> Self {
         Self::Timestamp(if time.subsec_nanosecond() % 1_000_000 == 0 {
             format!("{time:.3}")
@@ -143,7 +155,7 @@ impl Value {
         })
     }
 
-    /// As PostgreSQL reads and writes it. `None` for null.
+    /// Returns the value as PostgreSQL reads and writes it, or `None` for NULL.
     pub fn to_text(&self) -> Option<String> {
         Some(match self {
             Self::Null => return None,
@@ -160,7 +172,7 @@ impl Value {
     }
 
     fn size(&self) -> usize {
-        VALUE_COST
+        VALUE_OVERHEAD_BYTES
             + match self {
                 Self::Blob(bytes) => bytes.len(),
                 Self::Text(text)
@@ -181,14 +193,14 @@ impl Answer {
         }
     }
 
-    /// Reads a row's values only while there is room for them.
+    /// Adds a row. It reads the row's values only while all rows together fit in `limit` bytes.
     pub(super) fn add(
         &mut self,
         limit: usize,
         values: impl Iterator<Item = Result<Value, SqlError>>,
     ) -> Result<(), SqlError> {
         let mut row = Vec::with_capacity(self.columns.len());
-        self.bytes += VALUE_COST;
+        self.bytes += VALUE_OVERHEAD_BYTES;
         for value in values {
             let value = value?;
             self.bytes += value.size();
