@@ -1,10 +1,10 @@
-//! SQLite: one connection, used off the async threads. Writes that wait for it together share a commit.
+//! The store in SQLite. It has one main connection, which is used off the async threads. Writes
+//! that wait for that connection together share a commit.
 
 use std::{
-    error::Error,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,126 +14,143 @@ use rusqlite::{
 };
 use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
 
-use super::{Cell, DbError, Schema, Statement, VERSION, VERSION_TABLE, upgrade};
+use super::{
+    AnyError, Cell, DbError, Param, Rows, Schema, Statement,
+    schema::{CREATE_VERSION_TABLE, SELECT_VERSION},
+    sql,
+    sqlite_readers::Readers,
+};
 
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CACHED_STATEMENTS: usize = 64;
+/// Each checkpoint syncs twice, and a longer log writes a busy page to the file less often. A log
+/// that has grown past 64 MiB is cut back to that size when SQLite next starts it over.
+const SETTINGS: &str = "PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864; \
+                        PRAGMA temp_store = MEMORY";
+
+/// A handle on the store's file. Its clones share their connections.
 #[derive(Clone)]
 pub struct Sqlite {
     path: Arc<PathBuf>,
     schema: Arc<Schema>,
-    open: Arc<Mutex<Option<Open>>>,
-    waiting: Arc<parking_lot::Mutex<Vec<Write>>>,
+    pub(super) readers: Arc<Readers>,
+    /// The main connection. It is `None` before its first use, and after a failure.
+    main: Arc<Mutex<Option<OpenFile>>>,
+    pending: Arc<parking_lot::Mutex<Vec<PendingWrite>>>,
 }
 
-/// Statements, and where to say how many rows they changed.
-type Write = (Vec<Statement>, oneshot::Sender<Result<u64, DbError>>);
+/// A write that waits for the next commit.
+struct PendingWrite {
+    statements: Vec<Statement>,
+    /// This is told how many rows the statements changed.
+    reply: oneshot::Sender<Result<u64, DbError>>,
+}
 
-pub struct Open {
+/// A connection to a file in WAL mode.
+pub struct OpenFile {
     pub connection: Connection,
-    /// Tells when the file has been deleted or replaced, which SQLite would not notice.
+    /// This shows when the file has been deleted or replaced, which SQLite would not notice.
     inode: u64,
 }
 
 impl Sqlite {
-    pub fn new(path: PathBuf, schema: Arc<Schema>) -> Self {
+    pub(super) fn new(path: PathBuf, schema: Arc<Schema>) -> Self {
         Self {
+            readers: Arc::new(Readers::new(path.clone())),
             path: Arc::new(path),
             schema,
-            open: Arc::default(),
-            waiting: Arc::default(),
+            main: Arc::default(),
+            pending: Arc::default(),
         }
     }
 
-    pub async fn query(&self, statement: Statement) -> Result<Vec<Vec<Cell>>, DbError> {
-        self.with(self.open.clone().lock_owned().await, move |connection| {
-            let mut prepared = prepare(connection, &statement)?;
-            let columns = prepared.column_count();
-            let read = |row: &rusqlite::Row| {
-                (0..columns)
-                    .map(|column| Ok(cell(row.get_ref(column)?)))
-                    .collect()
-            };
-            prepared
-                .query_map(params_from_iter(&statement.params), read)?
-                .collect()
-        })
-        .await
+    pub async fn query(&self, statement: Statement) -> Result<Rows, DbError> {
+        let slot = self.main.clone().lock_owned().await;
+        self.with_main(slot, move |connection| select(connection, &statement))
+            .await
+    }
+
+    /// Runs a query on a read connection.
+    pub async fn read(&self, statement: Statement) -> Result<Rows, DbError> {
+        // SQLite can start its log over only while nothing reads from it. Reads that always overlap
+        // would make the log grow without end, so a long log makes them pause for a checkpoint.
+        if self.readers.is_log_too_long().await {
+            let _paused = self.readers.pause().await?;
+            self.query(sql!("PRAGMA wal_checkpoint(PASSIVE)")).await?;
+        }
+        self.readers.query(statement).await
     }
 
     pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, DbError> {
         let (reply, answer) = oneshot::channel();
         {
-            let mut waiting = self.waiting.lock();
-            waiting.push((statements, reply));
-            if waiting.len() == 1 {
-                tokio::spawn(self.clone().commit_waiting());
+            let mut pending = self.pending.lock();
+            pending.push(PendingWrite { statements, reply });
+            if pending.len() == 1 {
+                tokio::spawn(self.clone().commit_pending());
             }
         }
-        answer.await.map_err(DbError::new)?
+        answer.await.map_err(DbError::unavailable)?
     }
 
-    /// They fail together too: what fails a write is the disk or the file, and not the write.
-    async fn commit_waiting(self) {
-        let slot = self.open.clone().lock_owned().await;
-        let waiting = std::mem::take(&mut *self.waiting.lock());
-        let (writes, replies): (Vec<_>, Vec<_>) = waiting
-            .into_iter()
-            .filter(|(_, reply)| !reply.is_closed())
-            .unzip();
+    /// Commits all pending writes in one transaction. They also fail together, because a failure
+    /// comes from the disk or the file, and not from one write.
+    async fn commit_pending(self) {
+        let slot = self.main.clone().lock_owned().await;
+        let pending = std::mem::take(&mut *self.pending.lock());
+        let mut writes = Vec::new();
+        let mut replies = Vec::new();
+        for write in pending {
+            if !write.reply.is_closed() {
+                writes.push(write.statements);
+                replies.push(write.reply);
+            }
+        }
         let committed = self
-            .with(slot, move |connection| commit(connection, &writes))
+            .with_main(slot, move |connection| commit(connection, &writes))
             .await;
         for (index, reply) in replies.into_iter().enumerate() {
-            let _ = reply.send(
-                committed
-                    .as_ref()
-                    .map(|changed| changed[index])
-                    .map_err(Clone::clone),
-            );
+            let result = match &committed {
+                Ok(changed) => Ok(changed[index]),
+                Err(error) => Err(error.clone()),
+            };
+            let _ = reply.send(result);
         }
     }
 
-    async fn with<T: Send + 'static>(
+    /// Runs `work` on a blocking thread, after opening and migrating the file if that is needed.
+    /// The thread goes on if the caller stops waiting, so a timeout never cuts a migration short.
+    async fn with_main<T: Send + 'static>(
         &self,
-        mut slot: OwnedMutexGuard<Option<Open>>,
+        mut slot: OwnedMutexGuard<Option<OpenFile>>,
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, DbError> {
         let path = self.path.clone();
         let schema = self.schema.clone();
-        let job =
-            tokio::task::spawn_blocking(move || -> Result<T, Box<dyn Error + Send + Sync>> {
-                let kept = slot.take().filter(|open| open.is_still(&path));
-                let mut open = kept.map_or_else(|| Open::new(&path)?.migrated(&schema), Ok)?;
-                let done = work(&mut open.connection)?;
-                *slot = Some(open);
-                Ok(done)
-            });
-        job.await
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| {
-                let code = error
-                    .downcast_ref()
-                    .and_then(rusqlite::Error::sqlite_error_code);
-                DbError {
-                    message: format!("{}: {error}", self.path.display()),
-                    is_of_disk: matches!(
-                        code,
-                        Some(
-                            ErrorCode::DiskFull
-                                | ErrorCode::SystemIoFailure
-                                | ErrorCode::DatabaseCorrupt
-                        )
-                    ),
-                }
-            })
+        let readers = self.readers.clone();
+        run_blocking(&self.path, move || {
+            let kept = slot.take().filter(|file| file.is_still_at(&path));
+            let mut file = match kept {
+                Some(file) => file,
+                None => open_store(&path, &schema, &readers)?,
+            };
+            let result = work(&mut file.connection)?;
+            *slot = Some(file);
+            Ok(result)
+        })
+        .await
     }
 }
 
-impl Open {
-    pub fn new(path: &Path) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+impl OpenFile {
+    /// Opens the file, and creates it and its folder if they are missing.
+    pub fn new(path: &Path) -> Result<Self, AnyError> {
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         let connection = Connection::open(path)?;
-        connection.busy_timeout(Duration::from_secs(5))?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         connection.execute_batch("PRAGMA journal_mode = WAL")?;
         Ok(Self {
             connection,
@@ -141,52 +158,94 @@ impl Open {
         })
     }
 
-    pub fn is_still(&self, path: &Path) -> bool {
+    /// Whether `path` still names the file that was opened.
+    pub fn is_still_at(&self, path: &Path) -> bool {
         path.metadata().is_ok_and(|file| file.ino() == self.inode)
-    }
-
-    fn migrated(mut self, schema: &Schema) -> Result<Self, Box<dyn Error + Send + Sync>> {
-        // Each checkpoint syncs twice, and a longer log writes a busy page to the file less often.
-        self.connection
-            .execute_batch("PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY")?;
-        let transaction = self
-            .connection
-            .transaction_with_behavior(TransactionBehavior::Immediate)?;
-        transaction.execute_batch(VERSION_TABLE)?;
-        let version = transaction.query_row(VERSION, [], |row| row.get(0))?;
-        transaction.execute_batch(&upgrade(schema.migrations, |both| both.sqlite, version)?)?;
-        transaction.commit()?;
-        schema.note_migrated_from(version, schema.was_seen.load(Relaxed));
-        Ok(self)
     }
 }
 
-/// Returns how many rows each write changed.
+/// Opens the main connection, migrates the file, and lets the read connections use it.
+fn open_store(path: &Path, schema: &Schema, readers: &Readers) -> Result<OpenFile, AnyError> {
+    readers.close();
+    let mut file = OpenFile::new(path)?;
+    file.connection.execute_batch(SETTINGS)?;
+    let transaction = file
+        .connection
+        .transaction_with_behavior(TransactionBehavior::Immediate)?;
+    transaction.execute_batch(CREATE_VERSION_TABLE)?;
+    let version: i64 = transaction.query_row(SELECT_VERSION, [], |row| row.get(0))?;
+    transaction.execute_batch(&schema.upgrade_script(version, |migration| migration.sqlite)?)?;
+    transaction.commit()?;
+    schema.note_migrated_from(version, schema.was_seen());
+    readers.allow(file.inode);
+    Ok(file)
+}
+
+/// Runs `job` on a blocking thread, and names the file in its error.
+pub(super) async fn run_blocking<T: Send + 'static>(
+    path: &Path,
+    job: impl FnOnce() -> Result<T, AnyError> + Send + 'static,
+) -> Result<T, DbError> {
+    let error: AnyError = match tokio::task::spawn_blocking(job).await {
+        Ok(Ok(result)) => return Ok(result),
+        Ok(Err(error)) => error,
+        Err(panic) => panic.into(),
+    };
+    let message = format!("{}: {error}", path.display());
+    let code = error
+        .downcast_ref()
+        .and_then(rusqlite::Error::sqlite_error_code);
+    Err(match code {
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseCorrupt) => {
+            DbError::disk_failure(message)
+        }
+        _ => DbError::unavailable(message),
+    })
+}
+
+pub(super) fn select(connection: &Connection, statement: &Statement) -> rusqlite::Result<Rows> {
+    let mut prepared = prepare(connection, statement)?;
+    let column_count = prepared.column_count();
+    let rows = prepared
+        .query_map(params_from_iter(&statement.params), |row| {
+            cells(row, column_count)
+        })?
+        .collect::<rusqlite::Result<Vec<_>>>()?;
+    if rows.is_empty() {
+        return Ok(Rows::default());
+    }
+    let columns = prepared.column_names().map(str::to_owned).collect();
+    Ok(Rows { columns, rows })
+}
+
+/// Runs the writes in one transaction, and returns how many rows each write changed.
 fn commit(connection: &mut Connection, writes: &[Vec<Statement>]) -> rusqlite::Result<Vec<u64>> {
-    // Otherwise a power cut can lose the last commits, which costs a repeated run at worst.
-    let must_last = writes.iter().flatten().any(|statement| statement.must_last);
-    connection.pragma_update(
-        None,
-        "synchronous",
-        if must_last { "FULL" } else { "NORMAL" },
-    )?;
+    // With NORMAL, a power cut can lose the last commits, which costs a repeated run at worst.
+    let is_durable = writes
+        .iter()
+        .flatten()
+        .any(|statement| statement.is_durable);
+    let synchronous = if is_durable { "FULL" } else { "NORMAL" };
+    connection.pragma_update(None, "synchronous", synchronous)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let (mut changed, mut last) = (vec![0; writes.len()], None::<(&str, CachedStatement)>);
+    let mut changed = vec![0; writes.len()];
+    // Neighbouring statements often have the same text, and then share one prepared statement.
+    let mut previous: Option<(&str, CachedStatement)> = None;
     for (write, changed) in writes.iter().zip(&mut changed) {
         for statement in write {
-            let mut prepared = match last.take() {
+            let mut prepared = match previous.take() {
                 Some((sql, prepared)) if sql == statement.sql => prepared,
                 _ => prepare(&transaction, statement)?,
             };
             *changed += prepared.execute(params_from_iter(&statement.params))? as u64;
-            last = Some((&statement.sql, prepared));
+            previous = Some((&statement.sql, prepared));
         }
     }
-    drop(last);
+    drop(previous);
     transaction.commit().map(|()| changed)
 }
 
-/// SQLite numbers `$2` by where it first appears, and `?2` by its digits.
+/// SQLite numbers `$2` by where it first appears, and `?2` by its digits, so `$` becomes `?`.
 fn prepare<'a>(
     connection: &'a Connection,
     statement: &Statement,
@@ -194,16 +253,21 @@ fn prepare<'a>(
     connection.prepare_cached(&statement.sql.replace('$', "?"))
 }
 
-fn cell(value: ValueRef) -> Cell {
-    match value {
-        ValueRef::Integer(number) => Cell::Int(number),
-        ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
-        ValueRef::Blob(bytes) => Cell::Blob(bytes.to_vec()),
-        _ => Cell::Null,
+fn cells(row: &rusqlite::Row, column_count: usize) -> rusqlite::Result<Vec<Cell>> {
+    let mut cells = Vec::with_capacity(column_count);
+    for column in 0..column_count {
+        cells.push(match row.get_ref(column)? {
+            ValueRef::Null => Cell::Null,
+            ValueRef::Integer(number) => Cell::Int(number),
+            ValueRef::Text(text) => Cell::Text(String::from_utf8_lossy(text).into_owned()),
+            ValueRef::Blob(bytes) => Cell::Blob(bytes.to_vec()),
+            ValueRef::Real(_) => Cell::Other,
+        });
     }
+    Ok(cells)
 }
 
-impl ToSql for Cell {
+impl ToSql for Param {
     fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
         match self {
             Self::Null => parameter.assign_null(),

@@ -1,20 +1,41 @@
-//! One row of the catalogue.
+//! One row of the catalogue: a dead letter, with as much of its message as the catalogue keeps.
 
 use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serializer;
 
+use super::StoreError;
 use crate::{
     letters::{Letter, group},
     model::{Message, Value, View, fingerprint, headers},
     storage::driver::{Row, Statement, sql},
 };
 
-/// The catalogue is for finding and understanding letters. The queue has them whole.
-const BODY_KEPT: usize = 64 << 10;
-pub(super) const COLUMNS: &str = "id, failed_at, auto_retried, retries, category, severity, task_type, partner, route, plugin, digest, code, \
-                       reason, body_hash, body_size, body_kind, properties, headers, body";
+/// The catalogue is for finding and understanding letters. Only the queue has their whole bodies.
+const MAX_BODY_BYTES: usize = 64 << 10;
+pub(super) const COLUMNS: &str = "
+    id, failed_at, auto_retried, retries, category, severity, task_type, partner, route, plugin,
+    digest, code, reason, body_hash, body_size, body_kind, properties, headers, body";
+
+/// A letter that is already in the catalogue only gets a new `seen_at`.
+static UPSERT: LazyLock<String> = LazyLock::new(|| {
+    let values: Vec<_> = (1..=23).map(|number| format!("${number}")).collect();
+    format!(
+        "INSERT INTO wharfage_letters (queue, seen_at, search, failure_group, {COLUMNS})
+         VALUES ({}) ON CONFLICT (queue, id) DO UPDATE SET seen_at = excluded.seen_at",
+        values.join(", ")
+    )
+});
+
+/// How a body is written in the catalogue.
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum BodyKind {
+    Json,
+    Text,
+    Base64,
+}
 
 /// A letter with as much of its message as the catalogue keeps.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,10 +43,11 @@ pub struct Entry {
     pub letter: Letter,
     pub body_hash: String,
     pub body_size: i64,
-    /// `json`, `text`, or `base64`. A `json` body is whole; the others may be cut short.
+    /// This is `json`, `text` or `base64`. A `json` body is whole, and the others may be cut short.
     pub body_kind: String,
-    /// JSON objects.
+    /// The message's properties, as a JSON object.
     pub properties: String,
+    /// The message's headers, as a JSON object.
     pub headers: String,
     pub body: String,
 }
@@ -35,40 +57,44 @@ impl Entry {
         let message = view.message;
         let bytes = view.body.as_ref().copied().unwrap_or(&message.body);
         let (body_kind, body) = match (&view.json, str::from_utf8(bytes)) {
-            (Ok(json), _) if bytes.len() <= BODY_KEPT => ("json", json.get().to_owned()),
+            (Ok(json), _) if bytes.len() <= MAX_BODY_BYTES => {
+                (BodyKind::Json, json.get().to_owned())
+            }
             (_, Ok(text)) if !text.contains('\0') => (
-                "text",
-                text[..text.floor_char_boundary(BODY_KEPT)].to_owned(),
+                BodyKind::Text,
+                text[..text.floor_char_boundary(MAX_BODY_BYTES)].to_owned(),
             ),
             _ => (
-                "base64",
-                BASE64_STANDARD.encode(&bytes[..bytes.len().min(BODY_KEPT)]),
+                BodyKind::Base64,
+                BASE64_STANDARD.encode(&bytes[..bytes.len().min(MAX_BODY_BYTES)]),
             ),
         };
-        let lasting = message
+        // The broker changes its delivery counts at each read, so they are left out.
+        let stable_headers = message
             .headers
             .iter()
             .filter(|(name, _)| !headers::DELIVERY_COUNTS.contains(&name.as_str()));
         let mut headers = serde_json::Serializer::new(Vec::with_capacity(1024));
         // Writing to memory cannot fail.
-        let _ = headers.collect_map(lasting);
+        let _ = headers.collect_map(stable_headers);
         Self {
             letter,
             body_hash: fingerprint(&[&message.body]),
             body_size: bytes.len() as i64,
-            body_kind: body_kind.to_owned(),
+            body_kind: body_kind.to_string(),
             properties: serde_json::to_string(&message.properties).unwrap_or_default(),
             headers: String::from_utf8(headers.into_inner()).unwrap_or_default(),
             body,
         }
     }
 
-    /// Roughly what it takes in memory.
+    /// Estimates how many bytes the entry takes in memory.
     pub fn size(&self) -> usize {
         1024 + self.letter.reason.len() + self.headers.len() + self.body.len()
     }
 
-    /// As far as the catalogue has it: decompressed, and with the types of its headers guessed.
+    /// Rebuilds the message as far as the catalogue has it. The body is decompressed, and the types
+    /// of the headers are guessed.
     pub fn message(&self) -> Message {
         let body = match &*self.body_kind {
             "base64" => BASE64_STANDARD.decode(&self.body).unwrap_or_default(),
@@ -82,8 +108,9 @@ impl Entry {
         }
     }
 
+    /// Whether the catalogue has only the start of the body.
     pub fn is_cut_short(&self) -> bool {
-        self.body_size > BODY_KEPT as i64
+        self.body_size > MAX_BODY_BYTES as i64
     }
 
     pub(super) fn upsert(self, queue: &str, seen_at: i64) -> Statement {
@@ -106,14 +133,6 @@ impl Entry {
         ]
         .join("\n")
         .to_lowercase();
-        static UPSERT: LazyLock<String> = LazyLock::new(|| {
-            let values: Vec<_> = (1..=23).map(|number| format!("${number}")).collect();
-            format!(
-                "INSERT INTO wharfage_letters (queue, seen_at, search, failure_group, {COLUMNS}) VALUES ({})
-                 ON CONFLICT (queue, id) DO UPDATE SET seen_at = excluded.seen_at",
-                values.join(", ")
-            )
-        });
         sql!(
             UPSERT.as_str(),
             queue,
@@ -142,30 +161,31 @@ impl Entry {
         )
     }
 
-    pub(super) fn read(row: &mut Row) -> Self {
+    pub(super) fn read(row: &mut Row) -> Result<Self, StoreError> {
         let letter = Letter {
-            id: row.text(),
-            failed_at: row.int(),
-            auto_retried: row.int() != 0,
-            retries: row.int() as u32,
-            category: row.text(),
-            severity: row.text(),
-            task_type: row.optional_text(),
-            partner: row.optional_text(),
-            route: row.optional_text(),
-            plugin: row.optional_text(),
-            digest: row.optional_text(),
-            code: row.optional_text(),
-            reason: row.text(),
+            id: row.get("id")?,
+            failed_at: row.get("failed_at")?,
+            auto_retried: row.get("auto_retried")?,
+            retries: row.get("retries")?,
+            category: row.get("category")?,
+            severity: row.get("severity")?,
+            task_type: row.get("task_type")?,
+            partner: row.get("partner")?,
+            route: row.get("route")?,
+            plugin: row.get("plugin")?,
+            digest: row.get("digest")?,
+            code: row.get("code")?,
+            reason: row.get("reason")?,
         };
-        Self {
+        let body_kind: BodyKind = row.parse("body_kind", "json, text or base64")?;
+        Ok(Self {
             letter,
-            body_hash: row.text(),
-            body_size: row.int(),
-            body_kind: row.text(),
-            properties: row.text(),
-            headers: row.text(),
-            body: row.text(),
-        }
+            body_hash: row.get("body_hash")?,
+            body_size: row.get("body_size")?,
+            body_kind: body_kind.to_string(),
+            properties: row.json_text("properties")?,
+            headers: row.json_text("headers")?,
+            body: row.get("body")?,
+        })
     }
 }

@@ -1,15 +1,21 @@
-//! Choosing letters of the catalogue, in ways that its indexes can answer.
+//! Selecting letters of the catalogue, in ways that its indexes can answer.
 
-use super::{Store, containing};
+use super::{Store, like_containing};
 use crate::storage::driver::{Statement, sql};
 
-/// More runs of three characters than this narrow a search no further.
-const TRIGRAMS: usize = 16;
+/// A trigram is a run of three characters. More of them than this narrow a search no further.
+const MAX_TRIGRAMS: usize = 16;
+/// A search on SQLite reads the letters that its index suggests, and those not yet indexed.
+const IS_SEARCH_CANDIDATE: &str = "AND rowid IN (
+    SELECT rowid FROM wharfage_search WHERE wharfage_search MATCH ?
+    UNION ALL
+    SELECT rowid FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed))";
 
-/// Letters of one queue that satisfy all that is set. `partner` is the scope of a query.
+/// Selects the letters of one queue that match every field that is set.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub queue: String,
+    /// This also confines a partner's token to that partner's letters.
     pub partner: Option<String>,
     pub id: Option<String>,
     pub group: Option<String>,
@@ -19,18 +25,20 @@ pub struct Filter {
     pub route: Option<String>,
     pub plugin: Option<String>,
     pub code: Option<String>,
-    /// Failure times, inclusive.
+    /// The earliest failure time, inclusive.
     pub since: Option<i64>,
+    /// The latest failure time, inclusive.
     pub until: Option<i64>,
-    /// Found in the reason, headers or body, in any letter case.
+    /// Text to find in the reason, headers or body, in upper or lower case.
     pub text: Option<String>,
-    /// A hint that many letters have `text`.
-    pub is_common: bool,
-    /// Not yet in any mail, and catalogued before this time.
+    /// A hint that many letters have `text`, so that the search index would not help.
+    pub is_text_common: bool,
+    /// Selects letters that were catalogued before this time, and that no mail has reported.
     pub unreported_before: Option<i64>,
 }
 
 impl Filter {
+    /// Selects every letter of `queue`.
     pub fn all(queue: &str) -> Self {
         Self {
             queue: queue.to_owned(),
@@ -38,8 +46,8 @@ impl Filter {
         }
     }
 
-    /// What the letters of a failure group have in common.
-    fn of_groups(&self) -> [(&str, &Option<String>); 6] {
+    /// Returns the conditions on what a failure group's letters have in common, with their values.
+    fn group_conditions(&self) -> [(&str, &Option<String>); 6] {
         [
             ("AND failure_group = ?", &self.group),
             ("AND partner = ?", &self.partner),
@@ -50,75 +58,84 @@ impl Filter {
         ]
     }
 
-    /// Whether it takes each failure group whole or not at all, so that their counts will do.
-    pub(super) fn takes_whole_groups(&self) -> bool {
-        [&self.id, &self.severity, &self.route, &self.text]
-            .iter()
-            .all(|text| text.is_none())
-            && [self.since, self.until, self.unreported_before]
-                .iter()
-                .all(Option::is_none)
+    /// Whether the filter selects each failure group whole or not at all. If so, the groups'
+    /// running counts can stand in for a count of the letters.
+    pub(super) fn selects_whole_groups(&self) -> bool {
+        self.id.is_none()
+            && self.severity.is_none()
+            && self.route.is_none()
+            && self.text.is_none()
+            && self.since.is_none()
+            && self.until.is_none()
+            && self.unreported_before.is_none()
     }
 
-    /// `statement`, whose `$1` is the queue, and then the groups that can have its letters.
-    pub(super) fn in_groups(&self, statement: Statement) -> Statement {
-        let from = statement.then("FROM wharfage_groups WHERE queue = $1");
-        self.of_groups()
-            .into_iter()
-            .fold(from, |statement, (sql, value)| {
-                statement.and(sql, value.as_deref())
-            })
+    /// Appends a `FROM` and a `WHERE` clause for the failure groups that can have matching letters.
+    /// The statement's `$1` must be the queue.
+    pub(super) fn append_groups(&self, statement: Statement) -> Statement {
+        let mut statement = statement.append("FROM wharfage_groups WHERE queue = $1");
+        for (condition, value) in self.group_conditions() {
+            statement = statement.append_if(condition, value.as_deref());
+        }
+        statement
     }
 
-    /// A query for SQLite's search index, if the text is long enough for one.
-    fn trigrams(&self) -> Option<String> {
-        let letters: Vec<_> = self.text.as_ref()?.to_lowercase().chars().collect();
-        let spread = letters
-            .windows(3)
-            .step_by(letters.len().div_ceil(TRIGRAMS).max(1));
-        let quoted: Vec<_> = spread
-            .map(|run| format!("\"{}\"", String::from_iter(run).replace('"', "\"\"")))
-            .collect();
+    /// Returns a query for SQLite's search index, if the text is long enough to have a trigram.
+    fn trigram_query(&self) -> Option<String> {
+        let characters: Vec<char> = self.text.as_ref()?.to_lowercase().chars().collect();
+        let step = characters.len().div_ceil(MAX_TRIGRAMS).max(1);
+        let mut quoted = Vec::new();
+        for trigram in characters.windows(3).step_by(step) {
+            let escaped = String::from_iter(trigram).replace('"', "\"\"");
+            quoted.push(format!("\"{escaped}\""));
+        }
         (!quoted.is_empty()).then(|| quoted.join(" "))
     }
 }
 
 impl Store {
-    /// `start`, which ends in the name of the catalogue's table, with `filter` as its `WHERE` clause. The queue is `$1`.
+    /// Builds a statement from `start`, with `filter` as its `WHERE` clause. `start` must end in
+    /// the name of the catalogue's table. The queue becomes `$1`.
     pub(super) fn filtered(&self, start: &str, filter: &Filter) -> Statement {
-        let by_group = filter.of_groups().iter().any(|(_, value)| value.is_some());
-        let trigrams = filter
-            .trigrams()
-            .filter(|_| self.db.is_sqlite() && !filter.is_common);
-        // SQLite has no statistics to choose by.
-        let index = match () {
-            () if !self.db.is_sqlite() || filter.id.is_some() => "",
-            () if trigrams.is_some() => "NOT INDEXED",
-            () if by_group => "INDEXED BY wharfage_letters_by_group",
-            () => "",
+        let is_sqlite = self.db.is_sqlite();
+        let is_by_group = filter
+            .group_conditions()
+            .iter()
+            .any(|(_, value)| value.is_some());
+        let trigram_query = if is_sqlite && !filter.is_text_common {
+            filter.trigram_query()
+        } else {
+            None
         };
-        let mut statement = sql!(format!("{start} {index} WHERE queue = $1"), &*filter.queue);
-        if by_group {
-            statement = filter
-                .in_groups(statement.then("AND failure_group IN (SELECT failure_group"))
-                .then(")");
+        // SQLite has no statistics to choose an index by.
+        let index_hint = if !is_sqlite || filter.id.is_some() {
+            ""
+        } else if trigram_query.is_some() {
+            "NOT INDEXED"
+        } else if is_by_group {
+            "INDEXED BY wharfage_letters_by_group"
+        } else {
+            ""
+        };
+
+        let text = format!("{start} {index_hint} WHERE queue = $1");
+        let mut statement = sql!(text, &*filter.queue);
+        if is_by_group {
+            statement = statement.append("AND failure_group IN (SELECT failure_group");
+            statement = filter.append_groups(statement).append(")");
         }
-        let candidates = "AND rowid IN (SELECT rowid FROM wharfage_search WHERE wharfage_search MATCH ?
-            UNION ALL SELECT rowid FROM wharfage_letters WHERE rowid > (SELECT last_row FROM wharfage_indexed))";
+        let text_pattern = filter
+            .text
+            .as_ref()
+            .map(|text| like_containing(&text.to_lowercase()));
         statement
-            .and("AND id = ?", filter.id.as_deref())
-            .and("AND severity = ?", filter.severity.as_deref())
-            .and("AND route = ?", filter.route.as_deref())
-            .and("AND failed_at >= ?", filter.since)
-            .and("AND failed_at <= ?", filter.until)
-            .and("AND reported = 0 AND seen_at < ?", filter.unreported_before)
-            .and(candidates, trigrams)
-            .and(
-                "AND search LIKE ? ESCAPE '!'",
-                filter
-                    .text
-                    .as_ref()
-                    .map(|text| containing(&text.to_lowercase())),
-            )
+            .append_if("AND id = ?", filter.id.as_deref())
+            .append_if("AND severity = ?", filter.severity.as_deref())
+            .append_if("AND route = ?", filter.route.as_deref())
+            .append_if("AND failed_at >= ?", filter.since)
+            .append_if("AND failed_at <= ?", filter.until)
+            .append_if("AND reported = 0 AND seen_at < ?", filter.unreported_before)
+            .append_if(IS_SEARCH_CANDIDATE, trigram_query)
+            .append_if("AND search LIKE ? ESCAPE '!'", text_pattern)
     }
 }

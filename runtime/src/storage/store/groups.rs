@@ -1,77 +1,79 @@
-//! The catalogue's failure groups.
+//! Listing the catalogue's failure groups. A group is the letters that failed in the same way.
 
 use super::{Entry, Filter, Order, Page, Store, StoreError};
 
-const HOUR: i64 = 3_600_000;
+const HOUR_MS: i64 = 3_600_000;
+/// How many hours [`Group::hourly`] covers.
 const HOURS: usize = 24;
 
+/// A summary of one failure group.
 pub struct Group {
     pub id: String,
     pub count: i64,
     pub first_failed_at: i64,
     pub latest: Entry,
-    /// How many of its letters failed in each of the last hours, the latest last.
+    /// How many of the group's letters failed in each of the last hours, ending with this hour.
     pub hourly: [i64; HOURS],
 }
 
 impl Store {
-    /// Of the letters that `filter` takes, largest first.
+    /// Lists the groups of the matching letters, largest first.
     pub async fn groups(
         &self,
         filter: &Filter,
         page: Page,
         now: i64,
     ) -> Result<Vec<Group>, StoreError> {
-        let counts = self
-            .counting("failure_group,", filter)
-            .then("GROUP BY 1 ORDER BY 2 DESC, 1");
+        let select = self
+            .count_query("failure_group,", filter)
+            .append("GROUP BY failure_group ORDER BY total DESC, failure_group");
+        let rows = self.db.read(page.apply(select)).await?;
+        let counts: Vec<(String, i64)> =
+            rows.convert(|row| Ok((row.get("failure_group")?, row.get("total")?)))?;
+
         let mut groups = Vec::new();
-        for mut row in self.db.query(page.of(counts)).await? {
-            let (id, count) = (row.text(), row.int());
-            let own = Filter {
+        for (id, count) in counts {
+            let members = Filter {
                 group: Some(id.clone()),
                 ..filter.clone()
             };
-            let Some(latest) = self
-                .letters(&own, Order::Newest, Page::first(1))
-                .await?
-                .pop()
-            else {
+            let mut newest = self
+                .letters(&members, Order::Newest, Page::first(1))
+                .await?;
+            // The group's letters may have been removed since they were counted.
+            let Some(latest) = newest.pop() else {
                 continue;
             };
-            let first_failed_at = self
-                .outlines(&own, Page::first(1))
-                .await?
-                .pop()
-                .map_or(0, |first| first.failed_at);
+            let oldest = self.outlines(&members, Page::first(1)).await?;
             groups.push(Group {
                 id,
                 count,
-                first_failed_at,
+                first_failed_at: oldest.first().map_or(0, |letter| letter.failed_at),
                 latest: latest.entry,
-                hourly: self.hourly(own, now).await?,
+                hourly: self.count_hourly(members, now).await?,
             });
         }
         Ok(groups)
     }
 
-    async fn hourly(&self, filter: Filter, now: i64) -> Result<[i64; HOURS], StoreError> {
-        let filter = Filter {
-            since: filter.since.max(Some(now - HOURS as i64 * HOUR + 1)),
-            ..filter
-        };
-        let recent = self.filtered(
-            "WITH recent AS (SELECT failed_at FROM wharfage_letters",
-            &filter,
+    async fn count_hourly(&self, mut filter: Filter, now: i64) -> Result<[i64; HOURS], StoreError> {
+        let earliest = now - HOURS as i64 * HOUR_MS + 1;
+        filter.since = filter.since.max(Some(earliest));
+        let start = "WITH recent AS (SELECT failed_at FROM wharfage_letters";
+        let end = format!(
+            ") SELECT (? - failed_at) / {HOUR_MS} AS hours_ago, COUNT(*) AS total
+             FROM recent GROUP BY 1"
         );
-        let select = recent.and(
-            &format!(") SELECT (? - failed_at) / {HOUR}, COUNT(*) FROM recent GROUP BY 1"),
-            Some(now),
-        );
+        let select = self.filtered(start, &filter).append_with(&end, now);
+        let rows = self.db.read(select).await?;
+        let counts: Vec<(i64, i64)> =
+            rows.convert(|row| Ok((row.get("hours_ago")?, row.get("total")?)))?;
+
         let mut hourly = [0; HOURS];
-        for mut row in self.db.query(select).await? {
-            let (ago, count) = (row.int().clamp(0, HOURS as i64 - 1), row.int());
-            hourly[HOURS - 1 - ago as usize] += count;
+        for (hours_ago, count) in counts {
+            // A failure time in the future counts towards this hour.
+            let hours_ago = hours_ago.clamp(0, HOURS as i64 - 1) as usize;
+            hourly[HOURS - 1 - hours_ago] += count;
         }
         Ok(hourly)
     }

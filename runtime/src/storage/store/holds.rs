@@ -1,33 +1,39 @@
-//! Pauses, which every replica obeys, and the breakers that each has open.
+//! Pauses, which every replica obeys, and the breakers that each replica has open.
 
-use super::{Store, StoreError};
+use super::{Store, StoreError, optional_name};
 use crate::storage::driver::{Row, sql};
 
-/// A replica that has not spoken of its breakers for this long has gone.
-const STALE_MS: i64 = 15_000;
+/// A replica that has not written its breakers for this long counts as gone.
+const BREAKER_STALE_MS: i64 = 15_000;
+/// The rows of such a replica are deleted once they are this old.
+pub(super) const BREAKER_RETENTION_MS: i64 = 4 * BREAKER_STALE_MS;
 
+/// An operator's order to hold the tasks of a queue, or of one of its routes or partners.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pause {
     pub queue: String,
-    /// `None` is every one.
+    /// With `None`, the pause covers every route.
     pub route: Option<String>,
+    /// With `None`, the pause covers every partner.
     pub partner: Option<String>,
     pub actor: String,
     pub reason: String,
     pub since: i64,
 }
 
+/// A circuit breaker that is open for one route and partner.
 #[derive(Clone, Debug, PartialEq)]
 pub struct OpenBreaker {
     pub queue: String,
     pub route: String,
     pub partner: Option<String>,
-    /// Of the failure that opened it.
+    /// The reason of the failure that opened the breaker.
     pub reason: String,
     pub since: i64,
 }
 
 impl Pause {
+    /// Whether the pause holds a task of this queue, route and partner.
     pub fn covers(&self, queue: &str, route: &str, partner: Option<&str>) -> bool {
         self.queue == queue
             && self.route.as_ref().is_none_or(|name| name == route)
@@ -36,129 +42,107 @@ impl Pause {
                 .as_deref()
                 .is_none_or(|name| Some(name) == partner)
     }
-}
 
-pub(super) fn unless_empty(row: &mut Row) -> Option<String> {
-    Some(row.text()).filter(|name| !name.is_empty())
+    fn read(row: &mut Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            queue: row.get("queue")?,
+            route: optional_name(row, "route")?,
+            partner: optional_name(row, "partner")?,
+            actor: row.get("actor")?,
+            reason: row.get("reason")?,
+            since: row.get("since")?,
+        })
+    }
 }
 
 impl Store {
+    /// Lists every pause, oldest first.
     pub async fn pauses(&self) -> Result<Vec<Pause>, StoreError> {
         let select = sql!(
-            "SELECT queue, route, partner, actor, reason, since FROM wharfage_pauses ORDER BY since, 2, 3"
+            "SELECT queue, route, partner, actor, reason, since FROM wharfage_pauses
+             ORDER BY since, route, partner"
         );
-        let read = |row: &mut Row| Pause {
-            queue: row.text(),
-            route: unless_empty(row),
-            partner: unless_empty(row),
-            actor: row.text(),
-            reason: row.text(),
-            since: row.int(),
-        };
-        Ok(self.db.query(select).await?.iter_mut().map(read).collect())
+        self.db.query(select).await?.convert(Pause::read)
     }
 
-    /// Says whether it is new.
+    /// Adds a pause, and returns whether it is new.
     pub async fn pause(&self, pause: Pause) -> Result<bool, StoreError> {
-        let Pause {
-            queue,
-            route,
-            partner,
-            actor,
-            reason,
-            since,
-        } = pause;
-        let insert =
-            "INSERT INTO wharfage_pauses VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING";
         let insert = sql!(
-            insert,
-            queue,
-            route.unwrap_or_default(),
-            partner.unwrap_or_default(),
-            actor,
-            reason,
-            since
+            "INSERT INTO wharfage_pauses VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+            pause.queue,
+            pause.route.unwrap_or_default(),
+            pause.partner.unwrap_or_default(),
+            pause.actor,
+            pause.reason,
+            pause.since,
         );
-        Ok(self.db.execute([insert.lasting()]).await? == 1)
+        Ok(self.db.execute([insert.durable()]).await? == 1)
     }
 
-    /// Ends just that pause, and says whether there was one.
+    /// Ends the pause with exactly this queue, route and partner, and returns whether it existed.
     pub async fn resume(
         &self,
         queue: &str,
         route: Option<&str>,
         partner: Option<&str>,
     ) -> Result<bool, StoreError> {
-        let delete = "DELETE FROM wharfage_pauses WHERE queue = $1 AND route = $2 AND partner = $3";
         let delete = sql!(
-            delete,
+            "DELETE FROM wharfage_pauses WHERE queue = $1 AND route = $2 AND partner = $3",
             queue,
             route.unwrap_or_default(),
-            partner.unwrap_or_default()
+            partner.unwrap_or_default(),
         );
-        Ok(self.db.execute([delete.lasting()]).await? == 1)
+        Ok(self.db.execute([delete.durable()]).await? == 1)
     }
 
-    /// Takes the place of all that `replica` has said before.
+    /// Replaces the list of the breakers that `replica` has open.
     pub async fn set_breakers(
         &self,
         replica: &str,
         open: Vec<OpenBreaker>,
         now: i64,
     ) -> Result<(), StoreError> {
-        let clear = sql!(
+        let mut statements = vec![sql!(
             "DELETE FROM wharfage_breakers WHERE replica = $1 OR said_at < $2",
             replica,
-            now - 4 * STALE_MS
-        );
-        let insert = |OpenBreaker {
-                          queue,
-                          route,
-                          partner,
-                          reason,
-                          since,
-                      }| {
-            let text = "INSERT INTO wharfage_breakers VALUES ($1, $2, $3, $4, $5, $6, $7)";
-            sql!(
-                text,
+            now - BREAKER_RETENTION_MS,
+        )];
+        for breaker in open {
+            statements.push(sql!(
+                "INSERT INTO wharfage_breakers VALUES ($1, $2, $3, $4, $5, $6, $7)",
                 replica,
-                queue,
-                route,
-                partner.unwrap_or_default(),
-                reason,
-                since,
-                now
-            )
-        };
-        self.db
-            .execute(
-                [clear]
-                    .into_iter()
-                    .chain(open.into_iter().map(insert))
-                    .collect::<Vec<_>>(),
-            )
-            .await
-            .map(drop)
+                breaker.queue,
+                breaker.route,
+                breaker.partner.unwrap_or_default(),
+                breaker.reason,
+                breaker.since,
+                now,
+            ));
+        }
+        self.db.execute(statements).await?;
+        Ok(())
     }
 
-    /// Those that are open on any replica, oldest first.
+    /// Lists the breakers that are open on any replica, oldest first.
     pub async fn breakers(
         &self,
         queue: &str,
         partner: Option<&str>,
         now: i64,
     ) -> Result<Vec<OpenBreaker>, StoreError> {
-        let select = "SELECT route, partner, MAX(reason), MIN(since) FROM wharfage_breakers WHERE queue = $1 AND said_at > $2";
-        let select = sql!(select, queue, now - STALE_MS)
-            .and("AND partner = ?", partner)
-            .then("GROUP BY 1, 2 ORDER BY 4, 1, 2");
-        let read = |row: &mut Row| OpenBreaker {
-            queue: queue.to_owned(),
-            route: row.text(),
-            partner: unless_empty(row),
-            reason: row.text(),
-            since: row.int(),
-        };
-        Ok(self.db.query(select).await?.iter_mut().map(read).collect())
+        let select = "SELECT route, partner, MAX(reason) AS any_reason, MIN(since) AS opened_at
+                      FROM wharfage_breakers WHERE queue = $1 AND said_at > $2";
+        let select = sql!(select, queue, now - BREAKER_STALE_MS)
+            .append_if("AND partner = ?", partner)
+            .append("GROUP BY route, partner ORDER BY opened_at, route, partner");
+        self.db.query(select).await?.convert(|row| {
+            Ok(OpenBreaker {
+                queue: queue.to_owned(),
+                route: row.get("route")?,
+                partner: optional_name(row, "partner")?,
+                reason: row.get("any_reason")?,
+                since: row.get("opened_at")?,
+            })
+        })
     }
 }

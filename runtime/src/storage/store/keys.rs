@@ -1,4 +1,4 @@
-//! Plugins' durable keys.
+//! The keys and values that plugins keep between runs.
 
 use std::collections::BTreeMap;
 
@@ -8,24 +8,31 @@ use crate::{
     storage::driver::{Statement, sql},
 };
 
+const SELECT: &str =
+    "SELECT value FROM wharfage_keys WHERE scope = $1 AND name = $2 AND expires_at > $3";
 const UPSERT: &str = "INSERT INTO wharfage_keys VALUES ($1, $2, $3, $4) \
                       ON CONFLICT (scope, name) DO UPDATE SET value = $3, expires_at = $4";
+const UPDATE: &str =
+    "UPDATE wharfage_keys SET value = $3, expires_at = $4 WHERE scope = $1 AND name = $2";
+const DELETE: &str = "DELETE FROM wharfage_keys WHERE scope = $1 AND name = $2";
 
-/// The keys of one plugin and partner.
+/// The namespace for the keys of one plugin and one partner.
 #[derive(Clone, Debug, Default)]
 pub struct Scope(String);
 
+/// A value to store under a key.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
     pub value: Vec<u8>,
-    /// `None` is for ever.
+    /// With `None`, the key never expires.
     pub ttl_ms: Option<u64>,
 }
 
-/// What a run has set or, with `None`, deleted.
+/// The changes that a run has made to its keys.
 #[derive(Debug, Default)]
 pub struct KeyWrites {
     pub scope: Scope,
+    /// Each key's new value, or `None` if the run deleted the key.
     pub writes: BTreeMap<String, Option<Stored>>,
 }
 
@@ -37,52 +44,48 @@ impl Scope {
         ]))
     }
 
+    /// Binds the parameters of [`UPSERT`] or [`UPDATE`].
     fn write(&self, sql: &'static str, name: &str, stored: &Stored, now: i64) -> Statement {
         let expires_at = stored
             .ttl_ms
             .map_or(i64::MAX, |ttl| now.saturating_add_unsigned(ttl));
-        sql!(sql, &*self.0, name, stored.value.clone(), expires_at).lasting()
+        sql!(sql, &*self.0, name, stored.value.clone(), expires_at).durable()
     }
 }
 
 impl KeyWrites {
-    /// In the order of their names, so that two runs cannot deadlock.
+    /// The statements are in the order of the keys' names, so that two runs cannot deadlock.
     pub(super) fn statements(&self, now: i64) -> Vec<Statement> {
-        let statement = |(name, stored): (&String, &Option<Stored>)| match stored {
-            Some(stored) => self.scope.write(UPSERT, name, stored, now),
-            None => sql!(
-                "DELETE FROM wharfage_keys WHERE scope = $1 AND name = $2",
-                &*self.scope.0,
-                &**name
-            )
-            .lasting(),
-        };
-        self.writes.iter().map(statement).collect()
+        let mut statements = Vec::with_capacity(self.writes.len());
+        for (name, stored) in &self.writes {
+            statements.push(match stored {
+                Some(stored) => self.scope.write(UPSERT, name, stored, now),
+                None => sql!(DELETE, &*self.scope.0, name.as_str()).durable(),
+            });
+        }
+        statements
     }
 }
 
 impl Store {
+    /// Returns a key's value, unless the key is missing or has expired.
     pub async fn key(
         &self,
         scope: &Scope,
         name: &str,
         now: i64,
     ) -> Result<Option<Vec<u8>>, StoreError> {
-        let select =
-            "SELECT value FROM wharfage_keys WHERE scope = $1 AND name = $2 AND expires_at > $3";
-        Ok(self
-            .db
-            .query(sql!(select, &*scope.0, name, now))
-            .await?
-            .first_mut()
-            .and_then(|row| row.optional_blob()))
+        let rows = self.db.query(sql!(SELECT, &*scope.0, name, now)).await?;
+        rows.first("value")
     }
 
     pub async fn write_keys(&self, keys: &KeyWrites, now: i64) -> Result<(), StoreError> {
-        self.db.execute(keys.statements(now)).await.map(drop)
+        self.db.execute(keys.statements(now)).await?;
+        Ok(())
     }
 
-    /// Writes if the key holds `expected`, and says whether it did.
+    /// Writes the key only if it holds `expected`, and returns whether it did. With `None`, the key
+    /// must be missing or expired.
     pub async fn swap_key(
         &self,
         scope: &Scope,
@@ -91,24 +94,15 @@ impl Store {
         stored: &Stored,
         now: i64,
     ) -> Result<bool, StoreError> {
-        let update =
-            "UPDATE wharfage_keys SET value = $3, expires_at = $4 WHERE scope = $1 AND name = $2";
         let swap = match expected {
-            Some(_) => scope
-                .write(update, name, stored, now)
-                .and("AND value = ?", expected)
-                .and("AND expires_at > ?", Some(now)),
+            Some(expected) => scope
+                .write(UPDATE, name, stored, now)
+                .append_with("AND value = ?", expected)
+                .append_with("AND expires_at > ?", now),
             None => scope
                 .write(UPSERT, name, stored, now)
-                .and("WHERE wharfage_keys.expires_at <= ?", Some(now)),
+                .append_with("WHERE wharfage_keys.expires_at <= ?", now),
         };
         Ok(self.db.execute([swap]).await? == 1)
-    }
-
-    /// Deletes some of the keys that have expired, and says whether there were any.
-    pub async fn sweep_keys(&self, now: i64) -> Result<bool, StoreError> {
-        let sweep = "DELETE FROM wharfage_keys WHERE expires_at <= $1 AND (scope, name) IN \
-                     (SELECT scope, name FROM wharfage_keys WHERE expires_at <= $1 LIMIT 5000)";
-        Ok(self.db.execute([sql!(sweep, now)]).await? > 0)
     }
 }

@@ -1,4 +1,8 @@
-//! The host's own tables. Losing them loses no message.
+//! The store: the host's own tables, in SQLite or PostgreSQL. Losing them loses no message.
+//!
+//! Each file adds the methods of one subject to [`Store`]. A method that lists, counts or searches
+//! uses `db.read`, so that tasks never wait for it. All times are epoch milliseconds.
+//! docs/store.md says what bounds each table.
 
 mod audit;
 mod entry;
@@ -6,13 +10,16 @@ mod filter;
 mod groups;
 mod holds;
 mod keys;
+mod letter_lists;
 mod letters;
 mod marks;
 mod recorder;
 mod redrives;
 mod releases;
+mod sweep;
 #[cfg(test)]
 mod tests;
+mod tracker_lists;
 mod trackers;
 
 pub use audit::Change;
@@ -21,15 +28,17 @@ pub use filter::Filter;
 pub use groups::Group;
 pub use holds::{OpenBreaker, Pause};
 pub use keys::{KeyWrites, Scope, Stored};
-pub use letters::{Listed, Order, Outline};
+pub use letter_lists::{Listed, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, Fate, JobState, Redrive};
 pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
-pub use trackers::{Claim, Lease, Report, State, Tracker, TrackerFilter};
+pub use sweep::Retention;
+pub use tracker_lists::TrackerFilter;
+pub use trackers::{Claim, Lease, Report, State, Tracker};
 
 pub use super::driver::DbError as StoreError;
-use super::driver::{Db, Migration, Migrations, Statement};
-use crate::config::DatabaseUrl;
+use super::driver::{Db, Migration, Migrations, Row, Statement};
+use crate::{config::DatabaseUrl, model::now_ms};
 
 const MIGRATIONS: Migrations = &[
     Migration::for_both(include_str!("migrations/001.sql")),
@@ -44,12 +53,24 @@ const MIGRATIONS: Migrations = &[
         ),
     },
     Migration::for_both(include_str!("migrations/003.sql")),
+    Migration {
+        sqlite: concat!(
+            include_str!("migrations/004.sql"),
+            include_str!("migrations/004.sqlite.sql")
+        ),
+        postgres: concat!(
+            include_str!("migrations/004.sql"),
+            include_str!("migrations/004.postgres.sql")
+        ),
+    },
 ];
 
+/// The host's durable state. It connects when it is first used.
 pub struct Store {
     db: Db,
 }
 
+/// The part of a list to return.
 #[derive(Clone, Copy, Debug)]
 pub struct Page {
     pub limit: u32,
@@ -65,10 +86,13 @@ impl Store {
 
     /// Fails unless the store can be written to, has room, and has kept what it held.
     pub async fn check(&self) -> Result<(), String> {
-        self.set_marks(["health".to_owned()], crate::model::now_ms())
+        self.set_marks(["health".to_owned()], now_ms())
             .await
             .map_err(|error| error.to_string())?;
-        self.db.lasting_trouble().map_or(Ok(()), Err)
+        match self.db.lingering_problem() {
+            Some(problem) => Err(problem),
+            None => Ok(()),
+        }
     }
 }
 
@@ -77,19 +101,26 @@ impl Page {
         Self { limit, offset: 0 }
     }
 
-    fn of(self, statement: Statement) -> Statement {
+    /// Appends this page's `LIMIT` and `OFFSET` to a query.
+    fn apply(self, statement: Statement) -> Statement {
         statement
-            .and("LIMIT ?", Some(i64::from(self.limit)))
-            .and("OFFSET ?", Some(i64::from(self.offset)))
+            .append_with("LIMIT ?", i64::from(self.limit))
+            .append_with("OFFSET ?", i64::from(self.offset))
     }
 }
 
-/// A `LIKE` pattern that finds `text` as it is written, with `ESCAPE '!'`.
-fn containing(text: &str) -> String {
-    format!(
-        "%{}%",
-        text.replace('!', "!!")
-            .replace('%', "!%")
-            .replace('_', "!_")
-    )
+/// Returns a pattern for `LIKE ... ESCAPE '!'` that finds `text` exactly as it is written.
+fn like_containing(text: &str) -> String {
+    let escaped = text
+        .replace('!', "!!")
+        .replace('%', "!%")
+        .replace('_', "!_");
+    format!("%{escaped}%")
+}
+
+/// Reads a column in which empty text stands for no name. A column that is part of a unique key
+/// cannot use NULL for that.
+fn optional_name(row: &mut Row, column: &str) -> Result<Option<String>, StoreError> {
+    let name: String = row.get(column)?;
+    Ok(if name.is_empty() { None } else { Some(name) })
 }

@@ -1,5 +1,5 @@
-//! Adding the worker's dead letters to the catalogue, in batches and off its path. What gets
-//! dropped here, a scan finds later.
+//! Adding the worker's dead letters to the catalogue, in batches, so that the worker never waits
+//! for the store. If a letter is dropped here, a later scan of its queue finds it.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -9,26 +9,36 @@ use tokio::sync::{Notify, watch};
 use super::{Entry, Store};
 use crate::model::now_ms;
 
-const MOST_PENDING: usize = 32 << 20;
-/// A batch of this many letters means that the worker needs the cores more than a search does.
-const FLOOD: usize = 50;
-const LINGER: Duration = Duration::from_millis(50);
+const MAX_PENDING_BYTES: usize = 32 << 20;
+/// A batch of this many letters shows that the worker is busy. Indexing for search then waits, so
+/// that the worker keeps the cores.
+const BUSY_BATCH_LETTERS: usize = 50;
+/// How long a batch collects letters before it is written.
+const BATCH_DELAY: Duration = Duration::from_millis(50);
 
+/// Collects new dead letters, and writes them to the catalogue in the background.
 pub struct Recorder {
     store: Arc<Store>,
     pending: Mutex<Pending>,
     has_pending: Notify,
-    /// Held while a batch is on its way, so that [`Recorder::flush`] waits for that one too.
+    /// This is held while a batch is written, so that [`Recorder::flush`] waits for that batch too.
     writing: tokio::sync::Mutex<()>,
-    /// Fires when a letter that someone wants to hear of at once is in the catalogue.
+    /// This fires once the catalogue has a letter that an alert must report at once.
     urgent: watch::Sender<()>,
 }
 
+/// The letters that have not been written yet.
 #[derive(Default)]
 struct Pending {
     by_queue: HashMap<String, Vec<Entry>>,
     bytes: usize,
     is_urgent: bool,
+}
+
+impl Pending {
+    fn letter_count(&self) -> usize {
+        self.by_queue.values().map(Vec::len).sum()
+    }
 }
 
 impl Recorder {
@@ -42,9 +52,10 @@ impl Recorder {
         }
     }
 
+    /// Adds a letter to the next batch, or drops it if too many bytes are pending.
     pub fn add(&self, queue: &str, entry: Entry, is_urgent: bool) {
         let mut pending = self.pending.lock();
-        if pending.bytes < MOST_PENDING {
+        if pending.bytes < MAX_PENDING_BYTES {
             pending.bytes += entry.size();
             pending.is_urgent |= is_urgent;
             pending
@@ -56,6 +67,7 @@ impl Recorder {
         }
     }
 
+    /// Writes every letter that has been added so far.
     pub async fn flush(&self) {
         let _writing = self.writing.lock().await;
         let batch = std::mem::take(&mut *self.pending.lock());
@@ -73,36 +85,37 @@ impl Recorder {
         self.urgent.send_replace(());
     }
 
+    /// Returns a receiver that changes at each call of [`Recorder::wake_alerts`].
     pub fn subscribe_to_urgent(&self) -> watch::Receiver<()> {
         self.urgent.subscribe()
     }
 
-    /// Says that a scan may have added letters.
+    /// Tells the recorder that a scan may have added letters, which it must index for search.
     pub fn wake(&self) {
         self.has_pending.notify_one();
     }
 
-    /// Never returns.
+    /// Writes batches, and indexes letters for search between them. It never returns.
     pub async fn run(&self) {
         loop {
             self.has_pending.notified().await;
-            tokio::time::sleep(LINGER).await;
-            let is_flood = self
-                .pending
-                .lock()
-                .by_queue
-                .values()
-                .map(Vec::len)
-                .sum::<usize>()
-                >= FLOOD;
+            tokio::time::sleep(BATCH_DELAY).await;
+            let is_busy = self.pending.lock().letter_count() >= BUSY_BATCH_LETTERS;
             self.flush().await;
-            if is_flood {
+            if is_busy {
+                // Another round must follow, to do the indexing that this round leaves out.
                 self.wake();
+            } else {
+                self.index_while_idle().await;
             }
-            while !is_flood
-                && self.store.index_letters().await.unwrap_or(false)
-                && self.pending.lock().bytes == 0
-            {}
+        }
+    }
+
+    async fn index_while_idle(&self) {
+        while self.store.index_letters().await.unwrap_or(false) {
+            if self.pending.lock().bytes > 0 {
+                return;
+            }
         }
     }
 }

@@ -1,16 +1,21 @@
 //! Redrive jobs, and what has become of each of their letters.
+//!
+//! A job's letters are chosen when it starts. Each is `pending` in batch 0 until it is sent.
 
-use super::{Filter, Page, Store, StoreError, holds::unless_empty};
+use super::{Filter, Page, Store, StoreError, optional_name};
 use crate::{
     config::Rate,
     storage::driver::{Row, Statement, sql},
 };
 
-const COLUMNS: &str = "id, queue, partner, actor, selection, rate, max_failure_percent, state, note, batches, next_batch, sent_at, \
-                       due_at, created_at, emptied_at";
-/// Of each queue and partner.
-const JOBS_KEPT: u32 = 20;
+const COLUMNS: &str = "
+    id, queue, partner, actor, selection, rate, max_failure_percent, state, note, batches,
+    next_batch, sent_at, due_at, created_at, emptied_at";
+/// How many jobs are kept for each queue and partner.
+const MAX_JOBS_KEPT: u32 = 20;
+const MAX_JOBS_LISTED: u32 = 50;
 
+/// Where a redrive stands.
 #[derive(
     Clone,
     Copy,
@@ -26,12 +31,12 @@ const JOBS_KEPT: u32 = 20;
 pub enum JobState {
     Running,
     Finished,
-    /// By itself.
+    /// The redrive stopped by itself.
     Stopped,
     Cancelled,
 }
 
-/// Of a letter that is no longer pending.
+/// What has become of a letter that is no longer pending.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Fate {
@@ -41,48 +46,101 @@ pub enum Fate {
     Skipped,
 }
 
+/// The `state` column of a job's letter, which is `pending` or a [`Fate`].
+#[derive(strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum LetterState {
+    Pending,
+    Sent,
+    Succeeded,
+    Failed,
+    Skipped,
+}
+
+/// A job that sends dead letters back to their work queue in batches.
 #[derive(Clone, Debug)]
 pub struct Redrive {
     pub id: String,
     pub queue: String,
-    /// Set if all of its letters are this partner's.
+    /// This is set if the job is confined to one partner's letters.
     pub partner: Option<String>,
     pub actor: String,
-    /// In words.
+    /// Which letters were chosen, in words.
     pub selection: String,
     pub rate: Rate,
     pub max_failure_percent: u32,
     pub state: JobState,
-    /// Why it stopped, or what is in its way.
+    /// Why the job stopped, or what it is waiting for.
     pub note: String,
+    /// How many batches have been sent.
     pub batches: i64,
+    /// How many letters the next batch will have.
     pub next_batch: u32,
+    /// When the last batch was sent.
     pub sent_at: i64,
-    /// Where another program consumes: when the work queue was first seen empty after the last batch, or 0.
+    /// When the work queue was first seen empty after the last batch, or 0. This is used only for a
+    /// queue that another program consumes.
     pub emptied_at: i64,
+    /// When the job's next step is due. The replica that changes this time takes that step.
     pub due_at: i64,
     pub created_at: i64,
 }
 
 impl Redrive {
-    fn read(row: &mut Row) -> Self {
-        Self {
-            id: row.text(),
-            queue: row.text(),
-            partner: unless_empty(row),
-            actor: row.text(),
-            selection: row.text(),
-            rate: row.text().parse().unwrap_or(Rate::per_second(1)),
-            max_failure_percent: row.int() as u32,
-            state: row.text().parse().unwrap_or(JobState::Stopped),
-            note: row.text(),
-            batches: row.int(),
-            next_batch: row.int() as u32,
-            sent_at: row.int(),
-            due_at: row.int(),
-            created_at: row.int(),
-            emptied_at: row.int(),
-        }
+    fn read(row: &mut Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            id: row.get("id")?,
+            queue: row.get("queue")?,
+            partner: optional_name(row, "partner")?,
+            actor: row.get("actor")?,
+            selection: row.get("selection")?,
+            rate: row.parse("rate", "a rate such as 50/s")?,
+            max_failure_percent: row.get("max_failure_percent")?,
+            state: row.parse("state", "a redrive's state")?,
+            note: row.get("note")?,
+            batches: row.get("batches")?,
+            next_batch: row.get("next_batch")?,
+            sent_at: row.get("sent_at")?,
+            emptied_at: row.get("emptied_at")?,
+            due_at: row.get("due_at")?,
+            created_at: row.get("created_at")?,
+        })
+    }
+
+    /// Inserts the job as a new one. It does nothing if the queue and partner have a job running.
+    fn insert(&self) -> Statement {
+        let text = format!(
+            "INSERT INTO wharfage_redrives ({COLUMNS})
+             VALUES ($1, $2, $3, $4, $5, $6, $7, 'running', '', 0, $8, $9, $9, $9, 0)
+             ON CONFLICT DO NOTHING"
+        );
+        sql!(
+            text,
+            &*self.id,
+            &*self.queue,
+            self.partner.as_deref().unwrap_or_default(),
+            &*self.actor,
+            &*self.selection,
+            self.rate.to_string(),
+            i64::from(self.max_failure_percent),
+            i64::from(self.next_batch),
+            self.created_at,
+        )
+    }
+
+    /// Deletes the rows of `table` whose `id_column` names one of the surplus old jobs of this
+    /// job's queue and partner.
+    fn delete_surplus(&self, table: &str, id_column: &str) -> Statement {
+        let text = format!(
+            "DELETE FROM {table} WHERE {id_column} IN (SELECT id FROM wharfage_redrives
+             WHERE queue = $1 AND partner = $2 ORDER BY created_at DESC"
+        );
+        let surplus = Page {
+            limit: u32::MAX,
+            offset: MAX_JOBS_KEPT,
+        };
+        let partner = self.partner.as_deref().unwrap_or_default();
+        surplus.apply(sql!(text, &*self.queue, partner)).append(")")
     }
 }
 
@@ -90,14 +148,14 @@ impl Redrive {
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Counts {
-    /// Still in the dead-letter queue.
+    /// Letters that are still in the dead-letter queue.
     pub pending: u64,
-    /// Sent, and not yet run.
+    /// Letters that have been sent, and have not run yet.
     pub under_way: u64,
     pub succeeded: u64,
-    /// Their first run failed. They go on through their retries.
+    /// Letters whose first run failed. They go on through their retries.
     pub failed: u64,
-    /// No longer in the queue when their turn came, or too large to send.
+    /// Letters that were no longer in the queue when their turn came, or were too large to send.
     pub skipped: u64,
 }
 
@@ -112,189 +170,188 @@ impl Counts {
 }
 
 impl Store {
-    /// Adds the job with up to `most` of the oldest letters that `filter` takes now, unless its queue and partner have one running.
+    /// Adds the job, with up to `limit` of the oldest letters that match `filter` now. Returns
+    /// false, and adds nothing, if the job's queue and partner already have a job running.
     pub async fn add_redrive(
         &self,
         job: &Redrive,
         filter: &Filter,
-        most: u32,
+        limit: u32,
     ) -> Result<bool, StoreError> {
-        let partner = job.partner.as_deref().unwrap_or_default();
-        let values = "$1, $2, $3, $4, $5, $6, $7, 'running', '', 0, $8, $9, $9, $9, 0";
-        let insert = sql!(
-            format!(
-                "INSERT INTO wharfage_redrives ({COLUMNS}) VALUES ({values}) ON CONFLICT DO NOTHING"
-            ),
-            &*job.id,
-            &*job.queue,
-            partner,
-            &*job.actor,
-            &*job.selection,
-            job.rate.to_string(),
-            i64::from(job.max_failure_percent),
-            i64::from(job.next_batch),
-            job.created_at,
-        );
-        let start = "INSERT INTO wharfage_redriven SELECT job.id, chosen.*, 'pending', 0 FROM
-            (SELECT id, failed_at, body_hash FROM wharfage_letters";
-        let freeze = Page::first(most)
-            .of(self.filtered(start, filter).then("ORDER BY failed_at, id"))
-            .and(
-                ") AS chosen, wharfage_redrives AS job WHERE job.id = ?",
-                Some(&*job.id),
-            );
-        if self.db.execute([insert.lasting(), freeze]).await? == 0 {
+        // The join with the job's row yields no letters if the job was not inserted.
+        let start = "INSERT INTO wharfage_redriven SELECT job.id, chosen.*, 'pending', 0
+                     FROM (SELECT id, failed_at, body_hash FROM wharfage_letters";
+        let end = ") AS chosen, wharfage_redrives AS job WHERE job.id = ?";
+        let oldest = self
+            .filtered(start, filter)
+            .append("ORDER BY failed_at, id");
+        let insert_letters = Page::first(limit).apply(oldest).append_with(end, &*job.id);
+        let inserts = [job.insert().durable(), insert_letters];
+        if self.db.execute(inserts).await? == 0 {
             return Ok(false);
         }
-        let old = "SELECT id FROM wharfage_redrives WHERE queue = $1 AND partner = $2 ORDER BY created_at DESC";
-        let forget = |start: &str| {
-            Page {
-                limit: u32::MAX,
-                offset: JOBS_KEPT,
-            }
-            .of(sql!(format!("{start} IN ({old}"), &*job.queue, partner))
-            .then(")")
-        };
-        self.db
-            .execute(
-                [
-                    "DELETE FROM wharfage_redriven WHERE job",
-                    "DELETE FROM wharfage_redrives WHERE id",
-                ]
-                .map(forget),
-            )
-            .await?;
+        let deletes = [
+            job.delete_surplus("wharfage_redriven", "job"),
+            job.delete_surplus("wharfage_redrives", "id"),
+        ];
+        self.db.execute(deletes).await?;
         Ok(true)
     }
 
-    /// Newest first.
+    /// Lists a queue's jobs. Those that are running come first, and then the newest.
     pub async fn redrives(
         &self,
         queue: &str,
         partner: Option<&str>,
         id: Option<&str>,
     ) -> Result<Vec<Redrive>, StoreError> {
-        let select = sql!(
-            format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE queue = $1"),
-            queue
-        )
-        .and("AND partner = ?", partner)
-        .and("AND id = ?", id);
-        self.read_redrives(
-            Page::first(50).of(select.then("ORDER BY state = 'running' DESC, created_at DESC")),
-        )
-        .await
+        let text = format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE queue = $1");
+        let select = sql!(text, queue)
+            .append_if("AND partner = ?", partner)
+            .append_if("AND id = ?", id)
+            .append("ORDER BY state = 'running' DESC, created_at DESC");
+        let select = Page::first(MAX_JOBS_LISTED).apply(select);
+        self.db.read(select).await?.convert(Redrive::read)
     }
 
+    /// Lists the running jobs of every queue.
     pub async fn running_redrives(&self) -> Result<Vec<Redrive>, StoreError> {
-        self.read_redrives(sql!(format!(
-            "SELECT {COLUMNS} FROM wharfage_redrives WHERE state = 'running'"
-        )))
-        .await
+        let text = format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE state = 'running'");
+        self.db.query(sql!(text)).await?.convert(Redrive::read)
     }
 
-    async fn read_redrives(&self, select: Statement) -> Result<Vec<Redrive>, StoreError> {
-        Ok(self
-            .db
-            .query(select)
-            .await?
-            .iter_mut()
-            .map(Redrive::read)
-            .collect())
-    }
-
-    /// Writes how `job` stands, and says whether it was still running and due at `was_due_at`.
+    /// Writes the job's progress if its row is still running and still due at `was_due_at`. Returns
+    /// whether it wrote.
     pub async fn advance_redrive(
         &self,
         job: &Redrive,
         was_due_at: i64,
     ) -> Result<bool, StoreError> {
         let update = sql!(
-            "UPDATE wharfage_redrives SET state = $1, note = $2, batches = $3, next_batch = $4, sent_at = $5, due_at = $6,
-             emptied_at = $9 WHERE id = $7 AND state = 'running' AND due_at = $8",
-            job.state.to_string(), &*job.note, job.batches, i64::from(job.next_batch), job.sent_at, job.due_at, &*job.id, was_due_at,
+            "UPDATE wharfage_redrives SET state = $1, note = $2, batches = $3, next_batch = $4,
+                 sent_at = $5, due_at = $6, emptied_at = $7
+             WHERE id = $8 AND state = 'running' AND due_at = $9",
+            job.state.to_string(),
+            &*job.note,
+            job.batches,
+            i64::from(job.next_batch),
+            job.sent_at,
+            job.due_at,
             job.emptied_at,
+            &*job.id,
+            was_due_at,
         );
         Ok(self.db.execute([update]).await? == 1)
     }
 
+    /// Cancels a job, and returns whether it was running.
     pub async fn cancel_redrive(&self, id: &str, note: &str) -> Result<bool, StoreError> {
-        let update = "UPDATE wharfage_redrives SET state = 'cancelled', note = $1 WHERE id = $2 AND state = 'running'";
-        Ok(self.db.execute([sql!(update, note, id).lasting()]).await? == 1)
+        let update = sql!(
+            "UPDATE wharfage_redrives SET state = 'cancelled', note = $1
+             WHERE id = $2 AND state = 'running'",
+            note,
+            id,
+        );
+        Ok(self.db.execute([update.durable()]).await? == 1)
     }
 
-    /// Of the letters of batch `from` and later. Those that are pending count as batch 0.
-    pub async fn count_redriven(&self, job: &str, from: i64) -> Result<Counts, StoreError> {
-        let select = "SELECT state, COUNT(*) FROM wharfage_redriven WHERE job = $1 AND batch >= $2 GROUP BY state";
+    /// Counts a job's letters in `first_batch` and later batches. Pending letters are in batch 0.
+    pub async fn count_redriven(&self, job: &str, first_batch: i64) -> Result<Counts, StoreError> {
+        let select = sql!(
+            "SELECT state, COUNT(*) AS total FROM wharfage_redriven
+             WHERE job = $1 AND batch >= $2 GROUP BY state",
+            job,
+            first_batch,
+        );
+        let totals: Vec<(LetterState, u64)> = self.db.read(select).await?.convert(|row| {
+            let state = row.parse("state", "the state of a redrive's letter")?;
+            Ok((state, row.get("total")?))
+        })?;
         let mut counts = Counts::default();
-        for mut row in self.db.query(sql!(select, job, from)).await? {
-            let count = match &*row.text() {
-                "pending" => &mut counts.pending,
-                "sent" => &mut counts.under_way,
-                "succeeded" => &mut counts.succeeded,
-                "failed" => &mut counts.failed,
-                _ => &mut counts.skipped,
-            };
-            *count += row.int() as u64;
+        for (state, total) in totals {
+            match state {
+                LetterState::Pending => counts.pending = total,
+                LetterState::Sent => counts.under_way = total,
+                LetterState::Succeeded => counts.succeeded = total,
+                LetterState::Failed => counts.failed = total,
+                LetterState::Skipped => counts.skipped = total,
+            }
         }
         Ok(counts)
     }
 
-    /// The ids of the oldest.
+    /// Returns the ids of the letters for the job's next batch, which are its oldest pending
+    /// letters.
     pub async fn pending_letters(&self, job: &Redrive) -> Result<Vec<String>, StoreError> {
-        let select = "SELECT id FROM wharfage_redriven WHERE job = $1 AND state = 'pending' AND batch = 0 ORDER BY failed_at";
-        Ok(self
-            .db
-            .query(Page::first(job.next_batch).of(sql!(select, &*job.id)))
-            .await?
-            .iter_mut()
-            .map(Row::text)
-            .collect())
+        let select = sql!(
+            "SELECT id FROM wharfage_redriven WHERE job = $1 AND state = 'pending' AND batch = 0
+             ORDER BY failed_at",
+            &*job.id,
+        );
+        let select = Page::first(job.next_batch).apply(select);
+        self.db.query(select).await?.column("id")
     }
 
-    /// A letter's run may have been reported already, and then that stands.
+    /// Records which letters were in the job's latest batch, and what became of each. A letter
+    /// whose run has already been reported keeps that result.
     pub async fn note_batch(
         &self,
         job: &Redrive,
         fates: Vec<(String, Fate)>,
     ) -> Result<(), StoreError> {
-        let update =
-            "UPDATE wharfage_redriven SET batch = $1, state = CASE WHEN state = 'pending' THEN $2 ELSE state END
+        let update = "UPDATE wharfage_redriven
+                      SET batch = $1, state = CASE WHEN state = 'pending' THEN $2 ELSE state END
                       WHERE job = $3 AND id = $4 AND batch = 0";
-        let updates = fates
+        let updates: Vec<_> = fates
             .into_iter()
-            .map(|(id, fate)| sql!(update, job.batches, fate.to_string(), &*job.id, id));
-        self.db.execute(updates.collect::<Vec<_>>()).await.map(drop)
+            .map(|(id, fate)| sql!(update, job.batches, fate.to_string(), &*job.id, id))
+            .collect();
+        self.db.execute(updates).await?;
+        Ok(())
     }
 
-    /// Only a letter's first run counts.
+    /// Records how a redriven letter's run ended. Only the letter's first run counts.
     pub async fn note_rerun(&self, job: &str, id: &str, fate: Fate) -> Result<(), StoreError> {
-        let update = "UPDATE wharfage_redriven SET state = $1 WHERE job = $2 AND id = $3 AND state NOT IN ('succeeded', 'failed')";
-        self.db
-            .execute([sql!(update, fate.to_string(), job, id)])
-            .await
-            .map(drop)
+        let update = sql!(
+            "UPDATE wharfage_redriven SET state = $1
+             WHERE job = $2 AND id = $3 AND state NOT IN ('succeeded', 'failed')",
+            fate.to_string(),
+            job,
+            id,
+        );
+        self.db.execute([update]).await?;
+        Ok(())
     }
 
-    /// Records the letters that it does not take but that have the body of one that it does, since they are no sign of a failure.
+    /// Records, as batch -1, the letters that are not in the job but have the same body as a letter
+    /// that is. [`Store::infer_reruns`] must not mistake them for letters that have failed again.
     pub async fn note_bystanders(&self, job: &Redrive) -> Result<(), StoreError> {
-        let insert = "INSERT INTO wharfage_redriven SELECT $2, id, failed_at, body_hash, 'pending', -1 FROM wharfage_letters
-            WHERE queue = $1 AND body_hash IN (SELECT body_hash FROM wharfage_redriven WHERE job = $2) ON CONFLICT DO NOTHING";
-        self.db
-            .execute([sql!(insert, &*job.queue, &*job.id)])
-            .await
-            .map(drop)
+        let insert = sql!(
+            "INSERT INTO wharfage_redriven
+             SELECT $2, id, failed_at, body_hash, 'pending', -1 FROM wharfage_letters
+             WHERE queue = $1
+                 AND body_hash IN (SELECT body_hash FROM wharfage_redriven WHERE job = $2)
+             ON CONFLICT DO NOTHING",
+            &*job.queue,
+            &*job.id,
+        );
+        self.db.execute([insert]).await?;
+        Ok(())
     }
 
-    /// Where no worker reports: a letter that was sent has failed if its body is back in the catalogue, and else has succeeded.
+    /// Decides how the sent letters ended, for a queue on which no worker reports. A letter has
+    /// failed if its body is back in the catalogue, and otherwise it has succeeded.
     pub async fn infer_reruns(&self, job: &Redrive) -> Result<(), StoreError> {
-        let update = "UPDATE wharfage_redriven SET state = CASE WHEN body_hash IN
-                (SELECT body_hash FROM wharfage_letters WHERE queue = $1 AND id NOT IN
-                    (SELECT id FROM wharfage_redriven WHERE job = $2 AND state = 'pending'))
-            THEN 'failed' ELSE 'succeeded' END WHERE job = $2 AND state = 'sent'";
-        self.db
-            .execute([sql!(update, &*job.queue, &*job.id)])
-            .await
-            .map(drop)
+        let update = sql!(
+            "UPDATE wharfage_redriven SET state = CASE WHEN body_hash IN
+                 (SELECT body_hash FROM wharfage_letters WHERE queue = $1 AND id NOT IN
+                     (SELECT id FROM wharfage_redriven WHERE job = $2 AND state = 'pending'))
+             THEN 'failed' ELSE 'succeeded' END
+             WHERE job = $2 AND state = 'sent'",
+            &*job.queue,
+            &*job.id,
+        );
+        self.db.execute([update]).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Uploaded versions of plugins, and which version of each serves.
+//! Uploaded versions of plugins, and which version of each plugin serves.
 
 use super::{Store, StoreError};
 use crate::{
@@ -6,11 +6,20 @@ use crate::{
     storage::driver::{Row, sql},
 };
 
-/// The version that is the plugin's configured file. Every other is an upload's digest.
+/// The name of the version that is the plugin's configured file. An upload is named by its digest.
 pub const FILE: &str = "file";
-/// Of each plugin, beside those that its release names.
-const VERSIONS_KEPT: i64 = 10;
+/// How many uploads are kept for each plugin, besides those that its release names.
+const MAX_VERSIONS_KEPT: i64 = 10;
 
+const SELECT_RELEASES: &str = "
+    SELECT plugin, revision, file, owner, active, previous, canary, percent, note, changed_at,
+        canary_runs, canary_failures, stable_runs, stable_failures,
+        (SELECT COUNT(*) FROM wharfage_canary_rollbacks AS ended
+            WHERE ended.plugin = wharfage_releases.plugin
+            AND ended.revision = wharfage_releases.revision) AS is_canary_rollback
+    FROM wharfage_releases";
+
+/// An uploaded version of a plugin, without its bytes.
 pub struct Version {
     pub digest: String,
     pub size: i64,
@@ -18,43 +27,38 @@ pub struct Version {
     pub uploaded_at: i64,
 }
 
-/// What a release was made for. It lapses when the file changes; and when the owner does, since one partner's code must
-/// not meet another's messages.
+/// The file and the owner that a plugin had when its release was made.
+///
+/// The release lapses when the file changes. It also lapses when the owner changes, because one
+/// partner's code must not get another partner's messages.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Basis {
     /// The file's digest.
     pub file: String,
-    /// Empty for none.
+    /// This is empty if the plugin has no owner.
     pub owner: String,
 }
 
-impl Basis {
-    pub fn of(plugin: &Plugin, file: &str) -> Self {
-        Self {
-            file: file.to_owned(),
-            owner: owner(plugin).to_owned(),
-        }
-    }
-}
-
-fn owner(plugin: &Plugin) -> &str {
-    plugin.owner.as_deref().unwrap_or_default()
-}
-
+/// Which versions of a plugin serve. Each change is a new revision.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Release {
     pub plugin: String,
-    /// 0 if it has never been stored.
+    /// This is 0 if the release has never been stored.
     pub revision: i64,
     pub basis: Basis,
+    /// The version that gets every task that the canary does not.
     pub active: String,
+    /// The version that a rollback returns to.
     pub previous: Option<String>,
     pub canary: Option<String>,
+    /// The canary's share of the tasks.
     pub percent: u32,
     /// The last change, in words.
     pub note: String,
+    /// Whether the last change rolled back a canary. The database works this out from the change.
+    pub is_canary_rollback: bool,
     pub changed_at: i64,
-    /// Since the last change: the canary's, and then the active version's.
+    /// The runs since the last change.
     pub runs: CanaryRuns,
 }
 
@@ -74,8 +78,64 @@ pub struct CanaryRuns {
     pub active: Runs,
 }
 
+fn owner(plugin: &Plugin) -> &str {
+    plugin.owner.as_deref().unwrap_or_default()
+}
+
+impl Basis {
+    /// `file` is the digest of the plugin's file.
+    pub fn of(plugin: &Plugin, file: &str) -> Self {
+        Self {
+            file: file.to_owned(),
+            owner: owner(plugin).to_owned(),
+        }
+    }
+}
+
+impl Version {
+    fn read(row: &mut Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            digest: row.get("digest")?,
+            size: row.get("size")?,
+            actor: row.get("actor")?,
+            uploaded_at: row.get("uploaded_at")?,
+        })
+    }
+}
+
+impl Release {
+    fn read(row: &mut Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            plugin: row.get("plugin")?,
+            revision: row.get("revision")?,
+            basis: Basis {
+                file: row.get("file")?,
+                owner: row.get("owner")?,
+            },
+            active: row.get("active")?,
+            previous: row.get("previous")?,
+            canary: row.get("canary")?,
+            percent: row.get("percent")?,
+            note: row.get("note")?,
+            is_canary_rollback: row.get("is_canary_rollback")?,
+            changed_at: row.get("changed_at")?,
+            runs: CanaryRuns {
+                canary: Runs {
+                    runs: row.get("canary_runs")?,
+                    failures: row.get("canary_failures")?,
+                },
+                active: Runs {
+                    runs: row.get("stable_runs")?,
+                    failures: row.get("stable_failures")?,
+                },
+            },
+        })
+    }
+}
+
 impl Store {
-    /// A version that is there already becomes the latest.
+    /// Stores an upload, and deletes the plugin's surplus old uploads. A version that is already
+    /// stored becomes the newest.
     pub async fn add_version(
         &self,
         plugin: &Plugin,
@@ -93,123 +153,96 @@ impl Store {
             version.uploaded_at,
             bytes,
         );
-        let prune = sql!(
+        let delete_surplus = sql!(
             "DELETE FROM wharfage_versions WHERE plugin = $1
-             AND digest NOT IN (SELECT digest FROM wharfage_versions WHERE plugin = $1 ORDER BY uploaded_at DESC LIMIT $2)
-             AND NOT EXISTS (SELECT 1 FROM wharfage_releases WHERE plugin = $1 AND digest IN (active, previous, canary))",
-            &*plugin.name, VERSIONS_KEPT,
+             AND digest NOT IN (SELECT digest FROM wharfage_versions WHERE plugin = $1
+                 ORDER BY uploaded_at DESC LIMIT $2)
+             AND NOT EXISTS (SELECT 1 FROM wharfage_releases WHERE plugin = $1
+                 AND digest IN (active, previous, canary))",
+            &*plugin.name,
+            MAX_VERSIONS_KEPT,
         );
-        self.db.execute([insert.lasting(), prune]).await.map(drop)
+        self.db.execute([insert.durable(), delete_surplus]).await?;
+        Ok(())
     }
 
-    /// Those uploaded under its present owner, newest first.
+    /// Lists the versions that were uploaded under the plugin's present owner, newest first.
     pub async fn versions(&self, plugin: &Plugin) -> Result<Vec<Version>, StoreError> {
-        let select = "SELECT digest, size, actor, uploaded_at FROM wharfage_versions WHERE plugin = $1 AND owner = $2 ORDER BY 4 DESC";
-        let read = |row: &mut Row| Version {
-            digest: row.text(),
-            size: row.int(),
-            actor: row.text(),
-            uploaded_at: row.int(),
-        };
-        Ok(self
-            .db
-            .query(sql!(select, &*plugin.name, owner(plugin)))
-            .await?
-            .iter_mut()
-            .map(read)
-            .collect())
+        let select = sql!(
+            "SELECT digest, size, actor, uploaded_at FROM wharfage_versions
+             WHERE plugin = $1 AND owner = $2 ORDER BY uploaded_at DESC",
+            &*plugin.name,
+            owner(plugin),
+        );
+        self.db.query(select).await?.convert(Version::read)
     }
 
+    /// Returns a version's code, if it was uploaded under the plugin's present owner.
     pub async fn version_bytes(
         &self,
         plugin: &Plugin,
         digest: &str,
     ) -> Result<Option<Vec<u8>>, StoreError> {
-        let select =
-            "SELECT bytes FROM wharfage_versions WHERE plugin = $1 AND owner = $2 AND digest = $3";
-        let select = sql!(select, &*plugin.name, owner(plugin), digest);
-        Ok(self
-            .db
-            .query(select)
-            .await?
-            .first_mut()
-            .and_then(Row::optional_blob))
-    }
-
-    pub async fn releases(&self) -> Result<Vec<Release>, StoreError> {
-        let select =
-            "SELECT plugin, revision, file, owner, active, previous, canary, percent, note, changed_at, canary_runs,
-                      canary_failures, stable_runs, stable_failures FROM wharfage_releases";
-        let read = |row: &mut Row| Release {
-            plugin: row.text(),
-            revision: row.int(),
-            basis: Basis {
-                file: row.text(),
-                owner: row.text(),
-            },
-            active: row.text(),
-            previous: row.optional_text(),
-            canary: row.optional_text(),
-            percent: row.int() as u32,
-            note: row.text(),
-            changed_at: row.int(),
-            runs: CanaryRuns {
-                canary: Runs {
-                    runs: row.int() as u64,
-                    failures: row.int() as u64,
-                },
-                active: Runs {
-                    runs: row.int() as u64,
-                    failures: row.int() as u64,
-                },
-            },
-        };
-        Ok(self
-            .db
-            .query(sql!(select))
-            .await?
-            .iter_mut()
-            .map(read)
-            .collect())
-    }
-
-    /// Stores the revision after `release.revision`, and says whether nobody else had.
-    pub async fn revise(&self, release: Release) -> Result<bool, StoreError> {
-        let Release {
-            plugin,
-            revision,
-            basis,
-            active,
-            previous,
-            canary,
-            percent,
-            note,
-            changed_at,
-            ..
-        } = release;
-        let upsert = sql!(
-            "INSERT INTO wharfage_releases VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0, 0, 0, 0) ON CONFLICT (plugin) DO UPDATE
-             SET revision = $2, file = $3, owner = $4, active = $5, previous = $6, canary = $7, percent = $8, note = $9, changed_at = $10,
-             canary_runs = 0, canary_failures = 0, stable_runs = 0, stable_failures = 0 WHERE wharfage_releases.revision = $11",
-            plugin, revision + 1, basis.file, basis.owner, active, previous, canary, i64::from(percent), note, changed_at, revision,
+        let select = sql!(
+            "SELECT bytes FROM wharfage_versions WHERE plugin = $1 AND owner = $2 AND digest = $3",
+            &*plugin.name,
+            owner(plugin),
+            digest,
         );
-        Ok(self.db.execute([upsert.lasting()]).await? == 1)
+        self.db.query(select).await?.first("bytes")
     }
 
+    /// Lists the stored release of every plugin that has one.
+    pub async fn releases(&self) -> Result<Vec<Release>, StoreError> {
+        let rows = self.db.query(sql!(SELECT_RELEASES)).await?;
+        rows.convert(Release::read)
+    }
+
+    /// Stores `release` as the revision after `release.revision`, with its runs set to 0. Returns
+    /// false, and changes nothing, if someone else has already stored that revision.
+    pub async fn revise(&self, release: Release) -> Result<bool, StoreError> {
+        let upsert = sql!(
+            "INSERT INTO wharfage_releases
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 0, 0, 0, 0)
+             ON CONFLICT (plugin) DO UPDATE SET revision = $2, file = $3, owner = $4, active = $5,
+                 previous = $6, canary = $7, percent = $8, note = $9, changed_at = $10,
+                 canary_runs = 0, canary_failures = 0, stable_runs = 0, stable_failures = 0
+             WHERE wharfage_releases.revision = $11",
+            release.plugin,
+            release.revision + 1,
+            release.basis.file,
+            release.basis.owner,
+            release.active,
+            release.previous,
+            release.canary,
+            i64::from(release.percent),
+            release.note,
+            release.changed_at,
+            release.revision,
+        );
+        Ok(self.db.execute([upsert.durable()]).await? == 1)
+    }
+
+    /// Adds one replica's runs to a release's counts, unless the release has a newer revision.
     pub async fn add_runs(
         &self,
         plugin: &str,
         revision: i64,
-        CanaryRuns {
-            canary,
-            active: stable,
-        }: CanaryRuns,
+        runs: CanaryRuns,
     ) -> Result<(), StoreError> {
         let update = sql!(
-            "UPDATE wharfage_releases SET canary_runs = canary_runs + $1, canary_failures = canary_failures + $2,
-             stable_runs = stable_runs + $3, stable_failures = stable_failures + $4 WHERE plugin = $5 AND revision = $6",
-            canary.runs as i64, canary.failures as i64, stable.runs as i64, stable.failures as i64, plugin, revision,
+            "UPDATE wharfage_releases
+             SET canary_runs = canary_runs + $1, canary_failures = canary_failures + $2,
+                 stable_runs = stable_runs + $3, stable_failures = stable_failures + $4
+             WHERE plugin = $5 AND revision = $6",
+            runs.canary.runs as i64,
+            runs.canary.failures as i64,
+            runs.active.runs as i64,
+            runs.active.failures as i64,
+            plugin,
+            revision,
         );
-        self.db.execute([update]).await.map(drop)
+        self.db.execute([update]).await?;
+        Ok(())
     }
 }

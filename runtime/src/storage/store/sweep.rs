@@ -1,0 +1,137 @@
+//! Deleting the rows that have expired. docs/store.md lists the bound on each kind of row.
+
+use std::time::Duration;
+
+use super::{Store, StoreError, holds::BREAKER_RETENTION_MS};
+use crate::{
+    model::millis,
+    storage::driver::{Statement, sql},
+};
+
+/// How many rows one transaction deletes. Tasks get the store between two transactions.
+pub(super) const SWEEP_BATCH: u64 = 500;
+const DAY_MS: i64 = 86_400_000;
+const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
+/// How long a queue's letters and redrives stay after the last host that had the queue configured.
+const REMOVED_QUEUE_RETENTION_MS: i64 = 30 * DAY_MS;
+
+/// Only the marks whose names come from messages expire: one for each retried body, and one for
+/// each partner's breaker. The configuration bounds all other marks. Some of those must never
+/// expire, such as the finding that a policy limits deliveries.
+const IS_EXPIRED_MARK: &str =
+    "at < $1 AND claimed_until < $1 AND (name LIKE 'retried:%' OR name LIKE 'breaker:%')";
+
+/// How long the store keeps the rows whose lifetime is a setting. `None` keeps them for ever.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Retention {
+    /// How long a tracker is kept after its last update.
+    pub trackers: Option<Duration>,
+    /// How long an entry of the audit log is kept.
+    pub audit: Option<Duration>,
+}
+
+impl Store {
+    /// Deletes one small batch of each kind of expired row, and returns whether there may be more.
+    pub async fn sweep(&self, retention: &Retention, now: i64) -> Result<bool, StoreError> {
+        let mut deletes = self.deletes_of_expired(retention, now);
+        for queue in self.removed_queues(now).await? {
+            deletes.extend(self.deletes_of_queue(&queue));
+        }
+        let mut may_have_more = false;
+        for delete in deletes {
+            may_have_more |= self.db.execute([delete]).await? >= SWEEP_BATCH;
+        }
+        Ok(may_have_more)
+    }
+
+    /// Records that this host has these work queues in its configuration. Call it before each round
+    /// of sweeps. [`Store::sweep`] deletes the letters and redrives of a queue that no host has
+    /// named for a long time.
+    pub async fn note_configured_queues(
+        &self,
+        queues: &[String],
+        now: i64,
+    ) -> Result<(), StoreError> {
+        // A queue that has rows and has never been named starts its time now. The `WHERE` keeps
+        // SQLite from reading `ON CONFLICT` as part of a join.
+        let add_unnamed = sql!(
+            "INSERT INTO wharfage_queues SELECT queue, $1 FROM
+                 (SELECT queue FROM wharfage_groups UNION SELECT queue FROM wharfage_redrives)
+             AS used WHERE true ORDER BY queue ON CONFLICT DO NOTHING",
+            now,
+        );
+        self.db.execute([add_unnamed]).await?;
+        // Each queue has its own transaction, so that two replicas cannot deadlock.
+        for queue in queues {
+            let upsert = sql!(
+                "INSERT INTO wharfage_queues VALUES ($1, $2)
+                 ON CONFLICT (queue) DO UPDATE SET configured_at = $2",
+                queue.as_str(),
+                now,
+            );
+            self.db.execute([upsert]).await?;
+        }
+        Ok(())
+    }
+
+    async fn removed_queues(&self, now: i64) -> Result<Vec<String>, StoreError> {
+        let select = sql!(
+            "SELECT queue FROM wharfage_queues WHERE configured_at < $1",
+            now - REMOVED_QUEUE_RETENTION_MS,
+        );
+        self.db.query(select).await?.column("queue")
+    }
+
+    pub(super) fn deletes_of_expired(&self, retention: &Retention, now: i64) -> Vec<Statement> {
+        let keys = self.delete_batch("wharfage_keys", "expires_at <= $1");
+        let marks = self.delete_batch("wharfage_marks", IS_EXPIRED_MARK);
+        let breakers = self.delete_batch("wharfage_breakers", "said_at < $1");
+        let mut statements = vec![
+            sql!(keys, now),
+            sql!(marks, now - MARK_RETENTION_MS),
+            sql!(breakers, now - BREAKER_RETENTION_MS),
+        ];
+        if let Some(age) = retention.trackers {
+            let is_expired = "updated_at < $1 AND lease_until <= $2";
+            let trackers = self.delete_batch("wharfage_trackers", is_expired);
+            statements.push(sql!(trackers, now.saturating_sub(millis(age)), now));
+        }
+        if let Some(age) = retention.audit {
+            let audit = self.delete_batch("wharfage_audit", "at < $1");
+            statements.push(sql!(audit, now.saturating_sub(millis(age))));
+        }
+        statements
+    }
+
+    /// A redrive is deleted only after its letters, because the sweep finds those letters through
+    /// it. For the same reason, the queue's own row is deleted last.
+    pub(super) fn deletes_of_queue(&self, queue: &str) -> [Statement; 4] {
+        let is_of_its_jobs = "job IN (SELECT id FROM wharfage_redrives WHERE queue = $1)";
+        let is_empty_job = "queue = $1
+            AND NOT EXISTS (SELECT 1 FROM wharfage_redriven WHERE job = wharfage_redrives.id)";
+        let is_empty_queue = "queue = $1
+            AND NOT EXISTS (SELECT 1 FROM wharfage_groups WHERE queue = $1)
+            AND NOT EXISTS (SELECT 1 FROM wharfage_redrives WHERE queue = $1)";
+        let deletes = [
+            self.delete_batch("wharfage_letters", "queue = $1"),
+            self.delete_batch("wharfage_redriven", is_of_its_jobs),
+            self.delete_batch("wharfage_redrives", is_empty_job),
+            self.delete_batch("wharfage_queues", is_empty_queue),
+        ];
+        deletes.map(|delete| sql!(delete, queue))
+    }
+
+    /// Returns the SQL that deletes one batch of the rows of `table` that meet `condition`.
+    fn delete_batch(&self, table: &str, condition: &str) -> String {
+        let batch = format!("FROM {table} WHERE {condition} LIMIT {SWEEP_BATCH}");
+        if self.db.is_sqlite() {
+            format!("DELETE FROM {table} WHERE rowid IN (SELECT rowid {batch})")
+        } else {
+            // A row that a task or another replica is changing is left for a later sweep.
+            format!(
+                "DELETE FROM {table}
+                 WHERE ctid = ANY (ARRAY(SELECT ctid {batch} FOR UPDATE SKIP LOCKED))"
+            )
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Tests that SQLite answers each list, count and sweep from an index.
+
+use super::*;
+
+/// Returns a store with one letter, so that a listing goes on to all of its queries.
+async fn store_with_a_letter(folder: &tempfile::TempDir) -> Store {
+    let store = Store::new(&sqlite_url(folder)).unwrap();
+    let entries = vec![entry("a", 1, "x", b"an apple")];
+    store.add_letters("q", entries, 1).await.unwrap();
+    store
+}
+
+async fn plan(store: &Store, statement: Statement) -> Vec<String> {
+    let rows = store.db.query(statement.explain()).await.unwrap();
+    rows.column("detail").unwrap()
+}
+
+/// Returns the steps of the statements that have run on the read connections since the last call.
+async fn steps_of_reads(store: &Store) -> Vec<String> {
+    let statements = std::mem::take(&mut *store.db.reads.lock());
+    assert!(!statements.is_empty(), "nothing used a read connection");
+    let mut steps = Vec::new();
+    for statement in statements {
+        steps.extend(plan(store, statement).await);
+    }
+    steps
+}
+
+/// `wharfage_indexed` has one row, and `wharfage_search` is itself an index.
+fn is_table_scan(step: &str) -> bool {
+    step.starts_with("SCAN wharfage_")
+        && !step.contains(" USING ")
+        && !step.starts_with("SCAN wharfage_indexed")
+        && !step.starts_with("SCAN wharfage_search")
+}
+
+#[track_caller]
+fn assert_no_table_scan(steps: &[String]) {
+    assert!(!steps.iter().any(|step| is_table_scan(step)), "{steps:#?}");
+}
+
+/// An index that gives the order lets the query stop after one page.
+#[track_caller]
+fn assert_no_full_sort(steps: &[String]) {
+    let full_sort = "USE TEMP B-TREE FOR ORDER BY".to_owned();
+    assert!(!steps.contains(&full_sort), "{steps:#?}");
+}
+
+#[tokio::test]
+async fn trackers_are_listed_and_counted_along_an_index() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_letter(&folder).await;
+    let conditions: [fn(&mut TrackerFilter); 7] = [
+        |_| {},
+        |filter| filter.partner = Some("A".into()),
+        |filter| filter.task_type = Some("T".into()),
+        |filter| filter.status = Some("failed".into()),
+        |filter| filter.key = Some("k".into()),
+        |filter| filter.stuck_at = Some(1),
+        |filter| filter.after = Some("8".into()),
+    ];
+    for queue in [None, Some("q")] {
+        for add_condition in conditions {
+            let mut filter = TrackerFilter {
+                queue: queue.map(Into::into),
+                ..TrackerFilter::default()
+            };
+            add_condition(&mut filter);
+
+            store.trackers(&filter, PAGE).await.unwrap();
+            store.count_trackers(&filter).await.unwrap();
+
+            let steps = steps_of_reads(&store).await;
+            assert_no_table_scan(&steps);
+            assert_no_full_sort(&steps);
+        }
+    }
+}
+
+#[tokio::test]
+async fn letters_and_groups_are_listed_and_counted_along_an_index() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_letter(&folder).await;
+    let conditions: [fn(&mut Filter); 8] = [
+        |_| {},
+        |filter| filter.id = Some("a".into()),
+        |filter| filter.partner = Some("A".into()),
+        |filter| filter.category = Some("x".into()),
+        |filter| filter.route = Some("r".into()),
+        |filter| filter.since = Some(1),
+        |filter| filter.text = Some("apple".into()),
+        |filter| filter.unreported_before = Some(2),
+    ];
+    for add_condition in conditions {
+        let mut filter = Filter::all("q");
+        add_condition(&mut filter);
+
+        store.categories(&filter).await.unwrap();
+        store.groups(&filter, PAGE, 2).await.unwrap();
+        store.outlines(&filter, PAGE).await.unwrap();
+        let by_header = store.letters_with_header(&filter, "n", "1", 1).await;
+        by_header.unwrap();
+        let page = store.page_of_letters(filter, Order::Newest, PAGE).await;
+        page.unwrap();
+
+        assert_no_table_scan(&steps_of_reads(&store).await);
+    }
+}
+
+#[tokio::test]
+async fn a_position_is_counted_no_further_than_its_letter() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_letter(&folder).await;
+
+    let all = Filter::all("q");
+    store.letters(&all, Order::Oldest, PAGE).await.unwrap();
+
+    let steps = steps_of_reads(&store).await;
+    let bounded = steps
+        .iter()
+        .filter(|step| step.contains("(failed_at,id)<(?,?)"));
+    assert_eq!(bounded.count(), 2, "{steps:#?}");
+}
+
+#[tokio::test]
+async fn the_audit_log_and_redrives_are_listed_along_an_index() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_letter(&folder).await;
+
+    store.changes(None, PAGE).await.unwrap();
+    store.changes(Some("q"), PAGE).await.unwrap();
+    let steps = steps_of_reads(&store).await;
+    assert_no_table_scan(&steps);
+    assert_no_full_sort(&steps);
+
+    store.redrives("q", None, None).await.unwrap();
+    store.redrives("q", Some("A"), Some("j")).await.unwrap();
+    store.count_redriven("j", 0).await.unwrap();
+    assert_no_table_scan(&steps_of_reads(&store).await);
+}
+
+#[tokio::test]
+async fn a_sweep_scans_no_table_that_can_be_large() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_letter(&folder).await;
+    let retention = Retention {
+        trackers: Some(Duration::ZERO),
+        audit: Some(Duration::ZERO),
+    };
+    let mut deletes = store.deletes_of_expired(&retention, 1);
+    deletes.extend(store.deletes_of_queue("q"));
+    for statement in deletes {
+        let mut steps = plan(&store, statement).await;
+        steps.retain(|step| step != "SCAN wharfage_breakers");
+        assert_no_table_scan(&steps);
+    }
+}
