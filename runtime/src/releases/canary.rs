@@ -1,50 +1,46 @@
-//! Whether a canary fails more often than the version that it is to replace.
+//! Deciding whether a canary fails more often than the active version, which it is to replace.
 
 use crate::storage::store::Runs;
 
-const FEWEST_FAILURES: u64 = 5;
-/// How many standard deviations apart the rates must be. The question is asked every second, so chance must be rare.
-const SURE: f64 = 3.0;
+const MIN_FAILURES: u64 = 5;
+/// How many standard deviations apart the failure rates must be. The host compares them every
+/// second, so a difference that is only chance must very rarely pass.
+const Z_SCORE: f64 = 3.0;
+
+/// Whether the canary's failure rate is higher than the active version's, beyond reasonable doubt.
+pub fn is_worse(canary: Runs, active: Runs) -> bool {
+    canary.failures >= MIN_FAILURES && lowest_plausible_rate(canary) > failure_rate(active)
+}
 
 fn failure_rate(runs: Runs) -> f64 {
     runs.failures as f64 / runs.runs.max(1) as f64
 }
 
-/// The low end of the Wilson interval of the canary's rate, against the other's rate.
-pub fn is_worse(canary: Runs, stable: Runs) -> bool {
-    let (rate, spread) = (
-        failure_rate(canary),
-        SURE * SURE / canary.runs.max(1) as f64,
-    );
-    let at_least = (rate + spread / 2.0
-        - (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt())
-        / (1.0 + spread);
-    canary.failures >= FEWEST_FAILURES && at_least > failure_rate(stable)
+/// Returns the low end of the Wilson score interval of the failure rate.
+fn lowest_plausible_rate(runs: Runs) -> f64 {
+    let rate = failure_rate(runs);
+    let spread = Z_SCORE * Z_SCORE / runs.runs.max(1) as f64;
+    let margin = (spread * rate * (1.0 - rate) + spread * spread / 4.0).sqrt();
+    (rate + spread / 2.0 - margin) / (1.0 + spread)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn failed(failures: u64, runs: u64) -> Runs {
+        Runs { runs, failures }
+    }
+
     #[test]
     fn only_a_rate_that_is_surely_higher_is_worse() {
-        let worse = |[failures, runs]: [u64; 2], [others, of]: [u64; 2]| {
-            is_worse(
-                Runs { runs, failures },
-                Runs {
-                    runs: of,
-                    failures: others,
-                },
-            )
-        };
-        assert!(
-            worse([5, 5], [0, 45])
-                && worse([5, 5], [0, 0])
-                && worse([10, 10], [45, 90])
-                && worse([30, 100], [90, 900])
-        );
-        assert!(
-            !worse([4, 4], [0, 36]) && !worse([15, 100], [90, 900]) && !worse([99, 99], [891, 891])
-        );
+        assert!(is_worse(failed(5, 5), failed(0, 45)));
+        assert!(is_worse(failed(5, 5), failed(0, 0)));
+        assert!(is_worse(failed(10, 10), failed(45, 90)));
+        assert!(is_worse(failed(30, 100), failed(90, 900)));
+
+        assert!(!is_worse(failed(4, 4), failed(0, 36)));
+        assert!(!is_worse(failed(15, 100), failed(90, 900)));
+        assert!(!is_worse(failed(99, 99), failed(891, 891)));
     }
 }

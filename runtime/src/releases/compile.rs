@@ -1,8 +1,17 @@
-//! Compiling an upload in a process of its own, which can be stopped. It leaves the result in the cache.
+//! Compiling an upload in a child process, which can be killed if it takes too much time or memory.
+//! The child leaves the compiled code in the cache, from which the host then loads it.
 
-use std::{io::Read, path::Path, process::Stdio, time::Duration};
+use std::{
+    io::{self, Read},
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
 
-use tokio::io::AsyncWriteExt;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
 
 use crate::{
     config::Config,
@@ -10,61 +19,82 @@ use crate::{
     plugins::sandbox::{Code, Sandbox},
 };
 
-/// It gets about a tenth of a core that the workers want too.
+/// At this priority, the compiler gets about a tenth of a core that the workers also want.
 const NICENESS: i32 = 10;
-const WATCH_EVERY: Duration = Duration::from_millis(50);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The error says why the bytes are no plugin.
+/// Compiles `bytes` within the configured limits. The error says why they cannot be a plugin.
 pub async fn within_limits(config: &Config, bytes: &[u8]) -> Result<(), String> {
-    let cannot_run = |error: std::io::Error| format!("the compiler cannot be run: {error}");
-    // Unlike its path, this is still the same program after an upgrade has replaced the file.
-    let own = Some("/proc/self/exe".into()).filter(|own: &std::path::PathBuf| own.exists());
-    let mut command = tokio::process::Command::new(
-        own.map_or_else(std::env::current_exe, Ok)
-            .map_err(cannot_run)?,
-    );
-    command
-        .arg("compile")
-        .arg(&config.cache)
-        .env_clear()
-        .env("RAYON_NUM_THREADS", "1")
-        .env("TOKIO_WORKER_THREADS", "1");
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true);
-    let mut child = command.spawn().map_err(cannot_run)?;
-    let (id, input, limits) = (child.id(), child.stdin.take(), config.limits);
+    let limits = config.limits;
+    let mut child = spawn_compiler(config).map_err(cannot_run)?;
+    let process = child.id();
+    let input = child.stdin.take();
     let compile = async {
         if let Some(mut input) = input {
-            // If it has ended, it says why.
+            // The write fails if the compiler has ended, and then its own output says why.
             let _ = input.write_all(bytes).await;
         }
         child.wait_with_output().await.map_err(cannot_run)
     };
-    let outgrown = async {
-        while id
-            .and_then(resident_bytes)
-            .is_none_or(|used| used <= limits.compile_memory)
-        {
-            tokio::time::sleep(WATCH_EVERY).await;
-        }
-    };
     let output = tokio::select! {
         output = compile => output?,
-        () = outgrown => return Err(format!("compiling it takes more than {} (limits.compile_memory)", text::size(limits.compile_memory))),
+        () = exceeds_memory(process, limits.compile_memory) => {
+            let limit = text::size(limits.compile_memory);
+            return Err(format!("compiling it takes more than {limit} (limits.compile_memory)"));
+        }
         () = tokio::time::sleep(limits.compile_time) => {
-            return Err(format!("compiling it takes more than {} (limits.compile_time)", text::duration(limits.compile_time)));
+            let limit = text::duration(limits.compile_time);
+            return Err(format!("compiling it takes more than {limit} (limits.compile_time)"));
         }
     };
-    match String::from_utf8_lossy(&output.stderr).trim() {
-        _ if output.status.success() => Ok(()),
-        "" => Err(format!("the compiler ended with {}", output.status)),
-        why => Err(text::shorten(
-            why.trim_start_matches("error: "),
-            limits.reason,
-        )),
+    if output.status.success() {
+        return Ok(());
+    }
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let reason = stderr.trim();
+    if reason.is_empty() {
+        return Err(format!("the compiler ended with {}", output.status));
+    }
+    let reason = reason.trim_start_matches("error: ");
+    Err(text::shorten(reason, limits.reason))
+}
+
+fn cannot_run(error: io::Error) -> String {
+    format!("the compiler cannot be run: {error}")
+}
+
+fn spawn_compiler(config: &Config) -> io::Result<Child> {
+    Command::new(this_program()?)
+        .arg("compile")
+        .arg(&config.cache)
+        .env_clear()
+        .env("RAYON_NUM_THREADS", "1")
+        .env("TOKIO_WORKER_THREADS", "1")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+}
+
+/// Unlike the program's path, `/proc/self/exe` still names this program after an upgrade has
+/// replaced its file.
+fn this_program() -> io::Result<PathBuf> {
+    let link = PathBuf::from("/proc/self/exe");
+    if link.exists() {
+        Ok(link)
+    } else {
+        std::env::current_exe()
+    }
+}
+
+/// Returns once the process uses more than `limit` bytes. If its use is unknown, it never returns.
+async fn exceeds_memory(process: Option<u32>, limit: usize) {
+    while process
+        .and_then(resident_bytes)
+        .is_none_or(|used| used <= limit)
+    {
+        tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
     }
 }
 
@@ -78,12 +108,13 @@ fn resident_bytes(process: u32) -> Option<usize> {
     Some(kib.parse::<usize>().ok()? * 1024)
 }
 
-/// The other process's side: compiles its standard input.
+/// Runs in the child process, and compiles its standard input into `cache`.
 pub fn compile_alone(cache: &Path) -> anyhow::Result<()> {
-    // The compiler's thread inherits this. It fails only where the process is nicer already.
+    // The compiler's thread inherits the priority. This fails only if the priority is lower
+    // already.
     let _ = rustix::process::setpriority_process(None, NICENESS);
     let mut bytes = Vec::new();
-    std::io::stdin().read_to_end(&mut bytes)?;
+    io::stdin().read_to_end(&mut bytes)?;
     Code::load(&Sandbox::new(Some(cache)), &bytes, None, 1, None)
         .map(drop)
         .map_err(anyhow::Error::msg)

@@ -1,4 +1,5 @@
-//! Serving what the store says, and watching canaries.
+//! Keeping this replica serving the releases that are in the store, and rolling back a canary that
+//! fails.
 
 use std::{
     sync::Arc,
@@ -7,7 +8,9 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{ReleaseError, Releases, at_hand, canary, canary_ended, superseded};
+use super::{
+    ReleaseError, Releases, canary, canary_rollback_note, superseded, versions::find_loaded,
+};
 use crate::{
     config,
     plugins::{
@@ -17,234 +20,267 @@ use crate::{
     storage::store::{FILE, Release, StoreError},
 };
 
-const EVERY: Duration = Duration::from_secs(1);
-/// A release that failed to load is tried again after the first of these, and then twice as long each time, up to the second.
-const RETRY: [Duration; 2] = [Duration::from_secs(10), Duration::from_secs(3600)];
-/// The name in the audit log for what nobody asked for.
-const HOST: &str = "wharfage";
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A release that failed to load is tried again after this delay, which doubles at each failure.
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(3600);
+/// The actor in the audit log for a change that the host made by itself.
+const HOST_ACTOR: &str = "wharfage";
 
-pub(super) struct Trouble {
+/// A release that this replica has failed to load.
+pub(super) struct LoadFailure {
     revision: i64,
-    pub why: String,
+    pub reason: String,
     at: Instant,
-    wait: Duration,
+    retry_delay: Duration,
+}
+
+/// Versions of one plugin that have just been compiled, and that do not serve yet.
+#[derive(Clone, Copy)]
+pub(super) struct Compiled<'a> {
+    pub plugin: &'a str,
+    pub codes: &'a [Arc<Code>],
 }
 
 impl Releases {
     /// Keeps this replica serving what the store says. While the store is down, nothing changes.
-    /// Compiling goes on in a loop of its own, so that it never holds up a rollback.
+    /// Compiling has a loop of its own, so that it never delays a rollback.
     pub async fn follow_forever(&self) {
         let needs_compile = Notify::new();
         let follow = async {
             loop {
-                if self
-                    .follow(None)
-                    .await
-                    .is_ok_and(|unloaded| !unloaded.is_empty())
-                {
+                // The store logs its own failures.
+                let to_compile = self.follow(None).await.unwrap_or_default();
+                if !to_compile.is_empty() {
                     needs_compile.notify_one();
                 }
-                tokio::time::sleep(EVERY).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
         let compile = async {
             loop {
                 needs_compile.notified().await;
-                // The store logs its own failures.
                 let _ = self.catch_up().await;
             }
         };
         tokio::join!(follow, compile);
     }
 
-    /// Follows the store, and compiles what that takes.
+    /// Serves every release in the store, and compiles the versions that this needs.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
         for release in self.follow(None).await? {
-            match self.codes(&release).await {
-                Ok(codes) => drop(self.follow(Some((&release.plugin, &codes))).await?),
-                Err(ReleaseError::Store(error)) => return Err(error),
-                Err(error) => {
-                    let (
-                        Release {
-                            plugin, revision, ..
-                        },
-                        why,
-                    ) = (release, error.to_string());
-                    tracing::error!(plugin, error = why, "a release cannot be served");
-                    let mut troubles = self.troubles.lock();
-                    let wait = troubles
-                        .get(&plugin)
-                        .map_or(RETRY[0], |last| RETRY[1].min(2 * last.wait));
-                    troubles.insert(
-                        plugin,
-                        Trouble {
-                            revision,
-                            why,
-                            at: Instant::now(),
-                            wait,
-                        },
-                    );
+            match self.compile_versions(&release).await {
+                Ok(codes) => {
+                    let compiled = Compiled {
+                        plugin: &release.plugin,
+                        codes: &codes,
+                    };
+                    self.follow(Some(compiled)).await?;
                 }
+                Err(ReleaseError::Store(error)) => return Err(error),
+                Err(error) => self.note_load_failure(&release, error.to_string()),
             }
         }
         Ok(())
     }
 
-    async fn codes(&self, release: &Release) -> Result<Vec<Arc<Code>>, ReleaseError> {
-        let (snapshot, mut codes) = (self.registry.current(), Vec::new());
-        for version in [&release.active].into_iter().chain(&release.canary) {
-            codes.push(self.code(&snapshot, &release.plugin, version).await?);
+    async fn compile_versions(&self, release: &Release) -> Result<Vec<Arc<Code>>, ReleaseError> {
+        let snapshot = self.registry.current();
+        let plugin = &release.plugin;
+        let mut codes = vec![self.code(&snapshot, plugin, &release.active).await?];
+        if let Some(canary) = &release.canary {
+            codes.push(self.code(&snapshot, plugin, canary).await?);
         }
         Ok(codes)
     }
 
-    /// Serves each release whose versions are at hand, or are among one plugin's `loaded`. Returns those to compile.
+    fn note_load_failure(&self, release: &Release, reason: String) {
+        tracing::error!(
+            plugin = release.plugin,
+            error = reason,
+            "a release cannot be served"
+        );
+        let mut failures = self.load_failures.lock();
+        let retry_delay = match failures.get(&release.plugin) {
+            Some(last) => MAX_RETRY_DELAY.min(2 * last.retry_delay),
+            None => FIRST_RETRY_DELAY,
+        };
+        let failure = LoadFailure {
+            revision: release.revision,
+            reason,
+            at: Instant::now(),
+            retry_delay,
+        };
+        failures.insert(release.plugin.clone(), failure);
+    }
+
+    /// Serves each release whose versions are loaded or are in `compiled`. Returns the releases
+    /// that need a compile, except those that have failed to load and are not due for a retry.
     pub(super) async fn follow(
         &self,
-        loaded: Option<(&str, &[Arc<Code>])>,
+        compiled: Option<Compiled<'_>>,
     ) -> Result<Vec<Release>, StoreError> {
-        let (mut bases, store, snapshot) = (
-            self.bases.lock().await,
-            &self.store,
-            self.registry.current(),
-        );
-        for name in snapshot.config.plugins.keys() {
-            if let Some(Released {
-                revision,
-                canary: Some(canary),
-                ..
-            }) = snapshot.released(name)
-            {
-                store.add_runs(name, *revision, canary.take_runs()).await?;
-            }
-        }
-        let (stored, mut unloaded) = (store.releases().await?, Vec::new());
-        self.troubles.lock().retain(|plugin, trouble| {
-            stored
-                .iter()
-                .any(|one| (&one.plugin, one.revision) == (plugin, trouble.revision))
-        });
+        let mut bases = self.bases.lock().await;
+        let snapshot = self.registry.current();
+        self.store_canary_runs(&snapshot).await?;
+        let stored = self.store.releases().await?;
+        self.forget_outdated_failures(&stored);
+
+        let mut to_compile = Vec::new();
         for plugin in snapshot.config.plugins.values() {
             let basis = snapshot.basis(plugin);
-            let is_new = bases.get(&plugin.name) != Some(&basis);
+            let has_new_basis = bases.get(&plugin.name) != Some(&basis);
             let release = match stored.iter().find(|release| release.plugin == plugin.name) {
-                Some(release) if release.basis == basis => self.judged(release.clone()).await?,
-                // A replica whose file has not changed leaves it to those whose has, or a rolling deploy would never end.
-                Some(release) if is_new => self
-                    .revise(
-                        HOST,
-                        "activateFile",
-                        superseded(release.clone(), basis.clone()),
-                    )
-                    .await
-                    .map(|_| None)?,
-                // Such a replica goes on with what it has until its own turn comes.
+                Some(release) if release.basis == basis => {
+                    Some(self.roll_back_failing_canary(release.clone()).await?)
+                }
+                Some(release) if has_new_basis => {
+                    let next = superseded(release.clone(), basis.clone());
+                    self.revise(HOST_ACTOR, "activateFile", next).await?;
+                    None
+                }
+                // Another replica has a newer file. If this replica stored its own file in turn, a
+                // rolling deploy would never end. It serves what it has until it gets that file
+                // too.
                 Some(_) => continue,
                 None => None,
             };
             bases.insert(plugin.name.clone(), basis);
-            let loaded = loaded
-                .filter(|(name, _)| *name == plugin.name)
-                .unwrap_or_default()
-                .1;
-            unloaded.extend(self.serve(&snapshot, plugin, release, loaded));
+
+            match release {
+                Some(release) if serves_an_upload(plugin, &release) => {
+                    let codes: &[Arc<Code>] = match compiled {
+                        Some(compiled) if compiled.plugin == plugin.name => compiled.codes,
+                        _ => &[],
+                    };
+                    if !self.try_to_serve(&snapshot, plugin, &release, codes) {
+                        to_compile.push(release);
+                    }
+                }
+                _ => self.serve_file(&snapshot, plugin),
+            }
         }
-        let troubles = self.troubles.lock();
-        unloaded.retain(|release| {
-            troubles
-                .get(&release.plugin)
-                .is_none_or(|trouble| trouble.at.elapsed() >= trouble.wait)
-        });
-        Ok(unloaded)
+        to_compile.retain(|release| self.is_due_to_load(release));
+        Ok(to_compile)
     }
 
-    /// Rolls back a canary that fails more than the active version does.
-    async fn judged(&self, release: Release) -> Result<Option<Release>, StoreError> {
-        let canary = release.runs.canary;
-        let stable = release.runs.active;
-        let Some(version) = release
-            .canary
-            .as_ref()
-            .filter(|_| canary::is_worse(canary, stable))
-        else {
-            return Ok(Some(release));
+    /// Adds the runs that this replica has counted for each canary to the store's totals.
+    async fn store_canary_runs(&self, snapshot: &Snapshot) -> Result<(), StoreError> {
+        for name in snapshot.config.plugins.keys() {
+            if let Some(released) = snapshot.released(name)
+                && let Some(canary) = &released.canary
+            {
+                let runs = canary.take_runs();
+                self.store.add_runs(name, released.revision, runs).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A failure to load one revision says nothing about the next revision.
+    fn forget_outdated_failures(&self, stored: &[Release]) {
+        self.load_failures.lock().retain(|plugin, failure| {
+            stored
+                .iter()
+                .any(|release| release.plugin == *plugin && release.revision == failure.revision)
+        });
+    }
+
+    fn is_due_to_load(&self, release: &Release) -> bool {
+        self.load_failures
+            .lock()
+            .get(&release.plugin)
+            .is_none_or(|failure| failure.at.elapsed() >= failure.retry_delay)
+    }
+
+    /// Rolls back a canary that fails more than the active version does. Returns the release to
+    /// serve.
+    async fn roll_back_failing_canary(&self, release: Release) -> Result<Release, StoreError> {
+        let Some(version) = &release.canary else {
+            return Ok(release);
         };
+        let runs = release.runs;
+        if !canary::is_worse(runs.canary, runs.active) {
+            return Ok(release);
+        }
         let note = format!(
             "{}: it failed {} of {} runs, and the active version {} of {}",
-            canary_ended(version),
-            canary.failures,
-            canary.runs,
-            stable.failures,
-            stable.runs
+            canary_rollback_note(version),
+            runs.canary.failures,
+            runs.canary.runs,
+            runs.active.failures,
+            runs.active.runs
         );
         let next = Release {
             canary: None,
             note,
             ..release.clone()
         };
-        if !self.revise(HOST, "rollback", next.clone()).await? {
-            return Ok(Some(release));
+        if !self.revise(HOST_ACTOR, "rollback", next.clone()).await? {
+            return Ok(release);
         }
         tracing::warn!(plugin = next.plugin, note = next.note, "rolled back");
-        Ok(Some(Release {
+        Ok(Release {
             revision: next.revision + 1,
+            is_canary_rollback: true,
             ..next
-        }))
+        })
     }
 
-    /// Gives the release back if it needs a compile.
-    fn serve(
+    fn serve_file(&self, snapshot: &Snapshot, plugin: &config::Plugin) {
+        if snapshot.released(&plugin.name).is_some() {
+            self.registry.set_released(&plugin.name, None);
+            tracing::info!(plugin = plugin.name, version = FILE, "released");
+        }
+    }
+
+    /// Makes this replica serve the release. Returns false if a version must be compiled first.
+    fn try_to_serve(
         &self,
         snapshot: &Snapshot,
         plugin: &config::Plugin,
-        release: Option<Release>,
-        loaded: &[Arc<Code>],
-    ) -> Option<Release> {
-        let (file, serving) = (snapshot.file(plugin), snapshot.released(&plugin.name));
-        let wanted = release.filter(|release| {
-            plugin.sha256.is_none() && (release.active != FILE || release.canary.is_some())
-        });
-        let Some(release) = wanted else {
-            serving?;
-            self.registry.set_released(&plugin.name, None);
-            tracing::info!(plugin = plugin.name, version = FILE, "released");
-            return None;
-        };
-        let is_served = serving.is_some_and(|serving| {
+        release: &Release,
+        compiled: &[Arc<Code>],
+    ) -> bool {
+        let is_serving = snapshot.released(&plugin.name).is_some_and(|serving| {
             serving.revision == release.revision
                 && serving
                     .codes()
                     .all(|code| code.concurrency == plugin.concurrency)
         });
-        if is_served {
-            return None;
+        if is_serving {
+            return true;
         }
-        let version = |version: &String| {
-            at_hand(snapshot, file, version, loaded).map(|code| file.with_code(code))
+        let file = snapshot.file(plugin);
+        let Some(active) = find_loaded(snapshot, file, &release.active, compiled) else {
+            return false;
         };
-        let (Some(active), canary @ (None | Some(Some(_)))) = (
-            version(&release.active),
-            release.canary.as_ref().map(version),
-        ) else {
-            return Some(release);
-        };
-        let canary = canary
-            .flatten()
-            .map(|plugin| Canary::new(plugin, release.percent));
+        let mut canary = None;
+        if let Some(version) = &release.canary {
+            let Some(code) = find_loaded(snapshot, file, version, compiled) else {
+                return false;
+            };
+            canary = Some(Canary::new(file.with_code(code), release.percent));
+        }
         let released = Released {
             revision: release.revision,
-            basis: release.basis,
-            active,
+            basis: release.basis.clone(),
+            active: file.with_code(active),
             canary,
         };
         self.registry.set_released(&plugin.name, Some(&released));
-        self.troubles.lock().remove(&plugin.name);
+        self.load_failures.lock().remove(&plugin.name);
         tracing::info!(
             plugin = plugin.name,
             version = release.active,
             canary = release.canary,
             "released"
         );
-        None
+        true
     }
+}
+
+/// Whether anything but the plugin's file is to serve. A pinned plugin always serves its file.
+fn serves_an_upload(plugin: &config::Plugin, release: &Release) -> bool {
+    plugin.sha256.is_none() && (release.active != FILE || release.canary.is_some())
 }

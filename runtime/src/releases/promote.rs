@@ -1,0 +1,152 @@
+//! Promoting a version, and rolling one back, at an operator's or a partner's request.
+
+use std::sync::Arc;
+
+use super::{
+    ReleaseError, Releases, brief, canary_rollback_note, follow::Compiled, refuse_if_pinned,
+};
+use crate::{
+    config,
+    plugins::sandbox::Code,
+    storage::store::{Release, StoreError},
+};
+
+impl Releases {
+    /// Makes a version the active one or, with `percent`, a canary that gets that share of the
+    /// tasks. With no `version`, it promotes the latest upload.
+    pub async fn promote(
+        &self,
+        actor: &str,
+        plugin: &config::Plugin,
+        version: Option<&str>,
+        percent: Option<u32>,
+    ) -> Result<Release, ReleaseError> {
+        refuse_if_pinned(plugin)?;
+        let is_named = version.is_some();
+        let version = self.resolve(plugin, version).await?;
+        let code = self
+            .code(&self.registry.current(), &plugin.name, &version)
+            .await?;
+        let current = self.release_to_change(&plugin.name).await?;
+        let uploads = self.store.versions(plugin).await?;
+        let has_new_upload = uploads
+            .first()
+            .is_some_and(|latest| latest.uploaded_at > current.changed_at);
+
+        let name = brief(&version).to_owned();
+        if current.active == version {
+            let why = format!("version {name} serves already");
+            return Err(ReleaseError::Conflict(why));
+        }
+        // The caller may mean the canary, and not know that the host or someone else has ended it.
+        if current.is_canary_rollback && percent.is_none() && !is_named && !has_new_upload {
+            let why = format!("{}. To promote {name} all the same, name it", current.note);
+            return Err(ReleaseError::Conflict(why));
+        }
+        let next = match percent {
+            Some(percent) => Release {
+                canary: Some(version),
+                percent,
+                note: format!("{name} is a canary at {percent}%"),
+                ..current
+            },
+            None => Release {
+                previous: Some(current.active.clone()),
+                active: version,
+                canary: None,
+                note: format!("{name} was promoted"),
+                ..current
+            },
+        };
+        self.apply(actor, "promote", next, vec![code]).await
+    }
+
+    /// Ends the canary if there is one, and otherwise returns to the version that served before.
+    /// If `version` is given, it must be the version that this ends.
+    pub async fn roll_back(
+        &self,
+        actor: &str,
+        plugin: &config::Plugin,
+        version: Option<&str>,
+    ) -> Result<Release, ReleaseError> {
+        refuse_if_pinned(plugin)?;
+        let current = self.release_to_change(&plugin.name).await?;
+        let ending = current.canary.as_ref().unwrap_or(&current.active);
+        let names_another = version.is_some() && self.resolve(plugin, version).await? != *ending;
+        let has_earlier = current.canary.is_some() || current.previous.is_some();
+        if names_another && has_earlier {
+            let ending = brief(ending);
+            let why = format!("a rollback would now end {ending}, not that version");
+            return Err(refuse_rollback(&current, &why));
+        }
+
+        if let Some(canary) = &current.canary {
+            let note = canary_rollback_note(canary);
+            let next = Release {
+                canary: None,
+                note,
+                ..current
+            };
+            return self.apply(actor, "rollback", next, Vec::new()).await;
+        }
+        let Some(previous) = current.previous.clone() else {
+            let why = "there is no earlier version; promote one by name";
+            return Err(refuse_rollback(&current, why));
+        };
+        let active = brief(&current.active);
+        // The caller may mean the canary, and not know that the host or someone else has ended it.
+        if current.is_canary_rollback && version.is_none() {
+            let why = format!("{}. To roll back {active} too, name it", current.note);
+            return Err(ReleaseError::Conflict(why));
+        }
+        let note = format!("{active} was rolled back to {}", brief(&previous));
+        let code = self
+            .code(&self.registry.current(), &plugin.name, &previous)
+            .await?;
+        let next = Release {
+            previous: None,
+            active: previous,
+            note,
+            ..current
+        };
+        self.apply(actor, "rollback", next, vec![code]).await
+    }
+
+    /// Returns the release that a change starts from. If a new file has taken over, that is stored
+    /// first, because storing it later would look like someone else's change.
+    async fn release_to_change(&self, plugin: &str) -> Result<Release, StoreError> {
+        self.follow(None).await?;
+        self.release(plugin).await
+    }
+
+    /// Stores `next`, and serves it on this replica before returning. `codes` must have each of its
+    /// versions that is not loaded yet.
+    async fn apply(
+        &self,
+        actor: &str,
+        action: &str,
+        next: Release,
+        codes: Vec<Arc<Code>>,
+    ) -> Result<Release, ReleaseError> {
+        let plugin = next.plugin.clone();
+        if !self.revise(actor, action, next).await? {
+            let why = format!("the release of {plugin} has just changed; look at it again");
+            return Err(ReleaseError::Conflict(why));
+        }
+        let compiled = Compiled {
+            plugin: &plugin,
+            codes: &codes,
+        };
+        self.follow(Some(compiled)).await?;
+        Ok(self.release(&plugin).await?)
+    }
+}
+
+/// The refusal also says if a canary has just been rolled back, which the caller may not know.
+fn refuse_rollback(current: &Release, why: &str) -> ReleaseError {
+    if current.is_canary_rollback {
+        ReleaseError::Conflict(format!("{}, and {why}", current.note))
+    } else {
+        ReleaseError::Conflict(why.to_owned())
+    }
+}

@@ -1,0 +1,156 @@
+//! Uploading a version of a plugin, finding it by name, and loading its code.
+
+use std::sync::Arc;
+
+use super::{ReleaseError, Releases, brief, compile, refuse_if_pinned};
+use crate::{
+    config,
+    model::{now_ms, text},
+    plugins::{
+        Plugin,
+        registry::{Snapshot, missing_exports},
+        sandbox::Code,
+    },
+    storage::store::{FILE, Version},
+};
+
+impl Releases {
+    /// Checks that an upload loads, stores it, and returns its code. It serves only once it is
+    /// promoted.
+    pub async fn push(
+        &self,
+        actor: &str,
+        plugin: &config::Plugin,
+        bytes: Vec<u8>,
+    ) -> Result<Arc<Code>, ReleaseError> {
+        refuse_if_pinned(plugin)?;
+        let bytes = Arc::new(bytes);
+        let code = self
+            .load(&self.registry.current(), &plugin.name, bytes.clone())
+            .await?;
+        let version = Version {
+            digest: code.digest.clone(),
+            size: code.size as i64,
+            actor: actor.to_owned(),
+            uploaded_at: now_ms(),
+        };
+        self.store
+            .add_version(plugin, &version, Arc::unwrap_or_clone(bytes))
+            .await?;
+        self.audit(actor, "push", &plugin.name, &version.digest)
+            .await;
+        Ok(code)
+    }
+
+    /// Returns the full name of a version. `given` is the word `file` or the start of a digest, and
+    /// `None` stands for the latest upload.
+    pub(super) async fn resolve(
+        &self,
+        plugin: &config::Plugin,
+        given: Option<&str>,
+    ) -> Result<String, ReleaseError> {
+        let Some(given) = given else {
+            let uploads = self.store.versions(plugin).await?;
+            return match uploads.first() {
+                Some(latest) => Ok(latest.digest.clone()),
+                None => Err(unknown_version(plugin, "no upload; push one first")),
+            };
+        };
+        let prefix = given.trim().trim_start_matches("sha256:").to_lowercase();
+        if prefix == FILE {
+            return Ok(prefix);
+        }
+        let mut uploads = self.store.versions(plugin).await?;
+        uploads.retain(|version| version.digest.starts_with(&prefix));
+        let problem = match &uploads[..] {
+            [only] => return Ok(only.digest.clone()),
+            [] => format!("no version \"{}\"", text::shorten(&prefix, 80)),
+            _ => format!("several versions that start with \"{prefix}\""),
+        };
+        Err(unknown_version(plugin, &problem))
+    }
+
+    /// Returns a version's code. It compiles the stored upload unless the version is loaded
+    /// already.
+    pub(super) async fn code(
+        &self,
+        snapshot: &Snapshot,
+        plugin: &str,
+        version: &str,
+    ) -> Result<Arc<Code>, ReleaseError> {
+        let file = configured_file(snapshot, plugin)?;
+        if let Some(code) = find_loaded(snapshot, file, version, &[]) {
+            return Ok(code);
+        }
+        let Some(bytes) = self.store.version_bytes(&file.config, version).await? else {
+            let why = format!("version {} is no longer kept", brief(version));
+            return Err(ReleaseError::UnknownVersion(why));
+        };
+        self.load(snapshot, plugin, Arc::new(bytes)).await
+    }
+
+    /// Compiles an upload, and checks that it exports what the plugin's routes need.
+    async fn load(
+        &self,
+        snapshot: &Snapshot,
+        plugin: &str,
+        bytes: Arc<Vec<u8>>,
+    ) -> Result<Arc<Code>, ReleaseError> {
+        let file = configured_file(snapshot, plugin)?.code.clone();
+        let sandbox = snapshot.sandbox.clone();
+        let _one_at_a_time = self.compiling.lock().await;
+        compile::within_limits(&snapshot.config, &bytes)
+            .await
+            .map_err(ReleaseError::Unloadable)?;
+        let loaded = tokio::task::spawn_blocking(move || {
+            Code::load(&sandbox, &bytes, None, file.concurrency, Some(&file))
+        })
+        .await;
+        let code = loaded
+            .unwrap_or_else(|error| Err(error.to_string()))
+            .map_err(ReleaseError::Unloadable)?;
+        let missing = missing_exports(&snapshot.config, plugin, &code)
+            .into_iter()
+            .next();
+        if let Some((export, _)) = missing {
+            let why = format!("a route needs a {export}, and it exports none");
+            return Err(ReleaseError::Unloadable(why));
+        }
+        Ok(code)
+    }
+}
+
+fn unknown_version(plugin: &config::Plugin, problem: &str) -> ReleaseError {
+    ReleaseError::UnknownVersion(format!("plugin {} has {problem}", plugin.name))
+}
+
+/// Returns the plugin as it is loaded from its configured file.
+fn configured_file<'a>(snapshot: &'a Snapshot, plugin: &str) -> Result<&'a Plugin, ReleaseError> {
+    let Some(config) = snapshot.config.plugins.get(plugin) else {
+        let why = format!("plugin {plugin} has just been taken out of the configuration");
+        return Err(ReleaseError::Conflict(why));
+    };
+    Ok(snapshot.file(config))
+}
+
+/// Finds a version's code without compiling. It looks at the plugin's file, the versions that are
+/// serving, and `compiled`.
+pub(super) fn find_loaded(
+    snapshot: &Snapshot,
+    file: &Plugin,
+    version: &str,
+    compiled: &[Arc<Code>],
+) -> Option<Arc<Code>> {
+    if version == FILE {
+        return Some(file.code.clone());
+    }
+    let serving = snapshot
+        .released(&file.config.name)
+        .into_iter()
+        .flat_map(|released| released.codes());
+    serving
+        .chain([&file.code])
+        .chain(compiled)
+        .find(|code| code.digest == version && code.concurrency == file.code.concurrency)
+        .cloned()
+}
