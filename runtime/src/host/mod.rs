@@ -207,7 +207,9 @@ impl Host {
             "the store's sweeper",
             SWEEP_INTERVAL,
             self,
-            |host| async move { while let Ok(true) = host.store.sweep_keys(now_ms()).await {} },
+            |host| async move {
+                host.sweep_store().await;
+            },
         );
         if self.runs(Part::Api) {
             services.spawn("the redrive runner", &self.dlq, |dlq, _| async move {
@@ -295,6 +297,25 @@ impl Host {
             }
         };
         self.has_caught_up.get_or_init(load).await;
+    }
+
+    /// Deletes the store's expired rows. The store logs its own failures.
+    async fn sweep_store(&self) {
+        let config = self.config.get();
+        let queues: Vec<_> = config
+            .queues
+            .iter()
+            .map(|queue| queue.name.clone())
+            .collect();
+        // This comes first, or the sweep could take a configured queue for one that was removed.
+        if self
+            .store
+            .note_configured_queues(&queues, now_ms())
+            .await
+            .is_ok()
+        {
+            while let Ok(true) = self.store.sweep(&config.retention, now_ms()).await {}
+        }
     }
 
     /// Returns how long background work may go on after it has been told to stop.

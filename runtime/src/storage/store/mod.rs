@@ -32,7 +32,6 @@ pub use letter_lists::{Listed, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, Fate, JobState, Redrive};
 pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
-pub use sweep::Retention;
 pub use tracker_lists::TrackerFilter;
 pub use trackers::{Claim, Lease, Report, State, Tracker};
 

@@ -24,6 +24,7 @@ const MAX_JOBS_LISTED: u32 = 50;
     strum::Display,
     strum::EnumString,
     serde::Serialize,
+    serde::Deserialize,
     utoipa::ToSchema,
 )]
 #[strum(serialize_all = "lowercase")]
@@ -145,7 +146,9 @@ impl Redrive {
 }
 
 /// How many of a job's letters are in each state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, utoipa::ToSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize, utoipa::ToSchema,
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Counts {
     /// Letters that are still in the dead-letter queue.

@@ -1,9 +1,8 @@
 //! Deleting the rows that have expired. docs/store.md lists the bound on each kind of row.
 
-use std::time::Duration;
-
 use super::{Store, StoreError, holds::BREAKER_RETENTION_MS};
 use crate::{
+    config::Retention,
     model::millis,
     storage::driver::{Statement, sql},
 };
@@ -20,15 +19,6 @@ const REMOVED_QUEUE_RETENTION_MS: i64 = 30 * DAY_MS;
 /// expire, such as the finding that a policy limits deliveries.
 const IS_EXPIRED_MARK: &str =
     "at < $1 AND claimed_until < $1 AND (name LIKE 'retried:%' OR name LIKE 'breaker:%')";
-
-/// How long the store keeps the rows whose lifetime is a setting. `None` keeps them for ever.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Retention {
-    /// How long a tracker is kept after its last update.
-    pub trackers: Option<Duration>,
-    /// How long an entry of the audit log is kept.
-    pub audit: Option<Duration>,
-}
 
 impl Store {
     /// Deletes one small batch of each kind of expired row, and returns whether there may be more.

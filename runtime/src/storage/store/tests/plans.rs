@@ -1,6 +1,7 @@
 //! Tests that SQLite answers each list, count and sweep from an index.
 
 use super::*;
+use crate::config::Retention;
 
 /// Returns a store with one letter, so that a listing goes on to all of its queries.
 async fn store_with_a_letter(folder: &tempfile::TempDir) -> Store {

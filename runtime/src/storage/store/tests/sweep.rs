@@ -1,7 +1,7 @@
 //! Tests that a sweep deletes exactly what has expired.
 
 use super::*;
-use crate::storage::store::sweep::SWEEP_BATCH;
+use crate::{config::Retention, storage::store::sweep::SWEEP_BATCH};
 
 on_both_engines!(
     trackers_and_audit_entries_expire_only_with_a_retention,
