@@ -45,7 +45,12 @@ try {
   await openTab("Dead letters");
   await page.locator("tr.letter a").click();
   await button("Edit…", drawer).click();
-  await dialog.getByLabel("The new body").fill('{"type": "TEST", "partner": "ACME"}');
+  // The body is typed key by key, because "/" is also the shortcut for the search box.
+  const body = dialog.getByLabel("The new body");
+  const edited = '{"type": "TEST", "partner": "ACME", "path": "a/b"}';
+  await body.clear();
+  await body.pressSequentially(edited);
+  assert.equal(await body.inputValue(), edited);
   await button("Retry", dialog).click();
   await expectText("#list", "No dead letters");
   assert.equal(await page.locator("#banners").textContent(), "");

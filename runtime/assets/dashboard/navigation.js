@@ -62,7 +62,8 @@ export function listenToNavigation() {
     searchTimer = setTimeout(() => location.replace(hrefWith({ q: searchBox.value.trim() })), SEARCH_DEBOUNCE_MS);
   });
   document.addEventListener("keydown", (event) => {
-    if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+    const isTyping = event.target instanceof HTMLInputElement || event.target instanceof HTMLTextAreaElement;
+    if (event.key !== "/" || isTyping) return;
     event.preventDefault();
     searchBox.focus();
   });

@@ -62,10 +62,10 @@ impl ActionContext {
             return Ok(outcome);
         };
         let mut error = ApiError::from(error);
-        if outcome.tally.retried + outcome.tally.archived > 0 {
+        if outcome.results.retried + outcome.results.archived > 0 {
             error.message = format!(
                 "stopped after retrying {} and archiving {}: {}",
-                outcome.tally.retried, outcome.tally.archived, error.message
+                outcome.results.retried, outcome.results.archived, error.message
             );
         }
         Err(error)
@@ -74,12 +74,12 @@ impl ActionContext {
     /// Performs a request that retries letters, and builds its reply.
     async fn retry(self, request: Request) -> ApiResult<RetryReply> {
         let outcome = self.perform(request).await?;
-        let done = format!("retried {}", count_letters(outcome.tally.retried));
+        let done = format!("retried {}", count_letters(outcome.results.retried));
         Ok(Json(RetryReply {
             success: true,
-            retried_count: outcome.tally.retried,
+            retried_count: outcome.results.retried,
             message: summarize(done, &outcome),
-            missing: outcome.tally.missing,
+            missing: outcome.results.missing,
         }))
     }
 }
@@ -91,11 +91,11 @@ fn count_letters(count: u64) -> String {
 /// Says what was done, and then which letters it could not be done to.
 fn summarize(done: String, outcome: &Outcome) -> String {
     let mut parts = vec![done];
-    let missing = outcome.tally.missing.len();
+    let missing = outcome.results.missing.len();
     if missing > 0 {
         parts.push(format!("{missing} no longer in the queue"));
     }
-    let too_large = outcome.tally.too_large;
+    let too_large = outcome.results.too_large;
     if too_large > 0 {
         parts.push(format!("{too_large} too large to publish, and left there"));
     }
@@ -116,7 +116,7 @@ pub async fn retry_all(
     JsonBody(body): JsonBody<RetryAllRequest>,
 ) -> ApiResult<RetryReply> {
     let request = Request::RetryAll {
-        most: body.max_messages,
+        max_letters: body.max_messages,
     };
     context.retry(request).await
 }
@@ -159,7 +159,7 @@ pub async fn retry_by_header(
     let request = Request::RetryByHeader {
         name: body.header_name,
         value: text::of_json(&body.header_value),
-        most: body.max_messages,
+        max_letters: body.max_messages,
     };
     context.retry(request).await
 }
@@ -230,12 +230,12 @@ pub async fn archive(
     JsonBody(body): JsonBody<IdsRequest>,
 ) -> ApiResult<ArchiveReply> {
     let outcome = context.perform(Request::Archive { ids: body.ids }).await?;
-    let done = format!("archived {}", count_letters(outcome.tally.archived));
+    let done = format!("archived {}", count_letters(outcome.results.archived));
     Ok(Json(ArchiveReply {
         success: true,
-        archived_count: outcome.tally.archived,
+        archived_count: outcome.results.archived,
         message: summarize(done, &outcome),
-        missing: outcome.tally.missing,
+        missing: outcome.results.missing,
     }))
 }
 
@@ -254,12 +254,12 @@ pub async fn process(
     let dry_run = body.dry_run.unwrap_or(false);
     let request = Request::Process {
         dry_run,
-        most: body.max_messages,
+        max_letters: body.max_messages,
     };
     let outcome = context.perform(request).await?;
 
-    let retried_count = outcome.tally.retried;
-    let archived_count = outcome.tally.archived;
+    let retried_count = outcome.results.retried;
+    let archived_count = outcome.results.archived;
     let kept_count = outcome.kept;
     let done = if dry_run {
         format!("would retry {retried_count}, archive {archived_count} and keep {kept_count}")

@@ -17,7 +17,7 @@ use subtle::ConstantTimeEq;
 use super::{ApiError, types::Caller};
 use crate::{
     config::{Role, Token},
-    dlq::Rescan,
+    dlq::ScanCondition,
 };
 
 /// Who may call a route.
@@ -57,11 +57,11 @@ impl Caller {
 
     /// Decides when a listing scans the queue first. A partner's `refresh` is ignored, because a
     /// scan is costly.
-    pub fn allowed_rescan(&self, refresh: Option<bool>) -> Rescan {
+    pub fn allowed_rescan(&self, refresh: Option<bool>) -> ScanCondition {
         if self.partner.is_some() {
-            return Rescan::asked(None);
+            return ScanCondition::for_listing(None);
         }
-        Rescan::asked(refresh)
+        ScanCondition::for_listing(refresh)
     }
 }
 

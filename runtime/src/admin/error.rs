@@ -69,11 +69,11 @@ impl From<DlqError> for ApiError {
             DlqError::Unreadable(_) | DlqError::PolicyLimit { .. } => {
                 (StatusCode::CONFLICT, "unreadable_queue")
             }
-            DlqError::NotOwn(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            DlqError::WrongPartner(_) => (StatusCode::FORBIDDEN, "forbidden"),
             DlqError::BadEdit(_) => return Self::invalid(error.to_string()),
-            DlqError::Redriving => (StatusCode::CONFLICT, "redrive_under_way"),
+            DlqError::RedriveUnderWay => (StatusCode::CONFLICT, "redrive_under_way"),
             DlqError::NoneMatch => (StatusCode::NOT_FOUND, "no_letters"),
-            DlqError::Moved => (StatusCode::CONFLICT, "positions_changed"),
+            DlqError::PositionsChanged => (StatusCode::CONFLICT, "positions_changed"),
             DlqError::Broker(_) => (StatusCode::SERVICE_UNAVAILABLE, "broker_unavailable"),
             DlqError::Publish(..) => (StatusCode::SERVICE_UNAVAILABLE, "publish_failed"),
             DlqError::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "store_unavailable"),

@@ -14,7 +14,7 @@ use crate::{config::Queue, host::Host, model::text, storage::store::Page};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 /// The most rows that one page of a list can have.
-pub const LONGEST_PAGE: u32 = 1000;
+pub const MAX_PAGE_SIZE: u32 = 1000;
 
 /// The configured queue that the path's `{queue}` names.
 pub struct PathQueue(pub Arc<Queue>);
@@ -160,7 +160,7 @@ async fn read_body(request: Request, host: &Arc<Host>) -> Result<Bytes, ApiError
 /// Returns the page that a query asks for. A limit over the maximum is lowered to the maximum.
 pub fn page(limit: Option<u32>, offset: Option<u32>) -> Page {
     Page {
-        limit: limit.unwrap_or(DEFAULT_PAGE_SIZE).min(LONGEST_PAGE),
+        limit: limit.unwrap_or(DEFAULT_PAGE_SIZE).min(MAX_PAGE_SIZE),
         offset: offset.unwrap_or(0),
     }
 }

@@ -31,7 +31,7 @@ impl Host {
     pub async fn measure_health(&self) {
         for (name, component) in check_components(self).await.by_name() {
             if name != UNMEASURED_COMPONENT {
-                metrics::health(&name, component.status as i64);
+                metrics::set_health(&name, component.status as i64);
             }
         }
     }
@@ -151,11 +151,14 @@ fn queue_health(host: &Host, queue: &Queue, letters: Option<u32>) -> QueueHealth
 fn describe_queue(host: &Host, queue: &Queue, letters: u32, status: Status) -> Component {
     let count = text::count(letters, "dead letter", "dead letters");
     let name = &queue.dead_letter_queue;
-    if host.topology.holds(name, |found| !found.is_safe_to_scan()) {
+    if host
+        .topology
+        .is_declared_and(name, |found| !found.is_safe_to_scan())
+    {
         let message = format!("{count}; not scanned, because the queue may have a delivery limit");
         return Component::new(status, message);
     }
-    if host.policy_limits.has(queue) {
+    if host.policy_limits.is_limited(queue) {
         let message =
             format!("{count}; not scanned, because a policy sets a delivery limit on {name}");
         return Component::new(status.max(Status::Degraded), message);
@@ -179,7 +182,7 @@ fn broker_health(host: &Host, ping_error: Option<String>, depths: &[Depth]) -> B
     let config = host.config.get();
     let mut drift = Vec::new();
     for queue in &config.queues {
-        if host.policy_limits.has(queue) {
+        if host.policy_limits.is_limited(queue) {
             drift.push(Drift::limited_by_policy(queue));
         }
     }
@@ -224,7 +227,7 @@ fn plugin_problems(host: &Host) -> Vec<String> {
     let mut problems = Vec::new();
     problems.extend(host.reloader.problem());
     if let Some(releases) = host.releases.get() {
-        problems.extend(releases.troubles());
+        problems.extend(releases.load_failures());
     }
     let Some(worker) = host.worker.get() else {
         return problems;
@@ -234,7 +237,7 @@ fn plugin_problems(host: &Host) -> Vec<String> {
     }
     let snapshot = worker.registry.current();
     for database in &snapshot.databases {
-        problems.extend(database.trouble());
+        problems.extend(database.current_error());
     }
     if let Some(reason) = worker.unready() {
         problems.push(format!("loaded, but not consuming {reason}"));
@@ -250,7 +253,7 @@ fn store_health(check: Result<(), String>) -> Component {
 }
 
 fn archive_health(host: &Host) -> Component {
-    if let Some(problem) = host.archiver.trouble() {
+    if let Some(problem) = host.archiver.current_error() {
         return Component::new(Status::Degraded, problem);
     }
     if !host.runs(Part::Archive) {
@@ -282,4 +285,24 @@ fn services_health(host: &Host) -> Component {
         return Component::new(Status::Healthy, "running");
     }
     Component::new(Status::Degraded, panics.join("; "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::tests::config;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_service_that_panics_degrades_the_component_services() {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let host = Host::new("wharfage.toml".into(), config("queues.q = {}"), Vec::new()).unwrap();
+        assert_eq!(services_health(&host).status, Status::Healthy);
+
+        host.supervisor.spawn("the sweeper", &(), |(), _| async { panic!("on purpose") });
+        tokio::time::sleep(Duration::from_millis(1)).await;
+
+        let health = services_health(&host);
+        assert_eq!(health.status, Status::Degraded);
+        assert!(health.message.starts_with("the sweeper panicked 1 time"));
+    }
 }

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     config::Queue,
-    dlq::Rescan,
+    dlq::ScanCondition,
     host::Host,
     letters::group,
     model::text,
-    storage::store::{Entry, Filter, Listed, Order, Page},
+    storage::store::{Entry, Filter, ListedLetter, Order, Page},
 };
 
 /// Lists dead letters, by failure time and then by id.
@@ -35,7 +35,7 @@ pub async fn list(
 ) -> ApiResult<LettersReply> {
     let filter = Selection::from(&query).to_filter(&queue, &caller)?;
     let rescan = caller.allowed_rescan(query.refresh);
-    let standing = host.dlq.standing(&queue, rescan).await?;
+    let standing = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let order = query.order.unwrap_or_default();
     let page = page(query.limit, query.offset);
     let (total, letters) = host.store.page_of_letters(filter, order, page).await?;
@@ -46,7 +46,7 @@ pub async fn list(
             .collect(),
         total,
         as_of: standing.as_of.map(text::time),
-        warning: caller.visible_warning(standing.doubt),
+        warning: caller.visible_warning(standing.warning),
     }))
 }
 
@@ -64,7 +64,9 @@ pub async fn show(
     Extension(caller): Extension<Caller>,
     PathId(id): PathId,
 ) -> ApiResult<LetterReply> {
-    host.dlq.standing(&queue, Rescan::IfSmall).await?;
+    host.dlq
+        .refresh_catalogue(&queue, ScanCondition::IfSmall)
+        .await?;
     let filter = Filter {
         id: Some(id.clone()),
         partner: caller.partner.clone(),
@@ -79,7 +81,7 @@ pub async fn show(
 }
 
 /// Builds the reply for a letter, with its position unless the caller is a partner.
-pub fn listed_letter_reply(listed: Listed, caller: &Caller) -> LetterReply {
+pub fn listed_letter_reply(listed: ListedLetter, caller: &Caller) -> LetterReply {
     let mut reply = letter_reply(listed.entry);
     if caller.partner.is_none() {
         reply.position = Some(listed.position);

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use auth::Access;
 use axum::{Json, Router, extract::DefaultBodyLimit, middleware, routing::get};
 use error::ApiError;
-pub use extract::LONGEST_PAGE;
+pub use extract::MAX_PAGE_SIZE;
 pub use server::serve;
 pub use token_file::{read_token_file, tokens};
 use utoipa::{

@@ -21,10 +21,10 @@ use super::{
 };
 use crate::{
     config::{Plugin, Queue},
-    dlq::Rescan,
+    dlq::ScanCondition,
     host::Host,
     model::text,
-    releases::{Releases, Trial, brief},
+    releases::{Releases, Trial, short_version},
     storage::store::{FILE, Filter, Release},
 };
 
@@ -191,7 +191,7 @@ pub async fn push(
 
     let mut message = format!(
         "pushed version {} of {}; it serves once it is promoted",
-        brief(&code.digest),
+        short_version(&code.digest),
         plugin.name
     );
     let ungranted: Vec<_> = code
@@ -250,7 +250,9 @@ pub async fn trial(
     let queues = trial_queues(&host, &plugin, body.queue.as_deref())?;
     let mut filters = Vec::new();
     for queue in queues {
-        host.dlq.standing(&queue, Rescan::IfSmall).await?;
+        host.dlq
+            .refresh_catalogue(&queue, ScanCondition::IfSmall)
+            .await?;
         for filter in trial_filters(&body, &plugin, &queue, &caller)? {
             filters.push((queue.clone(), filter));
         }

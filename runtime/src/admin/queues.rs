@@ -16,7 +16,7 @@ use crate::{
     host::Host,
     model::text,
     queues::monitor::Reading,
-    storage::store::{self, Filter, Listed, Order, Page, Store, StoreError, TrackerFilter},
+    storage::store::{self, Filter, ListedLetter, Order, Page, Store, StoreError, TrackerFilter},
 };
 
 const MAX_RECENT_FAILURES: u32 = 10;
@@ -68,8 +68,8 @@ pub async fn stats(
     Query(query): Query<StatsQuery>,
 ) -> ApiResult<StatsReply> {
     let rescan = caller.allowed_rescan(query.refresh);
-    let (as_of, mut warning) = match host.dlq.standing(&queue, rescan).await {
-        Ok(standing) => (standing.as_of, standing.doubt),
+    let (as_of, mut warning) = match host.dlq.refresh_catalogue(&queue, rescan).await {
+        Ok(standing) => (standing.as_of, standing.warning),
         Err(error) => (None, Some(error.to_string())),
     };
     // The broker's depths count every partner's messages, so a partner is not told them.
@@ -104,7 +104,7 @@ pub async fn stats(
 struct StoredStats {
     categories: Vec<(String, i64)>,
     trackers: BTreeMap<String, i64>,
-    recent_failures: Vec<Listed>,
+    recent_failures: Vec<ListedLetter>,
 }
 
 async fn read_stored_stats(

@@ -124,7 +124,7 @@ fn plan_redrive(
     Ok(Plan {
         filter: request.filter.to_filter(queue, caller)?,
         selection: request.filter.describe(),
-        most: request.max_messages,
+        max_letters: request.max_messages,
         rate,
         max_failure_percent,
     })

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     alerts::level::{Notice, RecoveryCounter, Status},
     config::{Config, LiveConfig, Queue},
-    dlq::{Dlq, Rescan},
+    dlq::{Dlq, ScanCondition},
     mail::{Mail, Mailer},
     model::{millis, now_ms},
     rabbitmq::topology::Topology,
@@ -136,7 +136,10 @@ impl Alerts {
             self.topology.declare(config, queue).await.ok()?;
         }
         // Without the catalogue the mail has no breakdown, but it is still sent.
-        let _ = self.dlq.standing(queue, Rescan::IfSmall).await;
+        let _ = self
+            .dlq
+            .refresh_catalogue(queue, ScanCondition::IfSmall)
+            .await;
         let (letters, _) = self.dlq.depth(queue).await.ok()?;
         Some(letters)
     }
@@ -268,7 +271,7 @@ impl Alerts {
                 )
             }
         }
-        metrics::alerted(&queue.name, kind, sent.is_ok());
+        metrics::count_alert(&queue.name, kind, sent.is_ok());
         for mark in marks {
             self.throttle.finish(mark, sent.is_ok()).await;
         }

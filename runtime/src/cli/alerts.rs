@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Error, Result, ensure};
 
-use super::{Common, output};
+use super::{GlobalArgs, output};
 use crate::{
     alerts::test_mail,
     mail::{Mail, Mailbox, Mailer},
@@ -21,14 +21,14 @@ pub enum Command {
 }
 
 /// Runs a subcommand of `wharfage alerts`.
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
-        Command::Test { to } => send_test_mail(common, to).await,
+        Command::Test { to } => send_test_mail(global, to).await,
     }
 }
 
-async fn send_test_mail(common: &Common, to: Vec<Mailbox>) -> Result<()> {
-    let config = common.load()?;
+async fn send_test_mail(global: &GlobalArgs, to: Vec<Mailbox>) -> Result<()> {
+    let config = global.load()?;
     let recipients = if to.is_empty() {
         &config.alerts.to
     } else {
@@ -62,7 +62,7 @@ async fn send_test_mail(common: &Common, to: Vec<Mailbox>) -> Result<()> {
     }
 
     let addresses: Vec<_> = recipients.iter().map(ToString::to_string).collect();
-    if common.json {
+    if global.json {
         return output::json(&serde_json::json!({"to": addresses, "answer": answer}));
     }
     let addresses = addresses.join(", ");

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Error, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Common, audit_locally, client::cell, output};
+use super::{GlobalArgs, audit_locally, client::cell, output};
 use crate::{
     config::{Config, Queue},
     letters::{redriven, relocated},
@@ -74,11 +74,11 @@ pub struct ListArgs {
 }
 
 /// Runs a subcommand of `wharfage archive`.
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
-    let config = common.load()?;
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
+    let config = global.load()?;
     let folder = &config.archive.path;
     match command {
-        Command::List(args) => list(common, &config, &args),
+        Command::List(args) => list(global, &config, &args),
         Command::Show { file } => show(folder, &file),
         Command::Restore {
             files: names,
@@ -90,18 +90,18 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
                 queue: queue.as_deref(),
                 to_dlq,
             };
-            restore(common, &config, &paths, &destination).await
+            restore(global, &config, &paths, &destination).await
         }
         Command::Prune {
             older_than,
             dry_run,
-        } => prune(common, &config, older_than.as_deref(), dry_run).await,
+        } => prune(global, &config, older_than.as_deref(), dry_run).await,
     }
 }
 
-fn list(common: &Common, config: &Config, args: &ListArgs) -> Result<()> {
+fn list(global: &GlobalArgs, config: &Config, args: &ListArgs) -> Result<()> {
     let entries = list_entries(config, args)?;
-    if common.json {
+    if global.json {
         return output::json(&json!({"files": entries}));
     }
     let rows = entries.iter().map(|entry| {
@@ -269,7 +269,7 @@ struct Destination<'a> {
 }
 
 async fn restore(
-    common: &Common,
+    global: &GlobalArgs,
     config: &Config,
     paths: &[PathBuf],
     destination: &Destination<'_>,
@@ -310,7 +310,7 @@ async fn restore(
     }
     result?;
 
-    if common.json {
+    if global.json {
         return output::json(&json!({"restoredCount": count}));
     }
     let messages = text::count(count, "message", "messages");
@@ -344,7 +344,7 @@ fn message_to_restore<'a>(
 }
 
 async fn prune(
-    common: &Common,
+    global: &GlobalArgs,
     config: &Config,
     older_than: Option<&str>,
     dry_run: bool,
@@ -358,7 +358,7 @@ async fn prune(
         audit_locally(config, "prune", None, count, period.clone()).await;
     }
 
-    if common.json {
+    if global.json {
         return output::json(&json!({"dryRun": dry_run, "prunedCount": count}));
     }
     let verb = if dry_run { "would delete" } else { "deleted" };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Common, output};
+use super::{GlobalArgs, output};
 use crate::{
     config::{Draft, Report},
     model::text::count,
@@ -25,17 +25,17 @@ pub fn load_plugins(draft: Draft) -> Result<Result<(Snapshot, Report), Report>> 
 }
 
 /// Runs `wharfage check`. It fails if there is an error, but not if there are only warnings.
-pub fn check(common: &Common) -> Result<()> {
-    let loaded = match Draft::load(common.file()) {
+pub fn check(global: &GlobalArgs) -> Result<()> {
+    let loaded = match Draft::load(global.file()) {
         Ok(draft) => load_plugins(draft)?,
         Err(report) => Err(report),
     };
-    if common.json {
+    if global.json {
         let (Ok((_, report)) | Err(report)) = &loaded;
         output::json(&serde_json::json!({"ok": loaded.is_ok(), "problems": report.to_json()}))?;
     }
     let (snapshot, warnings) = loaded?;
-    if common.json {
+    if global.json {
         return Ok(());
     }
 
@@ -43,7 +43,7 @@ pub fn check(common: &Common) -> Result<()> {
         eprintln!("{warning}");
     }
     let config = &snapshot.config;
-    let file = common.file().display();
+    let file = global.file().display();
     let queues = count(config.queues.len() as u64, "queue", "queues");
     let routes = count(config.routes.len() as u64, "route", "routes");
     let plugins = count(config.plugins.len() as u64, "plugin", "plugins");

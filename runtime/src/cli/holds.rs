@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    Common,
+    GlobalArgs,
     client::{Client, Remote, Reply, optional_cell, print_message},
     output,
 };
@@ -52,18 +52,18 @@ pub enum Command {
     },
 }
 
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
         Command::Pause {
             target,
             reason,
             remote,
-        } => change_pause(&remote.connect(common)?, "pause", target, reason).await,
+        } => change_pause(&remote.connect(global)?, "pause", target, reason).await,
         Command::Resume { target, remote } => {
-            change_pause(&remote.connect(common)?, "resume", target, None).await
+            change_pause(&remote.connect(global)?, "resume", target, None).await
         }
         Command::Holds { queue, remote } => {
-            let client = remote.connect(common)?;
+            let client = remote.connect(global)?;
             let reply: Reply<HoldsReply> = client.get(&["queues", &queue, "holds"]).await?;
             client.print(&reply, print_holds)
         }

@@ -44,14 +44,14 @@ use crate::{
 #[command(name = "wharfage", version)]
 struct Cli {
     #[command(flatten)]
-    common: Common,
+    global: GlobalArgs,
     #[command(subcommand)]
     command: Command,
 }
 
 /// The options that every command takes.
 #[derive(clap::Args)]
-struct Common {
+struct GlobalArgs {
     /// The configuration file [default: wharfage.toml]
     #[arg(
         long,
@@ -137,7 +137,7 @@ enum Command {
     Compile { cache: PathBuf },
 }
 
-impl Common {
+impl GlobalArgs {
     const CONFIG: &str = "wharfage.toml";
 
     /// Returns the path of the configuration file.
@@ -166,37 +166,37 @@ pub fn main() -> ExitCode {
 
 fn execute(cli: Cli) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(dispatch(&cli.common, cli.command));
+    let result = runtime.block_on(dispatch(&cli.global, cli.command));
     // A normal shutdown waits for blocking tasks, so it would hang on a compile, or on a read from
     // a dead disk.
     runtime.shutdown_background();
     result
 }
 
-async fn dispatch(common: &Common, command: Command) -> Result<()> {
+async fn dispatch(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
-        Command::Run(args) => run::run(common, args).await,
-        Command::Check => check::check(common),
-        Command::Init(args) => plugin::init(common, args),
-        Command::Plugin(command) => plugin::execute(common, command).await,
-        Command::Topology(command) => topology::execute(common, command).await,
-        Command::Publish(args) => publish::publish(common, args).await,
-        Command::Dlq { remote, command } => dlq::execute(&remote.connect(common)?, command).await,
+        Command::Run(args) => run::run(global, args).await,
+        Command::Check => check::check(global),
+        Command::Init(args) => plugin::init(global, args),
+        Command::Plugin(command) => plugin::execute(global, command).await,
+        Command::Topology(command) => topology::execute(global, command).await,
+        Command::Publish(args) => publish::publish(global, args).await,
+        Command::Dlq { remote, command } => dlq::execute(&remote.connect(global)?, command).await,
         Command::Redrive { remote, command } => {
-            redrive::execute(&remote.connect(common)?, command).await
+            redrive::execute(&remote.connect(global)?, command).await
         }
-        Command::Holds(command) => holds::execute(common, command).await,
-        Command::Logs { remote, args } => logs::logs(&remote.connect(common)?, args).await,
-        Command::Health(remote) => health::health(&remote.connect(common)?).await,
+        Command::Holds(command) => holds::execute(global, command).await,
+        Command::Logs { remote, args } => logs::logs(&remote.connect(global)?, args).await,
+        Command::Health(remote) => health::health(&remote.connect(global)?).await,
         Command::Trackers { remote, command } => {
-            trackers::execute(&remote.connect(common)?, command).await
+            trackers::execute(&remote.connect(global)?, command).await
         }
-        Command::Audit { remote, args } => audit::audit(&remote.connect(common)?, args).await,
-        Command::Archive(command) => archive::execute(common, command).await,
-        Command::Alerts(command) => alerts::execute(common, command).await,
+        Command::Audit { remote, args } => audit::audit(&remote.connect(global)?, args).await,
+        Command::Archive(command) => archive::execute(global, command).await,
+        Command::Alerts(command) => alerts::execute(global, command).await,
         Command::Schema => output::line(crate::config::json_schema().trim_end()),
         Command::Completions { shell } => print_completions(shell),
-        Command::Compile { cache } => crate::releases::compile_alone(&cache),
+        Command::Compile { cache } => crate::releases::compile_stdin(&cache),
     }
 }
 
@@ -235,7 +235,7 @@ async fn audit_locally(
 }
 
 /// Parses an argument of the form `NAME=VALUE`.
-fn name_and_value(text: &str) -> Result<(String, String), String> {
+fn parse_name_value(text: &str) -> Result<(String, String), String> {
     let (name, value) = text
         .split_once('=')
         .filter(|(name, _)| !name.is_empty())

@@ -106,7 +106,7 @@ pub fn page<const N: usize>(
 
 /// Returns a parser for `--limit` that refuses a number over the API's largest page.
 pub fn page_size() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=i64::from(crate::admin::LONGEST_PAGE))
+    clap::value_parser!(u32).range(1..=i64::from(crate::admin::MAX_PAGE_SIZE))
 }
 
 /// Prints names and their values in two columns. A name whose value is empty is left out.

@@ -14,14 +14,14 @@ use anyhow::{Context, Error, Result, ensure};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{Common, output};
+use super::{GlobalArgs, output};
 use crate::{
     config::{Config, Draft, Environment, Queue, Retry},
     host::Host,
     model::{Message, headers, millis, random_id, text},
     plugins::{registry::Snapshot, sandbox::Sandbox},
     rabbitmq::{Broker, plan::Plan},
-    telemetry::metrics::{Became, Meters},
+    telemetry::metrics::{DeliveryOutcome, RouteMetrics},
 };
 
 /// The scratch queue's delays are one step, two steps, and so on.
@@ -43,14 +43,14 @@ struct Observed {
 }
 
 /// Probes each retry policy of each queue that the host consumes, and stops at the first failure.
-pub async fn probe(common: &Common, config: &Config) -> Result<()> {
+pub async fn probe(global: &GlobalArgs, config: &Config) -> Result<()> {
     let mut results = Vec::new();
     for queue in config.queues.iter().filter(|queue| queue.consume) {
         for (name, retry) in distinct_policies(config, queue) {
             let Observed { retries, took } = probe_policy(config, queue, retry)
                 .await
                 .with_context(|| format!("the probe of {name} failed"))?;
-            if !common.json {
+            if !global.json {
                 let retries = text::count(retries, "retry", "retries");
                 output::line(format!(
                     "{name}: a poison message was parked once, after {retries} in {:.1} s",
@@ -70,7 +70,7 @@ pub async fn probe(common: &Common, config: &Config) -> Result<()> {
         !results.is_empty(),
         "the host consumes no queue, so there are no retries to probe"
     );
-    if common.json {
+    if global.json {
         output::json(&json!({"probes": results}))?;
     }
     Ok(())
@@ -181,7 +181,7 @@ async fn check_poison_message(broker: &Broker, queue: &Queue, plan: &Plan) -> Re
     let took = started.elapsed();
 
     let in_header = letter.message.header_count(headers::RETRIES);
-    let in_metrics = Meters::new(&queue.name, "", "").count(Became::Retried);
+    let in_metrics = RouteMetrics::new(&queue.name, "", "").count(DeliveryOutcome::Retried);
     ensure!(
         in_header == retries && in_metrics == u64::from(retries),
         "it was retried {in_metrics} times and says {in_header}, not {retries}"

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::{Common, input, name_and_value, output};
+use super::{GlobalArgs, input, output, parse_name_value};
 use crate::{
     config::Config,
     model::{Message, Properties, now_ms, random_id, text},
@@ -24,7 +24,7 @@ pub struct Args {
     /// Each JSON value in this file becomes a message. Leave it out, or give -, for standard input
     file: Option<PathBuf>,
     /// Add a header to each message; may be repeated
-    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = parse_name_value)]
     headers: Vec<(String, String)>,
     /// Send each element of an array as a message, instead of the array as one
     #[arg(long)]
@@ -35,8 +35,8 @@ pub struct Args {
 }
 
 /// Runs `wharfage publish`. It succeeds only once the broker has confirmed every message.
-pub async fn publish(common: &Common, args: Args) -> Result<()> {
-    let config = common.load()?;
+pub async fn publish(global: &GlobalArgs, args: Args) -> Result<()> {
+    let config = global.load()?;
     let (source, bytes) = input::read(args.file.clone())?;
     let bodies = if args.raw {
         vec![Bytes::from(bytes)]
@@ -64,7 +64,7 @@ pub async fn publish(common: &Common, args: Args) -> Result<()> {
     }
     broker.close().await;
 
-    if common.json {
+    if global.json {
         return output::json(&serde_json::json!({"queue": queue, "published": total}));
     }
     let messages = text::count(total as u64, "message", "messages");

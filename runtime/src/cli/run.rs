@@ -9,7 +9,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Common;
+use super::GlobalArgs;
 use crate::{
     admin,
     config::{Config, Draft},
@@ -47,8 +47,8 @@ pub struct Args {
 }
 
 /// Runs the host until a signal stops it.
-pub async fn run(common: &Common, args: Args) -> Result<()> {
-    let log_format = if common.json {
+pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
+    let log_format = if global.json {
         telemetry::Format::Json
     } else {
         args.log_format
@@ -57,14 +57,14 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     if let Err(error) = tokio::task::block_in_place(telemetry::trace::start) {
         tracing::warn!(error, "traces are not exported");
     }
-    let draft = Draft::load(common.file())?;
+    let draft = Draft::load(global.file())?;
     if draft.report.has_errors() {
         // Loading the plugins adds their errors to the report, so that all are shown at once.
         let (Ok((_, report)) | Err(report)) = super::check::load_plugins(draft)?;
         return Err(report.into());
     }
 
-    let host = Host::new(common.file().to_owned(), draft.config.clone(), args.only)?;
+    let host = Host::new(global.file().to_owned(), draft.config.clone(), args.only)?;
     let stop = &host.supervisor.stop;
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;

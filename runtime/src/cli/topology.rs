@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{Common, audit_locally, mermaid, output, probe};
+use super::{GlobalArgs, audit_locally, mermaid, output, probe};
 use crate::{
     config::{Config, Route},
     engine::retry::worst_case,
@@ -42,26 +42,26 @@ pub enum Format {
 }
 
 /// Runs a subcommand of `wharfage topology`.
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
-    let config = common.load()?;
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
+    let config = global.load()?;
     let plans: Vec<_> = config
         .queues
         .iter()
         .map(|queue| Plan::of(&config, queue))
         .collect();
     match command {
-        Command::Show { .. } if common.json => output::json(&as_json(&config, &plans)),
+        Command::Show { .. } if global.json => output::json(&as_json(&config, &plans)),
         Command::Show { format } => match format {
             Format::Text => show(&config, &plans),
             Format::Mermaid => output::line(mermaid::chart(&config, &plans)),
         },
-        Command::Apply => apply(common, &config, &plans).await,
-        Command::Migrate => migrate(common, &config).await,
-        Command::Probe => probe::probe(common, &config).await,
+        Command::Apply => apply(global, &config, &plans).await,
+        Command::Migrate => migrate(global, &config).await,
+        Command::Probe => probe::probe(global, &config).await,
     }
 }
 
-async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
+async fn apply(global: &GlobalArgs, config: &Config, plans: &[Plan]) -> Result<()> {
     let broker = Broker::new(&config.broker)?;
     let mut declared = Vec::new();
     for plan in plans {
@@ -69,7 +69,7 @@ async fn apply(common: &Common, config: &Config, plans: &[Plan]) -> Result<()> {
     }
     broker.close().await;
 
-    if common.json {
+    if global.json {
         let queues: Vec<_> = declared.iter().map(declared_queue_json).collect();
         return output::json(&json!({"queues": queues}));
     }
@@ -107,7 +107,7 @@ fn state_of(queue: &DeclaredQueue) -> &'static str {
     }
 }
 
-async fn migrate(common: &Common, config: &Config) -> Result<()> {
+async fn migrate(global: &GlobalArgs, config: &Config) -> Result<()> {
     let broker = Broker::new(&config.broker)?;
     let spinner = output::progress(None, "comparing the queues");
     let on_progress = |source: &str, moved: u64| {
@@ -130,7 +130,7 @@ async fn migrate(common: &Common, config: &Config) -> Result<()> {
     spinner.finish_and_clear();
     broker.close().await;
 
-    if common.json {
+    if global.json {
         return output::json(&json!({"rebuilt": all_rebuilt}));
     }
     if all_rebuilt.is_empty() {

@@ -64,7 +64,7 @@ const TOKEN_KEYS: &[Key] = &[
 pub struct Admin {
     pub listen: SocketAddr,
     /// Whether the user set `listen`. If not, it has its default.
-    pub states_listen: bool,
+    pub is_listen_set: bool,
     public_url: Option<String>,
     pub tokens: Vec<Token>,
     pub open_status: bool,
@@ -111,7 +111,7 @@ impl Admin {
         let has_partners = tokens.iter().any(|token| token.role == Role::Partner);
         Self {
             listen: listen.unwrap_or_else(|| section.read_default("listen", read_address)),
-            states_listen: listen.is_some(),
+            is_listen_set: listen.is_some(),
             tokens,
             public_url: section.read("public_url", read_public_url),
             open_status: section
@@ -165,7 +165,7 @@ fn read_tokens(section: &Section, is_exposed: bool) -> Vec<Token> {
                 token.name
             );
             let problem =
-                Problem::warning(item.place.clone(), message).hint("use `openssl rand -hex 24`");
+                Problem::warning(item.span.clone(), message).hint("use `openssl rand -hex 24`");
             section.reader().report(problem);
         }
         tokens.push(token);

@@ -81,7 +81,7 @@ impl Alerts {
         let has_recipients = !alerts.to.is_empty();
         let has_server = mail.server.is_some();
         if alerts.enabled && !mail.log_only && has_recipients != has_server {
-            let problem = Problem::warning(section.place.clone(), "alerts are only logged")
+            let problem = Problem::warning(section.span.clone(), "alerts are only logged")
                 .hint("mail needs both alerts.to and mail.smtp_url");
             section.reader().report(problem);
         }

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::{QueueKind, item::Item, section::Section};
-use crate::model::{SHORT_STRING, Table, Value};
+use crate::model::{MAX_SHORT_STRING_BYTES, Table, Value};
 
 pub(super) fn read_for_queue(section: &Section, kind: QueueKind) -> Table {
     read(section, |name| forbidden_on_queue(kind, name))
@@ -19,7 +19,7 @@ fn read(section: &Section, why_forbidden: impl Fn(&str) -> Option<&'static str>)
     for (name, item) in section.entries() {
         if let Some(hint) = why_forbidden(name) {
             item.refuse::<()>("cannot be set", hint);
-        } else if name.len() > SHORT_STRING {
+        } else if name.len() > MAX_SHORT_STRING_BYTES {
             item.refuse::<()>("cannot be set", "AMQP allows names of 255 bytes");
         } else if let Some(value) = read_value(name, &item) {
             arguments.insert(name.to_owned(), value);

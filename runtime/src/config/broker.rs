@@ -31,8 +31,8 @@ impl Broker {
         let tls = TlsFiles::read(section);
         if tls != TlsFiles::default() && urls.iter().any(is_without_tls) {
             let message = "the broker has TLS files, but an amqp:// URL does not use TLS";
-            let problem = Problem::warning(section.place.clone(), message)
-                .hint("start the URL with amqps://");
+            let problem =
+                Problem::warning(section.span.clone(), message).hint("start the URL with amqps://");
             section.reader().report(problem);
         }
         Self { urls, tls }

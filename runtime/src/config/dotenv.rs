@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use super::{Place, Problem};
+use super::{Problem, Span};
 use crate::model::text;
 
 type Variables = BTreeMap<String, String>;
@@ -18,17 +18,17 @@ pub(super) fn load(file: &Path) -> (Variables, Vec<Problem>) {
     let source = match read_source(file) {
         Ok(source) => source,
         Err(why) => {
-            let place = Place::Elsewhere(file.display().to_string());
-            return (Variables::new(), vec![Problem::error(place, why)]);
+            let span = Span::Elsewhere(file.display().to_string());
+            return (Variables::new(), vec![Problem::error(span, why)]);
         }
     };
     let (variables, bad_lines) = parse(&source);
     let mut problems = Vec::new();
     for line in bad_lines {
-        let place = Place::Elsewhere(format!("{}:{line}", file.display()));
+        let span = Span::Elsewhere(format!("{}:{line}", file.display()));
         let message = "this line is not NAME=value, or its value has a $ that names no variable";
         let hint = "put a value that has spaces, quotes, $ or \\ in 'single quotes'";
-        problems.push(Problem::error(place, message).hint(hint));
+        problems.push(Problem::error(span, message).hint(hint));
     }
     (variables, problems)
 }

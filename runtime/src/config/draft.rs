@@ -8,7 +8,7 @@ use std::{
 
 use toml::de::DeTable;
 
-use super::{Config, Environment, KEYS, Place, Problem, Report, section::Reader};
+use super::{Config, Environment, KEYS, Problem, Report, Span, section::Reader};
 use crate::model::text;
 
 /// A configuration that may have errors.
@@ -67,10 +67,10 @@ impl Draft {
 fn read_source(file: &Path) -> Result<String, Problem> {
     let bytes = std::fs::read(file).map_err(|error| {
         let message = format!("cannot read the configuration: {error}");
-        Problem::error(Place::File, message)
+        Problem::error(Span::File, message)
             .hint("name the file with --config, or write one with `wharfage init`")
     })?;
-    let source = text::decode_file(&bytes).map_err(|why| Problem::error(Place::File, why))?;
+    let source = text::decode_file(&bytes).map_err(|why| Problem::error(Span::File, why))?;
     Ok(source.into_owned())
 }
 

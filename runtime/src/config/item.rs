@@ -8,11 +8,11 @@ use serde_json::Value as Json;
 use toml::de::DeValue;
 
 use super::{
-    Place, Problem, Secret,
+    Problem, Secret, Span,
     key::Kind,
     section::{Reader, Section},
 };
-use crate::model::{SHORT_STRING, Selector, text};
+use crate::model::{MAX_SHORT_STRING_BYTES, Selector, text};
 
 const MIN_DURATION: Duration = Duration::from_millis(1);
 /// RabbitMQ allows a TTL of up to ten years.
@@ -36,23 +36,17 @@ pub struct Item<'a> {
     reader: &'a Reader<'a>,
     /// The value's name in messages, such as `broker.urls[0]`.
     path: String,
-    pub place: Place,
+    pub span: Span,
     kind: Kind,
     raw: Raw<'a>,
 }
 
 impl<'a> Item<'a> {
-    pub fn new(
-        reader: &'a Reader<'a>,
-        path: String,
-        place: Place,
-        kind: Kind,
-        raw: Raw<'a>,
-    ) -> Self {
+    pub fn new(reader: &'a Reader<'a>, path: String, span: Span, kind: Kind, raw: Raw<'a>) -> Self {
         Self {
             reader,
             path,
-            place,
+            span,
             kind,
             raw,
         }
@@ -61,7 +55,7 @@ impl<'a> Item<'a> {
     /// Makes an error whose message is this value's name, followed by `complaint`.
     pub fn problem(&self, complaint: impl AsRef<str>) -> Problem {
         let message = format!("{} {}", self.path, complaint.as_ref());
-        Problem::error(self.place.clone(), message)
+        Problem::error(self.span.clone(), message)
     }
 
     /// Reports `problem`, and returns `None` as the result of the failed read.
@@ -89,7 +83,7 @@ impl<'a> Item<'a> {
             ),
         };
         let path = self.path.clone();
-        Section::new(self.reader, path, self.place.clone(), self.kind, table)
+        Section::new(self.reader, path, self.span.clone(), self.kind, table)
     }
 
     /// Returns the elements of an array. A single value counts as an array of one.
@@ -104,9 +98,9 @@ impl<'a> Item<'a> {
             Raw::Toml(DeValue::Array(values)) => {
                 for (index, value) in values.iter().enumerate() {
                     let path = format!("{}[{index}]", self.path);
-                    let place = Place::Offset(value.span().start);
+                    let span = Span::Offset(value.span().start);
                     let raw = Raw::Toml(value.get_ref());
-                    elements.push(Self::new(self.reader, path, place, kind, raw));
+                    elements.push(Self::new(self.reader, path, span, kind, raw));
                 }
             }
             Raw::TextList(texts) => {
@@ -194,7 +188,7 @@ impl<'a> Item<'a> {
     /// Reads text that fits an AMQP short string, as names and routing keys must.
     pub fn short_string(&self) -> Option<String> {
         let text = self.text()?;
-        if text.len() > SHORT_STRING {
+        if text.len() > MAX_SHORT_STRING_BYTES {
             return self.refuse(format!("is {} bytes long", text.len()), "AMQP allows 255");
         }
         if text.contains('\0') {

@@ -69,7 +69,7 @@ pub use mail::Mail;
 pub use migrations::Migration;
 pub use patterns::Pattern;
 pub use plugins::{Plugin, Settings};
-pub use problem::{Place, Problem};
+pub use problem::{Problem, Span};
 pub use queue_checks::illegal_queue_name;
 pub use queues::{Queue, QueueKind, Unmatched};
 pub use rate::Rate;

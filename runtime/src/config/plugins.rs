@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Config, Databases, Mail, Place, Problem, Secret,
+    Config, Databases, Mail, Problem, Secret, Span,
     item::Item,
     key::{GIB, Key, Kind, MIB},
     section::{Reader, Section},
@@ -53,7 +53,7 @@ pub struct Plugin {
     /// This is `None` only in a draft that has errors.
     pub path: Option<PathBuf>,
     /// Where `path` is written in the configuration file.
-    pub place: Place,
+    pub span: Span,
     pub sha256: Option<String>,
     pub timeout: Duration,
     pub memory: usize,
@@ -73,13 +73,13 @@ impl Plugin {
 
     fn read(name: &str, section: &Section, databases: &Databases, mail: &Mail) -> Self {
         let path = section.get("path");
-        let place = match &path {
-            Some(item) => item.place.clone(),
-            None => section.place.clone(),
+        let span = match &path {
+            Some(item) => item.span.clone(),
+            None => section.span.clone(),
         };
         Self {
             name: name.to_owned(),
-            place,
+            span,
             path: path.and_then(|item| item.path()),
             secrets: read_secrets(&section.section("secrets")),
             sha256: section.read("sha256", read_digest),
@@ -122,7 +122,7 @@ pub(super) fn check_owners(config: &Config, reader: &Reader) {
                 plugin.name
             );
             let hint = "letter case matters in a partner's name";
-            reader.report(Problem::warning(plugin.place.clone(), message).hint(hint));
+            reader.report(Problem::warning(plugin.span.clone(), message).hint(hint));
         }
     }
 }

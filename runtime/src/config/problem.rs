@@ -9,7 +9,7 @@ const MIN_SIMILARITY: f64 = 0.6;
 
 /// Where a value or a problem is. A report sorts its problems by this.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Span {
     /// The configuration file as a whole.
     File,
     /// A byte offset into the configuration file.
@@ -21,26 +21,26 @@ pub enum Place {
 /// An error or a warning. Only an error stops a configuration from being used.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
-    pub(super) place: Place,
+    pub(super) span: Span,
     pub(super) is_error: bool,
     pub(super) message: String,
     pub(super) hint: Option<String>,
 }
 
 impl Problem {
-    pub fn error(place: Place, message: impl Into<String>) -> Self {
+    pub fn error(span: Span, message: impl Into<String>) -> Self {
         Self {
-            place,
+            span,
             is_error: true,
             message: message.into(),
             hint: None,
         }
     }
 
-    pub fn warning(place: Place, message: impl Into<String>) -> Self {
+    pub fn warning(span: Span, message: impl Into<String>) -> Self {
         Self {
             is_error: false,
-            ..Self::error(place, message)
+            ..Self::error(span, message)
         }
     }
 
@@ -77,7 +77,7 @@ impl Problem {
             let line_index = source[..offset].matches('\n').count();
             let line = source.lines().nth(line_index).unwrap_or_default();
             let message = format!("not valid TOML: {}", error.message());
-            let mut problem = Self::error(Place::Offset(offset), message);
+            let mut problem = Self::error(Span::Offset(offset), message);
             problem.hint = syntax_hint(line).map(str::to_owned);
             problems_by_line.entry(line_index).or_insert(problem);
         }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::{
-    Config, Place, Problem, Queue, QueueKind, Unmatched, item::MAX_QUOTED_BYTES, section::Reader,
+    Config, Problem, Queue, QueueKind, Span, Unmatched, item::MAX_QUOTED_BYTES, section::Reader,
 };
-use crate::model::{SHORT_STRING, text};
+use crate::model::{MAX_SHORT_STRING_BYTES, text};
 
 /// This is under AMQP's limit, to leave room for the names that the host makes from a queue's name.
 const MAX_NAME_BYTES: usize = 240;
@@ -16,7 +16,7 @@ type Purposes = HashMap<String, String>;
 
 pub(super) fn check(config: &Config, reader: &Reader) {
     if config.queues.is_empty() {
-        let problem = Problem::error(Place::File, "no queue is configured")
+        let problem = Problem::error(Span::File, "no queue is configured")
             .hint("add a table such as [queues.partner_tasks]");
         reader.report(problem);
     }
@@ -32,7 +32,7 @@ pub(super) fn check(config: &Config, reader: &Reader) {
 
 /// Returns the rule that `name` breaks, if the broker would not take it as a queue's name.
 pub fn illegal_queue_name(name: &str) -> Option<&'static str> {
-    if name.is_empty() || name.len() > SHORT_STRING {
+    if name.is_empty() || name.len() > MAX_SHORT_STRING_BYTES {
         Some("a queue's name has 1 to 255 bytes")
     } else if name.starts_with("amq.") {
         Some("names that start with amq. are the broker's")
@@ -64,13 +64,13 @@ fn claim_names(queue: &Queue, purposes: &mut Purposes, reader: &Reader) {
         if let Some(hint) = broken_rule {
             let quoted = text::shorten(&name, MAX_QUOTED_BYTES);
             let message = format!("{purpose} cannot be named \"{quoted}\"");
-            reader.report(Problem::error(queue.place.clone(), message).hint(hint));
+            reader.report(Problem::error(queue.span.clone(), message).hint(hint));
             return;
         }
         if let Some(other) = purposes.insert(name.clone(), purpose.clone()) {
             let message = format!("\"{name}\" is both {other} and {purpose}");
             let hint = "give each a name of its own";
-            reader.report(Problem::error(queue.place.clone(), message).hint(hint));
+            reader.report(Problem::error(queue.span.clone(), message).hint(hint));
             return;
         }
     }
@@ -86,7 +86,7 @@ fn check_overflow(queue: &Queue, reader: &Reader) {
             queue.name
         );
         let hint = "only \"reject-publish\" makes it confirm dead letters";
-        reader.report(Problem::warning(queue.place.clone(), message).hint(hint));
+        reader.report(Problem::warning(queue.span.clone(), message).hint(hint));
     }
 }
 
@@ -102,6 +102,6 @@ fn check_forward(queue: &Queue, config: &Config, purposes: &Purposes, reader: &R
     };
     if let Some(hint) = hint {
         let message = format!("queues.{} cannot forward to \"{target}\"", queue.key);
-        reader.report(Problem::error(queue.place.clone(), message).hint(hint));
+        reader.report(Problem::error(queue.span.clone(), message).hint(hint));
     }
 }

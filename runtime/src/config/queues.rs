@@ -5,14 +5,14 @@ use std::{sync::Arc, time::Duration};
 use strum::VariantNames;
 
 use super::{
-    Place, Retry, arguments,
+    Retry, Span, arguments,
     bindings::{self, Binding},
     item::Item,
     key::{Key, Kind, Variable},
     retry,
     section::Section,
 };
-use crate::model::{Identity, SHORT_STRING, Selector, Table, View, headers, text};
+use crate::model::{Identity, MAX_SHORT_STRING_BYTES, Selector, Table, View, headers, text};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("name", Kind::Text)
@@ -88,7 +88,7 @@ pub struct Queue {
     /// The queue's name on the broker.
     pub name: String,
     /// Where the queue's table is in the file.
-    pub place: Place,
+    pub span: Span,
     pub kind: QueueKind,
     pub consume: bool,
     pub task_type_from: Selector,
@@ -149,7 +149,7 @@ impl Queue {
         let kind = section.read_or_default("kind", Item::choice);
         Self {
             key: key.to_owned(),
-            place: section.place.clone(),
+            span: section.span.clone(),
             kind,
             retention: read_retention(section),
             consume: section.read_or_default("consume", Item::flag),
@@ -209,7 +209,7 @@ fn read_retention(section: &Section) -> Option<Duration> {
 fn read_labels(section: &Section) -> Vec<(String, Selector)> {
     let mut labels = Vec::new();
     for (name, item) in section.entries() {
-        if headers::is_reserved(name) || name.len() > SHORT_STRING {
+        if headers::is_reserved(name) || name.len() > MAX_SHORT_STRING_BYTES {
             item.refuse::<()>(
                 "cannot be a label",
                 "a label is a header: at most 255 bytes, and not one that the host sets",

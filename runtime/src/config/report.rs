@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Place, Problem};
+use super::{Problem, Span};
 use crate::model::text;
 
 /// Every problem of one file, in the order of its lines.
@@ -32,7 +32,7 @@ impl Report {
 
     pub fn extend(&mut self, problems: impl IntoIterator<Item = Problem>) {
         self.problems.extend(problems);
-        self.problems.sort_by(|a, b| a.place.cmp(&b.place));
+        self.problems.sort_by(|a, b| a.span.cmp(&b.span));
         self.problems.dedup();
     }
 
@@ -46,7 +46,7 @@ impl Report {
     }
 
     /// Adds `note` to the last problem's hint, as another thing that the user can do.
-    pub fn noting(mut self, note: &str) -> Self {
+    pub fn with_alternative(mut self, note: &str) -> Self {
         if let Some(last) = self.problems.last_mut() {
             last.hint = Some(match &last.hint {
                 Some(hint) => format!("{hint}; or {note}"),
@@ -115,14 +115,14 @@ impl Report {
 
     /// Returns the name of the file or the variable that has the problem.
     fn source_name(&self, problem: &Problem) -> String {
-        match &problem.place {
-            Place::Elsewhere(name) => name.clone(),
-            Place::File | Place::Offset(_) => self.file.display().to_string(),
+        match &problem.span {
+            Span::Elsewhere(name) => name.clone(),
+            Span::File | Span::Offset(_) => self.file.display().to_string(),
         }
     }
 
     fn line_number(&self, problem: &Problem) -> Option<usize> {
-        let Place::Offset(offset) = problem.place else {
+        let Span::Offset(offset) = problem.span else {
             return None;
         };
         Some(self.line_starts.partition_point(|start| *start <= offset))

@@ -31,7 +31,7 @@ fn check_has_route(config: &Config, queue: &Queue, reader: &Reader) {
             queue.key
         );
         let hint = "add a [[routes]] table, or set consume = false";
-        reader.report(Problem::warning(queue.place.clone(), message).hint(hint));
+        reader.report(Problem::warning(queue.span.clone(), message).hint(hint));
     }
 }
 
@@ -45,7 +45,7 @@ fn check_celery_times(queue: &Queue, reader: &Reader) {
             queue.key
         );
         let hint = "set not_before_from = \"header:eta\" and expires_from = \"header:expires\"";
-        reader.report(Problem::warning(queue.place.clone(), message).hint(hint));
+        reader.report(Problem::warning(queue.span.clone(), message).hint(hint));
     }
 }
 
@@ -62,7 +62,7 @@ fn check_consumer_timeout(config: &Config, route: &Route, reader: &Reader) {
         );
         let hint = "lower the plugin's timeout or limits.slot_wait, or raise the broker's \
                     consumer_timeout";
-        reader.report(Problem::warning(route.handler.place.clone(), message).hint(hint));
+        reader.report(Problem::warning(route.handler.span.clone(), message).hint(hint));
     }
 }
 
@@ -74,6 +74,6 @@ fn check_partner_mounts(queue: &Queue, route: &Route, reader: &Reader) {
             route.name
         );
         let hint = "set the queue's partner_from";
-        reader.report(Problem::warning(route.handler.place.clone(), message).hint(hint));
+        reader.report(Problem::warning(route.handler.span.clone(), message).hint(hint));
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Breaker, Glob, Place, Plugin, Queue, Rate, Retry, Settings, breaker,
+    Breaker, Glob, Plugin, Queue, Rate, Retry, Settings, Span, breaker,
     item::Item,
     key::{Key, Kind},
     plugins, queues, reachability,
@@ -90,7 +90,7 @@ pub struct Route {
 #[derive(Debug)]
 pub struct PluginUse {
     pub plugin: Arc<Plugin>,
-    pub place: Place,
+    pub span: Span,
 }
 
 impl Route {
@@ -197,7 +197,7 @@ fn find_plugin(item: &Item, plugins: &BTreeMap<String, Arc<Plugin>>) -> Option<P
     if let Some(plugin) = plugins.get(&name) {
         return Some(PluginUse {
             plugin: plugin.clone(),
-            place: item.place.clone(),
+            span: item.span.clone(),
         });
     }
     let complaint = format!("names the plugin \"{name}\", which is not configured");

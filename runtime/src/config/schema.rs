@@ -150,7 +150,7 @@ mod tests {
         while let Some(line) = lines.next() {
             if line.ends_with("Offset(") {
                 lines.next();
-            } else if !line.contains("fingerprint") && !line.contains("states_listen") {
+            } else if !line.contains("fingerprint") && !line.contains("is_listen_set") {
                 kept.push(line.to_owned());
             }
         }

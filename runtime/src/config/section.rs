@@ -8,7 +8,7 @@ use std::{cell::RefCell, path::PathBuf, time::Duration};
 use toml::de::DeTable;
 
 use super::{
-    Environment, Place, Problem,
+    Environment, Problem, Span,
     item::{Item, Raw},
     key::{Key, Kind, Variable, WhenAbsent},
 };
@@ -33,7 +33,7 @@ impl<'a> Reader<'a> {
     /// Returns the file's top-level table, which may have these `keys`.
     pub fn root(&'a self, table: &'a DeTable<'a>, keys: &'static [Key]) -> Section<'a> {
         let kind = Kind::Table(keys);
-        Section::new(self, String::new(), Place::File, kind, Some(table))
+        Section::new(self, String::new(), Span::File, kind, Some(table))
     }
 
     pub fn report(&self, problem: Problem) {
@@ -57,7 +57,7 @@ pub struct Section<'a> {
     reader: &'a Reader<'a>,
     /// The table's dotted name, such as `queues.tasks.retry`.
     path: String,
-    pub place: Place,
+    pub span: Span,
     kind: Kind,
     table: Option<&'a DeTable<'a>>,
     /// The hint for an unknown key lists these names, in this order.
@@ -68,14 +68,14 @@ impl<'a> Section<'a> {
     pub fn new(
         reader: &'a Reader<'a>,
         path: String,
-        place: Place,
+        span: Span,
         kind: Kind,
         table: Option<&'a DeTable<'a>>,
     ) -> Self {
         Self {
             reader,
             path,
-            place,
+            span,
             kind,
             table,
             names_read: RefCell::default(),
@@ -134,7 +134,7 @@ impl<'a> Section<'a> {
             WhenAbsent::DefaultList(texts) => Raw::TextList(texts),
             _ => panic!("{} is declared without a default", self.path_to(name)),
         };
-        let item = Item::new(self.reader, self.path_to(name), Place::File, key.kind, raw);
+        let item = Item::new(self.reader, self.path_to(name), Span::File, key.kind, raw);
         read(&item).unwrap_or_else(|| panic!("the default of {} is invalid", self.path_to(name)))
     }
 
@@ -167,7 +167,7 @@ impl<'a> Section<'a> {
         }
         let path = self.path_to(name);
         let kind = self.declaration(name).kind;
-        Self::new(self.reader, path, self.place.clone(), kind, None)
+        Self::new(self.reader, path, self.span.clone(), kind, None)
     }
 
     /// Returns every entry of a table whose keys the user chooses.
@@ -200,17 +200,17 @@ impl<'a> Section<'a> {
     fn written(&self, name: &'a str, kind: Kind) -> Option<Item<'a>> {
         self.names_read.borrow_mut().push(name);
         let (key, value) = self.table?.get_key_value(name)?;
-        let place = Place::Offset(key.span().start);
+        let span = Span::Offset(key.span().start);
         let raw = Raw::Toml(value.get_ref());
-        Some(Item::new(self.reader, self.path_to(name), place, kind, raw))
+        Some(Item::new(self.reader, self.path_to(name), span, kind, raw))
     }
 
     fn variable(&self, name: &str, kind: Kind) -> Option<Item<'a>> {
         let raw = Raw::Text(self.reader.environment.get(name)?);
         // A message reads "AMQP_URL: error: its value is not a URL".
-        let place = Place::Elsewhere(name.to_owned());
+        let span = Span::Elsewhere(name.to_owned());
         let path = "its value".to_owned();
-        Some(Item::new(self.reader, path, place, kind, raw))
+        Some(Item::new(self.reader, path, span, kind, raw))
     }
 
     /// Reports a missing key, unless the whole table is missing.
@@ -218,7 +218,7 @@ impl<'a> Section<'a> {
         if self.table.is_some() {
             let message = format!("{} has no `{name}`", self.path);
             let hint = format!("add {name} = {example}");
-            let problem = Problem::error(self.place.clone(), message).hint(hint);
+            let problem = Problem::error(self.span.clone(), message).hint(hint);
             self.reader.report(problem);
         }
     }
@@ -239,7 +239,7 @@ impl Drop for Section<'_> {
             let name = &**key.get_ref();
             if !known.contains(&name) {
                 let message = format!("unknown key {}", self.path_to(name));
-                let problem = Problem::error(Place::Offset(key.span().start), message)
+                let problem = Problem::error(Span::Offset(key.span().start), message)
                     .suggest(name, known.iter().copied());
                 self.reader.report(problem);
             }

@@ -235,7 +235,9 @@ impl Dlq {
             .map(|delay| queue.wait_queue(*delay));
         let wait_queue = longest_wait_queue.filter(|name| {
             letter.action == OnProcess::RetryLater
-                && self.topology.holds(name, DeclaredQueue::returns_messages)
+                && self
+                    .topology
+                    .is_declared_and(name, DeclaredQueue::returns_messages)
         });
         let destination = wait_queue.as_ref().unwrap_or(&queue.name);
         let mut copy = redriven(queue, &letter.message, destination);
@@ -250,7 +252,7 @@ impl Dlq {
                 self.archive
                     .write(queue, vec![letter.message.clone()])
                     .await?;
-                metrics::archived(&queue.name, 1);
+                metrics::count_archived(&queue.name, 1);
             }
         }
         self.publish(queue, &copy).await

@@ -82,9 +82,9 @@ impl Archiver {
     }
 
     /// Returns one reason why letters are not being archived, or `None` if all is well.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn current_error(&self) -> Option<String> {
         let queue_error = self.errors.lock().values().next().cloned();
-        queue_error.or_else(|| self.archive.trouble())
+        queue_error.or_else(|| self.archive.current_error())
     }
 
     /// Moves letters from a queue's archive queue into files, until `stop` is cancelled.
@@ -129,7 +129,10 @@ impl Archiver {
         let name = &queue.archive_queue;
         self.archive.probe().await?;
         self.topology.declare(&config, queue).await?;
-        if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+        if !self
+            .topology
+            .is_declared_and(name, DeclaredQueue::is_safe_to_scan)
+        {
             return Err(ArchiverError::Unreadable(name.clone()));
         }
         let prefetch = 2 * MAX_BATCH_LETTERS as u16;
@@ -212,7 +215,7 @@ impl Archiver {
 
 /// Counts letters that have been written to files, and marks their trackers if the store is up.
 pub async fn record_archived(store: &Store, queue: &Queue, letters: &[Message]) {
-    metrics::archived(&queue.name, letters.len());
+    metrics::count_archived(&queue.name, letters.len());
     let trackers: Vec<_> = letters
         .iter()
         .filter_map(|letter| letter.header_text(headers::TRACKER))

@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Dlq, DlqError, Rescan,
+    Dlq, DlqError, ScanCondition,
     reader::Reader,
     sync_state::{Comparison, MAX_SMALL_DEPTH},
 };
@@ -29,7 +29,7 @@ pub struct CatalogueStatus {
     /// When the catalogue was last known to match the queue, in epoch milliseconds.
     pub as_of: Option<i64>,
     /// The reason why the catalogue may not match the queue now.
-    pub doubt: Option<String>,
+    pub warning: Option<String>,
 }
 
 impl Dlq {
@@ -60,8 +60,10 @@ impl Dlq {
         let depth = self.broker.full_depth(name).await?;
         let has_emptied =
             depth == Some(Depth::default()) && self.sync_state(queue).last_depth() > 0;
-        let may_read = self.topology.holds(name, DeclaredQueue::is_safe_to_scan)
-            && !self.policy_limits.has(queue);
+        let may_read = self
+            .topology
+            .is_declared_and(name, DeclaredQueue::is_safe_to_scan)
+            && !self.policy_limits.is_limited(queue);
         if has_emptied && may_read && !self.broker.is_empty(name).await? {
             return Ok(None);
         }
@@ -72,24 +74,24 @@ impl Dlq {
     ///
     /// If only the broker fails, the catalogue is still worth showing. That failure is therefore
     /// part of the status and not an error, unless the caller insisted on a scan.
-    pub async fn standing(
+    pub async fn refresh_catalogue(
         &self,
         queue: &Arc<Queue>,
-        rescan: Rescan,
+        rescan: ScanCondition,
     ) -> Result<CatalogueStatus, DlqError> {
-        let doubt = match self.sync(queue, rescan).await {
+        let warning = match self.sync(queue, rescan).await {
             Ok(Some(reason)) => Some(reason),
             Ok(None) => {
                 let error = self.check_known_policy_limit(queue).err();
                 error.map(|error| error.to_string())
             }
             Err(error @ DlqError::Store(_)) => return Err(error),
-            Err(error) if rescan == Rescan::Always => return Err(error),
+            Err(error) if rescan == ScanCondition::Always => return Err(error),
             Err(error) => Some(error.to_string()),
         };
         Ok(CatalogueStatus {
             as_of: self.sync_state(queue).matched_at(),
-            doubt,
+            warning,
         })
     }
 
@@ -98,7 +100,7 @@ impl Dlq {
     pub(super) async fn sync(
         &self,
         queue: &Arc<Queue>,
-        rescan: Rescan,
+        rescan: ScanCondition,
     ) -> Result<Option<String>, DlqError> {
         let state = self.sync_state(queue);
         let mut comparison = self.compare_counts(queue).await?;
@@ -140,7 +142,7 @@ impl Dlq {
             state.set_last_depth(comparison.depth);
         }
         // Equal counts prove little about a queue that is no longer scanned.
-        if self.policy_limits.has(queue) {
+        if self.policy_limits.is_limited(queue) {
             state.mark_unverified();
         }
         if let Some(comparison) = comparison {
@@ -155,7 +157,7 @@ impl Dlq {
     }
 
     /// Makes the periodic check of one queue's catalogue, and scans the queue if a scan is due.
-    pub async fn mend_catalogue(&self, queue: Arc<Queue>) {
+    pub async fn check_catalogue(&self, queue: Arc<Queue>) {
         let Ok(Some(comparison)) = self.compare_counts(&queue).await else {
             return;
         };
@@ -166,7 +168,7 @@ impl Dlq {
         }
         let _permit = self.automatic_scan_permits.acquire().await;
         let began = Instant::now();
-        if let Err(error) = self.sync(&queue, Rescan::IfDifferent).await {
+        if let Err(error) = self.sync(&queue, ScanCondition::IfDifferent).await {
             tracing::debug!(
                 queue = queue.name,
                 error = error.to_string(),
@@ -180,9 +182,9 @@ impl Dlq {
     /// that scan fails, the scans stay stopped.
     pub(super) async fn resume_scans(&self, queue: &Arc<Queue>) -> Result<(), DlqError> {
         self.policy_limits.refresh(queue).await;
-        let were_stopped = self.policy_limits.has(queue);
+        let were_stopped = self.policy_limits.is_limited(queue);
         self.policy_limits.clear(queue).await?;
-        let scanned = self.sync(queue, Rescan::Always).await;
+        let scanned = self.sync(queue, ScanCondition::Always).await;
         if scanned.is_err() && were_stopped {
             self.policy_limits.note_found(queue);
             self.policy_limits.refresh(queue).await;

@@ -25,7 +25,7 @@ pub fn replace_body(
     let identity = queue.identify(&view);
     match (partner, route(config, queue, &view, &identity)) {
         (Some(partner), _) if identity.partner.as_deref() != Some(partner) => {
-            Err(DlqError::NotOwn(partner.to_owned()))
+            Err(DlqError::WrongPartner(partner.to_owned()))
         }
         (_, Routing::Refuse(failure)) if queue.consume => Err(DlqError::BadEdit(failure.reason)),
         _ => Ok(copy),

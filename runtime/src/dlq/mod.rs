@@ -29,7 +29,7 @@ use parking_lot::Mutex;
 use policy_limits::PolicyLimits;
 pub use redrive::Plan;
 pub use requests::{ActionCounts, Actor, Outcome, Request};
-pub use sync_state::Rescan;
+pub use sync_state::ScanCondition;
 use sync_state::SyncState;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -106,13 +106,13 @@ pub enum DlqError {
         dead_letter_queue: String,
     },
     #[error("the letters at those positions are no longer the ones given; list them again")]
-    Moved,
+    PositionsChanged,
     #[error("the edited message would no longer be one of partner {0}")]
-    NotOwn(String),
+    WrongPartner(String),
     #[error("the letter was left as it is, since the edited one would fail at once: {0}")]
     BadEdit(String),
     #[error("a redrive of these letters is under way; wait for it, or cancel it")]
-    Redriving,
+    RedriveUnderWay,
     #[error("no dead letter matches")]
     NoneMatch,
     #[error("the host is shutting down")]

@@ -48,7 +48,7 @@ impl PolicyLimits {
 
     /// Returns whether the dead-letter queue is known to have a limit, as of the latest
     /// [`Self::refresh`].
-    pub fn has(&self, queue: &Queue) -> bool {
+    pub fn is_limited(&self, queue: &Queue) -> bool {
         self.finding(queue).is_limited()
     }
 

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use super::{
-    Dlq, DlqError, Outcome, Rescan,
+    Dlq, DlqError, Outcome, ScanCondition,
     act::{RetryMode, Targets},
 };
 use crate::{
@@ -75,7 +75,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
-        self.sync(queue, Rescan::IfSmall).await?;
+        self.sync(queue, ScanCondition::IfSmall).await?;
         let letters = self
             .store
             .outlines(&Filter::all(&queue.name), Page::first(u32::MAX))
@@ -108,11 +108,11 @@ impl Dlq {
         }
         let targets = Targets::from_actions(actions);
         let acted = self
-            .act(queue, targets, &RetryMode::Automatic, &mut outcome.tally)
+            .act(queue, targets, &RetryMode::Automatic, &mut outcome.results)
             .await;
 
         let mut marks = Vec::new();
-        for id in &outcome.tally.retried_ids {
+        for id in &outcome.results.retried_ids {
             if let Some(mark) = marks_by_letter.remove(id) {
                 marks.push(mark);
             }

@@ -77,12 +77,18 @@ impl Dlq {
     pub(super) async fn lock_to_read(&self, queue: &Queue) -> Result<Lock, DlqError> {
         let name = &queue.dead_letter_queue;
         // Another replica may have cleared the limit since this host last asked the store.
-        if self.policy_limits.has(queue) {
+        if self.policy_limits.is_limited(queue) {
             self.check_policy_limit(queue).await?;
         }
-        if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+        if !self
+            .topology
+            .is_declared_and(name, DeclaredQueue::is_safe_to_scan)
+        {
             self.topology.declare(&self.config.get(), queue).await?;
-            if !self.topology.holds(name, DeclaredQueue::is_safe_to_scan) {
+            if !self
+                .topology
+                .is_declared_and(name, DeclaredQueue::is_safe_to_scan)
+            {
                 return Err(DlqError::Unreadable(name.clone()));
             }
         }
@@ -97,7 +103,7 @@ impl Dlq {
 
     /// Fails if this host already knows of such a limit. It does not ask the store.
     pub(super) fn check_known_policy_limit(&self, queue: &Queue) -> Result<(), DlqError> {
-        if self.policy_limits.has(queue) {
+        if self.policy_limits.is_limited(queue) {
             return Err(DlqError::PolicyLimit {
                 queue: queue.name.clone(),
                 dead_letter_queue: queue.dead_letter_queue.clone(),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Dlq, DlqError, Rescan,
+    Dlq, DlqError, ScanCondition,
     act::{ActionResults, RetryMode, Targets},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub struct Actor {
 #[derive(Debug)]
 pub enum Request {
     RetryAll {
-        most: Option<u32>,
+        max_letters: Option<u32>,
     },
     /// Retries the letters from `start` to `end` of the listing, inclusive. If `ids` is given, the
     /// request fails unless those letters are still at these positions.
@@ -42,7 +42,7 @@ pub enum Request {
     RetryByHeader {
         name: String,
         value: String,
-        most: Option<u32>,
+        max_letters: Option<u32>,
     },
     Retry {
         ids: Vec<String>,
@@ -58,7 +58,7 @@ pub enum Request {
     /// Retries, archives or keeps each letter, as its category says.
     Process {
         dry_run: bool,
-        most: Option<u32>,
+        max_letters: Option<u32>,
     },
     Purge,
     /// Scans the queue again after a delivery limit has been taken out of its policy.
@@ -68,7 +68,7 @@ pub enum Request {
 /// What a request did. A request that failed may still have done part of its work.
 #[derive(Default)]
 pub struct Outcome {
-    pub tally: ActionResults,
+    pub results: ActionResults,
     /// The number of letters that `process` chose to leave in the queue.
     pub kept: u64,
     pub purged: u64,
@@ -91,12 +91,16 @@ impl Request {
     /// Returns the action and the detail for the audit log.
     fn describe(&self) -> (&'static str, String) {
         match self {
-            Self::RetryAll { most } => ("retryAll", describe_limit(*most)),
+            Self::RetryAll { max_letters } => ("retryAll", describe_limit(*max_letters)),
             Self::RetryPositions { start, end, .. } => {
                 ("retryByPosition", format!("{start} to {end}"))
             }
-            Self::RetryByHeader { name, value, most } => {
-                let limit = describe_limit(*most);
+            Self::RetryByHeader {
+                name,
+                value,
+                max_letters,
+            } => {
+                let limit = describe_limit(*max_letters);
                 ("retryByHeader", format!("{name} = {value} {limit}"))
             }
             Self::Retry { ids } => ("retry", ids.join(" ")),
@@ -105,7 +109,7 @@ impl Request {
                 ("edit", format!("{id}, to a body with sha256 {hash}"))
             }
             Self::Archive { ids } => ("archive", ids.join(" ")),
-            Self::Process { most, .. } => ("process", describe_limit(*most)),
+            Self::Process { max_letters, .. } => ("process", describe_limit(*max_letters)),
             Self::Purge => ("purge", String::new()),
             Self::ResumeScans => ("rescan", String::new()),
         }
@@ -122,7 +126,7 @@ fn describe_limit(limit: Option<u32>) -> String {
 impl Outcome {
     /// Returns the number of letters that have left the queue.
     pub(super) fn removed(&self) -> u64 {
-        self.tally.retried + self.tally.archived + self.purged
+        self.results.retried + self.results.archived + self.purged
     }
 }
 
@@ -180,11 +184,11 @@ impl Dlq {
                     .await?;
                 Targets::from_ids(ids, OnProcess::Archive)
             }
-            Request::RetryAll { most: None } if partner.is_none() => {
+            Request::RetryAll { max_letters: None } if partner.is_none() => {
                 Targets::RetryAll(Occurrences::default())
             }
-            Request::RetryAll { most } => {
-                let letters = self.oldest_letters(queue, &scope, most).await?;
+            Request::RetryAll { max_letters } => {
+                let letters = self.oldest_letters(queue, &scope, max_letters).await?;
                 Targets::from_ids(ids_of(letters), OnProcess::Retry)
             }
             Request::RetryPositions { start, end, ids } => {
@@ -192,24 +196,31 @@ impl Dlq {
                 if let Some(expected) = ids
                     && !are_same_ids(&expected, &found)
                 {
-                    return Err(DlqError::Moved);
+                    return Err(DlqError::PositionsChanged);
                 }
                 Targets::from_ids(found, OnProcess::Retry)
             }
-            Request::RetryByHeader { name, value, most } => {
-                self.sync(queue, Rescan::IfDifferent).await?;
-                let limit = most.unwrap_or(u32::MAX) as usize;
+            Request::RetryByHeader {
+                name,
+                value,
+                max_letters,
+            } => {
+                self.sync(queue, ScanCondition::IfDifferent).await?;
+                let limit = max_letters.unwrap_or(u32::MAX) as usize;
                 let ids = self
                     .store
                     .letters_with_header(&scope, &name, &value, limit)
                     .await?;
                 Targets::from_ids(ids, OnProcess::Retry)
             }
-            Request::Process { dry_run, most } => {
-                let letters = self.oldest_letters(queue, &scope, most).await?;
+            Request::Process {
+                dry_run,
+                max_letters,
+            } => {
+                let letters = self.oldest_letters(queue, &scope, max_letters).await?;
                 let decisions = self.choose_actions(letters, outcome);
                 if dry_run {
-                    count_dry_run(&decisions, &mut outcome.tally);
+                    count_dry_run(&decisions, &mut outcome.results);
                     return Ok(());
                 }
                 // The letters that are kept for a person are mailed now, if they have not been yet.
@@ -220,9 +231,9 @@ impl Dlq {
                 Targets::from_actions(actions)
             }
         };
-        let acted = self.act(queue, targets, &mode, &mut outcome.tally).await;
+        let acted = self.act(queue, targets, &mode, &mut outcome.results).await;
         // Another partner's letter is reported as if it did not exist.
-        outcome.tally.missing.extend(out_of_scope);
+        outcome.results.missing.extend(out_of_scope);
         acted
     }
 
@@ -237,7 +248,7 @@ impl Dlq {
         if scope.partner.is_none() {
             return Ok(ids);
         }
-        self.sync(queue, Rescan::IfSmall).await?;
+        self.sync(queue, ScanCondition::IfSmall).await?;
         let mut in_scope = Vec::new();
         for id in ids {
             let filter = Filter {
@@ -261,7 +272,7 @@ impl Dlq {
         end: u32,
     ) -> Result<Vec<String>, DlqError> {
         // A listing syncs in the same way, so the positions are the ones that it showed.
-        self.sync(queue, Rescan::IfSmall).await?;
+        self.sync(queue, ScanCondition::IfSmall).await?;
         let page = Page {
             offset: start,
             limit: end.saturating_sub(start).saturating_add(1),
@@ -275,7 +286,7 @@ impl Dlq {
         scope: &Filter,
         limit: Option<u32>,
     ) -> Result<Vec<Outline>, DlqError> {
-        self.sync(queue, Rescan::IfDifferent).await?;
+        self.sync(queue, ScanCondition::IfDifferent).await?;
         let page = Page::first(limit.unwrap_or(u32::MAX));
         Ok(self.store.outlines(scope, page).await?)
     }
@@ -305,7 +316,7 @@ impl Dlq {
         if action == "process" {
             parts.push(format!(
                 "{} retried, {} archived",
-                outcome.tally.retried, outcome.tally.archived
+                outcome.results.retried, outcome.results.archived
             ));
         }
         if let Some(error) = &outcome.error {

@@ -24,7 +24,7 @@ const CHECKS_BEFORE_SCAN: usize = 3;
 
 /// The condition under which a caller wants the queue to be scanned.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Rescan {
+pub enum ScanCondition {
     /// The queue is scanned if it is small, and the catalogue may differ from it.
     IfSmall,
     /// The queue is scanned if the catalogue may differ from it, however deep it is.
@@ -32,9 +32,9 @@ pub enum Rescan {
     Always,
 }
 
-impl Rescan {
+impl ScanCondition {
     /// Returns the condition for a listing with this `refresh` flag.
-    pub fn asked(refresh: Option<bool>) -> Self {
+    pub fn for_listing(refresh: Option<bool>) -> Self {
         if refresh == Some(true) {
             Self::Always
         } else {
@@ -127,12 +127,12 @@ impl SyncState {
 
     /// Returns whether a caller's condition for a scan is met. `comparison` is `None` while another
     /// scan hides the queue's depth.
-    pub fn needs_scan(&self, condition: Rescan, comparison: Option<Comparison>) -> bool {
+    pub fn needs_scan(&self, condition: ScanCondition, comparison: Option<Comparison>) -> bool {
         match (condition, comparison) {
-            (Rescan::Always, _) | (Rescan::IfDifferent, None) => true,
-            (Rescan::IfDifferent, Some(comparison)) => !self.is_in_sync(comparison),
-            (Rescan::IfSmall, None) => self.matched_at().is_none(),
-            (Rescan::IfSmall, Some(comparison)) => {
+            (ScanCondition::Always, _) | (ScanCondition::IfDifferent, None) => true,
+            (ScanCondition::IfDifferent, Some(comparison)) => !self.is_in_sync(comparison),
+            (ScanCondition::IfSmall, None) => self.matched_at().is_none(),
+            (ScanCondition::IfSmall, Some(comparison)) => {
                 !self.is_in_sync(comparison) && comparison.depth <= MAX_SMALL_DEPTH
             }
         }

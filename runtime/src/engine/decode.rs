@@ -154,7 +154,7 @@ pub async fn parse<T: Send + 'static>(
 }
 
 fn needs_higher_limit(body: &DecodeResult, limits: &Limits) -> bool {
-    matches!(body, Err(BodyError::InflatesTooFar(tried)) if *tried < limits.decompressed_body)
+    matches!(body, Err(BodyError::DecompressedTooLarge(tried)) if *tried < limits.decompressed_body)
 }
 
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -84,7 +84,7 @@ impl RoutedMessage {
         Self {
             config,
             queue,
-            retry_state: RetryState::of(&message),
+            retry_state: RetryState::from_headers(&message),
             message,
             new_trace: OnceLock::new(),
             facts,
@@ -147,7 +147,7 @@ impl RoutedMessage {
             task_type: self.task_type().unwrap_or_default().to_owned(),
             queue: self.queue.name.clone(),
             partner: self.facts.identity.partner.clone(),
-            id_is_partners_own: self.partner().is_some() && self.facts.id.is_from_producer,
+            id_is_partner_scoped: self.partner().is_some() && self.facts.id.is_from_producer,
             attempt: self.attempt().min(max_attempts),
             max_attempts,
             properties: properties

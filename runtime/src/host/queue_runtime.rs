@@ -129,7 +129,7 @@ impl QueueRuntime {
                 interval,
                 self,
                 |runtime| async move {
-                    runtime.host.dlq.mend_catalogue(runtime.queue()).await;
+                    runtime.host.dlq.check_catalogue(runtime.queue()).await;
                 },
             );
         }
@@ -176,7 +176,7 @@ impl QueueRuntime {
         let name = &self.initial.name;
         let config = host.config.get();
         for plan in host.topology.forget(name, &config) {
-            metrics::depth(name, &plan.name, &plan.role.to_string(), None);
+            metrics::set_queue_depth(name, &plan.name, &plan.role.to_string(), None);
         }
         host.dlq.forget_queue(name);
         host.archiver.forget(name);

@@ -22,7 +22,7 @@ pub fn new_id(random: &str, body: &[u8]) -> String {
 
 /// Returns the id that the host gave a letter, if it gave one. A copy whose body was edited is
 /// another letter, so the id in its header does not count.
-pub fn own_id(message: &Message) -> Option<String> {
+pub fn assigned_id(message: &Message) -> Option<String> {
     let id = message.header_text(headers::LETTER_ID)?;
     let is_well_formed = id.len() == 32 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
     (is_well_formed && id == new_id(&id, &message.body)).then_some(id)
@@ -31,7 +31,7 @@ pub fn own_id(message: &Message) -> Option<String> {
 /// Returns the id that a letter shares with its identical copies. The id stays the same when the
 /// broker requeues the letter, or moves it to the archive queue.
 pub fn base_id(queue: &Queue, message: &Message) -> String {
-    own_id(message).unwrap_or_else(|| content_id(queue, message))
+    assigned_id(message).unwrap_or_else(|| content_id(queue, message))
 }
 
 /// Returns a fingerprint of the parts of a letter that the broker does not change.

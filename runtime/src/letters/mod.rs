@@ -23,7 +23,7 @@ use std::cell::LazyCell;
 pub use copies::{redriven, relocated};
 pub use deaths::hit_delivery_limit_at;
 use deaths::reason_from_broker;
-pub use id::{Occurrences, base_id, base_of, new_id, own_id};
+pub use id::{Occurrences, assigned_id, base_id, base_of, new_id};
 pub use time::{failed_at, time_left};
 
 use crate::{

@@ -91,12 +91,12 @@ fn a_copy_with_an_edited_body_is_another_letter() {
     let mut letter = rejected_letter();
     let id = new_id(&"a".repeat(32), &letter.body);
     letter.set_header(headers::LETTER_ID, &*id);
-    assert_eq!(own_id(&letter), Some(id));
+    assert_eq!(assigned_id(&letter), Some(id));
     let edited = Message {
         body: "{}".into(),
         ..letter
     };
-    assert_eq!(own_id(&edited), None);
+    assert_eq!(assigned_id(&edited), None);
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub enum BodyError {
     )]
     TooLarge { size: usize, limit: usize },
     #[error("the body decompresses to more than {} (limits.decompressed_body)", text::size(*.0))]
-    InflatesTooFar(usize),
+    DecompressedTooLarge(usize),
     #[error("the body is marked as compressed, but does not decompress: {0}")]
     Corrupt(String),
     #[error(
@@ -64,7 +64,9 @@ impl BodyError {
         match self {
             Self::Empty => code::EMPTY_BODY,
             Self::Binary(_) | Self::NotJson(_) => code::INVALID_JSON,
-            Self::TooDeep(_) | Self::TooLarge { .. } | Self::InflatesTooFar(_) => code::OVER_LIMIT,
+            Self::TooDeep(_) | Self::TooLarge { .. } | Self::DecompressedTooLarge(_) => {
+                code::OVER_LIMIT
+            }
             Self::Corrupt(_) | Self::UnsupportedCompression { .. } => code::BAD_COMPRESSION,
             Self::UnknownCharset(_) | Self::InvalidForCharset(_) => code::BAD_CHARSET,
         }
@@ -85,7 +87,7 @@ pub fn decode(message: &Message, limit: usize) -> Result<Bytes, BodyError> {
         message.body.clone()
     };
     match json_in_declared_charset(message, &body)? {
-        Some(json) if json.len() > limit => Err(BodyError::InflatesTooFar(limit)),
+        Some(json) if json.len() > limit => Err(BodyError::DecompressedTooLarge(limit)),
         Some(json) => Ok(json.into()),
         None => Ok(without_byte_order_mark(body)),
     }
@@ -186,7 +188,7 @@ fn decompress(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
         .read_to_end(&mut decompressed)
         .map_err(|error| BodyError::Corrupt(error.to_string()))?;
     if decompressed.len() > limit {
-        return Err(BodyError::InflatesTooFar(limit));
+        return Err(BodyError::DecompressedTooLarge(limit));
     }
     decompressed.shrink_to_fit();
     Ok(decompressed.into())
@@ -268,7 +270,7 @@ mod tests {
         assert_eq!(decode(&zeros(1000), 1000).unwrap().len(), 1000);
         assert_eq!(
             decode(&zeros(1001), 1000),
-            Err(BodyError::InflatesTooFar(1000))
+            Err(BodyError::DecompressedTooLarge(1000))
         );
         assert!(matches!(
             decode(

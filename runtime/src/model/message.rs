@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Table, Value, epoch_ms, headers};
 
 /// The longest name, routing key or text property that AMQP can carry, in bytes.
-pub const SHORT_STRING: usize = 255;
+pub const MAX_SHORT_STRING_BYTES: usize = 255;
 
 /// A message, with the exchange and routing key that it was sent to or will be sent to.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -19,7 +19,7 @@ mod view;
 
 pub use hold::HoldReason;
 pub use id::{fingerprint, random_id};
-pub use message::{Message, PROPERTY_NAMES, Properties, SHORT_STRING};
+pub use message::{MAX_SHORT_STRING_BYTES, Message, PROPERTY_NAMES, Properties};
 pub use retry_state::{Attempt, RetryState};
 pub use selector::Selector;
 pub use task::{

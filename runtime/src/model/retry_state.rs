@@ -21,7 +21,7 @@ pub struct RetryState {
 
 impl RetryState {
     /// Reads the counters from the message's headers. An invalid counter reads as zero.
-    pub fn of(message: &Message) -> Self {
+    pub fn from_headers(message: &Message) -> Self {
         Self {
             retries: message.header_count(headers::RETRIES),
             holds: message.header_count(headers::HOLDS),
@@ -112,7 +112,7 @@ mod tests {
             ] {
                 message.set_header(name, invalid.clone());
             }
-            assert_eq!(RetryState::of(&message), RetryState::default());
+            assert_eq!(RetryState::from_headers(&message), RetryState::default());
         }
     }
 

@@ -18,7 +18,7 @@ pub struct Task {
     pub queue: String,
     pub partner: Option<String>,
     /// Whether the id came from `id_from`, so that another partner's task may have the same id.
-    pub id_is_partners_own: bool,
+    pub id_is_partner_scoped: bool,
     pub attempt: u32,
     pub max_attempts: u32,
     pub properties: Fields,

@@ -111,7 +111,7 @@ impl Value {
     }
 
     /// Converts a JSON object to a table, with [`Self::guessed`] for each value.
-    pub fn guessed_table(object: &serde_json::Map<String, Json>) -> Table {
+    pub fn table_from_json(object: &serde_json::Map<String, Json>) -> Table {
         object
             .iter()
             .map(|(name, json)| (name.clone(), Self::guessed(json)))
@@ -142,7 +142,7 @@ impl Value {
             {
                 Self::Bytes(data)
             }
-            Json::Object(object) => Self::Table(Self::guessed_table(object)),
+            Json::Object(object) => Self::Table(Self::table_from_json(object)),
         }
     }
 

@@ -146,7 +146,7 @@ impl Plugin {
                 return (Outcome::Deferred(Duration::from_millis(ms)), Vec::new());
             }
             Err(failure) => {
-                let failure = fault::reported(self, states.explain(failure.into()));
+                let failure = fault::sanitize_failure(self, states.explain(failure.into()));
                 return (Outcome::Failed(failure), Vec::new());
             }
         };
@@ -179,7 +179,7 @@ impl Plugin {
         };
         // A classifier may pass on one of the host's own codes, but may not make one up.
         if verdict.code != failure.code {
-            verdict.code = fault::plugin_code(self, verdict.code);
+            verdict.code = fault::sanitize_code(self, verdict.code);
         }
         Ok(Some(verdict))
     }

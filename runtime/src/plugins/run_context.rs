@@ -27,7 +27,7 @@ pub struct RunContext {
     pub role: Export,
     pub task_id: String,
     pub partner: Option<String>,
-    pub id_is_partners_own: bool,
+    pub id_is_partner_scoped: bool,
     pub hops: u32,
     pub trace: Fields,
     /// Where stages and annotations go. It is `None` if nothing would read them.
@@ -67,7 +67,7 @@ impl RunContext {
             role,
             task_id: task.id.clone(),
             partner: task.partner.clone(),
-            id_is_partners_own: task.id_is_partners_own,
+            id_is_partner_scoped: task.id_is_partner_scoped,
             hops: task.hops,
             trace: task.trace.clone(),
             progress: task.progress.clone().or_else(progress_for_report),

@@ -19,7 +19,7 @@ use crate::{
         registry::{Canary, Snapshot},
     },
     rabbitmq::Receipt,
-    telemetry::events::{self, About},
+    telemetry::events::{self, EventSubject},
 };
 
 /// A delivery that the engine has accepted.
@@ -94,10 +94,10 @@ struct WorkerPorts<'a> {
 
 impl<'a> WorkerPorts<'a> {
     /// Describes the task for the log and the metrics.
-    fn about(&self) -> About<'a> {
+    fn about(&self) -> EventSubject<'a> {
         let routed = self.routed;
         let route = routed.route().map(Arc::as_ref);
-        About {
+        EventSubject {
             queue: &routed.queue.name,
             task: routed.id(),
             task_type: routed.task_type(),

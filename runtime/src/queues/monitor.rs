@@ -17,18 +17,22 @@ use crate::{
         plan::{Plan, Role},
         topology::Topology,
     },
-    telemetry::metrics::{self, Became, Meters},
+    telemetry::metrics::{self, DeliveryOutcome, RouteMetrics},
 };
 
 /// This many samples cover an hour.
 const MAX_SAMPLES: usize = 720;
-const SUCCESSES: [Became; 4] = [
-    Became::Done,
-    Became::Skipped,
-    Became::Duplicate,
-    Became::Forwarded,
+const SUCCESSES: [DeliveryOutcome; 4] = [
+    DeliveryOutcome::Done,
+    DeliveryOutcome::Skipped,
+    DeliveryOutcome::Duplicate,
+    DeliveryOutcome::Forwarded,
 ];
-const FAILURES: [Became; 3] = [Became::Retried, Became::DeadLettered, Became::Archived];
+const FAILURES: [DeliveryOutcome; 3] = [
+    DeliveryOutcome::Retried,
+    DeliveryOutcome::DeadLettered,
+    DeliveryOutcome::Archived,
+];
 
 /// Reads the queues' depths, and keeps their recent history in memory.
 pub struct Monitor {
@@ -115,7 +119,7 @@ impl Monitor {
         }
         let Ok(reading) = reading else {
             for plan in Plan::of(&config, queue).queues {
-                metrics::depth(&queue.name, &plan.name, &plan.role.to_string(), None);
+                metrics::set_queue_depth(&queue.name, &plan.name, &plan.role.to_string(), None);
             }
             return;
         };
@@ -151,7 +155,7 @@ impl Monitor {
                 }
             };
             let role = plan.role.to_string();
-            metrics::depth(&queue.name, &plan.name, &role, Some(messages));
+            metrics::set_queue_depth(&queue.name, &plan.name, &role, Some(messages));
             match plan.role {
                 Role::Work => {
                     reading.ready = messages;
@@ -184,7 +188,7 @@ impl Monitor {
 }
 
 /// Returns the meters of a queue's routes, and those of its messages that have no route.
-fn meters_of(config: &Config, queue: &Queue) -> Vec<Meters> {
+fn meters_of(config: &Config, queue: &Queue) -> Vec<RouteMetrics> {
     // Routes with the same labels share their series, which must be counted only once.
     let mut labels = BTreeSet::from([("", "")]);
     for route in config.routes_of(queue) {
@@ -192,12 +196,12 @@ fn meters_of(config: &Config, queue: &Queue) -> Vec<Meters> {
     }
     labels
         .into_iter()
-        .map(|(task_type, plugin)| Meters::new(&queue.name, task_type, plugin))
+        .map(|(task_type, plugin)| RouteMetrics::new(&queue.name, task_type, plugin))
         .collect()
 }
 
 /// Returns the number of messages that had one of `outcomes`.
-fn total(meters: &[Meters], outcomes: &[Became]) -> u64 {
+fn total(meters: &[RouteMetrics], outcomes: &[DeliveryOutcome]) -> u64 {
     let mut sum = 0;
     for route_meters in meters {
         for outcome in outcomes {

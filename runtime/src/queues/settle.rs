@@ -13,9 +13,9 @@ use crate::{
     rabbitmq::{PublishError, Receipt, drift::DeclaredQueue, topology::Topology},
     storage::{
         archive,
-        store::{Entry, Fate, Recorder, State, Store},
+        store::{Entry, LetterOutcome, Recorder, State, Store},
     },
-    telemetry::events::{self, About},
+    telemetry::events::{self, EventSubject},
 };
 
 /// The places that a message can be sent to, and those that keep a record of it.
@@ -33,7 +33,7 @@ pub(super) struct Settlement<'a> {
     pub accepted: &'a Accepted,
     pub routed: &'a RoutedMessage,
     pub receipt: &'a Receipt,
-    pub about: About<'a>,
+    pub about: EventSubject<'a>,
 }
 
 /// The delivery must not be acknowledged. It goes back to its queue.
@@ -80,20 +80,20 @@ impl Settlement<'_> {
         let Some(stamp) = self.routed.message.header_text(headers::REDRIVE) else {
             return;
         };
-        let fate = match disposition {
+        let outcome = match disposition {
             Disposition::Done(_)
             | Disposition::Skipped(_)
             | Disposition::Duplicate
-            | Disposition::Forward(_) => Fate::Succeeded,
+            | Disposition::Forward(_) => LetterOutcome::Succeeded,
             Disposition::Retry(..)
             | Disposition::DeadLetter(_)
             | Disposition::Archive(_)
-            | Disposition::Hold(_, HoldReason::FailedWhileBreakerOpen) => Fate::Failed,
+            | Disposition::Hold(_, HoldReason::FailedWhileBreakerOpen) => LetterOutcome::Failed,
             Disposition::Hold(..) | Disposition::Requeue | Disposition::Reroute => return,
         };
         if let Some((job, letter)) = stamp.split_once(' ') {
             // If the store is down, the redrive hears nothing, and so it sends no more letters.
-            let _ = Box::pin(self.settler.store.note_rerun(job, letter, fate)).await;
+            let _ = Box::pin(self.settler.store.note_rerun(job, letter, outcome)).await;
         }
     }
 
@@ -147,7 +147,7 @@ impl Settlement<'_> {
         if !self
             .settler
             .topology
-            .holds(&name, DeclaredQueue::returns_messages)
+            .is_declared_and(&name, DeclaredQueue::returns_messages)
         {
             let cause = format!("{name} exists with arguments that would never return it");
             return Err(SendError::Impossible(cause));

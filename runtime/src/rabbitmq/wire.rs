@@ -10,7 +10,7 @@ use lapin::{
 };
 
 use super::BrokerError;
-use crate::model::{Message, Properties, SHORT_STRING, Table, Value, headers, text};
+use crate::model::{MAX_SHORT_STRING_BYTES, Message, Properties, Table, Value, headers, text};
 
 /// Headers are decoded to this depth, which is under the 64 levels that lapin can send again.
 const MAX_NESTING: usize = 60;
@@ -150,7 +150,7 @@ impl Decoder {
         self.undecodable
             .insert(name.to_owned(), Value::Bytes(bytes.to_vec()));
         let approximation = String::from_utf8_lossy(bytes).replace('\0', "\u{fffd}");
-        Some(text::shorten(&approximation, SHORT_STRING))
+        Some(text::shorten(&approximation, MAX_SHORT_STRING_BYTES))
     }
 
     fn headers(&mut self, mut table: Cursor) {

@@ -109,7 +109,7 @@ fn resident_bytes(process: u32) -> Option<usize> {
 }
 
 /// Runs in the child process, and compiles its standard input into `cache`.
-pub fn compile_alone(cache: &Path) -> anyhow::Result<()> {
+pub fn compile_stdin(cache: &Path) -> anyhow::Result<()> {
     // The compiler's thread inherits the priority. This fails only if the priority is lower
     // already.
     let _ = rustix::process::setpriority_process(None, NICENESS);

@@ -15,7 +15,7 @@ use std::{
     sync::Arc,
 };
 
-pub use compile::compile_alone;
+pub use compile::compile_stdin;
 use parking_lot::Mutex;
 pub use trial::Trial;
 
@@ -60,7 +60,7 @@ pub enum ReleaseError {
 }
 
 /// Shortens a version's digest for people to read.
-pub fn brief(version: &str) -> &str {
+pub fn short_version(version: &str) -> &str {
     version.get(..BRIEF_DIGEST_LENGTH).unwrap_or(version)
 }
 
@@ -101,7 +101,7 @@ impl Releases {
     }
 
     /// Describes each release that this replica cannot serve.
-    pub fn troubles(&self) -> Vec<String> {
+    pub fn load_failures(&self) -> Vec<String> {
         self.load_failures
             .lock()
             .iter()
@@ -146,14 +146,14 @@ fn refuse_if_pinned(plugin: &config::Plugin) -> Result<(), ReleaseError> {
 }
 
 fn canary_rollback_note(canary: &str) -> String {
-    format!("the canary {} was rolled back", brief(canary))
+    format!("the canary {} was rolled back", short_version(canary))
 }
 
 /// Returns what `release` becomes when the plugin has a new file or owner: the file serves. A
 /// rollback can return to the upload that served before, but only under the same owner.
 fn superseded(release: Release, basis: Basis) -> Release {
     let can_roll_back = release.active != FILE && release.basis.owner == basis.owner;
-    let note = format!("the file {} took over", brief(&basis.file));
+    let note = format!("the file {} took over", short_version(&basis.file));
     Release {
         basis,
         active: FILE.to_owned(),

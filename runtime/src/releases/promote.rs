@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    ReleaseError, Releases, brief, canary_rollback_note, follow::Compiled, refuse_if_pinned,
+    ReleaseError, Releases, canary_rollback_note, follow::Compiled, refuse_if_pinned, short_version,
 };
 use crate::{
     config,
@@ -33,7 +33,7 @@ impl Releases {
             .first()
             .is_some_and(|latest| latest.uploaded_at > current.changed_at);
 
-        let name = brief(&version).to_owned();
+        let name = short_version(&version).to_owned();
         if current.active == version {
             let why = format!("version {name} serves already");
             return Err(ReleaseError::Conflict(why));
@@ -75,7 +75,7 @@ impl Releases {
         let names_another = version.is_some() && self.resolve(plugin, version).await? != *ending;
         let has_earlier = current.canary.is_some() || current.previous.is_some();
         if names_another && has_earlier {
-            let ending = brief(ending);
+            let ending = short_version(ending);
             let why = format!("a rollback would now end {ending}, not that version");
             return Err(refuse_rollback(&current, &why));
         }
@@ -93,13 +93,13 @@ impl Releases {
             let why = "there is no earlier version; promote one by name";
             return Err(refuse_rollback(&current, why));
         };
-        let active = brief(&current.active);
+        let active = short_version(&current.active);
         // The caller may mean the canary, and not know that the host or someone else has ended it.
         if current.is_canary_rollback && version.is_none() {
             let why = format!("{}. To roll back {active} too, name it", current.note);
             return Err(ReleaseError::Conflict(why));
         }
-        let note = format!("{active} was rolled back to {}", brief(&previous));
+        let note = format!("{active} was rolled back to {}", short_version(&previous));
         let code = self
             .code(&self.registry.current(), &plugin.name, &previous)
             .await?;

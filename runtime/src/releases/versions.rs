@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ReleaseError, Releases, brief, compile, refuse_if_pinned};
+use super::{ReleaseError, Releases, compile, refuse_if_pinned, short_version};
 use crate::{
     config,
     model::{now_ms, text},
@@ -83,7 +83,7 @@ impl Releases {
             return Ok(code);
         }
         let Some(bytes) = self.store.version_bytes(&file.config, version).await? else {
-            let why = format!("version {} is no longer kept", brief(version));
+            let why = format!("version {} is no longer kept", short_version(version));
             return Err(ReleaseError::UnknownVersion(why));
         };
         self.load(snapshot, plugin, Arc::new(bytes)).await

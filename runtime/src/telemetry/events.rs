@@ -4,14 +4,14 @@
 
 use std::time::Duration;
 
-use super::metrics::{Became, Meters};
+use super::metrics::{DeliveryOutcome, RouteMetrics};
 use crate::model::{HoldReason, text};
 
 /// Task types and partners come from messages, so the log cuts them to this length.
 const MAX_NAME_BYTES: usize = 200;
 
 /// The message that an event is about.
-pub struct About<'a> {
+pub struct EventSubject<'a> {
     pub queue: &'a str,
     /// The task's id.
     pub task: &'a str,
@@ -19,7 +19,7 @@ pub struct About<'a> {
     pub partner: Option<&'a str>,
     pub plugin: Option<&'a str>,
     pub attempt: u32,
-    pub meters: &'a Meters,
+    pub meters: &'a RouteMetrics,
 }
 
 /// Why a message failed.
@@ -50,38 +50,38 @@ fn shorten_name(name: &str) -> String {
 }
 
 /// Records that the handler succeeded.
-pub fn done(about: &About, took: Duration) {
-    about.meters.record_outcome(Became::Done);
+pub fn done(about: &EventSubject, took: Duration) {
+    about.meters.record_outcome(DeliveryOutcome::Done);
     log_event!(debug, about, ms = took.as_millis() as u64, "done");
 }
 
 /// Records that the handler found nothing to do.
-pub fn skipped(about: &About, reason: &str) {
-    about.meters.record_outcome(Became::Skipped);
+pub fn skipped(about: &EventSubject, reason: &str) {
+    about.meters.record_outcome(DeliveryOutcome::Skipped);
     log_event!(debug, about, reason, "skipped");
 }
 
 /// Records that a task with the same key has succeeded before.
-pub fn duplicate(about: &About) {
-    about.meters.record_outcome(Became::Duplicate);
+pub fn duplicate(about: &EventSubject) {
+    about.meters.record_outcome(DeliveryOutcome::Duplicate);
     log_event!(debug, about, "duplicate");
 }
 
 /// Records that no route took the message, and that it went to the queue `to`.
-pub fn forwarded(about: &About, to: &str) {
-    about.meters.record_outcome(Became::Forwarded);
+pub fn forwarded(about: &EventSubject, to: &str) {
+    about.meters.record_outcome(DeliveryOutcome::Forwarded);
     log_event!(debug, about, to, "forwarded");
 }
 
 /// Records that the message went to a wait queue, and spent no attempt.
-pub fn held(about: &About, reason: HoldReason, wait: Duration) {
-    about.meters.record_outcome(Became::Held);
+pub fn held(about: &EventSubject, reason: HoldReason, wait: Duration) {
+    about.meters.record_outcome(DeliveryOutcome::Held);
     log_event!(debug, about, why = %reason, wait = text::duration(wait), "held");
 }
 
 /// Records that an attempt failed, and that the next follows after `wait`.
-pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
-    about.meters.record_outcome(Became::Retried);
+pub fn retrying(about: &EventSubject, cause: &Cause, wait: Duration) {
+    about.meters.record_outcome(DeliveryOutcome::Retried);
     about.meters.record_failure(cause.category);
     log_event!(
         info,
@@ -95,8 +95,8 @@ pub fn retrying(about: &About, cause: &Cause, wait: Duration) {
 }
 
 /// Records that the message went to the dead-letter queue.
-pub fn dead_lettered(about: &About, cause: &Cause) {
-    about.meters.record_outcome(Became::DeadLettered);
+pub fn dead_lettered(about: &EventSubject, cause: &Cause) {
+    about.meters.record_outcome(DeliveryOutcome::DeadLettered);
     about.meters.record_failure(cause.category);
     log_event!(
         warn,
@@ -110,8 +110,8 @@ pub fn dead_lettered(about: &About, cause: &Cause) {
 
 /// Records that the message went straight to the archive. `to` names the archive queue, or the file
 /// if the host wrote it directly.
-pub fn archived(about: &About, cause: &Cause, to: &str) {
-    about.meters.record_outcome(Became::Archived);
+pub fn archived(about: &EventSubject, cause: &Cause, to: &str) {
+    about.meters.record_outcome(DeliveryOutcome::Archived);
     about.meters.record_failure(cause.category);
     log_event!(
         warn,
@@ -125,7 +125,7 @@ pub fn archived(about: &About, cause: &Cause, to: &str) {
 }
 
 /// Logs that the canary with this digest failed. The line also joins the plugin's recent lines.
-pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
+pub fn canary_failed(about: &EventSubject, sha256: &str, reason: &str) {
     log_event!(
         info,
         about,
@@ -144,7 +144,7 @@ pub fn canary_failed(about: &About, sha256: &str, reason: &str) {
 }
 
 /// Logs that a classifier plugin failed, and so gave no verdict.
-pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
+pub fn classifier_failed(about: &EventSubject, classifier: &str, reason: &str) {
     log_event!(
         warn,
         about,
@@ -155,7 +155,7 @@ pub fn classifier_failed(about: &About, classifier: &str, reason: &str) {
 }
 
 /// Logs that the message could not be sent to `to`, and so is not acknowledged yet.
-pub fn cannot_settle(about: &About, to: &str, error: &str) {
+pub fn cannot_settle(about: &EventSubject, to: &str, error: &str) {
     log_event!(
         warn,
         about,

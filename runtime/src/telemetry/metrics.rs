@@ -139,7 +139,7 @@ pub fn render() -> String {
 /// What became of a delivery. This is the `outcome` label of the `messages` metric.
 #[derive(Clone, Copy, VariantNames)]
 #[strum(serialize_all = "snake_case")]
-pub enum Became {
+pub enum DeliveryOutcome {
     Done,
     Skipped,
     Duplicate,
@@ -152,22 +152,22 @@ pub enum Became {
 
 /// One route's series. They are looked up once, so that counting a message allocates nothing.
 #[derive(Clone)]
-pub struct Meters {
+pub struct RouteMetrics {
     labels: Labels,
-    /// One counter for each variant of [`Became`], in the same order.
+    /// One counter for each variant of [`DeliveryOutcome`], in the same order.
     messages: Vec<Counter>,
     retries: Counter,
     latency: Histogram,
     lag: Histogram,
 }
 
-impl Meters {
+impl RouteMetrics {
     /// Looks up a route's series. `task` is the route's pattern. For messages that no route takes,
     /// `task` and `plugin` are both empty.
     pub fn new(queue: &str, task: &str, plugin: &str) -> Self {
         let route_labels = labels([("queue", queue), ("task", task), ("plugin", plugin)]);
         let mut messages = Vec::new();
-        for &outcome in Became::VARIANTS {
+        for &outcome in DeliveryOutcome::VARIANTS {
             let with_outcome = [route_labels.clone(), labels([("outcome", outcome)])].concat();
             messages.push(METRICS.messages.get_or_create_owned(&with_outcome));
         }
@@ -182,13 +182,13 @@ impl Meters {
     }
 
     /// Returns how many of the route's deliveries have had this outcome since the process started.
-    pub fn count(&self, outcome: Became) -> u64 {
+    pub fn count(&self, outcome: DeliveryOutcome) -> u64 {
         self.messages[outcome as usize].get()
     }
 
-    pub(super) fn record_outcome(&self, outcome: Became) {
+    pub(super) fn record_outcome(&self, outcome: DeliveryOutcome) {
         self.messages[outcome as usize].inc();
-        if matches!(outcome, Became::Retried) {
+        if matches!(outcome, DeliveryOutcome::Retried) {
             self.retries.inc();
         }
     }
@@ -231,7 +231,7 @@ pub fn capability_called(plugin: &str, capability: &str, was_granted: bool) {
 
 /// Sets how many messages are ready in the broker's queue `name`, which serves the configured
 /// `queue`. `None` drops the series, so that a stale depth is not taken for a current one.
-pub fn depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
+pub fn set_queue_depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
     let labels = labels([("queue", queue), ("name", name), ("role", role)]);
     if let Some(messages) = messages {
         METRICS
@@ -244,7 +244,7 @@ pub fn depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
 }
 
 /// Counts letters that were written to archive files.
-pub fn archived(queue: &str, letters: usize) {
+pub fn count_archived(queue: &str, letters: usize) {
     METRICS
         .archived
         .get_or_create(&labels([("queue", queue)]))
@@ -252,7 +252,7 @@ pub fn archived(queue: &str, letters: usize) {
 }
 
 /// Counts one attempt to send an alert.
-pub fn alerted(queue: &str, kind: &str, was_sent: bool) {
+pub fn count_alert(queue: &str, kind: &str, was_sent: bool) {
     METRICS
         .alerts
         .get_or_create(&labels([
@@ -286,7 +286,7 @@ pub fn set_open_breakers(counts: &[(&str, &str, usize)]) {
 }
 
 /// Sets a component's health: 0 is healthy, 1 is degraded and 2 is unhealthy.
-pub fn health(component: &str, level: i64) {
+pub fn set_health(component: &str, level: i64) {
     METRICS
         .health
         .get_or_create(&labels([("component", component)]))

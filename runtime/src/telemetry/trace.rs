@@ -168,7 +168,7 @@ impl Span {
     }
 
     /// Sets an attribute on the span.
-    pub fn note(&self, attribute: KeyValue) {
+    pub fn set_attribute(&self, attribute: KeyValue) {
         if let Some(context) = &self.0 {
             context.span().set_attribute(attribute);
         }

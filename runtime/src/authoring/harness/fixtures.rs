@@ -15,8 +15,8 @@ use crate::{
     model::now_ms,
     plugins::{Backends, Plugin, capabilities::files::Mount, sandbox::Code},
     storage::{
-        databases::{Answer, Database},
-        store::{KeyWrites, Scope, Store, Stored},
+        databases::{Database, QueryResult},
+        store::{KeyScope, KeyValue, KeyWrites, Store},
     },
 };
 
@@ -94,11 +94,11 @@ impl<'a> Fixtures<'a> {
         }
         if plugin.allow.kv && !self.initial_keys.is_empty() {
             let mut keys = KeyWrites {
-                scope: Scope::of(&plugin.name, partner),
+                scope: KeyScope::of(&plugin.name, partner),
                 writes: BTreeMap::new(),
             };
             for (name, value) in std::mem::take(&mut self.initial_keys) {
-                let stored = Stored {
+                let stored = KeyValue {
                     value: value.into(),
                     ttl_ms: None,
                 };
@@ -110,7 +110,7 @@ impl<'a> Fixtures<'a> {
     }
 
     /// Runs one of the case's own statements. `database` may be `None` if there is only one.
-    pub async fn query(&mut self, database: Option<&str>, sql: &str) -> Result<Answer> {
+    pub async fn query(&mut self, database: Option<&str>, sql: &str) -> Result<QueryResult> {
         let configured: Vec<_> = self.harness.config.databases.keys().collect();
         let name = match (database, &configured[..]) {
             (Some(name), _) => name,

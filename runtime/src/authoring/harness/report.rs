@@ -13,7 +13,7 @@ use crate::{
         capabilities::{self, sql::value_to_json},
         redact,
     },
-    storage::databases::Answer,
+    storage::databases::QueryResult,
 };
 
 /// These headers can hold a secret in an encoding of their own, so their whole value is hidden.
@@ -128,7 +128,7 @@ impl Report {
     }
 
     /// Adds the rows of one of the case's queries.
-    pub(super) fn add_rows(&mut self, answer: Answer) {
+    pub(super) fn add_rows(&mut self, answer: QueryResult) {
         let mut rows = Vec::new();
         for row in &answer.rows {
             let values = row.iter().map(value_to_json);

@@ -8,7 +8,7 @@ use reqwest::Url;
 use super::{Client, Credential};
 use crate::{
     admin,
-    cli::Common,
+    cli::GlobalArgs,
     config::{Admin, Draft, Role, Secret, Token},
 };
 
@@ -35,16 +35,16 @@ fn parse_api_url(text: &str) -> Result<Url, &'static str> {
 
 impl Remote {
     /// Builds a client. The configuration supplies whatever the flags leave out.
-    pub fn connect(self, common: &Common) -> Result<Client> {
+    pub fn connect(self, global: &GlobalArgs) -> Result<Client> {
         let flag_token = self.token.map(|token| Credential {
             secret: Secret::new(token),
             source: "that of --token or WHARFAGE_TOKEN".to_owned(),
         });
-        let has_no_config = common.config.is_none() && !common.file().exists();
+        let has_no_config = global.config.is_none() && !global.file().exists();
         let (url, token) = match self.url {
             Some(url) if flag_token.is_some() || has_no_config => (url, flag_token),
             flag_url => {
-                let (url, token) = complete_from_config(common, flag_url, flag_token)?;
+                let (url, token) = complete_from_config(global, flag_url, flag_token)?;
                 (url, Some(token))
             }
         };
@@ -59,7 +59,7 @@ impl Remote {
             http: http.build()?,
             url,
             token,
-            wants_json: common.json,
+            wants_json: global.json,
         })
     }
 }
@@ -70,28 +70,28 @@ impl Remote {
 /// warning. They are fatal if they may be why there is no token or no address, because the default
 /// address could be another host's.
 fn complete_from_config(
-    common: &Common,
+    global: &GlobalArgs,
     flag_url: Option<Url>,
     flag_token: Option<Credential>,
 ) -> Result<(Url, Credential)> {
     let Draft { config, report } =
-        Draft::load(common.file()).map_err(|report| report.noting(FLAGS_HINT))?;
+        Draft::load(global.file()).map_err(|report| report.with_alternative(FLAGS_HINT))?;
     let settings = &config.admin;
     let token = if let Some(token) = flag_token {
         Ok(token)
     } else if let Some(token) = choose_token(settings, report.has_errors()) {
         Ok(Credential {
             secret: token.secret.clone(),
-            source: format!("\"{}\" of {}", token.name, common.file().display()),
+            source: format!("\"{}\" of {}", token.name, global.file().display()),
         })
     } else {
         token_from_file(settings)
     };
 
-    let lacks_address = flag_url.is_none() && !settings.states_listen;
+    let lacks_address = flag_url.is_none() && !settings.is_listen_set;
     match report.errors() {
         Some(_) if token.is_err() || lacks_address => {
-            return Err(report.noting(FLAGS_HINT).into());
+            return Err(report.with_alternative(FLAGS_HINT).into());
         }
         Some(errors) => eprintln!("warning: the configuration has errors: {errors}"),
         None => {}

@@ -14,7 +14,7 @@ use crate::{
     },
     cli::{
         client::{Client, Reply, print_message},
-        input, name_and_value,
+        input, parse_name_value,
     },
 };
 
@@ -36,7 +36,7 @@ pub struct RetryArgs {
     #[arg(long, group = "which", value_name = "FIRST[-LAST]", value_parser = parse_positions)]
     position: Option<(u32, u32)>,
     /// Letters with this header
-    #[arg(long, group = "which", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long, group = "which", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     header: Option<(String, String)>,
     /// With --all or --header, only so many of the oldest
     #[arg(long, value_name = "N", conflicts_with_all = ["ids", "position"])]

@@ -5,7 +5,7 @@ use std::{os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Common, built_file, output, projects_in};
+use super::{GlobalArgs, built_file, output, projects_in};
 use crate::{
     authoring::{harness::Harness, project::Project},
     model::text,
@@ -13,19 +13,19 @@ use crate::{
 };
 
 /// Builds every plugin in `folder`, and stops at the first that fails.
-pub fn build_all(common: &Common, folder: &Path) -> Result<()> {
+pub fn build_all(global: &GlobalArgs, folder: &Path) -> Result<()> {
     let mut built = Vec::new();
     for project in projects_in(folder)? {
         let file = project.output();
         let code =
             build(&project, &file).with_context(|| format!("{} was not built", project.name))?;
-        if !common.json {
+        if !global.json {
             let name = text::printable(&file.to_string_lossy());
             output::line(format!("built {name} ({})", text::size(code.size)))?;
         }
         built.push(describe(&file, &code));
     }
-    if common.json {
+    if global.json {
         output::json(&json!({"plugins": built}))?;
     }
     Ok(())
@@ -59,11 +59,11 @@ fn build(project: &Project, file: &Path) -> Result<Arc<Code>> {
 }
 
 /// Describes a `.wasm` file, or the file that a plugin's folder builds.
-pub fn inspect(common: &Common, plugin: &Path) -> Result<()> {
+pub fn inspect(global: &GlobalArgs, plugin: &Path) -> Result<()> {
     let file = built_file(plugin)?;
     let code = Harness::compile(&file)?;
     let description = describe(&file, &code);
-    if common.json {
+    if global.json {
         return output::json(&description);
     }
     output::facts([

@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 pub use scaffold::init;
 
-use super::{Common, output};
+use super::{GlobalArgs, output};
 use crate::{
     authoring::{
         harness::Harness,
@@ -75,19 +75,19 @@ pub struct InitArgs {
 }
 
 /// Runs a subcommand of `wharfage plugin`.
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
         Command::New {
             folder,
             lang,
             kind,
             name,
-        } => scaffold::new_plugin(common, &folder, name, lang, kind),
-        Command::Build { folder } => build::build_all(common, &folder),
-        Command::Inspect { plugin } => build::inspect(common, &plugin),
-        Command::Run(args) => run::run(common, args).await,
-        Command::Test(args) => test::test(common, args).await,
-        Command::Release(command) => release::execute(common, command).await,
+        } => scaffold::new_plugin(global, &folder, name, lang, kind),
+        Command::Build { folder } => build::build_all(global, &folder),
+        Command::Inspect { plugin } => build::inspect(global, &plugin),
+        Command::Run(args) => run::run(global, args).await,
+        Command::Test(args) => test::test(global, args).await,
+        Command::Release(command) => release::execute(global, command).await,
     }
 }
 
@@ -117,9 +117,9 @@ fn built_file(plugin: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the configuration file that --config names, or else the nearest in or above `folder`.
-fn find_config(common: &Common, folder: &Path) -> Option<PathBuf> {
-    if common.config.is_some() {
-        return common.config.clone();
+fn find_config(global: &GlobalArgs, folder: &Path) -> Option<PathBuf> {
+    if global.config.is_some() {
+        return global.config.clone();
     }
     // The search goes up by appending `..`, so that a relative path stays relative.
     let depth = Path::new(".")
@@ -128,7 +128,7 @@ fn find_config(common: &Common, folder: &Path) -> Option<PathBuf> {
         .map_or(1, |absolute| absolute.components().count());
     let mut folder = folder.to_owned();
     for _ in 0..depth {
-        let file = folder.join(Common::CONFIG);
+        let file = folder.join(GlobalArgs::CONFIG);
         if file.is_file() {
             return Some(file);
         }

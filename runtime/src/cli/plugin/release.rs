@@ -11,13 +11,13 @@ use crate::{
         VersionReply,
     },
     cli::{
-        Common,
+        GlobalArgs,
         client::{Client, Remote, Reply, optional_cell, print_message},
         output,
         selection::{SelectionArgs, parse_percent},
     },
     model::text,
-    releases::{Trial, brief},
+    releases::{Trial, short_version},
 };
 
 /// The arguments that name a plugin, and the host that runs it.
@@ -87,10 +87,10 @@ pub struct TrialArgs {
     id: Option<Vec<String>>,
 }
 
-pub async fn execute(common: &Common, command: Command) -> Result<()> {
+pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
-        Command::Push { target, file } => push(common, target, &file).await,
-        Command::Trial(args) => trial(common, args).await,
+        Command::Push { target, file } => push(global, target, &file).await,
+        Command::Trial(args) => trial(global, args).await,
         Command::Promote {
             target,
             version,
@@ -100,24 +100,24 @@ pub async fn execute(common: &Common, command: Command) -> Result<()> {
                 version,
                 canary_percent: canary,
             };
-            change_release(common, target, "promote", &request).await
+            change_release(global, target, "promote", &request).await
         }
         Command::Rollback { target, version } => {
-            change_release(common, target, "rollback", &RollbackRequest { version }).await
+            change_release(global, target, "rollback", &RollbackRequest { version }).await
         }
         Command::Versions { plugin, remote } => {
-            versions(&remote.connect(common)?, plugin.as_deref()).await
+            versions(&remote.connect(global)?, plugin.as_deref()).await
         }
     }
 }
 
-async fn push(common: &Common, target: Target, file_or_folder: &Path) -> Result<()> {
+async fn push(global: &GlobalArgs, target: Target, file_or_folder: &Path) -> Result<()> {
     ensure!(
         !target.plugin.ends_with(".wasm"),
         "name the plugin first: wharfage plugin push NAME {}",
         target.plugin
     );
-    let client = target.remote.connect(common)?;
+    let client = target.remote.connect(global)?;
     let file = super::built_file(file_or_folder)?;
     let wasm = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let path = ["plugins", &target.plugin, "versions"];
@@ -125,8 +125,8 @@ async fn push(common: &Common, target: Target, file_or_folder: &Path) -> Result<
     client.print(&reply, |pushed| print_message(&pushed.message))
 }
 
-async fn trial(common: &Common, args: TrialArgs) -> Result<()> {
-    let client = args.target.remote.connect(common)?;
+async fn trial(global: &GlobalArgs, args: TrialArgs) -> Result<()> {
+    let client = args.target.remote.connect(global)?;
     let request = TrialRequest {
         version: args.version,
         queue: args.queue,
@@ -160,12 +160,12 @@ fn print_trial(trial: &Trial) -> Result<()> {
 
 /// Calls the route `promote` or `rollback`, and prints what changed.
 async fn change_release(
-    common: &Common,
+    global: &GlobalArgs,
     target: Target,
     action: &str,
     request: &impl serde::Serialize,
 ) -> Result<()> {
-    let client = target.remote.connect(common)?;
+    let client = target.remote.connect(global)?;
     let path = ["plugins", &target.plugin, action];
     let reply: Reply<PluginReply> = client.post(&path, request).await?;
     client.print(&reply, |plugin| print_message(&plugin.message))
@@ -207,7 +207,7 @@ fn print_versions(plugins: &[PluginReply]) -> Result<()> {
 fn version_row(plugin: &str, version: &VersionReply) -> [String; 6] {
     [
         plugin.to_owned(),
-        brief(&version.version).to_owned(),
+        short_version(&version.version).to_owned(),
         optional_cell(version.role.as_ref()),
         optional_cell(version.size.map(|size| text::size(size as usize))),
         optional_cell(version.uploaded_by.as_ref()),

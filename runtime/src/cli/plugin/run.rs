@@ -7,10 +7,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Common, find_config, load_harness, output, show};
+use super::{GlobalArgs, find_config, load_harness, output, show};
 use crate::{
     authoring::harness::{Harness, TestCase, input::MessageFile},
-    cli::{input, name_and_value},
+    cli::{input, parse_name_value},
     model::{Failure, text},
 };
 
@@ -36,13 +36,13 @@ pub struct Args {
     )]
     attempt: u32,
     /// Add a header; may be repeated
-    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = parse_name_value)]
     headers: Vec<(String, String)>,
     /// Override a setting; may be repeated
-    #[arg(long = "setting", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "setting", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     settings: Vec<(String, String)>,
     /// Start with this key set; may be repeated
-    #[arg(long = "key", value_name = "NAME=VALUE", value_parser = name_and_value)]
+    #[arg(long = "key", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     keys: Vec<(String, String)>,
     /// Classify a failure with this reason, instead of running the handler
     #[arg(long, value_name = "REASON")]
@@ -57,14 +57,14 @@ pub struct Args {
 }
 
 /// Runs `wharfage plugin run`. It fails if the task fails, unless --fail asked for the failure.
-pub async fn run(common: &Common, args: Args) -> Result<()> {
+pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
     let (mut wasm_files, mut message_files): (Vec<_>, Vec<_>) =
         args.files.into_iter().partition(|file| is_wasm(file));
     ensure!(
         wasm_files.len() <= 1 && message_files.len() <= 1,
         "give one message, and at most one .wasm file"
     );
-    let mut harness = choose_harness(common, wasm_files.pop().as_deref())?;
+    let mut harness = choose_harness(global, wasm_files.pop().as_deref())?;
     harness.live_databases = args.live_databases;
 
     let (source, bytes) = input::read(message_files.pop())?;
@@ -94,7 +94,7 @@ pub async fn run(common: &Common, args: Args) -> Result<()> {
     };
 
     let report = harness.run(test_case).await?;
-    if common.json {
+    if global.json {
         output::json(&report.to_json())?;
     } else {
         show::report(&report.to_json())?;
@@ -112,8 +112,8 @@ fn is_wasm(file: &Path) -> bool {
 }
 
 /// Uses the nearest configuration. If there is none, `wasm_file` runs by itself.
-fn choose_harness(common: &Common, wasm_file: Option<&Path>) -> Result<Harness> {
-    if let Some(config_file) = find_config(common, Path::new("")) {
+fn choose_harness(global: &GlobalArgs, wasm_file: Option<&Path>) -> Result<Harness> {
+    if let Some(config_file) = find_config(global, Path::new("")) {
         return load_harness(&config_file, BTreeMap::new(), wasm_file);
     }
     let Some(wasm_file) = wasm_file else {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Common, InitArgs, find_config, output};
+use super::{GlobalArgs, InitArgs, find_config, output};
 use crate::{
     authoring::project::{self, Language, Project},
     model::text,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Runs `wharfage init`.
-pub fn init(common: &Common, args: InitArgs) -> Result<()> {
+pub fn init(global: &GlobalArgs, args: InitArgs) -> Result<()> {
     project::init(&args.folder, args.lang)?;
     let written = format!("wharfage.toml, and plugins/starter in {}", args.lang);
     let steps = [
@@ -22,12 +22,12 @@ pub fn init(common: &Common, args: InitArgs) -> Result<()> {
         "run",
         "publish tasks plugins/starter/message.json",
     ];
-    print_next_steps(common, &args.folder, &written, &steps)
+    print_next_steps(global, &args.folder, &written, &steps)
 }
 
 /// Runs `wharfage plugin new`.
 pub fn new_plugin(
-    common: &Common,
+    global: &GlobalArgs,
     folder: &Path,
     name: Option<String>,
     language: Language,
@@ -41,11 +41,11 @@ pub fn new_plugin(
         "plugin run message.json"
     };
     let steps = ["plugin build", "plugin test", run_step];
-    print_next_steps(common, folder, &written, &steps)?;
+    print_next_steps(global, folder, &written, &steps)?;
 
     // A configuration in a folder above does not know of the new plugin yet.
-    if !common.json
-        && let Some(outer_config) = find_config(common, &folder.join(".."))
+    if !global.json
+        && let Some(outer_config) = find_config(global, &folder.join(".."))
         && let Ok(outer_config) = outer_config.canonicalize()
     {
         let advice = format!(
@@ -59,9 +59,14 @@ pub fn new_plugin(
 }
 
 /// Says what was written in `folder`, and lists the `wharfage` commands to run there next.
-fn print_next_steps(common: &Common, folder: &Path, written: &str, steps: &[&str]) -> Result<()> {
+fn print_next_steps(
+    global: &GlobalArgs,
+    folder: &Path,
+    written: &str,
+    steps: &[&str],
+) -> Result<()> {
     let folder = folder.to_string_lossy();
-    if common.json {
+    if global.json {
         return output::json(&json!({"folder": folder}));
     }
     let mut commands = Vec::new();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Common, find_config, load_harness, output, show};
+use super::{GlobalArgs, find_config, load_harness, output, show};
 use crate::{
     authoring::{harness::Suite, project},
     config,
@@ -33,11 +33,11 @@ pub struct Args {
 }
 
 /// Runs `wharfage plugin test`. It fails if any case fails, or if no case was run.
-pub async fn test(common: &Common, args: Args) -> Result<()> {
+pub async fn test(global: &GlobalArgs, args: Args) -> Result<()> {
     let mut results = Vec::new();
     for path in &args.paths {
         for file in case_files(path)? {
-            results.extend(test_file(common, &args, &file).await?);
+            results.extend(test_file(global, &args, &file).await?);
         }
     }
     ensure!(
@@ -50,7 +50,7 @@ pub async fn test(common: &Common, args: Args) -> Result<()> {
         .filter(|result| result["passed"] == true)
         .count();
     let failed = results.len() - passed;
-    if common.json {
+    if global.json {
         output::json(&json!({"passed": passed, "failed": failed, "cases": results}))?;
     } else {
         output::line(format!("\n{passed} passed, {failed} failed"))?;
@@ -81,13 +81,13 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Runs the cases in one file, and returns their results in the form that --json prints.
-async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Value>> {
+async fn test_file(global: &GlobalArgs, args: &Args, file: &Path) -> Result<Vec<Value>> {
     let suite = Suite::read(file)?;
-    let config_file = common
+    let config_file = global
         .config
         .clone()
         .or(suite.config.clone())
-        .or_else(|| find_config(common, file.parent()?));
+        .or_else(|| find_config(global, file.parent()?));
     let config_file = config_file.with_context(|| {
         format!(
             "there is no wharfage.toml beside or above {}; set `config` in it",
@@ -96,7 +96,7 @@ async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Valu
     })?;
     let mut harness = load_harness(&config_file, suite.env.clone(), args.plugin.as_deref())?;
     harness.live_databases = args.live_databases;
-    if !common.json {
+    if !global.json {
         output::line(text::printable(&file.to_string_lossy()))?;
     }
 
@@ -113,7 +113,7 @@ async fn test_file(common: &Common, args: &Args, file: &Path) -> Result<Vec<Valu
             Err(error) if error.is::<config::Report>() => return Err(error),
             Err(error) => (Value::Null, vec![text::causes(&*error)]),
         };
-        if !common.json {
+        if !global.json {
             show::case(&case.name, &differences, &report)?;
         }
         results.push(json!({

@@ -11,7 +11,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio::task::JoinSet;
 
-use super::{Dlq, DlqError, Rescan};
+use super::{Dlq, DlqError, ScanCondition};
 use crate::{
     config::{Queue, Rate},
     model::{now_ms, random_id},
@@ -28,7 +28,7 @@ pub struct Plan {
     /// A description of the filter, for people to read.
     pub selection: String,
     /// The job takes at most this many letters, oldest first.
-    pub most: Option<u32>,
+    pub max_letters: Option<u32>,
     pub rate: Rate,
     /// The job stops if more than this share of its latest letters fail again.
     pub max_failure_percent: u32,
@@ -42,7 +42,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         plan: Plan,
     ) -> Result<String, DlqError> {
-        self.sync(queue, Rescan::IfDifferent).await?;
+        self.sync(queue, ScanCondition::IfDifferent).await?;
         if self.store.count_letters(&plan.filter).await? == 0 {
             return Err(DlqError::NoneMatch);
         }
@@ -64,9 +64,9 @@ impl Dlq {
             due_at: now,
             created_at: now,
         };
-        let limit = plan.most.unwrap_or(u32::MAX);
+        let limit = plan.max_letters.unwrap_or(u32::MAX);
         if !self.store.add_redrive(&job, &plan.filter, limit).await? {
-            return Err(DlqError::Redriving);
+            return Err(DlqError::RedriveUnderWay);
         }
         let count = self.store.count_redriven(&job.id, 0).await?.total();
         let detail = format!("{} at {}", job.selection, job.rate);

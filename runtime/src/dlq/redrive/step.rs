@@ -14,11 +14,11 @@ use super::pacing::{self, Step};
 use crate::{
     config::{OnProcess, Queue},
     dlq::{
-        Dlq, DlqError, Rescan,
+        Dlq, DlqError, ScanCondition,
         act::{ActionResults, RetryMode, Targets},
     },
     model::{millis, now_ms, text},
-    storage::store::{Fate, JobState, Redrive},
+    storage::store::{JobState, LetterOutcome, Redrive},
 };
 
 /// A claim lasts this long unless it is renewed. If a replica dies in the middle of a step, another
@@ -140,7 +140,7 @@ impl Dlq {
                 job.emptied_at = now_ms();
             }
         } else if now_ms() - job.emptied_at > EXTERNAL_CONSUMER_WAIT_MS {
-            self.sync(queue, Rescan::IfDifferent).await?;
+            self.sync(queue, ScanCondition::IfDifferent).await?;
             self.store.infer_reruns(job).await?;
         }
         Ok(())
@@ -149,7 +149,7 @@ impl Dlq {
     async fn send_batch(&self, queue: &Arc<Queue>, job: &mut Redrive) -> Result<(), DlqError> {
         let began = Instant::now();
         if !queue.consume && job.batches == 0 {
-            self.store.note_bystanders(job).await?;
+            self.store.note_same_body_letters(job).await?;
         }
         let ids = self.store.pending_letters(job).await?;
         let targets = Targets::from_ids(ids.iter().cloned(), OnProcess::Retry);
@@ -168,13 +168,13 @@ impl Dlq {
         }
         let mut fates = Vec::new();
         for id in results.retried_ids {
-            fates.push((id, Fate::Sent));
+            fates.push((id, LetterOutcome::Sent));
         }
         if acted.is_ok() {
             // The store keeps the first fate that it is given for a letter, so this applies only to
             // the letters that were not sent.
             for id in ids {
-                fates.push((id, Fate::Skipped));
+                fates.push((id, LetterOutcome::Skipped));
             }
         }
         self.store.note_batch(job, fates).await?;

@@ -22,7 +22,7 @@ pub fn load_code(
     let cannot_load = |cause: String, hint: &str| {
         let path = path.display();
         let message = format!("plugin {name} cannot be loaded from {path}: {cause}");
-        vec![Problem::error(plugin.place.clone(), message).hint(hint)]
+        vec![Problem::error(plugin.span.clone(), message).hint(hint)]
     };
 
     let hint =
@@ -45,7 +45,7 @@ pub fn load_code(
             None => format!("in Rust, add wharfage_sdk::{export}!(your_function)"),
         };
         let message = format!("plugin {name} does not export wharfage:plugin/{export}");
-        problems.push(Problem::error(used.place.clone(), message).hint(hint));
+        problems.push(Problem::error(used.span.clone(), message).hint(hint));
     }
     if problems.is_empty() {
         Ok(code)

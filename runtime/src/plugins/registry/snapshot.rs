@@ -4,13 +4,13 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{Canary, Released, load_code, missing_exports};
 use crate::{
-    config::{self, Config, Draft, Place, Problem, Queue, Report, Route},
+    config::{self, Config, Draft, Problem, Queue, Report, Route, Span},
     plugins::{Backends, Plugin, sandbox::Sandbox},
     storage::{
         databases::Database,
         store::{Basis, Store},
     },
-    telemetry::metrics::Meters,
+    telemetry::metrics::RouteMetrics,
 };
 
 /// Routes, grants and compiled plugins that belong together. A snapshot never changes.
@@ -25,13 +25,13 @@ pub struct Snapshot {
     /// The plugins for which an upload is serving or being tried.
     released: HashMap<String, Released>,
     /// Every queue of `config`, by its key.
-    meters: HashMap<String, QueueMeters>,
+    meters: HashMap<String, QueueMetrics>,
 }
 
 #[derive(Clone)]
-struct QueueMeters {
-    by_route: HashMap<String, Meters>,
-    unrouted: Meters,
+struct QueueMetrics {
+    by_route: HashMap<String, RouteMetrics>,
+    unrouted: RouteMetrics,
 }
 
 impl Snapshot {
@@ -94,7 +94,7 @@ impl Snapshot {
         report.extend(tolerated);
         let queues = config.queues.iter();
         let meters = queues
-            .map(|queue| (queue.key.clone(), QueueMeters::new(&config, queue)))
+            .map(|queue| (queue.key.clone(), QueueMetrics::new(&config, queue)))
             .collect();
         let snapshot = Self {
             config,
@@ -155,7 +155,7 @@ impl Snapshot {
         self.released(&plugin.name)?.canary.as_ref()
     }
 
-    pub fn meters(&self, queue: &Queue, route: Option<&Route>) -> &Meters {
+    pub fn meters(&self, queue: &Queue, route: Option<&Route>) -> &RouteMetrics {
         let meters = &self.meters[&queue.key];
         match route {
             Some(route) => &meters.by_route[&route.name],
@@ -188,17 +188,17 @@ impl Snapshot {
     }
 }
 
-impl QueueMeters {
+impl QueueMetrics {
     fn new(config: &Config, queue: &Queue) -> Self {
         let mut by_route = HashMap::new();
         for route in config.routes_of(queue) {
             let plugin = &route.handler.plugin.name;
-            let meters = Meters::new(&queue.name, route.task_type.as_str(), plugin);
+            let meters = RouteMetrics::new(&queue.name, route.task_type.as_str(), plugin);
             by_route.insert(route.name.clone(), meters);
         }
         Self {
             by_route,
-            unrouted: Meters::new(&queue.name, "", ""),
+            unrouted: RouteMetrics::new(&queue.name, "", ""),
         }
     }
 }
@@ -219,7 +219,7 @@ fn open_databases(
             Ok(database) => databases.push(database),
             Err(cause) => {
                 let message = format!("databases.{}: {cause}", wanted.name);
-                report.extend([Problem::error(Place::File, message)]);
+                report.extend([Problem::error(Span::File, message)]);
             }
         }
     }

@@ -39,7 +39,7 @@ pub struct Code {
     /// How many instances may exist at once.
     pub concurrency: u32,
     /// The component, with its imports already linked.
-    pub(super) pre: InstancePre<State>,
+    pub(super) instance_pre: InstancePre<State>,
     pub(super) cpu: CpuScheduler,
     pub(super) handler: Option<handler::GuestIndices>,
     pub(super) classifier: Option<classifier::GuestIndices>,
@@ -102,14 +102,14 @@ impl Code {
         }
         let mut linker = Linker::new(&engine);
         capabilities::link(&mut linker).map_err(cannot_start)?;
-        let pre = linker
+        let instance_pre = linker
             .instantiate_pre(&component)
             .map_err(|error| format!("it needs what this host does not offer: {error:#}"))?;
         Ok(Arc::new(Self {
             size: bytes.len(),
             was_cached,
-            handler: handler::GuestIndices::new(&pre).ok(),
-            classifier: classifier::GuestIndices::new(&pre).ok(),
+            handler: handler::GuestIndices::new(&instance_pre).ok(),
+            classifier: classifier::GuestIndices::new(&instance_pre).ok(),
             instance_permits: match previous {
                 Some(previous) => previous.instance_permits.clone(),
                 None => Arc::new(Semaphore::new(concurrency as usize)),
@@ -121,7 +121,7 @@ impl Code {
             idle_instances: Mutex::default(),
             digest,
             concurrency,
-            pre,
+            instance_pre,
         }))
     }
 
@@ -149,8 +149,8 @@ impl Code {
     /// Returns whether the plugin imports `function` from any version of `interface`. If `function`
     /// is `None`, any function of the interface counts.
     fn imports(&self, interface: &str, function: Option<&str>) -> bool {
-        let engine = self.pre.engine();
-        let component = self.pre.component().component_type();
+        let engine = self.instance_pre.engine();
+        let component = self.instance_pre.component().component_type();
         for (versioned_name, import) in component.imports(engine) {
             let ComponentItem::ComponentInstance(instance) = import.ty else {
                 continue;

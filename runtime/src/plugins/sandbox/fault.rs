@@ -35,7 +35,7 @@ pub fn sanitize(plugin: &Plugin, text: &str, limit: usize) -> String {
 
 /// Sanitizes a failure code that a plugin gave. A code that starts like the host's codes gets a
 /// prefix, so that it cannot be taken for one of them.
-pub fn plugin_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
+pub fn sanitize_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
     let code = code.filter(|code| !code.is_empty())?;
     let prefix = if code.starts_with(code::PREFIX) {
         "plugin."
@@ -49,7 +49,7 @@ pub fn plugin_code(plugin: &Plugin, code: Option<String>) -> Option<String> {
 }
 
 /// Sanitizes a failure that the handler returned.
-pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
+pub fn sanitize_failure(plugin: &Plugin, failure: Failure) -> Failure {
     let mut details = Vec::new();
     for (name, value) in failure.details.iter().take(MAX_DETAILS) {
         details.push((
@@ -68,7 +68,7 @@ pub fn reported(plugin: &Plugin, failure: Failure) -> Failure {
             .category
             .filter(|name| !name.is_empty())
             .map(|name| text::shorten(&name, MAX_CATEGORY_BYTES)),
-        code: plugin_code(plugin, failure.code),
+        code: sanitize_code(plugin, failure.code),
         retry_after: failure.retry_after,
         details,
     }

@@ -50,7 +50,7 @@ impl Instance {
     fn new(code: &Code, run: Arc<RunContext>) -> Self {
         let memory_limit = run.plugin.memory;
         let cpu = code.cpu.share_for(run.partner.clone());
-        let mut store = Store::new(code.pre.engine(), State::new(run));
+        let mut store = Store::new(code.instance_pre.engine(), State::new(run));
         store.limiter(|state| &mut state.memory);
         // Lists can overlap in the guest's memory. Without this limit, a small guest could make the
         // host copy any amount of data.
@@ -122,7 +122,7 @@ impl Instance {
         if let Some(component) = self.component {
             return Ok(component);
         }
-        let component = Box::pin(code.pre.instantiate_async(&mut self.store)).await?;
+        let component = Box::pin(code.instance_pre.instantiate_async(&mut self.store)).await?;
         self.component = Some(component);
         Ok(component)
     }

@@ -11,12 +11,12 @@ use super::engine::MAX_TABLE_ELEMENTS;
 pub struct MemoryLimitExceeded;
 
 /// Counts the bytes that an instance uses, and enforces its limit.
-pub struct Memory {
+pub struct MemoryLimiter {
     limit: usize,
     pub used: usize,
 }
 
-impl Memory {
+impl MemoryLimiter {
     pub fn new(limit: usize) -> Self {
         Self { limit, used: 0 }
     }
@@ -37,7 +37,7 @@ impl Memory {
     }
 }
 
-impl ResourceLimiter for Memory {
+impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(
         &mut self,
         current: usize,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::memory::Memory;
+use super::memory::MemoryLimiter;
 use crate::plugins::{
     capabilities::{RunStates, context::Log, wasi::Wasi},
     run_context::RunContext,
@@ -10,7 +10,7 @@ use crate::plugins::{
 
 /// The data of an instance's wasmtime store. The capabilities implement their interfaces on it.
 pub struct State {
-    pub memory: Memory,
+    pub memory: MemoryLimiter,
     pub log: Log,
     /// Is built when the guest first calls WASI, which most guests never do.
     pub wasi: Option<Box<Wasi>>,
@@ -23,7 +23,7 @@ pub struct State {
 impl State {
     pub fn new(run: Arc<RunContext>) -> Self {
         Self {
-            memory: Memory::new(run.plugin.memory),
+            memory: MemoryLimiter::new(run.plugin.memory),
             log: Log::new(run.clone()),
             wasi: None,
             run,

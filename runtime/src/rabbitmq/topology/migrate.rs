@@ -13,7 +13,7 @@ use futures_util::future::try_join_all;
 
 use crate::{
     config::{Config, Queue},
-    letters::{own_id, relocated, time_left},
+    letters::{assigned_id, relocated, time_left},
     model::{Message, fingerprint, now_ms},
     rabbitmq::{
         Broker, QueueScan,
@@ -151,7 +151,7 @@ async fn restore_from_staging(
     let mut seen = HashSet::new();
     let restore = |message: &Message| {
         // A migration that was killed may have left a letter in both queues, so it is staged twice.
-        if let Some(id) = own_id(message)
+        if let Some(id) = assigned_id(message)
             && !seen.insert(fingerprint(&[id.as_bytes(), &message.body]))
         {
             return None;

@@ -118,7 +118,11 @@ impl Topology {
     }
 
     /// Returns whether `queue` has been declared, and satisfies `predicate`.
-    pub fn holds(&self, queue: &str, predicate: impl FnOnce(&DeclaredQueue) -> bool) -> bool {
+    pub fn is_declared_and(
+        &self,
+        queue: &str,
+        predicate: impl FnOnce(&DeclaredQueue) -> bool,
+    ) -> bool {
         self.queues
             .read()
             .get(queue)

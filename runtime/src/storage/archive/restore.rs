@@ -58,7 +58,7 @@ impl Record {
         message.body = guessed_body(body_json).into();
         message.headers = self
             .readable_headers()
-            .map(Value::guessed_table)
+            .map(Value::table_from_json)
             .unwrap_or_default();
         let fallback_headers = [
             (headers::CATEGORY, &self.error_category),

@@ -75,7 +75,7 @@ impl Writer {
     }
 
     /// Returns the reason for a recent failure to write, or `None` if files are being written.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn current_error(&self) -> Option<String> {
         self.failures
             .lock()
             .values()

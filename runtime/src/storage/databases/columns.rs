@@ -9,7 +9,7 @@ use tokio_postgres::{
     types::{Format, FromSql, IsNull, Kind as Shape, ToSql, Type, to_sql_checked},
 };
 
-use super::{Kind, SqlError, Value, arrays};
+use super::{SqlError, SqlErrorKind, Value, arrays};
 use crate::model::text;
 
 type AnyError = Box<dyn Error + Send + Sync>;
@@ -19,7 +19,7 @@ pub fn read(row: &Row, column: usize) -> Result<Value, SqlError> {
     row.try_get(column).map_err(|error| {
         let why = error.source().map_or(error.to_string(), text::causes);
         SqlError::new(
-            Kind::Invalid,
+            SqlErrorKind::Invalid,
             format!("column {}: {why}", row.columns()[column].name()),
         )
     })

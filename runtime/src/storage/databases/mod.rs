@@ -12,7 +12,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use statement::Statement;
-pub use statement::{Answer, Value};
+pub use statement::{QueryResult, Value};
 use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use crate::{
@@ -32,7 +32,7 @@ const HOLDS_THE_STORE: &str = "it holds the host's own store, which no plugin ma
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
 pub struct SqlError {
-    pub kind: Kind,
+    pub kind: SqlErrorKind,
     /// The engine's own error code, if the error came from the engine.
     pub code: Option<String>,
     pub message: String,
@@ -40,7 +40,7 @@ pub struct SqlError {
 
 /// The class of a [`SqlError`], which is the same for both engines.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum SqlErrorKind {
     Denied,
     Invalid,
     Conflict,
@@ -100,7 +100,7 @@ struct StatementFailure {
 }
 
 impl SqlError {
-    fn new(kind: Kind, message: impl ToString) -> Self {
+    fn new(kind: SqlErrorKind, message: impl ToString) -> Self {
         Self {
             kind,
             code: None,
@@ -215,7 +215,7 @@ impl Database {
             let preparing = tokio::spawn(async move { database.prepare_with_permit().await });
             preparing
                 .await
-                .unwrap_or_else(|error| Err(SqlError::new(Kind::Other, error)))
+                .unwrap_or_else(|error| Err(SqlError::new(SqlErrorKind::Other, error)))
         };
         let state = match prepared {
             Ok(()) => State::Reserved(permit),
@@ -229,15 +229,15 @@ impl Database {
     }
 
     /// Why the latest attempt to connect or migrate failed, if it did.
-    pub fn trouble(&self) -> Option<String> {
+    pub fn current_error(&self) -> Option<String> {
         self.latest_error.lock().clone()
     }
 
     /// Remembers how an attempt to connect, migrate or begin ended. Any error becomes
-    /// [`Kind::Unavailable`], because it is not the message's fault.
+    /// [`SqlErrorKind::Unavailable`], because it is not the message's fault.
     fn note_attempt<T>(&self, begun: Result<T, SqlError>) -> Result<T, SqlError> {
         let begun = begun.map_err(|error| SqlError {
-            kind: Kind::Unavailable,
+            kind: SqlErrorKind::Unavailable,
             ..error.within(format_args!("database {} is unavailable", self.config.name))
         });
         *self.latest_error.lock() = begun.as_ref().err().map(ToString::to_string);
@@ -272,7 +272,7 @@ impl Session {
         sql: String,
         params: Vec<Value>,
         wants_rows: bool,
-    ) -> Result<Answer, SqlError> {
+    ) -> Result<QueryResult, SqlError> {
         let database = self.database.clone();
         let with_name =
             |error: SqlError| error.within(format_args!("database {}", database.config.name));
@@ -294,7 +294,7 @@ impl Session {
             State::Refused(error) | State::Lost(error) => return Err(error.clone()),
             State::Reserved(_) => {
                 return Err(with_name(SqlError::new(
-                    Kind::Other,
+                    SqlErrorKind::Other,
                     "the transaction did not begin",
                 )));
             }
@@ -302,7 +302,7 @@ impl Session {
         answer.map_err(|StatementFailure { error, is_fatal }| {
             let error = with_name(error);
             // A statement that was stopped for returning too much may already have changed rows.
-            if is_fatal || error.kind == Kind::OverLimit {
+            if is_fatal || error.kind == SqlErrorKind::OverLimit {
                 self.state = State::Lost(error.clone());
             }
             error
@@ -330,7 +330,7 @@ impl Session {
             Ok(committed) => committed,
             Err(_) => {
                 let why = format!("no answer within {}", text::duration(COMMIT_TIMEOUT));
-                Err(SqlError::new(Kind::TimedOut, why))
+                Err(SqlError::new(SqlErrorKind::TimedOut, why))
             }
         };
         committed.map_err(|error| error.within(format_args!("database {}", database.config.name)))
@@ -354,7 +354,7 @@ fn due_migrations(
                            in a new file";
                 return Err(migration_error(
                     migration,
-                    SqlError::new(Kind::Invalid, why),
+                    SqlError::new(SqlErrorKind::Invalid, why),
                 ));
             }
         }

@@ -11,9 +11,9 @@ use tokio_postgres::{SimpleQueryMessage, error::SqlState, types::Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{
-    Answer, CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, Kind, RECORD_MIGRATION,
-    SELECT_APPLIED_MIGRATIONS, SqlError, Statement, StatementFailure, columns, due_migrations,
-    migration_error, pooler::PoolerWatch,
+    CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, QueryResult, RECORD_MIGRATION,
+    SELECT_APPLIED_MIGRATIONS, SqlError, SqlErrorKind, Statement, StatementFailure, columns,
+    due_migrations, migration_error, pooler::PoolerWatch,
 };
 use crate::{
     config,
@@ -80,7 +80,7 @@ impl Postgres {
             .await?
             .is_empty()
         {
-            return Err(SqlError::new(Kind::Denied, HOLDS_THE_STORE));
+            return Err(SqlError::new(SqlErrorKind::Denied, HOLDS_THE_STORE));
         }
         if config.migrations().next().is_some() {
             client
@@ -144,11 +144,10 @@ impl Postgres {
         begin: &str,
     ) -> Result<Transaction, SqlError> {
         loop {
-            let client = self
-                .pool
-                .get()
-                .await
-                .map_err(|error| SqlError::new(Kind::Unavailable, text::causes(&error)))?;
+            let client =
+                self.pool.get().await.map_err(|error| {
+                    SqlError::new(SqlErrorKind::Unavailable, text::causes(&error))
+                })?;
             let mut transaction = Transaction {
                 client: Some(client),
                 is_busy: true,
@@ -177,7 +176,7 @@ impl Postgres {
 }
 
 impl Transaction {
-    pub async fn run(&mut self, statement: Statement) -> Result<Answer, StatementFailure> {
+    pub async fn run(&mut self, statement: Statement) -> Result<QueryResult, StatementFailure> {
         let fatal = |error| StatementFailure {
             error,
             is_fatal: true,
@@ -186,12 +185,12 @@ impl Transaction {
         let next = match &answer {
             Ok(_) => "RELEASE statement; SAVEPOINT statement",
             // The server may go on sending rows for ever.
-            Err(error) if error.kind == Kind::OverLimit => return answer.map_err(fatal),
+            Err(error) if error.kind == SqlErrorKind::OverLimit => return answer.map_err(fatal),
             Err(_) => "ROLLBACK TO statement",
         };
         if let Err(error) = self.client().map_err(fatal)?.batch_execute(next).await {
             return Err(fatal(SqlError {
-                kind: Kind::Unavailable,
+                kind: SqlErrorKind::Unavailable,
                 ..answer.err().unwrap_or_else(|| error.into())
             }));
         }
@@ -221,13 +220,13 @@ impl Transaction {
 
     /// This uses the extended protocol, which takes only one statement. So no second statement can
     /// follow the statement whose keyword was checked.
-    async fn execute(&mut self, statement: &Statement) -> Result<Answer, SqlError> {
+    async fn execute(&mut self, statement: &Statement) -> Result<QueryResult, SqlError> {
         let watch = self.watch.clone();
         let process = self.process.clone();
         let client = self.client()?;
         let prepared = prepare(client, &statement.sql).await?;
         watch.note_prepared(client, &process, &prepared);
-        let mut answer = Answer::new(
+        let mut answer = QueryResult::new(
             prepared
                 .columns()
                 .iter()
@@ -255,7 +254,7 @@ impl Transaction {
         self.is_busy = true;
         self.client
             .as_ref()
-            .ok_or_else(|| SqlError::new(Kind::Other, "the transaction is over"))
+            .ok_or_else(|| SqlError::new(SqlErrorKind::Other, "the transaction is over"))
     }
 }
 
@@ -317,9 +316,9 @@ impl From<tokio_postgres::Error> for SqlError {
                 std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
             return Self::new(
                 if error.is_closed() || is_io {
-                    Kind::Unavailable
+                    SqlErrorKind::Unavailable
                 } else {
-                    Kind::Invalid
+                    SqlErrorKind::Invalid
                 },
                 text::causes(&error),
             );
@@ -329,12 +328,12 @@ impl From<tokio_postgres::Error> for SqlError {
         // and 57 are a lost connection or a shutdown, and the last list has mistakes in the
         // statement.
         let kind = match (code, code.get(..2).unwrap_or_default()) {
-            ("42501", _) => Kind::Denied,
-            ("57014", _) => Kind::TimedOut,
-            (_, "23") => Kind::Conflict,
-            ("53300" | "26000" | "42P05", _) | (_, "08" | "57") => Kind::Unavailable,
-            (_, "0A" | "21" | "22" | "2D" | "42" | "54" | "P0") => Kind::Invalid,
-            _ => Kind::Other,
+            ("42501", _) => SqlErrorKind::Denied,
+            ("57014", _) => SqlErrorKind::TimedOut,
+            (_, "23") => SqlErrorKind::Conflict,
+            ("53300" | "26000" | "42P05", _) | (_, "08" | "57") => SqlErrorKind::Unavailable,
+            (_, "0A" | "21" | "22" | "2D" | "42" | "54" | "P0") => SqlErrorKind::Invalid,
+            _ => SqlErrorKind::Other,
         };
         let message = server_error
             .detail()

@@ -19,9 +19,9 @@ use rusqlite::{
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{
-    Answer, CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, Kind, RECORD_MIGRATION,
-    SELECT_APPLIED_MIGRATIONS, SqlError, Statement, StatementFailure, Value, due_migrations,
-    migration_error,
+    CREATE_MIGRATIONS_TABLE, HOLDS_THE_STORE, QueryResult, RECORD_MIGRATION,
+    SELECT_APPLIED_MIGRATIONS, SqlError, SqlErrorKind, Statement, StatementFailure, Value,
+    due_migrations, migration_error,
 };
 use crate::{config, storage::driver::sqlite::OpenFile};
 
@@ -97,7 +97,7 @@ impl Sqlite {
     fn open_and_migrate(&self) -> Result<OpenFile, SqlError> {
         let unavailable = |error| {
             SqlError::new(
-                Kind::Unavailable,
+                SqlErrorKind::Unavailable,
                 format!("{}: {error}", self.path.display()),
             )
         };
@@ -113,7 +113,7 @@ impl Sqlite {
             .prepare("SELECT 1 FROM sqlite_schema WHERE name = 'wharfage_schema'")?
             .exists([])?
         {
-            return Err(SqlError::new(Kind::Denied, HOLDS_THE_STORE));
+            return Err(SqlError::new(SqlErrorKind::Denied, HOLDS_THE_STORE));
         }
         if self.config.migrations().next().is_some() {
             transaction.execute_batch(CREATE_MIGRATIONS_TABLE)?;
@@ -134,7 +134,7 @@ impl Sqlite {
                     );
                     return Err(migration_error(
                         migration,
-                        SqlError::new(Kind::Conflict, why),
+                        SqlError::new(SqlErrorKind::Conflict, why),
                     ));
                 }
                 transaction.execute(RECORD_MIGRATION, [&migration.name, &digest])?;
@@ -181,7 +181,7 @@ fn authorize(context: AuthContext) -> Authorization {
 }
 
 impl Transaction {
-    pub async fn run(&mut self, statement: Statement) -> Result<Answer, StatementFailure> {
+    pub async fn run(&mut self, statement: Statement) -> Result<QueryResult, StatementFailure> {
         let work = move |open: &mut Option<OpenFile>| {
             let connection = connection_of(open)?;
             // `OR ROLLBACK`, in a statement or a schema, ends the transaction.
@@ -215,7 +215,7 @@ impl Transaction {
         blocking(move || {
             let mut open = sqlite.open.lock();
             if is_over.load(SeqCst) {
-                Err(SqlError::new(Kind::TimedOut, "the run is over"))
+                Err(SqlError::new(SqlErrorKind::TimedOut, "the run is over"))
             } else {
                 work(&mut open)
             }
@@ -250,16 +250,16 @@ async fn blocking<T: Send + 'static>(
 ) -> Result<T, SqlError> {
     tokio::task::spawn_blocking(work)
         .await
-        .map_err(|error| SqlError::new(Kind::Other, error))
+        .map_err(|error| SqlError::new(SqlErrorKind::Other, error))
 }
 
 fn connection_of(open: &Option<OpenFile>) -> Result<&Connection, SqlError> {
     open.as_ref()
         .map(|open| &open.connection)
-        .ok_or_else(|| SqlError::new(Kind::Unavailable, "the file is closed"))
+        .ok_or_else(|| SqlError::new(SqlErrorKind::Unavailable, "the file is closed"))
 }
 
-fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlError> {
+fn run(connection: &Connection, statement: &Statement) -> Result<QueryResult, SqlError> {
     let mut prepared = connection.prepare_cached(&statement.sql)?;
     // SQLite numbers a parameter such as `$2` by where it first appears, and not by its digits.
     let number = |index| {
@@ -273,19 +273,19 @@ fn run(connection: &Connection, statement: &Statement) -> Result<Answer, SqlErro
     let numbers: Vec<_> = (1..=prepared.parameter_count())
         .map(number)
         .collect::<Option<_>>()
-        .ok_or_else(|| SqlError::new(Kind::Invalid, "write parameters as $1, $2, ..."))?;
+        .ok_or_else(|| SqlError::new(SqlErrorKind::Invalid, "write parameters as $1, $2, ..."))?;
     let expected = numbers.iter().copied().max().unwrap_or(0);
     let given = statement.params.len();
     if expected != given {
         return Err(SqlError::new(
-            Kind::Invalid,
+            SqlErrorKind::Invalid,
             format!("expected {expected} parameters but got {given}"),
         ));
     }
     for (index, number) in (1_usize..).zip(numbers) {
         prepared.raw_bind_parameter(index, &statement.params[number - 1])?;
     }
-    let mut answer = Answer::new(prepared.column_names().map(str::to_owned).collect());
+    let mut answer = QueryResult::new(prepared.column_names().map(str::to_owned).collect());
     let is_write = !prepared.readonly();
     let mut rows = prepared.raw_query();
     while let Some(row) = rows.next()? {
@@ -335,21 +335,21 @@ impl From<rusqlite::Error> for SqlError {
             rusqlite::Error::SqlInputError {
                 error: cause, msg, ..
             } => (cause, msg.clone()),
-            _ => return Self::new(Kind::Invalid, error),
+            _ => return Self::new(SqlErrorKind::Invalid, error),
         };
         let (kind, message) = match cause.code {
-            ErrorCode::ConstraintViolation => (Kind::Conflict, message),
-            ErrorCode::AuthorizationForStatementDenied => (Kind::Denied, message),
+            ErrorCode::ConstraintViolation => (SqlErrorKind::Conflict, message),
+            ErrorCode::AuthorizationForStatementDenied => (SqlErrorKind::Denied, message),
             ErrorCode::TooBig | ErrorCode::OutOfMemory => {
-                (Kind::OverLimit, format!("{message} (limits.rows)"))
+                (SqlErrorKind::OverLimit, format!("{message} (limits.rows)"))
             }
             ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::CannotOpen => {
-                (Kind::Unavailable, message)
+                (SqlErrorKind::Unavailable, message)
             }
             ErrorCode::Unknown | ErrorCode::TypeMismatch | ErrorCode::ParameterOutOfRange => {
-                (Kind::Invalid, message)
+                (SqlErrorKind::Invalid, message)
             }
-            _ => (Kind::Other, message),
+            _ => (SqlErrorKind::Other, message),
         };
         Self {
             kind,

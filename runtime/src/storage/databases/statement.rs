@@ -1,6 +1,6 @@
 //! A plugin's statement, its parameters and its rows, checked the same way for both engines.
 
-use super::{Kind, SqlError};
+use super::{SqlError, SqlErrorKind};
 use crate::model::text;
 
 /// The bytes that a value takes besides its contents.
@@ -37,7 +37,7 @@ pub struct Statement {
 
 /// The result of a statement.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct QueryResult {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<Value>>,
     /// How many rows the statement changed.
@@ -55,7 +55,7 @@ impl Statement {
     ) -> Result<Self, SqlError> {
         if sql.len() > MAX_STATEMENT_BYTES || sql.contains('\0') {
             return Err(SqlError::new(
-                Kind::Invalid,
+                SqlErrorKind::Invalid,
                 "a statement has at most 1 MiB, and no zero byte",
             ));
         }
@@ -67,12 +67,12 @@ impl Statement {
                 text::shorten(&keyword, 40),
                 ALLOWED_KEYWORDS.join(", ")
             );
-            return Err(SqlError::new(Kind::Denied, why));
+            return Err(SqlError::new(SqlErrorKind::Denied, why));
         }
         let checked = |(value, number): (Value, usize)| {
-            value
-                .normalised()
-                .map_err(|why| SqlError::new(Kind::Invalid, format!("parameter ${number} {why}")))
+            value.normalised().map_err(|why| {
+                SqlError::new(SqlErrorKind::Invalid, format!("parameter ${number} {why}"))
+            })
         };
         Ok(Self {
             sql,
@@ -185,7 +185,7 @@ impl Value {
     }
 }
 
-impl Answer {
+impl QueryResult {
     pub(super) fn new(columns: Vec<String>) -> Self {
         Self {
             columns,
@@ -211,7 +211,7 @@ impl Answer {
         }
         if self.bytes > limit {
             return Err(SqlError::new(
-                Kind::OverLimit,
+                SqlErrorKind::OverLimit,
                 format!(
                     "the rows take more than {} (limits.rows)",
                     text::size(limit)

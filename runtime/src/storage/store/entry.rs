@@ -102,7 +102,9 @@ impl Entry {
         };
         Message {
             properties: serde_json::from_str(&self.properties).unwrap_or_default(),
-            headers: Value::guessed_table(&serde_json::from_str(&self.headers).unwrap_or_default()),
+            headers: Value::table_from_json(
+                &serde_json::from_str(&self.headers).unwrap_or_default(),
+            ),
             body: body.into(),
             ..Message::default()
         }

@@ -18,11 +18,11 @@ const DELETE: &str = "DELETE FROM wharfage_keys WHERE scope = $1 AND name = $2";
 
 /// The namespace for the keys of one plugin and one partner.
 #[derive(Clone, Debug, Default)]
-pub struct Scope(String);
+pub struct KeyScope(String);
 
 /// A value to store under a key.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stored {
+pub struct KeyValue {
     pub value: Vec<u8>,
     /// With `None`, the key never expires.
     pub ttl_ms: Option<u64>,
@@ -31,12 +31,12 @@ pub struct Stored {
 /// The changes that a run has made to its keys.
 #[derive(Debug, Default)]
 pub struct KeyWrites {
-    pub scope: Scope,
+    pub scope: KeyScope,
     /// Each key's new value, or `None` if the run deleted the key.
-    pub writes: BTreeMap<String, Option<Stored>>,
+    pub writes: BTreeMap<String, Option<KeyValue>>,
 }
 
-impl Scope {
+impl KeyScope {
     pub fn of(plugin: &str, partner: Option<&str>) -> Self {
         Self(fingerprint(&[
             plugin.as_bytes(),
@@ -45,7 +45,7 @@ impl Scope {
     }
 
     /// Binds the parameters of [`UPSERT`] or [`UPDATE`].
-    fn write(&self, sql: &'static str, name: &str, stored: &Stored, now: i64) -> Statement {
+    fn write(&self, sql: &'static str, name: &str, stored: &KeyValue, now: i64) -> Statement {
         let expires_at = stored
             .ttl_ms
             .map_or(i64::MAX, |ttl| now.saturating_add_unsigned(ttl));
@@ -71,7 +71,7 @@ impl Store {
     /// Returns a key's value, unless the key is missing or has expired.
     pub async fn key(
         &self,
-        scope: &Scope,
+        scope: &KeyScope,
         name: &str,
         now: i64,
     ) -> Result<Option<Vec<u8>>, StoreError> {
@@ -88,10 +88,10 @@ impl Store {
     /// must be missing or expired.
     pub async fn swap_key(
         &self,
-        scope: &Scope,
+        scope: &KeyScope,
         name: &str,
         expected: Option<Vec<u8>>,
-        stored: &Stored,
+        stored: &KeyValue,
         now: i64,
     ) -> Result<bool, StoreError> {
         let swap = match expected {

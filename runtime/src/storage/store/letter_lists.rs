@@ -47,7 +47,7 @@ const COMMON_TEXT_RATIO: i64 = 10;
 const HEADER_SEARCH_BATCH: u32 = 500;
 
 /// A letter in a list.
-pub struct Listed {
+pub struct ListedLetter {
     /// The letter's place among all of its queue's letters, from 0.
     pub position: i64,
     pub entry: Entry,
@@ -157,7 +157,7 @@ impl Store {
         mut filter: Filter,
         order: Order,
         page: Page,
-    ) -> Result<(i64, Vec<Listed>), StoreError> {
+    ) -> Result<(i64, Vec<ListedLetter>), StoreError> {
         let total = if filter.text.is_some() {
             self.count_and_narrow(&mut filter).await?
         } else {
@@ -203,7 +203,7 @@ impl Store {
         filter: &Filter,
         order: Order,
         page: Page,
-    ) -> Result<Vec<Listed>, StoreError> {
+    ) -> Result<Vec<ListedLetter>, StoreError> {
         let order_by = match order {
             Order::Oldest => "ORDER BY failed_at ASC, id ASC",
             Order::Newest => "ORDER BY failed_at DESC, id DESC",
@@ -226,7 +226,7 @@ impl Store {
                 position = distance;
             }
             let entry = Entry::read(row)?;
-            Ok(Listed { position, entry })
+            Ok(ListedLetter { position, entry })
         })?;
         if order == Order::Newest {
             listed.reverse();

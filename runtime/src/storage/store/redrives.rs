@@ -40,14 +40,14 @@ pub enum JobState {
 /// What has become of a letter that is no longer pending.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Fate {
+pub enum LetterOutcome {
     Sent,
     Succeeded,
     Failed,
     Skipped,
 }
 
-/// The `state` column of a job's letter, which is `pending` or a [`Fate`].
+/// The `state` column of a job's letter, which is `pending` or a [`LetterOutcome`].
 #[derive(strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 enum LetterState {
@@ -300,7 +300,7 @@ impl Store {
     pub async fn note_batch(
         &self,
         job: &Redrive,
-        fates: Vec<(String, Fate)>,
+        fates: Vec<(String, LetterOutcome)>,
     ) -> Result<(), StoreError> {
         let update = "UPDATE wharfage_redriven
                       SET batch = $1, state = CASE WHEN state = 'pending' THEN $2 ELSE state END
@@ -314,7 +314,12 @@ impl Store {
     }
 
     /// Records how a redriven letter's run ended. Only the letter's first run counts.
-    pub async fn note_rerun(&self, job: &str, id: &str, fate: Fate) -> Result<(), StoreError> {
+    pub async fn note_rerun(
+        &self,
+        job: &str,
+        id: &str,
+        fate: LetterOutcome,
+    ) -> Result<(), StoreError> {
         let update = sql!(
             "UPDATE wharfage_redriven SET state = $1
              WHERE job = $2 AND id = $3 AND state NOT IN ('succeeded', 'failed')",
@@ -328,7 +333,7 @@ impl Store {
 
     /// Records, as batch -1, the letters that are not in the job but have the same body as a letter
     /// that is. [`Store::infer_reruns`] must not mistake them for letters that have failed again.
-    pub async fn note_bystanders(&self, job: &Redrive) -> Result<(), StoreError> {
+    pub async fn note_same_body_letters(&self, job: &Redrive) -> Result<(), StoreError> {
         let insert = sql!(
             "INSERT INTO wharfage_redriven
              SELECT $2, id, failed_at, body_hash, 'pending', -1 FROM wharfage_letters

@@ -68,7 +68,7 @@ impl Session {
             Ok(response) => {
                 let status = response.status();
                 let number = i64::from(status.as_u16());
-                span.note(KeyValue::new("http.response.status_code", number));
+                span.set_attribute(KeyValue::new("http.response.status_code", number));
                 if number >= 400 {
                     span.fail(status.as_str(), "");
                 }

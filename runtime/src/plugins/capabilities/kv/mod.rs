@@ -19,7 +19,7 @@ use crate::{
             wit::{ErrorKind, HostError, kv::Host},
         },
     },
-    storage::store::{KeyWrites, Scope, StoreError, Stored},
+    storage::store::{KeyScope, KeyValue, KeyWrites, StoreError},
 };
 
 const MAX_KEY_BYTES: usize = 512;
@@ -54,7 +54,7 @@ impl Host for State {
         value: Vec<u8>,
         ttl_ms: Option<u64>,
     ) -> Result<(), HostError> {
-        let stored = Some(Stored { value, ttl_ms });
+        let stored = Some(KeyValue { value, ttl_ms });
         dispatch(&self.run, &mut self.capabilities.kv, Write { key, stored }).await
     }
 
@@ -73,7 +73,7 @@ impl Host for State {
         let call = Swap {
             key,
             expected,
-            stored: Stored { value, ttl_ms },
+            stored: KeyValue { value, ttl_ms },
         };
         dispatch(&self.run, &mut self.capabilities.kv, call).await
     }
@@ -105,7 +105,7 @@ impl HostCall for Get {
 #[derive(Clone)]
 struct Write {
     key: String,
-    stored: Option<Stored>,
+    stored: Option<KeyValue>,
 }
 
 impl HostCall for Write {
@@ -125,7 +125,7 @@ impl HostCall for Write {
 struct Swap {
     key: String,
     expected: Option<Vec<u8>>,
-    stored: Stored,
+    stored: KeyValue,
 }
 
 impl HostCall for Swap {
@@ -206,7 +206,7 @@ impl RunState {
         &mut self,
         run: &RunContext,
         key: String,
-        stored: Option<Stored>,
+        stored: Option<KeyValue>,
     ) -> Result<(), HostError> {
         let value_bytes = stored.as_ref().map_or(0, |stored| stored.value.len());
         self.charge(run, key.len() + value_bytes)?;
@@ -230,7 +230,7 @@ impl RunState {
 }
 
 pub(super) fn records(keys: &KeyWrites) -> Vec<Record> {
-    let record = |(key, stored): (&String, &Option<Stored>)| Record::Entry {
+    let record = |(key, stored): (&String, &Option<KeyValue>)| Record::Entry {
         field: "keys",
         key: key.clone(),
         value: json!(stored.as_ref().map(|stored| as_text(&stored.value))),
@@ -248,8 +248,8 @@ fn authorize_key(run: &RunContext, key: &str) -> Result<(), HostError> {
     Ok(())
 }
 
-fn scope(run: &RunContext) -> Scope {
-    Scope::of(&run.plugin.name, run.partner.as_deref())
+fn scope(run: &RunContext) -> KeyScope {
+    KeyScope::of(&run.plugin.name, run.partner.as_deref())
 }
 
 async fn read_from_store(run: &RunContext, key: &str) -> Result<Option<Vec<u8>>, HostError> {

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{RunState, Sender};
 use crate::{
     model::{
-        Failure, Fields, Message, Properties, SHORT_STRING, Table, Value, category, code,
+        Failure, Fields, MAX_SHORT_STRING_BYTES, Message, Properties, Table, Value, category, code,
         fingerprint, headers, text,
     },
     plugins::{
@@ -56,7 +56,7 @@ impl HostCall for wit::outbox::Message {
             Value::table_size(&message.headers) + message.headers.len() * HEADER_OVERHEAD_BYTES;
         outbox.charge(run, message.body.len() + headers_bytes)?;
 
-        let partner = run.partner.as_deref().filter(|_| run.id_is_partners_own);
+        let partner = run.partner.as_deref().filter(|_| run.id_is_partner_scoped);
         let number = outbox.messages.len() + 1;
         message.properties.message_id = Some(message_id(partner, &run.task_id, number));
         message.set_header(headers::HOPS, i64::from(run.hops + 1));
@@ -175,7 +175,7 @@ fn checked_properties(given: Fields) -> Result<Properties, HostError> {
 
 /// Checks that `text` can be sent as one of AMQP's short strings. `what` names it in the error.
 fn short_string(what: &str, text: String) -> Result<String, HostError> {
-    if text.len() > SHORT_STRING {
+    if text.len() > MAX_SHORT_STRING_BYTES {
         let length = text.len();
         return Err(invalid(format!(
             "{what} is {length} bytes long, and AMQP allows 255"

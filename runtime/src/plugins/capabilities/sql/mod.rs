@@ -26,7 +26,7 @@ use crate::{
             wit::{self, ErrorKind, HostError},
         },
     },
-    storage::databases::{Answer, Database, Session, Value},
+    storage::databases::{Database, QueryResult, Session, Value},
 };
 
 pub const GRANT_KEY: Key = Key::new("sql", Kind::List(&Kind::Text))
@@ -104,7 +104,7 @@ impl Statement {
 
 impl HostCall for Statement {
     type State = RunState;
-    type Answer = Answer;
+    type Answer = QueryResult;
 
     fn authorize(&self, run: &RunContext) -> Result<(), HostError> {
         let is_granted = granted_database(run, &self.database).is_some();
@@ -113,12 +113,16 @@ impl HostCall for Statement {
         })
     }
 
-    async fn perform(self, run: &RunContext, state: &mut RunState) -> Result<Answer, HostError> {
+    async fn perform(
+        self,
+        run: &RunContext,
+        state: &mut RunState,
+    ) -> Result<QueryResult, HostError> {
         let session = state.session(run, &self.database).await?;
         Ok(session.run(self.sql, self.params, self.wants_rows).await?)
     }
 
-    fn record(&self, run: &RunContext, answer: &Result<Answer, HostError>) -> Option<Record> {
+    fn record(&self, run: &RunContext, answer: &Result<QueryResult, HostError>) -> Option<Record> {
         // A statement without a grant never reached a database.
         granted_database(run, &self.database).filter(|_| run.is_handler())?;
         Some(Record::Item {

@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 
 use crate::{
     plugins::sandbox::wit::{ErrorKind, HostError, sql::Value as WitValue},
-    storage::databases::{Kind, SqlError, Value},
+    storage::databases::{SqlError, SqlErrorKind, Value},
 };
 
 /// Shows a value in a report. A decimal is shown as a number, as SQLite would return it.
@@ -55,13 +55,13 @@ impl From<Value> for WitValue {
 impl From<SqlError> for HostError {
     fn from(error: SqlError) -> Self {
         let kind = match error.kind {
-            Kind::Denied => ErrorKind::Denied,
-            Kind::Invalid => ErrorKind::Invalid,
-            Kind::Conflict => ErrorKind::Conflict,
-            Kind::Unavailable => ErrorKind::Unavailable,
-            Kind::TimedOut => ErrorKind::TimedOut,
-            Kind::OverLimit => ErrorKind::OverLimit,
-            Kind::Other => ErrorKind::Other,
+            SqlErrorKind::Denied => ErrorKind::Denied,
+            SqlErrorKind::Invalid => ErrorKind::Invalid,
+            SqlErrorKind::Conflict => ErrorKind::Conflict,
+            SqlErrorKind::Unavailable => ErrorKind::Unavailable,
+            SqlErrorKind::TimedOut => ErrorKind::TimedOut,
+            SqlErrorKind::OverLimit => ErrorKind::OverLimit,
+            SqlErrorKind::Other => ErrorKind::Other,
         };
         Self {
             kind,

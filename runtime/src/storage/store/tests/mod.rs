@@ -139,12 +139,12 @@ fn redrive(id: &str, queue: &str) -> Redrive {
 }
 
 async fn set_key(store: &Store, name: &str, ttl_ms: Option<u64>, now: i64) {
-    let stored = Stored {
+    let stored = KeyValue {
         value: b"v".to_vec(),
         ttl_ms,
     };
     let keys = KeyWrites {
-        scope: Scope::default(),
+        scope: KeyScope::default(),
         writes: [(name.to_owned(), Some(stored))].into(),
     };
     store.write_keys(&keys, now).await.unwrap();

@@ -93,7 +93,7 @@ async fn tasks_go_on_while_every_read_connection_is_busy(url: DatabaseUrl) {
 
     let lease = granted(&store, &tracker("k", 0)).await;
     set_key(&store, "cursor", None, 0).await;
-    let value = store.key(&Scope::default(), "cursor", 1).await.unwrap();
+    let value = store.key(&KeyScope::default(), "cursor", 1).await.unwrap();
     store.report(&lease, &Report::default(), 1).await.unwrap();
 
     assert_eq!(value, Some(b"v".to_vec()));
