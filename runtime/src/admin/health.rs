@@ -298,7 +298,8 @@ mod tests {
         let host = Host::new("wharfage.toml".into(), config("queues.q = {}"), Vec::new()).unwrap();
         assert_eq!(services_health(&host).status, Status::Healthy);
 
-        host.supervisor.spawn("the sweeper", &(), |(), _| async { panic!("on purpose") });
+        host.supervisor
+            .spawn("the sweeper", &(), |(), _| async { panic!("on purpose") });
         tokio::time::sleep(Duration::from_millis(1)).await;
 
         let health = services_health(&host);

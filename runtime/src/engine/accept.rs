@@ -127,7 +127,8 @@ impl Accepted {
         decode::parse(message, &decoded.body, limits.json_depth, read).await
     }
 
-    /// Returns the route whose handler is going to run, unless the message's fate is decided already.
+    /// Returns the route whose handler is going to run, unless the message's fate is decided
+    /// already.
     pub fn route_to_run(&self) -> Option<&Arc<Route>> {
         let is_decided = matches!(self.next, NextStep::Decided(_));
         self.routed.route().filter(|_| !is_decided)

@@ -31,8 +31,9 @@ pub enum Disposition {
     Archive(Diagnosis),
     /// The message goes back to its queue unchanged, because its consumer is stopping or is gone.
     Requeue,
-    /// This is no final answer. A reload or a release came while the message waited. The caller passes the new
-    /// configuration to [`super::Accepted::reroute`], and executes the message again.
+    /// This is no final answer. A reload or a release came while the message waited. The caller
+    /// passes the new configuration to [`super::Accepted::reroute`], and executes the message
+    /// again.
     Reroute,
 }
 

@@ -1,9 +1,9 @@
 //! How long a message waits before its next run, and when it has had its last attempt.
 //!
-//! Each work queue has one wait queue for each delay that is configured for it. A wait queue returns
-//! its messages to the work queue after that fixed delay. A wait of any other length is made of
-//! several legs: with wait queues of 5 s and 30 s, a wait of 36 s takes legs of 30, 5 and 5 s.
-//! Between two legs, the message carries what is left of its wait in a header.
+//! Each work queue has one wait queue for each delay that is configured for it. A wait queue
+//! returns its messages to the work queue after that fixed delay. A wait of any other length is
+//! made of several legs: with wait queues of 5 s and 30 s, a wait of 36 s takes legs of 30, 5 and 5
+//! s. Between two legs, the message carries what is left of its wait in a header.
 
 use std::time::Duration;
 
@@ -79,8 +79,8 @@ impl<'a> WaitQueues<'a> {
         Some(self.first_leg(duration, state))
     }
 
-    /// Returns the next leg for a task that is due in `time`. It does not count towards `max_hold`. The
-    /// message carries no remainder, because its due time is read again at each delivery.
+    /// Returns the next leg for a task that is due in `time`. It does not count towards `max_hold`.
+    /// The message carries no remainder, because its due time is read again at each delivery.
     pub fn until_due(&self, time: Duration, retry_state: RetryState) -> Wait {
         Wait {
             delay: self.longest_within(time),
@@ -160,6 +160,8 @@ fn nth_or_last(delays: &[Duration], n: u32) -> Duration {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use proptest::prelude::*;
 
     use super::*;
@@ -169,121 +171,166 @@ mod tests {
         model::{Action, Failure, Verdict},
     };
 
-    const QUEUE: &str = r#"
-        queues.q = { retry = { delays = ["5s", "30s", "5m"], max_attempts = 4 }, max_hold = "1h" }
-        categories.once.retry = { max_attempts = 2 }
-        categories.greedy.retry = { max_attempts = 100, delays = ["30s"] }
-        limits.retry_after = "10m"
-    "#;
+    const CATEGORIES: [&str; 6] = [
+        "transient",
+        "partner_api",
+        "greedy",
+        "once",
+        "validation",
+        "made-up",
+    ];
 
-    /// Follows a wait to its end, and returns the seconds of each leg.
-    fn legs(wait_queues: &WaitQueues, first: Wait, retry_state: &mut RetryState) -> Vec<u64> {
-        let waits =
-            std::iter::successors(Some(first), |wait| wait_queues.next_leg(wait.retry_state));
-        waits
-            .inspect(|wait| *retry_state = wait.retry_state)
-            .map(|wait| wait.delay.as_secs())
-            .collect()
+    fn configuration(max_hold: &str) -> Arc<Config> {
+        config(&format!(
+            "queues.q.retry = {{ delays = ['5s', '30s', '5m'], max_attempts = 4 }}
+             queues.q.max_hold = '{max_hold}'
+             categories.once.retry = {{ max_attempts = 2 }}
+             categories.greedy.retry = {{ max_attempts = 100, delays = ['30s'] }}
+             limits.retry_after = '10m'"
+        ))
     }
 
-    /// The waits between the runs of a message that always fails.
-    fn life(category: &str, retry_after: Option<Duration>) -> Vec<Vec<u64>> {
-        let config = config(QUEUE);
-        let (queue, mut retry_state, mut waits) =
-            (&config.queues[0], RetryState::default(), Vec::new());
+    /// Follows a wait to its end, and returns the seconds of each leg.
+    fn legs(wait_queues: &WaitQueues, first: Wait, state: &mut RetryState) -> Vec<u64> {
+        let mut seconds = Vec::new();
+        let mut next = Some(first);
+        while let Some(wait) = next {
+            seconds.push(wait.delay.as_secs());
+            *state = wait.retry_state;
+            next = wait_queues.next_leg(*state);
+        }
+        seconds
+    }
+
+    /// Returns the waits between the runs of a task that always fails.
+    fn waits_of(category: &str, retry_after: Option<Duration>) -> Vec<Vec<u64>> {
+        let config = configuration("1h");
+        let queue = &config.queues[0];
         let wait_queues = WaitQueues::of(&config, queue);
         let failure = Failure {
             category: Some(category.into()),
             retry_after,
             ..Failure::default()
         };
-        while let Some(wait) = wait_queues.retry(
-            &queue.retry,
-            &classify(&config.categories, &failure, None),
-            retry_state,
-        ) {
-            waits.push(legs(&wait_queues, wait, &mut retry_state));
+        let classification = classify(&config.categories, &failure, None);
+        let mut state = RetryState::default();
+        let mut waits = Vec::new();
+        while let Some(wait) = wait_queues.retry(&queue.retry, &classification, state) {
+            waits.push(legs(&wait_queues, wait, &mut state));
         }
         waits
     }
 
     #[test]
-    fn each_category_waits_its_own_tiers_and_none_raises_the_attempts() {
-        assert_eq!(life("transient", None), [[5], [30], [300]]);
-        assert_eq!(life("partner_api", None), [[30], [300], [300]]);
-        assert_eq!(life("once", None), [[5]]);
-        assert_eq!(life("greedy", None), [[30], [30], [30]]);
+    fn each_category_has_its_own_delays_and_none_raises_the_attempts() {
+        assert_eq!(waits_of("transient", None), [[5], [30], [300]]);
+        assert_eq!(waits_of("partner_api", None), [[30], [300], [300]]);
+        assert_eq!(waits_of("once", None), [[5]]);
+        assert_eq!(waits_of("greedy", None), [[30], [30], [30]]);
     }
 
     #[test]
-    fn retry_after_chains_tiers_up_to_its_ceiling() {
+    fn retry_after_chains_wait_queues_up_to_its_ceiling() {
         assert_eq!(
-            life("transient", Some(Duration::from_secs(36))),
+            waits_of("transient", Some(Duration::from_secs(36))),
             [vec![30, 5, 5], vec![30, 5, 5], vec![300]]
         );
-        assert_eq!(life("once", Some(Duration::MAX)), [[300, 300]]);
+        assert_eq!(waits_of("once", Some(Duration::MAX)), [[300, 300]]);
     }
 
     #[test]
-    fn holds_back_off_through_the_tiers_and_use_all_of_max_hold() {
-        let config = config(&QUEUE.replace("1h", "11m"));
+    fn holds_back_off_through_the_wait_queues_and_use_all_of_max_hold() {
+        let config = configuration("11m");
         let wait_queues = WaitQueues::of(&config, &config.queues[0]);
-        let holds = std::iter::successors(wait_queues.hold(None, RetryState::default()), |wait| {
-            wait_queues.hold(None, wait.retry_state)
-        });
-        assert_eq!(
-            holds.map(|wait| wait.delay.as_secs()).collect::<Vec<_>>(),
-            [5, 30, 300, 300, 5, 5, 5, 5, 5]
-        );
+        let first = wait_queues.hold(None, RetryState::default());
+        let holds = std::iter::successors(first, |wait| wait_queues.hold(None, wait.retry_state));
+        let seconds: Vec<_> = holds.map(|wait| wait.delay.as_secs()).collect();
+        assert_eq!(seconds, [5, 30, 300, 300, 5, 5, 5, 5, 5]);
+    }
+
+    /// What a handler and its classifier make of one run.
+    #[derive(Clone, Debug)]
+    struct Answer {
+        /// With `None`, the handler defers the task.
+        category: Option<&'static str>,
+        requested_wait: Option<Duration>,
+        insists_on_retry: bool,
+    }
+
+    fn any_answer() -> impl Strategy<Value = Answer> {
+        let parts = (0..9_usize, any::<Option<u64>>(), any::<bool>());
+        parts.prop_map(|(index, ms, insists_on_retry)| Answer {
+            category: CATEGORIES.get(index).copied(),
+            // The shift spreads the waits over every order of magnitude.
+            requested_wait: ms.map(|ms| Duration::from_millis(ms >> (ms % 64))),
+            insists_on_retry,
+        })
+    }
+
+    fn wait_after(config: &Config, answer: &Answer, state: RetryState) -> Option<Wait> {
+        let queue = &config.queues[0];
+        let wait_queues = WaitQueues::of(config, queue);
+        let Some(category) = answer.category else {
+            return wait_queues.hold(answer.requested_wait, state);
+        };
+        let verdict = Verdict {
+            category: category.to_owned(),
+            action: answer.insists_on_retry.then_some(Action::Retry),
+            retry_after: answer.requested_wait,
+            ..Verdict::default()
+        };
+        let answer = ClassifierAnswer {
+            plugin: "errors".to_owned(),
+            verdict,
+        };
+        let classification = classify(&config.categories, &Failure::default(), Some(answer));
+        let wait = wait_queues.retry(&queue.retry, &classification, state);
+        wait.filter(|_| classification.action == Action::Retry)
     }
 
     proptest! {
         #![proptest_config(crate::fuzz::seeded())]
 
-        /// Whatever its handler and its classifier answer, and whatever counters it arrived with.
+        /// This holds whatever the plugins answer, and whatever counters the message came with.
         #[test]
         fn every_message_leaves_the_loop_within_its_ceilings(
             retries in prop_oneof![0..6_u32, Just(u32::MAX)],
-            remaining_delay in prop_oneof![Just(0), any::<u64>()],
-            answers in prop::collection::vec((0..9_usize, prop::option::of(any::<u64>()), any::<bool>()), 1..8),
+            remaining_ms in prop_oneof![Just(0), any::<u64>()],
+            answers in prop::collection::vec(any_answer(), 1..8),
         ) {
-            let config = config(QUEUE);
-            let (queue, wait_queues) = (&config.queues[0], WaitQueues::of(&config, &config.queues[0]));
-            let mut retry_state = RetryState { retries, remaining_delay: Duration::from_millis(remaining_delay), ..RetryState::default() };
-            let (mut failures, mut waited) = (0, 0);
-            if let Some(wait) = wait_queues.next_leg(retry_state) {
-                waited += legs(&wait_queues, wait, &mut retry_state).iter().sum::<u64>();
+            let config = configuration("1h");
+            let wait_queues = WaitQueues::of(&config, &config.queues[0]);
+            let remaining_delay = Duration::from_millis(remaining_ms);
+            let mut state = RetryState { retries, remaining_delay, ..RetryState::default() };
+            let mut failures = 0;
+            let mut seconds = 0;
+            if let Some(wait) = wait_queues.next_leg(state) {
+                seconds += legs(&wait_queues, wait, &mut state).iter().sum::<u64>();
             }
-            for (choice, ms, insists) in answers.into_iter().cycle() {
-                let retry_after = ms.map(|ms| Duration::from_millis(ms >> (ms % 64)));
-                let wait = match ["transient", "partner_api", "greedy", "once", "validation", "made-up"].get(choice) {
-                    None => wait_queues.hold(retry_after, retry_state),
-                    Some(category) => {
-                        failures += 1;
-                        let action = insists.then_some(Action::Retry);
-                        let verdict = Verdict { category: category.to_string(), action, retry_after, ..Verdict::default() };
-                        let classified = classify(&config.categories, &Failure::default(), Some(ClassifierAnswer { plugin: "c".into(), verdict }));
-                        let wait = wait_queues.retry(&queue.retry, &classified, retry_state);
-                        wait.filter(|_| classified.action == Action::Retry)
-                    }
-                };
-                let Some(wait) = wait else { break };
-                waited += legs(&wait_queues, wait, &mut retry_state).iter().sum::<u64>();
-                // max_hold, three retries at limits.retry_after, and as much again as the longer of those on arrival.
-                prop_assert!(failures < 4 && waited <= 3600 + 3 * 600 + 3600, "{failures} failures, {waited} s");
+            for answer in answers.iter().cycle() {
+                failures += u32::from(answer.category.is_some());
+                let Some(wait) = wait_after(&config, answer, state) else { break };
+                seconds += legs(&wait_queues, wait, &mut state).iter().sum::<u64>();
+                prop_assert!(failures < 4);
+                // The most is the wait that it came with, max_hold, and three times retry_after.
+                prop_assert!(seconds <= 3600 + 3600 + 3 * 600, "{seconds} s");
             }
         }
 
         #[test]
-        fn deferring_spends_no_attempt_waits_long_enough_and_ends(ms in prop_oneof![0..400_000_u64, any::<u64>()]) {
-            let config = config(QUEUE);
+        fn deferring_spends_no_attempt_waits_long_enough_and_ends(
+            ms in prop_oneof![0..400_000_u64, any::<u64>()],
+        ) {
+            let config = configuration("1h");
             let wait_queues = WaitQueues::of(&config, &config.queues[0]);
-            let (asked, mut retry_state, mut total) = (Duration::from_millis(ms), RetryState::default(), 0);
-            while let Some(wait) = wait_queues.hold(Some(asked), retry_state) {
-                let waited: u64 = legs(&wait_queues, wait, &mut retry_state).iter().sum();
-                prop_assert!(waited * 1000 >= ms.max(1) && waited * 1000 <= ms + 5000);
-                total += waited;
-                prop_assert_eq!((retry_state.held.as_secs(), retry_state.retries), (total, 0));
+            let mut state = RetryState::default();
+            let mut total = 0;
+            while let Some(wait) = wait_queues.hold(Some(Duration::from_millis(ms)), state) {
+                let seconds: u64 = legs(&wait_queues, wait, &mut state).iter().sum();
+                prop_assert!(seconds * 1000 >= ms.max(1) && seconds * 1000 <= ms + 5000);
+                total += seconds;
+                prop_assert_eq!(state.held.as_secs(), total);
+                prop_assert_eq!(state.retries, 0);
                 prop_assert!(total <= 3600);
             }
         }

@@ -211,8 +211,8 @@ pub fn host_shortage(failure: &Failure, ports: &impl Ports) -> Option<HoldReason
     Some(reason)
 }
 
-/// Writes the run's `kv` keys and its tracker in one transaction, which also ends the tracker's lease.
-/// `finished` is `None` if the delivery was lost, and then only the lease is ended.
+/// Writes the run's `kv` keys and its tracker in one transaction, which also ends the tracker's
+/// lease. `finished` is `None` if the delivery was lost, and then only the lease is ended.
 async fn record(admitted: &Admitted<'_>, ports: &impl Ports, finished: Option<&mut Finished>) {
     let has_keys = finished
         .as_ref()

@@ -157,7 +157,8 @@ impl Host {
         ))
     }
 
-    /// Runs until the host has been told to stop and has drained. With no snapshot, there is no worker.
+    /// Runs until the host has been told to stop and has drained. With no snapshot, there is no
+    /// worker.
     pub async fn run(self: &Arc<Self>, snapshot: Option<Snapshot>) {
         // The recorder stops last, because draining tasks can still add dead letters.
         let recording = Supervisor::new(CancellationToken::new(), self.panics.clone());

@@ -1,4 +1,5 @@
-//! Keeping a consumer on one queue through whatever happens to the broker, and draining it at the end.
+//! Keeping a consumer on one queue through whatever happens to the broker, and draining it at the
+//! end.
 
 use std::{
     pin::pin,

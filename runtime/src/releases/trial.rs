@@ -33,7 +33,8 @@ pub struct Trial {
     pub would_succeed: u32,
     pub would_fail: u32,
     pub inconclusive: u32,
-    /// Whether the trial stopped at its limit or ran out of time, so that there may be more letters.
+    /// Whether the trial stopped at its limit or ran out of time, so that there may be more
+    /// letters.
     pub incomplete: bool,
     /// The letters that would not succeed, with the largest group first.
     pub groups: Vec<TrialGroup>,
@@ -81,7 +82,8 @@ struct Candidate {
 }
 
 impl Releases {
-    /// Tries a version on up to `limit` letters that match the filters and would now go to `plugin`.
+    /// Tries a version on up to `limit` letters that match the filters and would now go to
+    /// `plugin`.
     pub async fn trial(
         &self,
         actor: &str,

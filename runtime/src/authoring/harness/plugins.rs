@@ -127,7 +127,8 @@ impl Harness {
     }
 }
 
-/// The harness uses a cache in the user's own folder, because only the host may write to the host's.
+/// The harness uses a cache in the user's own folder, because only the host may write to the
+/// host's.
 fn sandbox() -> Arc<Sandbox> {
     let folder_in = |variable| {
         let folder = PathBuf::from(std::env::var_os(variable)?);

@@ -1,4 +1,5 @@
-//! What happened in a test case, as the JSON that `plugin run` prints and that `expect` is checked against.
+//! What happened in a test case, as the JSON that `plugin run` prints and that `expect` is checked
+//! against.
 
 use std::{sync::Arc, time::Duration};
 

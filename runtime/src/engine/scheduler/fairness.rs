@@ -97,7 +97,8 @@ impl RunHistory {
         running > 0 && self.time_without_progress(now) > STALL_AFTER.max(several_runs)
     }
 
-    /// `has_seen_others` says whether another lane has recently used the thing that is being shared out.
+    /// `has_seen_others` says whether another lane has recently used the thing that is being shared
+    /// out.
     pub fn trust(&self, running: u32, has_seen_others: bool, now: Instant) -> Trust {
         match self.usual_run {
             None => Trust::Low,

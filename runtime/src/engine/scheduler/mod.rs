@@ -18,17 +18,18 @@
 //!
 //! For example, partner A's API hangs, and A has 700 large compressed messages ahead of B's:
 //!
-//! 1. A's first tasks start. `fairness.rs` and `memory.rs` stop A before it has every slot or all of
-//!    the memory. The rest of A's tasks wait with only their compressed bodies, and fill the prefetch.
+//! 1. A's first tasks start. `fairness.rs` and `memory.rs` stop A before it has every slot or all
+//!    of the memory. Its other tasks wait with only their compressed bodies, and fill the prefetch.
 //! 2. Half a second later, the review sees that none of A's runs has ended. It marks A as stalled.
 //! 3. A may now keep half of the prefetch. Its other tasks are held, and so is each new one.
 //! 4. That frees places, so the broker delivers the rest of A's backlog, and then B's messages.
 //!
 //! `queues/consumer.rs` does the consumer's part. The bodies that it has received count against its
-//! [`Scheduler::consumer_budget`] until their tasks start, and against the memory budget after that.
-//! When messages are large, it lowers its prefetch to fit.
+//! [`Scheduler::consumer_budget`] until their tasks start, and against the memory budget after
+//! that. When messages are large, it lowers its prefetch to fit.
 //!
-//! Pauses and breakers (`breaker.rs`) hold a task at once. All of this state belongs to one replica.
+//! Pauses and breakers (`breaker.rs`) hold a task at once. All of this state belongs to one
+//! replica.
 
 mod breaker;
 mod connections;

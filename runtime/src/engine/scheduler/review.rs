@@ -1,4 +1,5 @@
-//! The regular review of all lanes. A lane that hangs causes no events, so only a timer can find it.
+//! The regular review of all lanes. A lane that hangs causes no events, so only a timer can find
+//! it.
 
 use std::time::Duration;
 

@@ -215,7 +215,8 @@ impl Slots {
         let lane = self.lane(id);
         lane.history.record_end(took, now);
         if took.is_some() {
-            // The lane is moving again, so it need not wait for the next review to get its room back.
+            // The lane is moving again, so it need not wait for the next review to get its room
+            // back.
             let is_stalled = |cause| cause == CongestionCause::Stalled;
             lane.congestion
                 .take_if(|congestion| is_stalled(congestion.cause));

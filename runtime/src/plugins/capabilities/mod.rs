@@ -90,7 +90,8 @@ pub(super) const IMPORTS: [(&str, &str, Option<&str>); 7] = [
     ("mail", "wharfage:plugin/outbox", Some("mail")),
 ];
 
-/// Returns the fields that capabilities fill in a test's report, as they are when nothing is recorded.
+/// Returns the fields that capabilities fill in a test's report, as they are when nothing is
+/// recorded.
 pub fn empty_report() -> serde_json::Value {
     serde_json::json!({
         "stage": null, "annotations": {}, "logs": [],

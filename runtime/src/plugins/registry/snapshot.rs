@@ -164,7 +164,8 @@ impl Snapshot {
     }
 
     /// Sets or removes a plugin's release. A release is left out if its plugin has since been
-    /// pinned, has another file or owner, or is used for something that the release does not export.
+    /// pinned, has another file or owner, or is used for something that the release does not
+    /// export.
     pub(super) fn set_released(&mut self, plugin: &str, released: Option<&Released>) {
         self.released.remove(plugin);
         let Some((file, released)) = self.files.get(plugin).zip(released) else {

@@ -39,7 +39,8 @@ impl Instance {
             instance.state_mut().begin_run(run);
             return instance;
         }
-        // Idle instances take room in the pool too, so the oldest one makes way if the pool is full.
+        // Idle instances take room in the pool too, so the oldest one makes way if the pool is
+        // full.
         if idle.len() > code.instance_permits.available_permits() {
             idle.pop_front();
         }
@@ -115,7 +116,8 @@ impl Instance {
             .await
     }
 
-    /// Starts the call's first time slice, and instantiates the component if this is the first call.
+    /// Starts the call's first time slice, and instantiates the component if this is the first
+    /// call.
     async fn begin_call(&mut self, code: &Code) -> wasmtime::Result<component::Instance> {
         self.store.set_epoch_deadline(FIRST_SLICE_EPOCHS);
         self.calls += 1;

@@ -1,4 +1,5 @@
-//! A plugin's log lines and standard streams. They are capped for each run, and secrets are removed.
+//! A plugin's log lines and standard streams. They are capped for each run, and secrets are
+//! removed.
 
 use std::sync::Arc;
 
