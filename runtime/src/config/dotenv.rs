@@ -96,11 +96,20 @@ fn starts_with_set_variable(text: &str, variables: &Variables) -> bool {
 /// Asks dotenvy whether it takes a `$` between `before` and `after` as the start of a variable.
 /// It does not if the `$` is in single quotes, escaped or in a comment. To find out, this puts a
 /// variable of its own in that position, and looks for the variable's value in the result.
+///
+/// dotenvy does not check the text that follows a bare `$name`, so a line can be valid with its own
+/// `$` and not with this variable. A new error therefore also shows that the `$` is substituted.
 fn is_substituted(before: &str, after: &str) -> bool {
     const MARKER: char = '\u{ffff}';
-    let source = format!("WHARFAGE_MARKER={MARKER}\n{before}${{WHARFAGE_MARKER}}{after}");
-    let entries = dotenvy::from_read_iter(source.as_bytes()).skip(1);
+    let probe = format!("WHARFAGE_MARKER={MARKER}\n{before}${{WHARFAGE_MARKER}}{after}");
+    let entries = dotenvy::from_read_iter(probe.as_bytes()).skip(1);
     entries.flatten().any(|(_, value)| value.contains(MARKER))
+        || count_errors(&probe) > count_errors(&format!("{before}${after}"))
+}
+
+fn count_errors(source: &str) -> usize {
+    let entries = dotenvy::from_read_iter(source.as_bytes());
+    entries.filter(Result::is_err).count()
 }
 
 #[cfg(test)]
@@ -122,6 +131,14 @@ mod tests {
         let source = "A='x'$word\nB=x'$word'\nC=\"one\npa$word two\"\nD='one\nE=$word'\n";
         let (_, bad_lines) = parse(source);
         assert_eq!(bad_lines, BTreeSet::from([1, 4]));
+    }
+
+    #[test]
+    fn a_dollar_is_an_error_whatever_follows_its_name() {
+        for source in ["PASS=pa$word x", r#"PASS="pa$word\d""#] {
+            let (_, bad_lines) = parse(source);
+            assert_eq!(bad_lines, BTreeSet::from([1]), "{source}");
+        }
     }
 
     #[test]
