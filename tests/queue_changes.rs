@@ -53,7 +53,7 @@ async fn an_added_queue_gets_every_service_and_a_removed_one_keeps_its_messages(
         host.get("/metrics")
             .await
             .1
-            .contains(&format!("name=\"{new}\""))
+            .contains(&format!("wharfage_queue_messages{{queue=\"{new}\""))
     };
     wait_until("the new queue's depth in the metrics", has_metrics).await;
     assert_eq!(queues_in_health(&host).await, [&*rig.queue, &new]);

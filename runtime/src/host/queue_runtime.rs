@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Host, Part};
-use crate::{config::Queue, queues::monitor::Monitor, supervisor::Supervisor, telemetry::metrics};
+use crate::{config::Queue, queues::monitor::Monitor, supervisor::Supervisor};
 
 /// The runtimes of all queues, by the queues' names on the broker.
 #[derive(Default)]
@@ -175,9 +175,7 @@ impl QueueRuntime {
         let host = &self.host;
         let name = &self.initial.name;
         let config = host.config.get();
-        for plan in host.topology.forget(name, &config) {
-            metrics::set_queue_depth(name, &plan.name, &plan.role.to_string(), None);
-        }
+        host.topology.forget(name, &config);
         host.dlq.forget_queue(name);
         host.archiver.forget(name);
         if config.queue_named(name).is_none() {

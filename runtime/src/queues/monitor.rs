@@ -14,7 +14,7 @@ use crate::{
     model::{millis, now_ms},
     rabbitmq::{
         Broker, BrokerError,
-        plan::{Plan, Role},
+        plan::{Plan, QueuePlan, Role},
         topology::Topology,
     },
     telemetry::metrics::{self, DeliveryOutcome, RouteMetrics},
@@ -42,6 +42,8 @@ pub struct Monitor {
     dlq: Arc<Dlq>,
     /// The samples of each work queue, oldest first.
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
+    /// For each work queue, the queues whose depths are in the metrics.
+    measured: Mutex<HashMap<String, Vec<(String, Role)>>>,
 }
 
 /// The depths of a work queue and its related queues.
@@ -98,12 +100,31 @@ impl Monitor {
             topology,
             dlq,
             history: Mutex::default(),
+            measured: Mutex::default(),
         }
     }
 
-    /// Drops the history of a queue that has been removed.
+    /// Drops the history and the metrics of a queue that has been removed.
     pub fn forget(&self, work_queue: &str) {
         self.history.lock().remove(work_queue);
+        self.keep_depths(work_queue, &[]);
+    }
+
+    /// Drops the metrics of each queue that was measured for `work_queue` and is not in `plans`.
+    fn keep_depths(&self, work_queue: &str, plans: &[QueuePlan]) {
+        let kept: Vec<_> = plans
+            .iter()
+            .map(|plan| (plan.name.clone(), plan.role))
+            .collect();
+        let mut measured = self.measured.lock();
+        for (name, role) in measured.remove(work_queue).unwrap_or_default() {
+            if !kept.contains(&(name.clone(), role)) {
+                metrics::set_queue_depth(work_queue, &name, &role.to_string(), None);
+            }
+        }
+        if !kept.is_empty() {
+            measured.insert(work_queue.to_owned(), kept);
+        }
     }
 
     /// Takes a reading, and adds it to the queue's history. If one of the queues has been deleted,
@@ -118,9 +139,7 @@ impl Monitor {
             reading = declared.and(self.read(queue).await);
         }
         let Ok(reading) = reading else {
-            for plan in Plan::of(&config, queue).queues {
-                metrics::set_queue_depth(&queue.name, &plan.name, &plan.role.to_string(), None);
-            }
+            self.keep_depths(&queue.name, &[]);
             return;
         };
         let meters = meters_of(&config, queue);
@@ -144,7 +163,9 @@ impl Monitor {
     /// metrics.
     pub async fn read(&self, queue: &Queue) -> Result<Reading, BrokerError> {
         let mut reading = Reading::default();
-        for plan in Plan::of(&self.config.get(), queue).queues {
+        let plans = Plan::of(&self.config.get(), queue).queues;
+        self.keep_depths(&queue.name, &plans);
+        for plan in plans {
             let (messages, consumers) = match plan.role {
                 Role::DeadLetter => self.dlq.depth(queue).await?,
                 _ => {

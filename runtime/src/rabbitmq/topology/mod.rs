@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::{
     Broker, BrokerError, PublishError,
     drift::{DeclaredQueue, Drift},
-    plan::{Plan, QueuePlan, Role, staging_name},
+    plan::{Plan, Role, staging_name},
 };
 use crate::{
     config::{Config, Queue},
@@ -138,8 +138,7 @@ impl Topology {
     }
 
     /// Forgets the queues that were declared for `work_queue` and that `config` no longer needs.
-    /// Returns their plans.
-    pub fn forget(&self, work_queue: &str, config: &Config) -> Vec<QueuePlan> {
+    pub fn forget(&self, work_queue: &str, config: &Config) {
         let needed: HashSet<String> = config
             .queues
             .iter()
@@ -147,10 +146,7 @@ impl Topology {
             .map(|plan| plan.name)
             .collect();
         let mut queues = self.queues.write();
-        let obsolete = queues.extract_if(.., |name, known| {
-            known.declared_for == work_queue && !needed.contains(name)
-        });
-        obsolete.map(|(_, known)| known.declared.plan).collect()
+        queues.retain(|name, known| known.declared_for != work_queue || needed.contains(name));
     }
 
     /// Returns every difference between the plans and the broker that the latest declares found.
