@@ -1,5 +1,7 @@
 //! Tests of tracked routes, which handle each key only once.
 
+use std::time::Duration;
+
 use crate::support::*;
 
 /// TEST tasks are tracked by their `key`, and FREE tasks are not tracked.
@@ -245,4 +247,36 @@ async fn an_option_in_the_query_of_an_import_is_refused_and_not_ignored() {
         "400",
     );
     assert_eq!(host.api("GET /api/trackers", Value::Null).await["total"], 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_retention_takes_effect_on_reload() {
+    let rig = Rig::new(ROUTES).await;
+    let host = rig.start().await;
+    rig.send([json!({"key": 1})]).await;
+    host.wait_for("done", 1).await;
+    wait_for_tracker(&host, "status=processed").await;
+    tokio::time::sleep(Duration::from_millis(1100)).await;
+
+    rig.configure_over(&[ROUTES, "store.keep_trackers = '1s'"]);
+
+    let swept = host.wait_for("deleted expired rows", 1).await;
+    assert_eq!(swept[0]["rows"], 1);
+    let listed = host.api("GET /api/trackers", Value::Null).await;
+    assert_eq!(listed["trackers"], json!([]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stopped_host_leaves_its_trackers_in_the_one_file_that_is_configured() {
+    let rig = Rig::new(&format!("{ROUTES}store.url = 'sqlite:first.db'")).await;
+    let mut host = rig.start().await;
+    rig.send([json!({"key": 1})]).await;
+    host.wait_for("done", 1).await;
+    host.stop().await;
+
+    std::fs::copy(rig.path("first.db"), rig.path("copy.db")).unwrap();
+    rig.configure_over(&[ROUTES, "store.url = 'sqlite:copy.db'"]);
+    let host = rig.start().await;
+
+    wait_for_tracker(&host, "status=processed").await;
 }

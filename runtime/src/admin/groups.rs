@@ -33,13 +33,13 @@ pub async fn list(
 ) -> ApiResult<GroupsReply> {
     let filter = Selection::from(&query).to_filter(&queue, &caller)?;
     let rescan = caller.allowed_rescan(query.refresh);
-    let standing = host.dlq.refresh_catalogue(&queue, rescan).await?;
+    let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let page = page(query.limit, query.offset);
     let groups = host.store.groups(&filter, page, now_ms()).await?;
     Ok(Json(GroupsReply {
         groups: groups.into_iter().map(group_reply).collect(),
-        as_of: standing.as_of.map(text::time),
-        warning: caller.visible_warning(standing.warning),
+        as_of: status.as_of.map(text::time),
+        warning: caller.visible_warning(status.warning),
     }))
 }
 

@@ -16,7 +16,7 @@ use crate::{
     host::Host,
     letters::group,
     model::text,
-    storage::store::{Entry, Filter, ListedLetter, Order, Page},
+    storage::store::{BodyKind, Entry, Filter, ListedLetter, Order, Page},
 };
 
 /// Lists dead letters, by failure time and then by id.
@@ -35,7 +35,7 @@ pub async fn list(
 ) -> ApiResult<LettersReply> {
     let filter = Selection::from(&query).to_filter(&queue, &caller)?;
     let rescan = caller.allowed_rescan(query.refresh);
-    let standing = host.dlq.refresh_catalogue(&queue, rescan).await?;
+    let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let order = query.order.unwrap_or_default();
     let page = page(query.limit, query.offset);
     let (total, letters) = host.store.page_of_letters(filter, order, page).await?;
@@ -45,8 +45,8 @@ pub async fn list(
             .map(|listed| listed_letter_reply(listed, &caller))
             .collect(),
         total,
-        as_of: standing.as_of.map(text::time),
-        warning: caller.visible_warning(standing.warning),
+        as_of: status.as_of.map(text::time),
+        warning: caller.visible_warning(status.warning),
     }))
 }
 
@@ -94,9 +94,9 @@ pub fn letter_reply(entry: Entry) -> LetterReply {
     LetterReply {
         position: None,
         group: group::id(&entry.letter),
-        task_info: body_of_kind(&entry, "json").and_then(raw_json),
-        body_text: body_of_kind(&entry, "text"),
-        body_base64: body_of_kind(&entry, "base64"),
+        task_info: body_of_kind(&entry, BodyKind::Json).and_then(raw_json),
+        body_text: body_of_kind(&entry, BodyKind::Text),
+        body_base64: body_of_kind(&entry, BodyKind::Base64),
         body_size: entry.body_size,
         body_truncated: entry.is_cut_short(),
         id: entry.letter.id,
@@ -116,7 +116,7 @@ pub fn letter_reply(entry: Entry) -> LetterReply {
     }
 }
 
-fn body_of_kind(entry: &Entry, kind: &str) -> Option<String> {
+fn body_of_kind(entry: &Entry, kind: BodyKind) -> Option<String> {
     (entry.body_kind == kind).then(|| entry.body.clone())
 }
 

@@ -69,7 +69,7 @@ pub async fn stats(
 ) -> ApiResult<StatsReply> {
     let rescan = caller.allowed_rescan(query.refresh);
     let (as_of, mut warning) = match host.dlq.refresh_catalogue(&queue, rescan).await {
-        Ok(standing) => (standing.as_of, standing.warning),
+        Ok(status) => (status.as_of, status.warning),
         Err(error) => (None, Some(error.to_string())),
     };
     // The broker's depths count every partner's messages, so a partner is not told them.

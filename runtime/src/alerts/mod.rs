@@ -234,6 +234,8 @@ impl Alerts {
     /// reported within `alerts.throttle`.
     async fn report_breakers(&self, queue: &Queue) -> Result<(), StoreError> {
         let config = self.config.get();
+        // Each partner has a mark of its own, so the old ones must not pile up in memory.
+        self.throttle.forget("breaker:", throttle_cutoff(&config));
         let mut marks = Vec::new();
         let mut breakers = Vec::new();
         for breaker in self.store.breakers(&queue.name, None, now_ms()).await? {

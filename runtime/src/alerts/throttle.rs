@@ -45,6 +45,12 @@ impl Throttle {
         let _ = self.store.set_marks([mark.to_owned()], last_sent_at).await;
     }
 
+    /// Forgets the alerts whose marks start with `prefix`, and that were not sent after `cutoff`.
+    pub fn forget(&self, prefix: &str, cutoff: i64) {
+        let mut last_sent = self.last_sent.lock();
+        last_sent.retain(|mark, sent_at| !mark.starts_with(prefix) || *sent_at > cutoff);
+    }
+
     /// Keeps and returns the later of `time` and the time that this replica already remembers.
     fn remember(&self, mark: &str, time: i64) -> i64 {
         let mut last_sent = self.last_sent.lock();

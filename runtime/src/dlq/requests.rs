@@ -25,8 +25,8 @@ pub struct Actor {
     pub partner: Option<String>,
 }
 
-/// What an operator can ask of a dead-letter queue. A request with `most` takes at most that many
-/// letters, oldest first.
+/// What an operator can ask of a dead-letter queue. A request with `max_letters` takes at most that
+/// many letters, oldest first.
 #[derive(Debug)]
 pub enum Request {
     RetryAll {

@@ -2,6 +2,7 @@
 
 mod queue_runtime;
 mod reload;
+mod sweeper;
 
 use std::{
     path::PathBuf,
@@ -20,7 +21,6 @@ use crate::{
     dlq::{Dlq, DlqParts, archiver::Archiver, policy_limits::PolicyLimits},
     engine::Scheduler,
     mail::Mailer,
-    model::now_ms,
     plugins::registry::{Registry, Snapshot},
     queues::{Settler, SharedHolds, Worker, monitor::Monitor},
     rabbitmq::{Broker, topology::Topology},
@@ -32,7 +32,6 @@ use crate::{
     supervisor::{PanicLog, Supervisor},
 };
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 /// At a stop, background work gets at least this long to finish, even if `limits.drain` is shorter.
 const MIN_STOP_TIME: Duration = Duration::from_secs(1);
 
@@ -182,6 +181,7 @@ impl Host {
         let _ = tokio::join!(services, self.queues.finished());
         recording.stop.cancel();
         tokio::join!(self.recorder.flush(), self.broker.close());
+        self.store.checkpoint().await;
     }
 
     /// Says why the host is not taking messages, if it is not. Anyone may read the answer, so it
@@ -204,14 +204,9 @@ impl Host {
         services.spawn("the reloader", self, |host, stop| async move {
             stop.run_until_cancelled(host.reloader.run(&host)).await;
         });
-        services.repeat(
-            "the store's sweeper",
-            SWEEP_INTERVAL,
-            self,
-            |host| async move {
-                host.sweep_store().await;
-            },
-        );
+        services.spawn("the store's sweeper", self, |host, stop| async move {
+            stop.run_until_cancelled(sweeper::run(&host)).await;
+        });
         if self.runs(Part::Api) {
             services.spawn("the redrive runner", &self.dlq, |dlq, _| async move {
                 dlq.run_redrives().await;
@@ -298,25 +293,6 @@ impl Host {
             }
         };
         self.has_caught_up.get_or_init(load).await;
-    }
-
-    /// Deletes the store's expired rows. The store logs its own failures.
-    async fn sweep_store(&self) {
-        let config = self.config.get();
-        let queues: Vec<_> = config
-            .queues
-            .iter()
-            .map(|queue| queue.name.clone())
-            .collect();
-        // This comes first, or the sweep could take a configured queue for one that was removed.
-        if self
-            .store
-            .note_configured_queues(&queues, now_ms())
-            .await
-            .is_ok()
-        {
-            while let Ok(true) = self.store.sweep(&config.retention, now_ms()).await {}
-        }
     }
 
     /// Returns how long background work may go on after it has been told to stop.

@@ -30,6 +30,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Reloader {
     file: PathBuf,
     pub requested: Notify,
+    /// Wakes the sweeper when a new configuration is in effect.
+    pub(super) has_reloaded: Notify,
     /// Says what is on disk but not in effect.
     problem: Mutex<Option<String>>,
     /// The plugin files and migration folders that the file on disk names, even if it was refused.
@@ -79,6 +81,7 @@ impl Reloader {
         Self {
             file,
             requested: Notify::new(),
+            has_reloaded: Notify::new(),
             problem: Mutex::default(),
             inputs: Mutex::new(inputs_of(config)),
         }
@@ -176,6 +179,7 @@ impl Reloader {
         for name in &changes.to_start {
             host.start_queue(name);
         }
+        self.has_reloaded.notify_one();
         Ok(reloaded)
     }
 

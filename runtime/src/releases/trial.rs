@@ -15,7 +15,7 @@ use crate::{
     letters::{group, redriven},
     model::{HoldReason, body, charset, text},
     plugins::{Observer, Plugin, Runnable, Simulation, registry::Snapshot},
-    storage::store::{Entry, Filter, Order, Page},
+    storage::store::{BodyKind, Entry, Filter, Order, Page},
 };
 
 const CONCURRENT_RUNS: usize = 4;
@@ -164,7 +164,7 @@ impl Candidate {
         let mut message = redriven(queue, &entry.message(), &queue.name);
         // The catalogue keeps a body as it was decoded, so the engine must not decode it again.
         body::remove_compression_marks(&mut message);
-        if entry.body_kind == "json" {
+        if entry.body_kind == BodyKind::Json {
             charset::declare_utf8(&mut message.properties);
         }
 

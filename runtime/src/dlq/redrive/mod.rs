@@ -68,8 +68,13 @@ impl Dlq {
         if !self.store.add_redrive(&job, &plan.filter, limit).await? {
             return Err(DlqError::RedriveUnderWay);
         }
-        let count = self.store.count_redriven(&job.id, 0).await?.total();
-        let detail = format!("{} at {}", job.selection, job.rate);
+        // The job has started, so it is audited even if its letters cannot be counted.
+        let mut detail = format!("{} at {}", job.selection, job.rate);
+        let counts = self.store.count_redriven(&job.id, 0).await;
+        if counts.is_err() {
+            detail.push_str("; its letters could not be counted");
+        }
+        let count = counts.unwrap_or_default().total();
         self.audit_job(actor, "startRedrive", &job, count, &detail)
             .await;
         self.has_new_redrive.notify_one();

@@ -60,15 +60,23 @@ impl Dlq {
         }
         let is_stored = self.store.advance_redrive(&job, claimed_until).await?;
         if is_stored && job.state != JobState::Running {
-            let counts = self.store.count_redriven(&job.id, 0).await?;
-            let detail = format!(
-                "{}, {} succeeded, {} failed. {}",
-                job.state, counts.succeeded, counts.failed, job.note
-            );
-            self.audit_job(&job.actor, "endRedrive", &job, counts.sent(), &detail)
-                .await;
+            self.audit_end(&job).await;
         }
         Ok(())
+    }
+
+    /// Records that the job has ended, even if its letters cannot be counted.
+    async fn audit_end(&self, job: &Redrive) {
+        let (sent, results) = match self.store.count_redriven(&job.id, 0).await {
+            Ok(counts) => (
+                counts.sent(),
+                format!("{} succeeded, {} failed", counts.succeeded, counts.failed),
+            ),
+            Err(_) => (0, "its letters could not be counted".to_owned()),
+        };
+        let detail = format!("{}, {results}. {}", job.state, job.note);
+        self.audit_job(&job.actor, "endRedrive", job, sent, &detail)
+            .await;
     }
 
     /// Renews the claim until the step has ended, and returns the time at which the claim runs out.
@@ -166,18 +174,18 @@ impl Dlq {
             job.due_at += millis(interval * sent);
             job.next_batch = pacing::next_batch_size(sent, interval, began.elapsed());
         }
-        let mut fates = Vec::new();
+        let mut outcomes = Vec::new();
         for id in results.retried_ids {
-            fates.push((id, LetterOutcome::Sent));
+            outcomes.push((id, LetterOutcome::Sent));
         }
         if acted.is_ok() {
-            // The store keeps the first fate that it is given for a letter, so this applies only to
+            // The store keeps the first outcome that it is given for a letter, so this applies only to
             // the letters that were not sent.
             for id in ids {
-                fates.push((id, LetterOutcome::Skipped));
+                outcomes.push((id, LetterOutcome::Skipped));
             }
         }
-        self.store.note_batch(job, fates).await?;
+        self.store.note_batch(job, outcomes).await?;
         acted
     }
 }

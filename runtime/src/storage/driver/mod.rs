@@ -26,6 +26,7 @@ use schema::Schema;
 pub use schema::{Migration, Migrations};
 pub(crate) use statement::sql;
 pub use statement::{Param, Statement};
+use tokio::sync::Semaphore;
 
 use crate::{config::DatabaseUrl, model::text};
 
@@ -33,12 +34,15 @@ use crate::{config::DatabaseUrl, model::text};
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How many calls of [`Db::read`] can run at once. Further calls wait.
 pub const READ_CONNECTIONS: usize = 4;
+/// How many of those calls can be [searches](Statement::search).
+pub const MAX_SEARCHES: usize = READ_CONNECTIONS - 1;
 
 /// The store's database. It connects and migrates when it is first used, and again after a failure.
 pub struct Db {
     engine: Engine,
     health: Health,
     schema: Arc<Schema>,
+    searches: Semaphore,
     /// The statements given to [`Db::read`], so that a test can check their plans.
     #[cfg(test)]
     pub reads: parking_lot::Mutex<Vec<Statement>>,
@@ -66,6 +70,7 @@ impl Db {
             engine,
             health: Health::default(),
             schema,
+            searches: Semaphore::new(MAX_SEARCHES),
             #[cfg(test)]
             reads: parking_lot::Mutex::default(),
         })
@@ -138,6 +143,11 @@ impl Db {
             self.query(sql!("SELECT 1")).await?;
         }
         let read = async {
+            let _permit = if statement.is_search {
+                self.searches.acquire().await.ok()
+            } else {
+                None
+            };
             match &self.engine {
                 Engine::Sqlite(db) => db.read(statement).await,
                 Engine::Postgres(db) => db.read(statement, timeout).await,
@@ -151,6 +161,14 @@ impl Db {
             tracing::warn!(error = error.message(), "a listing of the store failed");
         }
         result
+    }
+
+    /// Copies SQLite's write-ahead log into the database's own file. A failure loses nothing,
+    /// because the log is read when the file is next opened.
+    pub async fn checkpoint(&self) {
+        if self.is_sqlite() && !self.health.is_down() {
+            let _ = self.query(sql!("PRAGMA wal_checkpoint(PASSIVE)")).await;
+        }
     }
 
     async fn is_ready_for_reads(&self) -> bool {

@@ -8,6 +8,7 @@ pub struct Statement {
     pub(super) sql: Cow<'static, str>,
     pub(super) params: Vec<Param>,
     pub(super) is_durable: bool,
+    pub(super) is_search: bool,
 }
 
 /// The value of one parameter.
@@ -36,6 +37,7 @@ impl Statement {
             sql: sql.into(),
             params,
             is_durable: false,
+            is_search: false,
         }
     }
 
@@ -44,6 +46,15 @@ impl Statement {
     pub fn durable(self) -> Self {
         Self {
             is_durable: true,
+            ..self
+        }
+    }
+
+    /// Marks a query that may read a whole large table. Searches can take only some of the read
+    /// connections, so that they never hold up the host's own counts.
+    pub fn search(self) -> Self {
+        Self {
+            is_search: true,
             ..self
         }
     }

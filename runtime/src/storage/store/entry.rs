@@ -29,9 +29,10 @@ static UPSERT: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// How a body is written in the catalogue.
-#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
-enum BodyKind {
+pub enum BodyKind {
+    /// A JSON body is whole. A body of another kind may be cut short.
     Json,
     Text,
     Base64,
@@ -43,8 +44,7 @@ pub struct Entry {
     pub letter: Letter,
     pub body_hash: String,
     pub body_size: i64,
-    /// This is `json`, `text` or `base64`. A `json` body is whole, and the others may be cut short.
-    pub body_kind: String,
+    pub body_kind: BodyKind,
     /// The message's properties, as a JSON object.
     pub properties: String,
     /// The message's headers, as a JSON object.
@@ -81,7 +81,7 @@ impl Entry {
             letter,
             body_hash: fingerprint(&[&message.body]),
             body_size: bytes.len() as i64,
-            body_kind: body_kind.to_string(),
+            body_kind,
             properties: serde_json::to_string(&message.properties).unwrap_or_default(),
             headers: String::from_utf8(headers.into_inner()).unwrap_or_default(),
             body,
@@ -96,9 +96,9 @@ impl Entry {
     /// Rebuilds the message as far as the catalogue has it. The body is decompressed, and the types
     /// of the headers are guessed.
     pub fn message(&self) -> Message {
-        let body = match &*self.body_kind {
-            "base64" => BASE64_STANDARD.decode(&self.body).unwrap_or_default(),
-            _ => self.body.clone().into(),
+        let body = match self.body_kind {
+            BodyKind::Base64 => BASE64_STANDARD.decode(&self.body).unwrap_or_default(),
+            BodyKind::Json | BodyKind::Text => self.body.clone().into(),
         };
         Message {
             properties: serde_json::from_str(&self.properties).unwrap_or_default(),
@@ -125,7 +125,11 @@ impl Entry {
             headers,
             body,
         } = self;
-        let searched_body = if body_kind == "base64" { "" } else { &body };
+        let searched_body = if body_kind == BodyKind::Base64 {
+            ""
+        } else {
+            &body
+        };
         let search = [
             &letter.id,
             &letter.reason,
@@ -156,7 +160,7 @@ impl Entry {
             letter.reason,
             body_hash,
             body_size,
-            body_kind,
+            body_kind.to_string(),
             properties,
             headers,
             body,
@@ -179,12 +183,11 @@ impl Entry {
             code: row.get("code")?,
             reason: row.get("reason")?,
         };
-        let body_kind: BodyKind = row.parse("body_kind", "json, text or base64")?;
         Ok(Self {
             letter,
             body_hash: row.get("body_hash")?,
             body_size: row.get("body_size")?,
-            body_kind: body_kind.to_string(),
+            body_kind: row.parse("body_kind", "json, text or base64")?,
             properties: row.json_text("properties")?,
             headers: row.json_text("headers")?,
             body: row.get("body")?,

@@ -120,6 +120,9 @@ impl Store {
 
         let text = format!("{start} {index_hint} WHERE queue = $1");
         let mut statement = sql!(text, &*filter.queue);
+        if filter.text.is_some() {
+            statement = statement.search();
+        }
         if is_by_group {
             statement = statement.append("AND failure_group IN (SELECT failure_group");
             statement = filter.append_groups(statement).append(")");

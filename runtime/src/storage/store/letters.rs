@@ -53,7 +53,7 @@ impl Store {
                     &*entry.letter.id,
                     &*entry.letter.reason,
                     entry.letter.failed_at,
-                    &*entry.body_kind,
+                    entry.body_kind.to_string(),
                 ));
             }
             self.db.execute(deletes).await?;

@@ -23,7 +23,7 @@ mod tracker_lists;
 mod trackers;
 
 pub use audit::Change;
-pub use entry::Entry;
+pub use entry::{BodyKind, Entry};
 pub use filter::Filter;
 pub use groups::Group;
 pub use holds::{OpenBreaker, Pause};
@@ -32,6 +32,7 @@ pub use letter_lists::{ListedLetter, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, JobState, LetterOutcome, Redrive};
 pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
+pub use sweep::SWEEP_BATCH;
 pub use tracker_lists::TrackerFilter;
 pub use trackers::{Claim, Lease, Report, State, Tracker};
 
@@ -81,6 +82,11 @@ impl Store {
         Ok(Self {
             db: Db::new(url, MIGRATIONS)?,
         })
+    }
+
+    /// Leaves a SQLite store whole in its one file. Call it after the last write.
+    pub async fn checkpoint(&self) {
+        self.db.checkpoint().await;
     }
 
     /// Fails unless the store can be written to, has room, and has kept what it held.

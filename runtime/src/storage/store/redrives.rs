@@ -14,6 +14,10 @@ const COLUMNS: &str = "
 /// How many jobs are kept for each queue and partner.
 const MAX_JOBS_KEPT: u32 = 20;
 const MAX_JOBS_LISTED: u32 = 50;
+/// The start of a statement that adds letters to a job. [`Redrive::finish_insert`] ends it.
+const INSERT_LETTERS: &str = "INSERT INTO wharfage_redriven SELECT job.id, chosen.*, 'pending', 0
+    FROM (SELECT id, failed_at, body_hash FROM wharfage_letters";
+const IDS_PER_INSERT: usize = 500;
 
 /// Where a redrive stands.
 #[derive(
@@ -129,6 +133,22 @@ impl Redrive {
         )
     }
 
+    /// Adds the catalogue's letters that have these ids to the job.
+    fn insert_letters(&self, ids: &[String]) -> Statement {
+        let text = format!("{INSERT_LETTERS} WHERE queue = $1 AND id IN (NULL");
+        let mut insert = sql!(text, &*self.queue);
+        for id in ids {
+            insert = insert.append_with(", ?", id.as_str());
+        }
+        self.finish_insert(insert.append(")"))
+    }
+
+    /// The join with the job's row yields no letters if the job was not inserted.
+    fn finish_insert(&self, insert: Statement) -> Statement {
+        let end = ") AS chosen, wharfage_redrives AS job WHERE job.id = ?";
+        insert.append_with(end, &*self.id)
+    }
+
     /// Deletes the rows of `table` whose `id_column` names one of the surplus old jobs of this
     /// job's queue and partner.
     fn delete_surplus(&self, table: &str, id_column: &str) -> Statement {
@@ -181,24 +201,33 @@ impl Store {
         filter: &Filter,
         limit: u32,
     ) -> Result<bool, StoreError> {
-        // The join with the job's row yields no letters if the job was not inserted.
-        let start = "INSERT INTO wharfage_redriven SELECT job.id, chosen.*, 'pending', 0
-                     FROM (SELECT id, failed_at, body_hash FROM wharfage_letters";
-        let end = ") AS chosen, wharfage_redrives AS job WHERE job.id = ?";
-        let oldest = self
-            .filtered(start, filter)
-            .append("ORDER BY failed_at, id");
-        let insert_letters = Page::first(limit).apply(oldest).append_with(end, &*job.id);
-        let inserts = [job.insert().durable(), insert_letters];
+        let mut inserts = vec![job.insert().durable()];
+        if filter.text.is_some() {
+            // A search can be slow, so it must not run on a connection that tasks need.
+            let select = self.oldest("SELECT id FROM wharfage_letters", filter, limit);
+            let ids: Vec<String> = self.db.read(select).await?.column("id")?;
+            inserts.extend(
+                ids.chunks(IDS_PER_INSERT)
+                    .map(|ids| job.insert_letters(ids)),
+            );
+        } else {
+            inserts.push(job.finish_insert(self.oldest(INSERT_LETTERS, filter, limit)));
+        }
         if self.db.execute(inserts).await? == 0 {
             return Ok(false);
         }
+        // The job has started, whether or not this succeeds. The next job deletes what is left.
         let deletes = [
             job.delete_surplus("wharfage_redriven", "job"),
             job.delete_surplus("wharfage_redrives", "id"),
         ];
-        self.db.execute(deletes).await?;
+        let _ = self.db.execute(deletes).await;
         Ok(true)
+    }
+
+    fn oldest(&self, start: &str, filter: &Filter, limit: u32) -> Statement {
+        let select = self.filtered(start, filter);
+        Page::first(limit).apply(select.append("ORDER BY failed_at, id"))
     }
 
     /// Lists a queue's jobs. Those that are running come first, and then the newest.
@@ -300,14 +329,14 @@ impl Store {
     pub async fn note_batch(
         &self,
         job: &Redrive,
-        fates: Vec<(String, LetterOutcome)>,
+        outcomes: Vec<(String, LetterOutcome)>,
     ) -> Result<(), StoreError> {
         let update = "UPDATE wharfage_redriven
                       SET batch = $1, state = CASE WHEN state = 'pending' THEN $2 ELSE state END
                       WHERE job = $3 AND id = $4 AND batch = 0";
-        let updates: Vec<_> = fates
+        let updates: Vec<_> = outcomes
             .into_iter()
-            .map(|(id, fate)| sql!(update, job.batches, fate.to_string(), &*job.id, id))
+            .map(|(id, outcome)| sql!(update, job.batches, outcome.to_string(), &*job.id, id))
             .collect();
         self.db.execute(updates).await?;
         Ok(())
@@ -318,12 +347,12 @@ impl Store {
         &self,
         job: &str,
         id: &str,
-        fate: LetterOutcome,
+        outcome: LetterOutcome,
     ) -> Result<(), StoreError> {
         let update = sql!(
             "UPDATE wharfage_redriven SET state = $1
              WHERE job = $2 AND id = $3 AND state NOT IN ('succeeded', 'failed')",
-            fate.to_string(),
+            outcome.to_string(),
             job,
             id,
         );

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// How many rows one transaction deletes. Tasks get the store between two transactions.
-pub(super) const SWEEP_BATCH: u64 = 500;
+pub const SWEEP_BATCH: u64 = 500;
 const DAY_MS: i64 = 86_400_000;
 const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
 /// How long a queue's letters and redrives stay after the last host that had the queue configured.
@@ -21,17 +21,18 @@ const IS_EXPIRED_MARK: &str =
     "at < $1 AND claimed_until < $1 AND (name LIKE 'retried:%' OR name LIKE 'breaker:%')";
 
 impl Store {
-    /// Deletes one small batch of each kind of expired row, and returns whether there may be more.
-    pub async fn sweep(&self, retention: &Retention, now: i64) -> Result<bool, StoreError> {
+    /// Deletes one small batch of each kind of expired row, and returns how many rows that was.
+    /// There are no more to delete once that is less than [`SWEEP_BATCH`].
+    pub async fn sweep(&self, retention: &Retention, now: i64) -> Result<u64, StoreError> {
         let mut deletes = self.deletes_of_expired(retention, now);
         for queue in self.removed_queues(now).await? {
             deletes.extend(self.deletes_of_queue(&queue));
         }
-        let mut may_have_more = false;
+        let mut deleted = 0;
         for delete in deletes {
-            may_have_more |= self.db.execute([delete]).await? >= SWEEP_BATCH;
+            deleted += self.db.execute([delete]).await?;
         }
-        Ok(may_have_more)
+        Ok(deleted)
     }
 
     /// Records that this host has these work queues in its configuration. Call it before each round

@@ -11,6 +11,8 @@ use crate::storage::driver::{Statement, sql};
 const BY_ID: &str = "sqlite_autoindex_wharfage_trackers_1";
 const BY_STATE: &str = "wharfage_trackers_by_state";
 const BY_TIME: &str = "wharfage_trackers_by_time";
+/// A queue with fewer trackers than this is small enough to be read whole and sorted.
+pub(super) const SMALL_QUEUE: i64 = 10_000;
 
 /// The second condition is [`status`] in SQL. The first adds nothing to its meaning, but lets the
 /// database use [`BY_STATE`].
@@ -42,13 +44,12 @@ impl Store {
         filter: &TrackerFilter,
         page: Page,
     ) -> Result<Vec<(String, Tracker)>, StoreError> {
-        let select = if filter.after.is_some() {
-            self.select_trackers(COLUMNS, BY_ID, filter)
-                .append("ORDER BY id")
-        } else {
-            self.select_trackers(COLUMNS, BY_TIME, filter)
-                .append("ORDER BY updated_at DESC, id")
+        let (index, order) = match filter.after {
+            Some(_) => (BY_ID, "ORDER BY id"),
+            None => (BY_TIME, "ORDER BY updated_at DESC, id"),
         };
+        let index = self.unless_queue_is_small(index, filter).await?;
+        let select = self.select_trackers(COLUMNS, index, filter).append(order);
         let rows = self.db.read(page.apply(select)).await?;
         rows.convert(|row| Ok((row.get("id")?, Tracker::read(row)?)))
     }
@@ -61,7 +62,7 @@ impl Store {
         let needs_other_columns =
             filter.partner.is_some() || filter.task_type.is_some() || filter.key.is_some();
         let index = if needs_other_columns {
-            BY_TIME
+            self.unless_queue_is_small(BY_TIME, filter).await?
         } else {
             BY_STATE
         };
@@ -85,6 +86,26 @@ impl Store {
         Ok(counts)
     }
 
+    /// Returns `index`, or [`BY_STATE`] if the filter names a small queue. Only that index starts
+    /// with the queue, so the others would read every other queue's trackers to find its few.
+    async fn unless_queue_is_small(
+        &self,
+        index: &'static str,
+        filter: &TrackerFilter,
+    ) -> Result<&'static str, StoreError> {
+        let Some(queue) = filter.queue.as_deref().filter(|_| self.db.is_sqlite()) else {
+            return Ok(index);
+        };
+        let text = format!(
+            "SELECT COUNT(*) AS total FROM
+             (SELECT 1 FROM wharfage_trackers INDEXED BY {BY_STATE} WHERE queue = $1 LIMIT $2)"
+        );
+        let rows = self.db.read(sql!(text, queue, SMALL_QUEUE)).await?;
+        let totals: Vec<i64> = rows.column("total")?;
+        let is_small = totals.iter().all(|total| *total < SMALL_QUEUE);
+        Ok(if is_small { BY_STATE } else { index })
+    }
+
     /// SQLite has no statistics to choose an index by, so the query names `sqlite_index`.
     fn select_trackers(
         &self,
@@ -92,7 +113,7 @@ impl Store {
         sqlite_index: &str,
         filter: &TrackerFilter,
     ) -> Statement {
-        let mut select = sql!(format!("SELECT {columns} FROM wharfage_trackers"));
+        let mut select = sql!(format!("SELECT {columns} FROM wharfage_trackers")).search();
         if self.db.is_sqlite() {
             select = select.append(&format!("INDEXED BY {sqlite_index}"));
         }

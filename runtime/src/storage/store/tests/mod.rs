@@ -25,6 +25,7 @@ mod marks;
 mod migrations;
 mod plans;
 mod readers;
+mod redrives;
 mod releases;
 mod rows;
 mod sweep;

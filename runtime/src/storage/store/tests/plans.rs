@@ -1,7 +1,10 @@
 //! Tests that SQLite answers each list, count and sweep from an index.
 
 use super::*;
-use crate::config::Retention;
+use crate::{
+    config::Retention,
+    storage::store::{tracker_lists::SMALL_QUEUE, trackers::COLUMNS},
+};
 
 /// Returns a store with one letter, so that a listing goes on to all of its queries.
 async fn store_with_a_letter(folder: &tempfile::TempDir) -> Store {
@@ -47,10 +50,45 @@ fn assert_no_full_sort(steps: &[String]) {
     assert!(!steps.contains(&full_sort), "{steps:#?}");
 }
 
+/// Returns a store in which queue `q` has too many trackers to count as small.
+async fn store_with_a_large_queue(folder: &tempfile::TempDir) -> Store {
+    let store = Store::new(&sqlite_url(folder)).unwrap();
+    granted(&store, &tracker("k", 0)).await;
+    let other_columns = COLUMNS.replacen("id,", "", 1);
+    let copy = format!(
+        "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)
+         INSERT INTO wharfage_trackers ({COLUMNS})
+         SELECT i, {other_columns} FROM n, wharfage_trackers"
+    );
+    store.db.execute([sql!(copy, SMALL_QUEUE)]).await.unwrap();
+    store
+}
+
+#[tokio::test]
+async fn a_small_queue_is_listed_without_reading_the_trackers_of_a_large_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_with_a_large_queue(&folder).await;
+    let filter = TrackerFilter {
+        queue: Some("small".into()),
+        partner: Some("A".into()),
+        ..TrackerFilter::default()
+    };
+
+    store.trackers(&filter, PAGE).await.unwrap();
+    store.count_trackers(&filter).await.unwrap();
+
+    let mut steps = steps_of_reads(&store).await;
+    steps.retain(|step| step.contains("wharfage_trackers"));
+    assert_eq!(steps.len(), 4, "{steps:#?}");
+    for step in steps {
+        assert!(step.ends_with("by_state (queue=?)"), "{step}");
+    }
+}
+
 #[tokio::test]
 async fn trackers_are_listed_and_counted_along_an_index() {
     let folder = tempfile::tempdir().unwrap();
-    let store = store_with_a_letter(&folder).await;
+    let store = store_with_a_large_queue(&folder).await;
     let conditions: [fn(&mut TrackerFilter); 7] = [
         |_| {},
         |filter| filter.partner = Some("A".into()),

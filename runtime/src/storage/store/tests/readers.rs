@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use super::*;
-use crate::storage::driver::READ_CONNECTIONS;
+use crate::storage::driver::{MAX_SEARCHES, READ_CONNECTIONS};
 
 on_both_engines!(
     tasks_go_on_while_every_read_connection_is_busy,
+    the_host_can_count_letters_while_searches_queue_up,
     dropping_a_read_ends_its_statement_and_frees_its_connection,
     a_read_that_times_out_is_interrupted_and_the_store_stays_up,
     a_read_connection_cannot_write,
@@ -44,14 +45,18 @@ impl EndlessReads {
 
     /// Starts twice as many reads as there are connections, and waits until all of those are busy.
     async fn occupy_every_connection(&mut self) {
+        self.start_many(sql!(self.query.clone()));
+        self.wait_until_running(READ_CONNECTIONS).await;
+    }
+
+    fn start_many(&mut self, statement: Statement) {
         for _ in 0..2 * READ_CONNECTIONS {
             let store = self.store.clone();
-            let statement = sql!(self.query.clone());
+            let statement = statement.clone();
             self.tasks.spawn(async move {
                 let _ = store.db.read_within(statement, NO_TIMEOUT).await;
             });
         }
-        self.wait_until_running(READ_CONNECTIONS).await;
     }
 
     async fn running(&self) -> usize {
@@ -101,6 +106,18 @@ async fn tasks_go_on_while_every_read_connection_is_busy(url: DatabaseUrl) {
     assert!(store.releases().await.unwrap().is_empty());
     assert_eq!(store.mark("never").await.unwrap(), 0);
     assert_eq!(reads.running().await, READ_CONNECTIONS);
+    reads.drop_all().await;
+}
+
+async fn the_host_can_count_letters_while_searches_queue_up(url: DatabaseUrl) {
+    let mut reads = EndlessReads::new(&url).await;
+    reads.start_many(sql!(reads.query.clone()).search());
+    reads.wait_until_running(MAX_SEARCHES).await;
+
+    let counts = reads.store.count_redriven("job", 0).await.unwrap();
+
+    assert_eq!(counts.total(), 0);
+    reads.wait_until_running(MAX_SEARCHES).await;
     reads.drop_all().await;
 }
 

@@ -27,7 +27,7 @@ async fn left_in(store: &Store, table: &str, column: &str) -> Vec<String> {
 }
 
 async fn sweep_all(store: &Store, retention: Retention, now: i64) {
-    while store.sweep(&retention, now).await.unwrap() {}
+    while store.sweep(&retention, now).await.unwrap() >= SWEEP_BATCH {}
 }
 
 async fn trackers_and_audit_entries_expire_only_with_a_retention(url: DatabaseUrl) {
@@ -156,9 +156,9 @@ async fn a_sweep_deletes_one_batch_and_says_if_there_may_be_more(url: DatabaseUr
         .collect();
     store.import_trackers(&old, 0).await.unwrap();
 
-    assert!(store.sweep(&ONE_SECOND, NOW).await.unwrap());
+    assert_eq!(store.sweep(&ONE_SECOND, NOW).await.unwrap(), SWEEP_BATCH);
     assert_eq!(left_in(&store, "trackers", "id").await.len(), 1);
 
-    assert!(!store.sweep(&ONE_SECOND, NOW).await.unwrap());
+    assert_eq!(store.sweep(&ONE_SECOND, NOW).await.unwrap(), 1);
     assert!(left_in(&store, "trackers", "id").await.is_empty());
 }
