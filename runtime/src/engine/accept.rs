@@ -39,6 +39,10 @@ pub struct Accepted {
     pub(super) next: NextStep,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "A message has only one, and a box would cost an allocation for each hold."
+)]
 pub(super) enum NextStep {
     /// The message does not run now, and this becomes of it instead.
     Decided(Disposition),
