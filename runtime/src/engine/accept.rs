@@ -39,10 +39,6 @@ pub struct Accepted {
     pub(super) next: NextStep,
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "A message has only one, and a box would cost an allocation for each hold."
-)]
 pub(super) enum NextStep {
     /// The message does not run now, and this becomes of it instead.
     Decided(Disposition),
@@ -77,7 +73,7 @@ pub async fn accept(
         body.drop_if_inflated();
     }
     Accepted {
-        routed: Arc::new(routed),
+        routed,
         body,
         scheduler: scheduler.clone(),
         origin,
@@ -99,7 +95,7 @@ impl Accepted {
             .body
             .get(&self.scheduler, &config.limits, &message)
             .await;
-        self.routed = Arc::new(RoutedMessage::new(config, queue, message, &decoded.body).await);
+        self.routed = RoutedMessage::new(config, queue, message, &decoded.body).await;
         let placeholder = NextStep::Decided(Disposition::Requeue);
         let old_ticket = match std::mem::replace(&mut self.next, placeholder) {
             NextStep::InLane(ticket) => Some(ticket),

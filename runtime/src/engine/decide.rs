@@ -50,10 +50,11 @@ impl RoutedMessage {
             hold.reason
         );
         let failure = Failure::host(category::TRANSIENT, code::MAX_HOLD, reason);
-        Disposition::DeadLetter(self.diagnose(failure))
+        Disposition::DeadLetter(Box::new(self.diagnose(failure)))
     }
 
     fn retry_or_give_up(&self, diagnosis: Diagnosis) -> Disposition {
+        let diagnosis = Box::new(diagnosis);
         let classification = &diagnosis.classification;
         match classification.action {
             Action::Archive => Disposition::Archive(diagnosis),

@@ -24,11 +24,11 @@ pub enum Disposition {
     /// asked for the first of those waits, and the second is the rest of an earlier retry or hold.
     Hold(Wait, HoldReason),
     /// The attempt failed, and the message goes to a wait queue until the next one.
-    Retry(Wait, Diagnosis),
+    Retry(Wait, Box<Diagnosis>),
     /// The message has failed for good, and goes to the dead-letter queue.
-    DeadLetter(Diagnosis),
+    DeadLetter(Box<Diagnosis>),
     /// The message has failed for good, and goes straight to the archive.
-    Archive(Diagnosis),
+    Archive(Box<Diagnosis>),
     /// The message goes back to its queue unchanged, because its consumer is stopping or is gone.
     Requeue,
     /// This is no final answer. A reload or a release came while the message waited. The caller

@@ -10,6 +10,8 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::{
     Accepted, Disposition, Event, Ports,
     accept::NextStep,
@@ -56,7 +58,10 @@ async fn run_and_decide(admitted: &Admitted<'_>, ports: &impl Ports) -> Disposit
         }
     };
     let disposition = apply_breaker(admitted, &finished, disposition);
-    admitted.release_slot_after_run(finished.took + finished.returned_at.elapsed());
+    if admitted.ticket.has_slot() {
+        let now = Instant::now();
+        admitted.release_slot_after_run(finished.took + (now - finished.returned_at), now);
+    }
     disposition
 }
 
@@ -128,11 +133,11 @@ fn apply_breaker(
 impl Admitted<'_> {
     /// Gives up the task's slot, unless it has done so already. `work_time` is the time of the
     /// handler and of what followed it, without any wait for a database connection.
-    pub(super) fn release_slot_after_run(&self, work_time: Duration) {
+    pub(super) fn release_slot_after_run(&self, work_time: Duration, now: Instant) {
         let has_timed_out = work_time >= self.route.handler.plugin.timeout;
         // The lane's speed depends on how long its slots are busy, so here the waits do count.
-        let busy_for = self.started_at.elapsed();
+        let busy_for = now - self.started_at;
         self.ticket
-            .release_slot_after_run((!has_timed_out).then_some(busy_for));
+            .release_slot_after_run((!has_timed_out).then_some(busy_for), now);
     }
 }

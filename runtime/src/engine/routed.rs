@@ -74,21 +74,21 @@ impl RoutedMessage {
         queue: &Arc<Queue>,
         message: Message,
         body: &DecodeResult,
-    ) -> Self {
+    ) -> Arc<Self> {
         let max_depth = config.limits.json_depth;
         let config = config.clone();
         let queue = queue.clone();
         // The closure may run on another thread, so it owns the two and hands them back.
         let read = move |view: &View| (Facts::read(&config, &queue, view), config, queue);
         let (facts, config, queue) = decode::parse(&message, body, max_depth, read).await;
-        Self {
+        Arc::new(Self {
             config,
             queue,
             retry_state: RetryState::from_headers(&message),
             message,
             new_trace: OnceLock::new(),
             facts,
-        }
+        })
     }
 
     pub fn id(&self) -> &str {

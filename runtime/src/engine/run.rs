@@ -140,7 +140,7 @@ async fn run_version(
         || (is_failure && admitted.route.classifier.is_some())
         || run.effects.iter().any(Effect::can_hang);
     if !keeps_slot {
-        admitted.release_slot_after_run(run.took);
+        admitted.release_slot_after_run(run.took, returned_at);
     }
 
     let mut finished = Finished {

@@ -1,6 +1,6 @@
 //! A plugin as it is configured, and the two calls into it: `handle` and `classify`.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
@@ -193,7 +193,11 @@ impl Plugin {
     ) -> Result<(T, RunStates), Failure> {
         let mut instance = Instance::for_run(&self.code, run.clone());
         let cpu = instance.cpu.clone();
-        let answer = run.deadline.limit(cpu.drive(call(&mut instance))).await;
+        let answer = {
+            // Pinning the large future here keeps each wrapper from copying it.
+            let call = pin!(call(&mut instance));
+            run.deadline.limit(cpu.drive(call)).await
+        };
         let states = instance.state_mut().end_run();
 
         let memory = instance.state().memory.used;

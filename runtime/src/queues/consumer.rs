@@ -126,16 +126,15 @@ impl Consumer {
                     }
                 }
             };
-            let delivery = match tasks.run_until(next_delivery).await {
+            let delivery = match tasks.run_until(pin!(next_delivery)).await {
                 Ok(delivery) => delivery,
                 Err(error) => return error,
             };
             // Deliveries are accepted one at a time, which keeps each lane in queue order.
             // If that panics, the delivery is dropped and so goes back to the queue.
-            let accepting = self
-                .worker
-                .panics
-                .catch(&self.task_name, self.accept(delivery));
+            // Pinning the large future here keeps each wrapper from copying it.
+            let accepting = pin!(self.accept(delivery));
+            let accepting = self.worker.panics.catch(&self.task_name, accepting);
             if let Some(Some(accepted)) = tasks.poll_beside(accepting).await {
                 tasks.add(accepted.process());
             }

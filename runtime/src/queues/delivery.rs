@@ -33,9 +33,10 @@ pub(super) struct AcceptedDelivery {
 
 impl AcceptedDelivery {
     /// Executes and settles the delivery. A panic costs only this delivery, which is requeued.
-    pub fn process(self) -> impl Future<Output = ()> + Send + 'static {
+    pub fn process(self) -> impl Future<Output = ()> + Send + Unpin + 'static {
         let consumer = self.consumer.clone();
-        let work = AssertUnwindSafe(self.execute_and_settle()).catch_unwind();
+        // The future is large, so it is boxed before each wrapper could copy it.
+        let work = AssertUnwindSafe(Box::pin(self.execute_and_settle())).catch_unwind();
         work.map(move |result| {
             if let Err(payload) = result {
                 consumer

@@ -63,7 +63,7 @@ impl Settlement<'_> {
             Disposition::Duplicate => events::duplicate(&self.about),
             Disposition::Forward(target) => Box::pin(self.forward(&target)).await?,
             Disposition::Hold(wait, reason) => Box::pin(self.hold(&wait, reason)).await?,
-            Disposition::Retry(wait, diagnosis) => Box::pin(self.retry(&wait, diagnosis)).await?,
+            Disposition::Retry(wait, diagnosis) => Box::pin(self.retry(&wait, *diagnosis)).await?,
             Disposition::DeadLetter(diagnosis) => {
                 Box::pin(self.send_letter(LetterQueue::DeadLetter, &diagnosis)).await?;
             }

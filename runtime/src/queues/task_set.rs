@@ -15,7 +15,7 @@ use std::{
     time::Instant,
 };
 
-use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tokio_util::task::TaskTracker;
 
 /// The CPU time that a quick task may take.
@@ -38,17 +38,16 @@ pub struct TaskSet {
 }
 
 impl TaskSet {
-    pub fn add(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+    pub fn add(&mut self, mut task: impl Future<Output = ()> + Send + Unpin + 'static) {
         let cpu_debt_us = self.cpu_debt_us.clone();
         let debt_us = cpu_debt_us.load(Relaxed);
         let paid_down = debt_us.saturating_sub(ALLOWANCE_US / 2);
         cpu_debt_us.store(paid_down.min(2 * MAX_INLINE_DEBT_US), Relaxed);
 
-        let mut task = Box::pin(task);
         let mut allowance_us = ALLOWANCE_US;
         let timed_task = poll_fn(move |cx| {
             let began = Instant::now();
-            let polled = task.as_mut().poll(cx);
+            let polled = task.poll_unpin(cx);
             let took_us = began.elapsed().as_micros().min(MAX_POLL_US.into()) as u32;
             if took_us > allowance_us {
                 cpu_debt_us.fetch_add(took_us - allowance_us, Relaxed);

@@ -142,9 +142,8 @@ impl Ticket {
 
     /// Gives up the slot after a run, unless that has been done already. `took` is how long the
     /// slot was busy, or `None` if the run timed out.
-    pub fn release_slot_after_run(&self, took: Option<Duration>) {
+    pub fn release_slot_after_run(&self, took: Option<Duration>, now: Instant) {
         if self.has_slot() {
-            let now = Instant::now();
             let mut slots = self.scheduler.slots.lock();
             slots.record_run(self.lane, took, now);
             self.release_slot(&mut slots, now);
