@@ -2,6 +2,7 @@
 //! that wait for that connection together share a commit.
 
 use std::{
+    collections::hash_map::Entry,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -25,8 +26,9 @@ pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const CACHED_STATEMENTS: usize = 64;
 /// Each checkpoint syncs twice, and a longer log writes a busy page to the file less often. A log
 /// that has grown past 64 MiB is cut back to that size when SQLite next starts it over.
+/// Trackers' ids are hashes, so claims touch pages all over an index. The cache is 6 MiB for that.
 const SETTINGS: &str = "PRAGMA wal_autocheckpoint = 8000; PRAGMA journal_size_limit = 67108864; \
-                        PRAGMA temp_store = MEMORY";
+                        PRAGMA temp_store = MEMORY; PRAGMA cache_size = -6144";
 
 /// A handle on the store's file. Its clones share their connections.
 #[derive(Clone)]
@@ -229,19 +231,18 @@ fn commit(connection: &mut Connection, writes: &[Vec<Statement>]) -> rusqlite::R
     connection.pragma_update(None, "synchronous", synchronous)?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut changed = vec![0; writes.len()];
-    // Neighbouring statements often have the same text, and then share one prepared statement.
-    let mut previous: Option<(&str, CachedStatement)> = None;
+    // The writes of many tasks have only a few texts, so each text is looked up only once.
+    let mut prepared_by_text: foldhash::HashMap<&str, CachedStatement> = Default::default();
     for (write, changed) in writes.iter().zip(&mut changed) {
         for statement in write {
-            let mut prepared = match previous.take() {
-                Some((sql, prepared)) if sql == statement.sql => prepared,
-                _ => prepare(&transaction, statement)?,
+            let prepared = match prepared_by_text.entry(&statement.sql) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(prepare(&transaction, statement)?),
             };
             *changed += prepared.execute(params_from_iter(&statement.params))? as u64;
-            previous = Some((&statement.sql, prepared));
         }
     }
-    drop(previous);
+    drop(prepared_by_text);
     transaction.commit().map(|()| changed)
 }
 

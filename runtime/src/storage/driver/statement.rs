@@ -1,6 +1,6 @@
 //! A statement and its parameters.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 /// SQL text, with the values of its `$1`, `$2`, and so on.
 #[derive(Clone)]
@@ -60,15 +60,24 @@ impl Statement {
     }
 
     pub fn append(mut self, sql: &str) -> Self {
-        self.sql = format!("{} {sql}", self.sql).into();
+        self.sql.to_mut().extend([" ", sql]);
         self
     }
 
     /// Appends `sql`, in which each `?` stands for `value`.
     pub fn append_with(mut self, sql: &str, value: impl Into<Param>) -> Self {
         self.params.push(value.into());
-        let sql = sql.replace('?', &format!("${}", self.params.len()));
-        self.append(&sql)
+        let number = self.params.len();
+        let text = self.sql.to_mut();
+        text.push(' ');
+        for (index, part) in sql.split('?').enumerate() {
+            if index > 0 {
+                // Writing to a string cannot fail.
+                let _ = write!(text, "${number}");
+            }
+            text.push_str(part);
+        }
+        self
     }
 
     /// Does what [`Statement::append_with`] does, unless there is no value.

@@ -1,7 +1,7 @@
 //! Trackers. Each key of a tracked route has one row, so that a task that has succeeded is not run
 //! again. This file writes the rows, and `tracker_lists` lists them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::Serialize;
 
@@ -14,6 +14,29 @@ use crate::{
 pub(super) const COLUMNS: &str = "
     id, queue, task_type, partner, key_values, state, stage, lease_until, task_id, attempts,
     duration_ms, last_error, labels, annotations, created_at, updated_at";
+
+static CLAIM: LazyLock<String> = LazyLock::new(|| {
+    upsert_text(
+        "attempts = old.attempts + 1 WHERE old.state <> 'processed' AND old.lease_until <= $16",
+    )
+});
+static IMPORT: LazyLock<String> = LazyLock::new(|| {
+    upsert_text(
+        "attempts = $10, duration_ms = $11, last_error = $12, annotations = $14
+         WHERE old.state <> 'processed'",
+    )
+});
+
+/// Returns a statement that inserts a tracker, or updates it if it exists. `on_conflict` adds
+/// further assignments and a `WHERE` clause to the update.
+fn upsert_text(on_conflict: &str) -> String {
+    format!(
+        "INSERT INTO wharfage_trackers AS old ({COLUMNS}, lease)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+         ON CONFLICT (id) DO UPDATE SET state = $6, stage = $7, lease_until = $8, task_id = $9,
+             labels = $13, updated_at = $16, lease = $17, {on_conflict}"
+    )
+}
 
 /// Where a tracked task stands.
 #[derive(
@@ -116,18 +139,11 @@ impl Tracker {
         status(self.state, self.stage.as_deref())
     }
 
-    /// Inserts the row, or updates it if it exists. `on_conflict` adds further assignments and a
-    /// `WHERE` clause to the update. The parameters are [`COLUMNS`] in order, and then `lease`.
-    fn upsert(&self, lease: Option<&str>, on_conflict: &str) -> Statement {
-        let text = format!(
-            "INSERT INTO wharfage_trackers AS old ({COLUMNS}, lease)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
-             ON CONFLICT (id) DO UPDATE SET state = $6, stage = $7, lease_until = $8, task_id = $9,
-                 labels = $13, updated_at = $16, lease = $17, {on_conflict}"
-        );
+    /// Gives an [`upsert_text`] its parameters, which are [`COLUMNS`] in order and then `lease`.
+    fn upsert(&self, text: &'static str, id: String, lease: Option<&str>) -> Statement {
         sql!(
             text,
-            self.id(),
+            id,
             &*self.queue,
             &*self.task_type,
             self.partner.as_deref(),
@@ -175,9 +191,7 @@ impl Store {
             tracker: tracker.id(),
             token: random_id(),
         };
-        let if_free =
-            "attempts = old.attempts + 1 WHERE old.state <> 'processed' AND old.lease_until <= $16";
-        let upsert = tracker.upsert(Some(&lease.token), if_free);
+        let upsert = tracker.upsert(&CLAIM, lease.tracker.clone(), Some(&lease.token));
         if self.db.execute([upsert]).await? == 1 {
             return Ok(Claim::Granted(lease));
         }
@@ -211,7 +225,10 @@ impl Store {
     pub async fn report(&self, lease: &Lease, report: &Report, now: i64) -> Result<(), StoreError> {
         let annotations = (!report.annotations.is_empty()).then(|| to_json(&report.annotations));
         let state = report.state.map(|state| state.to_string());
-        let mut update = sql!("UPDATE wharfage_trackers SET updated_at = $1", now)
+        // Every tracked run comes here, so the text has room for all that may be appended.
+        let mut text = String::with_capacity(256);
+        text.push_str("UPDATE wharfage_trackers SET updated_at = $1");
+        let mut update = sql!(text, now)
             .append_if(", stage = ?", report.stage.as_deref())
             .append_if(", annotations = ?", annotations)
             .append_if(", duration_ms = ?", report.duration_ms)
@@ -247,11 +264,9 @@ impl Store {
     /// Adds or replaces trackers, and returns how many were written. A tracker that is processed or
     /// running is left as it is.
     pub async fn import_trackers(&self, trackers: &[Tracker], now: i64) -> Result<u64, StoreError> {
-        let on_conflict = "attempts = $10, duration_ms = $11, last_error = $12, annotations = $14
-                           WHERE old.state <> 'processed'";
         let mut upserts = Vec::with_capacity(trackers.len());
         for tracker in trackers {
-            let upsert = tracker.upsert(None, on_conflict);
+            let upsert = tracker.upsert(&IMPORT, tracker.id(), None);
             upserts.push(upsert.append_with("AND old.lease_until <= ?", now));
         }
         self.db.execute(upserts).await
