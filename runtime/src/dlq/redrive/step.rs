@@ -179,8 +179,8 @@ impl Dlq {
             outcomes.push((id, LetterOutcome::Sent));
         }
         if acted.is_ok() {
-            // The store keeps the first outcome that it is given for a letter, so this applies only to
-            // the letters that were not sent.
+            // The store keeps the first outcome that it is given for a letter, so this applies only
+            // to the letters that were not sent.
             for id in ids {
                 outcomes.push((id, LetterOutcome::Skipped));
             }
