@@ -5,6 +5,8 @@ use crate::support::*;
 const MIB: usize = 1 << 20;
 /// With this delay, a held task does not come back during a test.
 const LONG_HOLDS: &str = "queues.q.retry.delays = ['1h']";
+/// With this timeout, a hanging task hangs until the test ends, even on a slow machine.
+const LONG_RUNS: &str = "plugins.test.timeout = '9m'";
 
 /// Returns a task of `partner` whose request never gets an answer.
 fn hanging_task(web: &MockHttpServer, partner: &str, padding: usize) -> Value {
@@ -21,7 +23,7 @@ async fn rig_with_hanging_api(overlay: &str) -> (Rig, MockHttpServer) {
     web.answer("/hang", MockHttpServer::NO_RESPONSE, &[], "");
     let grant = format!("plugins.test.allow.http = ['{}']", web.url);
     (
-        Rig::new(&format!("{LONG_HOLDS}\n{grant}\n{overlay}")).await,
+        Rig::new(&format!("{LONG_HOLDS}\n{LONG_RUNS}\n{grant}\n{overlay}")).await,
         web,
     )
 }
@@ -30,7 +32,9 @@ async fn rig_with_hanging_api(overlay: &str) -> (Rig, MockHttpServer) {
 async fn assert_another_partner_flows(rig: &Rig, host: &Host) {
     let done_before = host.events("done").len();
     rig.send((0..20).map(|_| json!({"partner": "B"}))).await;
-    host.wait_for("done", done_before + 20).await;
+    // A debug build is slow to read large bodies, so each task that it holds counts as progress.
+    let is_done = || host.events("done").len() >= done_before + 20;
+    wait_with_progress("B's tasks", is_done, || host.events("held").len()).await;
     assert_eq!(host.events("retrying"), [Value::Null; 0]);
 }
 

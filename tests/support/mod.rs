@@ -36,7 +36,7 @@ pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
 pub use server::{PrivateServer, free_port};
-pub use wait::{WAIT_TIMEOUT, eventually, wait_for_count, wait_until};
+pub use wait::{WAIT_TIMEOUT, eventually, wait_for_count, wait_until, wait_with_progress};
 pub use web::MockHttpServer;
 
 /// The API token of the admin `ops`, in every rig's configuration.

@@ -33,6 +33,22 @@ pub async fn wait_for_count(what: &str, goal: usize, mut count: impl AsyncFnMut(
     poll(&format!("{goal} of {what}"), probe).await;
 }
 
+/// Polls until `is_done` is true. The wait fails only when `progress` stops rising.
+pub async fn wait_with_progress(
+    what: &str,
+    is_done: impl Fn() -> bool,
+    progress: impl Fn() -> usize,
+) {
+    let probe = async || {
+        if is_done() {
+            Progress::Done(())
+        } else {
+            Progress::Counted(progress())
+        }
+    };
+    poll(what, probe).await;
+}
+
 /// The result of one probe.
 enum Progress<T> {
     Done(T),
