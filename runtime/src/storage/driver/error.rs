@@ -2,6 +2,8 @@
 
 use std::{error::Error, fmt, time::Duration};
 
+use crate::model::text;
+
 /// An error from an engine, a pool or the file system, before it becomes a [`DbError`].
 pub type AnyError = Box<dyn Error + Send + Sync>;
 
@@ -20,6 +22,8 @@ enum Kind {
     DiskFailure,
     /// The database answered, but a column is missing or holds the wrong kind of value.
     BadColumn,
+    /// A listing ran out of time. The database may be working, and only busy.
+    SlowListing,
 }
 
 impl fmt::Display for Kind {
@@ -27,6 +31,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Self::Unavailable | Self::DiskFailure => "the store is unavailable",
             Self::BadColumn => "a row of the store cannot be read",
+            Self::SlowListing => "a listing of the store was interrupted",
         })
     }
 }
@@ -41,6 +46,16 @@ impl DbError {
 
     pub(super) fn timed_out(timeout: Duration) -> Self {
         Self::unavailable(format!("no answer within {} s", timeout.as_secs()))
+    }
+
+    pub(super) fn slow_listing(timeout: Duration) -> Self {
+        Self {
+            kind: Kind::SlowListing,
+            message: format!(
+                "it did not end within {}. Narrow its filters, or try again later",
+                text::duration(timeout)
+            ),
+        }
     }
 
     pub(super) fn disk_failure(message: String) -> Self {

@@ -155,7 +155,7 @@ impl Db {
         };
         let result = tokio::time::timeout(timeout, read)
             .await
-            .unwrap_or_else(|_| Err(DbError::timed_out(timeout)));
+            .unwrap_or_else(|_| Err(DbError::slow_listing(timeout)));
         if let Err(error) = &result {
             self.health.note_if_disk_failure(error);
             tracing::warn!(error = error.message(), "a listing of the store failed");

@@ -140,7 +140,11 @@ async fn a_read_that_times_out_is_interrupted_and_the_store_stays_up(url: Databa
 
     let result = reads.store.db.read_within(statement, timeout).await;
 
-    assert!(result.is_err());
+    assert_eq!(
+        result.err().unwrap().to_string(),
+        "a listing of the store was interrupted: it did not end within 100ms. Narrow its filters, \
+         or try again later"
+    );
     granted(&reads.store, &tracker("k", 0)).await;
     reads.store.check().await.unwrap();
     reads.wait_until_running(0).await;
