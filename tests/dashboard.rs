@@ -106,6 +106,35 @@ async fn a_partner_releases_a_fix_redrives_and_edits_and_an_operator_pauses() {
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn an_operator_sees_a_sources_lag_and_releases_a_blocked_key() {
+    let kafka = Kafka::start(1);
+    let overlay = "queues.q = { order_by = '/key', retry.delays = ['1h'] }
+        schedules = [
+            { name = 'n', cron = '0 0 1 1 *', time_zone = 'Europe/Warsaw', queue = 'full', body = 1 },
+        ]
+        [queues.full]
+        name = '${Q}.full'
+        kind = 'classic'
+        consume = false
+        arguments = { x-max-length = 1, x-overflow = 'reject-publish' }\n";
+    let rig = Rig::new(&format!("{overlay}{}", kafka.source("full"))).await;
+    kafka
+        .producer
+        .send((0..4).map(|n| KafkaRecord::new(n, n)))
+        .await;
+    let host = rig.start().await;
+    rig.send([json!({"key": MARKUP, "fail": {"reason": "timeout"}})])
+        .await;
+    host.wait_for("retrying", 1).await;
+
+    let arguments = [&host.url, ADMIN, &rig.named("full"), &rig.queue, MARKUP];
+    run_browser_script("sources.js", arguments).await;
+
+    rig.send([json!({"key": MARKUP})]).await;
+    host.wait_for("done", 1).await;
+}
+
 /// Runs a script from tests/browser, which must succeed.
 async fn run_browser_script<const N: usize>(script: &str, arguments: [&str; N]) {
     let mut browser = tokio::process::Command::new("node");

@@ -188,20 +188,21 @@ fn uncomment_examples(config: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
     // Some series appear only with their first event, so the test causes a denied call, a mail that
-    // fails and an archive file.
-    let mut rig = Rig::new(
-        "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }
+    // fails, an archive file and a success.
+    let config = "mail = { smtp_url = '${SMTP}', from = 'wharfage@example.com' }
         alerts = { to = ['ops@example.com'], warning = 1, interval = '1s' }
         categories.junk = { patterns = ['junk'], action = 'archive' }
-        routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', breaker.failures = 100 }]",
-    )
-    .await;
+        queues.q = { order_by = '/key', event_time_from = '/ts' }
+        routes = [{ queue = 'q', task_type = 'TEST', handler = 'test', breaker.failures = 100 }]";
+    let kafka = Kafka::start(1);
+    let mut rig = Rig::new(&format!("{config}\n{}", kafka.source("q"))).await;
     rig.env
         .push(("SMTP", format!("smtp://127.0.0.1:{}", free_port())));
     let host = rig.start().await;
     rig.send([
         json!({"calls": [{"get": "key"}]}),
         json!({"fail": {"reason": "junk"}}),
+        json!({"ts": now_ms()}),
     ])
     .await;
 
@@ -211,6 +212,9 @@ async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
             "wharfage_alerts_total{",
             "wharfage_archived_total{",
             "wharfage_open_breakers{",
+            "wharfage_blocked_keys{",
+            "wharfage_source_lag_records{",
+            "wharfage_sync_lag_seconds_bucket{",
             "role=\"wait\"",
             "role=\"archive\"",
         ];

@@ -12,15 +12,29 @@ use crate::support::*;
 
 const TABLES: [&str; 4] = ["CAMPAIGN", "VENDOR", "REPORT", "REPORT_HISTORY"];
 
-async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
-    let mut rig = Rig::shipped("config/document-sync.toml", "documentevent", overlay).await;
-    let migration = "migrations/reporting/001_tables.sql";
-    rig.write(
-        migration,
-        std::fs::read(root().join("config").join(migration)).unwrap(),
-    );
+pub async fn rig(engine: Engine, overlay: &str) -> (Rig, Database) {
+    rig_from("config/document-sync.toml", engine, overlay).await
+}
+
+/// Makes a rig from one of the plugin's shipped configurations, with a new database.
+async fn rig_from(file: &str, engine: Engine, overlay: &str) -> (Rig, Database) {
+    let mut rig = Rig::shipped(file, "documentevent", overlay).await;
+    for name in ["001_tables.sql", "001_tables.sqlserver.sql"] {
+        let migration = format!("migrations/reporting/{name}");
+        let script = std::fs::read(root().join("config").join(&migration)).unwrap();
+        rig.write(&migration, script);
+    }
     let database = Database::new(engine, &rig).await;
-    rig.env.push(("REPORTING_URL", database.url()));
+    let (url, dialect) = match &database {
+        Database::Sqlite(_) => (database.url(), "sqlite"),
+        Database::Postgres(_) => (database.url(), "postgres"),
+        Database::SqlServer(server) => (server.connection_string(), "sqlserver"),
+    };
+    rig.env.extend([
+        ("REPORTING_URL", url.clone()),
+        ("SQL_CONNECTION_STRING", url),
+        ("REPORTING_DIALECT", dialect.to_owned()),
+    ]);
     (rig, database)
 }
 
@@ -106,7 +120,7 @@ fn count_settled(host: &Host) -> usize {
     done + skipped
 }
 
-on_both_engines!(a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order);
+on_every_engine!(a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order);
 async fn a_thousand_events_shuffled_and_duplicated_give_the_same_tables_as_in_order(
     engine: Engine,
 ) {
@@ -225,4 +239,137 @@ async fn a_broken_constraint_and_a_lost_connection_have_their_categories_and_are
     rig.send([event(1)]).await;
     host.wait_for("done", 1).await;
     host.wait_for_health("plugins", "healthy").await;
+}
+
+on_every_engine!(tables_that_already_exist_keep_their_rows_names_and_other_columns);
+async fn tables_that_already_exist_keep_their_rows_names_and_other_columns(engine: Engine) {
+    let overlay = "[plugins.document-sync.settings.tables.CAMPAIGN]
+        name = 'Campaigns'
+        columns = { CAMPAIGN_ID = 'Code', CBRAND = 'Brand', TYPE = '', PRODUCT = '', COST_TYPE = '', \
+        PIXEL = '', TIER = '', CREATE_DTG = '', UPDATE_DTG = '' }";
+    let (rig, database) = rig(engine, overlay).await;
+    for statement in [
+        "CREATE TABLE Campaigns (Code VARCHAR(9), VENDOR_ID INT, Brand VARCHAR(9), \
+         STATUS VARCHAR(9), MARGIN DECIMAL(5, 2), Notes VARCHAR(9), PRIMARY KEY (Code, VENDOR_ID))",
+        "INSERT INTO Campaigns VALUES ('C1', 7, 'ZED', 'active', 1.5, 'kept')",
+        "CREATE TABLE VENDOR (VENDOR_ID INT PRIMARY KEY, NAME VARCHAR(9), STATUS VARCHAR(9), \
+         CREATE_DTG DATE, UPDATE_DTG DATE)",
+        "INSERT INTO VENDOR (VENDOR_ID, NAME) VALUES (7, 'Old')",
+    ] {
+        database.rows(statement).await;
+    }
+    let host = rig.start().await;
+    let update = |collection: &str, record: Value| json!({"collection": collection, "action": "UPDATE", "record": record});
+    let mut moved = update(
+        "campaigns",
+        json!({"campaignId": "C2", "vendorId": 8, "tier": 1}),
+    );
+
+    rig.send([
+        update(
+            "campaigns",
+            json!({"campaignId": "C1", "vendorId": 7, "status": "paused"}),
+        ),
+        update(
+            "campaigns",
+            json!({"campaignId": "C2", "vendorId": 7, "margin": 2}),
+        ),
+        update("vendors", json!({"vendorId": 7, "status": "active"})),
+    ])
+    .await;
+    host.wait_for("done", 3).await;
+    moved["oldRecord"] = json!({"vendorId": 7});
+    rig.send([moved]).await;
+    host.wait_for("done", 4).await;
+
+    let campaigns = "SELECT Code, VENDOR_ID, Brand, STATUS, CAST(MARGIN * 10 AS INT), Notes \
+        FROM Campaigns";
+    assert_eq!(
+        sorted_rows(&database, campaigns).await,
+        ["C1|7|ZED|paused|15|kept", "C2|8|QW||20|"]
+    );
+    assert_eq!(
+        database.rows("SELECT NAME, STATUS FROM VENDOR").await,
+        ["Old|active"]
+    );
+}
+
+on_every_engine!(changing_only_the_letter_case_of_a_key_keeps_the_row);
+async fn changing_only_the_letter_case_of_a_key_keeps_the_row(engine: Engine) {
+    let (rig, database) = rig(engine, "").await;
+    let host = rig.start().await;
+
+    rig.send([json!({
+        "collection": "vendors",
+        "action": "UPDATE",
+        "record": {"vendorId": "ABC", "name": "Kept"},
+        "oldRecord": {"vendorId": "abc"},
+    })])
+    .await;
+
+    host.wait_for("done", 1).await;
+    assert_eq!(database.rows("SELECT NAME FROM VENDOR").await, ["Kept"]);
+}
+
+on_every_engine!(the_azure_configuration_takes_events_from_four_hubs_to_their_rows);
+async fn the_azure_configuration_takes_events_from_four_hubs_to_their_rows(engine: Engine) {
+    let hubs = ["documentevent", "report", "generatedreport", "applog"];
+    let kafka = Kafka::with_topics(&hubs, 2);
+    let front = KafkaFront::to(&kafka).await;
+    let port = front.port;
+    let event_hubs =
+        format!("Endpoint=sb://127.0.0.1:{port}/;SharedAccessKeyName=a;SharedAccessKey=b");
+    front.accept_login("$ConnectionString", &event_hubs);
+    let cosmos = MockHttpServer::start().await;
+    let document = json!({"id": "v7", "vendorId": 7, "name": "Looked up"});
+    cosmos.answer("/dbs/sales/colls/vendors/docs/v7", 200, &[], document);
+    let (mut rig, database) = rig_from("config/document-sync-azure.toml", engine, "").await;
+    rig.write("ca.pem", &front.ca);
+    rig.env.extend([
+        ("EVENT_HUBS_CONNECTION_STRING", event_hubs),
+        (
+            "COSMOS_CONNECTION_STRING",
+            format!("AccountEndpoint={}/;AccountKey=a2V5;", cosmos.url),
+        ),
+        ("COSMOS_ENDPOINT", cosmos.url.clone()),
+        ("COSMOS_DATABASE", "sales".to_owned()),
+        ("SSL_CERT_FILE", rig.path("ca.pem").display().to_string()),
+    ]);
+    let an_hour_ago = now_ms() - 3_600_000;
+    let vendor = json!({
+        "collection": "vendors",
+        "action": "CREATE",
+        "recordid": "v7",
+        "ts": an_hour_ago,
+        "record": {"vendorId": 7, "status": "active"},
+    });
+    kafka
+        .producer
+        .send_to(hubs[0], [KafkaRecord::new("", vendor)])
+        .await;
+    for hub in &hubs[1..] {
+        let report = json!({"reportId": hub, "status": "PROCESSING"});
+        kafka
+            .producer
+            .send_to(hub, [KafkaRecord::new("", report)])
+            .await;
+    }
+
+    let host = rig.start().await;
+
+    host.wait_for("done", 4).await;
+    assert_eq!(
+        database.rows("SELECT NAME, STATUS FROM VENDOR").await,
+        ["Looked up|active"]
+    );
+    let reports = sorted_rows(&database, "SELECT REPORT_ID FROM REPORT").await;
+    assert_eq!(reports, ["applog", "generatedreport", "report"]);
+    let metrics = host.get("/metrics").await.1;
+    let sum = format!("wharfage_sync_lag_seconds_sum{{queue=\"{}\"}} ", rig.queue);
+    let line = metrics.lines().find_map(|line| line.strip_prefix(&sum));
+    let lag_ms = line.unwrap().parse::<f64>().unwrap() * 1000.0;
+    assert!(
+        (3_600_000..=now_ms() - an_hour_ago).contains(&(lag_ms as i64)),
+        "{lag_ms}"
+    );
 }

@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 14] = [
     &["cli"],
     &["admin", "authoring"],
     &["host"],
-    &["queues", "alerts", "releases"],
+    &["queues", "alerts", "releases", "sources"],
     &["dlq"],
     &["engine", "rabbitmq"],
     &["plugins"],
@@ -128,6 +128,7 @@ fn each_large_library_is_named_in_one_folder() {
         ("lapin::", "rabbitmq/"),
         ("wasmtime::", "plugins/"),
         ("rusqlite::", "storage/"),
+        ("tiberius::", "storage/"),
         ("axum::", "admin/"),
     ] {
         let (inside, outside): (Vec<_>, Vec<_>) = files_that_contain(library)

@@ -154,6 +154,11 @@ async fn the_manuals_configurations_are_sound_and_the_schema_takes_them_and_no_m
     rig.env.extend([
         ("ADMIN_TOKEN", "a".to_owned()),
         ("ACME_TOKEN", "b".to_owned()),
+        ("KAFKA_PASSWORD", "c".to_owned()),
+        (
+            "EVENT_HUBS_CONNECTION_STRING",
+            "Endpoint=sb://127.0.0.1/;SharedAccessKeyName=d;SharedAccessKey=e".to_owned(),
+        ),
     ]);
     for name in ["picker.wasm", "acme.wasm"] {
         rig.write(name, test_plugin(0));

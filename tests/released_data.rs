@@ -45,9 +45,12 @@ async fn publish_stored_messages(rig: &Rig, list: &str, queue: &str) {
 /// Builds a store of schema 3 with rows in every table.
 async fn store_of_schema_3(engine: Engine, rig: &Rig) -> Database {
     let is_sqlite = engine == Engine::Sqlite;
-    let blob = |bytes: &[u8]| match engine {
-        Engine::Sqlite => format!("X'{}'", hex::encode(bytes)),
-        Engine::Postgres => format!("'\\x{}'", hex::encode(bytes)),
+    let blob = |bytes: &[u8]| {
+        if is_sqlite {
+            format!("X'{}'", hex::encode(bytes))
+        } else {
+            format!("'\\x{}'", hex::encode(bytes))
+        }
     };
     let digest = |version| hex::encode(Sha256::digest(test_plugin(version)));
     let triggers = if is_sqlite {
@@ -76,7 +79,7 @@ async fn store_of_schema_3(engine: Engine, rig: &Rig) -> Database {
             let connection = rusqlite::Connection::open(path).unwrap();
             connection.execute_batch(&script).unwrap();
         }
-        Database::Postgres(_) => drop(store.rows(&script).await),
+        _ => drop(store.rows(&script).await),
     }
     store
 }

@@ -1,4 +1,5 @@
-//! Tests of a plugin's SQL, which must behave alike on SQLite and PostgreSQL.
+//! Tests of a plugin's SQL. Those marked `on_every_engine` are the contract that SQLite, PostgreSQL
+//! and SQL Server all keep.
 
 use crate::support::*;
 
@@ -7,7 +8,7 @@ const CONFIG: &str =
 
 /// Makes a rig whose plugin may use a new database. Its first migration creates the table `items`,
 /// and has the byte order mark and the CRLF that an editor on Windows may add.
-async fn rig_with_database(engine: Engine, overlay: &str) -> (Rig, Database) {
+pub async fn rig_with_database(engine: Engine, overlay: &str) -> (Rig, Database) {
     let mut rig = Rig::new(&format!("{CONFIG}\n{overlay}")).await;
     let database = Database::new(engine, &rig).await;
     rig.env.push(("DB", database.url()));
@@ -15,33 +16,40 @@ async fn rig_with_database(engine: Engine, overlay: &str) -> (Rig, Database) {
         "migrations/1_items.sql",
         "\u{feff}CREATE TABLE items (n BIGINT PRIMARY KEY, name TEXT);\r\n",
     );
+    rig.write(
+        "migrations/1_items.sqlserver.sql",
+        "\u{feff}CREATE TABLE items (n BIGINT PRIMARY KEY, name NVARCHAR(MAX));\r\nGO\r\n",
+    );
     (rig, database)
 }
 
 /// Returns a call in which the test plugin executes a statement.
-fn execute(statement: &str) -> Value {
+pub fn execute(statement: &str) -> Value {
     json!({"execute": ["db", statement, []]})
 }
 
 /// Returns a call in which the test plugin runs a query.
-fn query(statement: &str) -> Value {
+pub fn query(statement: &str) -> Value {
     json!({"query": ["db", statement, []]})
 }
 
 /// Waits until `words` appear anywhere in the host's health report.
-async fn wait_until_health_says(host: &Host, words: &str) {
+pub async fn wait_until_health_says(host: &Host, words: &str) {
     wait_until(words, async || {
         host.health().await.to_string().contains(words)
     })
     .await;
 }
 
-on_both_engines!(values_come_back_and_a_failed_statement_leaves_the_transaction_going);
+on_every_engine!(values_come_back_and_a_failed_statement_leaves_the_transaction_going);
 async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(engine: Engine) {
     let (rig, database) = rig_with_database(engine, "").await;
     let kinds = "CREATE TABLE kinds (a DOUBLE PRECISION, b TIMESTAMPTZ, c UUID, d JSON, \
         e BYTEA, f NUMERIC, g BOOLEAN)";
     rig.write("migrations/2_kinds.sql", kinds);
+    let kinds = "CREATE TABLE kinds (a FLOAT, b DATETIMEOFFSET, c UNIQUEIDENTIFIER, \
+        d NVARCHAR(MAX), e VARBINARY(MAX), f DECIMAL(3, 1), g BIT)";
+    rig.write("migrations/2_kinds.sqlserver.sql", kinds);
     let _host = rig.start().await;
     let insert = |n: i64, name: &str| {
         let statement = "INSERT INTO items (name, n) VALUES ($2, $1)";
@@ -63,11 +71,14 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
         .call_capabilities(json!([
             insert(i64::MAX, hostile),
             {"try": insert(i64::MAX, "again")},
-            {"try": execute("SELECT nothing FROM items")},
             insert(1, "ż"),
             query("SELECT n, name, NULL FROM items ORDER BY n"),
             {"execute": ["db", "INSERT INTO kinds VALUES ($1, $2, $3, $4, $5, $6, $7)", values]},
             query("SELECT * FROM kinds"),
+            {"execute": ["db", "UPDATE kinds SET a = $1, b = $2, e = $3", [null, null, null]]},
+            execute("UPDATE items SET name = name"),
+            {"try": execute("INSERT INTO items VALUES (2, 'new'), (1, 'again')")},
+            {"try": {"query": ["db", "SELECT $1, $2", [1]]}},
         ]))
         .await;
 
@@ -75,20 +86,20 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
     let duplicate_key = match engine {
         Engine::Sqlite => "processing sqlite_1555",
         Engine::Postgres => "processing 23505",
+        Engine::SqlServer => "processing 2627",
     };
     assert_has(answers[1].to_string(), duplicate_key);
-    assert_has(answers[2].to_string(), "nothing");
     assert_eq!(
-        answers[4],
+        answers[3],
         json!([[1, "ż", null], [i64::MAX, hostile, null]])
     );
     // SQLite has no decimal type and no boolean type.
     let (decimal, flag) = match engine {
         Engine::Sqlite => (json!(-12.5), json!(1)),
-        Engine::Postgres => (json!("-12.5"), json!(true)),
+        Engine::Postgres | Engine::SqlServer => (json!("-12.5"), json!(true)),
     };
     assert_eq!(
-        answers[6],
+        answers[5],
         json!([[
             0.1,
             "2026-01-05T09:30:00.000Z",
@@ -99,13 +110,32 @@ async fn values_come_back_and_a_failed_statement_leaves_the_transaction_going(en
             flag
         ]])
     );
+    assert_eq!(answers[6..8], [1, 2]);
+    assert_has(answers[8].to_string(), duplicate_key);
+    assert_has(answers[9].to_string(), "processing ");
     wait_until("the commit", async || {
         database.rows("SELECT count(*) FROM items").await == ["2"]
     })
     .await;
 }
 
-on_both_engines!(a_plugin_cannot_end_the_transaction_or_reach_past_its_database);
+on_every_engine!(a_statement_with_an_unknown_column_leaves_the_transaction_going);
+async fn a_statement_with_an_unknown_column_leaves_the_transaction_going(engine: Engine) {
+    let (rig, database) = rig_with_database(engine, "").await;
+    let host = rig.start().await;
+    let insert = |n: u8| execute(&format!("INSERT INTO items VALUES ({n}, '')"));
+    let wrong = json!({"try": execute("SELECT nothing FROM items")});
+
+    let answers = rig
+        .call_capabilities(json!([insert(1), wrong, insert(2)]))
+        .await;
+
+    assert_has(answers[1].to_string(), "nothing");
+    host.wait_for("done", 1).await;
+    assert_eq!(database.rows("SELECT count(*) FROM items").await, ["2"]);
+}
+
+on_every_engine!(a_plugin_cannot_end_the_transaction_or_reach_past_its_database);
 async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: Engine) {
     let (rig, database) =
         rig_with_database(engine, "databases.other.url = 'sqlite:other.db'").await;
@@ -118,16 +148,21 @@ async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: 
         "ROLLBACK".to_owned(),
         "RELEASE statement".to_owned(),
         "SELECT 1; COMMIT".to_owned(),
+        "SELECT 1 COMMIT COMMIT".to_owned(),
+        "EXEC ('COMMIT')".to_owned(),
         "DROP TABLE items".to_owned(),
         "SET search_path = other".to_owned(),
         format!("ATTACH '{store}' AS host"),
         format!("VACUUM INTO '{copy}'"),
         "PRAGMA writable_schema = ON".to_owned(),
-        format!("SELECT load_extension('{copy}')"),
-        "SELECT * FROM wharfage_keys".to_owned(),
     ];
+    // The host's store cannot be on SQL Server.
+    if engine != Engine::SqlServer {
+        escapes.push("SELECT * FROM wharfage_keys".to_owned());
+    }
     if engine == Engine::Sqlite {
         escapes.extend([
+            format!("SELECT load_extension('{copy}')"),
             "SELECT * FROM pragma_database_list".to_owned(),
             "DELETE FROM wharfage_migrations".to_owned(),
         ]);
@@ -152,7 +187,7 @@ async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: 
     assert!(!rig.path("copy.db").exists());
 }
 
-on_both_engines!(the_deadline_interrupts_a_statement_and_rows_have_a_limit);
+on_every_engine!(the_deadline_interrupts_a_statement_and_rows_have_a_limit);
 async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engine) {
     let (rig, database) = rig_with_database(
         engine,
@@ -160,16 +195,27 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
     )
     .await;
     let _host = rig.start().await;
-    let endless = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT";
+    let (endless, all_rows) = match engine {
+        Engine::Sqlite | Engine::Postgres => (
+            "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT 1 FROM n) SELECT",
+            "n",
+        ),
+        // SQL Server stops a recursion at 100 levels, but 10^12 rows are as good as endless.
+        Engine::SqlServer => (
+            "WITH d (j) AS (SELECT j FROM (VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)) \
+             AS v (j)), k (i) AS (SELECT a.j FROM d a, d b, d c) SELECT",
+            "(SELECT a.i FROM k a, k b, k c, k e WHERE a.i + b.i + c.i + e.i >= 0) AS n",
+        ),
+    };
     let insert = execute("INSERT INTO items VALUES (1, 'a')");
 
-    rig.send([json!({"calls": [insert, query(&format!("{endless} count(*) FROM n"))]})])
+    rig.send([json!({"calls": [insert, query(&format!("{endless} count(*) FROM {all_rows}"))]})])
         .await;
     assert_eq!(
         rig.amqp.take_one(&rig.dlq).await.category_and_code(),
         "transient host.timeout"
     );
-    rig.send([json!({"calls": [insert, {"try": query(&format!("{endless} i FROM n"))}]})])
+    rig.send([json!({"calls": [insert, {"try": query(&format!("{endless} i FROM {all_rows}"))}]})])
         .await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
     assert_eq!(letter.category_and_code(), "infrastructure host.sql");
@@ -190,7 +236,7 @@ async fn the_deadline_interrupts_a_statement_and_rows_have_a_limit(engine: Engin
     }
 }
 
-on_both_engines!(migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused);
+on_every_engine!(migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused);
 async fn migrations_run_once_when_asked_and_a_changed_or_broken_one_is_refused(engine: Engine) {
     let (rig, database) = rig_with_database(engine, "").await;
     rig.write(
@@ -258,7 +304,7 @@ async fn the_hosts_store_is_refused_under_any_name(engine: Engine) {
             std::fs::copy(path.with_extension("db-wal"), rig.path("alias.db-wal")).ok();
             "sqlite:alias.db".to_owned()
         }
-        Database::Postgres(url) => Proxy::to(url).await.url,
+        server => Proxy::to(&server.url()).await.url,
     };
     rig.env.push(("DB", alias));
     rig.configure(&format!("{CONFIG}\nstore.url = '${{STORE}}'"));

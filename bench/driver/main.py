@@ -16,6 +16,7 @@ from report import Report
 # Each part takes the report to add its figures to, and the number of rounds.
 PARTS = {
     "drain": throughput.drains,
+    "ordered": throughput.ordered,
     "failures": throughput.failures,
     "http": throughput.http,
     "isolation": isolation,

@@ -1,4 +1,4 @@
-"""The parts that drain a backlog: `drain`, `failures`, `http`, `archive` and `memory`."""
+"""The parts that drain a backlog: `drain`, `ordered`, `failures`, `http`, `archive` and `memory`."""
 
 import mock_api
 from host import ARCHIVE_QUEUE, DEAD_LETTER_QUEUE, QUEUE, REUSE, Deployment
@@ -29,8 +29,8 @@ def fill_and_drain(deployment: Deployment, count: int, task_type: str = "WORK", 
     return drain
 
 
-def drain_with_wharfage(count: int, plugin: str = "", route: str = "") -> Drain:
-    with Deployment(plugin=plugin, route=route) as deployment:
+def drain_with_wharfage(count: int, plugin: str = "", route: str = "", queue: str = "") -> Drain:
+    with Deployment(plugin=plugin, route=route, queue=queue) as deployment:
         # A first start puts the compiled plugin in the cache, where a real host would find it.
         with deployment.start() as host:
             host.wait_for_log("consuming")
@@ -54,6 +54,18 @@ def drains(report: Report, rounds: int) -> None:
     report.add_target("Fresh, to the fastest peer", rate(FRESH) / rate(fastest), "at least", 0.65)
     report.add_target("Fresh, to Celery", rate(FRESH) / rate("Celery"), "at least", 8)
     report.add_target("Tracked, to untracked", rate(TRACKED) / rate(FRESH), "at least", 0.3)
+
+
+def ordered(report: Report, rounds: int) -> None:
+    """Compares an ordered queue with an unordered one. The tasks have 977 keys, and all succeed."""
+    for name, plugin, count in [("instances reused", REUSE, 200_000), ("fresh sandbox", "", 100_000)]:
+        without_order = f"Unordered, {name}"
+        with_order = f"Ordered by key, {name}"
+        for _ in range(rounds):
+            report.drains[without_order].append(drain_with_wharfage(count, plugin))
+            report.drains[with_order].append(drain_with_wharfage(count, plugin, queue='order_by = "/customerId"'))
+        ratio = report.median_rate(with_order) / report.median_rate(without_order)
+        report.add_target(f"Ordered, to unordered, {name}", ratio, "at least", 0.7)
 
 
 def republish_with_lapin(count: int, headers_from: str | None = None) -> Drain:

@@ -133,3 +133,17 @@ tests:
             exp_annotations:
               summary: The store of a is not healthy
               description: "`wharfage health` says why."
+
+  - name: keys that stay blocked while another replica takes over, and keys that are freed
+    interval: 1m
+    input_series:
+      - *a_is_up
+      - *a_reads
+      - { series: 'wharfage_blocked_keys{instance="a", queue="stuck"}', values: 2x9 stale }
+      - { series: 'wharfage_blocked_keys{instance="b", queue="stuck"}', values: _x10 2x30 }
+      - { series: 'wharfage_blocked_keys{instance="a", queue="flaky"}', values: 2x19 0 2x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - { labels: '{alertname="WharfageKeysBlocked", severity="warning", queue="stuck"}', value: 1 }

@@ -91,6 +91,14 @@ groups:
           summary: "A breaker is open on {{ $labels.route }}"
           description: "`wharfage holds` names the partner and the failure."
 
+      - alert: WharfageKeysBlocked
+        expr: max without (instance, pod) (wharfage_blocked_keys) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has {{ $value }} blocked keys"
+          description: "`wharfage keys list` says what each waits for."
+
       - alert: WharfageArchiveStuck
         expr: max without (instance, pod, name, role) (wharfage_queue_messages{role="archive"}) > 0
         for: 15m

@@ -21,6 +21,7 @@ mod queues;
 mod rabbitmq;
 mod releases;
 mod resources;
+mod sources;
 mod storage;
 mod supervisor;
 mod telemetry;

@@ -17,7 +17,11 @@ use rustls::{
 };
 use x509_cert::{
     Certificate,
-    der::{Decode, oid::db::rfc4519::COMMON_NAME},
+    der::{
+        Decode,
+        oid::db::rfc4519::COMMON_NAME,
+        pem::{LineEnding, encode_string},
+    },
     ext::pkix::SubjectAltName,
     name::Name,
 };
@@ -58,6 +62,13 @@ pub fn public_client_config() -> Result<ClientConfig, String> {
     Ok(builder()?
         .with_root_certificates(roots)
         .with_no_client_auth())
+}
+
+/// Returns the system's authorities as PEM, for a client that does not use rustls.
+pub fn system_authorities_as_pem() -> String {
+    let certificates = rustls_native_certs::load_native_certs().certs;
+    let to_pem = |der: &CertificateDer| encode_string("CERTIFICATE", LineEnding::LF, der).ok();
+    certificates.iter().filter_map(to_pem).collect()
 }
 
 fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {

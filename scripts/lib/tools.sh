@@ -44,14 +44,40 @@ rust_is_recent() {
 
 rust_has_wasm() { rust_is_recent && [ -d "$(rustc --print target-libdir --target "$WASM_TARGET")" ]; }
 
+# The host's Kafka client, librdkafka, is built with make, and needs OpenSSL. Using the system's
+# OpenSSL saves minutes of compiling.
+find_kafka_build_tools() {
+  have make || conda_tool make || fail "make is needed. Install it, or micromamba."
+  # librdkafka's configure script insists on a C++ compiler, although no C++ is compiled.
+  have c++ || export CXX=${CXX:-${CC:-cc}}
+  if pkg-config --atleast-version 3 openssl 2>/dev/null; then
+    export OPENSSL_NO_VENDOR=1
+  else
+    build_own_openssl
+  fi
+}
+
+# Makes cargo build OpenSSL into the host. That needs more of Perl than a minimal system has.
+build_own_openssl() {
+  unset OPENSSL_NO_VENDOR
+  perl -MFindBin -MIPC::Cmd -MTime::Piece -e 1 2>/dev/null && return
+  conda_tool perl || fail "Perl is needed, with its standard modules. Install it, or micromamba."
+  export OPENSSL_SRC_PERL=$TOOLS/perl/bin/perl
+}
+
 # Sets HOST_PATH and PLUGIN_PATH, the search paths with which cargo builds the host and the plugins.
 find_rust() {
+  find_kafka_build_tools
   HOST_PATH=$PATH PLUGIN_PATH=$PATH
   if rust_has_wasm; then
     return
   elif conda_environment; then
     PLUGIN_PATH=$CONDA_ENV/bin:$PATH
-    rust_is_recent || HOST_PATH=$PLUGIN_PATH
+    # conda's Rust has a linker of its own, which cannot see the system's OpenSSL.
+    if ! rust_is_recent; then
+      HOST_PATH=$PLUGIN_PATH
+      build_own_openssl
+    fi
   elif rust_is_recent && have rustup; then
     say "adding $WASM_TARGET with rustup"
     run rustup target add "$WASM_TARGET" || fail "rustup could not add $WASM_TARGET"

@@ -43,6 +43,8 @@ pub enum Fault {
     ArchiveDown,
     /// The hosts reload a truncated plugin, and then a new version of it.
     Reload,
+    /// Kafka's broker goes down, and comes back with its records.
+    KafkaDown,
 }
 
 /// A number from 0 to 999, which sets how long a fault lasts and chooses between its variations.
@@ -97,6 +99,7 @@ impl Fault {
             }
             Self::StoreDown => Some(traffic::STORE_DOWN),
             Self::MailDown => Some(traffic::MAIL_DOWN),
+            Self::KafkaDown => Some(traffic::KAFKA_DOWN),
             Self::Reload => Some(traffic::PLUGIN_LOADED),
             _ => None,
         }
@@ -157,6 +160,15 @@ impl Fault {
             Self::MailDown => cut_or_stall(&world.mail_proxy, strength).await,
             Self::ArchiveDown => could_harm = break_archive(world, strength).await,
             Self::Reload => reload_plugin(world, strength).await,
+            Self::KafkaDown => {
+                strength.sleep_between(0, 1000).await;
+                world.kafka.set_up(false);
+                let steady = world.steady();
+                steady
+                    .wait_until_degraded_by("sources", "Kafka does not answer")
+                    .await;
+                world.kafka.set_up(true);
+            }
         }
         could_harm
     }

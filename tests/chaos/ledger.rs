@@ -6,6 +6,8 @@ use crate::random::Random;
 
 /// The report lists at most this many ids for each kind of problem.
 const MAX_IDS_SHOWN: usize = 10;
+/// An ordered message's key is the remainder of its id, divided by this.
+pub const ORDER_KEYS: usize = 251;
 
 /// What a message tells the test plugin to do.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +26,9 @@ pub enum Kind {
     Poison,
     /// The task fails in a way that is not retried.
     Invalid,
+    /// The message goes through Kafka to the ordered queue. Its task publishes, and one in ten
+    /// first fails twice.
+    Ordered,
 }
 
 impl Kind {
@@ -35,6 +40,7 @@ impl Kind {
             25..50 => Self::Tracked,
             50..150 => Self::Flaky,
             150..650 => Self::Publishing,
+            650..750 => Self::Ordered,
             _ => Self::NoEffect,
         }
     }
@@ -74,6 +80,9 @@ pub struct Ledger {
     /// A counter that rises with all evidence, and with every log entry about a task. It stands
     /// still when the system is idle.
     pub activity: u64,
+    /// For each key, the highest id whose task has succeeded.
+    latest_of_key: [usize; ORDER_KEYS],
+    out_of_order: Vec<usize>,
 }
 
 /// How the messages of a run ended.
@@ -94,6 +103,8 @@ pub struct Verdict {
     stuck: Vec<usize>,
     /// The ids of messages that should have failed, but were handled.
     wrongly_done: Vec<usize>,
+    /// The ids of ordered messages that first succeeded after a later message of their key.
+    out_of_order: Vec<usize>,
 }
 
 impl Ledger {
@@ -105,6 +116,8 @@ impl Ledger {
             evidence: vec![[0; Evidence::COUNT]; messages],
             outstanding: 0,
             activity: 0,
+            latest_of_key: [0; ORDER_KEYS],
+            out_of_order: Vec::new(),
         }
     }
 
@@ -124,6 +137,13 @@ impl Ledger {
     /// Records a message from the output queue. The broker redelivers an output if the checker's
     /// own acknowledgement was lost. That is no duplicate of the host's, so it counts only once.
     pub fn record_output(&mut self, id: usize, is_redelivered: bool) {
+        if self.kinds[id] == Kind::Ordered && self.count(id, Evidence::Output) == 0 {
+            let latest = &mut self.latest_of_key[id % ORDER_KEYS];
+            if id < *latest {
+                self.out_of_order.push(id);
+            }
+            *latest = id.max(*latest);
+        }
         if !is_redelivered || self.count(id, Evidence::Output) == 0 {
             self.record(id, Evidence::Output);
         }
@@ -155,6 +175,7 @@ impl Ledger {
     pub fn verdict(&self, still_queued: &BTreeSet<usize>) -> Verdict {
         let mut verdict = Verdict {
             stuck: still_queued.iter().copied().collect(),
+            out_of_order: self.out_of_order.clone(),
             ..Verdict::default()
         };
         for id in 0..self.kinds.len() {
@@ -183,12 +204,13 @@ impl Ledger {
 }
 
 impl Verdict {
-    /// Returns whether no message is lost, stuck or wrongly done, and at most one good message ran
-    /// out of attempts for every 100 that were handled.
+    /// Returns whether no message is lost, stuck, wrongly done or out of order, and at most one good
+    /// message ran out of attempts for every 100 that were handled.
     pub fn is_acceptable(&self) -> bool {
         self.lost.is_empty()
             && self.stuck.is_empty()
             && self.wrongly_done.is_empty()
+            && self.out_of_order.is_empty()
             && self.gave_up <= self.handled / 100
     }
 }
@@ -204,6 +226,7 @@ impl fmt::Display for Verdict {
             row("gave up", self.gave_up, gave_up_note),
             row("duplicated", self.duplicated, &duplicated_note),
             row_of_ids("wrongly done", &self.wrongly_done),
+            row_of_ids("out of order", &self.out_of_order),
             row_of_ids("stuck", &self.stuck),
             row_of_ids("lost", &self.lost),
         ];

@@ -2,7 +2,7 @@
 //! message. Run it with scripts/chaos.
 //!
 //! Each round publishes some messages, injects one fault, and waits for the hosts to recover. The
-//! run fails if a message is lost, stuck or wrongly handled, or if a host stalls.
+//! run fails if a message is lost, stuck, wrongly handled or out of order, or if a host stalls.
 
 #![allow(clippy::unwrap_used)]
 

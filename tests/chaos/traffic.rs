@@ -17,7 +17,7 @@ use serde::Deserialize;
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    ledger::{Evidence, Kind, Ledger},
+    ledger::{Evidence, Kind, Ledger, ORDER_KEYS},
     support::*,
     world::HostRole,
 };
@@ -36,7 +36,15 @@ pub const BROKER_DOWN: &str = "not consuming";
 pub const STORE_DOWN: &str = "the store is unavailable";
 pub const MAIL_DOWN: &str = "its mail was not sent";
 pub const PLUGIN_LOADED: &str = r#""message":"loaded""#;
-const PHRASES: [&str; 5] = [TASK_DONE, BROKER_DOWN, STORE_DOWN, MAIL_DOWN, PLUGIN_LOADED];
+pub const KAFKA_DOWN: &str = "the source's lag is unknown";
+const PHRASES: [&str; 6] = [
+    TASK_DONE,
+    KAFKA_DOWN,
+    BROKER_DOWN,
+    STORE_DOWN,
+    MAIL_DOWN,
+    PLUGIN_LOADED,
+];
 
 /// The producer of the run's messages, and everything that has been seen of them.
 pub struct Traffic {
@@ -48,6 +56,7 @@ pub struct Traffic {
     output_queue: String,
     /// The producer's connection, which is opened when it is needed and dropped after a failure.
     producer: tokio::sync::Mutex<Option<Amqp>>,
+    kafka: KafkaProducer,
 }
 
 /// The part of a message's body that identifies the message.
@@ -70,7 +79,7 @@ pub fn id_of(body: &[u8]) -> usize {
 
 impl Traffic {
     /// Starts to consume the output queue in the background, reconnecting after any failure.
-    pub fn start(ledger: Ledger, broker_url: String, rig: &Rig) -> Arc<Self> {
+    pub fn start(ledger: Ledger, broker_url: String, kafka: &Kafka, rig: &Rig) -> Arc<Self> {
         let traffic = Arc::new(Self {
             ledger: Mutex::new(ledger),
             phrase_counts: Mutex::default(),
@@ -78,6 +87,7 @@ impl Traffic {
             work_queue: rig.queue.clone(),
             output_queue: rig.out.clone(),
             producer: Default::default(),
+            kafka: kafka.producer.clone(),
         });
         let collector = traffic.clone();
         tokio::spawn(async move {
@@ -89,15 +99,19 @@ impl Traffic {
         traffic
     }
 
-    /// Publishes the messages with these ids, and returns once the broker has confirmed them all.
+    /// Publishes the messages with these ids, and returns once the brokers have confirmed them all.
     /// It sends an unconfirmed batch again, as any careful producer would.
     pub async fn publish(&self, ids: Range<usize>) {
         let mut producer = self.producer.lock().await;
         for first in ids.clone().step_by(BATCH_SIZE) {
             let batch = first..ids.end.min(first + BATCH_SIZE);
+            let is_ordered = |id: &usize| self.ledger.lock().kind(*id) == Kind::Ordered;
+            let (ordered, others): (Vec<_>, Vec<_>) = batch.clone().partition(is_ordered);
+            let to_record = |id: &usize| KafkaRecord::new(id % ORDER_KEYS, self.task(*id));
+            self.kafka.send(ordered.iter().map(to_record)).await;
             let started = Instant::now();
             loop {
-                let attempt = self.send_batch(&mut producer, batch.clone());
+                let attempt = self.send_batch(&mut producer, &others);
                 let result = timeout(SEND_TIMEOUT, attempt).await;
                 if matches!(result, Ok(Ok(true))) {
                     break;
@@ -126,16 +140,12 @@ impl Traffic {
 
     /// Sends a batch once, and returns whether the broker routed and confirmed every message.
     /// lapin can blame a return on the wrong publish, so one return fails the whole batch.
-    async fn send_batch(
-        &self,
-        producer: &mut Option<Amqp>,
-        ids: Range<usize>,
-    ) -> lapin::Result<bool> {
+    async fn send_batch(&self, producer: &mut Option<Amqp>, ids: &[usize]) -> lapin::Result<bool> {
         let amqp = match producer {
             Some(amqp) => amqp,
             None => producer.insert(Amqp::try_to_connect(&self.broker_url).await?),
         };
-        let confirms = try_join_all(ids.map(|id| self.send_one(&amqp.channel, id))).await?;
+        let confirms = try_join_all(ids.iter().map(|id| self.send_one(&amqp.channel, *id))).await?;
         Ok(confirms
             .iter()
             .all(|confirm| *confirm == Confirmation::Ack(None)))
@@ -161,7 +171,10 @@ impl Traffic {
         let mut task = json!({"type": "TEST", "id": id, "publish": [{"to": self.output_queue}]});
         match self.ledger.lock().kind(id) {
             Kind::NoEffect => task["publish"] = json!([]),
-            Kind::Publishing => {}
+            Kind::Ordered if id.is_multiple_of(10) => {
+                task["fail"] = json!({"reason": "timeout", "times": 2});
+            }
+            Kind::Publishing | Kind::Ordered => {}
             Kind::Flaky => task["fail"] = json!({"reason": "timeout", "times": 1 + id % 2}),
             Kind::Poison => task["fail"] = json!({"reason": "timeout"}),
             Kind::Invalid => task["fail"] = json!({"reason": "invalid"}),

@@ -39,9 +39,17 @@ const CONFIG: &str = "
     plugins.test.timeout = '10s'
     plugins.test.allow = { kv = true, mail = ['*@example.com'] }
     routes = [
+        { queue = 'ordered', task_type = 'TEST', handler = 'test' },
         { queue = 'q', task_type = 'TEST', handler = 'test' },
         { queue = 'q', task_type = 'TRACKED', handler = 'test', track.key = ['/id'] },
     ]
+
+    [queues.ordered]
+    name = '${Q}.ordered'
+    id_from = '/id'
+    order_by = 'header:x-kafka-key'
+    # A dead letter would release its key, so these tasks must outlast every fault.
+    retry = { delays = ['200ms', '500ms', '1s'], max_attempts = 100 }
 ";
 
 /// Says which of the two hosts is meant.
@@ -57,6 +65,7 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub rig: Rig,
     pub broker: PrivateBroker,
+    pub kafka: Kafka,
     pub traffic: Arc<Traffic>,
     // The hosts reach each server through a proxy, which a fault can cut or stall.
     pub broker_proxy: Proxy,
@@ -71,12 +80,14 @@ struct ArchiveRecord {
 }
 
 impl World {
-    /// Starts the broker and the proxies, and declares the queues. It does not start the hosts.
+    /// Starts the brokers and the proxies, and declares the queues. It does not start the hosts.
     pub async fn new(messages: usize, seed: u64) -> Self {
         let mut broker = PrivateBroker::new();
         broker.write("advanced.config", BROKER_CONFIG);
         broker.start().await;
-        let mut rig = Rig::on(&broker.url(), CONFIG).await;
+        let kafka = Kafka::start(8);
+        let config = format!("{CONFIG}{}", kafka.source("ordered"));
+        let mut rig = Rig::on(&broker.url(), &config).await;
         let broker_proxy = Proxy::to(&broker.url()).await;
         let store_proxy = Proxy::to(&new_postgres_store().await).await;
         let mail_proxy = Proxy::to(&required_env("WHARFAGE_TEST_SMTP_URL")).await;
@@ -89,11 +100,12 @@ impl World {
         rig.write("test.wasm", test_plugin(0));
         std::fs::create_dir(rig.path(ARCHIVE_FOLDER)).unwrap();
         rig.ok("topology apply");
-        let traffic = Traffic::start(Ledger::new(messages, seed), broker.url(), &rig);
+        let traffic = Traffic::start(Ledger::new(messages, seed), broker.url(), &kafka, &rig);
         let world = Self {
             hosts: Vec::new(),
             rig,
             broker,
+            kafka,
             traffic,
             broker_proxy,
             store_proxy,
@@ -243,10 +255,12 @@ impl World {
 
         let work_queue = &self.rig.queue;
         let mut still_queued = BTreeSet::new();
-        for delay in RETRY_DELAYS {
-            still_queued.extend(self.drain(&self.wait_queue(delay)).await);
+        for queue in [work_queue, &self.rig.named("ordered")] {
+            for delay in RETRY_DELAYS {
+                still_queued.extend(self.drain(&format!("{queue}.retry.{delay}")).await);
+            }
+            still_queued.extend(self.drain(queue).await);
         }
-        still_queued.extend(self.drain(work_queue).await);
         still_queued.extend(self.drain(&format!("{work_queue}_archive")).await);
 
         let mut ledger = self.traffic.ledger.lock();

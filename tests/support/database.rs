@@ -4,27 +4,31 @@ use std::path::{Path, PathBuf};
 
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use super::{Rig, required_env};
+use super::{Rig, SqlServerDatabase, required_env};
 
 /// A database engine that the host supports.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
     Sqlite,
     Postgres,
+    SqlServer,
 }
 
-/// The location of a database, which is a SQLite file or a PostgreSQL URL.
+/// The location of a database.
 pub enum Database {
     Sqlite(PathBuf),
     Postgres(String),
+    SqlServer(SqlServerDatabase),
 }
 
 impl Database {
-    /// Makes an empty database, in the rig's folder or on the shared PostgreSQL.
+    /// Makes an empty database, in the rig's folder or on a shared server.
     pub async fn new(engine: Engine, rig: &Rig) -> Self {
         let name = format!("d{}", uuid::Uuid::new_v4().simple());
-        if engine == Engine::Sqlite {
-            return Self::Sqlite(rig.path(&format!("{name}.db")));
+        match engine {
+            Engine::Sqlite => return Self::Sqlite(rig.path(&format!("{name}.db"))),
+            Engine::SqlServer => return Self::SqlServer(SqlServerDatabase::create().await),
+            Engine::Postgres => {}
         }
         let shared_url = required_env("WHARFAGE_TEST_POSTGRES_URL");
         postgres_rows(&shared_url, &format!("CREATE DATABASE {name}")).await;
@@ -37,6 +41,7 @@ impl Database {
         match self {
             Self::Sqlite(path) => format!("sqlite:{}", path.display()),
             Self::Postgres(url) => url.clone(),
+            Self::SqlServer(database) => database.url(),
         }
     }
 
@@ -46,6 +51,7 @@ impl Database {
         match self {
             Self::Sqlite(path) => sqlite_rows(path, sql),
             Self::Postgres(url) => postgres_rows(url, sql).await,
+            Self::SqlServer(database) => database.rows(sql).await,
         }
     }
 }
@@ -90,8 +96,9 @@ async fn postgres_rows(url: &str, sql: &str) -> Vec<String> {
 }
 
 /// Turns an `async fn NAME(Engine)` into two tests, `NAME::on_sqlite` and `NAME::on_postgres`.
+/// These are the engines that the store can have.
 macro_rules! on_both_engines {
-    ($name:ident) => {
+    ($name:ident $(, $another_test:item)?) => {
         mod $name {
             #[tokio::test(flavor = "multi_thread")]
             async fn on_sqlite() {
@@ -102,7 +109,24 @@ macro_rules! on_both_engines {
             async fn on_postgres() {
                 super::$name(super::Engine::Postgres).await;
             }
+
+            $($another_test)?
         }
     };
 }
 pub(crate) use on_both_engines;
+
+/// Does what [`on_both_engines`] does, and adds `NAME::on_sqlserver`.
+macro_rules! on_every_engine {
+    ($name:ident) => {
+        on_both_engines!(
+            $name,
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "scripts/test-sqlserver runs this"]
+            async fn on_sqlserver() {
+                super::$name(super::Engine::SqlServer).await;
+            }
+        );
+    };
+}
+pub(crate) use on_every_engine;

@@ -9,10 +9,13 @@ mod broker;
 mod certificates;
 mod database;
 mod host;
+mod kafka;
+mod kafka_front;
 mod mailpit;
 mod proxy;
 mod rig;
 mod server;
+mod sqlserver;
 mod wait;
 mod web;
 
@@ -27,15 +30,18 @@ pub use broker::{
     PrivateBroker, control_queue_process, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl,
 };
 pub use certificates::{Authority, Certificate};
-pub(crate) use database::on_both_engines;
 pub use database::{Database, Engine};
+pub(crate) use database::{on_both_engines, on_every_engine};
 pub use host::Host;
+pub use kafka::*;
+pub use kafka_front::KafkaFront;
 pub use lapin::{BasicProperties, types::AMQPValue};
 pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
 pub use server::{PrivateServer, free_port};
+pub use sqlserver::SqlServerDatabase;
 pub use wait::{WAIT_TIMEOUT, eventually, wait_for_count, wait_until, wait_with_progress};
 pub use web::MockHttpServer;
 

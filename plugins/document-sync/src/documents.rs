@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use wharfage_sdk::{Outcome, Result, context};
+use wharfage_sdk::{Context, Outcome, Result, context};
 
 use crate::{
-    invalid_message, lookup, mirror,
+    database::Database,
+    invalid_message,
+    lookup::{self, Found},
+    mirror,
     record::{self, Record},
+    rows::Row,
     state::{Action, Change, Fields, Version},
     tables::{self, Table},
 };
@@ -29,8 +33,8 @@ pub struct Event {
     old_record: Option<Box<RawValue>>,
 }
 
-/// Applies the event to the table that mirrors its collection.
-pub fn handle(database: &str, event: Event) -> Result<Outcome> {
+/// Applies the event to the table that mirrors its collection. `json` is the whole event.
+pub fn handle(database: &Database, event: Event, json: &RawValue) -> Result<Outcome> {
     let collection = &event.collection;
     let action = event.action;
     let Some(table) = tables::for_collection(collection) else {
@@ -43,7 +47,9 @@ pub fn handle(database: &str, event: Event) -> Result<Outcome> {
     let key = read_key(table, &record, &old_record)?;
     // An UPDATE that changes the key moves the row.
     let moved_from = match read_key(table, &old_record, &record) {
-        Ok(old_key) if action == Action::Update && old_key != key => Some(old_key),
+        Ok(old_key) if action == Action::Update && !database.is_same_key(&old_key, &key) => {
+            Some(old_key)
+        }
         _ => None,
     };
 
@@ -53,14 +59,41 @@ pub fn handle(database: &str, event: Event) -> Result<Outcome> {
             fields = record::fields(table.columns, &old_record)?;
         }
         fields.extend(record::fields(table.columns, &record)?);
-        if fields.len() < table.columns.len() {
-            let stored = lookup::fields(collection, event.recordid.as_deref(), table, &key)?;
-            add_missing(&mut fields, stored);
+        let columns = database.present(table, table.columns);
+        if columns
+            .iter()
+            .any(|(column, _)| !fields.contains_key(column.name))
+        {
+            let records = [
+                event.record.as_deref(),
+                event.old_record.as_deref(),
+                Some(json),
+            ];
+            let request = lookup::Request {
+                collection,
+                record_id: event
+                    .recordid
+                    .as_deref()
+                    .and_then(record::text)
+                    .unwrap_or_default(),
+                table,
+                key: &key,
+                records: records.into_iter().flatten().collect(),
+            };
+            match lookup::find(&request)? {
+                Found::Document(document) => {
+                    let stored =
+                        record::fields(table.columns, &document).map_err(lookup::recategorise);
+                    add_missing(&mut fields, stored.context("looking up the document")?);
+                }
+                Found::Nothing => {}
+                Found::Throttled(wait) => return Ok(Outcome::Deferred(wait)),
+            }
         }
         map_traffic_type(&mut fields)?;
     }
     if let Some(old_key) = &moved_from {
-        add_missing(&mut fields, mirror::read_row(database, table, old_key)?);
+        add_missing(&mut fields, Row::new(database, table, old_key).read()?);
     }
 
     let event_time = record::time("ts", event.ts.as_deref())?;

@@ -5,37 +5,57 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use wharfage_sdk::{Context, Failure, Result, category, context, http};
 
-use crate::{
-    record::{self, Record},
-    state::Fields,
-    tables::Table,
-};
+use crate::{bad_setting, cosmos, record::Record, tables::Table};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Returns the document's fields as the store has them now.
-///
-/// The result is empty if the setting `lookup_url` is not set, if the URL needs a record id that
-/// the event lacks, or if the store has no such document.
-pub fn fields(
-    collection: &str,
-    record_id: Option<&RawValue>,
-    table: &Table,
-    key: &[String],
-) -> Result<Fields> {
-    let Some(template) = url_template() else {
-        return Ok(Fields::new());
+/// What an event says about the document to fetch.
+pub struct Request<'a> {
+    pub collection: &'a str,
+    /// This is empty if the event has no `recordid`.
+    pub record_id: String,
+    pub table: &'a Table,
+    pub key: &'a [String],
+    /// The objects that may have the partition key, in the order in which they are tried.
+    pub records: Vec<&'a RawValue>,
+}
+
+/// The result of a lookup.
+pub enum Found {
+    Document(Record),
+    /// No store is configured, the event does not identify a document, or the store has none.
+    Nothing,
+    /// The store asks for this long a wait.
+    Throttled(Duration),
+}
+
+/// Returns the document as the store has it now.
+pub fn find(request: &Request) -> Result<Found> {
+    let found = match (cosmos::Account::from_settings()?, url_template()) {
+        (Some(_), Some(_)) => {
+            return Err(bad_setting(
+                "set lookup_url or cosmos_connection_string, and not both",
+            ));
+        }
+        (None, None) => return Ok(Found::Nothing),
+        (_, template)
+            if request.record_id.is_empty()
+                && template
+                    .as_ref()
+                    .is_none_or(|url| url.contains("{recordid}")) =>
+        {
+            context::warn(
+                "the event has no recordid, so the fields that it lacks are not looked up",
+            );
+            return Ok(Found::Nothing);
+        }
+        (Some(account), None) => match account.point_read(request)? {
+            Some(read) => read.send().map_err(Into::into).and_then(cosmos::interpret),
+            None => Ok(Found::Nothing),
+        },
+        (None, Some(template)) => fetch(&template, request),
     };
-    let record_id = record_id.and_then(record::text).unwrap_or_default();
-    if record_id.is_empty() && template.contains("{recordid}") {
-        context::warn("the event has no recordid, so the fields that it lacks are not looked up");
-        return Ok(Fields::new());
-    }
-    let mut url_values = vec![("collection", collection), ("recordid", record_id.as_str())];
-    for (column, value) in table.keys.iter().zip(key) {
-        url_values.push((column.field, value.as_str()));
-    }
-    fetch(&template, &url_values, table)
+    found
         .map_err(recategorise)
         .context("looking up the document")
 }
@@ -50,21 +70,27 @@ fn url_template() -> Option<String> {
     Some(format!("{base}/{{collection}}/{{recordid}}"))
 }
 
-fn fetch(template: &str, url_values: &[(&str, &str)], table: &Table) -> Result<Fields> {
-    let response = http::get(http::url(template, url_values)?)
+fn fetch(template: &str, request: &Request) -> Result<Found> {
+    let mut values = vec![
+        ("collection", request.collection),
+        ("recordid", &request.record_id),
+    ];
+    for (column, value) in request.table.keys.iter().zip(request.key) {
+        values.push((column.field, value.as_str()));
+    }
+    let response = http::get(http::url(template, &values)?)
         .bearer_from("lookup_token")
         .timeout(TIMEOUT)
         .send()?;
     if matches!(response.status, 404 | 410) {
-        return Ok(Fields::new());
+        return Ok(Found::Nothing);
     }
-    let document: Record = response.error_for_status()?.json()?;
-    record::fields(table.columns, &document)
+    Ok(Found::Document(response.error_for_status()?.json()?))
 }
 
 /// Changes the category of a failed lookup. The document store is one of the platform's own
 /// services, so nothing that goes wrong there is the fault of a partner or of the event.
-fn recategorise(failure: Failure) -> Failure {
+pub fn recategorise(failure: Failure) -> Failure {
     match failure.category.as_deref() {
         Some(category::TRANSIENT | category::PARTNER_API) => {
             failure.with_category(category::INFRASTRUCTURE)

@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use wharfage_sdk::{Id, Outcome, Result, context, outbox, params, sql};
 
 use crate::{
+    database::{Database, Dialect},
     mirror, record,
     state::{Action, Change, Version},
     tables::{REPORT, REPORT_METADATA_COLUMNS},
@@ -13,6 +14,11 @@ use crate::{
 
 const ADD_TO_HISTORY: &str = "INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) \
     VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+/// This needs no lock of its own, because the task holds the lock on the report's state.
+const ADD_TO_HISTORY_ON_SQL_SERVER: &str = "\
+    INSERT INTO REPORT_HISTORY (REPORT_ID, STATUS, STATUS_DTG) \
+    SELECT $1, $2, $3 WHERE NOT EXISTS \
+    (SELECT 1 FROM REPORT_HISTORY WHERE REPORT_ID = $1 AND STATUS = $2 AND STATUS_DTG = $3)";
 
 /// A report's new status, as its producer reports it.
 #[derive(Deserialize)]
@@ -60,7 +66,7 @@ struct Notice<'a> {
 }
 
 /// Updates the report's row, adds the status to the report's history, and announces a completion.
-pub fn handle(database: &str, event: Event) -> Result<Outcome> {
+pub fn handle(database: &Database, event: Event) -> Result<Outcome> {
     let report_id = &event.report_id;
     let status = event.status;
     let event_time = record::time("timestamp", event.timestamp.as_deref())?;
@@ -83,9 +89,12 @@ pub fn handle(database: &str, event: Event) -> Result<Outcome> {
     mirror::apply(database, &REPORT, &[report_id.to_string()], change)?;
 
     let status_time = sql::Value::Timestamp(time_text.clone());
-    let rows_added = sql::execute(
-        database,
-        ADD_TO_HISTORY,
+    let add_to_history = match database.dialect {
+        Dialect::Standard => ADD_TO_HISTORY,
+        Dialect::SqlServer => ADD_TO_HISTORY_ON_SQL_SERVER,
+    };
+    let rows_added = database.execute(
+        add_to_history,
         params![report_id.to_string(), status.name(), status_time],
     )?;
     if rows_added == 0 {

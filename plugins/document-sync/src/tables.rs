@@ -10,7 +10,7 @@ pub enum Kind {
 
 /// A column of a mirrored table.
 pub struct Column {
-    /// The column's name in SQL.
+    /// The column's usual name in SQL. `SYNC_STATE` knows the column by this name.
     pub name: &'static str,
     /// The name of the record's field that fills the column.
     pub field: &'static str,
@@ -27,6 +27,9 @@ pub struct Table {
     /// All the other columns.
     pub columns: &'static [Column],
 }
+
+/// Every table whose rows have a state.
+pub const MIRRORED: [&Table; 3] = [&CAMPAIGN, &VENDOR, &REPORT];
 
 /// Returns the table that mirrors a collection of documents.
 pub fn for_collection(collection: &str) -> Option<&'static Table> {

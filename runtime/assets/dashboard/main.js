@@ -11,6 +11,7 @@ import { capitalize, errorMessage, formatTimeOfDay } from "./format.js";
 import { loadGroups } from "./groups.js";
 import { loadHealth, queueHealth, showHealthSummary } from "./health.js";
 import { loadHolds } from "./holds.js";
+import { loadKeys } from "./keys.js";
 import { loadLetters } from "./letters.js";
 import { loadLogs } from "./logs.js";
 import { fillQueuePicker, listenToNavigation, showNavigation } from "./navigation.js";
@@ -18,6 +19,7 @@ import { CARD_IDS, showOverview } from "./overview.js";
 import { loadPlugins } from "./plugins.js";
 import { loadRedrives } from "./redrives.js";
 import { listenToList, selectedLetterIds, syncSelection } from "./selection.js";
+import { loadSources } from "./sources.js";
 import { loadTrackers } from "./trackers.js";
 import { currentView, tabHref } from "./view.js";
 import { emptyState } from "./widgets.js";
@@ -206,6 +208,10 @@ function loadTab(view, queue, { healthRequest, statsRequest, rescan }) {
       return loadTrackers(view, statsRequest);
     case "holds":
       return loadHolds(queue, isAdmin());
+    case "keys":
+      return loadKeys(view, isAdmin());
+    case "sources":
+      return loadSources(view.queue);
     case "plugins":
       return loadPlugins(mayChange());
     case "logs":

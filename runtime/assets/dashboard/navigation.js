@@ -31,6 +31,8 @@ export function showNavigation(view, queue, isPartner) {
     tabLink(view, "redrives", "Redrives"),
     queue.tracked && tabLink(view, "trackers", "Trackers"),
     tabLink(view, "holds", "Holds"),
+    queue.ordered && tabLink(view, "keys", "Keys"),
+    queue.hasSources && !isPartner && tabLink(view, "sources", "Sources"),
     tabLink(view, "plugins", "Plugins"),
     tabLink(view, "logs", "Logs"),
     !isPartner && tabLink(view, "audit", "Audit"),
@@ -38,10 +40,11 @@ export function showNavigation(view, queue, isPartner) {
   );
   typedById("overall", HTMLAnchorElement).href = tabHref(view.queue, "health");
   queuePicker.value = view.queue;
-  searchBox.placeholder = view.tab === "trackers" ? "Find a key" : "Search reasons, bodies and headers  ( / )";
+  const searchesKeys = view.tab === "trackers" || view.tab === "keys";
+  searchBox.placeholder = searchesKeys ? "Find a key" : "Search reasons, bodies and headers  ( / )";
   // The URL lags behind a user who is typing, so it must not overwrite the text.
   if (document.activeElement !== searchBox) searchBox.value = view.q;
-  byId("tools").hidden = view.tab !== LETTERS_TAB && view.tab !== "trackers";
+  byId("tools").hidden = view.tab !== LETTERS_TAB && !searchesKeys;
   byId("queue-actions").hidden = view.tab !== LETTERS_TAB;
 }
 

@@ -10,7 +10,48 @@
 
 /**
  * A configured work queue.
- * @typedef {{name: string, tracked: boolean, consumed: boolean, routes: string[]}} Queue
+ * @typedef {object} Queue
+ * @property {string} name
+ * @property {boolean} tracked
+ * @property {boolean} consumed
+ * @property {boolean} ordered
+ * @property {boolean} hasSources
+ * @property {string[]} routes
+ */
+
+/**
+ * A key of an ordered queue whose first task is in a wait queue.
+ * @typedef {object} BlockedKey
+ * @property {string} key
+ * @property {string | null} partner
+ * @property {string} since
+ * @property {number} tasks
+ * @property {string} taskId This and the reason are the first task's.
+ * @property {string} reason
+ */
+
+/**
+ * A Kafka or Event Hubs source.
+ * @typedef {object} Source
+ * @property {string} name
+ * @property {string} queue
+ * @property {string[]} topics
+ * @property {string} group
+ * @property {number | null} lag This is null while the lag is not known.
+ * @property {{topic: string, partition: number, offset: number, lag: number}[]} partitions
+ * @property {number} assignedHere
+ * @property {string[]} problems
+ */
+
+/**
+ * A message that the host publishes at set times.
+ * @typedef {object} Schedule
+ * @property {string} name
+ * @property {string} queue
+ * @property {string} cron
+ * @property {string} timeZone
+ * @property {string | null} nextAt
+ * @property {string[]} problems
  */
 
 /** @typedef {"healthy" | "degraded" | "unhealthy"} Status */

@@ -38,7 +38,7 @@ impl Caller {
             return Ok(requested);
         };
         if requested.is_some_and(|requested| requested != *own) {
-            return Err(forbidden(format!(
+            return Err(ApiError::forbidden(format!(
                 "{} may see only partner {own}",
                 self.name
             )));
@@ -80,11 +80,11 @@ pub async fn guard(
     let name = &token.name;
     if token.role == Role::Viewer && !request.method().is_safe() {
         let message = format!("{name} is a viewer, and this needs an admin's token");
-        return forbidden(message).into_response();
+        return ApiError::forbidden(message).into_response();
     }
     if token.role == Role::Partner && access != Access::AnyToken {
         let message = format!("{name} is a partner's token, and this is not for partners");
-        return forbidden(message).into_response();
+        return ApiError::forbidden(message).into_response();
     }
     request.extensions_mut().insert(Caller {
         name: name.clone(),
@@ -120,8 +120,4 @@ fn bearer_secret(headers: &HeaderMap) -> Option<&str> {
 
 fn unauthorized(message: &str) -> ApiError {
     ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
-}
-
-fn forbidden(message: String) -> ApiError {
-    ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
 }

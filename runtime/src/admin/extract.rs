@@ -145,7 +145,8 @@ impl<T: DeserializeOwned> FromRequest<Arc<Host>> for JsonBody<T> {
     }
 }
 
-async fn read_body(request: Request, host: &Arc<Host>) -> Result<Bytes, ApiError> {
+/// Reads a body of up to `limits.api_request`.
+pub async fn read_body(request: Request, host: &Arc<Host>) -> Result<Bytes, ApiError> {
     match Bytes::from_request(request, host).await {
         Ok(bytes) => Ok(bytes),
         Err(rejection) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {

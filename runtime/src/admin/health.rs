@@ -29,9 +29,14 @@ const SECONDS_PER_DAY: f64 = 86_400.0;
 impl Host {
     /// Checks the components, and sets the health metric of each.
     pub async fn measure_health(&self) {
-        for (name, component) in check_components(self).await.by_name() {
+        let components = check_components(self).await;
+        if components.sources.is_none() {
+            // A reload may have removed the last source.
+            metrics::set_health("sources", None);
+        }
+        for (name, component) in components.by_name() {
             if name != UNMEASURED_COMPONENT {
-                metrics::set_health(&name, component.status as i64);
+                metrics::set_health(&name, Some(component.status as i64));
             }
         }
     }
@@ -52,11 +57,12 @@ pub async fn check(host: &Host) -> HealthReply {
 async fn check_components(host: &Host) -> Components {
     let config = host.config.get();
     let queues = &config.queues;
-    let (ping, depths, store_check) = tokio::join!(
+    let (ping, depths, store_check, sources) = tokio::join!(
         biased;
         with_timeout(host.broker.ping()),
         join_all(queues.iter().map(|queue| read_depth(host, queue))),
-        with_timeout(host.store.check())
+        with_timeout(host.store.check()),
+        super::sources::health(host)
     );
     Components {
         dlq: dlq_health(host, queues, &depths),
@@ -66,6 +72,7 @@ async fn check_components(host: &Host) -> Components {
         archive: archive_health(host),
         mail: mail_health(host),
         services: Some(services_health(host)),
+        sources,
         unknown: BTreeMap::new(),
     }
 }
@@ -226,6 +233,11 @@ fn plugins_health(host: &Host) -> Component {
 fn plugin_problems(host: &Host) -> Vec<String> {
     let mut problems = Vec::new();
     problems.extend(host.reloader.problem());
+    for queue in host.monitor.shared_ordered_queues() {
+        problems.push(format!(
+            "{queue} has a second consumer, so its order is not kept"
+        ));
+    }
     if let Some(releases) = host.releases.get() {
         problems.extend(releases.load_failures());
     }

@@ -11,14 +11,17 @@ mod extract;
 mod groups;
 pub mod health;
 mod holds;
+mod keys;
 mod letters;
 mod logs;
 mod plugin_lock;
 mod plugins;
+mod publish;
 mod queues;
 mod redrives;
 mod selection;
 mod server;
+mod sources;
 mod status;
 mod token_file;
 mod tracker_import;
@@ -134,6 +137,8 @@ fn partner_routes() -> ApiRouter {
         .routes(routes!(redrives::show))
         .routes(routes!(redrives::cancel))
         .routes(routes!(holds::list))
+        .routes(routes!(keys::list))
+        .routes(routes!(publish::publish))
         .routes(routes!(logs::list))
         .routes(routes!(plugins::list))
         .routes(routes!(plugins::show))
@@ -155,6 +160,8 @@ fn staff_routes() -> ApiRouter {
         .routes(routes!(actions::rescan))
         .routes(routes!(holds::pause))
         .routes(routes!(holds::resume))
+        .routes(routes!(keys::release))
+        .routes(routes!(sources::list))
         .routes(routes!(trackers::export))
         .routes(routes!(tracker_import::import))
         .routes(routes!(trackers::reset))

@@ -48,6 +48,9 @@ pub async fn list(
             archive_queue: queue.archive_queue.clone(),
             consumed: queue.consume,
             tracked: config.routes_of(queue).any(|route| route.track.is_some()),
+            ordered: queue.order_by.is_some(),
+            has_sources: config.sources.iter().any(|one| one.queue == queue.name)
+                || config.schedules.iter().any(|one| one.queue == queue.name),
             routes,
         });
     }

@@ -11,6 +11,7 @@ mod dlq;
 mod health;
 mod holds;
 mod input;
+mod keys;
 mod letter;
 mod logs;
 mod mermaid;
@@ -21,6 +22,7 @@ mod publish;
 mod redrive;
 mod run;
 mod selection;
+mod sources;
 mod topology;
 mod trackers;
 
@@ -99,6 +101,15 @@ enum Command {
     },
     #[command(flatten)]
     Holds(holds::Command),
+    /// Show and release the blocked keys of an ordered queue, through a running host
+    Keys {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: keys::Command,
+    },
+    /// Show each Kafka source's lag and each schedule's next time, through a running host
+    Sources(client::Remote),
     /// Show what plugins have recently logged on a running host
     Logs {
         #[command(flatten)]
@@ -186,6 +197,8 @@ async fn dispatch(global: &GlobalArgs, command: Command) -> Result<()> {
             redrive::execute(&remote.connect(global)?, command).await
         }
         Command::Holds(command) => holds::execute(global, command).await,
+        Command::Keys { remote, command } => keys::execute(&remote.connect(global)?, command).await,
+        Command::Sources(remote) => sources::sources(&remote.connect(global)?).await,
         Command::Logs { remote, args } => logs::logs(&remote.connect(global)?, args).await,
         Command::Health(remote) => health::health(&remote.connect(global)?).await,
         Command::Trackers { remote, command } => {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tokio_postgres::config::Host;
 
-use super::{Secret, TlsFiles, item::Item, section::Section};
+use super::{Secret, SqlServerUrl, TlsFiles, item::Item, section::Section};
 use crate::model::text;
 
 const DEFAULT_PORT: u16 = 5432;
@@ -19,7 +19,15 @@ const FILE_PARAMETERS: [(&str, &str); 3] = [
 #[derive(Clone, Debug, PartialEq)]
 pub enum DatabaseUrl {
     Sqlite(PathBuf),
-    Postgres { url: PostgresUrl, tls: TlsFiles },
+    Postgres {
+        url: PostgresUrl,
+        tls: TlsFiles,
+    },
+    /// Only a plugin's database can be this, and not the store.
+    SqlServer {
+        url: Box<SqlServerUrl>,
+        tls: TlsFiles,
+    },
 }
 
 /// A URL as libpq takes it. Unlike other URLs, it may have several hosts or none.
@@ -35,6 +43,14 @@ impl DatabaseUrl {
 
     pub(super) fn from_item(item: &Item, tls: TlsFiles) -> Option<Self> {
         let written = item.text()?;
+        if SqlServerUrl::is_meant(&written) {
+            if tls.identity.is_some() {
+                let hint = "take out cert_file and key_file";
+                return item.refuse("is for SQL Server, which takes no client certificate", hint);
+            }
+            let url = Box::new(SqlServerUrl::read(item)?);
+            return Some(Self::SqlServer { url, tls });
+        }
         let Some(path) = written.strip_prefix("sqlite:") else {
             let url = PostgresUrl::read(item)?;
             return Some(Self::Postgres { url, tls });
@@ -56,7 +72,7 @@ impl DatabaseUrl {
 
     pub(super) fn tls(&self) -> Option<&TlsFiles> {
         match self {
-            Self::Postgres { tls, .. } => Some(tls),
+            Self::Postgres { tls, .. } | Self::SqlServer { tls, .. } => Some(tls),
             Self::Sqlite(_) => None,
         }
     }

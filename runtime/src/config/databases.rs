@@ -17,8 +17,9 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("url", Kind::Text)
         .default_note("required")
         .description(
-            "A SQLite file as `sqlite:PATH`, or a PostgreSQL database as \
-             `postgres://user:password@host/database`.",
+            "A SQLite file as `sqlite:PATH`, a PostgreSQL database as \
+             `postgres://user:password@host/database`, or a SQL Server database as \
+             `sqlserver://user:password@host/database` or `Server=…;Database=…`.",
         ),
     tls::CA_FILE,
     tls::CERT_FILE,
@@ -38,7 +39,7 @@ pub struct Database {
     /// The configured number. [`Database::pool_size`] is the number that applies.
     pub connections: usize,
     pub migrations_folder: Option<PathBuf>,
-    /// This has the migrations for both engines.
+    /// This has the migrations for every engine.
     migrations: Vec<Migration>,
 }
 
@@ -50,7 +51,7 @@ impl Database {
     pub fn pool_size(&self) -> usize {
         match self.url {
             DatabaseUrl::Sqlite(_) => 1,
-            DatabaseUrl::Postgres { .. } => self.connections,
+            DatabaseUrl::Postgres { .. } | DatabaseUrl::SqlServer { .. } => self.connections,
         }
     }
 
@@ -75,9 +76,9 @@ impl Database {
         let engine = match self.url {
             DatabaseUrl::Sqlite(_) => Engine::Sqlite,
             DatabaseUrl::Postgres { .. } => Engine::Postgres,
+            DatabaseUrl::SqlServer { .. } => Engine::SqlServer,
         };
-        let all = self.migrations.iter();
-        all.filter(move |migration| migration.is_for(engine))
+        migrations::for_engine(&self.migrations, engine)
     }
 
     fn read(name: &str, section: &Section, store: &DatabaseUrl, earlier: &Databases) -> Self {
@@ -161,7 +162,9 @@ mod tests {
             "10_c.SQL",
             "2_b.sqlite.sql",
             "2_b.postgres.sql",
+            "2_b.sql",
             "1_a.up.sql",
+            "1_a.up.sqlserver.sql",
             "1_a.down.sql",
             "._1.sql",
             "x.md",
@@ -188,6 +191,10 @@ mod tests {
                 "10_c SQL 10_c.SQL"
             ]
         );
+
+        let scripts = migrations::for_engine(&database.migrations, Engine::SqlServer);
+        let scripts: Vec<_> = scripts.map(|migration| &migration.script[4..]).collect();
+        assert_eq!(scripts, ["1_a.up.sqlserver.sql", "2_b.sql", "10_c.SQL"]);
 
         std::fs::write(folder.path().join("4.sql"), "SQL\0SQL").unwrap();
         let error = migrations::read_folder(folder.path()).unwrap_err();

@@ -38,6 +38,8 @@ fn runs_the_same_way(a: &Queue, b: &Queue) -> bool {
     a.kind == b.kind
         && a.consume == b.consume
         && a.prefetch == b.prefetch
+        && a.order_by == b.order_by
+        && (a.order_by.is_none() || a.partner_from == b.partner_from)
         && a.retention == b.retention
         && a.dead_letter_queue == b.dead_letter_queue
         && a.archive_queue == b.archive_queue

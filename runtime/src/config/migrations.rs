@@ -10,7 +10,7 @@ pub struct Migration {
     /// The file's name, without the engine and `.sql`.
     pub name: String,
     pub script: String,
-    /// `None` means that the script is for both engines.
+    /// `None` means that the script is for every engine.
     only_for: Option<Engine>,
 }
 
@@ -19,12 +19,16 @@ pub struct Migration {
 pub(super) enum Engine {
     Postgres,
     Sqlite,
+    SqlServer,
 }
 
-impl Migration {
-    pub(super) fn is_for(&self, engine: Engine) -> bool {
-        self.only_for.is_none_or(|only| only == engine)
-    }
+/// Returns the migrations that an engine runs. Its own file replaces a general one of that name.
+pub(super) fn for_engine(all: &[Migration], engine: Engine) -> impl Iterator<Item = &Migration> {
+    all.chunk_by(|a, b| a.name == b.name)
+        .filter_map(move |files| {
+            let file_for = |wanted| files.iter().find(|file| file.only_for == wanted);
+            file_for(Some(engine)).or(file_for(None))
+        })
 }
 
 /// Returns the migrations in `folder`, in order. An error is a message that follows the key's name.
@@ -50,17 +54,13 @@ pub(super) fn read_folder(folder: &Path) -> Result<Vec<Migration>, String> {
         let folder = folder.display();
         return Err(format!("has no .sql file with a statement in it: {folder}"));
     }
-    // Among files of one name, a file for both engines sorts first.
     migrations.sort_by_cached_key(|migration| {
         let name = migration.name.clone();
         (version(&name), name, migration.only_for)
     });
     for pair in migrations.windows(2) {
-        if pair[0].name == pair[1].name && pair[0].only_for.is_none() {
-            return Err(format!(
-                "has {} twice; if one file is for an engine, each must be",
-                pair[0].name
-            ));
+        if pair[0].name == pair[1].name && pair[0].only_for == pair[1].only_for {
+            return Err(format!("has {} twice for the same engine", pair[0].name));
         }
     }
     Ok(migrations)
@@ -112,6 +112,7 @@ fn parse_file_name(file_name: &str) -> Option<(&str, Option<Engine>)> {
     match stem.rsplit_once('.') {
         Some((name, "sqlite")) => Some((name, Some(Engine::Sqlite))),
         Some((name, "postgres" | "postgresql")) => Some((name, Some(Engine::Postgres))),
+        Some((name, "sqlserver" | "mssql")) => Some((name, Some(Engine::SqlServer))),
         _ => Some((stem, None)),
     }
 }

@@ -19,8 +19,10 @@ mod dlq;
 mod dotenv;
 mod draft;
 mod environment;
+mod event_hubs;
 mod glob;
 mod item;
+mod kafka_options;
 mod key;
 mod limits;
 mod live;
@@ -39,9 +41,12 @@ mod report;
 mod retry;
 mod route_warnings;
 mod routes;
+mod schedules;
 mod schema;
 mod secret;
 mod section;
+mod sources;
+mod sqlserver_url;
 mod store;
 #[cfg(test)]
 pub mod tests;
@@ -76,9 +81,12 @@ pub use rate::Rate;
 pub use report::Report;
 pub use retry::Retry;
 pub use routes::{PluginUse, Route};
+pub use schedules::{Missed, Schedule};
 pub use schema::json_schema;
 pub use secret::Secret;
 use section::Section;
+pub use sources::{Source, Start};
+pub use sqlserver_url::{Encryption, SqlServerUrl};
 pub use store::Retention;
 pub use tls::TlsFiles;
 
@@ -116,6 +124,10 @@ const KEYS: &[Key] = &[
         .description("The plugins, by name."),
     Key::new("routes", Kind::List(&Kind::Table(routes::KEYS)))
         .description("Which plugin gets which task. The first route that matches takes the task."),
+    Key::new("sources", Kind::Map(&Kind::Table(sources::KEYS)))
+        .description("The Kafka topics and event hubs that are copied into work queues, by name."),
+    Key::new("schedules", Kind::List(&Kind::Table(schedules::KEYS)))
+        .description("The messages that the host publishes at set times."),
     Key::new("categories", Kind::Map(&Kind::Table(categories::KEYS)))
         .description("New categories of failure, and changes to the built-in categories."),
     Key::new("limits", Kind::Table(limits::KEYS))
@@ -142,7 +154,10 @@ pub struct Config {
     pub queues: Vec<Arc<Queue>>,
     pub plugins: BTreeMap<String, Arc<Plugin>>,
     pub routes: Vec<Arc<Route>>,
-    /// A hash of the inputs: the file, the variables, the migrations and the databases' TLS files.
+    pub sources: Vec<Arc<Source>>,
+    pub schedules: Vec<Arc<Schedule>>,
+    /// A hash of the inputs: the file, the variables, the migrations, and the TLS files of the
+    /// databases and the sources.
     pub fingerprint: String,
 }
 
@@ -160,14 +175,16 @@ impl Config {
         for queue in &mut queues {
             Arc::make_mut(queue).wait_delays = wait_delays(queue, &routes, &categories);
         }
+        let sources = sources::read(&root.section("sources"), &queues);
         let config = Self {
+            schedules: schedules::read(root, &queues),
             cache: cache::read(&root.section("cache")),
             broker: Broker::read(&root.section("broker")),
             admin: Admin::read(&root.section("admin")),
             archive: Archive::read(&root.section("archive")),
             alerts: Alerts::read(&root.section("alerts"), &categories, &mail),
             dlq: Dlq::read(&root.section("dlq")),
-            fingerprint: fingerprint_inputs(source, reader.environment, &databases),
+            fingerprint: fingerprint_inputs(source, reader.environment, &databases, &sources),
             store,
             retention,
             databases,
@@ -177,6 +194,7 @@ impl Config {
             queues,
             plugins,
             routes,
+            sources,
         };
         queue_checks::check(&config, reader);
         route_warnings::check(&config, reader);
@@ -223,7 +241,12 @@ fn wait_delays(queue: &Queue, routes: &[Arc<Route>], categories: &Categories) ->
     delays
 }
 
-fn fingerprint_inputs(source: &str, environment: &Environment, databases: &Databases) -> String {
+fn fingerprint_inputs(
+    source: &str,
+    environment: &Environment,
+    databases: &Databases,
+    sources: &[Arc<Source>],
+) -> String {
     let mut inputs: Vec<&[u8]> = Vec::new();
     for database in databases.values() {
         for migration in database.migrations() {
@@ -236,6 +259,9 @@ fn fingerprint_inputs(source: &str, environment: &Environment, databases: &Datab
         if let Some(tls) = database.url.tls() {
             inputs.extend(tls.contents().map(str::as_bytes));
         }
+    }
+    for settings in sources.iter().map(|source| &source.client_settings) {
+        inputs.extend(settings.values().map(|value| value.expose().as_bytes()));
     }
     inputs.push(source.as_bytes());
     fingerprint(&inputs)

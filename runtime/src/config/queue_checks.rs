@@ -24,6 +24,8 @@ pub(super) fn check(config: &Config, reader: &Reader) {
     for queue in &config.queues {
         claim_names(queue, &mut purposes, reader);
         check_overflow(queue, reader);
+        check_order(queue, reader);
+        check_publishers(queue, reader);
     }
     for queue in &config.queues {
         check_forward(queue, config, &purposes, reader);
@@ -87,6 +89,25 @@ fn check_overflow(queue: &Queue, reader: &Reader) {
         );
         let hint = "only \"reject-publish\" makes it confirm dead letters";
         reader.report(Problem::warning(queue.span.clone(), message).hint(hint));
+    }
+}
+
+fn check_order(queue: &Queue, reader: &Reader) {
+    if queue.order_by.is_some() && !queue.consume {
+        let message = format!(
+            "queues.{} has order_by, but is not consumed here",
+            queue.key
+        );
+        let hint = "the host cannot order what another program consumes; take one of the keys out";
+        reader.report(Problem::warning(queue.span.clone(), message).hint(hint));
+    }
+}
+
+fn check_publishers(queue: &Queue, reader: &Reader) {
+    if !queue.publishers.is_empty() && queue.partner_from.is_none() {
+        let message = format!("queues.{} has publishers, but no partner_from", queue.key);
+        let hint = "add partner_from, so that a partner can publish only as itself";
+        reader.report(Problem::error(queue.span.clone(), message).hint(hint));
     }
 }
 

@@ -31,10 +31,18 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("partner_from", Kind::Selector)
         .description("Where a message has the name of its partner."),
     Key::new("id_from", Kind::Selector).description("Where a message has its task's id."),
+    Key::new("order_by", Kind::Selector).description(
+        "Where a message has its key. Tasks that share a partner and a key run one at a time, in \
+         queue order.",
+    ),
     Key::new("not_before_from", Kind::Selector)
         .description("Where a message has the earliest time at which its task may run."),
     Key::new("expires_from", Kind::Selector)
         .description("Where a message has the time from which its task must not run."),
+    Key::new("event_time_from", Kind::Selector).description(
+        "Where a message has the time of the event that it reports. The time from then until its \
+         task has succeeded is the queue's sync lag.",
+    ),
     Key::new("labels", Kind::Map(&Kind::Selector)).description(
         "Headers to add to dead letters, each with a selector for its value, as in \
          `{ \"x-customer-id\" = \"/customerId\" }`.",
@@ -70,6 +78,9 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("archive_queue", Kind::Text)
         .default_note("`name` + `_archive`")
         .description("The name of the queue in which expired dead letters wait to be archived."),
+    Key::new("publishers", Kind::List(&Kind::Text)).description(
+        "The partners whose tokens may publish to the queue over HTTP. `\"*\"` allows every partner.",
+    ),
     Key::new("arguments", Kind::Map(&Kind::Any))
         .description("AMQP arguments to add to the work queue, such as `x-max-length`."),
     Key::new("bindings", Kind::List(&Kind::Table(bindings::KEYS)))
@@ -94,8 +105,10 @@ pub struct Queue {
     pub task_type_from: Selector,
     pub partner_from: Option<Selector>,
     pub id_from: Option<Selector>,
+    pub order_by: Option<Selector>,
     pub not_before_from: Option<Selector>,
     pub expires_from: Option<Selector>,
+    pub event_time_from: Option<Selector>,
     pub labels: Vec<(String, Selector)>,
     pub unmatched: Unmatched,
     pub prefetch: u16,
@@ -107,6 +120,7 @@ pub struct Queue {
     pub retention: Option<Duration>,
     pub dead_letter_queue: String,
     pub archive_queue: String,
+    pub publishers: Vec<String>,
     pub arguments: Table,
     pub bindings: Vec<Binding>,
 }
@@ -142,6 +156,24 @@ impl Queue {
         }
     }
 
+    /// Returns whether a partner's token may publish to the queue.
+    pub fn accepts_publisher(&self, partner: &str) -> bool {
+        let mut names = self.publishers.iter();
+        names.any(|name| name == "*" || name == partner)
+    }
+
+    /// Returns whether a source must keep a producer from setting this header. A producer may set
+    /// the host's header for the task type or the partner, if the queue reads that from it.
+    pub fn reserves_header(&self, name: &str) -> bool {
+        let is_selected =
+            |selector: &Selector| matches!(selector, Selector::Header(h) if h == name);
+        match name {
+            headers::TASK_TYPE => !is_selected(&self.task_type_from),
+            headers::PARTNER => !self.partner_from.as_ref().is_some_and(is_selected),
+            _ => headers::is_reserved(name) || headers::is_set_by_source(name),
+        }
+    }
+
     fn read(key: &str, section: &Section) -> Self {
         let name = section
             .read("name", Item::non_empty_text)
@@ -156,8 +188,10 @@ impl Queue {
             task_type_from: section.read_or_default("task_type_from", Item::selector),
             partner_from: section.read("partner_from", Item::selector),
             id_from: section.read("id_from", Item::selector),
+            order_by: section.read("order_by", Item::selector),
             not_before_from: section.read("not_before_from", read_time_selector),
             expires_from: section.read("expires_from", read_time_selector),
+            event_time_from: section.read("event_time_from", read_time_selector),
             labels: read_labels(&section.section("labels")),
             unmatched: section.read_or_default("unmatched", read_unmatched),
             prefetch: section.read_or_default("prefetch", Item::number),
@@ -169,6 +203,7 @@ impl Queue {
             archive_queue: section
                 .read("archive_queue", Item::non_empty_text)
                 .unwrap_or_else(|| format!("{name}_archive")),
+            publishers: section.read_list("publishers", Item::non_empty_text),
             arguments: arguments::read_for_queue(&section.section("arguments"), kind),
             bindings: section.read_list("bindings", |item| Binding::read(&item.section())),
             // `Config::read` fills these in once it has read the routes.
@@ -199,6 +234,19 @@ pub(super) fn read(section: &Section) -> Vec<Arc<Queue>> {
 pub(super) fn find<'a>(queues: &'a [Arc<Queue>], name: &str) -> Option<&'a Arc<Queue>> {
     let by_name = queues.iter().find(|queue| queue.name == name);
     by_name.or_else(|| queues.iter().find(|queue| queue.key == name))
+}
+
+/// Reads the key or the name of a queue, and refuses it unless it is one of `queues`.
+pub(super) fn read_reference<'a>(item: &Item, queues: &'a [Arc<Queue>]) -> Option<&'a Arc<Queue>> {
+    let name = item.text()?;
+    if let Some(queue) = find(queues, &name) {
+        return Some(queue);
+    }
+    let problem = item.problem(format!(
+        "names the queue \"{name}\", which is not configured"
+    ));
+    let problem = problem.hint(format!("add [queues.{name}]"));
+    item.report(problem.suggest(&name, queues.iter().map(|queue| queue.key.as_str())))
 }
 
 fn read_retention(section: &Section) -> Option<Duration> {

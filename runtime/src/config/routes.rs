@@ -122,7 +122,7 @@ fn read_route(
     earlier: &[Arc<Route>],
 ) -> Option<Route> {
     let section = route_item.section();
-    let queue = section.read("queue", |item| find_queue(item, queues));
+    let queue = section.read("queue", |item| queues::read_reference(item, queues));
     let task_type = section.read("task_type", Glob::read);
     let when = read_conditions(&section);
     let name = section.read("name", |item| read_name(item, earlier));
@@ -179,17 +179,6 @@ fn default_name(queue: &Queue, task_type: &Glob, earlier: &[Arc<Route>]) -> Stri
 
 fn is_taken(name: &str, routes: &[Arc<Route>]) -> bool {
     routes.iter().any(|route| route.name == name)
-}
-
-fn find_queue<'a>(item: &Item, queues: &'a [Arc<Queue>]) -> Option<&'a Arc<Queue>> {
-    let key = item.text()?;
-    if let Some(queue) = queues::find(queues, &key) {
-        return Some(queue);
-    }
-    let known = queues.iter().map(|queue| queue.key.as_str());
-    let complaint = format!("names the queue \"{key}\", which is not configured");
-    let problem = item.problem(complaint).hint(format!("add [queues.{key}]"));
-    item.report(problem.suggest(&key, known))
 }
 
 fn find_plugin(item: &Item, plugins: &BTreeMap<String, Arc<Plugin>>) -> Option<PluginUse> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    DatabaseUrl, TlsFiles,
+    DatabaseUrl, SqlServerUrl, TlsFiles,
     item::Item,
     key::{Key, Kind},
     section::Section,
@@ -40,7 +40,15 @@ pub struct Retention {
 }
 
 pub(super) fn read(section: &Section) -> (DatabaseUrl, Retention) {
-    let url = DatabaseUrl::read(section).unwrap_or_else(|| {
+    let tls = TlsFiles::read(section);
+    let read_url = |item: &Item| {
+        if SqlServerUrl::is_meant(&item.text()?) {
+            let hint = "only plugins' databases can be; use SQLite or PostgreSQL";
+            return item.refuse("cannot be on SQL Server", hint);
+        }
+        DatabaseUrl::from_item(item, tls)
+    };
+    let url = section.read("url", read_url).unwrap_or_else(|| {
         section.read_default("url", |item| {
             DatabaseUrl::from_item(item, TlsFiles::default())
         })

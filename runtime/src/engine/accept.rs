@@ -1,14 +1,14 @@
 //! The first step for every message: decoding it, routing it, and putting it in line for a slot.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{
     Disposition, RoutedMessage, Scheduler,
-    decode::{self, Body},
+    decode::{self, Body, Decoded},
     route::Routing,
-    scheduler::{LaneLimits, LaneName, Request, Ticket},
+    scheduler::{Hold, LaneLimits, LaneName, Request, Ticket},
 };
 use crate::{
     config::{Config, Queue, Route},
@@ -62,27 +62,87 @@ pub async fn accept(
     message: Message,
     origin: Origin,
 ) -> Accepted {
+    let (mut accepted, _decode_permit) = read(scheduler, config, queue, message, origin).await;
+    accepted.join_lane();
+    accepted
+}
+
+/// Routes a message, but gives it no place yet. This is for a task that must first wait for its
+/// key. Before it executes the task, the caller calls [`Accepted::join_lane`],
+/// [`Accepted::hold_for_at_most`] or [`Accepted::drop_as_duplicate`].
+pub async fn accept_without_lane(
+    scheduler: &Arc<Scheduler>,
+    config: &Arc<Config>,
+    queue: &Arc<Queue>,
+    message: Message,
+    origin: Origin,
+) -> Accepted {
+    let (mut accepted, _decode_permit) = read(scheduler, config, queue, message, origin).await;
+    accepted.body.drop_if_inflated();
+    accepted
+}
+
+/// Decodes and routes a message. The second value keeps other large bodies from being inflated.
+async fn read(
+    scheduler: &Arc<Scheduler>,
+    config: &Arc<Config>,
+    queue: &Arc<Queue>,
+    message: Message,
+    origin: Origin,
+) -> (Accepted, Decoded) {
     let wait_deadline = Instant::now() + config.limits.slot_wait;
     let decoded = decode::decode(scheduler, &config.limits, &message).await;
     let routed = RoutedMessage::new(config, queue, message, &decoded.body).await;
-    let mut body = Body::new(&routed.message, decoded.body.clone());
-    let next = next_step(scheduler, &routed, &body, origin, None);
-    // A waiting task keeps only its compressed body. Otherwise the backlog of one stalled lane
-    // could fill the host's memory with inflated bodies.
-    if !next.has_slot() {
-        body.drop_if_inflated();
-    }
-    Accepted {
+    let accepted = Accepted {
+        body: Body::new(&routed.message, decoded.body.clone()),
         routed,
-        body,
         scheduler: scheduler.clone(),
         origin,
         wait_deadline,
-        next,
-    }
+        next: NextStep::Decided(Disposition::Requeue),
+    };
+    (accepted, decoded)
 }
 
 impl Accepted {
+    /// Puts the task in line for a slot, unless something decides its fate first.
+    pub fn join_lane(&mut self) {
+        self.join_lane_with(None);
+    }
+
+    fn join_lane_with(&mut self, old_ticket: Option<Ticket>) {
+        self.next = next_step(
+            &self.scheduler,
+            &self.routed,
+            &self.body,
+            self.origin,
+            old_ticket,
+        );
+        // A waiting task keeps only its compressed body. Otherwise the backlog of one stalled lane
+        // could fill the host's memory with inflated bodies.
+        if !self.next.has_slot() {
+            self.body.drop_if_inflated();
+        }
+    }
+
+    /// Decides that the task goes through the longest wait queue whose delay fits in `time`.
+    pub fn hold_for_at_most(&mut self, time: Duration, reason: HoldReason) {
+        let routed = &self.routed;
+        let hold_time_left = routed
+            .queue
+            .max_hold
+            .saturating_sub(routed.retry_state.held);
+        let delay = routed
+            .wait_queues()
+            .longest_within(time.min(hold_time_left));
+        self.next = NextStep::Decided(routed.hold(Hold::lasting(delay, reason)));
+    }
+
+    /// Decides that the message is a second copy of a task, and needs no run.
+    pub fn drop_as_duplicate(&mut self) {
+        self.next = NextStep::Decided(Disposition::Duplicate);
+    }
+
     pub fn routed(&self) -> Arc<RoutedMessage> {
         self.routed.clone()
     }
@@ -101,16 +161,7 @@ impl Accepted {
             NextStep::InLane(ticket) => Some(ticket),
             NextStep::Decided(_) | NextStep::WaitUntilDue(_) => None,
         };
-        self.next = next_step(
-            &self.scheduler,
-            &self.routed,
-            &self.body,
-            self.origin,
-            old_ticket,
-        );
-        if !self.next.has_slot() {
-            self.body.drop_if_inflated();
-        }
+        self.join_lane_with(old_ticket);
     }
 
     /// Passes `read` a parsed view of `message`, which is this message or a copy with its body.

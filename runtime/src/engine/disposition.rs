@@ -15,7 +15,8 @@ pub enum Disposition {
     Done(Duration),
     /// The handler found nothing to do, for this reason. Its effects are committed.
     Skipped(String),
-    /// The route is tracked, and a task with the same key has succeeded before.
+    /// The task needs no run. Its route is tracked and a task with the same key has succeeded
+    /// before, or its queue is ordered and has had another copy of its message.
     Duplicate,
     /// No route takes the message, so it goes to the queue with this name.
     Forward(String),

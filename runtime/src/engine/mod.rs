@@ -32,6 +32,7 @@
 //! The tasks of a lane get their slots in the order of the `accept` calls. With one slot, their
 //! handlers therefore run in queue order. Nothing else is ordered: tasks that have slots overlap, a
 //! task commits while the next one runs, and a retried or held task joins the back of the queue.
+//! Order by key is the worker's job, in `queues/ordering/`.
 //!
 //! # Files
 //!
@@ -64,7 +65,7 @@ mod tests;
 mod timing;
 mod track;
 
-pub use accept::{Accepted, Origin, accept};
+pub use accept::{Accepted, Origin, accept, accept_without_lane};
 pub use classify::ClassifiedBy;
 pub use disposition::{Diagnosis, Disposition};
 pub use execute::execute;

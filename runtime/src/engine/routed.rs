@@ -14,8 +14,8 @@ use super::{
 use crate::{
     config::{self, Config, Queue, Retry, Route},
     model::{
-        Failure, Fields, Identity, Message, PROPERTY_NAMES, RetryState, Task, View, charset,
-        headers, random_id,
+        Failure, Fields, Identity, Message, OrderKey, PROPERTY_NAMES, RetryState, Task, View,
+        charset, headers, parse_time, random_id,
     },
     storage::store::Tracker,
 };
@@ -38,6 +38,10 @@ pub(super) struct Facts {
     id: TaskId,
     identity: Identity,
     is_json: bool,
+    /// The value that the queue's `order_by` selects.
+    key: Option<String>,
+    /// The time that the queue's `event_time_from` selects, in epoch milliseconds.
+    event_time: Option<i64>,
     pub routing: Routing,
     /// The error says why the task can never run.
     pub timing: Result<Timing, Failure>,
@@ -57,10 +61,16 @@ impl Facts {
             Routing::Route(route) => track::read_tracker(queue, route, view, &identity, &id.text),
             Routing::Forward(_) | Routing::Refuse(_) => Ok(None),
         };
+        let event_time = queue
+            .event_time_from
+            .as_ref()
+            .and_then(|at| view.select(at));
         Self {
+            event_time: event_time.and_then(|written| parse_time(written.trim())),
             id,
             identity,
             is_json: view.json.is_ok(),
+            key: queue.order_by.as_ref().and_then(|key| view.select(key)),
             routing,
             timing: Timing::read(queue, view, config.limits.delay),
             tracker,
@@ -101,6 +111,17 @@ impl RoutedMessage {
 
     pub fn partner(&self) -> Option<&str> {
         self.facts.identity.partner.as_deref()
+    }
+
+    /// Returns the task's key, if its queue is ordered and its message has one.
+    pub fn order_key(&self) -> Option<OrderKey> {
+        let key = self.facts.key.clone()?;
+        Some(OrderKey::new(self.facts.identity.partner.clone(), key))
+    }
+
+    /// Returns when the event that the message reports happened, in epoch milliseconds.
+    pub fn event_time(&self) -> Option<i64> {
+        self.facts.event_time
     }
 
     pub fn route(&self) -> Option<&Arc<Route>> {

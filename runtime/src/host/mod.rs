@@ -2,6 +2,7 @@
 
 mod queue_runtime;
 mod reload;
+mod sources;
 mod sweeper;
 
 use std::{
@@ -12,6 +13,7 @@ use std::{
 
 use queue_runtime::QueueRuntimes;
 use reload::Reloader;
+use sources::RunningSources;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +27,7 @@ use crate::{
     queues::{Settler, SharedHolds, Worker, monitor::Monitor},
     rabbitmq::{Broker, topology::Topology},
     releases::Releases,
+    sources::{Destinations, schedule::Schedules},
     storage::{
         archive,
         store::{Recorder, Store},
@@ -56,6 +59,8 @@ pub struct Host {
     pub monitor: Monitor,
     pub archiver: Archiver,
     pub reloader: Reloader,
+    pub sources: RunningSources,
+    pub schedules: Schedules,
     /// These two are set once the plugins are loaded, if the process runs the worker.
     pub worker: OnceLock<Arc<Worker>>,
     pub releases: OnceLock<Arc<Releases>>,
@@ -64,6 +69,7 @@ pub struct Host {
     pub panics: Arc<PanicLog>,
     recorder: Arc<Recorder>,
     archive: Arc<archive::Writer>,
+    destinations: Destinations,
     alerts: Alerts,
     queues: QueueRuntimes,
     parts: Vec<Part>,
@@ -93,7 +99,17 @@ impl Host {
             archive: archive.clone(),
             stop: stop.clone(),
         });
+        let destinations = Destinations {
+            config: config.clone(),
+            broker: broker.clone(),
+            topology: topology.clone(),
+            archive: archive.clone(),
+            store: store.clone(),
+        };
         Ok(Arc::new(Self {
+            sources: RunningSources::default(),
+            schedules: Schedules::new(destinations.clone()),
+            destinations,
             monitor: Monitor::new(
                 config.clone(),
                 broker.clone(),
@@ -174,6 +190,7 @@ impl Host {
         for queue in &self.config.get().queues {
             self.start_queue(&queue.name);
         }
+        self.update_sources();
         self.start_services();
 
         self.supervisor.stop.cancelled().await;
@@ -207,6 +224,16 @@ impl Host {
         services.spawn("the store's sweeper", self, |host, stop| async move {
             stop.run_until_cancelled(sweeper::run(&host)).await;
         });
+        if self.runs(Part::Worker) {
+            // A round is never cut short, because its claim would keep other replicas waiting.
+            services.spawn("the schedules", self, |host, stop| async move {
+                while !stop.is_cancelled() {
+                    host.schedules.publish_due().await;
+                    stop.run_until_cancelled(tokio::time::sleep(Schedules::INTERVAL))
+                        .await;
+                }
+            });
+        }
         if self.runs(Part::Api) {
             services.spawn("the redrive runner", &self.dlq, |dlq, _| async move {
                 dlq.run_redrives().await;

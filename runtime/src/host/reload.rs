@@ -179,6 +179,7 @@ impl Reloader {
         for name in &changes.to_start {
             host.start_queue(name);
         }
+        host.update_sources();
         self.has_reloaded.notify_one();
         Ok(reloaded)
     }

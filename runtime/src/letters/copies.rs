@@ -33,7 +33,10 @@ pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
         copy.restore_priority();
     }
     RetryState::default().write(&mut copy);
-    for name in headers::DIAGNOSIS.into_iter().chain([headers::REDRIVE]) {
+    for name in headers::DIAGNOSIS
+        .into_iter()
+        .chain([headers::REDRIVE, headers::SEQUENCE])
+    {
         copy.headers.remove(name);
     }
     copy

@@ -20,6 +20,8 @@ pub const HELD_MS: &str = "x-wharfage-held-ms";
 /// What is left of a wait that takes more than one wait queue.
 pub const WAIT_MS: &str = "x-wharfage-wait-ms";
 pub const HOPS: &str = "x-wharfage-hops";
+/// The place of a task among those of its key, while it is in the wait queues of an ordered queue.
+pub const SEQUENCE: &str = "x-wharfage-sequence";
 /// A number that identifies one publish, so that a returned message can be matched to it.
 pub const STAMP: &str = "x-wharfage-stamp";
 /// The raw bytes of any properties and headers that the host could not decode.
@@ -54,6 +56,21 @@ pub const AUTO_RETRIED: &str = "x-wharfage-auto-retried";
 /// The id of the job that sent a letter back, then a space, then the id that the letter had.
 pub const REDRIVE: &str = "x-wharfage-redrive";
 pub const DETAILS: &str = "x-wharfage-details";
+
+// The sources set these headers. Plugins see them, as they see a producer's.
+pub const KAFKA_PREFIX: &str = "x-kafka-";
+pub const KAFKA_TOPIC: &str = "x-kafka-topic";
+pub const KAFKA_PARTITION: &str = "x-kafka-partition";
+pub const KAFKA_OFFSET: &str = "x-kafka-offset";
+pub const KAFKA_KEY: &str = "x-kafka-key";
+/// The record's time, in epoch milliseconds.
+pub const KAFKA_TIMESTAMP: &str = "x-kafka-timestamp";
+/// This goes before the name of a record's own header, if the host has a use for that name.
+pub const KAFKA_RENAMED_PREFIX: &str = "x-kafka-header-";
+/// The index of a record's header whose name is not UTF-8, and which was therefore left out.
+pub const KAFKA_UNREADABLE_HEADER: &str = "x-kafka-unreadable-header";
+pub const SCHEDULE: &str = "x-schedule";
+pub const SCHEDULED_FOR: &str = "x-scheduled-for";
 
 /// The label that names a letter's archive file, where a queue defines it.
 pub const LOG_FILENAME: &str = "x-log-filename";
@@ -114,4 +131,10 @@ pub fn is_reserved(name: &str) -> bool {
     name.starts_with(PREFIX)
         || OTHER_RESERVED.contains(&name.as_str())
         || SET_BY_BROKER.contains(&name.as_str())
+}
+
+/// Returns whether one of the sources sets this header. No other source may then set it.
+pub fn is_set_by_source(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name.starts_with(KAFKA_PREFIX) || name == SCHEDULE || name == SCHEDULED_FOR
 }

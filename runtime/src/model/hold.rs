@@ -29,6 +29,10 @@ pub enum HoldReason {
     NoConnection,
     #[strum(to_string = "it and another task each waited for a database that the other had")]
     ConnectionDeadlock,
+    #[strum(to_string = "an earlier task of its key has not finished")]
+    KeyBlocked,
+    #[strum(to_string = "its key is slow, and has more tasks than can wait in memory")]
+    KeyCongested,
     #[strum(to_string = "another copy of it is running")]
     CopyRunning,
     #[strum(to_string = "it is tracked, and the store is unavailable")]

@@ -9,6 +9,7 @@ mod hold;
 mod id;
 mod json;
 mod message;
+mod order;
 mod retry_state;
 mod selector;
 mod task;
@@ -20,11 +21,12 @@ mod view;
 pub use hold::HoldReason;
 pub use id::{fingerprint, random_id};
 pub use message::{MAX_SHORT_STRING_BYTES, Message, PROPERTY_NAMES, Properties};
+pub use order::{OrderKey, Sequence};
 pub use retry_state::{Attempt, RetryState};
 pub use selector::Selector;
 pub use task::{
     Action, Failure, Fields, Identity, Outcome, Progress, Severity, Task, Verdict, category, code,
 };
-pub use time::{epoch_ms, millis, now_ms, parse_time};
+pub use time::{epoch_ms, millis, now_ms, parse_time, parse_timestamp};
 pub use value::{Table, Value};
 pub use view::View;

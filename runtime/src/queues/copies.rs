@@ -57,6 +57,7 @@ pub fn continued(
 pub fn forwarded(routed: &RoutedMessage, queue: &str) -> Message {
     let mut copy = routed.message.readdressed(queue);
     copy.restore_priority();
+    copy.headers.remove(headers::SEQUENCE);
     copy.set_header(headers::HOPS, i64::from(routed.message.hops()) + 1);
     copy
 }
@@ -74,6 +75,7 @@ pub fn letter(
         ..routed.retry_state
     };
     let mut letter = continued(routed, queue, retry_state, Some(diagnosis));
+    letter.headers.remove(headers::SEQUENCE);
 
     let classification = &diagnosis.classification;
     let id = new_id(&random_id(), &letter.body);

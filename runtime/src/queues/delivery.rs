@@ -4,7 +4,11 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::{consumer::Consumer, settle::Settlement};
+use super::{
+    consumer::Consumer,
+    ordering::Turn,
+    settle::{Settlement, Unsettled},
+};
 use crate::{
     config::{self, Route},
     engine::{
@@ -29,6 +33,8 @@ pub(super) struct AcceptedDelivery {
     pub snapshot: Arc<Snapshot>,
     pub accepted: Accepted,
     pub receipt: Receipt,
+    /// The delivery's place among the tasks of its key, if its queue is ordered.
+    pub turn: Option<Box<Turn>>,
 }
 
 impl AcceptedDelivery {
@@ -48,8 +54,11 @@ impl AcceptedDelivery {
     }
 
     /// A receipt that is dropped without an acknowledgement puts its message back in the queue.
-    async fn execute_and_settle(mut self) {
+    async fn execute_and_settle(mut self) -> Result<(), Unsettled> {
         let worker = &self.consumer.worker;
+        if let Some(turn) = &mut self.turn {
+            turn.wait(&mut self.accepted).await?;
+        }
         loop {
             let routed = self.accepted.routed();
             let ports = WorkerPorts {
@@ -63,12 +72,16 @@ impl AcceptedDelivery {
             if let Disposition::Reroute = disposition {
                 self.snapshot = worker.registry.current();
                 let config = &self.snapshot.config;
-                let Some(queue) = config.queue_named(&self.consumer.queue.name) else {
-                    return;
-                };
+                let queue = config
+                    .queue_named(&self.consumer.queue.name)
+                    .ok_or(Unsettled)?;
                 Box::pin(self.accepted.reroute(config, queue)).await;
                 continue;
             }
+            let sequence = match &mut self.turn {
+                Some(turn) => turn.before_settling(&routed, &disposition).await?,
+                None => None,
+            };
             let settlement = Settlement {
                 settler: &worker.settler,
                 snapshot: &self.snapshot,
@@ -76,11 +89,17 @@ impl AcceptedDelivery {
                 routed: &routed,
                 receipt: &self.receipt,
                 about: ports.about(),
+                sequence,
             };
-            if settlement.carry_out(disposition).await.is_ok() {
-                self.receipt.ack();
+            let settled = settlement.carry_out(disposition).await?;
+            if let Some(turn) = &mut self.turn {
+                turn.before_ack(settled).await?;
             }
-            return;
+            self.receipt.ack();
+            if let Some(turn) = &mut self.turn {
+                turn.after_ack(settled);
+            }
+            return Ok(());
         }
     }
 }

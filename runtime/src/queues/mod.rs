@@ -1,14 +1,18 @@
 //! The worker, which connects RabbitMQ's work queues to the engine.
 //!
 //! - `consumer.rs` keeps a subscription on one queue, and passes each delivery to the engine.
+//! - `election.rs` makes one replica the only consumer of an ordered queue.
 //! - `delivery.rs` executes one delivery, and gives the engine its ports.
 //! - `settle.rs` carries out the engine's disposition, so that the delivery can be acknowledged.
+//! - `ordering/` makes the tasks of a key run one at a time, if their queue has `order_by`.
 //! - `monitor.rs` reads the queues' depths for the metrics and the dashboard.
 
 mod consumer;
 mod copies;
 mod delivery;
+mod election;
 pub mod monitor;
+mod ordering;
 mod settle;
 mod shared_holds;
 mod task_set;
@@ -50,6 +54,8 @@ pub struct Worker {
 enum ConsumerState {
     /// The topology is declared, and the queue is being consumed if the host is to consume it.
     Ready,
+    /// The queue is ordered, and has another consumer. This one takes over when that one ends.
+    StandingBy,
     /// The consumer is trying to connect, and this was its latest error.
     Failing(String),
 }
@@ -86,12 +92,17 @@ impl Worker {
         let consumers = self.consumers.lock();
         snapshot.config.queues.iter().find_map(|queue| {
             let cause = match consumers.get(&queue.name) {
-                Some(ConsumerState::Ready) => return None,
+                Some(ConsumerState::Ready | ConsumerState::StandingBy) => return None,
                 Some(ConsumerState::Failing(error)) => error,
                 None => "connecting",
             };
             Some(format!("{}: {cause}", queue.name))
         })
+    }
+
+    /// Returns whether this replica leaves an ordered queue to another consumer.
+    pub fn is_standing_by(&self, queue: &str) -> bool {
+        self.consumers.lock().get(queue) == Some(&ConsumerState::StandingBy)
     }
 
     /// Returns what the host lacks, if it has lately held tasks for want of its own resources.

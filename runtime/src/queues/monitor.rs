@@ -44,6 +44,8 @@ pub struct Monitor {
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
     /// For each work queue, the queues whose depths are in the metrics.
     measured: Mutex<HashMap<String, Vec<(String, Role)>>>,
+    /// The ordered queues that had more than one consumer at their latest sample.
+    shared_ordered_queues: Mutex<BTreeSet<String>>,
 }
 
 /// The depths of a work queue and its related queues.
@@ -101,12 +103,14 @@ impl Monitor {
             dlq,
             history: Mutex::default(),
             measured: Mutex::default(),
+            shared_ordered_queues: Mutex::default(),
         }
     }
 
     /// Drops the history and the metrics of a queue that has been removed.
     pub fn forget(&self, work_queue: &str) {
         self.history.lock().remove(work_queue);
+        self.shared_ordered_queues.lock().remove(work_queue);
         self.keep_depths(work_queue, &[]);
     }
 
@@ -142,6 +146,11 @@ impl Monitor {
             self.keep_depths(&queue.name, &[]);
             return;
         };
+        if queue.order_by.is_some() && reading.consumers > 1 {
+            self.shared_ordered_queues.lock().insert(queue.name.clone());
+        } else {
+            self.shared_ordered_queues.lock().remove(&queue.name);
+        }
         let meters = meters_of(&config, queue);
         let sample = Sample {
             at: now_ms(),
@@ -196,6 +205,11 @@ impl Monitor {
             }
         }
         Ok(reading)
+    }
+
+    /// Returns the ordered queues whose order is being lost to a second consumer.
+    pub fn shared_ordered_queues(&self) -> BTreeSet<String> {
+        self.shared_ordered_queues.lock().clone()
     }
 
     /// Returns the queue's samples from the last hour, oldest first.

@@ -8,14 +8,17 @@ use crate::{
     dlq::archiver::record_archived,
     engine::{Accepted, Diagnosis, Disposition, RoutedMessage, retry::Wait},
     letters::{Letter, base_id},
-    model::{Failure, HoldReason, Message, View, category, code, headers, now_ms},
+    model::{Failure, HoldReason, Message, Sequence, View, category, code, headers, now_ms},
     plugins::registry::Snapshot,
     rabbitmq::{PublishError, Receipt, drift::DeclaredQueue, topology::Topology},
     storage::{
         archive,
         store::{Entry, LetterOutcome, Recorder, State, Store},
     },
-    telemetry::events::{self, EventSubject},
+    telemetry::{
+        events::{self, EventSubject},
+        metrics,
+    },
 };
 
 /// The places that a message can be sent to, and those that keep a record of it.
@@ -34,6 +37,16 @@ pub(super) struct Settlement<'a> {
     pub routed: &'a RoutedMessage,
     pub receipt: &'a Receipt,
     pub about: EventSubject<'a>,
+    /// The task's place among those of its key, if it goes to a wait queue of an ordered queue.
+    pub sequence: Option<Sequence>,
+}
+
+/// What has become of the task of a settled delivery.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Settled {
+    /// It is in a wait queue, and will come back.
+    Waiting,
+    Finished,
 }
 
 /// The delivery must not be acknowledged. It goes back to its queue.
@@ -54,16 +67,26 @@ enum LetterQueue {
 }
 
 impl Settlement<'_> {
-    pub async fn carry_out(&self, disposition: Disposition) -> Result<(), Unsettled> {
+    pub async fn carry_out(&self, disposition: Disposition) -> Result<Settled, Unsettled> {
         self.report_to_redrive(&disposition).await;
         // The rare cases are boxed, so that the future of a usual delivery stays small.
         match disposition {
-            Disposition::Done(took) => events::done(&self.about, took),
+            Disposition::Done(took) => {
+                events::done(&self.about, took);
+                if let Some(event_time) = self.routed.event_time() {
+                    metrics::observe_sync_lag(
+                        self.about.queue,
+                        now_ms().saturating_sub(event_time),
+                    );
+                }
+            }
             Disposition::Skipped(reason) => events::skipped(&self.about, &reason),
             Disposition::Duplicate => events::duplicate(&self.about),
             Disposition::Forward(target) => Box::pin(self.forward(&target)).await?,
-            Disposition::Hold(wait, reason) => Box::pin(self.hold(&wait, reason)).await?,
-            Disposition::Retry(wait, diagnosis) => Box::pin(self.retry(&wait, *diagnosis)).await?,
+            Disposition::Hold(wait, reason) => return Box::pin(self.hold(&wait, reason)).await,
+            Disposition::Retry(wait, diagnosis) => {
+                return Box::pin(self.retry(&wait, *diagnosis)).await;
+            }
             Disposition::DeadLetter(diagnosis) => {
                 Box::pin(self.send_letter(LetterQueue::DeadLetter, &diagnosis)).await?;
             }
@@ -72,7 +95,7 @@ impl Settlement<'_> {
             }
             Disposition::Requeue | Disposition::Reroute => return Err(Unsettled),
         }
-        Ok(())
+        Ok(Settled::Finished)
     }
 
     /// If a redrive sent this message, tells the redrive how its first run ended.
@@ -105,26 +128,30 @@ impl Settlement<'_> {
         Ok(())
     }
 
-    async fn hold(&self, wait: &Wait, reason: HoldReason) -> Result<(), Unsettled> {
-        match self.send_to_wait_queue(wait, None).await {
-            Ok(()) => events::held(&self.about, reason, wait.total()),
-            Err(error) => self.dead_letter_unsendable(error).await?,
+    async fn hold(&self, wait: &Wait, reason: HoldReason) -> Result<Settled, Unsettled> {
+        if let Err(error) = self.send_to_wait_queue(wait, None).await {
+            self.dead_letter_unsendable(error).await?;
+            return Ok(Settled::Finished);
         }
-        Ok(())
+        events::held(&self.about, reason, wait.total());
+        Ok(Settled::Waiting)
     }
 
-    async fn retry(&self, wait: &Wait, mut diagnosis: Diagnosis) -> Result<(), Unsettled> {
+    async fn retry(&self, wait: &Wait, mut diagnosis: Diagnosis) -> Result<Settled, Unsettled> {
         match self.send_to_wait_queue(wait, Some(&diagnosis)).await {
-            Ok(()) => events::retrying(&self.about, &diagnosis.cause(), wait.total()),
-            Err(SendError::DeliveryLost) => return Err(Unsettled),
+            Ok(()) => {
+                events::retrying(&self.about, &diagnosis.cause(), wait.total());
+                Ok(Settled::Waiting)
+            }
+            Err(SendError::DeliveryLost) => Err(Unsettled),
             Err(SendError::Impossible(cause)) => {
                 let reason = &mut diagnosis.failure.reason;
                 *reason = format!("not retried, because {cause}: {reason}");
                 self.send_letter(LetterQueue::DeadLetter, &diagnosis)
                     .await?;
+                Ok(Settled::Finished)
             }
         }
-        Ok(())
     }
 
     /// Makes a dead letter of a message that has not failed, but cannot go where it should.
@@ -152,7 +179,10 @@ impl Settlement<'_> {
             let cause = format!("{name} exists with arguments that would never return it");
             return Err(SendError::Impossible(cause));
         }
-        let copy = copies::continued(self.routed, &name, wait.retry_state, diagnosis);
+        let mut copy = copies::continued(self.routed, &name, wait.retry_state, diagnosis);
+        if let Some(sequence) = self.sequence {
+            copy.set_header(headers::SEQUENCE, sequence.to_string());
+        }
         self.publish(copy).await.map(drop)
     }
 

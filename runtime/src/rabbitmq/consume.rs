@@ -16,9 +16,10 @@ use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{
-    Broker, BrokerError,
+    Broker, BrokerError, Lock,
     acks::Acks,
     connect::{Session, with_timeout},
+    declare::read_depth,
     window::{Admission, PrefetchWindow},
     wire,
 };
@@ -54,6 +55,16 @@ enum ConsumerState {
     Starting(BoxFuture<'static, Result<Consumer, BrokerError>>),
 }
 
+/// How a delivery that is not acknowledged gets back to its queue.
+enum Requeue {
+    /// It is put back at once, by itself.
+    Singly,
+    /// It ends the subscription, by cancelling this token. The broker then puts all the
+    /// unacknowledged deliveries back in their order, which single requeues would upset. For the
+    /// same reason no delivery is refused, so the prefetch is never fitted to a budget.
+    Together(CancellationToken),
+}
+
 /// The state that a subscription shares with its receipts.
 struct Shared {
     channel: Channel,
@@ -61,6 +72,7 @@ struct Shared {
     /// The total size of the deliveries that count against the budget.
     held_bytes: watch::Sender<usize>,
     ended: CancellationToken,
+    requeue: Requeue,
 }
 
 /// A message from a queue, with the receipt that settles it.
@@ -91,11 +103,31 @@ impl Broker {
         budget: usize,
     ) -> Result<Subscription, BrokerError> {
         let session = self.connector.open(&format!("consume {queue}")).await?;
+        Subscription::start(session, queue, prefetch, budget, Requeue::Singly).await
+    }
+}
+
+impl Lock {
+    /// Consumes the locked queue on the lock's own connection, so that the two end together.
+    pub async fn subscribe_in_order(self, prefetch: u16) -> Result<Subscription, BrokerError> {
+        let requeue = Requeue::Together(CancellationToken::new());
+        Subscription::start(self.session, &self.queue, prefetch, usize::MAX, requeue).await
+    }
+}
+
+impl Subscription {
+    async fn start(
+        session: Session,
+        queue: &str,
+        prefetch: u16,
+        budget: usize,
+        requeue: Requeue,
+    ) -> Result<Self, BrokerError> {
         let channel = with_timeout(session.connection.create_channel()).await?;
         let state = ConsumerState::Consuming(consume(&channel, queue, prefetch).await?);
         let acks = Acks::new(prefetch);
         let ended = CancellationToken::new();
-        Ok(Subscription {
+        Ok(Self {
             queue: queue.to_owned(),
             session,
             state,
@@ -109,6 +141,7 @@ impl Broker {
                 acks,
                 held_bytes: watch::Sender::new(0),
                 ended,
+                requeue,
             }),
         })
     }
@@ -137,6 +170,16 @@ pub(super) async fn close_after_acks(channel: &Channel, queue: &str) -> Result<(
     with_timeout(channel.close(200, "OK".into())).await
 }
 
+/// Closes a channel so that its unacknowledged deliveries go back in their order.
+///
+/// It cannot use [`close_after_acks`]. A quorum queue takes back at once a delivery that is on its
+/// way to a cancelled consumer, which puts that message ahead of all the others. So this only gives
+/// the acknowledgements the time of one request to the queue.
+async fn close_in_order(channel: &Channel, queue: &str) -> Result<(), BrokerError> {
+    with_timeout(read_depth(channel, queue)).await?;
+    with_timeout(channel.close(200, "OK".into())).await
+}
+
 impl Subscription {
     /// Waits for the next delivery. This is cancel safe. After an error, the subscription cannot be
     /// used again.
@@ -144,7 +187,13 @@ impl Subscription {
         loop {
             let arrival = match &mut self.state {
                 ConsumerState::Consuming(consumer) | ConsumerState::Cancelling(consumer) => {
-                    consumer.next().await
+                    match &self.shared.requeue {
+                        Requeue::Singly => consumer.next().await,
+                        Requeue::Together(abandoned) => abandoned
+                            .run_until_cancelled(consumer.next())
+                            .await
+                            .ok_or(BrokerError::Abandoned)?,
+                    }
                 }
                 ConsumerState::Starting(starting) => {
                     self.state = ConsumerState::Consuming(starting.await?);
@@ -244,7 +293,9 @@ impl Subscription {
 
     /// Changes how many bytes the unsettled deliveries may take together.
     pub fn set_budget(&mut self, bytes: usize) {
-        self.window.budget = bytes;
+        if let Requeue::Singly = self.shared.requeue {
+            self.window.budget = bytes;
+        }
     }
 
     /// Starts a new consumer if the prefetch has been lowered for large messages. The broker counts
@@ -256,7 +307,13 @@ impl Subscription {
     }
 
     /// Asks for no more deliveries, and puts back the deliveries that arrived but were not taken.
+    ///
+    /// An ordered subscription only discards further deliveries. It keeps its consumer until it is
+    /// closed, so that other replicas see that the queue is taken.
     pub async fn cancel(&mut self) {
+        if let Requeue::Together(_) = self.shared.requeue {
+            return self.session.inbox.abandon();
+        }
         self.stop_consumer();
         while let ConsumerState::Cancelling(consumer) = &mut self.state
             && let Some(Ok(delivery)) = consumer.next().await
@@ -271,7 +328,11 @@ impl Subscription {
         self.session.inbox.abandon();
         let flush = async {
             with_timeout(async { self.ack_writer.await.unwrap_or(Ok(())) }).await?;
-            close_after_acks(&self.shared.channel, &self.queue).await
+            let channel = &self.shared.channel;
+            match self.shared.requeue {
+                Requeue::Singly => close_after_acks(channel, &self.queue).await,
+                Requeue::Together(_) => close_in_order(channel, &self.queue).await,
+            }
         };
         if self.session.is_open() && flush.await.is_ok() {
             self.session.close().await;
@@ -317,7 +378,10 @@ impl Receipt {
 
 impl Drop for Receipt {
     fn drop(&mut self) {
-        self.shared.acks.finish(self.tag, self.is_acked);
+        match &self.shared.requeue {
+            Requeue::Together(abandoned) if !self.is_acked => abandoned.cancel(),
+            _ => self.shared.acks.finish(self.tag, self.is_acked),
+        }
         self.leave_budget();
     }
 }

@@ -48,6 +48,8 @@ pub enum BrokerError {
         seen: u32,
         expected: u32,
     },
+    #[error("a delivery could not be settled, so all of them go back to the queue in order")]
+    Abandoned,
     #[error("the broker has no queue {0}")]
     Missing(String),
     /// The queue's lock did not become free in time.

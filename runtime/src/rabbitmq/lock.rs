@@ -42,7 +42,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause between two reads of a queue's depth.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// The sole right to scan or purge a queue.
+/// The sole right to scan or purge a queue, or to consume an ordered one.
 ///
 /// The lock is an exclusive queue, so the broker deletes it when its holder's connection ends. That
 /// is also the moment at which the holder's unacknowledged messages go back to the queue.
@@ -123,6 +123,41 @@ impl Broker {
             }
         }
         Err(BrokerError::Busy(queue.to_owned()))
+    }
+
+    /// Takes the lock on a queue that has no consumer, or returns `None` if it has one.
+    ///
+    /// The broker may free a dead connection's lock before it has put that connection's deliveries
+    /// back. They are back once the consumer is gone, so only then is it safe to start another.
+    pub async fn lock_for_consuming(&self, queue: &str) -> Result<Option<Lock>, BrokerError> {
+        // The broker logs an error for each refused lock, so a replica counts the consumers first.
+        if self.has_consumer(queue).await? {
+            return Ok(None);
+        }
+        let another_has_won = async {
+            loop {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+                if self.has_consumer(queue).await? {
+                    return Ok(None);
+                }
+            }
+        };
+        let lock = tokio::select! {
+            lock = self.lock(queue) => lock?,
+            outcome = another_has_won => return outcome,
+        };
+        if lock.depth_after_requeue(0).await?.consumers > 0 {
+            lock.release().await;
+            return Ok(None);
+        }
+        Ok(Some(lock))
+    }
+
+    async fn has_consumer(&self, queue: &str) -> Result<bool, BrokerError> {
+        match self.depth(queue).await? {
+            Some(depth) => Ok(depth.consumers > 0),
+            None => Err(BrokerError::Missing(queue.to_owned())),
+        }
     }
 
     /// Tries the lock's names in order, and goes on to the next name after a known orphan. An

@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::{StreamExt, stream::FuturesOrdered};
 use lapin::{
     Channel,
     options::{BasicPublishOptions, ConfirmSelectOptions},
@@ -59,6 +60,15 @@ pub struct Publisher {
     next_stamp: AtomicI64,
 }
 
+/// The broker's answers to messages that were sent together.
+#[derive(Default)]
+pub struct Confirms {
+    /// How many were confirmed before the first that was not.
+    pub in_a_row: usize,
+    /// Whether the queue turned any of them away.
+    pub has_refusal: bool,
+}
+
 impl Broker {
     /// Succeeds once a queue has taken responsibility for the message. While the broker blocks
     /// publishers, this waits.
@@ -81,6 +91,41 @@ impl Broker {
             }
         }
         Box::pin(publisher.send_on_dedicated_channel(message)).await
+    }
+
+    /// Sends messages to one exchange in their order, without waiting for each confirm.
+    /// Some messages after the first unconfirmed one may have arrived too.
+    ///
+    /// It stops before a message that needs a channel of its own or has too many headers, and does
+    /// not say why a message failed. [`Self::publish`] does both.
+    pub async fn publish_in_order(&self, messages: &[&Message]) -> Confirms {
+        let publisher = &self.publisher;
+        let Some(first) = messages.first() else {
+            return Confirms::default();
+        };
+        let Ok((session, channel)) = publisher.shared_channel(&first.exchange).await else {
+            return Confirms::default();
+        };
+        let can_be_sent = |message: &Message| {
+            message.body.len() <= MAX_SHARED_CHANNEL_BODY
+                && wire::header_frame_size(message) <= room_for_headers(&session)
+                && wire::properties(message, 0).is_ok()
+        };
+        // A send queues its frames when it is first polled, and this set first polls in order.
+        let sends: FuturesOrdered<_> = messages
+            .iter()
+            .take_while(|message| can_be_sent(message))
+            .map(|message| publisher.send(&session, &channel, message))
+            .collect();
+        let confirms: Vec<_> = sends.collect().await;
+        let is_refusal = |confirm: &Result<_, _>| matches!(confirm, Err(PublishError::Rejected));
+        Confirms {
+            in_a_row: confirms
+                .iter()
+                .take_while(|confirm| confirm.is_ok())
+                .count(),
+            has_refusal: confirms.iter().any(is_refusal),
+        }
     }
 }
 
@@ -148,9 +193,8 @@ impl Publisher {
         channel: &Channel,
         message: &Message,
     ) -> Result<(), PublishError> {
-        let frame_max = session.connection.configuration().frame_max() as usize;
         let size = wire::header_frame_size(message);
-        let room = frame_max - HEADER_RESERVE.min(frame_max / 4);
+        let room = room_for_headers(session);
         if size > room {
             return Err(PublishError::TooLarge(format!(
                 "its headers take {}, and a frame has room for {}",
@@ -183,6 +227,11 @@ impl Publisher {
             Err(PublishError::Rejected)
         }
     }
+}
+
+fn room_for_headers(session: &Session) -> usize {
+    let frame_max = session.connection.configuration().frame_max() as usize;
+    frame_max - HEADER_RESERVE.min(frame_max / 4)
 }
 
 /// Waits for `work`, and gives up on a silent broker. It keeps waiting for a broker that has said

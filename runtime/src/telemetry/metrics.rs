@@ -28,12 +28,16 @@ struct Metrics {
     retries: Counters,
     handler_seconds: Histograms,
     lag_seconds: Histograms,
+    sync_lag_seconds: Histograms,
     queue_messages: Gauges,
     capability_calls: Counters,
     plugin_memory_bytes: Histograms,
     archived: Counters,
     alerts: Counters,
     open_breakers: Gauges,
+    blocked_keys: Gauges,
+    source_messages: Counters,
+    source_lag_records: Gauges,
     health: Gauges,
 }
 
@@ -71,6 +75,12 @@ impl Metrics {
                 "From a message's timestamp to its first run",
                 histograms(|| Histogram::new(exponential_buckets(1.0, 3.0, 11))),
             ),
+            sync_lag_seconds: register(
+                &mut registry,
+                "sync_lag_seconds",
+                "From the time of an event until its task has succeeded and committed",
+                histograms(|| Histogram::new(exponential_buckets(0.05, 3.0, 14))),
+            ),
             queue_messages: register(
                 &mut registry,
                 "queue_messages",
@@ -100,6 +110,24 @@ impl Metrics {
                 &mut registry,
                 "open_breakers",
                 "Partners whose breaker is open",
+                Gauges::default(),
+            ),
+            blocked_keys: register(
+                &mut registry,
+                "blocked_keys",
+                "Keys of an ordered queue that have a task in a wait queue",
+                Gauges::default(),
+            ),
+            source_messages: register(
+                &mut registry,
+                "source_messages",
+                "Messages that sources have put in a queue or in the archive",
+                Counters::default(),
+            ),
+            source_lag_records: register(
+                &mut registry,
+                "source_lag_records",
+                "Records of a Kafka topic that have not been copied yet",
                 Gauges::default(),
             ),
             health: register(
@@ -209,6 +237,15 @@ impl RouteMetrics {
     }
 }
 
+/// Records the time from an event to the commit of its task. If the producer's clock is ahead, the
+/// time can be negative, and then counts as none.
+pub fn observe_sync_lag(queue: &str, lag_ms: i64) {
+    let histogram = METRICS
+        .sync_lag_seconds
+        .get_or_create(&labels([("queue", queue)]));
+    histogram.observe(lag_ms.max(0) as f64 / 1000.0);
+}
+
 /// Returns the histogram of how much memory a plugin's instances use.
 pub fn plugin_memory(plugin: &str) -> Histogram {
     METRICS
@@ -233,14 +270,55 @@ pub fn capability_called(plugin: &str, capability: &str, was_granted: bool) {
 /// `queue`. `None` drops the series, so that a stale depth is not taken for a current one.
 pub fn set_queue_depth(queue: &str, name: &str, role: &str, messages: Option<u32>) {
     let labels = labels([("queue", queue), ("name", name), ("role", role)]);
-    if let Some(messages) = messages {
-        METRICS
-            .queue_messages
-            .get_or_create(&labels)
-            .set(messages.into());
+    set_or_remove(&METRICS.queue_messages, &labels, messages.map(i64::from));
+}
+
+/// Sets how many keys of an ordered queue are blocked. Only the queue's consumer knows that, so
+/// the other replicas have no series.
+pub fn set_blocked_keys(queue: &str, keys: Option<usize>) {
+    let keys = keys.map(|keys| keys as i64);
+    set_or_remove(&METRICS.blocked_keys, &labels([("queue", queue)]), keys);
+}
+
+/// Sets how many records of a topic are left to copy. `None` means that this is not known.
+pub fn set_source_lag(source: &str, topic: &str, records: Option<u64>) {
+    let labels = labels([("source", source), ("topic", topic)]);
+    let records = records.map(|records| records as i64);
+    set_or_remove(&METRICS.source_lag_records, &labels, records);
+}
+
+fn set_or_remove(gauges: &Gauges, labels: &Labels, value: Option<i64>) {
+    if let Some(value) = value {
+        gauges.get_or_create(labels).set(value);
     } else {
-        METRICS.queue_messages.remove(&labels);
+        gauges.remove(labels);
     }
+}
+
+/// Where a source has put a message. This is the `outcome` label of `source_messages`.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum SourceOutcome {
+    Published,
+    Archived,
+}
+
+/// Counts messages of a source. `kind` is `kafka`, `event-hubs`, `http` or `schedule`.
+pub fn count_source_messages(
+    kind: &str,
+    source: &str,
+    queue: &str,
+    outcome: SourceOutcome,
+    messages: usize,
+) {
+    let labels = labels([
+        ("kind", kind),
+        ("source", source),
+        ("queue", queue),
+        ("outcome", outcome.into()),
+    ]);
+    let counter = METRICS.source_messages.get_or_create(&labels);
+    counter.inc_by(messages as u64);
 }
 
 /// Counts letters that were written to archive files.
@@ -286,9 +364,6 @@ pub fn set_open_breakers(counts: &[(&str, &str, usize)]) {
 }
 
 /// Sets a component's health: 0 is healthy, 1 is degraded and 2 is unhealthy.
-pub fn set_health(component: &str, level: i64) {
-    METRICS
-        .health
-        .get_or_create(&labels([("component", component)]))
-        .set(level);
+pub fn set_health(component: &str, level: Option<i64>) {
+    set_or_remove(&METRICS.health, &labels([("component", component)]), level);
 }

@@ -24,7 +24,9 @@ pub enum Format {
 /// names them.
 pub fn start(format: Format, filter: &str) -> Result<(), String> {
     let filter = EnvFilter::builder()
-        .parse(format!("lapin=off,cranelift=warn,wasmtime=warn,{filter}"))
+        .parse(format!(
+            "lapin=off,rdkafka=off,tiberius=off,cranelift=warn,wasmtime=warn,{filter}"
+        ))
         .map_err(|error| format!("the log filter is wrong: {error}"))?;
     let builder = tracing_subscriber::fmt()
         .with_env_filter(filter)

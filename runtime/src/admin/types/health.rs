@@ -32,6 +32,10 @@ pub struct Components {
     #[serde(default)]
     #[schema(value_type = Component, required = false)]
     pub services: Option<Component>,
+    /// The Kafka sources and the schedules. This is absent if none is configured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Component, required = false)]
+    pub sources: Option<Component>,
     /// The components that only a newer host has.
     #[serde(flatten, skip_serializing)]
     #[schema(ignore)]

@@ -15,15 +15,17 @@ mod error;
 mod groups;
 mod health;
 mod holds;
+mod keys;
 mod letters;
 mod logs;
 mod plugins;
 mod queues;
 mod redrives;
 mod selection;
+mod sources;
 mod trackers;
 
 pub use self::{
-    actions::*, audit::*, error::*, groups::*, health::*, holds::*, letters::*, logs::*,
-    plugins::*, queues::*, redrives::*, selection::Selection, trackers::*,
+    actions::*, audit::*, error::*, groups::*, health::*, holds::*, keys::*, letters::*, logs::*,
+    plugins::*, queues::*, redrives::*, selection::Selection, sources::*, trackers::*,
 };

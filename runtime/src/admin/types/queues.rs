@@ -40,6 +40,12 @@ pub struct QueueReply {
     pub consumed: bool,
     /// Whether any of the queue's routes keeps trackers.
     pub tracked: bool,
+    /// Whether the queue has `order_by`.
+    #[serde(default)]
+    pub ordered: bool,
+    /// Whether a Kafka source or a schedule feeds the queue.
+    #[serde(default)]
+    pub has_sources: bool,
     /// The names of the queue's routes. A partner is not told.
     pub routes: Vec<String>,
 }

@@ -6,6 +6,7 @@ mod columns;
 mod pooler;
 mod postgres;
 mod sqlite;
+mod sqlserver;
 mod statement;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -38,7 +39,7 @@ pub struct SqlError {
     pub message: String,
 }
 
-/// The class of a [`SqlError`], which is the same for both engines.
+/// The class of a [`SqlError`], which is the same for every engine.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SqlErrorKind {
     Denied,
@@ -72,6 +73,7 @@ enum CommitMode {
 enum Engine {
     Sqlite(Arc<sqlite::Sqlite>),
     Postgres(postgres::Postgres),
+    SqlServer(sqlserver::SqlServer),
 }
 
 /// One run's use of a database. Dropping it interrupts its statement and rolls back.
@@ -86,6 +88,7 @@ enum State {
     Reserved(Option<OwnedSemaphorePermit>),
     Sqlite(sqlite::Transaction),
     Postgres(Box<postgres::Transaction>),
+    SqlServer(Box<sqlserver::Transaction>),
     /// The transaction could not begin.
     Refused(SqlError),
     /// The transaction began, and has been rolled back.
@@ -150,6 +153,10 @@ impl Database {
             DatabaseUrl::Postgres { url, tls } => {
                 Engine::Postgres(postgres::Postgres::new(url, tls, config.connections)?)
             }
+            DatabaseUrl::SqlServer { url, tls } => {
+                let server = sqlserver::SqlServer::new(url, tls, config.connections, limits.rows);
+                Engine::SqlServer(server?)
+            }
         };
         let same_file = previous
             .iter()
@@ -191,6 +198,7 @@ impl Database {
         match &self.engine {
             Engine::Sqlite(sqlite) => sqlite.migrate().await,
             Engine::Postgres(postgres) => postgres.migrate(&self.config).await,
+            Engine::SqlServer(server) => Box::pin(server.migrate(&self.config)).await,
         }
     }
 
@@ -253,7 +261,10 @@ impl Session {
 
     /// Whether there is anything to commit.
     pub fn has_begun(&self) -> bool {
-        matches!(self.state, State::Sqlite(_) | State::Postgres(_))
+        matches!(
+            self.state,
+            State::Sqlite(_) | State::Postgres(_) | State::SqlServer(_)
+        )
     }
 
     /// What ended the transaction early, if anything did.
@@ -265,8 +276,8 @@ impl Session {
         }
     }
 
-    /// Runs a statement, and begins the transaction if this is the first. On either engine, a
-    /// statement that fails is undone and the transaction goes on.
+    /// Runs a statement, and begins the transaction if this is the first. A statement that fails
+    /// is undone and the transaction goes on, unless the engine has rolled all of it back.
     pub async fn run(
         &mut self,
         sql: String,
@@ -276,8 +287,14 @@ impl Session {
         let database = self.database.clone();
         let with_name =
             |error: SqlError| error.within(format_args!("database {}", database.config.name));
-        let statement = Statement::new(sql, params, wants_rows.then_some(database.row_limit))
-            .map_err(with_name)?;
+        let row_limit = wants_rows.then_some(database.row_limit);
+        let statement = match database.engine {
+            Engine::Sqlite(_) | Engine::Postgres(_) => {
+                Statement::new(sql, params, row_limit, statement::FIRST_WORDS)
+            }
+            Engine::SqlServer(_) => sqlserver::statement(sql, params, row_limit),
+        };
+        let statement = statement.map_err(with_name)?;
         if let State::Reserved(permit) = &mut self.state {
             let begun = match &database.engine {
                 Engine::Sqlite(sqlite) => sqlite.begin(permit.take()).await.map(State::Sqlite),
@@ -285,12 +302,16 @@ impl Session {
                     .begin(permit.take(), self.timeout)
                     .await
                     .map(State::Postgres),
+                Engine::SqlServer(server) => Box::pin(server.begin(permit.take(), self.timeout))
+                    .await
+                    .map(State::SqlServer),
             };
             self.state = database.note_attempt(begun).unwrap_or_else(State::Refused);
         }
         let answer = match &mut self.state {
             State::Sqlite(transaction) => transaction.run(statement).await,
             State::Postgres(transaction) => transaction.run(statement).await,
+            State::SqlServer(transaction) => Box::pin(transaction.run(statement)).await,
             State::Refused(error) | State::Lost(error) => return Err(error.clone()),
             State::Reserved(_) => {
                 return Err(with_name(SqlError::new(
@@ -322,6 +343,7 @@ impl Session {
             match state {
                 State::Sqlite(transaction) => transaction.commit().await,
                 State::Postgres(transaction) => transaction.commit().await,
+                State::SqlServer(transaction) => Box::pin(transaction.commit()).await,
                 State::Lost(error) => Err(error),
                 State::Reserved(_) | State::Refused(_) => Ok(()),
             }

@@ -1,4 +1,4 @@
-//! A plugin's statement, its parameters and its rows, checked the same way for both engines.
+//! A plugin's statement, its parameters and its rows, checked the same way for every engine.
 
 use super::{SqlError, SqlErrorKind};
 use crate::model::text;
@@ -6,9 +6,10 @@ use crate::model::text;
 /// The bytes that a value takes besides its contents.
 const VALUE_OVERHEAD_BYTES: usize = size_of::<Value>();
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
-/// The words that a statement may start with. Any other statement could end the transaction, change
-/// the connection or reach another file. Only migrations may change the schema.
-const ALLOWED_KEYWORDS: [&str; 10] = [
+/// The words that a statement may start with on SQLite and PostgreSQL. Any other statement could
+/// end the transaction, change the connection or reach another file. Only migrations may change the
+/// schema.
+pub const FIRST_WORDS: &[&str] = &[
     "SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "WITH", "VALUES", "TABLE", "CALL",
 ];
 
@@ -52,6 +53,7 @@ impl Statement {
         sql: String,
         params: Vec<Value>,
         row_limit: Option<usize>,
+        first_words: &[&str],
     ) -> Result<Self, SqlError> {
         if sql.len() > MAX_STATEMENT_BYTES || sql.contains('\0') {
             return Err(SqlError::new(
@@ -60,12 +62,12 @@ impl Statement {
             ));
         }
         let keyword = first_word(&sql).to_ascii_uppercase();
-        if !ALLOWED_KEYWORDS.contains(&&*keyword) {
+        if !first_words.contains(&&*keyword) {
             let why = format!(
                 "a plugin's statement cannot start with \"{}\", only with {}; the host commits, \
                  and migrations change the schema",
                 text::shorten(&keyword, 40),
-                ALLOWED_KEYWORDS.join(", ")
+                first_words.join(", ")
             );
             return Err(SqlError::new(SqlErrorKind::Denied, why));
         }

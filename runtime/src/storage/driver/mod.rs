@@ -65,6 +65,9 @@ impl Db {
                     .map_err(DbError::unavailable)?;
                 Engine::Postgres(Box::new(db))
             }
+            DatabaseUrl::SqlServer { .. } => {
+                return Err(DbError::unavailable("the store cannot be on SQL Server"));
+            }
         };
         Ok(Self {
             engine,

@@ -25,6 +25,12 @@ impl Store {
         Ok(at.unwrap_or(0))
     }
 
+    /// Gives a mark its first time. If another replica has just done so, that time stays.
+    pub async fn start_mark(&self, name: &str, at: i64) -> Result<(), StoreError> {
+        let insert = "INSERT INTO wharfage_marks VALUES ($1, $2, 0) ON CONFLICT DO NOTHING";
+        self.db.execute([sql!(insert, name, at)]).await.map(drop)
+    }
+
     /// Claims the right to do the thing, and returns whether the caller got it. The claim fails if
     /// the thing was done after `not_since`, or if someone else is doing it now.
     pub async fn claim_mark(

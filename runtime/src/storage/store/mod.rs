@@ -16,6 +16,7 @@ mod marks;
 mod recorder;
 mod redrives;
 mod releases;
+mod sequences;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -32,6 +33,7 @@ pub use letter_lists::{ListedLetter, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, JobState, LetterOutcome, Redrive};
 pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
+pub use sequences::{BlockedKey, SequenceChange, SequenceState, SequencedTask};
 pub use sweep::SWEEP_BATCH;
 pub use tracker_lists::TrackerFilter;
 pub use trackers::{Claim, Lease, Report, State, Tracker};
@@ -63,6 +65,7 @@ const MIGRATIONS: Migrations = &[
             include_str!("migrations/004.postgres.sql")
         ),
     },
+    Migration::for_both(include_str!("migrations/005.sql")),
 ];
 
 /// The host's durable state. It connects when it is first used.

@@ -14,6 +14,11 @@ const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
 /// How long a queue's letters and redrives stay after the last host that had the queue configured.
 const REMOVED_QUEUE_RETENTION_MS: i64 = 30 * DAY_MS;
 
+/// A duplicate of a finished task comes back within one wait, unless every host is down meanwhile.
+const FINISHED_SEQUENCE_RETENTION_MS: i64 = 7 * DAY_MS;
+/// This is for a released task, and for a waiting one whose queue is no longer ordered.
+const OTHER_SEQUENCE_RETENTION_MS: i64 = 90 * DAY_MS;
+
 /// Only the marks whose names come from messages expire: one for each retried body, and one for
 /// each partner's breaker. The configuration bounds all other marks. Some of those must never
 /// expire, such as the finding that a policy limits deliveries.
@@ -77,7 +82,13 @@ impl Store {
         let keys = self.delete_batch("wharfage_keys", "expires_at <= $1");
         let marks = self.delete_batch("wharfage_marks", IS_EXPIRED_MARK);
         let breakers = self.delete_batch("wharfage_breakers", "said_at < $1");
+        let is_finished = "state = 'finished' AND updated_at < $1";
+        let is_forgotten = "state IN ('waiting', 'releasing', 'released') AND updated_at < $1";
+        let finished = self.delete_batch("wharfage_sequences", is_finished);
+        let forgotten = self.delete_batch("wharfage_sequences", is_forgotten);
         let mut statements = vec![
+            sql!(finished, now - FINISHED_SEQUENCE_RETENTION_MS),
+            sql!(forgotten, now - OTHER_SEQUENCE_RETENTION_MS),
             sql!(keys, now),
             sql!(marks, now - MARK_RETENTION_MS),
             sql!(breakers, now - BREAKER_RETENTION_MS),

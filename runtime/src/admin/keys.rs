@@ -1,0 +1,120 @@
+//! The routes that show and release the blocked keys of an ordered queue.
+
+use std::sync::Arc;
+
+use axum::{Extension, Json, extract::State};
+
+use super::{
+    ApiError, ApiResult,
+    extract::{ActingCaller, JsonBody, PathQueue, Query, page},
+    types::{BlockedKeyReply, BlockedKeysReply, Caller, KeysQuery, PauseReply, ReleaseKeyRequest},
+};
+use crate::{
+    host::Host,
+    model::{OrderKey, now_ms, text},
+    storage::store::{BlockedKey, Change},
+};
+
+/// Lists the keys whose tasks wait for an earlier task.
+#[utoipa::path(
+    get,
+    path = "/api/queues/{queue}/keys",
+    operation_id = "blocked_keys",
+    params(("queue" = String, Path), KeysQuery),
+    responses((status = OK, body = BlockedKeysReply))
+)]
+pub async fn list(
+    State(host): State<Arc<Host>>,
+    PathQueue(queue): PathQueue,
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<KeysQuery>,
+) -> ApiResult<BlockedKeysReply> {
+    let partner = caller.partner_scope(query.partner)?;
+    let worker = host.worker.get();
+    let mut reply = BlockedKeysReply {
+        order_by: queue.order_by.as_ref().map(ToString::to_string),
+        standing_by: worker.is_some_and(|worker| worker.is_standing_by(&queue.name)),
+        total: 0,
+        keys: Vec::new(),
+    };
+    if queue.order_by.is_some() {
+        let wanted = OrderKey::new(partner, query.key.clone().unwrap_or_default());
+        let key = query.key.and(Some(wanted.key.as_str()));
+        let page = page(query.limit, query.offset);
+        let listing = host
+            .store
+            .blocked_keys(&queue.name, wanted.partner.as_deref(), key, page);
+        let (keys, total) = listing.await?;
+        reply.keys = keys.into_iter().map(to_reply).collect();
+        reply.total = total;
+    }
+    Ok(Json(reply))
+}
+
+fn to_reply(blocked: BlockedKey) -> BlockedKeyReply {
+    BlockedKeyReply {
+        key: blocked.key.key,
+        partner: blocked.key.partner,
+        since: text::time(blocked.since),
+        tasks: blocked.tasks,
+        task_id: blocked.task_id,
+        reason: blocked.reason,
+        due_at: text::time(blocked.due_at),
+    }
+}
+
+/// Lets a key's later tasks go on without its first one. That task keeps its attempts, and runs
+/// out of order when it comes back.
+#[utoipa::path(
+    post,
+    path = "/api/queues/{queue}/keys/release",
+    operation_id = "release_key",
+    params(("queue" = String, Path)),
+    request_body = ReleaseKeyRequest,
+    responses((status = OK, body = PauseReply))
+)]
+pub async fn release(
+    State(host): State<Arc<Host>>,
+    PathQueue(queue): PathQueue,
+    ActingCaller(caller): ActingCaller,
+    JsonBody(body): JsonBody<ReleaseKeyRequest>,
+) -> ApiResult<PauseReply> {
+    let name = &queue.name;
+    if queue.order_by.is_none() {
+        return Err(ApiError::invalid(format!(
+            "{name} has no order_by, so it has no keys"
+        )));
+    }
+    let key = OrderKey::new(body.partner, body.key);
+    let target = match &key.partner {
+        Some(partner) => format!("key \"{}\" of partner {partner}", key.key),
+        None => format!("key \"{}\"", key.key),
+    };
+    let releasing = host
+        .store
+        .release_key(name, &key, body.task_id.as_deref(), now_ms());
+    let Some(task_id) = releasing.await? else {
+        let mut message = format!("{target} is not blocked on {name}");
+        if body.task_id.is_some() {
+            message += " by that task";
+        } else if key.partner.is_none() && queue.partner_from.is_some() {
+            message += "; if the key is a partner's, name the partner too";
+        }
+        return Err(ApiError::not_found("key_not_blocked", message));
+    };
+    let change = Change {
+        actor: caller.name,
+        action: "release-key".to_owned(),
+        queue: Some(name.clone()),
+        count: 1,
+        detail: format!("{target}, from task {task_id}"),
+    };
+    host.store.audit(change).await;
+    Ok(Json(PauseReply {
+        success: true,
+        message: format!(
+            "released {target}; its later tasks run as their waits end, and task {task_id} runs \
+             out of order"
+        ),
+    }))
+}
