@@ -162,6 +162,21 @@ async fn a_blocked_key_is_shown_and_can_be_released_while_other_keys_flow(engine
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn repeating_a_release_does_not_release_the_next_task() {
+    let overlay = "queues.q.retry = { delays = ['1h'], max_attempts = 2 }\nqueues.q.prefetch = 1";
+    let mut rig = Rig::new(&format!("{ORDERED}{overlay}")).await;
+    let host = rig.start_for_commands().await;
+    rig.send([broken(event(&rig, "k", 0)), event(&rig, "k", 1)])
+        .await;
+    wait_for_blocked_tasks(&rig, &host, &[2]).await;
+
+    rig.ok("keys release q k");
+
+    assert_has(rig.fails("keys release q k"), "is not blocked");
+    assert_has(rig.ok("keys list q"), "it is next");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_dead_letter_releases_its_key_and_runs_when_it_is_retried() {
     let rig = Rig::new(ORDERED).await;
     let host = rig.start().await;

@@ -137,4 +137,5 @@ async fn a_cut_connection_is_replaced_and_an_unknown_certificate_is_refused_on_s
     rig.env.push(("DB", proxy.url.replace("=true", "=false")));
     let host = rig.start().await;
     wait_until_health_says(&host, "to trust this server").await;
+    assert!(!host.log().contains("tiberius"));
 }

@@ -58,7 +58,9 @@ fn to_reply(blocked: BlockedKey) -> BlockedKeyReply {
         since: text::time(blocked.since),
         tasks: blocked.tasks,
         task_id: blocked.task_id,
-        reason: blocked.reason,
+        reason: blocked
+            .reason
+            .unwrap_or_else(|| "it is next, and runs when its wait ends".into()),
         due_at: text::time(blocked.due_at),
     }
 }
@@ -99,6 +101,8 @@ pub async fn release(
             message += " by that task";
         } else if key.partner.is_none() && queue.partner_from.is_some() {
             message += "; if the key is a partner's, name the partner too";
+        } else {
+            message += " by a task that has had its turn";
         }
         return Err(ApiError::not_found("key_not_blocked", message));
     };

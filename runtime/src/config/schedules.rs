@@ -99,7 +99,7 @@ impl Schedule {
         let cron = section.read("cron", read_cron);
         let time_zone = section.read_or_default("time_zone", read_time_zone);
         let queue = section.read("queue", |item| queues::read_reference(item, queues));
-        let body = section.read("body", Item::json);
+        let body = section.read("body", read_body);
         let headers = read_headers(&section.section("headers"), queue.map(Arc::as_ref));
         let missed = section.read_or_default("missed", Item::choice);
         let (cron, cron_text) = cron?;
@@ -109,7 +109,7 @@ impl Schedule {
             cron_text,
             time_zone,
             queue: queue?.name.clone(),
-            body: text::of_json(&body?),
+            body: body?,
             headers,
             missed,
         })
@@ -137,13 +137,20 @@ fn read_name(item: &Item, earlier: &[Arc<Schedule>]) -> Option<String> {
     Some(name)
 }
 
+fn read_body(item: &Item) -> Option<String> {
+    let body = text::of_json(&item.json()?);
+    match serde_json::from_str::<serde::de::IgnoredAny>(&body) {
+        Err(error) if body.starts_with('{') => item.refuse("is not valid JSON", error.to_string()),
+        _ => Some(body),
+    }
+}
+
 fn read_cron(item: &Item) -> Option<(Cron, String)> {
     item.parse("is not a cron expression", |text| {
         let parser = CronParser::builder().year(Year::Disallowed).build();
-        let cron = parser.parse(text).map_err(|error| {
-            let error = error.to_string();
-            let cause = error.trim_end_matches('.');
-            format!("{cause}; \"30 2 * * *\" is every day at 02:30")
+        let cron = parser.parse(text).map_err(|_| {
+            "write the minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7): \
+             \"30 2 * * *\" is every day at 02:30"
         })?;
         let now = Timestamp::now().to_zoned_datetime(TimeZone::UTC);
         if cron.find_next_occurrence(&now, false).is_err() {

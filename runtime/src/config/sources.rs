@@ -13,9 +13,10 @@ use super::{
     section::Section,
     tls,
 };
-use crate::model::parse_timestamp;
+use crate::model::now_ms;
 
 const MAX_TOPIC_BYTES: usize = 249;
+const DAY_MS: i64 = 86_400_000;
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("kind", Kind::Choice(SourceKind::VARIANTS))
@@ -264,14 +265,25 @@ fn read_start(item: &Item) -> Option<Start> {
         match &*text.to_lowercase() {
             "earliest" => Ok(Start::Earliest),
             "latest" => Ok(Start::Latest),
-            _ => match parse_timestamp(text).map(|time| time.as_millisecond()) {
-                Some(time @ 0..) => Ok(Start::At(time)),
-                _ => Err(
-                    r#"write "earliest", "latest" or a time: "2026-01-05T10:30:00Z""#.to_owned(),
-                ),
-            },
+            _ => parse_start_time(text).map(Start::At),
         }
     })
+}
+
+/// A source starts only once, and never reads what it has skipped. So a time must have an offset,
+/// and cannot be far in the future.
+fn parse_start_time(text: &str) -> Result<i64, String> {
+    let time = text
+        .parse::<jiff::Timestamp>()
+        .map(|time| time.as_millisecond());
+    match time {
+        Ok(time) if time > now_ms() + DAY_MS => Err("that is in the future".to_owned()),
+        Ok(time @ 0..) => Ok(time),
+        _ => Err(
+            r#"write "earliest", "latest", or a time with Z or an offset: "2026-01-05T10:30:00Z""#
+                .to_owned(),
+        ),
+    }
 }
 
 /// Two sources in one group would share a topic's partitions, so each queue would get only some of

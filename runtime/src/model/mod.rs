@@ -27,6 +27,6 @@ pub use selector::Selector;
 pub use task::{
     Action, Failure, Fields, Identity, Outcome, Progress, Severity, Task, Verdict, category, code,
 };
-pub use time::{epoch_ms, millis, now_ms, parse_time, parse_timestamp};
+pub use time::{epoch_ms, millis, now_ms, parse_time};
 pub use value::{Table, Value};
 pub use view::View;

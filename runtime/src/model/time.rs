@@ -53,7 +53,7 @@ fn timestamp_from_epoch(number: f64) -> Option<Timestamp> {
 }
 
 /// Parses an RFC 3339 time, or a date or time with no offset, which is taken to be in UTC.
-pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
+pub(super) fn parse_timestamp(text: &str) -> Option<Timestamp> {
     if let Ok(timestamp) = text.parse::<Timestamp>() {
         return Some(timestamp);
     }

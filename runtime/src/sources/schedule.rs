@@ -175,7 +175,11 @@ impl Schedules {
         let name = &schedule.name;
         let outcome = SourceOutcome::Published;
         metrics::count_source_messages("schedule", name, &schedule.queue, outcome, 1);
-        tracing::debug!(schedule = name, time = text::time(time), "published");
+        tracing::info!(
+            schedule = name,
+            time = text::time(time),
+            "published a scheduled message"
+        );
         Ok(())
     }
 }

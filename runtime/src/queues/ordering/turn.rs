@@ -141,7 +141,7 @@ impl Turn {
                     due_at,
                 },
                 task_id: routed.id().to_owned(),
-                reason,
+                reason: had_key.then_some(reason),
             };
             Box::pin(journal.write(added)).await?;
             // If this copy were sent first, a crash could leave it with no earlier task before it.

@@ -45,7 +45,8 @@ pub enum SequenceChange {
     Added {
         task: SequencedTask,
         task_id: String,
-        reason: String,
+        /// This is `None` if the task only waits for an earlier one.
+        reason: Option<String>,
     },
     /// The broker has confirmed the task's copy.
     Sent(Uuid),
@@ -68,7 +69,8 @@ pub struct BlockedKey {
     pub since: i64,
     /// This and the following fields describe the first task.
     pub task_id: String,
-    pub reason: String,
+    /// This is `None` if the task has not had its turn, and is only on its way back.
+    pub reason: Option<String>,
     pub due_at: i64,
 }
 
@@ -244,6 +246,7 @@ impl Store {
 
     /// Asks the queue's consumer to stop waiting for the first task of a key. Returns that task's
     /// id, or `None` if the key is not blocked. With a `task_id`, the first task must be that one.
+    /// Without one, it must have had its turn, so that a repeated request releases nothing more.
     pub async fn release_key(
         &self,
         queue: &str,
@@ -252,18 +255,22 @@ impl Store {
         now: i64,
     ) -> Result<Option<String>, StoreError> {
         let select = sql!(
-            "SELECT token, task_id FROM wharfage_sequences
+            "SELECT token, task_id, reason FROM wharfage_sequences
              WHERE queue = $1 AND state = 'waiting' AND partner = $2 AND order_key = $3
              ORDER BY number LIMIT 1",
             queue,
             key.partner.as_deref().unwrap_or_default(),
             key.key.as_str(),
         );
-        let read = |row: &mut Row| Ok((row.get::<String>("token")?, row.get::<String>("task_id")?));
-        let Some((token, first_id)) = self.db.query(select).await?.convert(read)?.pop() else {
+        let mut firsts: Vec<(String, String, Option<String>)> = self
+            .db
+            .query(select)
+            .await?
+            .convert(|row| Ok((row.get("token")?, row.get("task_id")?, row.get("reason")?)))?;
+        let Some((token, first_id, reason)) = firsts.pop() else {
             return Ok(None);
         };
-        if task_id.is_some_and(|id| id != first_id) {
+        if task_id.map_or(reason.is_none(), |id| id != first_id) {
             return Ok(None);
         }
         let update = sql!(

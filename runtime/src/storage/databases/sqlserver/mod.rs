@@ -254,8 +254,9 @@ impl Transaction {
     /// only nest inside the host's.
     async fn run_script(&mut self, script: &str) -> Result<(), SqlError> {
         let mut nesting = NESTING;
-        for batch in tsql::batches(script)? {
-            run_batch(self.client()?, &batch).await?;
+        for (line, batch) in tsql::batches(script)? {
+            let ran = run_batch(self.client()?, &batch).await;
+            ran.map_err(|error| error.within(format_args!("the batch from line {line}")))?;
             nesting = self.nesting_after("").await?;
             if nesting < NESTING {
                 break;

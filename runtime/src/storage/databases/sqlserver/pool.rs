@@ -91,8 +91,16 @@ impl managed::Manager for Connector {
         connected.map_err(|error| {
             let mut error = SqlError::from(error);
             if error.code.is_none() && error.message.contains("certificate") {
-                error.message += "; to trust this server, put its authority in ca_file, or add \
-                                  TrustServerCertificate=true";
+                // The driver goes on with advice about its own API.
+                let cause = error
+                    .message
+                    .split(". To connect anyway")
+                    .next()
+                    .unwrap_or_default();
+                error.message = format!(
+                    "{cause}; to trust this server, put its authority in ca_file, or add \
+                     TrustServerCertificate=true"
+                );
             }
             error
         })

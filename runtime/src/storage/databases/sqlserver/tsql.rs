@@ -223,12 +223,18 @@ pub fn checked_statement(sql: &str, params: &[Value]) -> Result<String, SqlError
     Ok(rewritten)
 }
 
-/// Splits a script at each line that has only `GO`, and perhaps a semicolon or a comment.
-pub fn batches(script: &str) -> Result<Vec<String>, SqlError> {
+/// Splits a script at each line that has only `GO`, and perhaps a semicolon or a comment. Each batch
+/// comes with the number of its first line.
+pub fn batches(script: &str) -> Result<Vec<(usize, String)>, SqlError> {
     let invalid = |why| SqlError::new(SqlErrorKind::Invalid, why);
     let tokens = tokens(script).map_err(invalid)?;
-    let mut batches = vec![String::new()];
+    let mut batches = vec![(1, String::new())];
+    let mut next_line = 1;
     for line in tokens.split_inclusive(|(_, token)| *token == "\n") {
+        next_line += line
+            .iter()
+            .flat_map(|(_, token)| token.matches('\n'))
+            .count();
         let is_significant = |(kind, token): &&(Kind, &str)| *kind != Kind::Blank && *token != ";";
         let words: Vec<_> = line
             .iter()
@@ -236,20 +242,20 @@ pub fn batches(script: &str) -> Result<Vec<String>, SqlError> {
             .map(|(_, word)| *word)
             .collect();
         match words[..] {
-            [go] if go.eq_ignore_ascii_case("go") => batches.push(String::new()),
+            [go] if go.eq_ignore_ascii_case("go") => batches.push((next_line, String::new())),
             [go, count] if go.eq_ignore_ascii_case("go") && count.parse::<u32>().is_ok() => {
                 return Err(invalid(
                     "GO with a count is not supported; use a WHILE loop",
                 ));
             }
             _ => {
-                if let Some(batch) = batches.last_mut() {
+                if let Some((_, batch)) = batches.last_mut() {
                     batch.extend(line.iter().map(|(_, token)| *token));
                 }
             }
         }
     }
-    batches.retain(|batch| !batch.trim().is_empty());
+    batches.retain(|(_, batch)| !batch.trim().is_empty());
     Ok(batches)
 }
 
@@ -326,7 +332,12 @@ mod tests {
         let script = "GO\nA\n  go -- next\nB '\nGO\n' /*\nGO\n*/\nGOTO x\nGo;\n\nGO\nC go";
         assert_eq!(
             batches(script).unwrap(),
-            ["A\n", "B '\nGO\n' /*\nGO\n*/\nGOTO x\n", "C go"]
+            [
+                (2, "A\n"),
+                (4, "B '\nGO\n' /*\nGO\n*/\nGOTO x\n"),
+                (13, "C go")
+            ]
+            .map(|(line, batch)| (line, batch.to_owned()))
         );
         assert!(
             batches("A\nGO 5")

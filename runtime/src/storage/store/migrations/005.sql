@@ -10,7 +10,8 @@ CREATE TABLE wharfage_sequences (
     state TEXT NOT NULL,
     is_sent BIGINT NOT NULL,
     task_id TEXT NOT NULL,
-    reason TEXT NOT NULL,
+    -- This is NULL until the task has had a turn of its own.
+    reason TEXT,
     since BIGINT NOT NULL,
     due_at BIGINT NOT NULL,
     updated_at BIGINT NOT NULL
