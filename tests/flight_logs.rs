@@ -17,7 +17,9 @@ fn flight_log(format: &str, passes: u32) -> Vec<u8> {
         .args(variables.iter().flat_map(|variable| ["-v", variable]))
         .arg("-f")
         .arg(root().join("scripts/lib/flight.awk"));
-    awk.output().unwrap().stdout
+    let output = awk.output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+    output.stdout
 }
 
 fn task(file: &str) -> Value {

@@ -9,8 +9,9 @@
 #
 # Distances are in metres. In a function's parameters, the names after the gap are local variables.
 
-# Returns the exclusive or of two bytes. POSIX awk has no bitwise operators.
-function xor(a, b,    bit, result) {
+# Returns the exclusive or of two bytes. POSIX awk has no bitwise operators, and GNU awk does not let
+# a script define a function called xor.
+function exclusive_or(a, b,    bit, result) {
   result = 0
   for (bit = 1; bit < 256; bit *= 2) {
     if (int(a / bit) % 2 != int(b / bit) % 2) result += bit
@@ -20,7 +21,9 @@ function xor(a, b,    bit, result) {
 
 # Writes an NMEA sentence, with its checksum.
 function write_sentence(body,    i, checksum) {
-  for (i = 1; i <= length(body); i++) checksum = xor(checksum, ASCII_CODE[substr(body, i, 1)])
+  for (i = 1; i <= length(body); i++) {
+    checksum = exclusive_or(checksum, ASCII_CODE[substr(body, i, 1)])
+  }
   printf "$%s*%02X\r\n", body, checksum
 }
 
