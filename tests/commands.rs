@@ -64,6 +64,20 @@ async fn every_shipped_configuration_passes_check() {
         ("DEMO_SKY_TOKEN", "other".into()),
         ("SMTP_URL", required_env("WHARFAGE_TEST_SMTP_URL")),
         ("PARTNER_API", "http://127.0.0.1:1".into()),
+        (
+            "SQL_CONNECTION_STRING",
+            "sqlserver://a:b@127.0.0.1/c".into(),
+        ),
+        (
+            "EVENT_HUBS_CONNECTION_STRING",
+            "Endpoint=sb://127.0.0.1/;SharedAccessKeyName=a;SharedAccessKey=b".into(),
+        ),
+        (
+            "COSMOS_CONNECTION_STRING",
+            "AccountEndpoint=https://127.0.0.1;AccountKey=a2V5".into(),
+        ),
+        ("COSMOS_ENDPOINT", "https://127.0.0.1".into()),
+        ("COSMOS_DATABASE", "shop".into()),
     ]);
     let files: Vec<_> = std::fs::read_dir(root().join("config"))
         .unwrap()

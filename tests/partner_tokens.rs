@@ -198,8 +198,8 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
         }
     }
 
-    let expected = "groups holds live logs messages plugins queues ready redrives retry retryAll \
-                    retryByHeader stats trackers trial {plugin}";
+    let expected = "groups holds keys live logs messages plugins queues ready redrives retry \
+                    retryAll retryByHeader stats trackers trial {plugin}";
     assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
 
     // None of those calls changed anything that belongs to RIVAL.
