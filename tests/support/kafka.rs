@@ -13,6 +13,9 @@ use super::WAIT_TIMEOUT;
 
 /// The topic that a cluster has, unless the test names others.
 const TOPIC: &str = "events";
+/// A host inherits the sockets that the mock broker has open when the host starts. When the broker
+/// goes down, those connections fall silent and do not close, so its clients need a short timeout.
+const SOCKET_TIMEOUT_MS: &str = "8000";
 
 /// A cluster of one broker.
 pub struct Kafka {
@@ -49,6 +52,7 @@ impl Kafka {
             .set("compression.type", "zstd")
             .set("message.max.bytes", "100000000")
             .set("reconnect.backoff.max.ms", "500")
+            .set("socket.timeout.ms", SOCKET_TIMEOUT_MS)
             .create()
             .unwrap();
         Self {
@@ -96,6 +100,7 @@ impl Kafka {
             group = 'g'
             queue = '{queue}'
             options.session.timeout.ms = 4000
+            options.socket.timeout.ms = {SOCKET_TIMEOUT_MS}
             options.heartbeat.interval.ms = 500
             options.reconnect.backoff.max.ms = 500
             "
