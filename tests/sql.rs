@@ -156,13 +156,13 @@ async fn a_plugin_cannot_end_the_transaction_or_reach_past_its_database(engine: 
         format!("VACUUM INTO '{copy}'"),
         "PRAGMA writable_schema = ON".to_owned(),
     ];
-    // The host's store cannot be on SQL Server.
+    // SQL Server has no such function, and the host's store cannot be on it.
     if engine != Engine::SqlServer {
+        escapes.push(format!("SELECT load_extension('{copy}')"));
         escapes.push("SELECT * FROM wharfage_keys".to_owned());
     }
     if engine == Engine::Sqlite {
         escapes.extend([
-            format!("SELECT load_extension('{copy}')"),
             "SELECT * FROM pragma_database_list".to_owned(),
             "DELETE FROM wharfage_migrations".to_owned(),
         ]);
