@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use wharfage_sdk::{Context, Outcome, Result, context};
+use wharfage_sdk::{Context, Outcome, Result, Task, context};
 
 use crate::{
     database::Database,
@@ -33,8 +33,9 @@ pub struct Event {
     old_record: Option<Box<RawValue>>,
 }
 
-/// Applies the event to the table that mirrors its collection. `json` is the whole event.
-pub fn handle(database: &Database, event: Event, json: &RawValue) -> Result<Outcome> {
+/// Applies the task's event to the table that mirrors its collection.
+pub fn handle(database: &Database, task: &Task) -> Result<Outcome> {
+    let event: Event = task.json()?;
     let collection = &event.collection;
     let action = event.action;
     let Some(table) = tables::for_collection(collection) else {
@@ -64,10 +65,11 @@ pub fn handle(database: &Database, event: Event, json: &RawValue) -> Result<Outc
             .iter()
             .any(|(column, _)| !fields.contains_key(column.name))
         {
+            let whole_event: Box<RawValue> = task.json()?;
             let records = [
                 event.record.as_deref(),
                 event.old_record.as_deref(),
-                Some(json),
+                Some(&*whole_event),
             ];
             let request = lookup::Request {
                 collection,

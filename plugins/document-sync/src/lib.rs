@@ -16,7 +16,6 @@ mod tables;
 
 use database::Database;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::value::RawValue;
 use wharfage_sdk::{Failure, Outcome, Result, Task};
 
 /// The fields that tell a report event from a document event. Only their presence matters.
@@ -36,7 +35,7 @@ fn handle(task: &Task, shape: Shape) -> Result<Outcome> {
     if has_report_fields && shape.collection.is_none() {
         reports::handle(&database, task.json()?)
     } else {
-        documents::handle(&database, task.json()?, &task.json::<Box<RawValue>>()?)
+        documents::handle(&database, task)
     }
 }
 

@@ -31,6 +31,7 @@ pub enum Found {
 
 /// Returns the document as the store has it now.
 pub fn find(request: &Request) -> Result<Found> {
+    let has_no_id = request.record_id.is_empty();
     let found = match (cosmos::Account::from_settings()?, url_template()) {
         (Some(_), Some(_)) => {
             return Err(bad_setting(
@@ -38,16 +39,9 @@ pub fn find(request: &Request) -> Result<Found> {
             ));
         }
         (None, None) => return Ok(Found::Nothing),
-        (_, template)
-            if request.record_id.is_empty()
-                && template
-                    .as_ref()
-                    .is_none_or(|url| url.contains("{recordid}")) =>
-        {
-            context::warn(
-                "the event has no recordid, so the fields that it lacks are not looked up",
-            );
-            return Ok(Found::Nothing);
+        (Some(_), None) if has_no_id => return Ok(warn_of_missing_id()),
+        (None, Some(template)) if has_no_id && template.contains("{recordid}") => {
+            return Ok(warn_of_missing_id());
         }
         (Some(account), None) => match account.point_read(request)? {
             Some(read) => read.send().map_err(Into::into).and_then(cosmos::interpret),
@@ -58,6 +52,11 @@ pub fn find(request: &Request) -> Result<Found> {
     found
         .map_err(recategorise)
         .context("looking up the document")
+}
+
+fn warn_of_missing_id() -> Found {
+    context::warn("the event has no recordid, so the fields that it lacks are not looked up");
+    Found::Nothing
 }
 
 /// Reads the setting `lookup_url`. A URL with no placeholders gets the default path appended.
