@@ -149,7 +149,7 @@ impl Fault {
             }
             Self::DeleteWaitQueue => {
                 let delay = RETRY_DELAYS[strength.0 % RETRY_DELAYS.len()];
-                delete_empty_queue(world, &world.wait_queue(delay)).await;
+                delete_empty_queue(world, &World::wait_queue(&world.rig.queue, delay)).await;
             }
             Self::DeleteDeadLetterQueue => {
                 world.take_letters().await;

@@ -257,7 +257,7 @@ impl World {
         let mut still_queued = BTreeSet::new();
         for queue in [work_queue, &self.rig.named("ordered")] {
             for delay in RETRY_DELAYS {
-                still_queued.extend(self.drain(&format!("{queue}.retry.{delay}")).await);
+                still_queued.extend(self.drain(&Self::wait_queue(queue, delay)).await);
             }
             still_queued.extend(self.drain(queue).await);
         }
@@ -271,8 +271,8 @@ impl World {
     }
 
     /// Returns the broker's name for the wait queue of one of the retry delays.
-    pub fn wait_queue(&self, delay: &str) -> String {
-        format!("{}.retry.{delay}", self.rig.queue)
+    pub fn wait_queue(work_queue: &str, delay: &str) -> String {
+        format!("{work_queue}.retry.{delay}")
     }
 
     /// Returns the id of the message in each archive file.

@@ -77,7 +77,8 @@ async fn check_components(host: &Host) -> Components {
     }
 }
 
-async fn with_timeout<T, E: ToString>(
+/// Waits for a check only as long as health can.
+pub(super) async fn with_timeout<T, E: ToString>(
     check: impl Future<Output = Result<T, E>>,
 ) -> Result<T, String> {
     let result = tokio::time::timeout(CHECK_TIMEOUT, check)

@@ -7,7 +7,7 @@ use axum::{Extension, Json, extract::State};
 use super::{
     ApiError, ApiResult,
     extract::{ActingCaller, JsonBody, PathQueue},
-    types::{Caller, HoldReply, HoldsReply, PauseReply, PauseRequest},
+    types::{Caller, ChangedReply, HoldReply, HoldsReply, PauseRequest},
 };
 use crate::{
     config::{Config, Queue},
@@ -94,14 +94,14 @@ fn hold_of_breaker(breaker: OpenBreaker) -> HoldReply {
     path = "/api/queues/{queue}/pause",
     params(("queue" = String, Path)),
     request_body = Option<PauseRequest>,
-    responses((status = OK, body = PauseReply))
+    responses((status = OK, body = ChangedReply))
 )]
 pub async fn pause(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     ActingCaller(caller): ActingCaller,
     JsonBody(body): JsonBody<PauseRequest>,
-) -> ApiResult<PauseReply> {
+) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
     check_can_pause(&body, &host.config.get(), &queue)?;
     let target = describe_target(&body, &queue);
@@ -141,14 +141,14 @@ pub async fn pause(
     path = "/api/queues/{queue}/resume",
     params(("queue" = String, Path)),
     request_body = Option<PauseRequest>,
-    responses((status = OK, body = PauseReply))
+    responses((status = OK, body = ChangedReply))
 )]
 pub async fn resume(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     ActingCaller(caller): ActingCaller,
     JsonBody(body): JsonBody<PauseRequest>,
-) -> ApiResult<PauseReply> {
+) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
     let target = describe_target(&body, &queue);
     let route = body.route.as_deref();
@@ -166,8 +166,8 @@ pub async fn resume(
     )))
 }
 
-fn success(message: String) -> Json<PauseReply> {
-    Json(PauseReply {
+pub(super) fn success(message: String) -> Json<ChangedReply> {
+    Json(ChangedReply {
         success: true,
         message,
     })

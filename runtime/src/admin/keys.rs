@@ -7,7 +7,10 @@ use axum::{Extension, Json, extract::State};
 use super::{
     ApiError, ApiResult,
     extract::{ActingCaller, JsonBody, PathQueue, Query, page},
-    types::{BlockedKeyReply, BlockedKeysReply, Caller, KeysQuery, PauseReply, ReleaseKeyRequest},
+    holds::success,
+    types::{
+        BlockedKeyReply, BlockedKeysReply, Caller, ChangedReply, KeysQuery, ReleaseKeyRequest,
+    },
 };
 use crate::{
     host::Host,
@@ -73,14 +76,14 @@ fn to_reply(blocked: BlockedKey) -> BlockedKeyReply {
     operation_id = "release_key",
     params(("queue" = String, Path)),
     request_body = ReleaseKeyRequest,
-    responses((status = OK, body = PauseReply))
+    responses((status = OK, body = ChangedReply))
 )]
 pub async fn release(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     ActingCaller(caller): ActingCaller,
     JsonBody(body): JsonBody<ReleaseKeyRequest>,
-) -> ApiResult<PauseReply> {
+) -> ApiResult<ChangedReply> {
     let name = &queue.name;
     if queue.order_by.is_none() {
         return Err(ApiError::invalid(format!(
@@ -114,11 +117,8 @@ pub async fn release(
         detail: format!("{target}, from task {task_id}"),
     };
     host.store.audit(change).await;
-    Ok(Json(PauseReply {
-        success: true,
-        message: format!(
-            "released {target}; its later tasks run as their waits end, and task {task_id} runs \
-             out of order"
-        ),
-    }))
+    Ok(success(format!(
+        "released {target}; its later tasks run as their waits end, and task {task_id} runs \
+         out of order"
+    )))
 }

@@ -108,13 +108,16 @@ fn message_without_body(
         let is_repeated = match name.as_str() {
             "messageId" => properties
                 .message_id
-                .replace(short(&name, value)?)
+                .replace(short_string(&name, value)?)
                 .is_some(),
             "correlationId" => properties
                 .correlation_id
-                .replace(short(&name, value)?)
+                .replace(short_string(&name, value)?)
                 .is_some(),
-            "type" => properties.kind.replace(short(&name, value)?).is_some(),
+            "type" => properties
+                .kind
+                .replace(short_string(&name, value)?)
+                .is_some(),
             _ => {
                 let header = header_name(queue, &name)?;
                 message.headers.insert(header, value.into()).is_some()
@@ -148,7 +151,7 @@ fn header_name(queue: &Queue, parameter: &str) -> Result<String, ApiError> {
         let message = format!("{quoted} cannot be set, because that header is the host's");
         return Err(ApiError::forbidden(message));
     }
-    short("a header's name", name.to_owned())
+    short_string("a header's name", name.to_owned())
 }
 
 fn property_from(http_headers: &HeaderMap, name: &HeaderName) -> Result<Option<String>, ApiError> {
@@ -156,10 +159,11 @@ fn property_from(http_headers: &HeaderMap, name: &HeaderName) -> Result<Option<S
         return Ok(None);
     };
     let not_ascii = |_| ApiError::invalid(format!("{name} is not ASCII"));
-    short(name.as_str(), value.to_str().map_err(not_ascii)?.to_owned()).map(Some)
+    short_string(name.as_str(), value.to_str().map_err(not_ascii)?.to_owned()).map(Some)
 }
 
-fn short(what: &str, value: String) -> Result<String, ApiError> {
+/// Returns the value if it fits in one of AMQP's short strings.
+fn short_string(what: &str, value: String) -> Result<String, ApiError> {
     if value.len() > MAX_SHORT_STRING_BYTES || value.contains('\0') {
         let message = format!("{what} may have at most 255 bytes, and no zero byte");
         return Err(ApiError::invalid(message));

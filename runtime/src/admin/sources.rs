@@ -1,11 +1,14 @@
 //! The route that shows the sources and schedules, and their part in health.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{Json, extract::State};
 use futures_util::future::join_all;
 
-use super::types::{Component, ScheduleReply, SourceReply, SourcesReply};
+use super::{
+    health::with_timeout,
+    types::{Component, ScheduleReply, SourceReply, SourcesReply},
+};
 use crate::{
     alerts::level::Status,
     config::Schedule,
@@ -14,8 +17,6 @@ use crate::{
     sources::kafka::KafkaSource,
 };
 
-/// Health answers within a second, so a schedule's state is not waited for any longer than this.
-const STORE_TIMEOUT: Duration = Duration::from_millis(700);
 /// A schedule is reported as overdue once its time is this long past.
 const OVERDUE_AFTER_MS: i64 = 60_000;
 
@@ -92,10 +93,9 @@ fn describe_source(source: &KafkaSource) -> SourceReply {
 async fn describe_schedule(host: &Host, schedule: &Schedule) -> ScheduleReply {
     let mut problems = Vec::from_iter(host.schedules.error(schedule));
     let now = now_ms();
-    let reading = tokio::time::timeout(STORE_TIMEOUT, host.schedules.covered_until(schedule));
-    let next_at = match reading.await {
-        Ok(Ok(covered_until)) => schedule.next_after(covered_until.unwrap_or(now)),
-        Ok(Err(_)) | Err(_) => {
+    let next_at = match with_timeout(host.schedules.covered_until(schedule)).await {
+        Ok(covered_until) => schedule.next_after(covered_until.unwrap_or(now)),
+        Err(_) => {
             problems.push("its state cannot be read from the store".to_owned());
             None
         }

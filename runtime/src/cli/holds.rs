@@ -8,7 +8,7 @@ use super::{
     output,
 };
 use crate::{
-    admin::types::{HoldReply, HoldsReply, PauseReply, PauseRequest},
+    admin::types::{ChangedReply, HoldReply, HoldsReply, PauseRequest},
     engine::LaneLoad,
 };
 
@@ -83,7 +83,7 @@ async fn change_pause(
         reason,
     };
     let path = ["queues", &target.queue, action];
-    let reply: Reply<PauseReply> = client.post(&path, &request).await?;
+    let reply: Reply<ChangedReply> = client.post(&path, &request).await?;
     client.print(&reply, |changed| print_message(&changed.message))
 }
 

@@ -7,7 +7,7 @@ use super::{
     output,
 };
 use crate::admin::types::{
-    BlockedKeyReply, BlockedKeysReply, KeysQuery, PauseReply, ReleaseKeyRequest,
+    BlockedKeyReply, BlockedKeysReply, ChangedReply, KeysQuery, ReleaseKeyRequest,
 };
 
 /// The subcommands of `wharfage keys`.
@@ -71,7 +71,7 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
                 task_id: task,
             };
             let path = ["queues", &queue, "keys", "release"];
-            let reply: Reply<PauseReply> = client.post(&path, &request).await?;
+            let reply: Reply<ChangedReply> = client.post(&path, &request).await?;
             client.print(&reply, |released| print_message(&released.message))
         }
     }

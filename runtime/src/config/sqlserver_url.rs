@@ -18,6 +18,9 @@ use super::{Secret, item::Item};
 const HINT: &str = "write Server=host,1433;Database=name;User Id=user;Password=password, or \
                     sqlserver://user:password@host:1433/name";
 
+/// The keywords that give the server's address.
+const SERVER_KEYWORDS: &[&str] = &["server", "datasource", "address", "addr"];
+
 /// The keywords that tune a client library, and mean nothing to this one. They are in the form
 /// that [`normalise`] gives.
 const IGNORED_KEYWORDS: &[&str] = &[
@@ -79,9 +82,7 @@ struct Keywords(BTreeMap<String, String>);
 impl SqlServerUrl {
     /// Returns whether the text is meant for SQL Server, even if it has mistakes.
     pub(super) fn is_meant(written: &str) -> bool {
-        let is_address = |keyword: &str| {
-            ["server", "datasource", "address", "addr"].contains(&&*normalise(keyword))
-        };
+        let is_address = |keyword: &str| SERVER_KEYWORDS.contains(&&*normalise(keyword));
         let mut pairs = written.split(';').filter_map(|pair| pair.split_once('='));
         let is_another_url = written.starts_with("sqlite:") || written.starts_with("postgres");
         without_scheme(written).is_some()
@@ -108,7 +109,7 @@ impl SqlServerUrl {
             },
         };
         keywords.refuse_other_logins()?;
-        let server = keywords.require("Server", &["server", "datasource", "address", "addr"])?;
+        let server = keywords.require("Server", SERVER_KEYWORDS)?;
         let (host, instance, port) = parse_server(&server)?;
         let intent = keywords.take(&["applicationintent"]).unwrap_or_default();
         let url = Self {

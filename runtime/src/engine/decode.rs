@@ -19,6 +19,7 @@ use crate::{
         Message, View,
         body::{self, BodyError},
     },
+    supervisor::off_thread,
 };
 
 /// A body up to this size is cheap: it stays on the async threads, and needs no memory reserved.
@@ -155,13 +156,4 @@ pub async fn parse<T: Send + 'static>(
 
 fn needs_higher_limit(body: &DecodeResult, limits: &Limits) -> bool {
     matches!(body, Err(BodyError::DecompressedTooLarge(tried)) if *tried < limits.decompressed_body)
-}
-
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(output) => output,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this future.
-        Err(_) => std::future::pending().await,
-    }
 }

@@ -19,7 +19,7 @@ use crate::{
     storage::{archive, store::Store},
 };
 
-/// The places that a source can put a message.
+/// The places that a source can put a message, with the configuration and the store that it needs.
 #[derive(Clone)]
 pub struct Destinations {
     pub config: LiveConfig,

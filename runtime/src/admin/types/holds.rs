@@ -40,10 +40,10 @@ pub struct PauseRequest {
     pub reason: Option<String>,
 }
 
-/// The result of pausing or resuming.
+/// The result of pausing, of resuming, or of releasing a key.
 #[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Changed)]
-pub struct PauseReply {
+pub struct ChangedReply {
     pub success: bool,
     pub message: String,
 }

@@ -25,7 +25,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::Destinations;
-use crate::{backoff::Backoff, config::Source, telemetry::metrics};
+use crate::{backoff::Backoff, config::Source, supervisor::off_thread, telemetry::metrics};
 
 const LAG_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -56,7 +56,7 @@ impl KafkaSource {
             let source = self.clone();
             let stopped = stop.clone();
             let runtime = Handle::current();
-            if let Err(error) = on_thread(move || copy::run(&source, &runtime, &stopped)).await {
+            if let Err(error) = off_thread(move || copy::run(&source, &runtime, &stopped)).await {
                 self.observations.copying_failed(error);
                 stop.run_until_cancelled(backoff.wait()).await;
             }
@@ -70,7 +70,7 @@ impl KafkaSource {
             loop {
                 let source = self.clone();
                 let old_client = client.take();
-                client = on_thread(move || source.measure_lag(old_client)).await;
+                client = off_thread(move || source.measure_lag(old_client)).await;
                 self.publish_lag(&self.status().partitions);
                 tokio::time::sleep(LAG_INTERVAL).await;
             }
@@ -113,15 +113,5 @@ impl KafkaSource {
             });
             metrics::set_source_lag(&self.config.name, topic, records);
         }
-    }
-}
-
-/// Runs blocking work, and passes its panic on to the supervisor.
-async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(output) => output,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this future.
-        Err(_) => std::future::pending().await,
     }
 }

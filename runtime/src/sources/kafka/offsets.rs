@@ -61,8 +61,7 @@ pub fn choose_starts(
 
 /// Returns those of the partitions for which the group has committed no offset.
 fn without_commit(client: &Client, partitions: Vec<Partition>) -> KafkaResult<Vec<Partition>> {
-    let unset = list_of(&partitions, Offset::Invalid)?;
-    let commits = client.committed_offsets(unset, REQUEST_TIMEOUT)?;
+    let commits = read_commits(client, &partitions)?;
     let mut uncommitted = Vec::new();
     for partition in partitions {
         if offset_in(&commits, &partition)?.is_none() {
@@ -120,8 +119,7 @@ fn read_positions(
         return Ok(Vec::new());
     }
     // The commits are read first, so that none of them can be past the end that is read later.
-    let unset = list_of(&partitions, Offset::Invalid)?;
-    let commits = client.committed_offsets(unset, REQUEST_TIMEOUT)?;
+    let commits = read_commits(client, &partitions)?;
     let look_up = |what| client.offsets_for_times(list_of(&partitions, what)?, REQUEST_TIMEOUT);
     let oldest = look_up(Offset::Beginning)?;
     let ends = look_up(Offset::End)?;
@@ -159,6 +157,10 @@ fn read_positions(
         });
     }
     Ok(positions)
+}
+
+fn read_commits(client: &Client, partitions: &[Partition]) -> KafkaResult<TopicPartitionList> {
+    client.committed_offsets(list_of(partitions, Offset::Invalid)?, REQUEST_TIMEOUT)
 }
 
 fn list_of(partitions: &[Partition], offset: Offset) -> KafkaResult<TopicPartitionList> {
