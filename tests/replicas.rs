@@ -77,6 +77,22 @@ async fn retry_all_on_each(hosts: &[Host], rig: &Rig) -> u64 {
         .sum()
 }
 
+/// Repeats a request until it succeeds. Just after a node has died, a request can still lose its
+/// connection to the cluster. The host must then say so, and any other error fails the test.
+async fn call_through_failover(host: &Host, call: &str) {
+    wait_until(&format!("{call} to succeed"), async || {
+        let (status, text) = host.request(call, Some(ADMIN), Value::Null).await;
+        if status != 200 {
+            let error: Value = serde_json::from_str(&text).unwrap();
+            let is_from_broker =
+                error["code"] == "broker_unavailable" || error["code"] == "publish_failed";
+            assert!(status == 503 && is_from_broker, "{call}: {status} {text}");
+        }
+        status == 200
+    })
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_is_invisible_and_replicas_share_alerts_letters_and_trackers() {
     let mut rig = Rig::new(CONFIG).await;
@@ -167,8 +183,10 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
     })
     .await;
     rig.write("files/fixed", "");
-    assert!(retry_all_on_each(&hosts, &rig).await >= 150);
+    let call = rig.dlq_call("POST retryAll");
+    join_all(hosts.iter().map(|host| call_through_failover(host, &call))).await;
 
+    // A tenth of these outputs come only from the letters that were retried.
     let mut seen = BTreeSet::new();
     let outputs = rig
         .amqp
