@@ -7,7 +7,6 @@ set -euo pipefail
 # shellcheck disable=SC2034 # The scripts that source this file use ROOT.
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 children=()
-ports_taken=" "
 scratch=
 
 say() { printf '==> %s\n' "$*" >&2; }
@@ -78,14 +77,30 @@ ports_in_use() {
   fi
 }
 
+# Usage: claim_port PORT
+# Fails if a script or a test of this checkout has claimed PORT in the last half hour. A server
+# binds its port seconds after the port was picked. Until then, only the claim protects the port.
+claim_port() {
+  local claims=$ROOT/.tools/ports
+  mkdir -p "$claims" || fail "cannot make the folder $claims"
+  # Another script may be deleting the same claims.
+  find "$claims" -mindepth 1 -mmin +30 -delete 2>/dev/null || true
+  mkdir "$claims/$1" 2>/dev/null
+}
+
 # Usage: pick_port VARIABLE
 # Sets VARIABLE to a free port, below the range that the system uses for outgoing connections.
 pick_port() {
-  local candidate used
-  used=" $(ports_in_use | tr '\n' ' ') $ports_taken"
-  while candidate=$((20000 + RANDOM % 10000)) && [[ $used == *" $candidate "* ]]; do :; done
-  ports_taken+="$candidate "
-  printf -v "$1" %s "$candidate"
+  local candidate used tries
+  used=" $(ports_in_use | tr '\n' ' ') "
+  for ((tries = 0; tries < 100; tries++)); do
+    candidate=$((20000 + RANDOM % 10000))
+    if [[ $used != *" $candidate "* ]] && claim_port "$candidate"; then
+      printf -v "$1" %s "$candidate"
+      return
+    fi
+  done
+  fail "found no free port from 20000 to 29999"
 }
 
 # Usage: wait_for WHAT SECONDS LOG COMMAND...

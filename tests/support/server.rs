@@ -16,8 +16,16 @@ pub fn free_port() -> u16 {
         std::iter::repeat_with(|| 10_000 + (uuid::Uuid::new_v4().as_u128() % 10_000) as u16);
     candidates
         .take(1000)
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .find(|port| claim_port(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()
+}
+
+/// Returns false if another test or script has picked the port, and may be about to bind it. The
+/// claims are those of `claim_port` in scripts/lib/common.sh, which also deletes the old ones.
+fn claim_port(port: u16) -> bool {
+    let claims = root().join(".tools/ports");
+    std::fs::create_dir_all(&claims).unwrap();
+    std::fs::create_dir(claims.join(port.to_string())).is_ok()
 }
 
 /// Sends a signal, such as `TERM`, to a child process.
