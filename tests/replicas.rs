@@ -78,7 +78,7 @@ async fn retry_all_on_each(hosts: &[Host], rig: &Rig) -> u64 {
 }
 
 /// Repeats a request until it succeeds. Just after a node has died, a request can still lose its
-/// connection to the cluster. The host must then say so, and any other error fails the test.
+/// connection to the cluster. The host then answers 503, and any other error fails the test.
 async fn call_through_failover(host: &Host, call: &str) {
     wait_until(&format!("{call} to succeed"), async || {
         let (status, text) = host.request(call, Some(ADMIN), Value::Null).await;
@@ -185,8 +185,17 @@ async fn a_cluster_that_loses_its_leader_loses_no_message_and_repeats_no_alert()
     rig.write("files/fixed", "");
     let call = rig.dlq_call("POST retryAll");
     join_all(hosts.iter().map(|host| call_through_failover(host, &call))).await;
+    // Unlike the replies, the audit log also counts the letters of a request that stopped part way.
+    let audit = hosts[0].api("GET /api/audit", Value::Null).await;
+    let retried: u64 = audit["entries"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|entry| entry["action"] == "retryAll")
+        .map(|entry| entry["count"].as_u64().unwrap())
+        .sum();
+    assert!(retried >= 150, "{audit}");
 
-    // A tenth of these outputs come only from the letters that were retried.
     let mut seen = BTreeSet::new();
     let outputs = rig
         .amqp

@@ -77,7 +77,7 @@ async fn check_components(host: &Host) -> Components {
     }
 }
 
-/// Waits for a check only as long as health can.
+/// Gives a check [`CHECK_TIMEOUT`] to finish, so that a silent server cannot delay a health report.
 pub(super) async fn with_timeout<T, E: ToString>(
     check: impl Future<Output = Result<T, E>>,
 ) -> Result<T, String> {
