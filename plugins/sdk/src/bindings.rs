@@ -24,3 +24,19 @@ pub mod classifying {
         },
     });
 }
+
+/// The one function of WASI that the SDK uses. Every host has offered it, so a plugin that calls it
+/// needs no newer host.
+pub mod randomness {
+    wit_bindgen::generate!({
+        inline: "
+            package wharfage:sdk;
+            world randomness { import wasi:random/random@0.2.0; }
+            package wasi:random@0.2.0 {
+                interface random { get-random-bytes: func(len: u64) -> list<u8>; }
+            }
+        ",
+        path: [],
+        generate_all,
+    });
+}

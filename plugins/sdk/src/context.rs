@@ -1,4 +1,4 @@
-//! Write to the host's log, and read the plugin's settings and the time. No grant is needed.
+//! Write to the host's log, and get settings, the time and random bytes. No grant is needed.
 
 use std::{
     fmt::Display,
@@ -8,7 +8,10 @@ use std::{
 use serde::de::DeserializeOwned;
 
 pub use crate::bindings::wharfage::plugin::context::{Level, annotate, now_ms, setting, stage};
-use crate::{Failure, Result, bindings::wharfage::plugin::context};
+use crate::{
+    Failure, Result,
+    bindings::{randomness::wasi::random::random, wharfage::plugin::context},
+};
 
 /// Writes a line to the host's log, or to standard error in a native test.
 pub fn log(level: Level, message: impl Display) {
@@ -78,4 +81,10 @@ fn bad_setting(reason: String) -> Failure {
 /// Use this in place of `SystemTime::now`, which panics on `wasm32-unknown-unknown`.
 pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(now_ms())
+}
+
+/// Returns up to 1 MiB of random bytes, which are fit for keys and nonces. A replay of a failed run
+/// gets the same bytes as that run did.
+pub fn random_bytes(count: usize) -> Vec<u8> {
+    random::get_random_bytes(count as u64)
 }

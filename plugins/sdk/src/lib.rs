@@ -38,7 +38,7 @@
 //!
 //! | Module | Use it to | Grant |
 //! | --- | --- | --- |
-//! | [`context`] | Write to the log, and read settings and the time | none |
+//! | [`context`] | Write to the log, and get settings, the time and random bytes | none |
 //! | [`files`] | Read files | `allow.files` |
 //! | [`http`] | Send HTTP requests | `allow.http` |
 //! | [`kv`] | Keep values from one message to the next | `allow.kv` |
