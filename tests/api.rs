@@ -28,7 +28,7 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         open,
         ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
     );
-    assert_eq!(guarded.len(), 38);
+    assert_eq!(guarded.len(), 46);
 
     for call in guarded {
         let call = call

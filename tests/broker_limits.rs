@@ -59,7 +59,13 @@ async fn assert_work_survives_alarm(set_alarm: impl AsyncFn(&PrivateBroker, bool
     })
     .await;
 
-    // A retry has to publish, so the host refuses it. Archiving and purging publish nothing.
+    // A retry and a hurry have to publish, so the host refuses them. Archiving and purging publish
+    // nothing.
+    let hurry = format!("POST /api/queues/{}/hurry", rig.queue);
+    assert_has(
+        host.api_error(&hurry, json!({"filter": {"id": "a"}})).await,
+        "blocking publishers",
+    );
     assert_has(
         host.api_error(&rig.dlq_call("POST retry"), json!({"ids": [ids[0]]}))
             .await,

@@ -11,7 +11,7 @@ static PICKING_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 /// Runs a command as an author would, with the machine's own environment. Asserts that it
 /// succeeds with no warning, and returns all that it printed.
 #[track_caller]
-fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
+pub fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
     let output = Command::new(env!("CARGO_BIN_EXE_wharfage"))
         .args(arguments.split_whitespace())
         .current_dir(folder)

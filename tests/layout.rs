@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use crate::support::*;
 
 /// The host's modules, from the top down. A module may import only those in later rows.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["main"],
     &["cli"],
     &["admin", "authoring"],
     &["host"],
     &["queues", "alerts", "releases", "sources"],
     &["dlq"],
+    &["history"],
     &["engine", "rabbitmq"],
     &["plugins"],
     &["storage", "mail"],

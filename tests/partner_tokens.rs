@@ -84,7 +84,7 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     host.wait_for("dead-lettered", RIVAL_LETTERS).await;
     rig.send([
         task("own".into(), "ACME", "invalid own"),
-        task("rival-x".into(), "RIVAL", "rival timeout"),
+        task("theirs".into(), "RIVAL", "rival timeout"),
     ])
     .await;
     host.wait_for("dead-lettered", RIVAL_LETTERS + 1).await;
@@ -161,6 +161,9 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
     for (path, methods) in document["paths"].as_object().unwrap() {
         let id = if path.contains("redrives") {
             redrive_id.as_str().unwrap()
+        } else if path.contains("tasks") {
+            // The refusal repeats this id, so it does not have RIVAL's name in it.
+            "theirs"
         } else {
             letter
         };
@@ -198,8 +201,8 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
         }
     }
 
-    let expected = "groups holds keys live logs messages plugins queues ready redrives retry \
-                    retryAll retryByHeader stats trackers trial {plugin}";
+    let expected = "counts groups holds keys live logs messages plugins queues ready redrives \
+                    retry retryAll retryByHeader stats tasks trackers trial waiting {plugin}";
     assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
 
     // None of those calls changed anything that belongs to RIVAL.

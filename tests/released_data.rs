@@ -221,3 +221,25 @@ async fn messages_that_wait_with_header_set_1_go_on_where_they_were() {
     assert_eq!(pluck(&legs.into(), "/wait"), ["250ms", "150ms", "100ms"]);
     assert_eq!(host.wait_for("done", 1).await[0]["task"], "paused");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_recording_of_format_1_still_replays() {
+    let rig = Rig::new("").await;
+    rig.write("recording.json", include_str!("formats/recording-1.json"));
+    rig.write("old.wasm", test_plugin(0));
+    rig.write("new.wasm", test_plugin(1));
+    rig.write(
+        "cases.toml",
+        "[[cases]]
+         name = 'recorded'
+         recording = 'recording.json'
+         expect.publish = [{ body = { read = 'contents', region = 'north', partner = 'ACME' } }]",
+    );
+
+    assert_has(
+        rig.ok("plugin test cases.toml --plugin new.wasm"),
+        "1 passed",
+    );
+    let old = rig.run("plugin test cases.toml --plugin old.wasm", "");
+    assert_has(old.stdout, "no [redacted]");
+}

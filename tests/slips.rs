@@ -127,15 +127,11 @@ async fn a_body_comes_out_as_it_went_in_and_an_edit_that_no_route_takes_changes_
         letter.unwrap()["id"].as_str().unwrap()
     };
 
-    for body in &bodies[..3] {
+    for body in &bodies {
         let show = format!("dlq show q {} --body", id_of(body));
         let output = rig.command(&show).output().unwrap();
         assert_eq!(output.stdout, *body);
     }
-    assert_has(
-        rig.fails(&format!("dlq show q {} --body", id_of(bodies[3]))),
-        "only its start",
-    );
     let refused = rig.run(
         &format!("dlq edit q {}", id_of(bodies[0])),
         r#"{"type": "TETS"}"#,

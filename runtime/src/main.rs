@@ -12,6 +12,7 @@ mod dlq;
 mod engine;
 #[cfg(test)]
 mod fuzz;
+mod history;
 mod host;
 mod letters;
 mod mail;

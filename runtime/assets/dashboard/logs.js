@@ -1,4 +1,4 @@
-// The Logs tab, which lists the latest lines that plugins have logged on this replica.
+// The Logs tab, which lists the lines of failed runs, and this replica's latest other lines.
 
 import * as api from "./api.js";
 import { setContent } from "./dom.js";
@@ -27,7 +27,7 @@ export async function loadLogs(view) {
   const { lines, total } = /** @type {{lines: LogLine[], total: number}} */ (await api.get(["logs"], pageQuery(view)));
   return () => {
     const rows = lines.map((line) => [timeAgo(line.at), line.level, line.plugin, line.partner, line.task, line.text]);
-    const ifEmpty = emptyState("No lines", "The latest that plugins log on this replica appear here.");
+    const ifEmpty = emptyState("No lines", "What plugins log appears here.");
     setContent("list", rows.length > 0 ? table(COLUMNS, rows) : ifEmpty);
     showPager(view, rows.length, total);
   };

@@ -14,14 +14,15 @@ use super::{
     extract::{ActingCaller, JsonBody, PathId, PathQueue},
     letters::unknown_letter,
     types::{
-        ArchiveReply, EditRequest, IdsRequest, ProcessReply, ProcessRequest, PurgeReply,
-        PurgeRequest, RescanReply, RetryAllRequest, RetryByHeaderRequest, RetryByPositionRequest,
-        RetryReply,
+        ArchiveAllRequest, ArchiveReply, Caller, EditRequest, IdsRequest, ProcessReply,
+        ProcessRequest, PurgeReply, PurgeRequest, RescanReply, RetriedTaskReply, RetryAllRequest,
+        RetryByHeaderRequest, RetryByPositionRequest, RetryReply, Selection,
     },
 };
 use crate::{
     config::Queue,
-    dlq::{Actor, Outcome, Request},
+    dlq::{Actor, Matching, Outcome, Request},
+    history::RetriedTask,
     host::Host,
     model::text,
 };
@@ -29,7 +30,7 @@ use crate::{
 /// What every action needs: who is acting, and on which queue.
 pub struct ActionContext {
     host: Arc<Host>,
-    actor: Actor,
+    caller: Caller,
     queue: Arc<Queue>,
 }
 
@@ -41,10 +42,7 @@ impl FromRequestParts<Arc<Host>> for ActionContext {
         let ActingCaller(caller) = ActingCaller::from_request_parts(parts, host).await?;
         Ok(Self {
             host: host.clone(),
-            actor: Actor {
-                name: caller.name,
-                partner: caller.partner,
-            },
+            caller,
             queue,
         })
     }
@@ -54,7 +52,15 @@ impl ActionContext {
     /// Performs the request in a task of its own, so that it finishes and is audited even if the
     /// caller hangs up.
     async fn perform(self, request: Request) -> Result<Outcome, ApiError> {
-        let Self { host, actor, queue } = self;
+        let Self {
+            host,
+            caller,
+            queue,
+        } = self;
+        let actor = Actor {
+            name: caller.name,
+            partner: caller.partner,
+        };
         let tasks = host.supervisor.tasks.clone();
         let task = tasks.spawn(async move { host.dlq.perform(&actor, &queue, request).await });
         let mut outcome = task.await.map_err(ApiError::internal)?;
@@ -75,12 +81,53 @@ impl ActionContext {
     async fn retry(self, request: Request) -> ApiResult<RetryReply> {
         let outcome = self.perform(request).await?;
         let done = format!("retried {}", count_letters(outcome.results.retried));
+        let to_reply = |task: &RetriedTask| RetriedTaskReply {
+            id: task.id.clone(),
+            partner: task.partner.clone(),
+            letter_id: task.letter_id.clone(),
+            retried_at: text::time(task.at),
+        };
         Ok(Json(RetryReply {
+            tasks: outcome.results.tasks.iter().map(to_reply).collect(),
             success: true,
             retried_count: outcome.results.retried,
             message: summarize(done, &outcome),
             missing: outcome.results.missing,
         }))
+    }
+
+    /// Performs a request that archives letters, and builds its reply.
+    async fn archive(self, request: Request) -> ApiResult<ArchiveReply> {
+        let outcome = self.perform(request).await?;
+        let done = format!("archived {}", count_letters(outcome.results.archived));
+        Ok(Json(ArchiveReply {
+            success: true,
+            archived_count: outcome.results.archived,
+            message: summarize(done, &outcome),
+            missing: outcome.results.missing,
+        }))
+    }
+
+    fn matching(
+        &self,
+        selection: &Selection,
+        max_letters: Option<u32>,
+    ) -> Result<Matching, ApiError> {
+        // This is what a script sends when its variable is not set.
+        if selection
+            .search
+            .as_deref()
+            .is_some_and(|text| text.trim().is_empty())
+        {
+            return Err(ApiError::invalid(
+                "`search` is empty, so it would match every letter",
+            ));
+        }
+        Ok(Matching {
+            filter: selection.to_filter(&self.queue, &self.caller)?,
+            description: selection.describe(),
+            max_letters,
+        })
     }
 }
 
@@ -115,8 +162,11 @@ pub async fn retry_all(
     context: ActionContext,
     JsonBody(body): JsonBody<RetryAllRequest>,
 ) -> ApiResult<RetryReply> {
-    let request = Request::RetryAll {
-        max_letters: body.max_messages,
+    let max_letters = body.max_messages;
+    let request = if body.filter.is_everything() {
+        Request::RetryAll { max_letters }
+    } else {
+        Request::RetryMatching(context.matching(&body.filter, max_letters)?)
     };
     context.retry(request).await
 }
@@ -229,14 +279,23 @@ pub async fn archive(
     context: ActionContext,
     JsonBody(body): JsonBody<IdsRequest>,
 ) -> ApiResult<ArchiveReply> {
-    let outcome = context.perform(Request::Archive { ids: body.ids }).await?;
-    let done = format!("archived {}", count_letters(outcome.results.archived));
-    Ok(Json(ArchiveReply {
-        success: true,
-        archived_count: outcome.results.archived,
-        message: summarize(done, &outcome),
-        missing: outcome.results.missing,
-    }))
+    context.archive(Request::Archive { ids: body.ids }).await
+}
+
+/// Writes the letters that match a filter to archive files, and takes them out of the queue.
+#[utoipa::path(
+    post,
+    path = "/api/dlq/{queue}/archiveAll",
+    params(("queue" = String, Path)),
+    request_body = ArchiveAllRequest,
+    responses((status = OK, body = ArchiveReply))
+)]
+pub async fn archive_all(
+    context: ActionContext,
+    JsonBody(body): JsonBody<ArchiveAllRequest>,
+) -> ApiResult<ArchiveReply> {
+    let matching = context.matching(&body.filter, body.max_messages)?;
+    context.archive(Request::ArchiveMatching(matching)).await
 }
 
 /// Retries, archives or keeps each letter, as its category says.

@@ -12,7 +12,8 @@ use utoipa::{
 
 use super::types::ErrorReply;
 use crate::{
-    dlq::DlqError, rabbitmq::BrokerError, releases::ReleaseError, storage::store::StoreError,
+    dlq::DlqError, queues::hurry::HurryError, rabbitmq::BrokerError, releases::ReleaseError,
+    storage::store::StoreError,
 };
 
 /// A request's failure. It is sent as an [`ErrorReply`].
@@ -99,6 +100,20 @@ impl From<ReleaseError> for ApiError {
             ReleaseError::UnknownVersion(_) => (StatusCode::NOT_FOUND, "unknown_version"),
         };
         Self::new(status, code, error.to_string())
+    }
+}
+
+impl From<HurryError> for ApiError {
+    fn from(error: HurryError) -> Self {
+        match error {
+            HurryError::Broker(error) => error.into(),
+            HurryError::Stopping => DlqError::Stopping.into(),
+            HurryError::Publish(..) | HurryError::Blocked => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "publish_failed",
+                error.to_string(),
+            ),
+        }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Extractors for the parts of a request. Unlike axum's own, they refuse with an [`ApiError`].
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use axum::{
     body::Bytes,
@@ -8,6 +11,7 @@ use axum::{
     http::{StatusCode, Uri, request::Parts},
 };
 use serde::de::DeserializeOwned;
+use url::form_urlencoded;
 
 use super::{ApiError, types::Caller};
 use crate::{config::Queue, host::Host, model::text, storage::store::Page};
@@ -81,18 +85,53 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let query = parts.uri.query().unwrap_or_default();
-        let pairs: Vec<_> = query
-            .split('&')
-            .filter(|pair| !has_empty_value(pair))
-            .collect();
-        let uri: Uri = format!("/?{}", pairs.join("&"))
-            .parse()
-            .map_err(|_| ApiError::invalid("the query is not valid"))?;
-        axum::extract::Query::try_from_uri(&uri)
-            .map(|query| Self(query.0))
-            .map_err(|rejection| ApiError::invalid(rejection.body_text()))
+        parse_query(query_pairs(&parts.uri)).map(Self)
     }
+}
+
+/// Parses a query string that may also choose by labels. A label's parameter is `label.NAME`, or
+/// just `NAME` if `is_label` says so.
+pub fn query_with_labels<T: DeserializeOwned>(
+    uri: &Uri,
+    is_label: impl Fn(&str) -> bool,
+) -> Result<(T, BTreeMap<String, String>), ApiError> {
+    let mut labels = BTreeMap::new();
+    let mut others = Vec::new();
+    for pair in query_pairs(uri) {
+        let (name, value) = form_urlencoded::parse(pair.as_bytes())
+            .next()
+            .unwrap_or_default();
+        let label = name
+            .strip_prefix("label.")
+            .or(is_label(&name).then_some(&name));
+        let Some(label) = label else {
+            others.push(pair);
+            continue;
+        };
+        if labels
+            .insert(label.to_owned(), value.into_owned())
+            .is_some()
+        {
+            return Err(ApiError::invalid(format!(
+                "the label {label} is given twice"
+            )));
+        }
+    }
+    Ok((parse_query(others)?, labels))
+}
+
+fn query_pairs(uri: &Uri) -> Vec<&str> {
+    let pairs = uri.query().unwrap_or_default().split('&');
+    pairs.filter(|pair| !has_empty_value(pair)).collect()
+}
+
+fn parse_query<T: DeserializeOwned>(pairs: Vec<&str>) -> Result<T, ApiError> {
+    let uri: Uri = format!("/?{}", pairs.join("&"))
+        .parse()
+        .map_err(|_| ApiError::invalid("the query is not valid"))?;
+    axum::extract::Query::try_from_uri(&uri)
+        .map(|query| query.0)
+        .map_err(|rejection| ApiError::invalid(rejection.body_text()))
 }
 
 fn has_empty_value(pair: &str) -> bool {

@@ -68,7 +68,7 @@ async fn check_components(host: &Host) -> Components {
         dlq: dlq_health(host, queues, &depths),
         broker: broker_health(host, ping.err(), &depths),
         plugins: plugins_health(host),
-        store: store_health(store_check),
+        store: store_health(store_check.err().or_else(|| host.history.problem())),
         archive: archive_health(host),
         mail: mail_health(host),
         services: Some(services_health(host)),
@@ -258,10 +258,10 @@ fn plugin_problems(host: &Host) -> Vec<String> {
     problems
 }
 
-fn store_health(check: Result<(), String>) -> Component {
-    match check {
-        Ok(()) => Component::new(Status::Healthy, "reachable"),
-        Err(error) => Component::new(Status::Degraded, error),
+fn store_health(problem: Option<String>) -> Component {
+    match problem {
+        None => Component::new(Status::Healthy, "reachable"),
+        Some(problem) => Component::new(Status::Degraded, problem),
     }
 }
 

@@ -13,6 +13,7 @@ use crate::{
     config::{Config, Queue},
     host::Host,
     model::{now_ms, text},
+    queues::hurry::Release,
     storage::store::{Change, OpenBreaker, Pause},
 };
 
@@ -135,7 +136,8 @@ pub async fn pause(
     )))
 }
 
-/// Ends the pause that has exactly this route and partner. Held messages run as their waits end.
+/// Ends the pause that has exactly this route and partner. Its held tasks are then released, a few
+/// at first.
 #[utoipa::path(
     post,
     path = "/api/queues/{queue}/resume",
@@ -161,8 +163,13 @@ pub async fn resume(
         return Err(ApiError::not_found("unknown_pause", message));
     }
     audit_and_apply(&host, &queue, caller.name, "resume", target.clone()).await;
+    let release = Release::Pause {
+        route: body.route,
+        partner: body.partner,
+    };
+    host.hurrier.release(&queue.name, release);
     Ok(success(format!(
-        "resumed {target}; held messages run as their waits end"
+        "resumed {target}; its held tasks are being released"
     )))
 }
 
@@ -192,20 +199,31 @@ fn check_can_pause(request: &PauseRequest, config: &Config, queue: &Queue) -> Re
             "another program consumes {name}, so it cannot be paused here"
         )));
     }
-    let routes: Vec<_> = config.routes_of(queue).map(|route| &*route.name).collect();
-    if let Some(route) = request.route.as_deref()
-        && !routes.contains(&route)
-    {
-        let message = format!(
-            "{name} has no route \"{route}\", only {}",
-            routes.join(", ")
-        );
-        return Err(ApiError::not_found("unknown_route", message));
-    }
+    check_route(config, queue, request.route.as_deref())?;
     if request.partner.is_some() && queue.partner_from.is_none() {
         return Err(ApiError::invalid(format!(
             "{name} has no partner_from, so its messages have no partner"
         )));
+    }
+    Ok(())
+}
+
+/// Refuses the name of a route that the queue does not have.
+pub(super) fn check_route(
+    config: &Config,
+    queue: &Queue,
+    route: Option<&str>,
+) -> Result<(), ApiError> {
+    let routes: Vec<_> = config.routes_of(queue).map(|route| &*route.name).collect();
+    if let Some(route) = route
+        && !routes.contains(&route)
+    {
+        let message = format!(
+            "{} has no route \"{route}\", only {}",
+            queue.name,
+            routes.join(", ")
+        );
+        return Err(ApiError::not_found("unknown_route", message));
     }
     Ok(())
 }

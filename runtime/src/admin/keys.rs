@@ -15,6 +15,7 @@ use super::{
 use crate::{
     host::Host,
     model::{OrderKey, now_ms, text},
+    queues::hurry::Release,
     storage::store::{BlockedKey, Change},
 };
 
@@ -117,8 +118,8 @@ pub async fn release(
         detail: format!("{target}, from task {task_id}"),
     };
     host.store.audit(change).await;
+    host.hurrier.release(name, Release::Keys([key].into()));
     Ok(success(format!(
-        "released {target}; its later tasks run as their waits end, and task {task_id} runs \
-         out of order"
+        "released {target}; its later tasks go on, and task {task_id} runs out of order"
     )))
 }

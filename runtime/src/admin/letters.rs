@@ -14,7 +14,6 @@ use crate::{
     config::Queue,
     dlq::ScanCondition,
     host::Host,
-    letters::group,
     model::text,
     storage::store::{BodyKind, Entry, Filter, ListedLetter, Order, Page},
 };
@@ -64,11 +63,22 @@ pub async fn show(
     Extension(caller): Extension<Caller>,
     PathId(id): PathId,
 ) -> ApiResult<LetterReply> {
+    let listed = find_letter(&host, &queue, &caller, &id).await?;
+    Ok(Json(listed_letter_reply(listed, &caller)))
+}
+
+/// Finds a letter in the catalogue. Another partner's letter is unknown.
+pub async fn find_letter(
+    host: &Host,
+    queue: &Arc<Queue>,
+    caller: &Caller,
+    id: &str,
+) -> Result<ListedLetter, ApiError> {
     host.dlq
-        .refresh_catalogue(&queue, ScanCondition::IfSmall)
+        .refresh_catalogue(queue, ScanCondition::IfSmall)
         .await?;
     let filter = Filter {
-        id: Some(id.clone()),
+        id: Some(id.to_owned()),
         partner: caller.partner.clone(),
         ..Filter::all(&queue.name)
     };
@@ -76,8 +86,7 @@ pub async fn show(
         .store
         .letters(&filter, Order::Oldest, Page::first(1))
         .await?;
-    let listed = found.pop().ok_or_else(|| unknown_letter(&queue, &id))?;
-    Ok(Json(listed_letter_reply(listed, &caller)))
+    found.pop().ok_or_else(|| unknown_letter(queue, id))
 }
 
 /// Builds the reply for a letter, with its position unless the caller is a partner.
@@ -93,7 +102,7 @@ pub fn listed_letter_reply(listed: ListedLetter, caller: &Caller) -> LetterReply
 pub fn letter_reply(entry: Entry) -> LetterReply {
     LetterReply {
         position: None,
-        group: group::id(&entry.letter),
+        group: entry.group.clone(),
         task_info: body_of_kind(&entry, BodyKind::Json).and_then(raw_json),
         body_text: body_of_kind(&entry, BodyKind::Text),
         body_base64: body_of_kind(&entry, BodyKind::Base64),

@@ -1,6 +1,11 @@
-//! The route that lists what plugins have recently logged on this replica.
+//! The route that lists what plugins have logged.
+//!
+//! The lines of failed runs are in the store, so every replica has the same. Other lines are only
+//! in the memory of the replica that ran them.
 
-use axum::{Extension, Json};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
+
+use axum::{Extension, Json, extract::State};
 
 use super::{
     ApiResult,
@@ -8,11 +13,18 @@ use super::{
     types::{Caller, LogLine, LogsQuery, LogsReply},
 };
 use crate::{
+    host::Host,
     model::text,
+    storage::store::{KeptLine, LineFilter, RunLine, StoreError},
     telemetry::recent::{self, Line},
 };
 
-/// Lists the latest lines of each partner's tasks, newest first.
+/// A listing reaches back this many of the store's lines.
+const MAX_KEPT_LINES: u32 = 10_000;
+/// After this long, a listing makes do with the lines in memory.
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Lists the lines of failed runs, and this replica's latest other lines, newest first.
 #[utoipa::path(
     get,
     path = "/api/logs",
@@ -21,20 +33,50 @@ use crate::{
     responses((status = OK, body = LogsReply))
 )]
 pub async fn list(
+    State(host): State<Arc<Host>>,
     Extension(caller): Extension<Caller>,
     Query(mut query): Query<LogsQuery>,
 ) -> ApiResult<LogsReply> {
     query.partner = caller.partner_scope(query.partner.take())?;
     let page = page(query.limit, query.offset);
-    let matching = recent::lines(|line| is_match(&query, line));
-    let total = matching.len();
-    let lines = matching
+    let needed = page.offset.saturating_add(page.limit).min(MAX_KEPT_LINES);
+    let read = tokio::time::timeout(STORE_TIMEOUT, read_store(&host, &query, needed)).await;
+    let stored = read.ok().and_then(Result::ok);
+    let has_store = stored.is_some();
+    let (kept, kept_total) = stored.unwrap_or_default();
+
+    let in_memory = recent::lines(|line| is_match(&query, line) && !(has_store && line.is_kept));
+    let total = in_memory.len() + kept_total as usize;
+    let kept = kept
         .into_iter()
-        .skip(page.offset as usize)
-        .take(page.limit as usize)
-        .map(log_line)
-        .collect();
-    Ok(Json(LogsReply { lines, total }))
+        .map(|kept| kept_line(kept.task_id, kept.partner, kept.line));
+    let mut lines: Vec<_> = in_memory.into_iter().map(recent_line).chain(kept).collect();
+    // These times sort as text. The sort is stable, so the lines of one millisecond stay in order.
+    lines.sort_by_cached_key(|line| Reverse(line.at.clone()));
+    let lines = lines.into_iter().skip(page.offset as usize);
+    let warning = "the store did not answer, so these are only this replica's latest lines";
+    Ok(Json(LogsReply {
+        lines: lines.take(page.limit as usize).collect(),
+        total,
+        warning: (!has_store).then(|| warning.to_owned()),
+    }))
+}
+
+async fn read_store(
+    host: &Host,
+    query: &LogsQuery,
+    limit: u32,
+) -> Result<(Vec<KeptLine>, u64), StoreError> {
+    let filter = LineFilter {
+        partner: query.partner.as_deref(),
+        plugin: query.plugin.as_deref(),
+        task_id: query.task.as_deref(),
+    };
+    host.history.flush().await;
+    tokio::try_join!(
+        host.store.kept_lines(&filter, limit),
+        host.store.count_kept_lines(&filter, MAX_KEPT_LINES),
+    )
 }
 
 fn is_match(query: &LogsQuery, line: &Line) -> bool {
@@ -46,7 +88,7 @@ fn is_match(query: &LogsQuery, line: &Line) -> bool {
         && query.task.as_ref().is_none_or(|id| *id == line.task)
 }
 
-fn log_line(line: Line) -> LogLine {
+fn recent_line(line: Line) -> LogLine {
     LogLine {
         at: text::time(line.at),
         level: line.level.to_owned(),
@@ -54,5 +96,20 @@ fn log_line(line: Line) -> LogLine {
         partner: line.partner,
         task: line.task,
         text: line.text,
+        attempt: None,
+        plugin_digest: None,
+    }
+}
+
+pub(super) fn kept_line(task: String, partner: Option<String>, line: RunLine) -> LogLine {
+    LogLine {
+        at: text::time(line.at),
+        level: line.level,
+        plugin: line.plugin,
+        partner,
+        task,
+        text: line.text,
+        attempt: Some(line.attempt),
+        plugin_digest: Some(line.digest),
     }
 }

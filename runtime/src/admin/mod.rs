@@ -11,6 +11,7 @@ mod extract;
 mod groups;
 pub mod health;
 mod holds;
+mod hurry;
 mod keys;
 mod letters;
 mod logs;
@@ -18,11 +19,14 @@ mod plugin_lock;
 mod plugins;
 mod publish;
 mod queues;
+mod recordings;
 mod redrives;
 mod selection;
 mod server;
 mod sources;
 mod status;
+mod task_counts;
+mod tasks;
 mod token_file;
 mod tracker_import;
 mod trackers;
@@ -55,7 +59,7 @@ type ApiResult<T> = Result<Json<T>, ApiError>;
 #[openapi(
     info(title = "Wharfage"),
     security(("token" = [])),
-    components(schemas(crate::storage::store::Order))
+    components(schemas(crate::storage::store::Order, crate::storage::store::CountGrouping))
 )]
 struct BaseDocument;
 
@@ -128,6 +132,8 @@ fn partner_routes() -> ApiRouter {
         .routes(routes!(queues::stats))
         .routes(routes!(letters::list))
         .routes(routes!(letters::show))
+        .routes(routes!(recordings::recording))
+        .routes(routes!(recordings::body))
         .routes(routes!(groups::list))
         .routes(routes!(actions::retry_all))
         .routes(routes!(actions::retry_by_header))
@@ -138,6 +144,10 @@ fn partner_routes() -> ApiRouter {
         .routes(routes!(redrives::cancel))
         .routes(routes!(holds::list))
         .routes(routes!(keys::list))
+        .routes(routes!(tasks::list))
+        .routes(routes!(tasks::show))
+        .routes(routes!(task_counts::waiting))
+        .routes(routes!(task_counts::counts))
         .routes(routes!(publish::publish))
         .routes(routes!(logs::list))
         .routes(routes!(plugins::list))
@@ -155,11 +165,13 @@ fn staff_routes() -> ApiRouter {
         .routes(routes!(audit::audit))
         .routes(routes!(actions::retry_by_position))
         .routes(routes!(actions::archive))
+        .routes(routes!(actions::archive_all))
         .routes(routes!(actions::process))
         .routes(routes!(actions::purge))
         .routes(routes!(actions::rescan))
         .routes(routes!(holds::pause))
         .routes(routes!(holds::resume))
+        .routes(routes!(hurry::hurry))
         .routes(routes!(keys::release))
         .routes(routes!(sources::list))
         .routes(routes!(trackers::export))

@@ -24,7 +24,7 @@ use crate::{
     dlq::ScanCondition,
     host::Host,
     model::text,
-    releases::{Releases, Trial, short_version},
+    releases::{Releases, Trial, TrialPlan, short_version},
     storage::store::{FILE, Filter, Release},
 };
 
@@ -233,6 +233,8 @@ async fn read_upload(body: axum::body::Body, max_bytes: usize) -> Result<Bytes, 
 
 /// Runs a version on dead letters, and says how many would succeed. Only the plugin's GET and HEAD
 /// requests have any effect.
+///
+/// A call is answered from the letter's recording if that has the same call.
 #[utoipa::path(
     post,
     path = "/api/plugins/{plugin}/trial",
@@ -257,14 +259,17 @@ pub async fn trial(
             filters.push((queue.clone(), filter));
         }
     }
-    let version = body.version.as_deref();
-    let limit = body
-        .max_messages
-        .unwrap_or(DEFAULT_TRIAL_LETTERS)
-        .min(MAX_TRIAL_LETTERS);
-    let report = releases(&host)?
-        .trial(&caller.name, &plugin, version, filters, limit)
-        .await?;
+    let plan = TrialPlan {
+        version: body.version.as_deref(),
+        filters,
+        limit: body
+            .max_messages
+            .unwrap_or(DEFAULT_TRIAL_LETTERS)
+            .min(MAX_TRIAL_LETTERS),
+        uses_recordings: !body.live,
+    };
+    host.history.flush().await;
+    let report = releases(&host)?.trial(&caller.name, &plugin, plan).await?;
     Ok(Json(report))
 }
 

@@ -1,5 +1,7 @@
 //! Turns a request's choice of dead letters into a filter for the store.
 
+use serde::Serialize;
+
 use super::{
     ApiError,
     types::{Caller, Selection},
@@ -33,23 +35,40 @@ impl Selection {
 
     /// Describes the selection in words, such as `category timeout, partner acme`.
     pub fn describe(&self) -> String {
-        let mut conditions = Vec::new();
-        if let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(self) {
-            for (name, value) in fields {
-                if let Some(value) = value.as_str() {
-                    conditions.push(format!("{name} {value}"));
-                }
-            }
-        }
-        if conditions.is_empty() {
-            return "every letter".to_owned();
-        }
-        text::shorten(&conditions.join(", "), MAX_DESCRIPTION_BYTES)
+        describe(self).unwrap_or_else(|| "every letter".to_owned())
     }
 }
 
+/// Describes the fields of a selection that are given, or returns `None` if none is.
+pub fn describe(selection: &impl Serialize) -> Option<String> {
+    let mut conditions = Vec::new();
+    for (name, value) in serde_json::to_value(selection).ok()?.as_object()? {
+        if !value.is_null() {
+            conditions.push(format!("{name} {}", text::of_json(value)));
+        }
+    }
+    (!conditions.is_empty()).then(|| text::shorten(&conditions.join(", "), MAX_DESCRIPTION_BYTES))
+}
+
+/// Reads a time that a request gives, as epoch milliseconds.
 fn parse_time(time: Option<&str>) -> Result<Option<i64>, ApiError> {
     time.map(|time| text::parse_time(time, now_ms()))
         .transpose()
         .map_err(ApiError::invalid)
+}
+
+/// Reads the start and the end of a period, and refuses a period that ends before it starts.
+pub fn parse_period(
+    since: Option<&str>,
+    until: Option<&str>,
+) -> Result<(Option<i64>, Option<i64>), ApiError> {
+    let period = (parse_time(since)?, parse_time(until)?);
+    match period {
+        (Some(since), Some(until)) if since > until => Err(ApiError::invalid(format!(
+            "`since` is {}, which is after `until`, {}",
+            text::time(since),
+            text::time(until)
+        ))),
+        _ => Ok(period),
+    }
 }

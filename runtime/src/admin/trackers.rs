@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::Uri};
 use serde_json::value::to_raw_value;
 
 use super::{
     ApiError, ApiResult,
-    extract::{ActingCaller, JsonBody, Query, page, resolve_queue_name},
+    extract::{ActingCaller, JsonBody, Query, page, query_with_labels, resolve_queue_name},
+    selection::parse_period,
     types::{
         Caller, ExportQuery, ExportReply, IdsRequest, ResetReply, TrackerReply, TrackersQuery,
         TrackersReply,
@@ -21,7 +22,7 @@ use crate::{
 
 const EXPORT_PAGE_SIZE: u32 = 1000;
 
-/// Lists trackers, with the latest change first.
+/// Lists trackers, with the latest change first. Each label is a parameter too, as `label.NAME`.
 #[utoipa::path(
     get,
     path = "/api/trackers",
@@ -32,13 +33,19 @@ const EXPORT_PAGE_SIZE: u32 = 1000;
 pub async fn list(
     State(host): State<Arc<Host>>,
     Extension(caller): Extension<Caller>,
-    Query(query): Query<TrackersQuery>,
+    uri: Uri,
 ) -> ApiResult<TrackersReply> {
+    let (query, labels): (TrackersQuery, _) = query_with_labels(&uri, |_| false)?;
+    let (since, until) = parse_period(query.since.as_deref(), query.until.as_deref())?;
     let mut filter = TrackerFilter {
         partner: caller.partner_scope(query.partner)?,
         queue: resolve_queue_name(&host, query.queue.as_deref())?,
         task_type: query.task_type,
         key: query.key,
+        id: query.id,
+        labels,
+        since,
+        until,
         ..TrackerFilter::default()
     };
     // `stuck` is not a stored status. It chooses the trackers whose lease has run out.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, value::RawValue};
 
@@ -12,7 +12,10 @@ use super::{
 };
 use crate::{
     admin::types::LetterReply,
-    model::{headers::HISTORY, text},
+    model::{
+        headers::{HISTORY, TASK_ID},
+        text,
+    },
 };
 
 /// A header or property is shortened to this many bytes.
@@ -26,14 +29,16 @@ pub async fn show(client: &Client, queue: &str, id: &str) -> Result<()> {
     client.print(&reply, print_letter)
 }
 
-/// Writes only a letter's body, byte for byte. It fails if the host has only the body's start.
+/// Writes only a letter's body, byte for byte.
 pub async fn write_body(client: &Client, queue: &str, id: &str) -> Result<()> {
     let letter = get_letter(client, queue, id).await?.body;
-    ensure!(
-        !letter.body_truncated,
-        "the body has {} bytes, and only its start is on show",
-        letter.body_size
-    );
+    if letter.body_truncated {
+        return output::bytes(
+            &client
+                .download(&["dlq", queue, "messages", id, "body"])
+                .await?,
+        );
+    }
     match &letter.body_base64 {
         Some(encoded) => output::bytes(&BASE64_STANDARD.decode(encoded)?),
         None => output::bytes(body_as_text(&letter).as_bytes()),
@@ -45,10 +50,12 @@ async fn get_letter(client: &Client, queue: &str, id: &str) -> Result<Reply<Lett
 }
 
 fn print_letter(letter: &LetterReply) -> Result<()> {
+    let headers = parse_fields(letter.headers.as_deref());
     output::facts([
         ("id", letter.id.clone()),
         ("position", optional_cell(letter.position)),
         ("group", letter.group.clone()),
+        ("task", cell(&headers[TASK_ID])),
         ("enqueuedAt", optional_cell(letter.enqueued_at.as_ref())),
         ("taskType", optional_cell(letter.task_type.as_ref())),
         ("partner", optional_cell(letter.partner.as_ref())),
@@ -63,7 +70,6 @@ fn print_letter(letter: &LetterReply) -> Result<()> {
     output::block("Reason", &letter.error_message)?;
 
     let properties = parse_fields(letter.properties.as_deref());
-    let headers = parse_fields(letter.headers.as_deref());
     let history = &headers[HISTORY];
     print_attempts(history)?;
     output::line("")?;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{
-    client::{Client, Reply, optional_cell},
+    client::{Client, Reply, optional_cell, print_warning},
     output,
 };
 use crate::admin::types::{LogLine, LogsQuery, LogsReply};
@@ -33,6 +33,7 @@ pub async fn logs(client: &Client, args: Args) -> Result<()> {
     };
     let reply: Reply<LogsReply> = client.get_with_query(&["logs"], &query).await?;
     client.print(&reply, |logs| {
+        print_warning(logs.warning.as_deref());
         output::page(
             ["TIME", "LEVEL", "PLUGIN", "PARTNER", "TASK", "TEXT"],
             logs.lines.iter().rev().map(line_row).collect(),

@@ -23,6 +23,7 @@ mod redrive;
 mod run;
 mod selection;
 mod sources;
+mod tasks;
 mod topology;
 mod trackers;
 
@@ -85,6 +86,13 @@ enum Command {
     Topology(topology::Command),
     /// Publish JSON or JSON Lines to a queue, and wait for the broker's confirms
     Publish(publish::Args),
+    /// Find tasks, see what happened to one, and run waiting tasks now, through a running host
+    Tasks {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: tasks::Command,
+    },
     /// Inspect and clear dead letters, through a running host
     Dlq {
         #[command(flatten)]
@@ -192,6 +200,9 @@ async fn dispatch(global: &GlobalArgs, command: Command) -> Result<()> {
         Command::Plugin(command) => plugin::execute(global, command).await,
         Command::Topology(command) => topology::execute(global, command).await,
         Command::Publish(args) => publish::publish(global, args).await,
+        Command::Tasks { remote, command } => {
+            tasks::execute(&remote.connect(global)?, command).await
+        }
         Command::Dlq { remote, command } => dlq::execute(&remote.connect(global)?, command).await,
         Command::Redrive { remote, command } => {
             redrive::execute(&remote.connect(global)?, command).await

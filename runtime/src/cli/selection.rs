@@ -1,4 +1,9 @@
-//! The flags that choose dead letters.
+//! The flags that choose dead letters, and parsers for the values of other flags that choose.
+
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantNames;
 
 use crate::admin::types::Selection;
 
@@ -58,4 +63,20 @@ pub fn parse_percent(text: &str) -> Result<u32, String> {
         Ok(percent) if percent <= 100 => Ok(percent),
         _ => Err("write a whole percentage, such as 10%".to_owned()),
     }
+}
+
+/// Returns a parser for the name of one of an enum's cases. `--help` lists the names.
+pub fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
+}
+
+/// Returns the query parameters that choose by these labels.
+pub fn label_parameters(
+    labels: impl IntoIterator<Item = (String, String)>,
+) -> Vec<(String, String)> {
+    let parameter = |(name, value)| (format!("label.{name}"), value);
+    labels.into_iter().map(parameter).collect()
 }

@@ -8,7 +8,8 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     client::{Client, Reply, optional_cell},
-    input, output,
+    input, output, parse_name_value,
+    selection::label_parameters,
 };
 use crate::{
     admin::types::{
@@ -26,7 +27,7 @@ const KEY_WIDTH: usize = 60;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List trackers, the latest change first
-    List(ListArgs),
+    List(Box<ListArgs>),
     /// Write every tracker as JSON Lines
     Export { queue: Option<String> },
     /// Add trackers from JSON Lines or a JSON array. If any row is wrong, none is added
@@ -55,6 +56,18 @@ pub struct ListArgs {
     task_type: Option<String>,
     #[arg(long)]
     partner: Option<String>,
+    /// A tracker's id, as `tasks show` gives it
+    #[arg(long)]
+    id: Option<String>,
+    /// One of the queue's labels; may be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = parse_name_value)]
+    labels: Vec<(String, String)>,
+    /// Only those that have changed since a time, a date, or how long ago, such as 2h
+    #[arg(long, value_name = "WHEN")]
+    since: Option<String>,
+    /// Only those that were created by then
+    #[arg(long, value_name = "WHEN")]
+    until: Option<String>,
     #[arg(long, default_value_t = 50)]
     limit: u32,
     #[arg(long)]
@@ -63,7 +76,7 @@ pub struct ListArgs {
 
 pub async fn execute(client: &Client, command: Command) -> Result<()> {
     match command {
-        Command::List(args) => list(client, args).await,
+        Command::List(args) => list(client, *args).await,
         Command::Export { queue } => export(client, queue).await,
         Command::Import { file } => import(client, file).await,
         Command::Reset { ids } => reset(client, ids).await,
@@ -77,10 +90,17 @@ async fn list(client: &Client, args: ListArgs) -> Result<()> {
         partner: args.partner,
         status: args.status,
         key: args.key,
+        id: args.id,
+        since: args.since,
+        until: args.until,
         limit: Some(args.limit),
         offset: args.offset,
     };
-    let reply: Reply<TrackersReply> = client.get_with_query(&["trackers"], &query).await?;
+    let request = client
+        .query(&["trackers"])?
+        .query(&query)
+        .query(&label_parameters(args.labels));
+    let reply: Reply<TrackersReply> = client.send(request).await?;
     client.print(&reply, print_trackers)
 }
 

@@ -41,6 +41,11 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("log", Kind::Size(KIB, 64 * MIB))
         .default("64KiB")
         .description("How much one run may log."),
+    Key::new("recording", Kind::Size(KIB, 64 * MIB))
+        .default("1MiB")
+        .description(
+            "How much of one run's calls and answers is recorded. A longer recording is cut short.",
+        ),
     Key::new("outbox", Kind::Size(KIB, GIB))
         .default("16MiB")
         .description(
@@ -97,6 +102,7 @@ pub struct Limits {
     pub compile_memory: usize,
     pub reason: usize,
     pub log: usize,
+    pub recording: usize,
     pub outbox: usize,
     pub http: usize,
     pub rows: usize,
@@ -124,6 +130,7 @@ impl Limits {
             compile_memory: section.read_or_default("compile_memory", Item::size),
             reason: section.read_or_default("reason", Item::size),
             log: section.read_or_default("log", Item::size),
+            recording: section.read_or_default("recording", Item::size),
             outbox: section.read_or_default("outbox", Item::size),
             http: section.read_or_default("http", Item::size),
             rows: section.read_or_default("rows", Item::size),

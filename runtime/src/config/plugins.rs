@@ -34,6 +34,9 @@ pub(super) const KEYS: &[Key] = &[
         "The partner that owns the plugin. The plugin gets only this partner's messages, and the \
          partner may release new versions of it.",
     ),
+    Key::new("record", Kind::Flag).default("true").description(
+        "Whether a dead letter keeps a recording of the calls that its last run made.",
+    ),
     Key::new("settings", Kind::Map(&Kind::Any)).description("Values that the plugin can read."),
     Key::new("secrets", Kind::Map(&Kind::Text)).description(
         "Values that the plugin reads like settings. The host removes them from logs and from \
@@ -60,6 +63,7 @@ pub struct Plugin {
     pub concurrency: u32,
     pub reuse: u32,
     pub owner: Option<String>,
+    pub record: bool,
     pub settings: Settings,
     pub secrets: BTreeMap<String, Secret>,
     pub allow: Grants,
@@ -88,6 +92,7 @@ impl Plugin {
             concurrency: section.read_or_default("concurrency", Item::number),
             reuse: section.read_or_default("reuse", Item::number),
             owner: section.read("owner", Item::non_empty_text),
+            record: section.read_or_default("record", Item::flag),
             settings: read_settings(&section.section("settings")),
             allow: Grants::read(&section.section("allow"), databases, mail),
         }

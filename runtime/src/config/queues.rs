@@ -5,14 +5,17 @@ use std::{sync::Arc, time::Duration};
 use strum::VariantNames;
 
 use super::{
-    Retry, Span, arguments,
+    History, Retry, Span, arguments,
     bindings::{self, Binding},
+    history,
     item::Item,
     key::{Key, Kind, Variable},
     retry,
     section::Section,
 };
-use crate::model::{Identity, MAX_SHORT_STRING_BYTES, Selector, Table, View, headers, text};
+use crate::model::{
+    Fields, Identity, MAX_SHORT_STRING_BYTES, Selector, Table, View, headers, text,
+};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("name", Kind::Text)
@@ -44,8 +47,8 @@ pub(super) const KEYS: &[Key] = &[
          task has succeeded is the queue's sync lag.",
     ),
     Key::new("labels", Kind::Map(&Kind::Selector)).description(
-        "Headers to add to dead letters, each with a selector for its value, as in \
-         `{ \"x-customer-id\" = \"/customerId\" }`.",
+        "Values by which tasks and trackers can be found, each with its selector, as in \
+         `{ \"x-customer-id\" = \"/customerId\" }`. Dead letters have them as headers.",
     ),
     Key::new("unmatched", Kind::TextOrTable(UNMATCHED_KEYS))
         .default("dead-letter")
@@ -72,6 +75,8 @@ pub(super) const KEYS: &[Key] = &[
             max: 3650,
         })
         .description("How long a dead letter stays in its queue before it is archived."),
+    Key::new("history", Kind::Table(history::KEYS))
+        .description("Which tasks have a history, and for how long."),
     Key::new("dead_letter_queue", Kind::Text)
         .default_note("`name` + `_failed`")
         .description("The name of the queue for dead letters."),
@@ -118,6 +123,7 @@ pub struct Queue {
     pub wait_delays: Vec<Duration>,
     /// `None` keeps dead letters in their queue forever.
     pub retention: Option<Duration>,
+    pub history: History,
     pub dead_letter_queue: String,
     pub archive_queue: String,
     pub publishers: Vec<String>,
@@ -154,6 +160,14 @@ impl Queue {
             task_type: view.select(&self.task_type_from),
             partner: partner_from.and_then(|selector| view.select(selector)),
         }
+    }
+
+    /// Returns the names and values of those of the queue's labels that a message has.
+    pub fn read_labels(&self, view: &View) -> Fields {
+        let labels = self.labels.iter();
+        labels
+            .filter_map(|(name, selector)| Some((name.clone(), view.select(selector)?)))
+            .collect()
     }
 
     /// Returns whether a partner's token may publish to the queue.
@@ -196,6 +210,7 @@ impl Queue {
             unmatched: section.read_or_default("unmatched", read_unmatched),
             prefetch: section.read_or_default("prefetch", Item::number),
             retry: Retry::read(&section.section("retry")),
+            history: History::read(&section.section("history")),
             max_hold: section.read_or_default("max_hold", Item::duration),
             dead_letter_queue: section
                 .read("dead_letter_queue", Item::non_empty_text)

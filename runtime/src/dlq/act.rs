@@ -3,7 +3,7 @@
 //! Every such action is one scan of the queue, which acts on the chosen letters and puts the rest
 //! back. A letter is removed only after its copy has been published or archived.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -11,14 +11,20 @@ use futures_util::future::join_all;
 use super::{Dlq, DlqError, archiver::record_archived, edit, reader::Reader};
 use crate::{
     config::{OnProcess, Queue},
+    engine::RoutedMessage,
+    history::RetriedTask,
     letters::{Occurrences, base_id, base_of, redriven},
-    model::{Message, headers, now_ms},
+    model::{Message, WaitReason, Waiting, headers, millis, now_ms},
     rabbitmq::{PublishError, Tag, drift::DeclaredQueue},
+    storage::store::{EventDetail, EventKind},
+    supervisor::off_thread,
     telemetry::metrics,
 };
 
 const MAX_BATCH_LETTERS: usize = 128;
 const MAX_BATCH_BYTES: usize = 16 << 20;
+/// The results name at most this many tasks.
+const MAX_NAMED_TASKS: usize = 1000;
 
 /// The letters that a scan acts on, and the action for each. The action is never `Keep`.
 pub enum Targets {
@@ -44,6 +50,12 @@ pub enum RetryMode {
     },
 }
 
+/// Who acts on the letters, and how.
+pub struct Action<'a> {
+    pub actor: &'a str,
+    pub mode: RetryMode,
+}
+
 /// What became of the letters that an action was aimed at.
 #[derive(Default)]
 pub struct ActionResults {
@@ -55,6 +67,8 @@ pub struct ActionResults {
     pub too_large: u64,
     /// The ids of the retried letters. Only redrives and automatic retries fill this in.
     pub retried_ids: Vec<String>,
+    /// The first of the retried tasks, if the queue has a history in which to follow them.
+    pub tasks: Vec<RetriedTask>,
 }
 
 /// A letter that the scan has received, and is going to act on.
@@ -110,7 +124,7 @@ impl Dlq {
         &self,
         queue: &Arc<Queue>,
         mut targets: Targets,
-        mode: &RetryMode,
+        action: &Action<'_>,
         results: &mut ActionResults,
     ) -> Result<(), DlqError> {
         if targets.is_empty() {
@@ -120,7 +134,7 @@ impl Dlq {
         self.recorder.flush().await;
         let mut reader = self.open_reader(queue, &lock).await?;
         let acted = self
-            .act_in_batches(queue, &mut reader, &mut targets, mode, results)
+            .act_in_batches(queue, &mut reader, &mut targets, action, results)
             .await;
         reader.end().await?;
         if acted.is_ok()
@@ -146,7 +160,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
         targets: &mut Targets,
-        mode: &RetryMode,
+        action: &Action<'_>,
         results: &mut ActionResults,
     ) -> Result<(), DlqError> {
         let mut batch = Vec::new();
@@ -157,23 +171,24 @@ impl Dlq {
             if self.stop.is_cancelled() {
                 return Err(DlqError::Stopping);
             }
-            let Some((id, action)) = targets.take(base_id(queue, &message)) else {
+            let Some((id, on_process)) = targets.take(base_id(queue, &message)) else {
                 continue;
             };
             batch_bytes += message.body.len();
             batch.push(TargetLetter {
                 id,
-                action,
+                action: on_process,
                 message,
                 tag,
             });
             if batch.len() >= MAX_BATCH_LETTERS || batch_bytes >= MAX_BATCH_BYTES {
-                self.act_on_batch(queue, reader, std::mem::take(&mut batch), mode, results)
+                self.act_on_batch(queue, reader, std::mem::take(&mut batch), action, results)
                     .await?;
                 batch_bytes = 0;
             }
         }
-        self.act_on_batch(queue, reader, batch, mode, results).await
+        self.act_on_batch(queue, reader, batch, action, results)
+            .await
     }
 
     async fn act_on_batch(
@@ -181,7 +196,7 @@ impl Dlq {
         queue: &Arc<Queue>,
         reader: &mut Reader<'_>,
         batch: Vec<TargetLetter>,
-        mode: &RetryMode,
+        action: &Action<'_>,
         results: &mut ActionResults,
     ) -> Result<(), DlqError> {
         let (to_archive, to_retry): (Vec<_>, Vec<_>) = batch
@@ -192,26 +207,36 @@ impl Dlq {
                 .iter()
                 .map(|letter| letter.message.clone())
                 .collect();
-            self.archive.write(queue, messages.clone()).await?;
+            let files = self.archive.write(queue, messages.clone()).await?;
             results.archived += self.remove_letters(queue, reader, to_archive).await?;
             record_archived(&self.store, queue, &messages).await;
+            let archived = messages.into_iter().zip(files).collect();
+            let actor = Some(action.actor);
+            self.history
+                .note_archived(self.config.get(), queue, archived, actor, now_ms())
+                .await;
         }
 
         let publishes: Vec<_> = to_retry
             .iter()
-            .map(|letter| self.publish_retry(queue, letter, mode))
+            .map(|letter| self.publish_retry(queue, letter, action))
             .collect();
         let outcomes = join_all(publishes).await;
         let mut published = Vec::new();
         let mut last_error = None;
         for (letter, outcome) in to_retry.into_iter().zip(outcomes) {
             match outcome {
-                Ok(()) => published.push(letter),
+                Ok(task) => {
+                    published.push(letter);
+                    results
+                        .tasks
+                        .extend(task.filter(|_| results.tasks.len() < MAX_NAMED_TASKS));
+                }
                 Err(DlqError::Publish(_, PublishError::TooLarge(_))) => results.too_large += 1,
                 Err(error) => last_error = Some(error),
             }
         }
-        if matches!(mode, RetryMode::Redrive(_) | RetryMode::Automatic) {
+        if matches!(action.mode, RetryMode::Redrive(_) | RetryMode::Automatic) {
             for letter in &published {
                 results.retried_ids.push(letter.id.clone());
             }
@@ -226,36 +251,82 @@ impl Dlq {
         &self,
         queue: &Arc<Queue>,
         letter: &TargetLetter,
-        mode: &RetryMode,
-    ) -> Result<(), DlqError> {
+        action: &Action<'_>,
+    ) -> Result<Option<RetriedTask>, DlqError> {
         let config = self.config.get();
-        let longest_wait_queue = queue
-            .wait_delays
-            .last()
-            .map(|delay| queue.wait_queue(*delay));
-        let wait_queue = longest_wait_queue.filter(|name| {
+        let delay = queue.wait_delays.last().copied().filter(|delay| {
             letter.action == OnProcess::RetryLater
                 && self
                     .topology
-                    .is_declared_and(name, DeclaredQueue::returns_messages)
+                    .is_declared_and(&queue.wait_queue(*delay), DeclaredQueue::returns_messages)
         });
-        let destination = wait_queue.as_ref().unwrap_or(&queue.name);
-        let mut copy = redriven(queue, &letter.message, destination);
-        match mode {
+        let destination = delay.map_or(queue.name.clone(), |delay| queue.wait_queue(delay));
+        let mut copy = redriven(queue, &letter.message, &destination);
+        let mut event = EventDetail {
+            kind: EventKind::Retried,
+            actor: Some(action.actor.to_owned()),
+            letter_id: Some(letter.id.clone()),
+            ..EventDetail::default()
+        };
+        let mut archived = Vec::new();
+        match &action.mode {
             RetryMode::Plain => {}
             RetryMode::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
             RetryMode::Redrive(job) => {
-                copy.set_header(headers::REDRIVE, format!("{job} {}", letter.id))
+                copy.set_header(headers::REDRIVE, format!("{job} {}", letter.id));
+                event.kind = EventKind::Redriven;
+                event.reason = Some(format!("redrive {job}"));
             }
             RetryMode::Edited { body, partner } => {
                 copy = edit::replace_body(&config, queue, copy, body.clone(), partner.as_deref())?;
-                self.archive
-                    .write(queue, vec![letter.message.clone()])
-                    .await?;
+                let original = letter.message.clone();
+                let files = self.archive.write(queue, vec![original.clone()]).await?;
+                archived = [original].into_iter().zip(files).collect();
+                event.kind = EventKind::Edited;
                 metrics::count_archived(&queue.name, 1);
             }
         }
-        self.publish(queue, &copy).await
+        if !queue.has_history() {
+            return self.publish(queue, &copy).await.map(|()| None);
+        }
+        let archived_at = now_ms();
+        let task = self.stamp_for_history(queue, copy, &letter.id, delay).await;
+        self.publish(queue, &task.message).await?;
+        // An edit may change the task's id or partner, and the old task then ends here.
+        if !archived.is_empty() {
+            let actor = Some(action.actor);
+            self.history
+                .note_archived(config, queue, archived, actor, archived_at)
+                .await;
+        }
+        Ok(self.history.note_retried(&task, event))
+    }
+
+    /// Gives a retried copy the headers by which its task's history goes on. A letter from another
+    /// program may have no task id, and then its own id becomes the task's.
+    async fn stamp_for_history(
+        &self,
+        queue: &Arc<Queue>,
+        copy: Message,
+        letter_id: &str,
+        delay: Option<Duration>,
+    ) -> RoutedMessage {
+        let config = self.config.get();
+        let queue = queue.clone();
+        let letter_id = letter_id.to_owned();
+        let mut task =
+            off_thread(move || RoutedMessage::read(&config, &queue, copy, &letter_id)).await;
+        let id = task.id().to_owned();
+        let copy = &mut task.message;
+        // One millisecond is left free, so that an edit's `archived` event comes before this one.
+        let at = copy.next_event_at(now_ms()) + 1;
+        copy.set_header(headers::TASK_ID, id);
+        copy.set_header(headers::EVENT_AT, at);
+        copy.set_header(headers::RETRIED_AT, at);
+        let reason = WaitReason::Retry;
+        let until = at + delay.map_or(0, millis);
+        Waiting { reason, until }.write(copy);
+        task
     }
 
     /// Removes letters from the queue and from its catalogue, and returns their number.

@@ -9,6 +9,7 @@ use super::policy_limits::PolicyLimits;
 use crate::{
     backoff::Backoff,
     config::{LiveConfig, Queue},
+    history::History,
     letters::{base_id, hit_delivery_limit_at},
     model::{Message, headers, millis, now_ms, text},
     rabbitmq::{
@@ -37,6 +38,7 @@ pub struct Archiver {
     policy_limits: Arc<PolicyLimits>,
     store: Arc<Store>,
     archive: Arc<Writer>,
+    history: Arc<History>,
     /// The error that keeps each archive queue from being drained, by the name of the work queue.
     errors: Mutex<BTreeMap<String, String>>,
 }
@@ -64,6 +66,7 @@ impl Archiver {
         policy_limits: Arc<PolicyLimits>,
         store: Arc<Store>,
         archive: Arc<Writer>,
+        history: Arc<History>,
     ) -> Self {
         Self {
             config,
@@ -72,6 +75,7 @@ impl Archiver {
             policy_limits,
             store,
             archive,
+            history,
             errors: Mutex::default(),
         }
     }
@@ -172,7 +176,7 @@ impl Archiver {
             if let Some(time) = last_discarded_at {
                 self.policy_limits.note_past_discard(queue, time).await;
             }
-            self.archive.write(queue, messages.clone()).await?;
+            let files = self.archive.write(queue, messages.clone()).await?;
             for receipt in receipts {
                 receipt.ack();
             }
@@ -184,6 +188,10 @@ impl Archiver {
             // If the store is down, a later scan corrects the catalogue.
             let _ = self.store.remove_letters(&queue.name, &ids).await;
             record_archived(&self.store, queue, &messages).await;
+            let archived = messages.into_iter().zip(files).collect();
+            self.history
+                .note_archived(self.config.get(), queue, archived, None, now_ms())
+                .await;
         }
         Ok(())
     }

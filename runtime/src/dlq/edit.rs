@@ -20,6 +20,8 @@ pub fn replace_body(
 ) -> Result<Message, DlqError> {
     body::replace(&mut copy, new_body);
     remove_derived_headers(queue, &mut copy);
+    // The new body may have another due time.
+    copy.headers.remove(headers::HURRIED);
     let decoded = body::decode(&copy, config.limits.decompressed_body);
     let view = View::new(&copy, &decoded, config.limits.json_depth);
     let identity = queue.identify(&view);

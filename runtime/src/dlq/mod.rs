@@ -8,12 +8,14 @@
 //! | Keep the catalogue in step with the queue | `catalogue.rs`, `sync_state.rs` |
 //! | Find the letters that a request means | `requests.rs`, `process.rs` |
 //! | Retry, edit and archive letters | `act.rs`, `edit.rs` |
+//! | Read the whole body of a letter | `body.rs` |
 //! | Send letters back in growing batches | `redrive/` |
 //! | Scan without losing letters to a delivery limit | `reader.rs`, `policy_limits.rs` |
 //! | Move letters from an archive queue into files | `archiver.rs` |
 
 mod act;
 pub mod archiver;
+mod body;
 mod catalogue;
 mod edit;
 pub mod policy_limits;
@@ -28,7 +30,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use policy_limits::PolicyLimits;
 pub use redrive::Plan;
-pub use requests::{ActionCounts, Actor, Outcome, Request};
+pub use requests::{ActionCounts, Actor, Matching, Outcome, Request};
 pub use sync_state::ScanCondition;
 use sync_state::SyncState;
 use tokio::sync::{Notify, Semaphore};
@@ -36,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::{LiveConfig, Queue},
+    history::History,
     model::Message,
     rabbitmq::{Broker, BrokerError, PublishError, topology::Topology},
     storage::{
@@ -60,12 +63,14 @@ pub struct Dlq {
     policy_limits: Arc<PolicyLimits>,
     store: Arc<Store>,
     recorder: Arc<Recorder>,
+    history: Arc<History>,
     archive: Arc<archive::Writer>,
     stop: CancellationToken,
     /// What is known about each queue's catalogue, by the name of the work queue.
     sync_states: Mutex<HashMap<String, Arc<SyncState>>>,
     has_new_redrive: Notify,
     automatic_scan_permits: Semaphore,
+    body_scan_permits: Arc<Semaphore>,
 }
 
 /// The arguments of [`Dlq::new`].
@@ -76,6 +81,7 @@ pub struct DlqParts {
     pub policy_limits: Arc<PolicyLimits>,
     pub store: Arc<Store>,
     pub recorder: Arc<Recorder>,
+    pub history: Arc<History>,
     pub archive: Arc<archive::Writer>,
     /// This token is cancelled when the host shuts down.
     pub stop: CancellationToken,
@@ -128,11 +134,13 @@ impl Dlq {
             policy_limits: parts.policy_limits,
             store: parts.store,
             recorder: parts.recorder,
+            history: parts.history,
             archive: parts.archive,
             stop: parts.stop,
             sync_states: Mutex::default(),
             has_new_redrive: Notify::new(),
             automatic_scan_permits: Semaphore::new(MAX_AUTOMATIC_SCANS),
+            body_scan_permits: Arc::new(Semaphore::new(body::MAX_SCANS)),
         })
     }
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{
     Dlq, DlqError, Outcome, ScanCondition,
-    act::{RetryMode, Targets},
+    act::{Action, RetryMode, Targets},
 };
 use crate::{
     config::{Categories, OnProcess, Queue},
@@ -107,8 +107,12 @@ impl Dlq {
             actions.push((letter.id, action));
         }
         let targets = Targets::from_actions(actions);
+        let action = Action {
+            actor: AUTOMATIC_ACTOR,
+            mode: RetryMode::Automatic,
+        };
         let acted = self
-            .act(queue, targets, &RetryMode::Automatic, &mut outcome.results)
+            .act(queue, targets, &action, &mut outcome.results)
             .await;
 
         let mut marks = Vec::new();

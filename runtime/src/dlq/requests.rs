@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Dlq, DlqError, ScanCondition,
-    act::{ActionResults, RetryMode, Targets},
+    act::{Action, ActionResults, RetryMode, Targets},
 };
 use crate::{
     config::{OnProcess, Queue},
@@ -32,6 +32,8 @@ pub enum Request {
     RetryAll {
         max_letters: Option<u32>,
     },
+    RetryMatching(Matching),
+    ArchiveMatching(Matching),
     /// Retries the letters from `start` to `end` of the listing, inclusive. If `ids` is given, the
     /// request fails unless those letters are still at these positions.
     RetryPositions {
@@ -65,6 +67,16 @@ pub enum Request {
     ResumeScans,
 }
 
+/// The letters that match a filter.
+#[derive(Debug)]
+pub struct Matching {
+    /// It must already confine a partner to its own letters.
+    pub filter: Filter,
+    /// The filter in words, for the audit log.
+    pub description: String,
+    pub max_letters: Option<u32>,
+}
+
 /// What a request did. A request that failed may still have done part of its work.
 #[derive(Default)]
 pub struct Outcome {
@@ -92,6 +104,8 @@ impl Request {
     fn describe(&self) -> (&'static str, String) {
         match self {
             Self::RetryAll { max_letters } => ("retryAll", describe_limit(*max_letters)),
+            Self::RetryMatching(matching) => ("retryAll", matching.describe()),
+            Self::ArchiveMatching(matching) => ("archiveAll", matching.describe()),
             Self::RetryPositions { start, end, .. } => {
                 ("retryByPosition", format!("{start} to {end}"))
             }
@@ -113,6 +127,12 @@ impl Request {
             Self::Purge => ("purge", String::new()),
             Self::ResumeScans => ("rescan", String::new()),
         }
+    }
+}
+
+impl Matching {
+    fn describe(&self) -> String {
+        format!("{} {}", self.description, describe_limit(self.max_letters))
     }
 }
 
@@ -139,7 +159,7 @@ impl Dlq {
         let is_always_audited = matches!(request, Request::ResumeScans);
         let mut outcome = Outcome::default();
         outcome.error = self
-            .try_perform(queue, actor.partner.clone(), request, &mut outcome)
+            .try_perform(queue, actor, request, &mut outcome)
             .await
             .err();
         if !is_dry_run && (outcome.error.is_none() || outcome.removed() > 0 || is_always_audited) {
@@ -152,10 +172,11 @@ impl Dlq {
     async fn try_perform(
         &self,
         queue: &Arc<Queue>,
-        partner: Option<String>,
+        actor: &Actor,
         request: Request,
         outcome: &mut Outcome,
     ) -> Result<(), DlqError> {
+        let partner = actor.partner.clone();
         let scope = Filter {
             partner: partner.clone(),
             ..Filter::all(&queue.name)
@@ -163,7 +184,7 @@ impl Dlq {
         let mut mode = RetryMode::Plain;
         let mut out_of_scope = Vec::new();
         let targets = match request {
-            Request::Purge => return self.purge(queue, outcome).await,
+            Request::Purge => return self.purge(queue, &actor.name, outcome).await,
             Request::ResumeScans => return self.resume_scans(queue).await,
             Request::Retry { ids } => {
                 let ids = self
@@ -190,6 +211,12 @@ impl Dlq {
             Request::RetryAll { max_letters } => {
                 let letters = self.oldest_letters(queue, &scope, max_letters).await?;
                 Targets::from_ids(ids_of(letters), OnProcess::Retry)
+            }
+            Request::RetryMatching(matching) => {
+                self.targets(queue, matching, OnProcess::Retry).await?
+            }
+            Request::ArchiveMatching(matching) => {
+                self.targets(queue, matching, OnProcess::Archive).await?
             }
             Request::RetryPositions { start, end, ids } => {
                 let found = self.ids_at_positions(queue, &scope, start, end).await?;
@@ -231,10 +258,28 @@ impl Dlq {
                 Targets::from_actions(actions)
             }
         };
-        let acted = self.act(queue, targets, &mode, &mut outcome.results).await;
+        let action = Action {
+            actor: &actor.name,
+            mode,
+        };
+        let acted = self
+            .act(queue, targets, &action, &mut outcome.results)
+            .await;
         // Another partner's letter is reported as if it did not exist.
         outcome.results.missing.extend(out_of_scope);
         acted
+    }
+
+    async fn targets(
+        &self,
+        queue: &Arc<Queue>,
+        matching: Matching,
+        action: OnProcess,
+    ) -> Result<Targets, DlqError> {
+        let letters = self
+            .oldest_letters(queue, &matching.filter, matching.max_letters)
+            .await?;
+        Ok(Targets::from_ids(ids_of(letters), action))
     }
 
     /// Returns the `ids` that are within `scope`, and adds the others to `out_of_scope`.
@@ -291,7 +336,12 @@ impl Dlq {
         Ok(self.store.outlines(scope, page).await?)
     }
 
-    async fn purge(&self, queue: &Queue, outcome: &mut Outcome) -> Result<(), DlqError> {
+    async fn purge(
+        &self,
+        queue: &Queue,
+        actor: &str,
+        outcome: &mut Outcome,
+    ) -> Result<(), DlqError> {
         let lock = self.broker.lock(&queue.dead_letter_queue).await?;
         self.recorder.flush().await;
         let began = now_ms();
@@ -300,6 +350,7 @@ impl Dlq {
         // If the store is down, a later scan corrects the catalogue.
         let _ = self.store.remove_unseen(&queue.name, began + 1).await;
         lock.release().await;
+        self.history.note_purged(queue, began, actor).await;
         Ok(())
     }
 

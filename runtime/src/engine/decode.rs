@@ -103,12 +103,10 @@ impl Decoded {
 }
 
 pub async fn decode(scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {
-    let size = message.body.len();
-    if size > limits.body {
-        let limit = limits.body;
-        return Decoded::without_permit(Err(BodyError::TooLarge { size, limit }));
+    if let Err(error) = check_size(limits, message) {
+        return Decoded::without_permit(Err(error));
     }
-    if size <= SMALL_BODY_BYTES {
+    if message.body.len() <= SMALL_BODY_BYTES {
         let body = body::decode(message, SMALL_BODY_BYTES.min(limits.decompressed_body));
         if !needs_higher_limit(&body, limits) {
             return Decoded::without_permit(body);
@@ -116,6 +114,21 @@ pub async fn decode(scheduler: &Scheduler, limits: &Limits, message: &Message) -
     }
     // Rare paths are boxed, here and elsewhere, so that the future of a usual message stays small.
     Box::pin(decode_large(scheduler, limits, message)).await
+}
+
+/// Decodes a body of any size on this thread, with the same result as [`decode`].
+pub fn decode_blocking(limits: &Limits, message: &Message) -> DecodeResult {
+    check_size(limits, message)?;
+    body::decode(message, limits.decompressed_body)
+}
+
+fn check_size(limits: &Limits, message: &Message) -> Result<(), BodyError> {
+    let size = message.body.len();
+    if size > limits.body {
+        let limit = limits.body;
+        return Err(BodyError::TooLarge { size, limit });
+    }
+    Ok(())
 }
 
 async fn decode_large(scheduler: &Scheduler, limits: &Limits, message: &Message) -> Decoded {

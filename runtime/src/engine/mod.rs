@@ -69,6 +69,6 @@ pub use accept::{Accepted, Origin, accept, accept_without_lane};
 pub use classify::ClassifiedBy;
 pub use disposition::{Diagnosis, Disposition};
 pub use execute::execute;
-pub use ports::{CommitTarget, DeliveryState, Event, Ports};
+pub use ports::{CommitTarget, DeliveryState, Event, FailedRun, Ports};
 pub use routed::RoutedMessage;
 pub use scheduler::{LaneLoad, Scheduler};

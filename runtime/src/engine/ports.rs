@@ -4,8 +4,10 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use crate::{
     config::{Route, Settings},
-    model::HoldReason,
-    plugins::{Observer, Runnable, capabilities::outbox::Sender, registry::Canary},
+    model::{Failure, HoldReason, Task},
+    plugins::{
+        Observer, Runnable, capabilities::outbox::Sender, recording::Taped, registry::Canary,
+    },
     storage::store::Store,
 };
 
@@ -32,6 +34,9 @@ pub trait Ports: Sync {
     fn settings(&self, route: &Route) -> Arc<Settings> {
         route.settings.clone()
     }
+
+    /// Lets the caller change the task before a plugin gets it, as a replay does.
+    fn adjust_task(&self, _task: &mut Task) {}
 
     /// Returns what should watch the plugin's calls to the host.
     fn observer(&self) -> Option<Arc<Observer>> {
@@ -90,10 +95,24 @@ pub enum Event<'a> {
     },
     /// A version of the handler has returned, after this time.
     HandlerReturned(Duration),
+    /// The active version failed the task.
+    RunFailed(Box<FailedRun>),
     /// The canary failed the task, so the active version runs it next.
-    CanaryFailed { digest: &'a str, reason: &'a str },
+    CanaryFailed(Box<FailedRun>),
+    /// The canary did not fail the task, so its run is the one that counts.
+    CanaryPassed,
     /// The classifier crashed or timed out, so the failure is classified without it.
     ClassifierFailed { plugin: &'a str, reason: &'a str },
     /// A run failed because the host itself lacked a resource, so the task is held.
     Shortage { reason: HoldReason, error: &'a str },
+}
+
+/// A run of a handler that failed, with all that history and a recording need of it.
+pub struct FailedRun {
+    pub task: Task,
+    /// The version that ran.
+    pub digest: String,
+    pub took: Duration,
+    pub failure: Failure,
+    pub taped: Box<Taped>,
 }

@@ -35,8 +35,7 @@ pub fn task_id(queue: &Queue, view: &View) -> Option<TaskId> {
     let is_from_producer = from_producer.is_some();
     // The host writes the id into a header when it sends a task to a wait queue.
     let text = match from_producer.or_else(|| message.header_text(headers::TASK_ID)) {
-        Some(id) if id.len() > MAX_ID_BYTES => fingerprint(&[id.as_bytes()]),
-        Some(id) => id,
+        Some(id) => bounded_id(id),
         None => {
             // Some producers put the same message id on different messages, so the body counts too.
             let message_id = message.properties.message_id.as_ref();
@@ -48,6 +47,14 @@ pub fn task_id(queue: &Queue, view: &View) -> Option<TaskId> {
         text,
         is_from_producer,
     })
+}
+
+/// Returns the id of the task to which its producer gave the id `given`.
+pub fn bounded_id(given: String) -> String {
+    if given.len() > MAX_ID_BYTES {
+        return fingerprint(&[given.as_bytes()]);
+    }
+    given
 }
 
 /// Chooses the first of the queue's routes that takes the message.

@@ -12,7 +12,7 @@ use super::{
     track,
 };
 use crate::{
-    config::{self, Config, Queue, Retry, Route},
+    config::{self, Config, Queue, RecordedTasks, Retry, Route},
     model::{
         Failure, Fields, Identity, Message, OrderKey, PROPERTY_NAMES, RetryState, Task, View,
         charset, headers, parse_time, random_id,
@@ -42,6 +42,9 @@ pub(super) struct Facts {
     key: Option<String>,
     /// The time that the queue's `event_time_from` selects, in epoch milliseconds.
     event_time: Option<i64>,
+    /// The queue's labels. They are read here only if history is sure to want them, so that a task
+    /// which simply succeeds does not pay for them.
+    labels: Option<Fields>,
     pub routing: Routing,
     /// The error says why the task can never run.
     pub timing: Result<Timing, Failure>,
@@ -50,10 +53,11 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    fn read(config: &Config, queue: &Queue, view: &View) -> Self {
+    /// `new_id` is for a message that gives its task no id.
+    fn read(config: &Config, queue: &Queue, view: &View, new_id: impl FnOnce() -> String) -> Self {
         let identity = queue.identify(view);
         let id = route::task_id(queue, view).unwrap_or_else(|| TaskId {
-            text: random_id(),
+            text: new_id(),
             is_from_producer: false,
         });
         let routing = route::route(config, queue, view, &identity);
@@ -65,7 +69,10 @@ impl Facts {
             .event_time_from
             .as_ref()
             .and_then(|at| view.select(at));
+        let needs_labels =
+            queue.history.record == RecordedTasks::All || has_been_here_before(view.message);
         Self {
+            labels: needs_labels.then(|| queue.read_labels(view)),
             event_time: event_time.and_then(|written| parse_time(written.trim())),
             id,
             identity,
@@ -76,6 +83,10 @@ impl Facts {
             tracker,
         }
     }
+}
+
+fn has_been_here_before(message: &Message) -> bool {
+    message.headers.contains_key(headers::TASK_ID)
 }
 
 impl RoutedMessage {
@@ -89,16 +100,51 @@ impl RoutedMessage {
         let config = config.clone();
         let queue = queue.clone();
         // The closure may run on another thread, so it owns the two and hands them back.
-        let read = move |view: &View| (Facts::read(&config, &queue, view), config, queue);
+        let read =
+            move |view: &View| (Facts::read(&config, &queue, view, random_id), config, queue);
         let (facts, config, queue) = decode::parse(&message, body, max_depth, read).await;
-        Arc::new(Self {
+        Arc::new(Self::with_facts(config, queue, message, facts))
+    }
+
+    /// Reads a waiting message or a dead letter as the worker would, with its labels. `fallback_id`
+    /// is for a message that gives its task no id. This decodes the body, so it blocks.
+    pub fn read(
+        config: &Arc<Config>,
+        queue: &Arc<Queue>,
+        message: Message,
+        fallback_id: &str,
+    ) -> Self {
+        let body = decode::decode_blocking(&config.limits, &message);
+        let view = View::new(&message, &body, config.limits.json_depth);
+        let mut facts = Facts::read(config, queue, &view, || fallback_id.to_owned());
+        facts.labels.get_or_insert_with(|| queue.read_labels(&view));
+        Self::with_facts(config.clone(), queue.clone(), message, facts)
+    }
+
+    fn with_facts(config: Arc<Config>, queue: Arc<Queue>, message: Message, facts: Facts) -> Self {
+        Self {
             config,
             queue,
             retry_state: RetryState::from_headers(&message),
             message,
             new_trace: OnceLock::new(),
             facts,
-        })
+        }
+    }
+
+    /// Returns whether the message comes from a wait queue, or is a dead letter that was retried.
+    pub fn has_been_here_before(&self) -> bool {
+        has_been_here_before(&self.message)
+    }
+
+    /// Returns the queue's labels, if they were read along with the route.
+    pub fn labels(&self) -> Option<&Fields> {
+        self.facts.labels.as_ref()
+    }
+
+    /// Returns when a scheduled task may run, in epoch milliseconds, unless that time has passed.
+    pub fn due_at(&self) -> Option<i64> {
+        self.facts.timing.as_ref().ok()?.due_epoch_ms
     }
 
     pub fn id(&self) -> &str {

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use tokio::{sync::watch, time::Instant};
 
-use super::{DeliveryState, Event, Origin, Ports, admit::Admitted, track};
+use super::{DeliveryState, Event, FailedRun, Origin, Ports, admit::Admitted, track};
 use crate::{
     backoff::Backoff,
     model::{Failure, Fields, HoldReason, Outcome, Task, category, code, millis, now_ms, text},
-    plugins::{Effect, Invocation, Runnable, capabilities, redact, registry::Canary},
+    plugins::{
+        Effect, Invocation, Runnable, capabilities, recording::Taped, redact, registry::Canary,
+    },
     resources,
     storage::store::{KeyWrites, Report, State, Store},
     telemetry::trace::{self, KeyValue, Span, SpanKind},
@@ -31,6 +33,7 @@ pub struct Finished {
     pub returned_at: Instant,
     /// The `kv` keys that the handler wrote, until they are recorded.
     keys: KeyWrites,
+    taped: Option<Box<Taped>>,
     span: Span,
 }
 
@@ -50,7 +53,12 @@ pub async fn run(admitted: &Admitted<'_>, ports: &impl Ports) -> Result<Finished
         result = run_and_record => result,
         never = track::renew_lease(admitted.tracking.as_ref(), timeout) => match never {},
     };
-    result.inspect(Finished::mark_span_if_failed)
+    let mut finished = result?;
+    finished.mark_span_if_failed();
+    if let Some(run) = finished.take_failed_run(|| ports.handler(admitted.route).digest()) {
+        ports.notify(Event::RunFailed(run));
+    }
+    Ok(finished)
 }
 
 /// Runs the canary if it is its turn, and otherwise the active version.
@@ -81,16 +89,14 @@ async fn run_canary(
     ports: &impl Ports,
     canary: &Canary,
 ) -> Result<Finished, DeliveryLost> {
-    let finished = run_version(admitted, ports, &canary.plugin, Version::Canary).await?;
+    let mut finished = run_version(admitted, ports, &canary.plugin, Version::Canary).await?;
     canary.count_canary_run(&finished.outcome);
-    let Outcome::Failed(failure) = &finished.outcome else {
+    let Some(run) = finished.take_failed_run(|| canary.plugin.digest()) else {
+        ports.notify(Event::CanaryPassed);
         return Ok(finished);
     };
     finished.mark_span_if_failed();
-    ports.notify(Event::CanaryFailed {
-        digest: canary.plugin.digest(),
-        reason: &failure.reason,
-    });
+    ports.notify(Event::CanaryFailed(run));
     drop(finished);
     // This run is not counted for the active version. It gets only tasks that have just failed, so
     // counting it would make the active version look worse than it is.
@@ -117,6 +123,7 @@ async fn run_version(
     version: Version,
 ) -> Result<Finished, DeliveryLost> {
     let mut task = admitted.routed.task(admitted.body.clone());
+    ports.adjust_task(&mut task);
     let span = begin_span(admitted, handler.digest(), &mut task.trace);
     let progress = task.progress.as_ref().map(watch::Sender::subscribe);
     let invocation = invocation(admitted, ports, &task);
@@ -149,6 +156,7 @@ async fn run_version(
         took: run.took,
         returned_at,
         keys: KeyWrites::default(),
+        taped: run.taped,
         span,
     };
     if !run.effects.is_empty() {
@@ -273,6 +281,20 @@ impl Finished {
             report.error = Some(failure.reason.clone());
         }
         report
+    }
+
+    /// Describes the run if it has failed, and moves its tape into the description.
+    fn take_failed_run<'a>(&mut self, digest: impl FnOnce() -> &'a str) -> Option<Box<FailedRun>> {
+        let Outcome::Failed(failure) = &self.outcome else {
+            return None;
+        };
+        Some(Box::new(FailedRun {
+            task: self.task.clone(),
+            digest: digest().to_owned(),
+            took: self.took,
+            failure: failure.clone(),
+            taped: self.taped.take().unwrap_or_default(),
+        }))
     }
 
     /// Marks the span if the run has failed. The span is exported when it is dropped.

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::{
     config::Queue,
-    model::{Failure, Selector, View, category, code, parse_time, text},
+    model::{Failure, Selector, View, category, code, headers, parse_time, text},
 };
 
 /// The span of time in which a task may start.
@@ -14,6 +14,8 @@ use crate::{
 pub struct Timing {
     /// Is `None` if the task was due already when its message arrived.
     pub due_at: Option<Instant>,
+    /// The same time, in epoch milliseconds.
+    pub due_epoch_ms: Option<i64>,
     pub expiry: Option<Expiry>,
 }
 
@@ -38,7 +40,9 @@ impl Timing {
         if let Some(expires_ms) = expires_ms.filter(|ms| *ms <= now_ms) {
             return Err(expired(expires_ms));
         }
-        let due_ms = select_time(view, queue.not_before_from.as_ref())?.filter(|ms| *ms > now_ms);
+        let is_hurried = view.message.headers.contains_key(headers::HURRIED);
+        let due_ms = select_time(view, queue.not_before_from.as_ref())?;
+        let due_ms = due_ms.filter(|ms| *ms > now_ms && !is_hurried);
         if let Some(due_ms) = due_ms {
             let due = text::time(due_ms);
             if let Some(expires_ms) = expires_ms.filter(|ms| *ms <= due_ms) {
@@ -60,6 +64,7 @@ impl Timing {
         }
         Ok(Self {
             due_at: due_ms.map(|epoch_ms| now + time_until(epoch_ms)),
+            due_epoch_ms: due_ms,
             expiry: expires_ms.map(|epoch_ms| Expiry {
                 at: now + time_until(epoch_ms),
                 epoch_ms,

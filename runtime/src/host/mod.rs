@@ -22,9 +22,14 @@ use crate::{
     config::{Config, LiveConfig},
     dlq::{Dlq, DlqParts, archiver::Archiver, policy_limits::PolicyLimits},
     engine::Scheduler,
+    history::History,
     mail::Mailer,
     plugins::registry::{Registry, Snapshot},
-    queues::{Settler, SharedHolds, Worker, monitor::Monitor},
+    queues::{
+        Settler, SharedHolds, Worker,
+        hurry::{Hurrier, Release},
+        monitor::Monitor,
+    },
     rabbitmq::{Broker, topology::Topology},
     releases::Releases,
     sources::{Destinations, schedule::Schedules},
@@ -37,6 +42,8 @@ use crate::{
 
 /// At a stop, background work gets at least this long to finish, even if `limits.drain` is shorter.
 const MIN_STOP_TIME: Duration = Duration::from_secs(1);
+
+const MAX_HISTORY_CLOSE_TIME: Duration = Duration::from_secs(5);
 
 /// The parts that `run --only` chooses among.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -56,6 +63,8 @@ pub struct Host {
     pub mailer: Arc<Mailer>,
     pub policy_limits: Arc<PolicyLimits>,
     pub dlq: Arc<Dlq>,
+    pub history: Arc<History>,
+    pub hurrier: Hurrier,
     pub monitor: Monitor,
     pub archiver: Archiver,
     pub reloader: Reloader,
@@ -86,6 +95,7 @@ impl Host {
         let archive = Arc::new(archive::Writer::new(config.archive.clone(), config.limits));
         let topology = Arc::new(Topology::new(broker.clone()));
         let recorder = Arc::new(Recorder::new(store.clone()));
+        let history = Arc::new(History::new(store.clone()));
         let policy_limits = Arc::new(PolicyLimits::new(store.clone()));
         let reloader = Reloader::new(file, &config);
         let config = LiveConfig::new(config);
@@ -96,6 +106,7 @@ impl Host {
             policy_limits: policy_limits.clone(),
             store: store.clone(),
             recorder: recorder.clone(),
+            history: history.clone(),
             archive: archive.clone(),
             stop: stop.clone(),
         });
@@ -123,6 +134,15 @@ impl Host {
                 policy_limits.clone(),
                 store.clone(),
                 archive.clone(),
+                history.clone(),
+            ),
+            hurrier: Hurrier::new(
+                config.clone(),
+                broker.clone(),
+                topology.clone(),
+                store.clone(),
+                history.clone(),
+                stop.clone(),
             ),
             alerts: Alerts::new(
                 config.clone(),
@@ -143,6 +163,7 @@ impl Host {
             mailer,
             policy_limits,
             dlq,
+            history,
             reloader,
             panics,
             recorder,
@@ -162,6 +183,7 @@ impl Host {
             archive: self.archive.clone(),
             store: self.store.clone(),
             recorder: self.recorder.clone(),
+            history: self.history.clone(),
         };
         Arc::new(Worker::new(
             Registry::new(snapshot),
@@ -175,7 +197,7 @@ impl Host {
     /// Runs until the host has been told to stop and has drained. With no snapshot, there is no
     /// worker.
     pub async fn run(self: &Arc<Self>, snapshot: Option<Snapshot>) {
-        // The recorder stops last, because draining tasks can still add dead letters.
+        // These writers stop last, because draining tasks can still give them something to write.
         let recording = Supervisor::new(CancellationToken::new(), self.panics.clone());
         recording.spawn(
             "the catalogue's writer",
@@ -184,7 +206,18 @@ impl Host {
                 stop.run_until_cancelled(recorder.run()).await;
             },
         );
+        recording.spawn(
+            "the history's writer",
+            &self.history,
+            |history, stop| async move {
+                stop.run_until_cancelled(history.run()).await;
+            },
+        );
         if let Some(snapshot) = snapshot {
+            let interval = History::COUNTS_INTERVAL;
+            recording.repeat("the counts' writer", interval, self, |host| async move {
+                host.history.note_running(&host.config.get()).await;
+            });
             self.start_worker(snapshot);
         }
         for queue in &self.config.get().queues {
@@ -197,7 +230,9 @@ impl Host {
         let services = tokio::time::timeout(self.stop_time(), self.supervisor.finished());
         let _ = tokio::join!(services, self.queues.finished());
         recording.stop.cancel();
-        tokio::join!(self.recorder.flush(), self.broker.close());
+        // A store that does not answer must not keep the process from exiting.
+        let history = tokio::time::timeout(MAX_HISTORY_CLOSE_TIME, self.history.close());
+        let _ = tokio::join!(self.recorder.flush(), history, self.broker.close());
         self.store.checkpoint().await;
     }
 
@@ -281,9 +316,21 @@ impl Host {
         services.repeat(
             "the scheduler",
             Scheduler::REVIEW_INTERVAL,
-            worker,
-            |worker| async move {
+            &(self.clone(), worker.clone()),
+            |(host, worker)| async move {
                 worker.scheduler.review();
+                for closed in worker.scheduler.take_closed_breakers() {
+                    let route = Some(closed.route);
+                    let partner = closed.partner;
+                    host.hurrier
+                        .release(&closed.queue, Release::Breaker { route, partner });
+                }
+                for open in worker.scheduler.take_overdue_probes() {
+                    let route = Some(open.route);
+                    let partner = open.partner;
+                    host.hurrier
+                        .release(&open.queue, Release::Probe { route, partner });
+                }
             },
         );
         let name = "the sharing of pauses and breakers";

@@ -6,7 +6,11 @@ use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Host, Part};
-use crate::{config::Queue, queues::monitor::Monitor, supervisor::Supervisor};
+use crate::{
+    config::Queue,
+    queues::{hurry::Hurrier, monitor::Monitor},
+    supervisor::Supervisor,
+};
 
 /// The runtimes of all queues, by the queues' names on the broker.
 #[derive(Default)]
@@ -133,6 +137,12 @@ impl QueueRuntime {
                 },
             );
         }
+        if self.initial.consume {
+            let name = self.name("the release of held tasks");
+            services.spawn(name, self, |runtime, stop| async move {
+                runtime.release_held_tasks(&stop).await;
+            });
+        }
         if host.runs(Part::Archive) {
             services.spawn(
                 self.name("the archiver"),
@@ -166,6 +176,25 @@ impl QueueRuntime {
                         .await;
                 }
             });
+        }
+    }
+
+    /// A step is never cut short, because that could leave a task in two queues.
+    async fn release_held_tasks(&self, stop: &CancellationToken) {
+        let host = &self.host;
+        if host.runs(Part::Worker) {
+            stop.run_until_cancelled(host.hurrier.resume_releases(&self.queue()))
+                .await;
+        }
+        let open_breakers = || match host.worker.get() {
+            Some(worker) => worker.scheduler.open_breakers(),
+            None => Vec::new(),
+        };
+        let pause = || stop.run_until_cancelled(tokio::time::sleep(Hurrier::RELEASE_INTERVAL));
+        while pause().await.is_some() {
+            host.hurrier
+                .take_release_step(&self.queue(), open_breakers)
+                .await;
         }
     }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Host;
 use crate::{
-    model::now_ms,
+    model::{millis, now_ms},
     storage::store::{SWEEP_BATCH, StoreError},
 };
 
@@ -41,5 +41,18 @@ async fn sweep(host: &Host, rows: &mut u64) -> Result<(), StoreError> {
             break;
         }
     }
+    for queue in &config.queues {
+        while let Some(keep) = queue.history.keep
+            && Arc::ptr_eq(&config, &host.config.get())
+        {
+            let time = now_ms().saturating_sub(millis(keep));
+            let deleted = host.store.sweep_history(&queue.name, time).await?;
+            *rows += deleted;
+            if deleted < SWEEP_BATCH {
+                break;
+            }
+        }
+    }
+    *rows += host.store.sweep_recordings(now_ms()).await?;
     Ok(())
 }

@@ -33,10 +33,11 @@ pub fn redriven(queue: &Queue, letter: &Message, target: &str) -> Message {
         copy.restore_priority();
     }
     RetryState::default().write(&mut copy);
-    for name in headers::DIAGNOSIS
-        .into_iter()
-        .chain([headers::REDRIVE, headers::SEQUENCE])
-    {
+    for name in headers::DIAGNOSIS.into_iter().chain([
+        headers::REDRIVE,
+        headers::SEQUENCE,
+        headers::WAITING,
+    ]) {
         copy.headers.remove(name);
     }
     copy

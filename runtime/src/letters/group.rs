@@ -5,11 +5,38 @@ use crate::model::{fingerprint, text};
 
 const MAX_PATTERN_LENGTH: usize = 200;
 
+/// A number from 100 to 599 is an HTTP status if it follows one of these. The version in a status
+/// line has been masked by then.
+const BEFORE_STATUS: [&str; 8] = [
+    "http",
+    "http/#",
+    "http error",
+    "status",
+    "status code",
+    "statuscode",
+    "status_code",
+    "responded with",
+];
+/// A quantity is a limit if it follows one of these.
+const BEFORE_LIMIT: [&str; 9] = [
+    "limit",
+    "limit of",
+    "limit is",
+    "maximum",
+    "maximum of",
+    "maximum is",
+    "max",
+    "more than",
+    "at most",
+];
+/// A time that follows these words is a limit if it is round. Otherwise it was measured.
+const BEFORE_TIMEOUT: [&str; 2] = ["timed out after", "timeout of"];
+
 /// Returns the id of a letter's group.
 ///
 /// Letters share a group if they have the same task type, partner, plugin, category and code.
-/// Letters without a code must also have the same [`pattern`]. Group ids are stored, so the way in
-/// which they are computed must not change.
+/// Letters without a code must also have the same [`pattern`]. Group ids are stored, so a change in
+/// how they are computed splits each group that it affects into old and new letters.
 pub fn id(letter: &Letter) -> String {
     let pattern = letter.code.is_none().then(|| pattern(&letter.reason));
     let mut id = fingerprint(&[
@@ -29,7 +56,7 @@ fn bytes_or_empty(part: &Option<String>) -> &[u8] {
 }
 
 /// Returns the first line of a reason, with `#` in place of each word that looks like an id or a
-/// number.
+/// number. An HTTP status or a limit stays, because it is part of what went wrong.
 pub fn pattern(reason: &str) -> String {
     let mut masked = String::new();
     let mut rest = reason.trim_start().lines().next().unwrap_or_default();
@@ -38,7 +65,8 @@ pub fn pattern(reason: &str) -> String {
     {
         let word = first_word(&rest[start..]);
         masked.push_str(&rest[..start]);
-        masked.push_str(if looks_like_id(word) { "#" } else { word });
+        let is_masked = looks_like_id(word) && !is_status_or_limit(word, &masked);
+        masked.push_str(if is_masked { "#" } else { word });
         rest = &rest[start + word.len()..];
     }
     masked.push_str(rest);
@@ -56,6 +84,29 @@ fn first_word(line: &str) -> &str {
 
 fn is_word_char(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
+}
+
+/// `before` is the part of the line that comes before `word`.
+fn is_status_or_limit(word: &str, before: &str) -> bool {
+    let before = before
+        .trim_end_matches([' ', ':', '=', '(', '"'])
+        .to_lowercase();
+    let follows = |phrases: &[&str]| {
+        let mut starts = phrases
+            .iter()
+            .filter_map(|phrase| before.strip_suffix(phrase));
+        starts.any(|start| !start.ends_with(is_word_char))
+    };
+    let number = word.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let is_status = word
+        .parse()
+        .is_ok_and(|status: u16| (100..600).contains(&status));
+    let is_round = number
+        .parse()
+        .is_ok_and(|time: u64| time < 1000 || time.is_multiple_of(100));
+    (is_status && follows(&BEFORE_STATUS))
+        || (number.parse::<f64>().is_ok() && follows(&BEFORE_LIMIT))
+        || (is_round && follows(&BEFORE_TIMEOUT))
 }
 
 /// Returns whether a word has a digit, or is a long run of hexadecimal letters.
@@ -80,6 +131,25 @@ mod tests {
                 "no answer from 10.0.0.7:8080 at 2026-01-05T10:30:00Z\n  at line 3",
                 "no answer from # at #",
             ),
+            ("HTTP 503, order 404 of 7", "HTTP 503, order # of #"),
+            (
+                "got HTTP/1.1 429 (status: 42)",
+                "got HTTP/# 429 (status: #)",
+            ),
+            (
+                "Request failed with status code 404",
+                "Request failed with status code 404",
+            ),
+            (
+                "17 MiB, over the limit of 1.5 MiB",
+                "# MiB, over the limit of 1.5 MiB",
+            ),
+            (
+                "more than 64KiB in row 9, climax 3",
+                "more than 64KiB in row #, climax #",
+            ),
+            ("timed out after 30s", "timed out after 30s"),
+            ("timed out after 30012ms", "timed out after #"),
             ("żółw ٣ read-only", "żółw # read-only"),
             ("", ""),
         ] {
@@ -107,6 +177,10 @@ mod tests {
             group_id("A", Some("x"), "other")
         );
         assert_eq!(group_id("A", None, "row 1"), group_id("A", None, "row 22"));
+        assert_ne!(
+            group_id("A", None, "HTTP 404"),
+            group_id("A", None, "HTTP 503")
+        );
         assert_ne!(group_id("A", None, "one"), group_id("A", None, "other"));
         assert_ne!(group_id("A", Some("x"), ""), group_id("B", Some("x"), ""));
     }

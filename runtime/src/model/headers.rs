@@ -22,6 +22,14 @@ pub const WAIT_MS: &str = "x-wharfage-wait-ms";
 pub const HOPS: &str = "x-wharfage-hops";
 /// The place of a task among those of its key, while it is in the wait queues of an ordered queue.
 pub const SEQUENCE: &str = "x-wharfage-sequence";
+/// When the latest event in the task's history happened, in epoch milliseconds.
+pub const EVENT_AT: &str = "x-wharfage-event-at";
+/// Why the message is in a wait queue, then a space, then when its whole wait ends.
+pub const WAITING: &str = "x-wharfage-waiting";
+/// When the task's dead letter was last retried.
+pub const RETRIED_AT: &str = "x-wharfage-retried-at";
+/// When an operator made a scheduled task run before its time.
+pub const HURRIED: &str = "x-wharfage-hurried";
 /// A number that identifies one publish, so that a returned message can be matched to it.
 pub const STAMP: &str = "x-wharfage-stamp";
 /// The raw bytes of any properties and headers that the host could not decode.
@@ -97,7 +105,7 @@ pub const SET_BY_BROKER: [&str; 9] = [
     "x-death",
     "x-first-death-exchange",
     "x-first-death-queue",
-    "x-first-death-reason",
+    FIRST_DEATH_REASON,
     "x-last-death-exchange",
     "x-last-death-queue",
     "x-last-death-reason",
@@ -105,6 +113,7 @@ pub const SET_BY_BROKER: [&str; 9] = [
     ACQUIRED_COUNT,
 ];
 
+pub const FIRST_DEATH_REASON: &str = "x-first-death-reason";
 pub const DELIVERY_COUNT: &str = "x-delivery-count";
 const ACQUIRED_COUNT: &str = "x-acquired-count";
 

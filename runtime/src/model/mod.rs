@@ -10,6 +10,7 @@ mod id;
 mod json;
 mod message;
 mod order;
+pub mod payload;
 mod retry_state;
 mod selector;
 mod task;
@@ -17,6 +18,7 @@ pub mod text;
 mod time;
 mod value;
 mod view;
+mod waiting;
 
 pub use hold::HoldReason;
 pub use id::{fingerprint, random_id};
@@ -30,3 +32,4 @@ pub use task::{
 pub use time::{epoch_ms, millis, now_ms, parse_time};
 pub use value::{Table, Value};
 pub use view::View;
+pub use waiting::{TaskState, WaitReason, Waiting};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Message, Table, Value, headers, millis, text};
+use super::{Message, Table, Value, WaitReason, Waiting, headers, millis, now_ms, text};
 
 const MAX_HISTORY_ENTRIES: usize = 10;
 const MAX_HISTORY_REASON_BYTES: usize = 256;
@@ -26,7 +26,8 @@ impl RetryState {
             retries: message.header_count(headers::RETRIES),
             holds: message.header_count(headers::HOLDS),
             held: header_duration(message, headers::HELD_MS),
-            remaining_delay: header_duration(message, headers::WAIT_MS),
+            remaining_delay: time_left_if_early(message)
+                .unwrap_or_else(|| header_duration(message, headers::WAIT_MS)),
         }
     }
 
@@ -46,6 +47,14 @@ impl RetryState {
             }
         }
     }
+}
+
+/// Returns what is left of the message's wait, if a wait queue's delivery limit has sent it back
+/// before its time. A scheduled task needs no such help, because its due time is in its message.
+fn time_left_if_early(message: &Message) -> Option<Duration> {
+    let waiting = Waiting::from_headers(message)?;
+    let is_early = message.header_text(headers::FIRST_DEATH_REASON)? == "delivery_limit";
+    (is_early && waiting.reason != WaitReason::NotDue).then(|| waiting.time_left(now_ms()))
 }
 
 /// Reads a header as milliseconds. A header that is absent, negative or not a number reads as zero.

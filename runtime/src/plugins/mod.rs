@@ -4,6 +4,7 @@
 //! - [`sandbox`] compiles and runs WebAssembly, within a deadline and a memory limit.
 //! - [`capabilities`] has one folder for each thing that a plugin can ask of the host.
 //! - [`host_call`] is the one path that those requests take.
+//! - [`recording`] keeps a failed run's requests with their answers, and replays them.
 //!
 //! A handler's run returns its outcome and a list of [`Effect`]s, none of which has happened yet.
 //! The engine commits them or drops them.
@@ -12,6 +13,7 @@ pub mod capabilities;
 mod host_call;
 mod observer;
 mod plugin;
+pub mod recording;
 mod redact;
 pub mod registry;
 mod run_context;

@@ -1,15 +1,17 @@
-//! Watching a run, for `plugin run`, `plugin test` and `trial`.
+//! Watching a run, for `plugin run`, `plugin test`, `plugin replay` and `trial`.
 
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
-use super::capabilities::http::Replies;
+use super::{capabilities::http::Replies, recording::Playback};
 
 /// Collects what a run does, and can stand in for the outside world.
 #[derive(Default)]
 pub struct Observer {
     /// With `None`, the run's calls are performed as they are in production.
     pub simulation: Option<Simulation>,
+    /// A recording, which answers the handler's calls before the simulation is asked.
+    pub playback: Option<Playback>,
     pub transcript: Mutex<Transcript>,
 }
 
@@ -19,6 +21,9 @@ pub enum Simulation {
     Fixtures(Replies),
     /// Calls that only read are performed, and nothing is changed.
     Trial,
+    /// Nothing outside the run is reached, and no grant is needed. The replies are a test case's,
+    /// and override the recording.
+    Replay(Replies),
 }
 
 /// What an observed run did. Secrets are removed from its log lines, but from nothing else.
@@ -49,7 +54,7 @@ impl Observer {
     pub fn new(simulation: Option<Simulation>) -> Self {
         Self {
             simulation,
-            transcript: Mutex::default(),
+            ..Self::default()
         }
     }
 

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use super::{
     ConnectionBudget, Effect, Observer,
     capabilities::{self, RunStates},
+    recording::Taped,
     run_context::RunContext,
     sandbox::{
         Code, Export, Instance, fault,
@@ -51,6 +52,8 @@ pub struct Run {
     pub effects: Vec<Effect>,
     /// How long the handler ran, not counting waits for a database connection.
     pub took: Duration,
+    /// The run's calls and log lines, if it had any.
+    pub taped: Option<Box<Taped>>,
 }
 
 /// One version of a plugin's code, with the plugin's configuration and grants.
@@ -128,6 +131,7 @@ impl Plugin {
             outcome,
             effects,
             took: run.deadline.elapsed(),
+            taped: run.tape.take(),
         }
     }
 
@@ -173,7 +177,10 @@ impl Plugin {
         let call = async |instance: &mut Instance| {
             instance.classify(&self.code, &task, &failure.into()).await
         };
-        let (verdict, _) = self.call(&run, call).await.map_err(|crash| crash.reason)?;
+        let returned = self.call(&run, call).await;
+        // An idle instance keeps its last run's context, and would keep the log with it.
+        run.tape.take();
+        let (verdict, _) = returned.map_err(|crash| crash.reason)?;
         let Some(mut verdict) = verdict.map(Verdict::from) else {
             return Ok(None);
         };

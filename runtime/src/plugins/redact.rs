@@ -1,6 +1,6 @@
 //! Removing a plugin's secrets from text, such as log lines and the reasons for failures.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use crate::config::{Plugin, Secret};
 
@@ -35,7 +35,7 @@ fn redact_secrets<'a, 's>(secrets: impl Iterator<Item = &'s str>, text: &'a str)
 /// Returns the parts of a secret that may appear without the rest. These are a URL's path and its
 /// query, because a server's error repeats a webhook's path. They are also the secret's lines,
 /// because standard output is logged line by line.
-fn fragments(secret: &str) -> impl Iterator<Item = &str> {
+pub(super) fn fragments(secret: &str) -> impl Iterator<Item = &str> {
     let path_and_query = url_path_and_query(secret).unwrap_or_default();
     path_and_query
         .split('?')
@@ -50,27 +50,37 @@ fn url_path_and_query(url: &str) -> Option<&str> {
 
 /// Replaces every occurrence of `secret`. Returns `None` if `text` has none.
 fn replace_secret(text: &str, secret: &str) -> Option<String> {
+    let places = find_secret(text, secret);
+    if places.is_empty() {
+        return None;
+    }
     let mut redacted = String::new();
     let mut copied_to = 0;
+    for place in places {
+        redacted.push_str(&text[copied_to..place.start]);
+        redacted.push_str(Secret::REDACTED);
+        copied_to = place.end;
+    }
+    redacted.push_str(&text[copied_to..]);
+    Some(redacted)
+}
+
+/// Returns where `secret` occurs in `text`, in order. No two of the places overlap.
+pub(super) fn find_secret(text: &str, secret: &str) -> Vec<Range<usize>> {
+    let mut places: Vec<Range<usize>> = Vec::new();
+    let Some(first_char) = secret.chars().next() else {
+        return places;
+    };
     // An occurrence starts with the secret's first character, or with an escape.
-    let first_chars = [secret.chars().next()?, '%', '\\', '+'];
-    for (start, _) in text.match_indices(first_chars) {
-        if start < copied_to {
+    for (start, _) in text.match_indices([first_char, '%', '\\', '+']) {
+        if places.last().is_some_and(|last| start < last.end) {
             continue;
         }
         let rest = &text[start..];
         let length = match_length(rest, secret, '%').or_else(|| match_length(rest, secret, '\\'));
-        if let Some(length) = length {
-            redacted.push_str(&text[copied_to..start]);
-            redacted.push_str(Secret::REDACTED);
-            copied_to = start + length;
-        }
+        places.extend(length.map(|length| start..start + length));
     }
-    if copied_to == 0 {
-        return None;
-    }
-    redacted.push_str(&text[copied_to..]);
-    Some(redacted)
+    places
 }
 
 /// If `text` starts with `secret`, returns how many bytes of `text` the secret takes. Any character

@@ -6,7 +6,8 @@ use futures_util::future::BoxFuture;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
-    Backends, Invocation, Observer, Plugin,
+    Backends, Invocation, Observer, Plugin, Simulation,
+    recording::{Playback, Tape},
     sandbox::{
         Deadline, Export,
         wit::{ErrorKind, HostError},
@@ -36,6 +37,7 @@ pub struct RunContext {
     pub observer: Option<Arc<Observer>>,
     pub connections: Arc<dyn ConnectionBudget>,
     pub deadline: Deadline,
+    pub tape: Tape,
     /// Is set if the run had to give up a wait. The task is then held, whatever the plugin returns.
     pub hold: OnceLock<HoldReason>,
 }
@@ -60,7 +62,9 @@ impl RunContext {
         let task = invocation.task;
         let observer = invocation.observer.clone();
         let progress_for_report = || observer.as_ref().map(|_| watch::Sender::default());
+        let is_recorded = plugin.config.record && role == Export::Handler && observer.is_none();
         Self {
+            tape: Tape::new(is_recorded, &plugin.limits),
             plugin: plugin.config.clone(),
             limits: plugin.limits,
             backends: plugin.backends.clone(),
@@ -83,6 +87,18 @@ impl RunContext {
         self.role == Export::Handler
     }
 
+    /// Returns the recording that answers this run's calls, if there is one.
+    pub fn playback(&self) -> Option<&Playback> {
+        let playback = self.observer.as_ref()?.playback.as_ref();
+        playback.filter(|_| self.is_handler())
+    }
+
+    /// Returns whether the run is replayed without the configuration that has its grants.
+    pub fn is_offline_replay(&self) -> bool {
+        let observer = self.observer.as_ref();
+        observer.is_some_and(|observer| matches!(observer.simulation, Some(Simulation::Replay(_))))
+    }
+
     /// Fails unless `is_granted`, and counts the call in the metrics. A classifier is always
     /// refused, even if its plugin has grants as a handler.
     ///
@@ -94,7 +110,7 @@ impl RunContext {
         action: impl FnOnce() -> String,
     ) -> Result<(), HostError> {
         let plugin = &self.plugin.name;
-        let is_allowed = is_granted && self.is_handler();
+        let is_allowed = (is_granted || self.is_offline_replay()) && self.is_handler();
         metrics::capability_called(plugin, key, is_allowed);
         if is_allowed {
             return Ok(());

@@ -16,11 +16,13 @@ const MAX_VALUE_BYTES: usize = 1024;
 const SHORT_REASON_BYTES: usize = 256;
 
 /// Returns a copy for `queue` that carries the task on. A failed run is added to its history.
+/// `event_at` is the time of the event that the copy results from.
 pub fn continued(
     routed: &RoutedMessage,
     queue: &str,
     retry_state: RetryState,
     diagnosis: Option<&Diagnosis>,
+    event_at: i64,
 ) -> Message {
     let mut copy = routed.message.readdressed(queue);
     // A priority breaks the order of expiry in a quorum wait queue, so it travels in a header.
@@ -30,6 +32,7 @@ pub fn continued(
     }
     retry_state.write(&mut copy);
     copy.set_header(headers::TASK_ID, routed.id());
+    copy.set_header(headers::EVENT_AT, event_at);
     for (name, value) in routed.new_trace.get().into_iter().flatten() {
         copy.set_header(name, value.as_str());
     }
@@ -57,7 +60,9 @@ pub fn continued(
 pub fn forwarded(routed: &RoutedMessage, queue: &str) -> Message {
     let mut copy = routed.message.readdressed(queue);
     copy.restore_priority();
-    copy.headers.remove(headers::SEQUENCE);
+    for name in [headers::SEQUENCE, headers::WAITING, headers::HURRIED] {
+        copy.headers.remove(name);
+    }
     copy.set_header(headers::HOPS, i64::from(routed.message.hops()) + 1);
     copy
 }
@@ -69,13 +74,15 @@ pub fn letter(
     diagnosis: &Diagnosis,
     handler: Option<&Plugin>,
     labels: &[(String, String)],
+    event_at: i64,
 ) -> Message {
     let retry_state = RetryState {
         remaining_delay: Duration::ZERO,
         ..routed.retry_state
     };
-    let mut letter = continued(routed, queue, retry_state, Some(diagnosis));
+    let mut letter = continued(routed, queue, retry_state, Some(diagnosis), event_at);
     letter.headers.remove(headers::SEQUENCE);
+    letter.headers.remove(headers::WAITING);
 
     let classification = &diagnosis.classification;
     let id = new_id(&random_id(), &letter.body);
@@ -139,6 +146,8 @@ pub fn with_fewer_headers(routed: &RoutedMessage, copy: &Message) -> Option<Mess
         headers::DETAILS,
         headers::PLUGIN_DIGEST,
         headers::ROUTE,
+        headers::EVENT_AT,
+        headers::WAITING,
     ] {
         smaller.headers.remove(name);
     }

@@ -3,11 +3,12 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
 
 use super::{
     consumer::Consumer,
     ordering::Turn,
-    settle::{Settlement, Unsettled},
+    settle::{Runs, Settlement, Unsettled},
 };
 use crate::{
     config::{self, Route},
@@ -66,6 +67,7 @@ impl AcceptedDelivery {
                 snapshot: &self.snapshot,
                 routed: &routed,
                 receipt: &self.receipt,
+                runs: Mutex::default(),
             };
             let disposition = engine::execute(&mut self.accepted, &ports).await;
 
@@ -89,6 +91,7 @@ impl AcceptedDelivery {
                 routed: &routed,
                 receipt: &self.receipt,
                 about: ports.about(),
+                runs: ports.runs.into_inner(),
                 sequence,
             };
             let settled = settlement.carry_out(disposition).await?;
@@ -110,6 +113,7 @@ struct WorkerPorts<'a> {
     snapshot: &'a Arc<Snapshot>,
     routed: &'a RoutedMessage,
     receipt: &'a Receipt,
+    runs: Mutex<Runs>,
 }
 
 impl<'a> WorkerPorts<'a> {
@@ -173,9 +177,12 @@ impl Ports for WorkerPorts<'_> {
                 }
             }
             Event::HandlerReturned(took) => self.about().meters.observe_run(took),
-            Event::CanaryFailed { digest, reason } => {
-                events::canary_failed(&self.about(), digest, reason);
+            Event::RunFailed(run) => self.runs.lock().failed.active = Some(run),
+            Event::CanaryFailed(run) => {
+                events::canary_failed(&self.about(), &run.digest, &run.failure.reason);
+                self.runs.lock().failed.canary = Some(run);
             }
+            Event::CanaryPassed => self.runs.lock().has_canary_passed = true,
             Event::ClassifierFailed { plugin, reason } => {
                 events::classifier_failed(&self.about(), plugin, reason);
             }

@@ -4,16 +4,20 @@
 //! - `election.rs` makes one replica the only consumer of an ordered queue.
 //! - `delivery.rs` executes one delivery, and gives the engine its ports.
 //! - `settle.rs` carries out the engine's disposition, so that the delivery can be acknowledged.
+//! - `settle_history.rs` tells task history about it.
 //! - `ordering/` makes the tasks of a key run one at a time, if their queue has `order_by`.
+//! - `hurry/` moves waiting tasks to their work queue before their waits are over.
 //! - `monitor.rs` reads the queues' depths for the metrics and the dashboard.
 
 mod consumer;
 mod copies;
 mod delivery;
 mod election;
+pub mod hurry;
 pub mod monitor;
 mod ordering;
 mod settle;
+mod settle_history;
 mod shared_holds;
 mod task_set;
 

@@ -1,14 +1,18 @@
 //! Carrying out a disposition. A delivery is acknowledged only after this has made it durable.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use super::copies;
 use crate::{
     backoff::Backoff,
     dlq::archiver::record_archived,
     engine::{Accepted, Diagnosis, Disposition, RoutedMessage, retry::Wait},
+    history::{DeliveryEnd, FailedRuns, History},
     letters::{Letter, base_id},
-    model::{Failure, HoldReason, Message, Sequence, View, category, code, headers, now_ms},
+    model::{
+        Failure, HoldReason, Message, Sequence, View, WaitReason, Waiting, category, code, headers,
+        now_ms,
+    },
     plugins::registry::Snapshot,
     rabbitmq::{PublishError, Receipt, drift::DeclaredQueue, topology::Topology},
     storage::{
@@ -17,7 +21,7 @@ use crate::{
     },
     telemetry::{
         events::{self, EventSubject},
-        metrics,
+        metrics::{self, DeliveryOutcome},
     },
 };
 
@@ -27,6 +31,14 @@ pub struct Settler {
     pub archive: Arc<archive::Writer>,
     pub store: Arc<Store>,
     pub recorder: Arc<Recorder>,
+    pub history: Arc<History>,
+}
+
+/// What the engine has said about the runs of one delivery.
+#[derive(Default)]
+pub(super) struct Runs {
+    pub failed: FailedRuns,
+    pub has_canary_passed: bool,
 }
 
 /// One delivery that is being settled.
@@ -37,6 +49,7 @@ pub(super) struct Settlement<'a> {
     pub routed: &'a RoutedMessage,
     pub receipt: &'a Receipt,
     pub about: EventSubject<'a>,
+    pub runs: Runs,
     /// The task's place among those of its key, if it goes to a wait queue of an ordered queue.
     pub sequence: Option<Sequence>,
 }
@@ -67,11 +80,13 @@ enum LetterQueue {
 }
 
 impl Settlement<'_> {
-    pub async fn carry_out(&self, disposition: Disposition) -> Result<Settled, Unsettled> {
+    pub async fn carry_out(mut self, disposition: Disposition) -> Result<Settled, Unsettled> {
         self.report_to_redrive(&disposition).await;
         // The rare cases are boxed, so that the future of a usual delivery stays small.
         match disposition {
             Disposition::Done(took) => {
+                self.note_success(DeliveryOutcome::Done, DeliveryEnd::Done(took))
+                    .await;
                 events::done(&self.about, took);
                 if let Some(event_time) = self.routed.event_time() {
                     metrics::observe_sync_lag(
@@ -80,8 +95,16 @@ impl Settlement<'_> {
                     );
                 }
             }
-            Disposition::Skipped(reason) => events::skipped(&self.about, &reason),
-            Disposition::Duplicate => events::duplicate(&self.about),
+            Disposition::Skipped(reason) => {
+                self.note_success(DeliveryOutcome::Skipped, DeliveryEnd::Skipped(&reason))
+                    .await;
+                events::skipped(&self.about, &reason);
+            }
+            Disposition::Duplicate => {
+                self.note_success(DeliveryOutcome::Duplicate, DeliveryEnd::Duplicate)
+                    .await;
+                events::duplicate(&self.about);
+            }
             Disposition::Forward(target) => Box::pin(self.forward(&target)).await?,
             Disposition::Hold(wait, reason) => return Box::pin(self.hold(&wait, reason)).await,
             Disposition::Retry(wait, diagnosis) => {
@@ -120,26 +143,50 @@ impl Settlement<'_> {
         }
     }
 
-    async fn forward(&self, target: &str) -> Result<(), Unsettled> {
+    async fn forward(&mut self, target: &str) -> Result<(), Unsettled> {
         match self.publish(copies::forwarded(self.routed, target)).await {
-            Ok(_) => events::forwarded(&self.about, target),
+            Ok(_) => {
+                self.note_success(DeliveryOutcome::Forwarded, DeliveryEnd::Forwarded(target))
+                    .await;
+                events::forwarded(&self.about, target);
+            }
             Err(error) => self.dead_letter_unsendable(error).await?,
         }
         Ok(())
     }
 
-    async fn hold(&self, wait: &Wait, reason: HoldReason) -> Result<Settled, Unsettled> {
-        if let Err(error) = self.send_to_wait_queue(wait, None).await {
+    async fn hold(&mut self, wait: &Wait, reason: HoldReason) -> Result<Settled, Unsettled> {
+        let waiting = WaitReason::of_hold(reason).map(|reason| self.waiting(reason, wait));
+        // The next leg of a wait is no new event.
+        let last_event_at = self.routed.message.last_event_at(now_ms());
+        let at = last_event_at
+            .filter(|_| waiting.is_none())
+            .unwrap_or_else(|| self.event_time());
+        if let Err(error) = self.send_to_wait_queue(wait, waiting, None, at).await {
             self.dead_letter_unsendable(error).await?;
             return Ok(Settled::Finished);
+        }
+        if let Some(waiting) = waiting {
+            if waiting.reason != WaitReason::NotDue {
+                self.count(DeliveryOutcome::Held);
+            }
+            self.note(DeliveryEnd::Held(waiting, reason), at).await;
         }
         events::held(&self.about, reason, wait.total());
         Ok(Settled::Waiting)
     }
 
-    async fn retry(&self, wait: &Wait, mut diagnosis: Diagnosis) -> Result<Settled, Unsettled> {
-        match self.send_to_wait_queue(wait, Some(&diagnosis)).await {
+    async fn retry(&mut self, wait: &Wait, mut diagnosis: Diagnosis) -> Result<Settled, Unsettled> {
+        let waiting = self.waiting(WaitReason::Retry, wait);
+        let at = self.event_time();
+        match self
+            .send_to_wait_queue(wait, Some(waiting), Some(&diagnosis), at)
+            .await
+        {
             Ok(()) => {
+                self.count(DeliveryOutcome::Retried);
+                self.note(DeliveryEnd::Retrying(waiting, &diagnosis), at)
+                    .await;
                 events::retrying(&self.about, &diagnosis.cause(), wait.total());
                 Ok(Settled::Waiting)
             }
@@ -155,7 +202,7 @@ impl Settlement<'_> {
     }
 
     /// Makes a dead letter of a message that has not failed, but cannot go where it should.
-    async fn dead_letter_unsendable(&self, error: SendError) -> Result<(), Unsettled> {
+    async fn dead_letter_unsendable(&mut self, error: SendError) -> Result<(), Unsettled> {
         let SendError::Impossible(cause) = error else {
             return Err(Unsettled);
         };
@@ -165,10 +212,13 @@ impl Settlement<'_> {
         self.send_letter(LetterQueue::DeadLetter, &diagnosis).await
     }
 
+    /// With no `waiting`, the copy goes on with the wait that the message is in.
     async fn send_to_wait_queue(
         &self,
         wait: &Wait,
+        waiting: Option<Waiting>,
         diagnosis: Option<&Diagnosis>,
+        event_at: i64,
     ) -> Result<(), SendError> {
         let name = self.routed.queue.wait_queue(wait.delay);
         if !self
@@ -179,7 +229,10 @@ impl Settlement<'_> {
             let cause = format!("{name} exists with arguments that would never return it");
             return Err(SendError::Impossible(cause));
         }
-        let mut copy = copies::continued(self.routed, &name, wait.retry_state, diagnosis);
+        let mut copy = copies::continued(self.routed, &name, wait.retry_state, diagnosis, event_at);
+        if let Some(waiting) = waiting {
+            waiting.write(&mut copy);
+        }
         if let Some(sequence) = self.sequence {
             copy.set_header(headers::SEQUENCE, sequence.to_string());
         }
@@ -187,25 +240,39 @@ impl Settlement<'_> {
     }
 
     /// Sends a letter to its queue. If no queue can take it, it is written to an archive file.
-    async fn send_letter(&self, to: LetterQueue, diagnosis: &Diagnosis) -> Result<(), Unsettled> {
-        let queue = &self.routed.queue;
+    async fn send_letter(
+        &mut self,
+        to: LetterQueue,
+        diagnosis: &Diagnosis,
+    ) -> Result<(), Unsettled> {
+        let routed = self.routed;
+        let history = &self.settler.history;
+        let queue = &routed.queue;
         let target = match to {
             LetterQueue::DeadLetter => &queue.dead_letter_queue,
             LetterQueue::Archive => &queue.archive_queue,
         };
         let labels = self.read_labels().await;
-        let route = self.routed.route();
+        let at = self.event_time();
+        let route = routed.route();
         let handler = route.map(|route| self.snapshot.plugin(&route.handler.plugin));
-        let letter = || copies::letter(self.routed, target, diagnosis, handler, &labels);
+        let letter = || copies::letter(routed, target, diagnosis, handler, &labels, at);
         let cause = diagnosis.cause();
-
         match self.publish(letter()).await {
             Ok(sent) if to == LetterQueue::DeadLetter => {
-                self.add_to_catalogue(sent).await;
+                let letter_id = base_id(queue, &sent);
+                self.count(DeliveryOutcome::DeadLettered);
+                self.note_with(&labels, DeliveryEnd::Dead(diagnosis, &letter_id), at);
+                if let Some(run) = self.runs.failed.active.take() {
+                    history.keep_recording(routed, &letter_id, *run).await;
+                }
+                self.add_to_catalogue(sent, letter_id).await;
                 self.set_tracker_state(State::Failed).await;
                 events::dead_lettered(&self.about, &cause);
             }
             Ok(_) => {
+                self.count(DeliveryOutcome::Archived);
+                self.note_with(&labels, DeliveryEnd::Archived(diagnosis), at);
                 self.set_tracker_state(State::Archived).await;
                 events::archived(&self.about, &cause, target);
             }
@@ -213,38 +280,28 @@ impl Settlement<'_> {
             Err(SendError::Impossible(why)) => {
                 let letter = letter();
                 let file = Box::pin(self.write_archive_file(&letter)).await?;
-                Box::pin(record_archived(&self.settler.store, queue, &[letter])).await;
-                events::archived(&self.about, &cause, &format!("{file}, because {why}"));
+                let to = format!("{}, because {why}", file.display());
+                self.count(DeliveryOutcome::Archived);
+                self.note_with(&labels, DeliveryEnd::Archived(diagnosis), at);
+                let letters = std::slice::from_ref(&letter);
+                Box::pin(record_archived(&self.settler.store, queue, letters)).await;
+                let archived = vec![(letter, file)];
+                history
+                    .note_archived(routed.config.clone(), queue, archived, None, now_ms())
+                    .await;
+                events::archived(&self.about, &cause, &to);
             }
         }
         Ok(())
     }
 
-    /// Returns the names and values of those of the queue's labels that the message has.
-    async fn read_labels(&self) -> Vec<(String, String)> {
-        if self.routed.queue.labels.is_empty() {
-            return Vec::new();
-        }
-        let queue = self.routed.queue.clone();
-        let read = move |view: &View| {
-            let labels = queue.labels.iter();
-            labels
-                .filter_map(|(name, selector)| Some((name.clone(), view.select(selector)?)))
-                .collect()
-        };
-        self.accepted.read_body(&self.routed.message, read).await
-    }
-
     /// Lists a new dead letter in the store, so that the API shows it without a scan of the queue.
-    async fn add_to_catalogue(&self, mut sent: Message) {
+    async fn add_to_catalogue(&self, mut sent: Message, id: String) {
         // The entry must match what a scan would read, and publishing made the letter persistent.
         sent.properties.delivery_mode = Some(2);
         let config = self.routed.config.clone();
         let queue = self.routed.queue.clone();
-        let read = move |view: &View| {
-            let id = base_id(&queue, view.message);
-            Entry::new(Letter::read(&config, &queue, view, id), view)
-        };
+        let read = move |view: &View| Entry::new(Letter::read(&config, &queue, view, id), view);
         let entry = self.accepted.read_body(&sent, read).await;
         let route = self.routed.route();
         let is_urgent = route.is_some_and(|route| route.notify_on_dead_letter);
@@ -261,7 +318,7 @@ impl Settlement<'_> {
     }
 
     /// Tries until the file is on disk, and returns its path.
-    async fn write_archive_file(&self, letter: &Message) -> Result<String, Unsettled> {
+    async fn write_archive_file(&self, letter: &Message) -> Result<PathBuf, Unsettled> {
         let mut backoff = Backoff::new();
         while self.receipt.is_live() {
             let letters = vec![letter.clone()];
@@ -271,7 +328,7 @@ impl Settlement<'_> {
                 .write(&self.routed.queue, letters)
                 .await
             {
-                Ok(paths) => return Ok(paths.first().ok_or(Unsettled)?.display().to_string()),
+                Ok(mut paths) => return paths.pop().ok_or(Unsettled),
                 Err(error) => events::cannot_settle(&self.about, "the archive", &error.to_string()),
             }
             backoff.wait().await;

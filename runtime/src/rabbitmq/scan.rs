@@ -264,10 +264,21 @@ impl QueueScan<'_> {
             return Ok(());
         };
         let prefetch = u16::try_from(expected - self.deliveries).unwrap_or(u16::MAX);
-        self.consumers
-            .push(with_timeout(consume(&self.channel, &self.lock.queue, prefetch)).await?);
+        let consumer = consume(
+            &self.channel,
+            &self.lock.queue,
+            prefetch,
+            self.next_priority(),
+        );
+        self.consumers.push(with_timeout(consumer).await?);
         self.total_prefetch += u32::from(prefetch);
         Ok(())
+    }
+
+    /// A later consumer gets messages only while the earlier ones are full. The broker takes
+    /// messages back consumer by consumer, so this keeps as many as possible in their order.
+    fn next_priority(&self) -> i32 {
+        CONSUMER_PRIORITY - self.consumers.len() as i32
     }
 
     /// Starts a check, unless one is running. The check runs while deliveries are read, because its
@@ -275,9 +286,10 @@ impl QueueScan<'_> {
     fn start_check(&mut self) {
         let channel = self.channel.clone();
         let queue = self.lock.queue.clone();
+        let priority = self.next_priority();
         self.check.get_or_insert_with(|| {
             async move {
-                let consumer = consume(&channel, &queue, 1).await?;
+                let consumer = consume(&channel, &queue, 1, priority).await?;
                 let depth = read_depth(&channel, &queue).await?;
                 Ok((consumer, depth))
             }
@@ -330,10 +342,14 @@ impl QueueScan<'_> {
     }
 }
 
-/// Starts a consumer that has priority over other programs' consumers.
-async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consumer, BrokerError> {
+async fn consume(
+    channel: &Channel,
+    queue: &str,
+    prefetch: u16,
+    priority: i32,
+) -> Result<Consumer, BrokerError> {
     let mut arguments = FieldTable::default();
-    arguments.insert("x-priority".into(), AMQPValue::LongInt(CONSUMER_PRIORITY));
+    arguments.insert("x-priority".into(), AMQPValue::LongInt(priority));
     channel
         .basic_qos(prefetch, BasicQosOptions::default())
         .await?;

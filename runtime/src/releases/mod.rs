@@ -17,7 +17,7 @@ use std::{
 
 pub use compile::compile_stdin;
 use parking_lot::Mutex;
-pub use trial::Trial;
+pub use trial::{AnswerSource, Trial, TrialPlan};
 
 use crate::{
     config,

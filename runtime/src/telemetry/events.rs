@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use super::metrics::{DeliveryOutcome, RouteMetrics};
-use crate::model::{HoldReason, text};
+use crate::model::{HoldReason, now_ms, text};
 
 /// Task types and partners come from messages, so the log cuts them to this length.
 const MAX_NAME_BYTES: usize = 200;
@@ -135,6 +135,7 @@ pub fn canary_failed(about: &EventSubject, sha256: &str, reason: &str) {
     );
     let line = format!("the canary failed: {reason}");
     super::recent::add(
+        now_ms(),
         "WARN",
         about.plugin.unwrap_or_default(),
         about.partner,

@@ -33,6 +33,7 @@ struct Metrics {
     capability_calls: Counters,
     plugin_memory_bytes: Histograms,
     archived: Counters,
+    history_dropped: Counters,
     alerts: Counters,
     open_breakers: Gauges,
     blocked_keys: Gauges,
@@ -103,6 +104,12 @@ impl Metrics {
                 &mut registry,
                 "archived",
                 "Letters written to archive files",
+                Counters::default(),
+            ),
+            history_dropped: register(
+                &mut registry,
+                "history_dropped",
+                "Events of task history that the store did not get",
                 Counters::default(),
             ),
             alerts: register(&mut registry, "alerts", "Alert mails", Counters::default()),
@@ -327,6 +334,14 @@ pub fn count_archived(queue: &str, letters: usize) {
         .archived
         .get_or_create(&labels([("queue", queue)]))
         .inc_by(letters as u64);
+}
+
+/// Counts events that are missing from a queue's history.
+pub fn count_dropped_history(queue: &str, events: u64) {
+    METRICS
+        .history_dropped
+        .get_or_create(&labels([("queue", queue)]))
+        .inc_by(events);
 }
 
 /// Counts one attempt to send an alert.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 
-use crate::model::{now_ms, text};
+use crate::model::text;
 
 const MAX_PARTNERS: usize = 128;
 const MAX_LINES_PER_PARTNER: usize = 100;
@@ -28,10 +28,19 @@ pub struct Line {
     /// The task's id.
     pub task: String,
     pub text: String,
+    /// Whether the line's run failed, and the store now has its log.
+    pub is_kept: bool,
 }
 
 /// Keeps a line. If the partner's buffer is full, its oldest line is dropped.
-pub fn add(level: &'static str, plugin: &str, partner: Option<&str>, task: &str, line: &str) {
+pub fn add(
+    at: i64,
+    level: &'static str,
+    plugin: &str,
+    partner: Option<&str>,
+    task: &str,
+    line: &str,
+) {
     let partner = partner.map(|name| text::shorten(name, MAX_TEXT_BYTES));
     let text = text::shorten(line, MAX_TEXT_BYTES);
     let mut recent = RECENT.lock();
@@ -43,13 +52,22 @@ pub fn add(level: &'static str, plugin: &str, partner: Option<&str>, task: &str,
         lines.pop_front();
     }
     lines.push_back(Line {
-        at: now_ms(),
+        at,
         level,
         plugin: plugin.to_owned(),
         partner,
         task: task.to_owned(),
         text,
+        is_kept: false,
     });
+}
+
+/// Notes that the store has those of a task's lines whose times pass `is_kept`.
+pub fn mark_kept(partner: Option<&str>, task: &str, is_kept: impl Fn(i64) -> bool) {
+    let partner = partner.map(str::to_owned);
+    for line in RECENT.lock().get_mut(&partner).into_iter().flatten() {
+        line.is_kept |= line.task == task && is_kept(line.at);
+    }
 }
 
 /// Drops all lines of the partner that has gone longest without logging.

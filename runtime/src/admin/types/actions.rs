@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
+use super::Selection;
 use crate::dlq::ActionCounts;
 
 /// The body for a route that takes no arguments.
@@ -26,6 +27,20 @@ pub struct IdsRequest {
 #[schema(as = RetryAll)]
 pub struct RetryAllRequest {
     /// Limits the retry to this many of the oldest letters.
+    pub max_messages: Option<u32>,
+    /// Limits the retry to the letters that match.
+    #[serde(default, skip_serializing_if = "Selection::is_everything")]
+    pub filter: Selection,
+}
+
+/// A request to archive the letters that match a filter.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = ArchiveAll)]
+pub struct ArchiveAllRequest {
+    /// An empty filter chooses every letter.
+    pub filter: Selection,
+    /// Limits the request to this many of the oldest letters.
     pub max_messages: Option<u32>,
 }
 
@@ -78,6 +93,21 @@ pub struct RetryReply {
     pub message: String,
     /// The ids that were no longer in the queue.
     pub missing: Vec<String>,
+    /// The first 1000 of the retried tasks, which the queue's history follows from here.
+    #[serde(default)]
+    pub tasks: Vec<RetriedTaskReply>,
+}
+
+/// A task whose letter has been retried.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = RetriedTask)]
+pub struct RetriedTaskReply {
+    pub id: String,
+    pub partner: Option<String>,
+    pub letter_id: String,
+    /// The retry has had a result once the task's `updatedAt` is later than this.
+    pub retried_at: String,
 }
 
 /// The result of archiving letters.

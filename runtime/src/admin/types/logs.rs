@@ -21,12 +21,16 @@ pub struct LogsQuery {
 #[schema(as = Logs)]
 pub struct LogsReply {
     pub lines: Vec<LogLine>,
-    /// How many lines match, on all pages.
+    /// How many lines match, on all pages. The store's lines are counted up to 10,000.
     pub total: usize,
+    /// Why lines may be missing.
+    #[serde(default)]
+    pub warning: Option<String>,
 }
 
 /// One line that a plugin logged.
 #[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct LogLine {
     pub at: String,
     pub level: String,
@@ -34,4 +38,9 @@ pub struct LogLine {
     pub partner: Option<String>,
     pub task: String,
     pub text: String,
+    /// The line of a failed run has its attempt, and the digest of the version that ran.
+    #[serde(default)]
+    pub attempt: Option<u32>,
+    #[serde(default)]
+    pub plugin_digest: Option<String>,
 }

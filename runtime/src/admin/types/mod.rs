@@ -23,9 +23,10 @@ mod queues;
 mod redrives;
 mod selection;
 mod sources;
+mod tasks;
 mod trackers;
 
 pub use self::{
     actions::*, audit::*, error::*, groups::*, health::*, holds::*, keys::*, letters::*, logs::*,
-    plugins::*, queues::*, redrives::*, selection::Selection, sources::*, trackers::*,
+    plugins::*, queues::*, redrives::*, selection::Selection, sources::*, tasks::*, trackers::*,
 };

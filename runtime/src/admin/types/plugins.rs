@@ -82,6 +82,9 @@ pub struct TrialRequest {
     pub ids: Option<Vec<String>>,
     /// How many of the oldest letters to try: 500 by default, and at most 5000.
     pub max_messages: Option<u32>,
+    /// If true, recordings are ignored, and every call that only reads is made afresh.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
 }
 
 /// A request to make a version serve.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
-/// Which trackers to list.
+/// Which trackers to list. A label is given as `label.NAME=VALUE`.
 #[derive(Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -18,6 +18,12 @@ pub struct TrackersQuery {
     pub status: Option<String>,
     /// One of the key's values.
     pub key: Option<String>,
+    pub id: Option<String>,
+    /// Leaves out trackers that last changed earlier. It is RFC 3339, a date, or how long ago, such
+    /// as 2h.
+    pub since: Option<String>,
+    /// Leaves out trackers that were created later.
+    pub until: Option<String>,
     pub limit: Option<u32>,
     pub offset: Option<u32>,
 }

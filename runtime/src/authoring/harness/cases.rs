@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     num::NonZeroU32,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -14,12 +15,15 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
 use super::{
-    Files, Harness, Report, TestCase, expect,
+    Files, Harness, Incident, Overrides, Report, TestCase, expect,
     input::{self, MessageFile},
 };
 use crate::{
     model::{Failure, Message, text},
-    plugins::capabilities::http::{Reply, ReplyAnswer},
+    plugins::{
+        capabilities::http::{Reply, ReplyAnswer},
+        sandbox::Code,
+    },
 };
 
 /// A file of test cases.
@@ -38,11 +42,22 @@ pub struct Suite {
     folder: PathBuf,
 }
 
+/// What runs the cases of a suite.
+pub struct Runners {
+    /// This is `None` if every case has a recording, and `recorded` is set.
+    pub harness: Option<Harness>,
+    /// The plugin for the cases that have a recording. With `None`, it is the configuration's
+    /// plugin of the recorded name.
+    pub recorded: Option<Arc<Code>>,
+}
+
 /// One of the `[[cases]]`, as it is written. [`TestCase`] explains most of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Case {
     pub name: String,
+    /// A file that `plugin replay --save-case` wrote. It supplies the message and the answers.
+    pub recording: Option<PathBuf>,
     queue: Option<String>,
     body: Option<Value>,
     body_file: Option<PathBuf>,
@@ -112,11 +127,7 @@ impl Suite {
         let path = file.display();
         let bytes = read_file(file)?;
         let source = text::decode_file(&bytes).map_err(|cause| anyhow!("{path}: {cause}"))?;
-        let source = text::with_line_feeds(&source);
-        let mut suite: Self = toml::from_str(&source).map_err(|error| {
-            let line = line_of(&error, &source);
-            anyhow!("{path}:{line}: {}", error.message())
-        })?;
+        let mut suite = Self::parse(file, &source)?;
         ensure!(!suite.cases.is_empty(), "{path} has no [[cases]]");
         for (index, case) in suite.cases.iter().enumerate() {
             if case.name.trim().is_empty() {
@@ -129,18 +140,38 @@ impl Suite {
         Ok(suite)
     }
 
+    /// Parses the text of `file`, and checks only its form.
+    pub(super) fn parse(file: &Path, source: &str) -> Result<Self> {
+        let source = text::with_line_feeds(source);
+        toml::from_str(&source).map_err(|error| {
+            let line = line_of(&error, &source);
+            anyhow!("{}:{line}: {}", file.display(), error.message())
+        })
+    }
+
     /// Runs a case. Returns its report, and each way in which that differs from what it expects.
-    pub async fn run(&self, harness: &Harness, case: &Case) -> Result<(Report, Vec<String>)> {
+    pub async fn run(&self, runners: &Runners, case: &Case) -> Result<(Report, Vec<String>)> {
         let mut expected: Map<_, _> = case
             .expect
             .iter()
             .map(|(name, value)| (name.clone(), value.0.clone()))
             .collect();
-        let mut test_case = case.to_test_case(&self.folder)?;
-        if let Some(queries) = expected.get_mut("queries") {
-            test_case.queries = take_queries(queries)?;
-        }
-        let report = harness.run(test_case).await?;
+        let harness = || runners.harness.as_ref().context("it needs a configuration");
+        let report = if let Some(file) = &case.recording {
+            let overrides = case.to_overrides(&self.folder)?;
+            let incident = Incident::read(&self.folder.join(file))?;
+            let code = match &runners.recorded {
+                Some(code) => code.clone(),
+                None => harness()?.code_named(&incident.recording.plugin.name)?,
+            };
+            incident.replay(code, overrides).await?.report
+        } else {
+            let mut test_case = case.to_test_case(&self.folder)?;
+            if let Some(queries) = expected.get_mut("queries") {
+                test_case.queries = take_queries(queries)?;
+            }
+            harness()?.run(test_case).await?
+        };
         let differences = expect::differences(&report, &expected);
         Ok((report, differences))
     }
@@ -192,6 +223,34 @@ impl Case {
         })
     }
 
+    /// Returns what a case that has a recording changes about it.
+    fn to_overrides(&self, folder: &Path) -> Result<Overrides> {
+        let unusable = [
+            ("queue", self.queue.is_some()),
+            ("body", self.body.is_some()),
+            ("body_file", self.body_file.is_some()),
+            ("headers", !self.headers.is_empty()),
+            ("attempt", self.attempt.is_some()),
+            ("files", !self.files.is_empty()),
+            ("keys", !self.keys.is_empty()),
+            ("sql", !self.sql.is_empty()),
+            ("earlier", !self.earlier.is_empty()),
+            ("failure", self.failure.is_some()),
+            ("expect.queries", self.expect.contains_key("queries")),
+        ];
+        if let Some((key, _)) = unusable.iter().find(|(_, is_given)| *is_given) {
+            bail!(
+                "a case with `recording` cannot have `{key}`, only `settings` and `http`; \
+                 edit the recording instead"
+            );
+        }
+        Ok(Overrides {
+            settings: text_entries(&self.settings).collect(),
+            unset: self.unset_settings(),
+            replies: self.replies(folder)?,
+        })
+    }
+
     fn message(&self, folder: &Path) -> Result<Message> {
         let mut message = match (&self.body, &self.body_file) {
             (Some(body), None) => body.to_message(),
@@ -200,7 +259,7 @@ impl Case {
                 let parsed = MessageFile::parse_or_raw(&read_file(&path)?);
                 parsed.with_context(|| path.display().to_string())?.message
             }
-            _ => bail!("a case has one of `body` and `body_file`"),
+            _ => bail!("a case has one of `body` and `body_file`, or else a `recording`"),
         };
         for (name, value) in text_entries(&self.headers) {
             message.headers.insert(name, value.into());

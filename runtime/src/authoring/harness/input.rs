@@ -121,7 +121,7 @@ impl ShownLetter {
         ensure!(
             !self.body_truncated,
             "`dlq show` has only the start of this letter's body; \
-             `dlq archive` writes a file with all of it"
+             `dlq show --body` writes all of it"
         );
         let body = if let Some(json) = self.task_info {
             json.get().as_bytes().to_vec()

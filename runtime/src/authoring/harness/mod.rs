@@ -1,23 +1,29 @@
-//! Running one message with no broker, for `plugin run` and `plugin test`.
+//! Running one message with no broker, for `plugin run`, `plugin test` and `plugin replay`.
 //!
 //! The message goes through the same engine as it would in the worker. Its messages and mail are
 //! reported but not sent, and its keys and rows go to temporary databases.
 
 mod cases;
+mod difference;
 mod expect;
 mod fixtures;
 pub mod input;
 mod plugins;
+mod replay;
 mod report;
 mod run;
+mod save;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail};
-pub use cases::Suite;
+pub use cases::{Case, Runners, Suite};
+pub use difference::Difference;
 use fixtures::Fixtures;
 use parking_lot::Mutex;
+pub use replay::{Incident, Overrides, Replay};
 pub use report::Report;
+pub use save::SavedCase;
 
 use crate::{
     config::{self, Config, Settings},

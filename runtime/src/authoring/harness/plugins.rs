@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use parking_lot::Mutex;
 
 use super::Harness;
@@ -34,16 +34,34 @@ impl Harness {
     /// and it is granted nothing.
     pub fn for_file(file: &Path) -> Result<Self> {
         let code = Self::compile(file)?;
+        let harness = Self::new(Self::config_for_any_message(
+            code.exports(Export::Classifier),
+        )?)?;
+        harness.compiled.lock().insert("plugin".to_owned(), code);
+        Ok(harness)
+    }
+
+    /// Returns a configuration with one queue, and one route to a plugin that is granted nothing.
+    pub(super) fn config_for_any_message(has_classifier: bool) -> Result<Draft> {
         let mut source = "[queues.local]\n[plugins.plugin]\npath = 'plugin.wasm'\n\
                           [[routes]]\nqueue = 'local'\ntask_type = '*'\nhandler = 'plugin'\n"
             .to_owned();
-        if code.exports(Export::Classifier) {
+        if has_classifier {
             source += "classifier = 'plugin'";
         }
-        let draft = Draft::parse(Path::new("wharfage.toml"), &source, &Environment::default())?;
-        let harness = Self::new(draft)?;
-        harness.compiled.lock().insert("plugin".to_owned(), code);
-        Ok(harness)
+        Ok(Draft::parse(
+            Path::new("wharfage.toml"),
+            &source,
+            &Environment::default(),
+        )?)
+    }
+
+    /// Returns the code of the configuration's plugin that has this name. This blocks.
+    pub(super) fn code_named(&self, name: &str) -> Result<Arc<Code>> {
+        let plugin = self.config.plugins.get(name).with_context(|| {
+            format!("the recording is of the plugin {name}, which is not configured; give --plugin")
+        })?;
+        self.configured_code(plugin)
     }
 
     pub fn with_override(mut self, file: &Path) -> Result<Self> {

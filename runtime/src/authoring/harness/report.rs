@@ -12,6 +12,7 @@ use crate::{
     plugins::{
         Record, Transcript,
         capabilities::{self, sql::value_to_json},
+        recording::Recording,
         redact,
     },
     storage::databases::QueryResult,
@@ -91,6 +92,32 @@ impl Report {
         if let Some(diagnosis) = disposition.diagnosis() {
             self.add_diagnosis(diagnosis);
         }
+    }
+
+    /// Adds the result of a replay. That has no configuration and no classifier, so the report has
+    /// the failure as the handler gave it, and does not say what the host would do next.
+    pub(super) fn add_replayed(&mut self, recording: &Recording, disposition: &Disposition) {
+        self.add_disposition(disposition);
+        if let Some(diagnosis) = disposition.diagnosis() {
+            self.faults.clear();
+            self.facts["category"] = json!(diagnosis.failure.category);
+            for field in ["next", "wait", "severity", "classifiedBy"] {
+                self.facts[field] = Json::Null;
+            }
+        }
+        let task = &recording.task;
+        self.facts["queue"] = json!(task.queue);
+        self.facts["taskType"] = json!(task.task_type);
+        self.facts["partner"] = json!(task.partner);
+        self.facts["attempt"] = json!(task.attempt);
+        self.facts["maxAttempts"] = json!(task.max_attempts);
+        self.facts["route"] = json!(recording.route);
+        self.facts["plugin"] = json!(recording.plugin.name);
+    }
+
+    pub(super) fn log_texts(&self) -> impl Iterator<Item = &str> {
+        let lines = self.facts["logs"].as_array().into_iter().flatten();
+        lines.filter_map(|line| line["text"].as_str())
     }
 
     fn add_diagnosis(&mut self, diagnosis: &Diagnosis) {

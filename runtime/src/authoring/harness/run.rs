@@ -232,6 +232,7 @@ impl Runnable for GivenFailure {
             outcome: Outcome::Failed(self.0.clone()),
             effects: Vec::new(),
             took: Duration::ZERO,
+            taped: None,
         }))
     }
 

@@ -4,9 +4,10 @@ mod json;
 mod remote;
 
 use anyhow::{Context, Result, anyhow, bail};
+use bytes::Bytes;
 pub use json::{cell, entries, items};
 pub use remote::Remote;
-use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -64,6 +65,24 @@ impl Client {
     ) -> Result<Reply<T>> {
         let request = self.request(Method::GET, path)?;
         self.send(request.query(selection).query(query)).await
+    }
+
+    /// Starts a GET to which the caller adds a query, before it calls [`Self::send`].
+    pub fn query(&self, path: &[&str]) -> Result<RequestBuilder> {
+        self.request(Method::GET, path)
+    }
+
+    /// Returns a reply's bytes, whatever they are.
+    pub async fn download(&self, path: &[&str]) -> Result<Bytes> {
+        let _spinner = output::progress(None, "waiting for the host");
+        let response = self
+            .successful_response(self.request(Method::GET, path)?)
+            .await?;
+        Ok(response.bytes().await?)
+    }
+
+    pub fn wants_json(&self) -> bool {
+        self.wants_json
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -134,7 +153,21 @@ impl Client {
         reply
     }
 
-    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {
+        let response = self.successful_response(request).await?;
+        let status = response.status();
+        let json = response.text().await?;
+        let body = serde_json::from_str(&json).with_context(|| self.not_wharfage(status))?;
+        Ok(Reply { json, body })
+    }
+
+    fn not_wharfage(&self, status: StatusCode) -> String {
+        let origin = self.url.origin().ascii_serialization();
+        format!("{origin} answered {status}, and not as Wharfage does")
+    }
+
+    /// Sends a request, and turns any reply but a success into an error.
+    async fn successful_response(&self, request: RequestBuilder) -> Result<Response> {
         let origin = self.url.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
             let error = anyhow::Error::from(error.without_url());
@@ -142,15 +175,12 @@ impl Client {
             anyhow!("cannot reach the host at {origin}: {cause}; is `wharfage run` up?")
         })?;
         let status = response.status();
-        let json = response.text().await?;
-
-        let unexpected = || format!("{origin} answered {status}, and not as Wharfage does");
-        // An answer that is not JSON comes from another server, whatever its status.
-        serde_json::from_str::<&RawValue>(&json).with_context(unexpected)?;
         if status.is_success() {
-            let body: T = serde_json::from_str(&json).with_context(unexpected)?;
-            return Ok(Reply { json, body });
+            return Ok(response);
         }
+        let json = response.text().await?;
+        // An answer that is not JSON comes from another server, whatever its status.
+        serde_json::from_str::<&RawValue>(&json).with_context(|| self.not_wharfage(status))?;
         if status == StatusCode::UNAUTHORIZED {
             return Err(self.explain_unauthorized(&origin));
         }

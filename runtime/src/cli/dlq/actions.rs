@@ -5,25 +5,28 @@ use std::{io::IsTerminal, num::ParseIntError, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::print_counts;
+use super::{follow::wait_for_outcomes, print_counts};
 use crate::{
     admin::types::{
-        ArchiveReply, EditRequest, EmptyRequest, IdsRequest, ProcessReply, ProcessRequest,
-        PurgeReply, PurgeRequest, RescanReply, RetryAllRequest, RetryByHeaderRequest,
-        RetryByPositionRequest, RetryReply,
+        ArchiveAllRequest, ArchiveReply, EditRequest, EmptyRequest, IdsRequest, ProcessReply,
+        ProcessRequest, PurgeReply, PurgeRequest, RescanReply, RetryAllRequest,
+        RetryByHeaderRequest, RetryByPositionRequest, RetryReply,
     },
     cli::{
         client::{Client, Reply, print_message},
         input, parse_name_value,
+        selection::SelectionArgs,
     },
 };
 
-/// The arguments of `wharfage dlq retry`. Exactly one of the group `which` must be given.
+const NONE_MATCH: &str = "no dead letter matches";
+
+/// The arguments of `wharfage dlq retry`. It takes filters, or one of the group `which`.
 #[derive(clap::Args)]
 #[command(
-    group = clap::ArgGroup::new("which").required(true),
+    group = clap::ArgGroup::new("which"),
     override_usage = "wharfage dlq retry [OPTIONS] <QUEUE> \
-                      <IDS|--all|--position <FIRST[-LAST]>|--header <NAME=VALUE>>"
+                      <IDS|--all|FILTERS|--position <FIRST[-LAST]>|--header <NAME=VALUE>>"
 )]
 pub struct RetryArgs {
     queue: String,
@@ -38,9 +41,30 @@ pub struct RetryArgs {
     /// Letters with this header
     #[arg(long, group = "which", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     header: Option<(String, String)>,
-    /// With --all or --header, only so many of the oldest
+    /// With --all, --header or filters, only so many of the oldest
     #[arg(long, value_name = "N", conflicts_with_all = ["ids", "position"])]
     max: Option<u32>,
+    /// Follow each task to its outcome, and fail unless all succeed
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    selection: Box<SelectionArgs>,
+}
+
+/// The arguments of `wharfage dlq archive`.
+#[derive(clap::Args)]
+#[command(override_usage = "wharfage dlq archive [OPTIONS] <QUEUE> <IDS|--all|FILTERS>")]
+pub struct ArchiveArgs {
+    queue: String,
+    ids: Vec<String>,
+    /// Every letter
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// With --all or filters, only so many of the oldest
+    #[arg(long, value_name = "N", conflicts_with = "ids")]
+    max: Option<u32>,
+    #[command(flatten)]
+    selection: Box<SelectionArgs>,
 }
 
 fn parse_positions(text: &str) -> Result<(u32, u32), ParseIntError> {
@@ -48,15 +72,22 @@ fn parse_positions(text: &str) -> Result<(u32, u32), ParseIntError> {
     Ok((first.parse()?, last.parse()?))
 }
 
-/// Retries letters. It fails if an id, or a whole range of positions, names no letter.
+/// Retries letters. It fails if an id, a whole range of positions or a filter names no letter.
 pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
     let queue = args.queue.as_str();
-    if args.all {
-        let request = RetryAllRequest {
-            max_messages: args.max,
-        };
-        post_retry(client, &["dlq", queue, "retryAll"], &request).await?;
-    } else if let Some((first, last)) = args.position {
+    let filter = args.selection.into_selection();
+    let has_filter = !filter.is_everything();
+    let is_chosen_otherwise =
+        !args.ids.is_empty() || args.position.is_some() || args.header.is_some();
+    ensure!(
+        !has_filter || !is_chosen_otherwise,
+        "filters such as --group cannot be combined with ids, --position or --header"
+    );
+    ensure!(
+        has_filter || is_chosen_otherwise || args.all,
+        "say which letters to retry: give ids, --all, --position, --header, or a filter such as --group"
+    );
+    let retried = if let Some((first, last)) = args.position {
         let request = RetryByPositionRequest {
             start_position: first,
             end_position: last,
@@ -64,17 +95,30 @@ pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
         };
         let retried = post_retry(client, &["dlq", queue, "retryByPosition"], &request).await?;
         ensure!(retried.retried_count != 0, "the queue has no letter there");
+        retried
     } else if let Some((name, value)) = args.header {
         let request = RetryByHeaderRequest {
             header_name: name,
             header_value: value.into(),
             max_messages: args.max,
         };
-        post_retry(client, &["dlq", queue, "retryByHeader"], &request).await?;
+        post_retry(client, &["dlq", queue, "retryByHeader"], &request).await?
+    } else if args.ids.is_empty() {
+        let request = RetryAllRequest {
+            max_messages: args.max,
+            filter,
+        };
+        let retried = post_retry(client, &["dlq", queue, "retryAll"], &request).await?;
+        ensure!(!has_filter || retried.retried_count != 0, NONE_MATCH);
+        retried
     } else {
         let request = IdsRequest { ids: args.ids };
         let retried = post_retry(client, &["dlq", queue, "retry"], &request).await?;
         ensure_none_missing(&retried.missing)?;
+        retried
+    };
+    if args.wait {
+        wait_for_outcomes(client, queue, &retried).await?;
     }
     Ok(())
 }
@@ -106,6 +150,7 @@ pub async fn edit(
     id: &str,
     file: Option<PathBuf>,
     is_raw: bool,
+    wait: bool,
 ) -> Result<()> {
     let body = read_new_body(file, is_raw)?;
     let request = EditRequest {
@@ -113,7 +158,10 @@ pub async fn edit(
         body_text: None,
         body_base64: Some(BASE64_STANDARD.encode(body)),
     };
-    post_retry(client, &["dlq", queue, "messages", id, "edit"], &request).await?;
+    let retried = post_retry(client, &["dlq", queue, "messages", id, "edit"], &request).await?;
+    if wait {
+        wait_for_outcomes(client, queue, &retried).await?;
+    }
     Ok(())
 }
 
@@ -132,12 +180,36 @@ fn read_new_body(file: Option<PathBuf>, is_raw: bool) -> Result<Vec<u8>> {
     Ok(values.concat())
 }
 
-/// Archives letters. It fails if an id names no letter.
-pub async fn archive(client: &Client, queue: &str, ids: Vec<String>) -> Result<()> {
-    let request = IdsRequest { ids };
-    let reply: Reply<ArchiveReply> = client.post(&["dlq", queue, "archive"], &request).await?;
-    client.print(&reply, |archived| print_message(&archived.message))?;
-    ensure_none_missing(&reply.body.missing)
+/// Archives letters. It fails if an id or a filter names no letter.
+pub async fn archive(client: &Client, args: ArchiveArgs) -> Result<()> {
+    let queue = args.queue.as_str();
+    let filter = args.selection.into_selection();
+    let has_filter = !filter.is_everything();
+    let print = |reply: &Reply<ArchiveReply>| {
+        client.print(reply, |archived| print_message(&archived.message))
+    };
+    if !args.ids.is_empty() {
+        ensure!(
+            !has_filter,
+            "filters such as --group cannot be combined with ids"
+        );
+        let request = IdsRequest { ids: args.ids };
+        let reply = client.post(&["dlq", queue, "archive"], &request).await?;
+        print(&reply)?;
+        return ensure_none_missing(&reply.body.missing);
+    }
+    ensure!(
+        has_filter || args.all,
+        "say which letters to archive: give ids, --all, or a filter such as --group"
+    );
+    let request = ArchiveAllRequest {
+        filter,
+        max_messages: args.max,
+    };
+    let reply = client.post(&["dlq", queue, "archiveAll"], &request).await?;
+    print(&reply)?;
+    ensure!(!has_filter || reply.body.archived_count != 0, NONE_MATCH);
+    Ok(())
 }
 
 /// Treats each letter as its category says, and prints how many letters each category had.

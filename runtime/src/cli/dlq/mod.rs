@@ -1,6 +1,7 @@
 //! `wharfage dlq` inspects and clears dead letters through a running host.
 
 mod actions;
+mod follow;
 mod list;
 mod stats;
 
@@ -38,13 +39,12 @@ pub enum Command {
         /// Send the bytes as they are, JSON or not
         #[arg(long)]
         raw: bool,
+        /// Follow the task to its outcome, and fail unless it succeeds
+        #[arg(long)]
+        wait: bool,
     },
     /// Write letters to archive files, and take them out of the queue
-    Archive {
-        queue: String,
-        #[arg(required = true)]
-        ids: Vec<String>,
-    },
+    Archive(actions::ArchiveArgs),
     /// Retry, archive or keep each letter, as its category says
     Process {
         queue: String,
@@ -86,8 +86,9 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
             id,
             file,
             raw,
-        } => actions::edit(client, &queue, &id, file, raw).await,
-        Command::Archive { queue, ids } => actions::archive(client, &queue, ids).await,
+            wait,
+        } => actions::edit(client, &queue, &id, file, raw, wait).await,
+        Command::Archive(args) => actions::archive(client, args).await,
         Command::Process {
             queue,
             dry_run,

@@ -1,9 +1,10 @@
 //! `wharfage plugin` and `wharfage init`, the commands with which an author makes a plugin.
 //!
-//! None of them needs a broker. Only those in `release.rs` need a running host.
+//! None of them needs a broker. Only those in `release.rs` and `replay.rs` need a running host.
 
 mod build;
 mod release;
+mod replay;
 mod run;
 mod scaffold;
 mod show;
@@ -60,6 +61,8 @@ pub enum Command {
     Run(run::Args),
     /// Run the cases in tests.toml, with canned replies, files and settings
     Test(test::Args),
+    /// Run a dead letter again on this machine, with the answers that it got when it failed
+    Replay(replay::Args),
     #[command(flatten)]
     Release(release::Command),
 }
@@ -87,6 +90,7 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
         Command::Inspect { plugin } => build::inspect(global, &plugin),
         Command::Run(args) => run::run(global, args).await,
         Command::Test(args) => test::test(global, args).await,
+        Command::Replay(args) => replay::replay(global, args).await,
         Command::Release(command) => release::execute(global, command).await,
     }
 }
@@ -100,6 +104,11 @@ fn projects_in(folder: &Path) -> Result<Vec<Project>> {
         folder.display()
     );
     Ok(projects)
+}
+
+fn is_wasm(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("wasm"))
 }
 
 /// Returns the `.wasm` file that a plugin's folder builds, or `plugin` itself if it is no folder.

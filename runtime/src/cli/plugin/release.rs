@@ -1,7 +1,10 @@
 //! `wharfage plugin push`, `trial`, `promote`, `rollback` and `versions` release a plugin to a
 //! running host.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -17,7 +20,7 @@ use crate::{
         selection::{SelectionArgs, parse_percent},
     },
     model::text,
-    releases::{Trial, short_version},
+    releases::{AnswerSource, Trial, short_version},
 };
 
 /// The arguments that name a plugin, and the host that runs it.
@@ -80,6 +83,12 @@ pub struct TrialArgs {
     /// Only so many of the oldest [default: 500]
     #[arg(long, value_name = "N")]
     max: Option<u32>,
+    /// Ignore the letters' recordings, and read everything afresh
+    #[arg(long)]
+    live: bool,
+    /// Fail unless every chosen letter was tried and would succeed
+    #[arg(long)]
+    strict: bool,
     #[command(flatten)]
     selection: Box<SelectionArgs>,
     /// Only this letter. May be repeated
@@ -127,35 +136,73 @@ async fn push(global: &GlobalArgs, target: Target, file_or_folder: &Path) -> Res
 
 async fn trial(global: &GlobalArgs, args: TrialArgs) -> Result<()> {
     let client = args.target.remote.connect(global)?;
+    let named: BTreeSet<_> = args.id.iter().flatten().cloned().collect();
     let request = TrialRequest {
         version: args.version,
         queue: args.queue,
         filter: args.selection.into_selection(),
         ids: args.id,
         max_messages: args.max,
+        live: args.live,
     };
     let path = ["plugins", &args.target.plugin, "trial"];
     let reply: Reply<Trial> = client.post(&path, &request).await?;
-    client.print(&reply, print_trial)
+    client.print(&reply, print_trial)?;
+    if args.strict {
+        let trial = reply.body;
+        ensure!(trial.tried > 0, "no letter was tried");
+        ensure!(
+            trial.would_succeed == trial.tried,
+            "not every letter would succeed"
+        );
+        ensure!(!trial.incomplete, "not every letter was tried; see --max");
+        ensure!(
+            trial.tried as usize >= named.len(),
+            "not every letter was tried; an id names no letter of this plugin"
+        );
+    }
+    Ok(())
 }
 
 fn print_trial(trial: &Trial) -> Result<()> {
     print_message(&trial.message)?;
-    if trial.groups.is_empty() {
-        return Ok(());
-    }
     let mut rows = Vec::new();
+    for group in &trial.successes {
+        rows.push([
+            group.count.to_string(),
+            "(succeeds)".to_owned(),
+            String::new(),
+            group.source.to_string(),
+            group.example_id.clone(),
+            String::new(),
+        ]);
+    }
     for group in &trial.groups {
         let category = group.category.as_deref().unwrap_or("(inconclusive)");
         rows.push([
             group.count.to_string(),
             category.to_owned(),
             optional_cell(group.code.as_ref()),
+            group.source.to_string(),
             group.example_id.clone(),
             output::first_line(&group.pattern),
         ]);
     }
-    output::table(["COUNT", "CATEGORY", "CODE", "EXAMPLE", "REASON"], rows)
+    if rows.is_empty() {
+        return Ok(());
+    }
+    output::table(
+        ["COUNT", "CATEGORY", "CODE", "ANSWERS", "EXAMPLE", "REASON"],
+        rows,
+    )?;
+    if trial
+        .groups
+        .iter()
+        .any(|group| group.source != AnswerSource::Live)
+    {
+        output::line("A recording has the answers of the time of the failure. --live asks again.")?;
+    }
+    Ok(())
 }
 
 /// Calls the route `promote` or `rollback`, and prints what changed.

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{GlobalArgs, find_config, load_harness, output, show};
+use super::{GlobalArgs, find_config, is_wasm, load_harness, output, show};
 use crate::{
     authoring::harness::{Harness, TestCase, input::MessageFile},
     cli::{input, parse_name_value},
@@ -104,11 +104,6 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
     }
     ensure!(is_failure_given || !report.failed(), "the task failed");
     Ok(())
-}
-
-fn is_wasm(file: &Path) -> bool {
-    file.extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("wasm"))
 }
 
 /// Uses the nearest configuration. If there is none, `wasm_file` runs by itself.

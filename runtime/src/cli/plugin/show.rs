@@ -41,7 +41,7 @@ pub fn report(report: &Value) -> Result<()> {
     ])?;
 
     section("The rest of the reason", reason_lines)?;
-    section("Logs", items(&report["logs"]).map(format_log))?;
+    logs(report)?;
     section(
         "HTTP requests",
         items(&report["requests"]).map(format_request),
@@ -83,8 +83,12 @@ pub fn case(name: &str, differences: &[String], report: &Value) -> Result<()> {
     Ok(())
 }
 
+pub fn logs(report: &Value) -> Result<()> {
+    section("Logs", items(&report["logs"]).map(format_log))
+}
+
 /// Prints lines under a heading, or nothing if there are no lines.
-fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Result<()> {
+pub fn section(heading: &str, lines: impl IntoIterator<Item = String>) -> Result<()> {
     let lines: Vec<_> = lines.into_iter().collect();
     if lines.is_empty() {
         return Ok(());

@@ -5,14 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{GlobalArgs, find_config, load_harness, output, show};
+use super::{GlobalArgs, find_config, load_harness, output, show, warn_of_stale_builds};
 use crate::{
-    authoring::{harness::Suite, project},
+    authoring::{
+        harness::{Case, Harness, Runners, Suite},
+        project::{self, Project},
+    },
     config,
     model::text,
 };
 
-const CASES_FILE: &str = "tests.toml";
+pub(super) const CASES_FILE: &str = "tests.toml";
 
 /// The arguments of `wharfage plugin test`.
 #[derive(clap::Args)]
@@ -80,6 +83,16 @@ fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
+/// Returns the plugin that is built in the same folder as a file of cases, if there is one.
+fn plugin_beside(cases_file: &Path) -> Option<PathBuf> {
+    let projects = Project::all_in(cases_file.parent()?).ok()?;
+    let is_beside = |plugin: &PathBuf| {
+        let folder = |file: &Path| std::path::absolute(file.with_file_name(".")).ok();
+        folder(plugin) == folder(cases_file)
+    };
+    projects.iter().map(Project::output).find(is_beside)
+}
+
 /// Runs the cases in one file, and returns their results in the form that --json prints.
 async fn test_file(global: &GlobalArgs, args: &Args, file: &Path) -> Result<Vec<Value>> {
     let suite = Suite::read(file)?;
@@ -88,26 +101,40 @@ async fn test_file(global: &GlobalArgs, args: &Args, file: &Path) -> Result<Vec<
         .clone()
         .or(suite.config.clone())
         .or_else(|| find_config(global, file.parent()?));
-    let config_file = config_file.with_context(|| {
-        format!(
-            "there is no wharfage.toml beside or above {}; set `config` in it",
-            file.display()
-        )
-    })?;
-    let mut harness = load_harness(&config_file, suite.env.clone(), args.plugin.as_deref())?;
-    harness.live_databases = args.live_databases;
+    let wanted = args.only.as_deref().unwrap_or_default();
+    let cases: Vec<_> = suite
+        .cases
+        .iter()
+        .filter(|case| case.name.contains(wanted))
+        .collect();
+    // A recorded case needs no configuration if it is clear which plugin it is for.
+    let own_plugin = args.plugin.clone().or_else(|| plugin_beside(file));
+    let is_recorded = |case: &&Case| case.recording.is_some();
+    let mut harness = None;
+    if own_plugin.is_none() || !cases.iter().all(is_recorded) {
+        let config_file = config_file.with_context(|| {
+            format!(
+                "there is no wharfage.toml beside or above {}; set `config` in it, or give --plugin",
+                file.display()
+            )
+        })?;
+        let loaded = load_harness(&config_file, suite.env.clone(), args.plugin.as_deref())?;
+        harness.insert(loaded).live_databases = args.live_databases;
+    } else {
+        warn_of_stale_builds(own_plugin.as_deref().into_iter());
+    }
+    let own_plugin = own_plugin.filter(|_| cases.iter().any(is_recorded));
+    let runners = Runners {
+        harness,
+        recorded: own_plugin.as_deref().map(Harness::compile).transpose()?,
+    };
     if !global.json {
         output::line(text::printable(&file.to_string_lossy()))?;
     }
 
     let mut results = Vec::new();
-    for case in &suite.cases {
-        if let Some(wanted) = &args.only
-            && !case.name.contains(wanted)
-        {
-            continue;
-        }
-        let (report, differences) = match suite.run(&harness, case).await {
+    for case in cases {
+        let (report, differences) = match suite.run(&runners, case).await {
             Ok((report, differences)) => (report.to_json(), differences),
             // A plugin that does not load would fail every case with the same error.
             Err(error) if error.is::<config::Report>() => return Err(error),

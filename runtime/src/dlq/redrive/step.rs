@@ -15,7 +15,7 @@ use crate::{
     config::{OnProcess, Queue},
     dlq::{
         Dlq, DlqError, ScanCondition,
-        act::{ActionResults, RetryMode, Targets},
+        act::{Action, ActionResults, RetryMode, Targets},
     },
     model::{millis, now_ms, text},
     storage::store::{JobState, LetterOutcome, Redrive},
@@ -161,9 +161,12 @@ impl Dlq {
         }
         let ids = self.store.pending_letters(job).await?;
         let targets = Targets::from_ids(ids.iter().cloned(), OnProcess::Retry);
-        let mode = RetryMode::Redrive(job.id.clone());
+        let action = Action {
+            actor: &job.actor,
+            mode: RetryMode::Redrive(job.id.clone()),
+        };
         let mut results = ActionResults::default();
-        let acted = self.act(queue, targets, &mode, &mut results).await;
+        let acted = self.act(queue, targets, &action, &mut results).await;
 
         let sent = results.retried_ids.len() as u32;
         if sent > 0 {

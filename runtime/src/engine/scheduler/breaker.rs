@@ -9,6 +9,9 @@
 //! | Open | A success | The breaker closes. |
 //! | Open | A retryable failure | The task is held, and spends no attempt. |
 //! | Open | A permanent failure | That proves nothing, so the next task probes at once. |
+//! | Open | No task comes for a probe | The host fetches a held task from its wait queue. |
+
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -19,6 +22,8 @@ use crate::{
 };
 
 const MAX_REASON_BYTES: usize = 300;
+/// Fetching a task means reading the wait queues, so a probe must be at least this late.
+const MIN_LATENESS_TO_FETCH: Duration = Duration::from_secs(5);
 
 pub enum Breaker {
     Closed { failures_in_a_row: u32 },
@@ -34,6 +39,9 @@ pub struct Opening {
     next_probe: Instant,
     /// The time of the probe for which a held task is already due back.
     probe_has_task: Instant,
+    probe_every: Duration,
+    /// Whether a task has been held since the last fetch, so that another fetch may find one.
+    may_have_held_tasks: bool,
 }
 
 /// How a task got past the breaker.
@@ -84,6 +92,8 @@ impl Breaker {
         let Self::Open(opening) = self else {
             return Ok(Passage::WhileClosed);
         };
+        // A probe counts too, because the tasks that were held before it are still waiting.
+        opening.may_have_held_tasks = true;
         if opening.next_probe <= now {
             opening.next_probe = now + config.probe_every;
             return Ok(Passage::AsProbe);
@@ -96,6 +106,15 @@ impl Breaker {
         opening.probe_has_task = opening.next_probe;
         let until_probe = opening.next_probe - now;
         Err(Hold::lasting(until_probe, HoldReason::BreakerOpen))
+    }
+
+    /// Returns true, once, when a probe is overdue and the held tasks are all in long waits.
+    pub fn take_overdue_probe(&mut self, now: Instant) -> bool {
+        let Self::Open(opening) = self else {
+            return false;
+        };
+        let overdue_at = opening.next_probe + opening.probe_every.max(MIN_LATENESS_TO_FETCH);
+        overdue_at <= now && std::mem::take(&mut opening.may_have_held_tasks)
     }
 
     /// Records how a run ended. The error says that the task is held instead of being retried.
@@ -117,13 +136,16 @@ impl Breaker {
                         reason: text::shorten(reason, MAX_REASON_BYTES),
                         next_probe: now + config.probe_every,
                         probe_has_task: now,
+                        probe_every: config.probe_every,
+                        may_have_held_tasks: false,
                     });
                 }
             }
             (Self::Open(opening), RunResult::PermanentFailure) => opening.next_probe = now,
             // The task backs off. If it came back for each probe, one task that can never succeed
             // would keep the breaker open.
-            (Self::Open(_), RunResult::RetryableFailure(_)) => {
+            (Self::Open(opening), RunResult::RetryableFailure(_)) => {
+                opening.may_have_held_tasks = true;
                 return Err(Hold::with_backoff(HoldReason::FailedWhileBreakerOpen));
             }
         }
@@ -133,8 +155,6 @@ impl Breaker {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::{Passage::*, RunResult::*, *};
 
     #[test]
@@ -165,6 +185,8 @@ mod tests {
 
         breaker.record(config, PermanentFailure, at(61)).unwrap();
         assert_eq!(breaker.admit(config, at(61)), Ok(AsProbe));
+        let overdue = [120, 121, 999].map(|n| breaker.take_overdue_probe(at(n)));
+        assert_eq!(overdue, [false, true, false]);
         breaker.record(config, Success, at(62)).unwrap();
         assert!(breaker.is_idle());
     }

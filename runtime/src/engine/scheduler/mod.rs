@@ -75,6 +75,8 @@ pub struct Scheduler {
     slots: Mutex<Slots>,
     connections: Mutex<Connections>,
     pauses: RwLock<Vec<Pause>>,
+    /// The breakers that have closed since [`Self::take_closed_breakers`] was last called.
+    closed_breakers: Mutex<Vec<BreakerName>>,
     /// The bytes that each consumer may keep in messages whose tasks have not started.
     consumer_budget: AtomicUsize,
     /// Limits how many large bodies are decoded at once.
@@ -118,6 +120,23 @@ pub struct LaneLoad {
     pub is_congested: bool,
 }
 
+/// Names the breaker of one partner on one route.
+pub struct BreakerName {
+    pub queue: String,
+    pub route: String,
+    pub partner: Option<String>,
+}
+
+impl BreakerName {
+    fn of(lane: &Lane) -> Self {
+        Self {
+            queue: lane.queue.clone(),
+            route: lane.route.clone(),
+            partner: lane.partner.clone(),
+        }
+    }
+}
+
 impl Hold {
     pub fn with_backoff(reason: HoldReason) -> Self {
         Self {
@@ -145,6 +164,7 @@ impl Scheduler {
             slots: Mutex::new(Slots::new(&config.limits)),
             connections: Mutex::default(),
             pauses: RwLock::default(),
+            closed_breakers: Mutex::default(),
             consumer_budget: AtomicUsize::new(0),
             large_decodes: Arc::new(Semaphore::new(cores)),
             huge_decodes: Arc::new(Semaphore::new(1)),
@@ -172,6 +192,9 @@ impl Scheduler {
                 })
             });
             if !is_still_configured {
+                if lane.breaker.opening().is_some() {
+                    self.note_breaker_closed(lane);
+                }
                 lane.breaker = Default::default();
                 // Otherwise the runs that are still going on could open it again.
                 lane.limits.breaker = None;
@@ -272,6 +295,27 @@ impl Scheduler {
                 since: opening.epoch_ms,
             })
         })
+    }
+
+    pub fn take_closed_breakers(&self) -> Vec<BreakerName> {
+        std::mem::take(&mut self.closed_breakers.lock())
+    }
+
+    /// Returns the open breakers that have had no task to probe with.
+    pub fn take_overdue_probes(&self) -> Vec<BreakerName> {
+        let now = Instant::now();
+        let mut slots = self.slots.lock();
+        let real_lanes = slots.lanes.values_mut().filter(|lane| !lane.is_dry_run);
+        let name_if_overdue = |lane: &mut Lane| {
+            lane.breaker
+                .take_overdue_probe(now)
+                .then(|| BreakerName::of(lane))
+        };
+        real_lanes.filter_map(name_if_overdue).collect()
+    }
+
+    fn note_breaker_closed(&self, lane: &Lane) {
+        self.closed_breakers.lock().push(BreakerName::of(lane));
     }
 
     fn read_lanes<T>(&self, read: impl FnMut(&Lane) -> Option<T>) -> Vec<T> {

@@ -134,7 +134,10 @@ impl Ticket {
                 let reason = &opening.reason;
                 tracing::warn!(queue, route, partner, reason, "breaker opened");
             }
-            None if was_open => tracing::info!(queue, route, partner, "breaker closed"),
+            None if was_open => {
+                tracing::info!(queue, route, partner, "breaker closed");
+                self.scheduler.note_breaker_closed(lane);
+            }
             _ => {}
         }
         answer

@@ -285,6 +285,7 @@ impl Runnable for Rig {
                 outcome,
                 effects,
                 took,
+                taped: None,
             }
         })
     }

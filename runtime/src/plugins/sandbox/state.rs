@@ -34,12 +34,16 @@ impl State {
     /// Prepares a reused instance for its next run.
     pub fn begin_run(&mut self, run: Arc<RunContext>) {
         self.log.begin_run(run.clone());
+        if let Some(wasi) = &self.wasi {
+            wasi.begin_run(run.clone());
+        }
         self.run = run;
     }
 
     /// Ends the run, and returns what its capabilities collected.
     pub fn end_run(&mut self) -> RunStates {
         self.log.flush();
+        self.run.tape.stop();
         self.capabilities.close();
         std::mem::take(&mut self.capabilities)
     }

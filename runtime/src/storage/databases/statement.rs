@@ -1,7 +1,9 @@
 //! A plugin's statement, its parameters and its rows, checked the same way for every engine.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use super::{SqlError, SqlErrorKind};
-use crate::model::text;
+use crate::model::{payload, text};
 
 /// The bytes that a value takes besides its contents.
 const VALUE_OVERHEAD_BYTES: usize = size_of::<Value>();
@@ -14,18 +16,31 @@ pub const FIRST_WORDS: &[&str] = &[
 ];
 
 /// A parameter, or the value of a column. It has the same cases as `value` in plugin.wit.
-#[derive(Clone, Debug, PartialEq)]
+/// Its JSON is part of the format of recordings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Value {
     Null,
     Boolean(bool),
     Integer(i64),
-    Real(f64),
+    Real(#[serde(serialize_with = "write_real", deserialize_with = "read_real")] f64),
     Text(String),
-    Blob(Vec<u8>),
+    Blob(#[serde(with = "payload")] Vec<u8>),
     Timestamp(String),
     Decimal(String),
     Uuid(String),
     Json(String),
+}
+
+/// A real number is written as text, because JSON has no infinity and its parsers round.
+fn write_real<S: Serializer>(number: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{number:?}"))
+}
+
+fn read_real<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    String::deserialize(deserializer)?
+        .parse()
+        .map_err(de::Error::custom)
 }
 
 /// A plugin's statement, after the checks of [`Statement::new`].
@@ -44,7 +59,7 @@ pub struct QueryResult {
     /// How many rows the statement changed.
     pub changed: u64,
     /// How much of the row limit the rows have used.
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Statement {

@@ -15,14 +15,14 @@ use crate::{
 /// The catalogue is for finding and understanding letters. Only the queue has their whole bodies.
 const MAX_BODY_BYTES: usize = 64 << 10;
 pub(super) const COLUMNS: &str = "
-    id, failed_at, auto_retried, retries, category, severity, task_type, partner, route, plugin,
-    digest, code, reason, body_hash, body_size, body_kind, properties, headers, body";
+    failure_group, id, failed_at, auto_retried, retries, category, severity, task_type, partner,
+    route, plugin, digest, code, reason, body_hash, body_size, body_kind, properties, headers, body";
 
 /// A letter that is already in the catalogue only gets a new `seen_at`.
 static UPSERT: LazyLock<String> = LazyLock::new(|| {
     let values: Vec<_> = (1..=23).map(|number| format!("${number}")).collect();
     format!(
-        "INSERT INTO wharfage_letters (queue, seen_at, search, failure_group, {COLUMNS})
+        "INSERT INTO wharfage_letters (queue, seen_at, search, {COLUMNS})
          VALUES ({}) ON CONFLICT (queue, id) DO UPDATE SET seen_at = excluded.seen_at",
         values.join(", ")
     )
@@ -42,6 +42,8 @@ pub enum BodyKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
     pub letter: Letter,
+    /// The id of its failure group. A letter stays in the group that it was first listed in.
+    pub group: String,
     pub body_hash: String,
     pub body_size: i64,
     pub body_kind: BodyKind,
@@ -57,6 +59,12 @@ impl Entry {
         let message = view.message;
         let bytes = view.body.as_ref().copied().unwrap_or(&message.body);
         let (body_kind, body) = match (&view.json, str::from_utf8(bytes)) {
+            // The white space around the JSON is kept, so that a replay needs no scan for the body.
+            (Ok(json), Ok(text))
+                if bytes.len() <= MAX_BODY_BYTES && text.trim_ascii() == json.get() =>
+            {
+                (BodyKind::Json, text.to_owned())
+            }
             (Ok(json), _) if bytes.len() <= MAX_BODY_BYTES => {
                 (BodyKind::Json, json.get().to_owned())
             }
@@ -78,6 +86,7 @@ impl Entry {
         // Writing to memory cannot fail.
         let _ = headers.collect_map(stable_headers);
         Self {
+            group: group::id(&letter),
             letter,
             body_hash: fingerprint(&[&message.body]),
             body_size: bytes.len() as i64,
@@ -118,6 +127,7 @@ impl Entry {
     pub(super) fn upsert(self, queue: &str, seen_at: i64) -> Statement {
         let Self {
             letter,
+            group,
             body_hash,
             body_size,
             body_kind,
@@ -144,7 +154,7 @@ impl Entry {
             queue,
             seen_at,
             search,
-            group::id(&letter),
+            group,
             letter.id,
             letter.failed_at,
             i64::from(letter.auto_retried),
@@ -185,6 +195,7 @@ impl Entry {
         };
         Ok(Self {
             letter,
+            group: row.get("failure_group")?,
             body_hash: row.get("body_hash")?,
             body_size: row.get("body_size")?,
             body_kind: row.parse("body_kind", "json, text or base64")?,

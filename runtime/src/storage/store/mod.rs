@@ -8,6 +8,7 @@ mod audit;
 mod entry;
 mod filter;
 mod groups;
+mod history;
 mod holds;
 mod keys;
 mod letter_lists;
@@ -19,7 +20,7 @@ mod releases;
 mod sequences;
 mod sweep;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tracker_lists;
 mod trackers;
 
@@ -27,6 +28,11 @@ pub use audit::Change;
 pub use entry::{BodyKind, Entry};
 pub use filter::Filter;
 pub use groups::Group;
+pub use history::{
+    CountFilter, CountGrouping, EventDetail, EventKind, Gap, GapCause, KeptLine, LineFilter,
+    MinuteCount, OutcomeCounts, RunLine, StoredRecording, TaskEvent, TaskFilter, TaskRow,
+    TaskUpdate,
+};
 pub use holds::{OpenBreaker, Pause};
 pub use keys::{KeyScope, KeyValue, KeyWrites};
 pub use letter_lists::{ListedLetter, Order, Outline};
@@ -66,6 +72,16 @@ const MIGRATIONS: Migrations = &[
         ),
     },
     Migration::for_both(include_str!("migrations/005.sql")),
+    Migration {
+        sqlite: concat!(
+            include_str!("migrations/006.sql"),
+            include_str!("migrations/006.sqlite.sql")
+        ),
+        postgres: concat!(
+            include_str!("migrations/006.sql"),
+            include_str!("migrations/006.postgres.sql")
+        ),
+    },
 ];
 
 /// The host's durable state. It connects when it is first used.

@@ -11,7 +11,8 @@ use crate::{
 pub const SWEEP_BATCH: u64 = 500;
 const DAY_MS: i64 = 86_400_000;
 const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
-/// How long a queue's letters and redrives stay after the last host that had the queue configured.
+/// How long a queue's letters, redrives and history stay after the last host that had it
+/// configured.
 const REMOVED_QUEUE_RETENTION_MS: i64 = 30 * DAY_MS;
 
 /// A duplicate of a finished task comes back within one wait, unless every host is down meanwhile.
@@ -31,6 +32,7 @@ impl Store {
     pub async fn sweep(&self, retention: &Retention, now: i64) -> Result<u64, StoreError> {
         let mut deletes = self.deletes_of_expired(retention, now);
         for queue in self.removed_queues(now).await? {
+            deletes.extend(self.deletes_of_history(&queue, i64::MAX));
             deletes.extend(self.deletes_of_queue(&queue));
         }
         let mut deleted = 0;
@@ -38,6 +40,40 @@ impl Store {
             deleted += self.db.execute([delete]).await?;
         }
         Ok(deleted)
+    }
+
+    /// Deletes one small batch of each kind of row that a queue's history has from before `time`,
+    /// and returns how many rows that was.
+    pub async fn sweep_history(&self, queue: &str, time: i64) -> Result<u64, StoreError> {
+        let mut deleted = 0;
+        for delete in self.deletes_of_history(queue, time) {
+            deleted += self.db.execute([delete]).await?;
+        }
+        Ok(deleted)
+    }
+
+    /// A task takes its labels, events and lines with it. A task that is still going on, or whose
+    /// id keeps being used, loses only its old events and lines.
+    pub(super) fn deletes_of_history(&self, queue: &str, time: i64) -> [Statement; 5] {
+        let is_finished =
+            "queue = $1 AND updated_at < $2 AND (next_run_at IS NULL OR next_run_at < $2)";
+        let of_old_task = "task IN (SELECT number FROM wharfage_tasks
+            WHERE queue = $1 AND created_at < $2 AND updated_at > created_at)";
+        // The plus keeps SQLite from reading the old lines of every queue.
+        let deletes = [
+            self.delete_batch("wharfage_tasks", is_finished),
+            self.delete_batch(
+                "wharfage_task_events",
+                &format!("{of_old_task} AND last_at < $2"),
+            ),
+            self.delete_batch(
+                "wharfage_task_lines",
+                &format!("{of_old_task} AND +at < $2"),
+            ),
+            self.delete_batch("wharfage_counts", "queue = $1 AND minute_at < $2"),
+            self.delete_batch("wharfage_gaps", "queue = $1 AND ended_at < $2"),
+        ];
+        deletes.map(|delete| sql!(delete, queue, time))
     }
 
     /// Records that this host has these work queues in its configuration. Call it before each round
@@ -112,6 +148,8 @@ impl Store {
         let is_empty_job = "queue = $1
             AND NOT EXISTS (SELECT 1 FROM wharfage_redriven WHERE job = wharfage_redrives.id)";
         let is_empty_queue = "queue = $1
+            AND NOT EXISTS (SELECT 1 FROM wharfage_tasks WHERE queue = $1)
+            AND NOT EXISTS (SELECT 1 FROM wharfage_counts WHERE queue = $1)
             AND NOT EXISTS (SELECT 1 FROM wharfage_groups WHERE queue = $1)
             AND NOT EXISTS (SELECT 1 FROM wharfage_redrives WHERE queue = $1)";
         let deletes = [

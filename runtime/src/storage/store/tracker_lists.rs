@@ -30,6 +30,12 @@ pub struct TrackerFilter {
     pub status: Option<String>,
     /// One of the key's values.
     pub key: Option<String>,
+    pub id: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Selects trackers that last changed at or after this time.
+    pub since: Option<i64>,
+    /// Selects trackers that were created at or before this time.
+    pub until: Option<i64>,
     /// Selects trackers whose lease had run out by this time.
     pub stuck_at: Option<i64>,
     /// Selects the ids after this one. The list is then in the order of ids, which does not change
@@ -59,8 +65,12 @@ impl Store {
         &self,
         filter: &TrackerFilter,
     ) -> Result<BTreeMap<String, i64>, StoreError> {
-        let needs_other_columns =
-            filter.partner.is_some() || filter.task_type.is_some() || filter.key.is_some();
+        let needs_other_columns = filter.partner.is_some()
+            || filter.task_type.is_some()
+            || filter.key.is_some()
+            || !filter.labels.is_empty()
+            || filter.since.is_some()
+            || filter.until.is_some();
         let index = if needs_other_columns {
             self.unless_queue_is_small(BY_TIME, filter).await?
         } else {
@@ -115,14 +125,23 @@ impl Store {
     ) -> Statement {
         let mut select = sql!(format!("SELECT {columns} FROM wharfage_trackers")).search();
         if self.db.is_sqlite() {
-            select = select.append(&format!("INDEXED BY {sqlite_index}"));
+            let index = filter.id.as_ref().map_or(sqlite_index, |_| BY_ID);
+            select = select.append(&format!("INDEXED BY {index}"));
+        }
+        select = select.append("WHERE 1 = 1");
+        // SQLite's `LIKE` would ignore letter case.
+        for (name, value) in &filter.labels {
+            let entry = format!("{}:{}", to_json(name), to_json(value));
+            select = select.append_with("AND replace(labels, ?, '') <> labels", entry);
         }
         let key_pattern = filter
             .key
             .as_ref()
             .map(|key| like_containing(&to_json(key)));
         select
-            .append("WHERE 1 = 1")
+            .append_if("AND id = ?", filter.id.as_deref())
+            .append_if("AND updated_at >= ?", filter.since)
+            .append_if("AND created_at <= ?", filter.until)
             .append_if("AND queue = ?", filter.queue.as_deref())
             .append_if("AND partner = ?", filter.partner.as_deref())
             .append_if("AND task_type = ?", filter.task_type.as_deref())

@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::{
-    model::text,
-    plugins::{Record, redact, run_context::RunContext, sandbox::wit::context::Level},
+    model::{now_ms, text},
+    plugins::{
+        Record, recording::Audience, redact, run_context::RunContext, sandbox::wit::context::Level,
+    },
     telemetry::recent,
 };
 
@@ -115,10 +117,17 @@ impl RunLog {
         output.drain(..excess);
     }
 
-    /// Sends a line to the run's observer if it has one, and otherwise to the host's log.
+    /// Sends a line to the run's observer if it has one, and otherwise to the host's log. The
+    /// tape gets the line whatever its level, in case the run fails.
     fn emit(&mut self, level: Level, line: &str) {
-        if self.run.observer.is_none() && !is_enabled(level) {
-            return;
+        let at = now_ms();
+        if self.run.observer.is_none() {
+            self.run
+                .tape
+                .add_line(at, level_name(level), audience(level), line);
+            if !is_enabled(level) {
+                return;
+            }
         }
         let Some(text) = self.charge(line) else {
             return;
@@ -141,7 +150,7 @@ impl RunLog {
             Level::Error => tracing::error!(target: "plugin", plugin, task, text),
         }
         let partner = run.partner.as_deref();
-        recent::add(level_name(level), plugin, partner, task, &text);
+        recent::add(at, level_name(level), plugin, partner, task, &text);
     }
 
     /// Counts a line against `limits.log`, and returns the text to show for it, if any.
@@ -159,6 +168,14 @@ impl RunLog {
 
     fn sanitize(&self, line: &str, max_bytes: usize) -> String {
         text::shorten(&redact(&self.run.plugin, line), max_bytes)
+    }
+}
+
+/// An author who writes a debugging line does not expect other partners to read it.
+fn audience(level: Level) -> Audience {
+    match level {
+        Level::Trace | Level::Debug if !is_enabled(level) => Audience::Recording,
+        _ => Audience::Task,
     }
 }
 

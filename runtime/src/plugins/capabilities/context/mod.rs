@@ -4,11 +4,13 @@ mod log;
 
 pub use log::{Log, Stream};
 
+use super::wasi::wall_time;
 use crate::{
-    model::{now_ms, text},
+    model::text,
     plugins::{
         Record,
         host_call::{HostCall, dispatch},
+        recording::Question,
         redact,
         run_context::RunContext,
         sandbox::{
@@ -32,13 +34,15 @@ impl Host for State {
     }
 
     async fn setting(&mut self, name: String) -> Option<String> {
-        let answer = dispatch(&self.run, &mut (), ReadSetting { name }).await;
-        answer.unwrap_or_default()
+        // A recording keeps all of the settings, so reading one is not a call that it needs.
+        let plugin = &self.run.plugin;
+        let setting = self.run.route_settings.get(&name);
+        let setting = setting.or_else(|| plugin.settings.get(&name)).cloned();
+        setting.or_else(|| Some(plugin.secrets.get(&name)?.expose().to_owned()))
     }
 
     async fn now_ms(&mut self) -> u64 {
-        let answer = dispatch(&self.run, &mut (), ReadClock).await;
-        answer.unwrap_or_default()
+        wall_time(&self.run).as_millis() as u64
     }
 
     async fn stage(&mut self, name: String) {
@@ -73,49 +77,13 @@ impl HostCall for WriteLine {
         Ok(())
     }
 
+    fn question(&self, _: &Log) -> Option<Question> {
+        None
+    }
+
     async fn perform(self, _: &RunContext, log: &mut Log) -> Result<(), HostError> {
         log.write(self.level, &self.message);
         Ok(())
-    }
-}
-
-#[derive(Clone)]
-struct ReadSetting {
-    name: String,
-}
-
-impl HostCall for ReadSetting {
-    type State = ();
-    type Answer = Option<String>;
-
-    fn authorize(&self, _: &RunContext) -> Result<(), HostError> {
-        Ok(())
-    }
-
-    async fn perform(self, run: &RunContext, (): &mut ()) -> Result<Option<String>, HostError> {
-        let name = &self.name;
-        let setting = run.route_settings.get(name);
-        if let Some(value) = setting.or_else(|| run.plugin.settings.get(name)) {
-            return Ok(Some(value.clone()));
-        }
-        let secret = run.plugin.secrets.get(name);
-        Ok(secret.map(|secret| secret.expose().to_owned()))
-    }
-}
-
-#[derive(Clone)]
-struct ReadClock;
-
-impl HostCall for ReadClock {
-    type State = ();
-    type Answer = u64;
-
-    fn authorize(&self, _: &RunContext) -> Result<(), HostError> {
-        Ok(())
-    }
-
-    async fn perform(self, _: &RunContext, (): &mut ()) -> Result<u64, HostError> {
-        Ok(now_ms().try_into().unwrap_or(0))
     }
 }
 
@@ -130,6 +98,10 @@ impl HostCall for SetStage {
 
     fn authorize(&self, _: &RunContext) -> Result<(), HostError> {
         Ok(())
+    }
+
+    fn question(&self, (): &()) -> Option<Question> {
+        None
     }
 
     async fn perform(self, run: &RunContext, (): &mut ()) -> Result<(), HostError> {
@@ -164,6 +136,10 @@ impl HostCall for Annotate {
 
     fn authorize(&self, _: &RunContext) -> Result<(), HostError> {
         Ok(())
+    }
+
+    fn question(&self, (): &()) -> Option<Question> {
+        None
     }
 
     async fn perform(self, run: &RunContext, (): &mut ()) -> Result<bool, HostError> {

@@ -13,6 +13,7 @@ pub use grant::{GRANT_KEY, Mount, read_grant};
 
 use crate::plugins::{
     host_call::{HostCall, dispatch, invalid, quoted},
+    recording::Question,
     run_context::RunContext,
     sandbox::{
         State,
@@ -69,6 +70,11 @@ impl HostCall for ReadSize {
         self.0.authorize(run)
     }
 
+    fn question(&self, _: &RunState) -> Option<Question> {
+        let Location { mount, path } = self.0.clone();
+        Some(Question::FileSize { mount, path })
+    }
+
     async fn perform(self, run: &RunContext, state: &mut RunState) -> Result<u64, HostError> {
         let size = |file: &File| Ok(file.metadata()?.len());
         state.with_file(run, self.0, size).await
@@ -88,6 +94,16 @@ impl HostCall for ReadRange {
 
     fn authorize(&self, run: &RunContext) -> Result<(), HostError> {
         self.location.authorize(run)
+    }
+
+    fn question(&self, _: &RunState) -> Option<Question> {
+        let Location { mount, path } = self.location.clone();
+        Some(Question::ReadFile {
+            mount,
+            path,
+            offset: self.offset,
+            max_bytes: self.max_bytes,
+        })
     }
 
     async fn perform(self, run: &RunContext, state: &mut RunState) -> Result<Vec<u8>, HostError> {

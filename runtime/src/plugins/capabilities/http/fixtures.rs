@@ -36,6 +36,10 @@ impl Replies {
         std::mem::take(&mut self.0.lock())
     }
 
+    pub(super) fn has_reply_for(&self, request: &Request) -> bool {
+        self.0.lock().iter().any(|reply| reply.fits(request))
+    }
+
     /// Uses up the first reply that fits the request, if there is one.
     pub(super) fn answer(&self, request: &Request) -> Option<Result<Response, HostError>> {
         let mut replies = self.0.lock();

@@ -63,12 +63,9 @@ impl wit::http::Host for State {
         };
 
         let response = session.send(request).await?;
-        let headers = response.headers().iter();
         Ok(wit::http::Response {
             status: response.status().as_u16(),
-            headers: headers
-                .map(|(name, value)| (name.to_string(), as_text(value.as_bytes())))
-                .collect(),
+            headers: to_fields(response.headers()),
             body: response.body().to_vec(),
         })
     }
@@ -103,6 +100,13 @@ impl RunState {
         failure.reason = format!("{reason} ({})", error.message);
         failure
     }
+}
+
+fn to_fields(headers: &HeaderMap) -> Fields {
+    let to_field = |(name, value): (&HeaderName, &HeaderValue)| {
+        (name.as_str().to_owned(), as_text(value.as_bytes()))
+    };
+    headers.iter().map(to_field).collect()
 }
 
 fn parse_headers(fields: &Fields) -> Result<HeaderMap, HostError> {

@@ -8,9 +8,10 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 use super::{
-    HttpGrant, Response, client,
+    HttpGrant, Response, client, parse_headers,
     reach::{Reach, reach},
     session::{BodyBuffer, Session},
+    to_fields,
 };
 use crate::{
     model::text,
@@ -18,6 +19,7 @@ use crate::{
         Record, Simulation,
         host_call::{HostCall, invalid, over_limit},
         observer::{as_json, as_text},
+        recording::{Answer, Question, Recordable, excerpt},
         run_context::RunContext,
         sandbox::wit::{ErrorKind, HostError},
     },
@@ -47,6 +49,23 @@ impl HostCall for Request {
         self.check_head()
     }
 
+    fn question(&self, _: &Arc<Session>) -> Option<Question> {
+        Some(Question::Http {
+            method: self.method.as_str().to_owned(),
+            url: self.url.as_str().to_owned(),
+            headers: to_fields(&self.headers),
+            body: excerpt(&self.body),
+        })
+    }
+
+    fn has_fixture(&self, simulation: &Simulation) -> bool {
+        matches!(simulation, Simulation::Replay(replies) if replies.has_reply_for(self))
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
     async fn perform(
         self,
         run: &RunContext,
@@ -68,18 +87,20 @@ impl HostCall for Request {
                 return self.perform(run, session).await;
             }
             Simulation::Trial => (self.method.to_string(), "a trial sends only GET and HEAD"),
-            Simulation::Fixtures(replies) => match replies.answer(&self) {
-                Some(answer) => {
-                    let response = answer?;
-                    // A prepared reply is held to `limits.http`, as a real one would be.
-                    session.append(&mut BodyBuffer::default(), response.body())?;
-                    return Ok(response);
+            Simulation::Fixtures(replies) | Simulation::Replay(replies) => {
+                match replies.answer(&self) {
+                    Some(answer) => {
+                        let response = answer?;
+                        // A prepared reply is held to `limits.http`, as a real one would be.
+                        session.append(&mut BodyBuffer::default(), response.body())?;
+                        return Ok(response);
+                    }
+                    None => (
+                        format!("{} {}", self.method, self.url),
+                        "no request leaves in this rehearsal",
+                    ),
                 }
-                None => (
-                    format!("{} {}", self.method, self.url),
-                    "no request leaves in this rehearsal",
-                ),
-            },
+            }
         };
         if let Some(observer) = &run.observer {
             observer.transcript.lock().unanswered.push(unanswered);
@@ -102,6 +123,38 @@ impl HostCall for Request {
                 "error": answer.as_ref().err().map(|error| &error.message),
             }),
         })
+    }
+}
+
+impl Recordable for Response {
+    fn size(&self) -> usize {
+        let headers = self.headers().iter();
+        let header_bytes = headers.map(|(name, value)| name.as_str().len() + value.len());
+        self.body().len() + header_bytes.sum::<usize>()
+    }
+
+    fn to_answer(&self) -> Answer {
+        // The body is copied, because the response counts against `limits.http` while it lives.
+        Answer::Response {
+            status: self.status().as_u16(),
+            headers: to_fields(self.headers()),
+            body: self.body().to_vec(),
+        }
+    }
+
+    fn from_answer(answer: Answer) -> Option<Self> {
+        let Answer::Response {
+            status,
+            headers,
+            body,
+        } = answer
+        else {
+            return None;
+        };
+        let mut response = Self::new(body.into());
+        *response.status_mut() = status.try_into().ok()?;
+        *response.headers_mut() = parse_headers(&headers).ok()?;
+        Some(response)
     }
 }
 

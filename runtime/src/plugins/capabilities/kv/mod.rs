@@ -13,6 +13,7 @@ use crate::{
         Record, Simulation,
         host_call::{HostCall, dispatch, invalid, over_limit},
         observer::as_text,
+        recording::{Question, excerpt},
         run_context::RunContext,
         sandbox::{
             State,
@@ -92,6 +93,11 @@ impl HostCall for Get {
         authorize_key(run, &self.key)
     }
 
+    fn question(&self, state: &RunState) -> Option<Question> {
+        let key = self.key.clone();
+        (!state.pending.writes.contains_key(&key)).then_some(Question::GetKey { key })
+    }
+
     async fn perform(
         self,
         run: &RunContext,
@@ -116,6 +122,13 @@ impl HostCall for Write {
         authorize_key(run, &self.key)
     }
 
+    fn question(&self, _: &RunState) -> Option<Question> {
+        Some(Question::WriteKey {
+            key: self.key.clone(),
+            value: self.stored.as_ref().map(|stored| excerpt(&stored.value)),
+        })
+    }
+
     async fn perform(self, run: &RunContext, state: &mut RunState) -> Result<(), HostError> {
         state.write(run, self.key, self.stored)
     }
@@ -135,6 +148,14 @@ impl HostCall for Swap {
 
     fn authorize(&self, run: &RunContext) -> Result<(), HostError> {
         authorize_key(run, &self.key)
+    }
+
+    fn question(&self, _: &RunState) -> Option<Question> {
+        Some(Question::SwapKey {
+            key: self.key.clone(),
+            expected: self.expected.as_deref().map(excerpt),
+            value: excerpt(&self.stored.value),
+        })
     }
 
     async fn perform(self, run: &RunContext, state: &mut RunState) -> Result<bool, HostError> {
@@ -167,7 +188,7 @@ impl HostCall for Swap {
     ) -> Result<bool, HostError> {
         match simulation {
             // A test has a store of its own.
-            Simulation::Fixtures(_) => self.perform(run, state).await,
+            Simulation::Fixtures(_) | Simulation::Replay(_) => self.perform(run, state).await,
             // A trial reads the real store, so the swap becomes a write that is never committed.
             Simulation::Trial => {
                 let is_expected = state.get(run, &self.key).await? == self.expected;
@@ -176,6 +197,12 @@ impl HostCall for Swap {
                 }
                 Ok(is_expected)
             }
+        }
+    }
+
+    fn note_replayed(&self, state: &mut RunState, is_swapped: &bool) {
+        if *is_swapped {
+            state.pending.writes.remove(&self.key);
         }
     }
 

@@ -10,6 +10,7 @@ use crate::{
     plugins::{
         Record,
         host_call::{HostCall, invalid, quoted},
+        recording::{Question, excerpt},
         run_context::RunContext,
         sandbox::wit::{self, HostError},
     },
@@ -40,6 +41,15 @@ impl HostCall for wit::outbox::Email {
             })?;
         }
         Ok(())
+    }
+
+    fn question(&self, _: &RunState) -> Option<Question> {
+        let recipients = self.to.iter().take(MAX_RECIPIENTS + 1);
+        Some(Question::Mail {
+            to: recipients.map(|to| excerpt(to.as_bytes())).collect(),
+            subject: excerpt(self.subject.as_bytes()),
+            text: excerpt(self.text.as_bytes()),
+        })
     }
 
     async fn perform(self, run: &RunContext, outbox: &mut RunState) -> Result<(), HostError> {

@@ -13,6 +13,7 @@ use crate::{
         Record,
         host_call::{HostCall, invalid, over_limit, quoted},
         observer::{as_json, as_text},
+        recording::{Question, excerpt},
         run_context::RunContext,
         sandbox::wit::{self, HostError},
     },
@@ -35,6 +36,14 @@ impl HostCall for wit::outbox::Message {
             let exchange = quoted(&self.exchange);
             let routing_key = quoted(&self.routing_key);
             format!("publish to exchange {exchange} with routing key {routing_key}")
+        })
+    }
+
+    fn question(&self, _: &RunState) -> Option<Question> {
+        Some(Question::Publish {
+            exchange: excerpt(self.exchange.as_bytes()),
+            routing_key: excerpt(self.routing_key.as_bytes()),
+            body: excerpt(&self.body),
         })
     }
 

@@ -20,6 +20,7 @@ use crate::{
     plugins::{
         ConnectionPermit, Record,
         host_call::{HostCall, dispatch, quoted},
+        recording::{Answer, Question, Recordable},
         run_context::RunContext,
         sandbox::{
             State,
@@ -113,6 +114,15 @@ impl HostCall for Statement {
         })
     }
 
+    fn question(&self, _: &RunState) -> Option<Question> {
+        Some(Question::sql(
+            &self.database,
+            &self.sql,
+            &self.params,
+            self.wants_rows,
+        ))
+    }
+
     async fn perform(
         self,
         run: &RunContext,
@@ -124,7 +134,10 @@ impl HostCall for Statement {
 
     fn record(&self, run: &RunContext, answer: &Result<QueryResult, HostError>) -> Option<Record> {
         // A statement without a grant never reached a database.
-        granted_database(run, &self.database).filter(|_| run.is_handler())?;
+        let is_granted = granted_database(run, &self.database).is_some() || run.is_offline_replay();
+        if !is_granted || !run.is_handler() {
+            return None;
+        }
         Some(Record::Item {
             field: "sql",
             value: json!({
@@ -135,6 +148,36 @@ impl HostCall for Statement {
                 "error": answer.as_ref().err().map(|error| &error.message),
             }),
         })
+    }
+}
+
+impl Recordable for QueryResult {
+    fn size(&self) -> usize {
+        self.bytes
+    }
+
+    fn to_answer(&self) -> Answer {
+        Answer::Rows {
+            columns: self.columns.clone(),
+            rows: self.rows.clone(),
+            changed: self.changed,
+        }
+    }
+
+    fn from_answer(answer: Answer) -> Option<Self> {
+        match answer {
+            Answer::Rows {
+                columns,
+                rows,
+                changed,
+            } => Some(Self {
+                columns,
+                rows,
+                changed,
+                bytes: 0,
+            }),
+            _ => None,
+        }
     }
 }
 

@@ -3,13 +3,18 @@
 //! A plugin has clocks and randomness, and its standard output and standard error go to the log. It
 //! has no environment variables, folders or sockets.
 
+mod clocks_and_random;
+
 use std::{
     io,
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
 };
 
 use bytes::Bytes;
+use clocks_and_random::ClocksAndRandom;
+pub(super) use clocks_and_random::wall_time;
 use tokio::io::AsyncWrite;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{
@@ -22,7 +27,7 @@ use super::{
     context::{Log, Stream},
     http::WasiHttp,
 };
-use crate::plugins::sandbox::State;
+use crate::plugins::{run_context::RunContext, sandbox::State};
 
 /// How many resources, such as streams, an instance may have open at once.
 const MAX_HANDLES: usize = 4096;
@@ -34,6 +39,7 @@ const MAX_WRITE_BYTES: usize = 64 << 10;
 /// One instance's WASI state.
 pub struct Wasi {
     context: WasiCtx,
+    clocks_and_random: ClocksAndRandom,
     pub(super) handles: ResourceTable,
     pub(super) http: Option<WasiHttp>,
 }
@@ -41,14 +47,21 @@ pub struct Wasi {
 impl Wasi {
     /// Returns the instance's WASI state, and builds it at the first call.
     pub(super) fn of(state: &mut State) -> &mut Self {
-        let log = &state.log;
-        state.wasi.get_or_insert_with(|| Box::new(Self::new(log)))
+        let new = || Box::new(Self::new(&state.log, state.run.clone()));
+        state.wasi.get_or_insert_with(new)
     }
 
-    fn new(log: &Log) -> Self {
+    pub fn begin_run(&self, run: Arc<RunContext>) {
+        self.clocks_and_random.begin_run(run);
+    }
+
+    fn new(log: &Log, run: Arc<RunContext>) -> Self {
         let mut handles = ResourceTable::new();
         handles.set_max_capacity(MAX_HANDLES);
-        let context = WasiCtx::builder()
+        let clocks_and_random = ClocksAndRandom::new(run);
+        let mut builder = WasiCtx::builder();
+        clocks_and_random.add_to(&mut builder);
+        let context = builder
             .stdout(LogWriter {
                 log: log.clone(),
                 stream: Stream::Out,
@@ -64,6 +77,7 @@ impl Wasi {
             .build();
         Self {
             context,
+            clocks_and_random,
             handles,
             http: None,
         }

@@ -20,6 +20,7 @@ macro_rules! on_both_engines {
 }
 
 mod audit;
+pub mod history;
 mod letters;
 mod marks;
 mod migrations;

@@ -194,3 +194,80 @@ async fn a_sweep_scans_no_table_that_can_be_large() {
         assert_no_table_scan(&steps);
     }
 }
+
+#[tokio::test]
+async fn tasks_are_listed_and_counted_along_the_index_of_their_narrowest_filter() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::new(&sqlite_url(&folder)).unwrap();
+    let label = |filter: &mut TaskFilter| filter.labels = [("a".into(), "b".into())].into();
+    type AddCondition = fn(&mut TaskFilter);
+    let conditions: [(AddCondition, &str); 5] = [
+        (|_| {}, "by_time (queue=? AND updated_at>?)"),
+        (label, "by_term (term=? AND last_at>?)"),
+        (
+            |filter| filter.partner = Some("A".into()),
+            "by_partner (queue=? AND partner=? AND",
+        ),
+        (
+            |filter| filter.state = Some(crate::model::TaskState::Dead),
+            "by_state (queue=? AND state=? AND",
+        ),
+        (
+            |filter| filter.id = Some("x".into()),
+            "by_id (id=? AND queue=?)",
+        ),
+    ];
+    for (add_condition, index) in conditions {
+        let mut filter = TaskFilter {
+            since: Some(1),
+            until: Some(2),
+            ..TaskFilter::default()
+        };
+        add_condition(&mut filter);
+
+        store.tasks("q", &filter, PAGE).await.unwrap();
+        store.count_tasks("q", &filter).await.unwrap();
+
+        let steps = steps_of_reads(&store).await;
+        assert_eq!(
+            steps.iter().filter(|step| step.contains(index)).count(),
+            2,
+            "{steps:#?}"
+        );
+        assert_no_table_scan(&steps);
+        if filter.id.is_none() {
+            assert_no_full_sort(&steps);
+        }
+    }
+}
+
+#[tokio::test]
+async fn history_is_swept_and_its_lines_are_found_along_indexes() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::new(&sqlite_url(&folder)).unwrap();
+    for (partner, task_id) in [(None, None), (Some("A"), None), (Some("A"), Some("x"))] {
+        let plugin = None;
+        store
+            .kept_lines(
+                &LineFilter {
+                    partner,
+                    plugin,
+                    task_id,
+                },
+                10,
+            )
+            .await
+            .unwrap();
+    }
+    let mut steps = steps_of_reads(&store).await;
+    for delete in store.deletes_of_history("q", 1) {
+        steps.extend(plan(&store, delete).await);
+    }
+    assert_no_table_scan(&steps);
+    assert!(
+        steps
+            .iter()
+            .any(|step| step.contains("wharfage_tasks_by_start")),
+        "{steps:#?}"
+    );
+}

@@ -1,77 +1,45 @@
 //! Running a version on dead letters, with nothing taking effect.
 //!
-//! The letters come from the catalogue in the store, so no queue is touched.
+//! The letters come from the catalogue in the store, so no queue is touched. A call is answered
+//! from the letter's recording if that has the same call, so a trial meets the world as it was when
+//! the letter failed. Any other call is made for real if it only reads.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
+mod tally;
+
+use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+pub use tally::{AnswerSource, Trial};
+use tally::{Finding, Tally};
 
 use super::{ReleaseError, Releases};
 use crate::{
     config::{self, Queue, Route},
     engine::{self, CommitTarget, Disposition, Origin, Ports, RoutedMessage, Scheduler},
-    letters::{group, redriven},
+    history,
+    letters::{base_of, redriven},
     model::{HoldReason, body, charset, text},
-    plugins::{Observer, Plugin, Runnable, Simulation, registry::Snapshot},
-    storage::store::{BodyKind, Entry, Filter, Order, Page},
+    plugins::{
+        Observer, Plugin, Runnable, Simulation,
+        recording::{Matching, Playback, Recording},
+        registry::Snapshot,
+    },
+    storage::store::{BodyKind, Entry, Filter, Order, Page, Store, StoreError},
 };
 
 const CONCURRENT_RUNS: usize = 4;
 const PAGE_SIZE: u32 = 100;
 /// After this long, a trial reports on the letters that it has tried.
 const MAX_DURATION: Duration = Duration::from_secs(300);
-const MAX_GROUPS: usize = 50;
 
-/// What a version would do with some dead letters.
-#[derive(Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Trial {
-    pub version: String,
-    pub tried: u32,
-    pub would_succeed: u32,
-    pub would_fail: u32,
-    pub inconclusive: u32,
-    /// Whether the trial stopped at its limit or ran out of time, so that there may be more
-    /// letters.
-    pub incomplete: bool,
-    /// The letters that would not succeed, with the largest group first.
-    pub groups: Vec<TrialGroup>,
-    pub message: String,
-}
-
-/// Letters that would fail in the same way, or that are inconclusive for the same reason.
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TrialGroup {
-    /// Null if the letters are inconclusive.
-    pub category: Option<String>,
-    pub code: Option<String>,
-    pub pattern: String,
-    pub count: u32,
-    pub example_id: String,
-    pub example_reason: String,
-}
-
-/// The result for one letter.
-enum Finding {
-    /// The letter would not go to the plugin that is on trial.
-    OtherPlugin,
-    Succeeds,
-    Fails {
-        category: String,
-        code: Option<String>,
-        reason: String,
-    },
-    Inconclusive(String),
-}
-
-/// A trial that is under way.
-struct Tally {
-    trial: Trial,
-    /// The groups so far, by category and then by code or pattern.
-    groups: BTreeMap<(Option<String>, String), TrialGroup>,
+/// What to try, and on which letters.
+pub struct TrialPlan<'a> {
+    /// With `None`, the latest upload is tried.
+    pub version: Option<&'a str>,
+    pub filters: Vec<(Arc<Queue>, Filter)>,
+    /// The most letters to try.
+    pub limit: u32,
+    pub uses_recordings: bool,
 }
 
 /// The version that is on trial, and the configuration that it runs in.
@@ -79,21 +47,20 @@ struct Candidate {
     snapshot: Arc<Snapshot>,
     scheduler: Arc<Scheduler>,
     plugin: Plugin,
+    /// Where the recordings are, unless they are to be ignored.
+    recordings: Option<Arc<Store>>,
 }
 
 impl Releases {
-    /// Tries a version on up to `limit` letters that match the filters and would now go to
-    /// `plugin`.
+    /// Tries a version on the plan's letters that would now go to `plugin`.
     pub async fn trial(
         &self,
         actor: &str,
         plugin: &config::Plugin,
-        version: Option<&str>,
-        filters: Vec<(Arc<Queue>, Filter)>,
-        limit: u32,
+        plan: TrialPlan<'_>,
     ) -> Result<Trial, ReleaseError> {
         let snapshot = self.registry.current();
-        let version = self.resolve(plugin, version).await?;
+        let version = self.resolve(plugin, plan.version).await?;
         let code = self.code(&snapshot, &plugin.name, &version).await?;
         // The audit comes first, because a caller that hangs up ends the trial halfway.
         self.audit(actor, "trial", &plugin.name, &version).await;
@@ -101,9 +68,10 @@ impl Releases {
             plugin: snapshot.file(plugin).with_code(code).without_reuse(),
             snapshot,
             scheduler: self.scheduler.clone(),
+            recordings: plan.uses_recordings.then(|| self.store.clone()),
         };
         let mut tally = Tally::new(version);
-        let try_all = self.try_letters(&candidate, &filters, limit, &mut tally);
+        let try_all = self.try_letters(&candidate, &plan.filters, plan.limit, &mut tally);
         if let Ok(result) = tokio::time::timeout(MAX_DURATION, try_all).await {
             result?;
         }
@@ -133,10 +101,12 @@ impl Releases {
                     .collect();
                 let mut findings = stream::iter(runs).buffered(CONCURRENT_RUNS);
                 for listed in &letters {
-                    match findings.next().await {
-                        None | Some(Finding::OtherPlugin) => {}
+                    match findings.next().await.transpose()? {
+                        None | Some((Finding::OtherPlugin, _)) => {}
                         Some(_) if tally.trial.tried == limit => return Ok(()),
-                        Some(finding) => tally.add(&listed.entry.letter.id, finding),
+                        Some((finding, source)) => {
+                            tally.add(&listed.entry.letter.id, finding, source)
+                        }
                     }
                 }
             }
@@ -147,8 +117,65 @@ impl Releases {
 }
 
 impl Candidate {
+    async fn try_letter(
+        &self,
+        queue: &Arc<Queue>,
+        entry: &Entry,
+    ) -> Result<(Finding, AnswerSource), StoreError> {
+        let playback = self.recording(queue, entry).await?;
+        let playback = playback.map(|recording| {
+            Playback::new(
+                recording,
+                &entry.message().body,
+                &self.plugin.config,
+                Matching::Exact,
+            )
+        });
+        let observer = Arc::new(Observer {
+            simulation: Some(Simulation::Trial),
+            playback,
+            ..Observer::default()
+        });
+        let finding = self.run(queue, entry, observer.clone()).await;
+        let Some(playback) = &observer.playback else {
+            return Ok((finding, AnswerSource::Live));
+        };
+        if playback
+            .calls()
+            .iter()
+            .any(|call| call.source.has_no_answer())
+        {
+            return Ok((finding, AnswerSource::Mixed));
+        }
+        Ok((finding, AnswerSource::Recording))
+    }
+
+    /// Returns the letter's recording, if the plugin made it under its present owner. The version
+    /// on trial may be that owner's, and must not see what another plugin or owner was told.
+    async fn recording(
+        &self,
+        queue: &Queue,
+        entry: &Entry,
+    ) -> Result<Option<Recording>, StoreError> {
+        let Some(store) = self.recordings.as_ref().filter(|_| !entry.is_cut_short()) else {
+            return Ok(None);
+        };
+        let plugin = &self.plugin.config;
+        let stored = store
+            .recording(&queue.name, base_of(&entry.letter.id))
+            .await?;
+        let Some(stored) =
+            stored.filter(|one| one.plugin == plugin.name && one.owner == plugin.owner)
+        else {
+            return Ok(None);
+        };
+        // A recording in a newer host's format is as good as none, and the result says "live".
+        let json = history::unpack(stored).await.unwrap_or_default();
+        Ok(Recording::parse(&json).ok())
+    }
+
     /// Routing gives a plugin that has an owner only that owner's letters.
-    async fn try_letter(&self, queue: &Arc<Queue>, entry: &Entry) -> Finding {
+    async fn run(&self, queue: &Arc<Queue>, entry: &Entry, observer: Arc<Observer>) -> Finding {
         let name = &self.plugin.config.name;
         if entry.is_cut_short() {
             if entry.letter.plugin.as_ref() != Some(name) {
@@ -180,7 +207,7 @@ impl Candidate {
         let ports = TrialPorts {
             candidate: self,
             routed: &routed,
-            observer: Arc::new(Observer::new(Some(Simulation::Trial))),
+            observer,
         };
         let disposition = engine::execute(&mut accepted, &ports).await;
 
@@ -244,78 +271,5 @@ impl From<Disposition> for Finding {
                 Self::OtherPlugin
             }
         }
-    }
-}
-
-impl Tally {
-    fn new(version: String) -> Self {
-        Self {
-            trial: Trial {
-                version,
-                incomplete: true,
-                ..Trial::default()
-            },
-            groups: BTreeMap::new(),
-        }
-    }
-
-    fn add(&mut self, letter_id: &str, finding: Finding) {
-        let trial = &mut self.trial;
-        let (category, code, reason) = match finding {
-            Finding::OtherPlugin => return,
-            Finding::Succeeds => {
-                trial.tried += 1;
-                trial.would_succeed += 1;
-                return;
-            }
-            Finding::Fails {
-                category,
-                code,
-                reason,
-            } => {
-                trial.would_fail += 1;
-                (Some(category), code, reason)
-            }
-            Finding::Inconclusive(reason) => {
-                trial.inconclusive += 1;
-                (None, None, reason)
-            }
-        };
-        trial.tried += 1;
-        let pattern = match category {
-            Some(_) => group::pattern(&reason),
-            None => reason.clone(),
-        };
-        let key = (category.clone(), code.as_ref().unwrap_or(&pattern).clone());
-        let group = self.groups.entry(key).or_insert(TrialGroup {
-            category,
-            code,
-            pattern,
-            count: 0,
-            example_id: letter_id.to_owned(),
-            example_reason: reason,
-        });
-        group.count += 1;
-    }
-
-    fn finish(self) -> Trial {
-        let mut trial = self.trial;
-        trial.groups = self.groups.into_values().collect();
-        trial.groups.sort_by_key(|group| Reverse(group.count));
-        trial.groups.truncate(MAX_GROUPS);
-
-        if trial.tried == 0 && !trial.incomplete {
-            trial.message =
-                "no chosen dead letter would go to this plugin as its handler".to_owned();
-            return trial;
-        }
-        trial.message = format!("{} of {} would succeed", trial.would_succeed, trial.tried);
-        if trial.inconclusive > 0 {
-            trial.message += &format!("; {} inconclusive", trial.inconclusive);
-        }
-        if trial.incomplete {
-            trial.message += "; not every letter was tried";
-        }
-        trial
     }
 }

@@ -1,0 +1,112 @@
+//! WASI's clocks and randomness, in a form that a run can record and replay.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use chacha20::{
+    ChaCha20Rng,
+    rand_core::{Rng, SeedableRng, TryRng},
+};
+use parking_lot::Mutex;
+use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
+
+use crate::plugins::{
+    host_call::read_clock,
+    recording::{Clock, Playback},
+    run_context::RunContext,
+};
+
+const RESOLUTION: Duration = Duration::from_micros(1);
+
+/// The clocks and the random generator of one instance. They answer for its current run.
+#[derive(Clone)]
+pub struct ClocksAndRandom {
+    run: Arc<Mutex<Arc<RunContext>>>,
+    /// The monotonic clock counts from here.
+    made_at: Instant,
+}
+
+impl ClocksAndRandom {
+    pub fn new(run: Arc<RunContext>) -> Self {
+        Self {
+            run: Arc::new(Mutex::new(run)),
+            made_at: Instant::now(),
+        }
+    }
+
+    pub fn begin_run(&self, run: Arc<RunContext>) {
+        *self.run.lock() = run;
+    }
+
+    pub fn add_to(&self, builder: &mut WasiCtxBuilder) {
+        builder
+            .wall_clock(self.clone())
+            .monotonic_clock(self.clone())
+            .secure_random(self.clone())
+            .insecure_random(self.clone())
+            .insecure_random_seed(self.seed_for_hash_maps());
+    }
+
+    /// Only an instance's first run asks for this seed, and a replay is always a first run. So the
+    /// seed comes from a stream of its own, which leaves the run's other random bytes the same.
+    fn seed_for_hash_maps(&self) -> u128 {
+        let mut other_stream = ChaCha20Rng::from_seed(self.draw(|random| random.get_seed()));
+        other_stream.set_stream(1);
+        let mut seed = [0; 16];
+        other_stream.fill_bytes(&mut seed);
+        u128::from_le_bytes(seed)
+    }
+
+    fn draw<T>(&self, draw: impl FnOnce(&mut ChaCha20Rng) -> T) -> T {
+        let run = self.run.lock();
+        let recorded_seed = || run.playback().map(Playback::random_seed);
+        run.tape.with_random(recorded_seed, draw)
+    }
+}
+
+/// Returns the time since the Unix epoch, as the plugin is to see it.
+pub fn wall_time(run: &RunContext) -> Duration {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    read_clock(run, Clock::Wall, now)
+}
+
+impl HostWallClock for ClocksAndRandom {
+    fn resolution(&self) -> Duration {
+        RESOLUTION
+    }
+
+    fn now(&self) -> Duration {
+        wall_time(&self.run.lock())
+    }
+}
+
+impl HostMonotonicClock for ClocksAndRandom {
+    fn resolution(&self) -> u64 {
+        RESOLUTION.as_nanos() as u64
+    }
+
+    fn now(&self) -> u64 {
+        let now = read_clock(&self.run.lock(), Clock::Monotonic, self.made_at.elapsed());
+        now.as_nanos() as u64
+    }
+}
+
+impl TryRng for ClocksAndRandom {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> Result<u32, Infallible> {
+        Ok(self.draw(ChaCha20Rng::next_u32))
+    }
+
+    fn try_next_u64(&mut self) -> Result<u64, Infallible> {
+        Ok(self.draw(ChaCha20Rng::next_u64))
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> Result<(), Infallible> {
+        self.draw(|random| random.fill_bytes(bytes));
+        Ok(())
+    }
+}
