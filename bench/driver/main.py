@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import history
 import throughput
 from flight_logs import flight_logs
 from isolation import isolation
@@ -17,6 +18,8 @@ from report import Report
 PARTS = {
     "drain": throughput.drains,
     "ordered": throughput.ordered,
+    "history": history.writing,
+    "look-ups": history.look_ups,
     "failures": throughput.failures,
     "http": throughput.http,
     "isolation": isolation,
