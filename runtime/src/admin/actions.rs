@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     config::Queue,
-    dlq::{Actor, Matching, Outcome, Request},
+    dlq::{Actor, MatchingLetters, Outcome, Request},
     history::RetriedTask,
     host::Host,
     model::text,
@@ -112,7 +112,7 @@ impl ActionContext {
         &self,
         selection: &Selection,
         max_letters: Option<u32>,
-    ) -> Result<Matching, ApiError> {
+    ) -> Result<MatchingLetters, ApiError> {
         // This is what a script sends when its variable is not set.
         if selection
             .search
@@ -123,7 +123,7 @@ impl ActionContext {
                 "`search` is empty, so it would match every letter",
             ));
         }
-        Ok(Matching {
+        Ok(MatchingLetters {
             filter: selection.to_filter(&self.queue, &self.caller)?,
             description: selection.describe(),
             max_letters,

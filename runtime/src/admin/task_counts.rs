@@ -16,14 +16,11 @@ use super::{
 };
 use crate::{
     host::Host,
-    model::{now_ms, text},
+    model::{DAY_MS, HOUR_MS, MINUTE_MS, now_ms, text},
     storage::store::{CountFilter, MinuteCount},
     telemetry::metrics::DeliveryOutcome,
 };
 
-const MINUTE_MS: i64 = 60_000;
-const HOUR_MS: i64 = 60 * MINUTE_MS;
-const DAY_MS: i64 = 24 * HOUR_MS;
 /// This is enough for every minute of the default `history.keep`.
 const MAX_ENTRIES: u32 = 25_000;
 

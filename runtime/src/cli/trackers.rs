@@ -96,11 +96,10 @@ async fn list(client: &Client, args: ListArgs) -> Result<()> {
         limit: Some(args.limit),
         offset: args.offset,
     };
-    let request = client
-        .query(&["trackers"])?
-        .query(&query)
-        .query(&label_parameters(args.labels));
-    let reply: Reply<TrackersReply> = client.send(request).await?;
+    let labels = label_parameters(args.labels);
+    let reply: Reply<TrackersReply> = client
+        .get_with_selection(&["trackers"], &labels, &query)
+        .await?;
     client.print(&reply, print_trackers)
 }
 

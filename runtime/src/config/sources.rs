@@ -13,10 +13,9 @@ use super::{
     section::Section,
     tls,
 };
-use crate::model::now_ms;
+use crate::model::{DAY_MS, now_ms};
 
 const MAX_TOPIC_BYTES: usize = 249;
-const DAY_MS: i64 = 86_400_000;
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("kind", Kind::Choice(SourceKind::VARIANTS))

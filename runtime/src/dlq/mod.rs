@@ -30,7 +30,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use policy_limits::PolicyLimits;
 pub use redrive::Plan;
-pub use requests::{ActionCounts, Actor, Matching, Outcome, Request};
+pub use requests::{ActionCounts, Actor, MatchingLetters, Outcome, Request};
 pub use sync_state::ScanCondition;
 use sync_state::SyncState;
 use tokio::sync::{Notify, Semaphore};

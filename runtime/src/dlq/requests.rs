@@ -32,8 +32,8 @@ pub enum Request {
     RetryAll {
         max_letters: Option<u32>,
     },
-    RetryMatching(Matching),
-    ArchiveMatching(Matching),
+    RetryMatching(MatchingLetters),
+    ArchiveMatching(MatchingLetters),
     /// Retries the letters from `start` to `end` of the listing, inclusive. If `ids` is given, the
     /// request fails unless those letters are still at these positions.
     RetryPositions {
@@ -69,7 +69,7 @@ pub enum Request {
 
 /// The letters that match a filter.
 #[derive(Debug)]
-pub struct Matching {
+pub struct MatchingLetters {
     /// It must already confine a partner to its own letters.
     pub filter: Filter,
     /// The filter in words, for the audit log.
@@ -130,7 +130,7 @@ impl Request {
     }
 }
 
-impl Matching {
+impl MatchingLetters {
     fn describe(&self) -> String {
         format!("{} {}", self.description, describe_limit(self.max_letters))
     }
@@ -273,7 +273,7 @@ impl Dlq {
     async fn targets(
         &self,
         queue: &Arc<Queue>,
-        matching: Matching,
+        matching: MatchingLetters,
         action: OnProcess,
     ) -> Result<Targets, DlqError> {
         let letters = self

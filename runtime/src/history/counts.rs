@@ -6,15 +6,14 @@ use std::hash::BuildHasher;
 
 use parking_lot::Mutex;
 
-use super::{History, storable_name};
+use super::{DeliveryEnd, History, storable_name};
 use crate::{
     engine::RoutedMessage,
-    model::now_ms,
+    model::{HoldReason, MINUTE_MS, now_ms},
     storage::store::{MinuteCount, OutcomeCounts, Store, StoreError},
     telemetry::metrics::DeliveryOutcome,
 };
 
-const MINUTE_MS: i64 = 60_000;
 /// Partners' names come from messages, so there can be any number of them. Once this many totals
 /// are in memory, further partners are counted together as [`OTHER_PARTNERS`].
 const MAX_TOTALS: usize = 20_000;
@@ -36,7 +35,19 @@ struct Total {
 }
 
 impl History {
-    pub fn count(&self, routed: &RoutedMessage, outcome: DeliveryOutcome) {
+    /// Counts a delivery. A scheduled task that waits for its time is not counted as held.
+    pub fn count(&self, routed: &RoutedMessage, end: DeliveryEnd) {
+        let outcome = match end {
+            DeliveryEnd::Held(_, HoldReason::NotDue) => return,
+            DeliveryEnd::Held(..) => DeliveryOutcome::Held,
+            DeliveryEnd::Done(_) => DeliveryOutcome::Done,
+            DeliveryEnd::Skipped(_) => DeliveryOutcome::Skipped,
+            DeliveryEnd::Duplicate => DeliveryOutcome::Duplicate,
+            DeliveryEnd::Forwarded(_) => DeliveryOutcome::Forwarded,
+            DeliveryEnd::Retrying(..) => DeliveryOutcome::Retried,
+            DeliveryEnd::Dead(..) => DeliveryOutcome::DeadLettered,
+            DeliveryEnd::Archived(_) => DeliveryOutcome::Archived,
+        };
         let route = routed.route().map(|route| route.name.as_str());
         let partner = routed.partner().map(storable_name);
         let queue = &routed.queue.name;

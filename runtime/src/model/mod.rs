@@ -29,7 +29,7 @@ pub use selector::Selector;
 pub use task::{
     Action, Failure, Fields, Identity, Outcome, Progress, Severity, Task, Verdict, category, code,
 };
-pub use time::{epoch_ms, millis, now_ms, parse_time};
+pub use time::{DAY_MS, HOUR_MS, MINUTE_MS, epoch_ms, millis, now_ms, parse_time};
 pub use value::{Table, Value};
 pub use view::View;
 pub use waiting::{TaskState, WaitReason, Waiting};

@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
+pub const MINUTE_MS: i64 = 60_000;
+pub const HOUR_MS: i64 = 60 * MINUTE_MS;
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
 /// An epoch time below this is taken to be in seconds. As milliseconds, it is a time in 1973.
 const MIN_EPOCH_MS: i64 = 100_000_000_000;
 

@@ -21,7 +21,7 @@ use crate::{
     },
     telemetry::{
         events::{self, EventSubject},
-        metrics::{self, DeliveryOutcome},
+        metrics,
     },
 };
 
@@ -85,8 +85,7 @@ impl Settlement<'_> {
         // The rare cases are boxed, so that the future of a usual delivery stays small.
         match disposition {
             Disposition::Done(took) => {
-                self.note_success(DeliveryOutcome::Done, DeliveryEnd::Done(took))
-                    .await;
+                self.note_success(DeliveryEnd::Done(took)).await;
                 events::done(&self.about, took);
                 if let Some(event_time) = self.routed.event_time() {
                     metrics::observe_sync_lag(
@@ -96,13 +95,11 @@ impl Settlement<'_> {
                 }
             }
             Disposition::Skipped(reason) => {
-                self.note_success(DeliveryOutcome::Skipped, DeliveryEnd::Skipped(&reason))
-                    .await;
+                self.note_success(DeliveryEnd::Skipped(&reason)).await;
                 events::skipped(&self.about, &reason);
             }
             Disposition::Duplicate => {
-                self.note_success(DeliveryOutcome::Duplicate, DeliveryEnd::Duplicate)
-                    .await;
+                self.note_success(DeliveryEnd::Duplicate).await;
                 events::duplicate(&self.about);
             }
             Disposition::Forward(target) => Box::pin(self.forward(&target)).await?,
@@ -146,8 +143,7 @@ impl Settlement<'_> {
     async fn forward(&mut self, target: &str) -> Result<(), Unsettled> {
         match self.publish(copies::forwarded(self.routed, target)).await {
             Ok(_) => {
-                self.note_success(DeliveryOutcome::Forwarded, DeliveryEnd::Forwarded(target))
-                    .await;
+                self.note_success(DeliveryEnd::Forwarded(target)).await;
                 events::forwarded(&self.about, target);
             }
             Err(error) => self.dead_letter_unsendable(error).await?,
@@ -167,9 +163,6 @@ impl Settlement<'_> {
             return Ok(Settled::Finished);
         }
         if let Some(waiting) = waiting {
-            if waiting.reason != WaitReason::NotDue {
-                self.count(DeliveryOutcome::Held);
-            }
             self.note(DeliveryEnd::Held(waiting, reason), at).await;
         }
         events::held(&self.about, reason, wait.total());
@@ -184,7 +177,6 @@ impl Settlement<'_> {
             .await
         {
             Ok(()) => {
-                self.count(DeliveryOutcome::Retried);
                 self.note(DeliveryEnd::Retrying(waiting, &diagnosis), at)
                     .await;
                 events::retrying(&self.about, &diagnosis.cause(), wait.total());
@@ -261,8 +253,7 @@ impl Settlement<'_> {
         match self.publish(letter()).await {
             Ok(sent) if to == LetterQueue::DeadLetter => {
                 let letter_id = base_id(queue, &sent);
-                self.count(DeliveryOutcome::DeadLettered);
-                self.note_with(&labels, DeliveryEnd::Dead(diagnosis, &letter_id), at);
+                self.note_with_labels(&labels, DeliveryEnd::Dead(diagnosis, &letter_id), at);
                 if let Some(run) = self.runs.failed.active.take() {
                     history.keep_recording(routed, &letter_id, *run).await;
                 }
@@ -271,8 +262,7 @@ impl Settlement<'_> {
                 events::dead_lettered(&self.about, &cause);
             }
             Ok(_) => {
-                self.count(DeliveryOutcome::Archived);
-                self.note_with(&labels, DeliveryEnd::Archived(diagnosis), at);
+                self.note_with_labels(&labels, DeliveryEnd::Archived(diagnosis), at);
                 self.set_tracker_state(State::Archived).await;
                 events::archived(&self.about, &cause, target);
             }
@@ -281,8 +271,7 @@ impl Settlement<'_> {
                 let letter = letter();
                 let file = Box::pin(self.write_archive_file(&letter)).await?;
                 let to = format!("{}, because {why}", file.display());
-                self.count(DeliveryOutcome::Archived);
-                self.note_with(&labels, DeliveryEnd::Archived(diagnosis), at);
+                self.note_with_labels(&labels, DeliveryEnd::Archived(diagnosis), at);
                 let letters = std::slice::from_ref(&letter);
                 Box::pin(record_archived(&self.settler.store, queue, letters)).await;
                 let archived = vec![(letter, file)];

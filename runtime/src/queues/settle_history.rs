@@ -7,7 +7,6 @@ use crate::{
     engine::retry::Wait,
     history::{Delivery, DeliveryEnd},
     model::{Fields, View, WaitReason, Waiting, millis, now_ms},
-    telemetry::metrics::DeliveryOutcome,
 };
 
 impl<'a> Settlement<'a> {
@@ -24,26 +23,28 @@ impl<'a> Settlement<'a> {
         self.routed.message.next_event_at(now_ms())
     }
 
-    pub(super) fn count(&self, outcome: DeliveryOutcome) {
-        self.settler.history.count(self.routed, outcome);
-    }
-
-    /// Counts a delivery that needs no copy. By default most such deliveries have no history.
-    pub(super) async fn note_success(&self, outcome: DeliveryOutcome, end: DeliveryEnd<'_>) {
-        self.count(outcome);
+    /// Notes a delivery that needs no copy. By default most such deliveries are only counted.
+    pub(super) async fn note_success(&self, end: DeliveryEnd<'_>) {
         if end.is_recorded(self.routed, &self.runs.failed) {
             Box::pin(self.note(end, self.event_time())).await;
+        } else {
+            self.settler.history.count(self.routed, end);
         }
     }
 
-    /// Adds the delivery to its task's history, if the queue has one.
+    /// Counts the delivery, and adds it to its task's history if the queue records such tasks.
     pub(super) async fn note(&self, end: DeliveryEnd<'_>, at: i64) {
-        if self.routed.queue.has_history() {
-            self.note_with(&*self.read_labels().await, end, at);
-        }
+        let labels = if self.routed.queue.has_history() {
+            self.read_labels().await
+        } else {
+            Cow::default()
+        };
+        self.note_with_labels(&labels, end, at);
     }
 
-    pub(super) fn note_with(&self, labels: &Fields, end: DeliveryEnd<'_>, at: i64) {
+    /// Does the same as [`Self::note`], for a caller that has read the labels already.
+    pub(super) fn note_with_labels(&self, labels: &Fields, end: DeliveryEnd<'_>, at: i64) {
+        self.settler.history.count(self.routed, end);
         let failed_runs = &self.runs.failed;
         if !end.is_recorded(self.routed, failed_runs) {
             return;

@@ -12,11 +12,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::output;
-use crate::{
-    admin::types::{ErrorReply, Selection},
-    config::Secret,
-    model::text,
-};
+use crate::{admin::types::ErrorReply, config::Secret, model::text};
 
 /// A client for one host. Each method takes a path as its segments after `/api`.
 pub struct Client {
@@ -60,16 +56,11 @@ impl Client {
     pub async fn get_with_selection<T: DeserializeOwned>(
         &self,
         path: &[&str],
-        selection: &Selection,
+        selection: &impl Serialize,
         query: &impl Serialize,
     ) -> Result<Reply<T>> {
         let request = self.request(Method::GET, path)?;
         self.send(request.query(selection).query(query)).await
-    }
-
-    /// Starts a GET to which the caller adds a query, before it calls [`Self::send`].
-    pub fn query(&self, path: &[&str]) -> Result<RequestBuilder> {
-        self.request(Method::GET, path)
     }
 
     /// Returns a reply's bytes, whatever they are.
@@ -153,7 +144,7 @@ impl Client {
         reply
     }
 
-    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {
+    async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {
         let response = self.successful_response(request).await?;
         let status = response.status();
         let json = response.text().await?;

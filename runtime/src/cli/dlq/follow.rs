@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    admin::types::{PartnerQuery, RetriedTaskReply, RetryReply, TaskReply, TasksReply},
+    admin::types::{RetriedTaskReply, RetryReply, TaskReply, TasksQuery, TasksReply},
     cli::{
         client::{Client, Reply, print_message, print_warning},
         output,
@@ -48,15 +48,16 @@ async fn wait_for_outcome(
     queue: &str,
     retried: &RetriedTaskReply,
 ) -> Result<TaskReply> {
-    let partner = PartnerQuery {
+    let path = ["queues", queue, "tasks"];
+    let query = TasksQuery {
+        id: Some(retried.id.clone()),
         partner: retried.partner.clone(),
+        ..TasksQuery::default()
     };
     let mut last_seen = retried.retried_at.clone();
     let mut has_warned = false;
     loop {
-        let request = client.query(&["queues", queue, "tasks"])?;
-        let request = request.query(&[("id", &retried.id)]).query(&partner);
-        let reply: Reply<TasksReply> = client.send(request).await?;
+        let reply: Reply<TasksReply> = client.get_with_query(&path, &query).await?;
         let mut gaps = reply.body.gaps.iter();
         if !has_warned && gaps.any(|gap| gap.until >= retried.retried_at) {
             has_warned = true;

@@ -120,9 +120,9 @@ async fn fetch(client: &Client, queue: &str, letter: &str) -> Result<Incident> {
 
 /// Returns the id of a dead task's letter, unless several partners have such a task.
 async fn letter_of_task(client: &Client, queue: &str, id: &str) -> Option<String> {
-    let request = client.query(&["queues", queue, "tasks"]).ok()?;
-    let request = request.query(&[("id", id), ("state", "dead")]);
-    let reply: Reply<TasksReply> = client.send(request).await.ok()?;
+    let path = ["queues", queue, "tasks"];
+    let query = [("id", id), ("state", "dead")];
+    let reply: Reply<TasksReply> = client.get_with_query(&path, &query).await.ok()?;
     match &reply.body.tasks[..] {
         [task] => task.letter_id.clone(),
         _ => None,

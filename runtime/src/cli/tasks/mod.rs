@@ -13,9 +13,7 @@ use super::{
     selection::{label_parameters, one_of},
 };
 use crate::{
-    admin::types::{
-        GapReply, HurryReply, HurryRequest, TaskReply, TaskSelection, TasksQuery, TasksReply,
-    },
+    admin::types::{GapReply, HurryReply, HurryRequest, TaskReply, TaskSelection, TasksReply},
     model::{TaskState, WaitReason, text},
     storage::store::GapCause,
 };
@@ -141,15 +139,11 @@ async fn list(
     limit: u32,
     offset: Option<u32>,
 ) -> Result<()> {
-    let labels = label_parameters(std::mem::take(&mut selection.labels));
-    let page = TasksQuery {
-        limit: Some(limit),
-        offset,
-        ..TasksQuery::default()
-    };
-    let request = client.query(&["queues", queue, "tasks"])?;
-    let request = request.query(&selection).query(&labels).query(&page);
-    let reply: Reply<TasksReply> = client.send(request).await?;
+    let mut query = label_parameters(std::mem::take(&mut selection.labels));
+    query.push(("limit".to_owned(), limit.to_string()));
+    query.extend(offset.map(|offset| ("offset".to_owned(), offset.to_string())));
+    let path = ["queues", queue, "tasks"];
+    let reply: Reply<TasksReply> = client.get_with_selection(&path, &selection, &query).await?;
     let may_have_succeeded = selection.wait_reason.is_none()
         && selection
             .state

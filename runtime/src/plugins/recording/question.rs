@@ -158,44 +158,47 @@ impl Question {
         }
     }
 
-    /// Returns every text in the question that could hold a secret.
-    pub(super) fn texts_mut(&mut self) -> Vec<&mut String> {
+    /// Calls `visit` with every text in the question that could hold a secret.
+    pub(super) fn for_each_text(&mut self, mut visit: impl FnMut(&mut String)) {
         match self {
             Self::Http {
                 url, headers, body, ..
             } => {
                 let fields = headers.iter_mut().flat_map(|(name, value)| [name, value]);
-                fields.chain([url, body]).collect()
+                fields.chain([url, body]).for_each(visit)
             }
             Self::FileSize { mount, path } | Self::ReadFile { mount, path, .. } => {
-                vec![mount, path]
+                [mount, path].into_iter().for_each(visit)
             }
-            Self::GetKey { key } => vec![key],
-            Self::WriteKey { key, value } => value.iter_mut().chain([key]).collect(),
+            Self::GetKey { key } => visit(key),
+            Self::WriteKey { key, value } => value.iter_mut().chain([key]).for_each(visit),
             Self::SwapKey {
                 key,
                 expected,
                 value,
-            } => expected.iter_mut().chain([key, value]).collect(),
+            } => expected.iter_mut().chain([key, value]).for_each(visit),
             Self::Query(sql) | Self::Execute(sql) => {
                 let params = sql.params.iter_mut().flatten();
                 params
                     .chain([&mut sql.database, &mut sql.statement])
-                    .collect()
+                    .for_each(visit)
             }
             Self::Publish {
                 exchange,
                 routing_key,
                 body,
-            } => vec![exchange, routing_key, body],
-            Self::Mail { to, subject, text } => to.iter_mut().chain([subject, text]).collect(),
+            } => [exchange, routing_key, body].into_iter().for_each(visit),
+            Self::Mail { to, subject, text } => {
+                to.iter_mut().chain([subject, text]).for_each(visit)
+            }
         }
     }
 
     /// Returns what the question counts for against `limits.recording`.
     pub(super) fn size(&mut self) -> usize {
-        let texts = self.texts_mut().into_iter();
-        texts.map(|text| ITEM_OVERHEAD_BYTES + text.len()).sum()
+        let mut bytes = 0;
+        self.for_each_text(|text| bytes += ITEM_OVERHEAD_BYTES + text.len());
+        bytes
     }
 }
 

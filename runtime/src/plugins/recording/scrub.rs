@@ -90,7 +90,7 @@ impl Scrubber {
         if let Question::Http { headers, .. } = question {
             credentials::hide_in_headers(headers);
         }
-        self.scrub_all(question.texts_mut());
+        question.for_each_text(|text| self.scrub(text));
     }
 
     /// Scrubs a short text that may have been cut in the middle of a credential.

@@ -68,8 +68,8 @@ pub struct PendingRelease {
     left_in_step: u64,
 }
 
-/// What would hold a task again at once.
-struct Gates<'a> {
+/// The pauses and open breakers, which would hold a released task again at once.
+struct ActiveHolds<'a> {
     pauses: Vec<Pause>,
     open_breakers: &'a [OpenBreaker],
 }
@@ -127,7 +127,7 @@ impl Hurrier {
         if due.is_empty() {
             return;
         }
-        let gates = Gates {
+        let active_holds = ActiveHolds {
             // If the store is down, a task that is still paused is only held again.
             pauses: self.store.pauses().await.unwrap_or_default(),
             open_breakers: &open_breakers(),
@@ -137,7 +137,7 @@ impl Hurrier {
             |reason: Option<WaitReason>| reason.is_some_and(|one| reasons.contains(&one));
         let choose = |task: &WaitingTask| {
             let is_ready = |one: &&mut PendingRelease| {
-                one.covers(task) && !gates.would_hold(task, &one.release)
+                one.covers(task) && !active_holds.would_hold(task, &one.release)
             };
             due.iter_mut().find(is_ready)?.take_task()
         };
@@ -275,7 +275,7 @@ impl PendingRelease {
     }
 }
 
-impl Gates<'_> {
+impl ActiveHolds<'_> {
     fn would_hold(&self, task: &WaitingTask, release: &Release) -> bool {
         let queue = &task.routed.queue.name;
         let partner = task.routed.partner();

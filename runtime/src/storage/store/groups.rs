@@ -1,8 +1,8 @@
 //! Listing the catalogue's failure groups. A group is the letters that failed in the same way.
 
 use super::{Entry, Filter, Order, Page, Store, StoreError};
+use crate::model::HOUR_MS;
 
-const HOUR_MS: i64 = 3_600_000;
 /// How many hours [`Group::hourly`] covers.
 const HOURS: usize = 24;
 

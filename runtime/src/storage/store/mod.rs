@@ -118,6 +118,15 @@ impl Store {
             None => Ok(()),
         }
     }
+
+    /// Returns the clause that makes SQLite use an index. It has no statistics to choose one by.
+    fn index_hint(&self, index: &str) -> String {
+        if self.db.is_sqlite() {
+            format!("INDEXED BY {index}")
+        } else {
+            String::new()
+        }
+    }
 }
 
 impl Page {

@@ -3,13 +3,12 @@
 use super::{Store, StoreError, holds::BREAKER_RETENTION_MS};
 use crate::{
     config::Retention,
-    model::millis,
+    model::{DAY_MS, millis},
     storage::driver::{Statement, sql},
 };
 
 /// How many rows one transaction deletes. Tasks get the store between two transactions.
 pub const SWEEP_BATCH: u64 = 500;
-const DAY_MS: i64 = 86_400_000;
 const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
 /// How long a queue's letters, redrives and history stay after the last host that had it
 /// configured.

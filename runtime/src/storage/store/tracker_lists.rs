@@ -123,12 +123,9 @@ impl Store {
         sqlite_index: &str,
         filter: &TrackerFilter,
     ) -> Statement {
-        let mut select = sql!(format!("SELECT {columns} FROM wharfage_trackers")).search();
-        if self.db.is_sqlite() {
-            let index = filter.id.as_ref().map_or(sqlite_index, |_| BY_ID);
-            select = select.append(&format!("INDEXED BY {index}"));
-        }
-        select = select.append("WHERE 1 = 1");
+        let hint = self.index_hint(filter.id.as_ref().map_or(sqlite_index, |_| BY_ID));
+        let text = format!("SELECT {columns} FROM wharfage_trackers {hint} WHERE 1 = 1");
+        let mut select = sql!(text).search();
         // SQLite's `LIKE` would ignore letter case.
         for (name, value) in &filter.labels {
             let entry = format!("{}:{}", to_json(name), to_json(value));

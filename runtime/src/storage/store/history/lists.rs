@@ -195,15 +195,6 @@ impl Store {
             .append_if("AND task_type = ?", filter.task_type.as_deref())
             .append_if("AND route = ?", filter.route.as_deref())
     }
-
-    /// SQLite has no statistics to choose an index by.
-    pub(super) fn index_hint(&self, index: &str) -> String {
-        if self.db.is_sqlite() {
-            format!("INDEXED BY {index}")
-        } else {
-            String::new()
-        }
-    }
 }
 
 /// Appends the first conditions of a `WHERE` clause: those on the filter's labels and times.
