@@ -211,6 +211,11 @@ async fn tasks_are_found_by_each_filter_and_a_partner_finds_only_its_own(engine:
     assert_eq!(waiting["total"], 3);
     let listed = rig.ok(&format!("tasks list {queue} --label x-shop=S --state dead"));
     assert_eq!(listed.lines().count(), 2, "{listed}");
+    let ids_on_page = |flags: &str| {
+        let page = rig.json(&format!("tasks list {queue} {flags}"));
+        pluck(&page["tasks"], "/id")
+    };
+    assert_eq!(ids_on_page("--limit 2 --offset 1"), ids_on_page("")[1..3]);
 
     let as_acme = |command: &str| format!("tasks {command} --token {ACME}");
     assert_eq!(
