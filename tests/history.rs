@@ -306,6 +306,21 @@ async fn replicas_share_their_history_counts_and_log_lines_across_restarts() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_stored_line_is_listed_once_and_hides_no_line_that_was_logged_beside_it() {
+    let mut rig = Rig::new("limits.log = '2KiB'").await;
+    let host = rig.start_for_commands().await;
+    let fail = json!({"reason": "no", "category": "validation"});
+    rig.send([json!({"id": "a", "log": ["busy", 40], "fail": fail})])
+        .await;
+    timeline_when(&host, &rig, "a", "dead").await;
+
+    // The notice is only in memory, and has the time of the stored line that went over the limit.
+    let logs = rig.ok("logs");
+    assert_eq!(logs.matches("this run's log is dropped").count(), 1);
+    assert_eq!(logs.matches("busy").count(), 40);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn with_the_store_down_messages_flow_and_history_shows_its_gap_afterwards() {
     let proxy = Proxy::to(&new_postgres_store().await).await;
     let mut rig = Rig::new(&format!("store.url = '{}'", proxy.url)).await;

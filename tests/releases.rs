@@ -344,17 +344,22 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
     let canary = push(&rig, 1);
     rig.ok("plugin promote test --canary 50%");
 
-    rig.send((0..60).map(|_| json!({"fail": {"reason": "invalid"}})))
-        .await;
-    host.wait_for("dead-lettered", 60).await;
+    // The active version fails first, so the canary is never compared with no runs at all.
+    let failing = |count| (0..count).map(|_| json!({"fail": {"reason": "invalid"}}));
+    rig.send(failing(2)).await;
+    host.wait_for("dead-lettered", 2).await;
+    rig.send(failing(38)).await;
+    host.wait_for("dead-lettered", 40).await;
 
     wait_until("every run to be counted", async || {
         let plugin = host.api("GET /api/plugins/test", Value::Null).await;
-        plugin["canary"]["runs"] == 30 && plugin["canary"]["active"]["runs"] == 30
+        plugin["canary"]["runs"] == 20 && plugin["canary"]["active"]["runs"] == 20
     })
     .await;
-    assert_has(rig.ok("plugin versions"), "it has failed 30 of 30 runs");
-    assert_has(rig.ok("logs"), "the canary failed: invalid");
+    assert_has(rig.ok("plugin versions"), "it has failed 20 of 20 runs");
+    let logs = rig.ok("logs --limit 100");
+    assert_eq!(logs.matches("the canary failed: invalid").count(), 20);
+    assert_eq!(logs.matches("run 1").count(), 60);
     assert_has(
         rig.ok("plugin rollback test"),
         &format!("the canary {} was rolled back", &canary[..12]),

@@ -6,6 +6,7 @@
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use axum::{Extension, Json, extract::State};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     ApiResult,
@@ -40,12 +41,19 @@ pub async fn list(
     query.partner = caller.partner_scope(query.partner.take())?;
     let page = page(query.limit, query.offset);
     let needed = page.offset.saturating_add(page.limit).min(MAX_KEPT_LINES);
-    let read = tokio::time::timeout(STORE_TIMEOUT, read_store(&host, &query, needed)).await;
+    let deadline = Instant::now() + STORE_TIMEOUT;
+    let _ = timeout_at(deadline, host.history.flush()).await;
+    // Memory is read before the store. In the other order, a line that was stored between the two
+    // reads would be in neither.
+    let mut in_memory = recent::lines(|line| is_match(&query, line));
+    let read = timeout_at(deadline, read_store(&host, &query, needed)).await;
     let stored = read.ok().and_then(Result::ok);
     let has_store = stored.is_some();
     let (kept, kept_total) = stored.unwrap_or_default();
 
-    let in_memory = recent::lines(|line| is_match(&query, line) && !(has_store && line.is_kept));
+    if has_store {
+        in_memory.retain(|line| !line.is_kept);
+    }
     let total = in_memory.len() + kept_total as usize;
     let kept = kept
         .into_iter()
@@ -72,7 +80,6 @@ async fn read_store(
         plugin: query.plugin.as_deref(),
         task_id: query.task.as_deref(),
     };
-    host.history.flush().await;
     tokio::try_join!(
         host.store.kept_lines(&filter, limit),
         host.store.count_kept_lines(&filter, MAX_KEPT_LINES),

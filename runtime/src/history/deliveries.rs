@@ -10,6 +10,7 @@ use crate::{
     config::RecordedTasks,
     engine::{Diagnosis, FailedRun, RoutedMessage},
     model::{Fields, HoldReason, TaskState, WaitReason, Waiting, headers, millis},
+    plugins::recording::{LogLine, TaskLine},
     storage::store::{EventDetail, EventKind, RunLine, TaskEvent, TaskRow, TaskUpdate},
 };
 
@@ -231,18 +232,24 @@ impl Delivery<'_> {
         for run in [canary, active].into_iter().flatten() {
             let mut log = run.taped.task_log(plugin, &run.task.body);
             if let (dropped @ 1.., Some(first)) = (run.taped.dropped_lines, log.first()) {
-                let mut notice = first.clone();
-                notice.level = "INFO".to_owned();
-                notice.text = format!("(the first {dropped} lines of this run's log are not kept)");
+                let notice = TaskLine {
+                    line: LogLine {
+                        at: first.line.at,
+                        level: "INFO".to_owned(),
+                        text: format!("(the first {dropped} lines of this run's log are not kept)"),
+                    },
+                    recent_id: None,
+                };
                 log.insert(0, notice);
             }
-            lines.extend(log.into_iter().map(|line| RunLine {
+            lines.extend(log.into_iter().map(|TaskLine { line, recent_id }| RunLine {
                 at: line.at,
                 attempt: self.routed.attempt(),
                 plugin: plugin.name.clone(),
                 digest: run.digest.clone(),
                 level: line.level,
                 text: line.text,
+                recent_id,
             }));
         }
         lines

@@ -215,8 +215,9 @@ fn first_transaction<T>(items: &[T], size: impl Fn(&T) -> usize) -> &[T] {
 
 /// The replica's memory has most of these lines too, and `/api/logs` must not list them twice.
 fn note_lines_kept(update: &TaskUpdate) {
-    if !update.lines.is_empty() {
-        let is_kept = |at| update.lines.iter().any(|line| line.at == at);
-        recent::mark_kept(update.row.partner.as_deref(), &update.row.id, is_kept);
+    let lines = update.lines.iter();
+    let ids: Vec<_> = lines.filter_map(|line| line.recent_id).collect();
+    if !ids.is_empty() {
+        recent::mark_kept(update.row.partner.as_deref(), &ids);
     }
 }

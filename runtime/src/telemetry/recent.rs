@@ -2,7 +2,10 @@
 //!
 //! Each partner has its own buffer, so a noisy partner pushes out only its own lines.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use parking_lot::Mutex;
 
@@ -16,10 +19,17 @@ const MAX_TEXT_BYTES: usize = 1024;
 type LinesByPartner = BTreeMap<Option<String>, VecDeque<Line>>;
 
 static RECENT: Mutex<LinesByPartner> = Mutex::new(BTreeMap::new());
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+/// Identifies a line within this process. A task can log the same text twice in one millisecond, so
+/// nothing else about a line does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LineId(u64);
 
 /// One line that a plugin logged.
 #[derive(Clone)]
 pub struct Line {
+    id: LineId,
     /// When the line was logged, in epoch milliseconds.
     pub at: i64,
     pub level: &'static str,
@@ -28,11 +38,11 @@ pub struct Line {
     /// The task's id.
     pub task: String,
     pub text: String,
-    /// Whether the line's run failed, and the store now has its log.
+    /// Whether the line's run failed, and the store now has a copy of the line.
     pub is_kept: bool,
 }
 
-/// Keeps a line. If the partner's buffer is full, its oldest line is dropped.
+/// Keeps a line, and returns its id. If the partner's buffer is full, its oldest line is dropped.
 pub fn add(
     at: i64,
     level: &'static str,
@@ -40,7 +50,8 @@ pub fn add(
     partner: Option<&str>,
     task: &str,
     line: &str,
-) {
+) -> LineId {
+    let id = LineId(NEXT_ID.fetch_add(1, Relaxed));
     let partner = partner.map(|name| text::shorten(name, MAX_TEXT_BYTES));
     let text = text::shorten(line, MAX_TEXT_BYTES);
     let mut recent = RECENT.lock();
@@ -52,6 +63,7 @@ pub fn add(
         lines.pop_front();
     }
     lines.push_back(Line {
+        id,
         at,
         level,
         plugin: plugin.to_owned(),
@@ -60,13 +72,14 @@ pub fn add(
         text,
         is_kept: false,
     });
+    id
 }
 
-/// Notes that the store has those of a task's lines whose times pass `is_kept`.
-pub fn mark_kept(partner: Option<&str>, task: &str, is_kept: impl Fn(i64) -> bool) {
+/// Notes that the store has a copy of each of these lines of the partner.
+pub fn mark_kept(partner: Option<&str>, ids: &[LineId]) {
     let partner = partner.map(str::to_owned);
     for line in RECENT.lock().get_mut(&partner).into_iter().flatten() {
-        line.is_kept |= line.task == task && is_kept(line.at);
+        line.is_kept |= ids.contains(&line.id);
     }
 }
 
@@ -93,4 +106,24 @@ pub fn lines(is_wanted: impl Fn(&Line) -> bool) -> Vec<Line> {
     lines.sort_by_key(|line| line.at);
     lines.reverse();
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_line_hides_no_other_line_of_the_same_millisecond() {
+        let partner = Some("same-millisecond");
+        let log = |text| add(7, "INFO", "p", partner, "t", text);
+        let of_failed_run = log("starting");
+        log("the canary failed");
+        log("starting");
+
+        mark_kept(partner, &[of_failed_run]);
+
+        let unstored = lines(|line| line.partner.as_deref() == partner && !line.is_kept);
+        let texts: Vec<_> = unstored.iter().map(|line| &line.text).collect();
+        assert_eq!(texts, ["starting", "the canary failed"]);
+    }
 }

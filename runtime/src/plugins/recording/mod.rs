@@ -30,7 +30,7 @@ pub use playback::{Matching, Playback, Played, PlayedCall, Source};
 pub use question::{Question, excerpt};
 use scrub::Scrubber;
 use serde::{Deserialize, Serialize};
-pub use tape::{Audience, Clock, Tape, Taped, shorten_log_line};
+pub use tape::{Audience, Clock, Tape, Taped, TaskLine, shorten_log_line};
 
 use crate::{
     config::{Limits, Route, Settings},

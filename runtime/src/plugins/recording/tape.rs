@@ -20,6 +20,7 @@ use crate::{
     config::{Limits, Plugin},
     model::text,
     plugins::redact,
+    telemetry::recent::LineId,
 };
 
 /// The end of a log is kept, because that is where the cause of a failure usually is.
@@ -73,6 +74,15 @@ struct TapedLine {
     level: &'static str,
     audience: Audience,
     text: String,
+    recent_id: Option<LineId>,
+}
+
+/// A line that goes into a task's history.
+#[derive(Debug)]
+pub struct TaskLine {
+    pub line: LogLine,
+    /// The line's copy among this process's recent lines, if it has one.
+    pub recent_id: Option<LineId>,
 }
 
 impl Tape {
@@ -131,7 +141,14 @@ impl Tape {
         });
     }
 
-    pub fn add_line(&self, at: i64, level: &'static str, audience: Audience, line: &str) {
+    pub fn add_line(
+        &self,
+        at: i64,
+        level: &'static str,
+        audience: Audience,
+        line: &str,
+        recent_id: Option<LineId>,
+    ) {
         // Twice what is shown is kept, so that a secret which straddles the cut is still found.
         let line = &line[..line.floor_char_boundary(2 * MAX_LOG_LINE_BYTES)];
         self.edit(|taped| {
@@ -141,6 +158,7 @@ impl Tape {
                 level,
                 audience,
                 text: line.to_owned(),
+                recent_id,
             });
             while taped.log.len() > MAX_LOG_LINES
                 || (taped.log_bytes > self.max_log_bytes && taped.log.len() > 1)
@@ -194,16 +212,21 @@ impl Tape {
 
 impl Taped {
     /// Returns the lines that go into the task's history, without secrets or credentials.
-    pub fn task_log(&self, plugin: &Plugin, task_body: &Bytes) -> Vec<LogLine> {
+    pub fn task_log(&self, plugin: &Plugin, task_body: &Bytes) -> Vec<TaskLine> {
         let shown = self
             .log
             .iter()
             .filter(|line| line.audience == Audience::Task);
-        let mut lines: Vec<_> = shown.map(|line| line.redacted(plugin)).collect();
+        let mut lines: Vec<_> = shown
+            .map(|line| TaskLine {
+                line: line.redacted(plugin),
+                recent_id: line.recent_id,
+            })
+            .collect();
         if !lines.is_empty() {
             let mut scrubber = Scrubber::new(plugin, task_body);
             scrubber.learn_credentials(&self.calls);
-            for line in &mut lines {
+            for TaskLine { line, .. } in &mut lines {
                 scrubber.scrub_line(&mut line.text);
             }
         }

@@ -242,12 +242,15 @@ fn the_end_of_a_long_log_is_kept_without_its_secrets() {
             "INFO",
             Audience::Task,
             &format!("{number} live-secret"),
+            None,
         );
     }
     let taped = tape.take().unwrap();
     assert_eq!(taped.dropped_lines, 50);
     assert_eq!(
-        taped.task_log(&config.plugins["p"], &Bytes::new())[0].text,
+        taped.task_log(&config.plugins["p"], &Bytes::new())[0]
+            .line
+            .text,
         "50 [redacted]"
     );
 }
@@ -314,9 +317,9 @@ fn a_tasks_log_has_no_debugging_lines_and_no_cached_or_cut_token() {
     let cached = format!(r#"{{"access_token":"{token}","refresh_token":"refresh-me"}}"#);
     let place = tape.ask(Question::GetKey { key: "k".into() }).unwrap();
     tape.answer(place, &cached.clone().into_bytes());
-    tape.add_line(0, "DEBUG", Audience::Recording, "for the author");
+    tape.add_line(0, "DEBUG", Audience::Recording, "for the author", None);
     for line in [&*cached, "refresh-me", "Pj4-Pz8_bGl2ZS1zZWNyZXQ"] {
-        tape.add_line(0, "INFO", Audience::Task, line);
+        tape.add_line(0, "INFO", Audience::Task, line, None);
     }
 
     let log = tape
@@ -324,9 +327,9 @@ fn a_tasks_log_has_no_debugging_lines_and_no_cached_or_cut_token() {
         .unwrap()
         .task_log(&config.plugins["p"], &Bytes::new());
 
-    assert_eq!(log[0].text, r#"{"access_token":"REDACTEDPASSWORD"#);
-    assert_eq!(log[1].text, "REDACTEDPASSWORD");
-    assert!(log[2].text.starts_with("UkVEQUNURU"), "{log:?}");
+    assert_eq!(log[0].line.text, r#"{"access_token":"REDACTEDPASSWORD"#);
+    assert_eq!(log[1].line.text, "REDACTEDPASSWORD");
+    assert!(log[2].line.text.starts_with("UkVEQUNURU"), "{log:?}");
     let question = Question::GetKey { key: "k".into() };
     let recording = record(&config, vec![answered(question, &cached)], None);
     assert!(!serde_json::to_string(&recording).unwrap().contains("t0ken"));

@@ -11,7 +11,7 @@ use crate::{
     plugins::{
         Record, recording::Audience, redact, run_context::RunContext, sandbox::wit::context::Level,
     },
-    telemetry::recent,
+    telemetry::recent::{self, LineId},
 };
 
 /// Each line counts for this much more than its text, so that empty lines are not free.
@@ -120,28 +120,34 @@ impl RunLog {
     /// Sends a line to the run's observer if it has one, and otherwise to the host's log. The
     /// tape gets the line whatever its level, in case the run fails.
     fn emit(&mut self, level: Level, line: &str) {
-        let at = now_ms();
-        if self.run.observer.is_none() {
-            self.run
-                .tape
-                .add_line(at, level_name(level), audience(level), line);
-            if !is_enabled(level) {
-                return;
-            }
+        if self.run.observer.is_some() {
+            return self.send_to_observer(level, line);
         }
-        let Some(text) = self.charge(line) else {
-            return;
-        };
-        let run = &*self.run;
-        if let Some(observer) = &run.observer {
+        let at = now_ms();
+        let recent_id = self.send_to_host_log(at, level, line);
+        let tape = &self.run.tape;
+        tape.add_line(at, level_name(level), audience(level), line, recent_id);
+    }
+
+    fn send_to_observer(&mut self, level: Level, line: &str) {
+        if let Some(text) = self.charge(line)
+            && let Some(observer) = &self.run.observer
+        {
             observer.record(Record::Item {
                 field: "logs",
                 value: json!({"level": level_name(level), "text": text}),
             });
-            return;
         }
-        let plugin = &run.plugin.name;
-        let task = &run.task_id;
+    }
+
+    /// Returns the id of the line's copy among the recent lines, if the line got that far.
+    fn send_to_host_log(&mut self, at: i64, level: Level, line: &str) -> Option<LineId> {
+        if !is_enabled(level) {
+            return None;
+        }
+        let text = self.charge(line)?;
+        let plugin = &self.run.plugin.name;
+        let task = &self.run.task_id;
         match level {
             Level::Trace => tracing::trace!(target: "plugin", plugin, task, text),
             Level::Debug => tracing::debug!(target: "plugin", plugin, task, text),
@@ -149,8 +155,10 @@ impl RunLog {
             Level::Warn => tracing::warn!(target: "plugin", plugin, task, text),
             Level::Error => tracing::error!(target: "plugin", plugin, task, text),
         }
-        let partner = run.partner.as_deref();
-        recent::add(at, level_name(level), plugin, partner, task, &text);
+        let partner = self.run.partner.as_deref();
+        let id = recent::add(at, level_name(level), plugin, partner, task, &text);
+        // Once the log is over its limit, `text` is the notice that says so, and not the line.
+        self.remaining_bytes.is_some().then_some(id)
     }
 
     /// Counts a line against `limits.log`, and returns the text to show for it, if any.

@@ -1,9 +1,12 @@
 //! Reading the log lines of failed runs.
 
 use super::{TaskRow, lists::of_task};
-use crate::storage::{
-    driver::{Row, Statement, sql},
-    store::{Page, Store, StoreError, optional_name},
+use crate::{
+    storage::{
+        driver::{Row, Statement, sql},
+        store::{Page, Store, StoreError, optional_name},
+    },
+    telemetry::recent::LineId,
 };
 
 const COLUMNS: &str = "at, attempt, line_plugin, line_digest, level, line";
@@ -19,6 +22,8 @@ pub struct RunLine {
     pub digest: String,
     pub level: String,
     pub text: String,
+    /// The line's copy among this process's recent lines, if it has one. This is not stored.
+    pub recent_id: Option<LineId>,
 }
 
 /// A line, with the task that it belongs to.
@@ -44,6 +49,7 @@ impl RunLine {
             digest: row.get("line_digest")?,
             level: row.get("level")?,
             text: row.get("line")?,
+            recent_id: None,
         })
     }
 }

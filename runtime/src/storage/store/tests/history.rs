@@ -50,6 +50,7 @@ pub fn update(id: &str, state: TaskState, at: i64) -> TaskUpdate {
             digest: "d".into(),
             level: "INFO".into(),
             text: "a\0b".into(),
+            recent_id: None,
         }],
     }
 }
