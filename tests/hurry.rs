@@ -239,21 +239,29 @@ async fn the_later_tasks_of_a_key_follow_when_its_first_is_hurried_or_released()
     .await;
     let host = rig.start_for_commands().await;
     let queue = &rig.queue;
-    let mut tasks = Vec::new();
-    for key in ["a", "b"] {
-        tasks.push(fails_once(&format!("{key}0"), "ACME"));
-        tasks.extend((1..4).map(|n| json!({"id": format!("{key}{n}"), "partner": "ACME"})));
-    }
-    for task in &mut tasks {
-        task["key"] = task["id"].as_str().unwrap()[..1].into();
-    }
-    rig.send(tasks).await;
-    rig.amqp
-        .wait_for_depth(&format!("{queue}.retry.30m"), 6)
+    let first = |key: &str| {
+        let mut task = fails_once(&format!("{key}0"), "ACME");
+        task["key"] = key.into();
+        task
+    };
+    let later = |key: &'static str| {
+        (1..4).map(move |n| json!({"id": format!("{key}{n}"), "key": key, "partner": "ACME"}))
+    };
+    // A later task waits in the longest queue that ends by the time the first is due. For key `a`
+    // that is the 30m queue. For key `b` it is either, depending on when the first task fails.
+    rig.send([first("a")]).await;
+    host.wait_for("retrying", 1).await;
+    rig.send(later("a").chain([first("b")]).chain(later("b")))
         .await;
-    rig.amqp
-        .wait_for_depth(&format!("{queue}.retry.1h"), 2)
-        .await;
+    wait_for_count("waiting tasks", 8, async || {
+        let mut waiting = 0;
+        for delay in ["30m", "1h"] {
+            let depth = rig.amqp.depth(&format!("{queue}.retry.{delay}")).await;
+            waiting += depth.unwrap() as usize;
+        }
+        waiting
+    })
+    .await;
 
     rig.ok(&format!("tasks hurry {queue} --id a0"));
     host.wait_for("done", 4).await;
