@@ -242,15 +242,17 @@ impl Delivery<'_> {
                 };
                 log.insert(0, notice);
             }
-            lines.extend(log.into_iter().map(|TaskLine { line, recent_id }| RunLine {
-                at: line.at,
-                attempt: self.routed.attempt(),
-                plugin: plugin.name.clone(),
-                digest: run.digest.clone(),
-                level: line.level,
-                text: line.text,
-                recent_id,
-            }));
+            for TaskLine { line, recent_id } in log {
+                lines.push(RunLine {
+                    at: line.at,
+                    attempt: self.routed.attempt(),
+                    plugin: plugin.name.clone(),
+                    digest: run.digest.clone(),
+                    level: line.level,
+                    text: line.text,
+                    recent_id,
+                });
+            }
         }
         lines
     }
