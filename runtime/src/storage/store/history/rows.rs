@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::RunLine;
 use crate::{
-    model::{TaskState, WaitReason, text},
+    model::{TaskState, WaitReason, random_id, text},
     storage::{
         driver::Row,
         store::{StoreError, optional_name},
@@ -184,8 +184,10 @@ impl TaskEvent {
             EventKind::Failed => 1,
             _ => 2,
         };
+        // Two messages can have one task id, and an operator can archive both in one millisecond.
+        // The random part keeps such events apart.
         Self {
-            key: format!("{rank} {} {at}", detail.kind),
+            key: format!("{rank} {} {at} {:.8}", detail.kind, random_id()),
             at,
             last_at: at,
             times: 1,

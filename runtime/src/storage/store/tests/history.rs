@@ -5,6 +5,7 @@ use crate::model::{TaskState, WaitReason};
 
 on_both_engines!(
     the_newer_state_wins_in_whatever_order_replicas_write,
+    two_events_of_one_millisecond_are_both_kept,
     a_batch_of_any_size_is_written_whole,
     the_sweep_keeps_what_is_recent_or_still_waiting,
     a_worker_that_falls_silent_leaves_a_gap_and_one_that_stops_does_not,
@@ -122,6 +123,32 @@ async fn the_newer_state_wins_in_whatever_order_replicas_write(url: DatabaseUrl)
             .unwrap(),
         0
     );
+}
+
+async fn two_events_of_one_millisecond_are_both_kept(url: DatabaseUrl) {
+    let store = Store::new(&url).unwrap();
+    let archived = |letter_id: &str| {
+        let detail = EventDetail {
+            kind: EventKind::Archived,
+            letter_id: Some(letter_id.into()),
+            ..EventDetail::default()
+        };
+        TaskUpdate {
+            events: vec![TaskEvent::new(10, detail)],
+            ..update("t", TaskState::Archived, 10)
+        }
+    };
+    write(&store, vec![archived("a"), archived("b")]).await;
+    write(&store, vec![archived("c")]).await;
+
+    let tasks = store.tasks("q", &TaskFilter::default(), PAGE).await;
+    let events = store.task_events(&tasks.unwrap()[0], 10).await.unwrap();
+    let mut letter_ids: Vec<_> = events
+        .into_iter()
+        .filter_map(|event| event.detail.letter_id)
+        .collect();
+    letter_ids.sort();
+    assert_eq!(letter_ids, ["a", "b", "c"]);
 }
 
 async fn a_batch_of_any_size_is_written_whole(url: DatabaseUrl) {
