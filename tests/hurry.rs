@@ -60,6 +60,7 @@ async fn the_chosen_tasks_run_now_and_the_others_go_on_waiting() {
         hurry(&host, &rig, json!({"labels": {"x-customer": "C1"}})).await,
         1
     );
+    host.wait_for("done", 2).await;
     assert_eq!(
         hurry(&host, &rig, json!({"partner": "ACME", "until": "1h"})).await,
         0
@@ -218,7 +219,8 @@ async fn a_breaker_that_closes_releases_its_tasks_and_so_does_a_restart() {
     host.wait_for("done", 12).await;
     host.stop().await;
 
-    rig.configure(&format!("{ONE_HOUR}{}", route.replace("30m", "3s")));
+    // The tasks must arrive before the first probe is due, even on a busy machine.
+    rig.configure(&format!("{ONE_HOUR}{}", route.replace("30m", "8s")));
     let host = rig.start().await;
     open_breaker(&host, 1).await;
     // No new task comes, so the host must fetch a held one to probe with.
