@@ -310,7 +310,9 @@ async fn a_stored_line_is_listed_once_and_hides_no_line_that_was_logged_beside_i
     let mut rig = Rig::new("limits.log = '2KiB'").await;
     let host = rig.start_for_commands().await;
     let fail = json!({"reason": "no", "category": "validation"});
-    rig.send([json!({"id": "a", "log": ["busy", 40], "fail": fail})])
+    // History shortens a name of this length.
+    let partner = "P".repeat(300);
+    rig.send([json!({"id": "a", "partner": partner, "log": ["busy", 40], "fail": fail})])
         .await;
     timeline_when(&host, &rig, "a", "dead").await;
 

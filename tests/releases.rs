@@ -344,7 +344,7 @@ async fn a_canary_that_fails_only_what_the_active_version_does_stays() {
     let canary = push(&rig, 1);
     rig.ok("plugin promote test --canary 50%");
 
-    // The active version fails first, so the canary is never compared with no runs at all.
+    // Both versions fail once first, so the canary is never compared with no runs at all.
     let failing = |count| (0..count).map(|_| json!({"fail": {"reason": "invalid"}}));
     rig.send(failing(2)).await;
     host.wait_for("dead-lettered", 2).await;

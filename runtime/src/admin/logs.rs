@@ -41,10 +41,11 @@ pub async fn list(
     query.partner = caller.partner_scope(query.partner.take())?;
     let page = page(query.limit, query.offset);
     let needed = page.offset.saturating_add(page.limit).min(MAX_KEPT_LINES);
+    // A flush that uses up the time leaves none for the read, and the reply then has its warning.
     let deadline = Instant::now() + STORE_TIMEOUT;
     let _ = timeout_at(deadline, host.history.flush()).await;
-    // Memory is read before the store. In the other order, a line that was stored between the two
-    // reads would be in neither.
+    // Memory is read before the store, so a line that is stored between the two reads is listed
+    // twice. In the other order it would not be listed at all.
     let mut in_memory = recent::lines(|line| is_match(&query, line));
     let read = timeout_at(deadline, read_store(&host, &query, needed)).await;
     let stored = read.ok().and_then(Result::ok);
@@ -59,7 +60,8 @@ pub async fn list(
         .into_iter()
         .map(|kept| kept_line(kept.task_id, kept.partner, kept.line));
     let mut lines: Vec<_> = in_memory.into_iter().map(recent_line).chain(kept).collect();
-    // These times sort as text. The sort is stable, so the lines of one millisecond stay in order.
+    // These times sort as text. The sort is stable, so within a millisecond the lines from memory
+    // keep their order, and so do the stored lines.
     lines.sort_by_cached_key(|line| Reverse(line.at.clone()));
     let lines = lines.into_iter().skip(page.offset as usize);
     let warning = "the store did not answer, so these are only this replica's latest lines";

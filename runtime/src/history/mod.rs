@@ -29,7 +29,7 @@ mod task;
 #[cfg(test)]
 mod tests;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use counts::Counts;
 pub use deliveries::{Delivery, DeliveryEnd, FailedRuns};
@@ -176,7 +176,7 @@ impl History {
                 self.pending.lock().keep_states_of(unwritten);
                 return Err(error);
             }
-            batch.iter().for_each(note_lines_kept);
+            note_lines_kept(batch);
             written += batch.len();
         }
         Ok(())
@@ -214,10 +214,10 @@ fn first_transaction<T>(items: &[T], size: impl Fn(&T) -> usize) -> &[T] {
 }
 
 /// The replica's memory has most of these lines too, and `/api/logs` must not list them twice.
-fn note_lines_kept(update: &TaskUpdate) {
-    let lines = update.lines.iter();
-    let ids: Vec<_> = lines.filter_map(|line| line.recent_id).collect();
+fn note_lines_kept(updates: &[TaskUpdate]) {
+    let lines = updates.iter().flat_map(|update| &update.lines);
+    let ids: HashSet<_> = lines.filter_map(|line| line.recent_id).collect();
     if !ids.is_empty() {
-        recent::mark_kept(update.row.partner.as_deref(), &ids);
+        recent::mark_kept(&ids);
     }
 }

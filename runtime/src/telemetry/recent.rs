@@ -3,7 +3,7 @@
 //! Each partner has its own buffer, so a noisy partner pushes out only its own lines.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashSet, VecDeque},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -23,7 +23,7 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 /// Identifies a line within this process. A task can log the same text twice in one millisecond, so
 /// nothing else about a line does.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LineId(u64);
 
 /// One line that a plugin logged.
@@ -75,10 +75,9 @@ pub fn add(
     id
 }
 
-/// Notes that the store has a copy of each of these lines of the partner.
-pub fn mark_kept(partner: Option<&str>, ids: &[LineId]) {
-    let partner = partner.map(str::to_owned);
-    for line in RECENT.lock().get_mut(&partner).into_iter().flatten() {
+/// Notes that the store has a copy of each of these lines.
+pub fn mark_kept(ids: &HashSet<LineId>) {
+    for line in RECENT.lock().values_mut().flatten() {
         line.is_kept |= ids.contains(&line.id);
     }
 }
@@ -120,7 +119,7 @@ mod tests {
         log("the canary failed");
         log("starting");
 
-        mark_kept(partner, &[of_failed_run]);
+        mark_kept(&[of_failed_run].into());
 
         let unstored = lines(|line| line.partner.as_deref() == partner && !line.is_kept);
         let texts: Vec<_> = unstored.iter().map(|line| &line.text).collect();

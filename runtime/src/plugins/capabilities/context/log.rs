@@ -140,7 +140,8 @@ impl RunLog {
         }
     }
 
-    /// Returns the id of the line's copy among the recent lines, if the line got that far.
+    /// Returns the id of the line's copy among the recent lines. There is no copy if the line's
+    /// level is off, or if the log is over its limit.
     fn send_to_host_log(&mut self, at: i64, level: Level, line: &str) -> Option<LineId> {
         if !is_enabled(level) {
             return None;
