@@ -127,7 +127,7 @@ async fn a_job_survives_a_kill_and_leaves_later_letters_alone(engine: Engine) {
     wait_for_job(&host, &rig, |job| job["succeeded"].as_u64() >= Some(10)).await;
     host.kill();
 
-    let restarted = rig.start().await;
+    let mut restarted = rig.start().await;
     let job = wait_for_job(&restarted, &rig, |job| job["state"] != "running").await;
 
     assert_eq!(job["state"], "finished");
@@ -143,7 +143,17 @@ async fn a_job_survives_a_kill_and_leaves_later_letters_alone(engine: Engine) {
     for n in 100..110 {
         assert!(!has_run(n), "letter {n} came after the job began");
     }
-    rig.amqp.wait_for_depth(&rig.dlq, 10).await;
+
+    // The later letters are still there. So are those of one batch, which has at most 40, if the
+    // kill came after the batch was sent and before its letters were removed.
+    restarted.stop().await;
+    let mut unseen: Vec<_> = (100..110).map(|n| format!("n{n}")).collect();
+    let has_seen_all = |letter: &Received| {
+        unseen.retain(|id| letter.json()["id"] != *id);
+        unseen.is_empty()
+    };
+    let left = rig.amqp.take_until(&rig.dlq, 110, has_seen_all).await;
+    assert!(left.len() <= 10 + 40, "{} letters are left", left.len());
 }
 
 #[tokio::test(flavor = "multi_thread")]
