@@ -186,20 +186,22 @@ impl TaskEvent {
         };
         // Two messages can have one task id, and an operator can archive both in one millisecond.
         // The random part keeps such events apart.
-        Self {
-            key: format!("{rank} {} {at} {:.8}", detail.kind, random_id()),
-            at,
-            last_at: at,
-            times: 1,
-            detail,
-        }
+        let key = format!("{rank} {} {at} {:.8}", detail.kind, random_id());
+        Self::with_key(key, at, detail)
     }
 
     /// Returns an event that updates any earlier one of its kind in the same `series`.
     pub fn repeating(series: &str, at: i64, detail: EventDetail) -> Self {
+        Self::with_key(format!("2 {} {series}", detail.kind), at, detail)
+    }
+
+    fn with_key(key: String, at: i64, detail: EventDetail) -> Self {
         Self {
-            key: format!("2 {} {series}", detail.kind),
-            ..Self::new(at, detail)
+            key,
+            at,
+            last_at: at,
+            times: 1,
+            detail,
         }
     }
 }
