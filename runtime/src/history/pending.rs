@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use crate::{
-    model::{random_id, text},
+    model::{MINUTE_MS, random_id, text},
     storage::store::{Gap, GapCause, StoredRecording, TaskUpdate},
     telemetry::metrics,
 };
@@ -18,7 +18,7 @@ const MAX_SUCCESS_BYTES: usize = MAX_UPDATE_BYTES * 3 / 4;
 const MAX_RECORDING_BYTES: usize = 32 << 20;
 const RECORDING_OVERHEAD_BYTES: usize = 256;
 /// Losses that are less than this far apart are one gap.
-const GAP_SPACING_MS: i64 = 60_000;
+const GAP_SPACING_MS: i64 = MINUTE_MS;
 
 #[derive(Default)]
 pub struct Pending {

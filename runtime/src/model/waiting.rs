@@ -5,11 +5,11 @@ use std::{fmt, time::Duration};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{HoldReason, Message, headers};
+use super::{HOUR_MS, HoldReason, Message, headers};
 
 /// A time in a header is not believed if it is further ahead than this, since any producer can
 /// write the header.
-const MAX_CLOCK_SKEW_MS: i64 = 3_600_000;
+const MAX_CLOCK_SKEW_MS: i64 = HOUR_MS;
 
 /// Where a task stands. The first three mean that it has yet to run again.
 #[derive(

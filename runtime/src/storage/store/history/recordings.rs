@@ -1,13 +1,16 @@
 //! The recordings of dead letters. Each is kept for as long as its letter is in the catalogue.
 
 use super::statements_for_rows;
-use crate::storage::{
-    driver::{Param, sql},
-    store::{SWEEP_BATCH, Store, StoreError, optional_name},
+use crate::{
+    model::HOUR_MS,
+    storage::{
+        driver::{Param, sql},
+        store::{SWEEP_BATCH, Store, StoreError, optional_name},
+    },
 };
 
 /// A new letter may be missing from the catalogue until the next scan of its queue.
-const MIN_AGE_TO_SWEEP_MS: i64 = 3_600_000;
+const MIN_AGE_TO_SWEEP_MS: i64 = HOUR_MS;
 /// One read finds this many recordings whose letters are gone.
 const ORPHANS_PER_READ: usize = 20_000;
 
