@@ -13,6 +13,7 @@ use super::{
     ApiError, ApiResult,
     extract::{ActingCaller, JsonBody, PathId, PathQueue},
     letters::unknown_letter,
+    selection::parse_preview,
     types::{
         ArchiveAllRequest, ArchiveReply, Caller, EditRequest, IdsRequest, ProcessReply,
         ProcessRequest, PurgeReply, PurgeRequest, RescanReply, RetriedTaskReply, RetryAllRequest,
@@ -81,14 +82,13 @@ impl ActionContext {
     async fn retry(self, request: Request) -> ApiResult<RetryReply> {
         let outcome = self.perform(request).await?;
         let done = format!("retried {}", count_letters(outcome.results.retried));
-        let to_reply = |task: &RetriedTask| RetriedTaskReply {
-            id: task.id.clone(),
-            partner: task.partner.clone(),
-            letter_id: task.letter_id.clone(),
-            retried_at: text::time(task.at),
-        };
         Ok(Json(RetryReply {
-            tasks: outcome.results.tasks.iter().map(to_reply).collect(),
+            tasks: outcome
+                .results
+                .tasks
+                .iter()
+                .map(retried_task_reply)
+                .collect(),
             success: true,
             retried_count: outcome.results.retried,
             message: summarize(done, &outcome),
@@ -108,10 +108,11 @@ impl ActionContext {
         }))
     }
 
-    fn matching(
+    async fn matching(
         &self,
         selection: &Selection,
         max_letters: Option<u32>,
+        preview: Option<&str>,
     ) -> Result<MatchingLetters, ApiError> {
         // This is what a script sends when its variable is not set.
         if selection
@@ -123,11 +124,25 @@ impl ActionContext {
                 "`search` is empty, so it would match every letter",
             ));
         }
+        let filter = selection
+            .to_filter(&self.host, &self.queue, &self.caller)
+            .await?;
+        let description = selection.describe(&self.host, &filter).await;
         Ok(MatchingLetters {
-            filter: selection.to_filter(&self.queue, &self.caller)?,
-            description: selection.describe(),
+            description: (!selection.is_everything()).then_some(description),
+            preview: parse_preview(preview)?,
+            filter,
             max_letters,
         })
+    }
+}
+
+pub fn retried_task_reply(task: &RetriedTask) -> RetriedTaskReply {
+    RetriedTaskReply {
+        id: task.id.clone(),
+        partner: task.partner.clone(),
+        letter_id: task.letter_id.clone(),
+        retried_at: text::time(task.at),
     }
 }
 
@@ -163,10 +178,11 @@ pub async fn retry_all(
     JsonBody(body): JsonBody<RetryAllRequest>,
 ) -> ApiResult<RetryReply> {
     let max_letters = body.max_messages;
-    let request = if body.filter.is_everything() {
+    let preview = body.preview.as_deref();
+    let request = if body.filter.is_everything() && preview.is_none() {
         Request::RetryAll { max_letters }
     } else {
-        Request::RetryMatching(context.matching(&body.filter, max_letters)?)
+        Request::RetryMatching(context.matching(&body.filter, max_letters, preview).await?)
     };
     context.retry(request).await
 }
@@ -294,7 +310,9 @@ pub async fn archive_all(
     context: ActionContext,
     JsonBody(body): JsonBody<ArchiveAllRequest>,
 ) -> ApiResult<ArchiveReply> {
-    let matching = context.matching(&body.filter, body.max_messages)?;
+    let matching = context
+        .matching(&body.filter, body.max_messages, body.preview.as_deref())
+        .await?;
     context.archive(Request::ArchiveMatching(matching)).await
 }
 
@@ -314,6 +332,7 @@ pub async fn process(
     let request = Request::Process {
         dry_run,
         max_letters: body.max_messages,
+        preview: parse_preview(body.preview.as_deref())?,
     };
     let outcome = context.perform(request).await?;
 
@@ -338,6 +357,7 @@ pub async fn process(
         message: summarize(done, &outcome),
         categories,
         actions: outcome.categories,
+        preview: outcome.preview.map(|preview| preview.to_string()),
     }))
 }
 
@@ -360,7 +380,8 @@ pub async fn purge(
             "a purge deletes every letter for good; send {\"confirm\": true}",
         ));
     }
-    let purged_count = context.perform(Request::Purge).await?.purged;
+    let preview = parse_preview(body.preview.as_deref())?;
+    let purged_count = context.perform(Request::Purge(preview)).await?.purged;
     Ok(Json(PurgeReply {
         success: true,
         purged_count,

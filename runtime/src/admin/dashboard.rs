@@ -23,9 +23,13 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     for path in ["/", "/dlq-monitor.html"] {
         router = with_file(router, path, index);
     }
-    for file in FILES.files() {
-        let path = format!("/dashboard/{}", file.path().display());
-        router = with_file(router, &path, file.contents());
+    let mut folders = vec![&FILES];
+    while let Some(folder) = folders.pop() {
+        folders.extend(folder.dirs());
+        for file in folder.files() {
+            let path = format!("/dashboard/{}", file.path().display());
+            router = with_file(router, &path, file.contents());
+        }
     }
     router
 }

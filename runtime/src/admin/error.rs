@@ -77,7 +77,8 @@ impl From<DlqError> for ApiError {
             }
             DlqError::WrongPartner(_) => (StatusCode::FORBIDDEN, "forbidden"),
             DlqError::BadEdit(_) => return Self::invalid(error.to_string()),
-            DlqError::RedriveUnderWay => (StatusCode::CONFLICT, "redrive_under_way"),
+            DlqError::RedriveUnderWay(_) => (StatusCode::CONFLICT, "redrive_under_way"),
+            DlqError::LettersChanged => (StatusCode::CONFLICT, "letters_changed"),
             DlqError::NoneMatch => (StatusCode::NOT_FOUND, "no_letters"),
             DlqError::PositionsChanged => (StatusCode::CONFLICT, "positions_changed"),
             DlqError::Broker(_) => (StatusCode::SERVICE_UNAVAILABLE, "broker_unavailable"),

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::Uri};
 
 use super::{
     ApiResult,
-    extract::{PathQueue, Query, page},
+    extract::{PathQueue, page, query_with_labels},
     letters::{letter_reply, time_if_known},
-    types::{Caller, GroupReply, GroupsQuery, GroupsReply, Selection},
+    types::{Caller, GroupReply, GroupsQuery, GroupsReply, ReasonReply, Selection},
 };
 use crate::{
     host::Host,
@@ -16,6 +16,8 @@ use crate::{
     model::{now_ms, text},
     storage::store::Group,
 };
+
+const MAX_REASONS: usize = 5;
 
 /// Lists failure groups, largest first.
 #[utoipa::path(
@@ -29,15 +31,18 @@ pub async fn list(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-    Query(query): Query<GroupsQuery>,
+    uri: Uri,
 ) -> ApiResult<GroupsReply> {
-    let filter = Selection::from(&query).to_filter(&queue, &caller)?;
+    let (query, labels): (GroupsQuery, _) = query_with_labels(&uri, |_| false)?;
+    let selection = Selection::from((&query, labels));
+    let filter = selection.to_filter(&host, &queue, &caller).await?;
     let rescan = caller.allowed_rescan(query.refresh);
     let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let page = page(query.limit, query.offset);
     let groups = host.store.groups(&filter, page, now_ms()).await?;
     Ok(Json(GroupsReply {
         groups: groups.into_iter().map(group_reply).collect(),
+        total: host.store.count_groups(&filter).await?,
         as_of: status.as_of.map(text::time),
         warning: caller.visible_warning(status.warning),
     }))
@@ -46,8 +51,15 @@ pub async fn list(
 fn group_reply(stored: Group) -> GroupReply {
     let letter = stored.latest.letter.clone();
     let [.., hour_before, last_hour] = stored.hourly;
+    let commonest = stored.reasons.iter().take(MAX_REASONS).cloned();
     GroupReply {
         id: stored.id,
+        name: group::name(&letter),
+        reasons: commonest
+            .map(|(pattern, count)| ReasonReply { pattern, count })
+            .collect(),
+        reason_count: stored.reasons.len(),
+        sampled: stored.reasons.iter().map(|(_, count)| count).sum(),
         count: stored.count,
         pattern: group::pattern(&letter.reason),
         task_type: letter.task_type,

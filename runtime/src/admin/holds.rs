@@ -7,6 +7,7 @@ use axum::{Extension, Json, extract::State};
 use super::{
     ApiError, ApiResult,
     extract::{ActingCaller, JsonBody, PathQueue},
+    flow::{Holds, first_few},
     types::{Caller, ChangedReply, HoldReply, HoldsReply, PauseRequest},
 };
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     host::Host,
     model::{now_ms, text},
     queues::hurry::Release,
-    storage::store::{Change, OpenBreaker, Pause},
+    storage::store::{Change, HeldTasks, OpenBreaker, Pause, Subject},
 };
 
 /// The limit on a pause's route, partner and reason.
@@ -36,51 +37,40 @@ pub async fn list(
     let config = host.config.get();
     let partner = caller.partner.as_deref();
 
-    let mut pauses = Vec::new();
-    for pause in host.store.pauses().await? {
-        let is_visible = partner.is_none() || affects_partner(&pause, &config, &queue, partner);
-        if pause.queue == queue.name && is_visible {
-            pauses.push(hold_of_pause(pause, &caller));
-        }
-    }
+    host.history.flush().await;
+    let holds = Holds::read_store(&host)
+        .await?
+        .visible_on(&config, &queue, partner);
+    let held = host.store.held_tasks(&queue.name, partner).await?;
+    let held = queue.has_history().then_some(&held[..]);
     let mut loads = match host.worker.get() {
         Some(worker) => worker.scheduler.loads(&queue.name),
         None => Vec::new(),
     };
     loads.retain(|load| partner.is_none() || load.partner.as_deref() == partner);
-    let breakers = host.store.breakers(&queue.name, partner, now_ms()).await?;
+    let pauses = holds.pauses.into_iter();
+    let breakers = holds.breakers.into_iter();
     Ok(Json(HoldsReply {
-        pauses,
-        breakers: breakers.into_iter().map(hold_of_breaker).collect(),
+        pauses: pauses.map(|pause| hold_of_pause(pause, held)).collect(),
+        breakers: breakers.map(|open| hold_of_breaker(open, held)).collect(),
         loads,
     }))
 }
 
-/// Whether the pause holds the partner's messages on any route that serves the partner.
-fn affects_partner(pause: &Pause, config: &Config, queue: &Queue, partner: Option<&str>) -> bool {
-    config.routes_of(queue).any(|route| {
-        pause.covers(&queue.name, &route.name, partner) && route.handler.plugin.serves(partner)
-    })
-}
-
-fn hold_of_pause(pause: Pause, caller: &Caller) -> HoldReply {
-    // The reason for pausing every partner may be about another partner than the caller.
-    let reason = if caller.partner.is_some() && pause.partner.is_none() {
-        String::new()
-    } else {
-        pause.reason
-    };
+fn hold_of_pause(pause: Pause, held: Option<&[HeldTasks]>) -> HoldReply {
     HoldReply {
+        held: held.map(|held| pause.count_held(held)),
         route: pause.route,
         partner: pause.partner,
         since: text::time(pause.since),
-        reason,
+        reason: pause.reason,
         by: Some(pause.actor),
     }
 }
 
-fn hold_of_breaker(breaker: OpenBreaker) -> HoldReply {
+fn hold_of_breaker(breaker: OpenBreaker, held: Option<&[HeldTasks]>) -> HoldReply {
     HoldReply {
+        held: held.map(|held| breaker.count_held(held)),
         route: Some(breaker.route),
         partner: breaker.partner,
         since: text::time(breaker.since),
@@ -105,31 +95,22 @@ pub async fn pause(
 ) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
     check_can_pause(&body, &host.config.get(), &queue)?;
-    let target = describe_target(&body, &queue);
-    let reason = text::shorten(&body.reason.unwrap_or_default(), MAX_TEXT_BYTES);
-    let detail = if reason.is_empty() {
-        target.clone()
-    } else {
-        format!("{target}: {reason}")
-    };
     let hint = match &body.partner {
         Some(partner) => unknown_partner_hint(&host, partner).unwrap_or_default(),
         None => String::new(),
     };
 
-    let pause = Pause {
-        queue: queue.name.clone(),
-        route: body.route,
-        partner: body.partner,
-        actor: caller.name.clone(),
-        reason,
-        since: now_ms(),
-    };
-    let is_new = host.store.pause(pause).await?;
+    let pause = to_pause(body, &queue, caller.name);
+    let target = pause.target();
+    let is_new = host.store.pause(pause.clone()).await?;
     if !is_new {
         return Ok(success(format!("{target} is paused already")));
     }
-    audit_and_apply(&host, &queue, caller.name, "pause", detail).await;
+    let detail = match pause.reason.as_str() {
+        "" => target.clone(),
+        reason => format!("{target}: {reason}"),
+    };
+    audit_and_apply(&host, &pause, "pause", detail).await;
     let max_hold = text::duration(queue.max_hold);
     Ok(success(format!(
         "paused {target}; a message that is held for {max_hold} becomes a dead letter{hint}"
@@ -152,9 +133,10 @@ pub async fn resume(
     JsonBody(body): JsonBody<PauseRequest>,
 ) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
-    let target = describe_target(&body, &queue);
-    let route = body.route.as_deref();
-    let partner = body.partner.as_deref();
+    let pause = to_pause(body, &queue, caller.name);
+    let target = pause.target();
+    let route = pause.route.as_deref();
+    let partner = pause.partner.as_deref();
     let was_paused = host.store.resume(&queue.name, route, partner).await?;
     if !was_paused {
         let message = format!(
@@ -162,21 +144,47 @@ pub async fn resume(
         );
         return Err(ApiError::not_found("unknown_pause", message));
     }
-    audit_and_apply(&host, &queue, caller.name, "resume", target.clone()).await;
+    audit_and_apply(&host, &pause, "resume", target.clone()).await;
+    let holds = Holds::read(&host).await;
+    let others = holds
+        .visible_on(&host.config.get(), &queue, None)
+        .overlapping(route, partner);
     let release = Release::Pause {
-        route: body.route,
-        partner: body.partner,
+        route: pause.route,
+        partner: pause.partner,
     };
     host.hurrier.release(&queue.name, release);
-    Ok(success(format!(
-        "resumed {target}; its held tasks are being released"
-    )))
+    let still_held = !others.is_empty();
+    let message = if still_held {
+        let others = first_few(others).join(", ");
+        format!("resumed {target}, but tasks are still held by {others}")
+    } else {
+        format!("resumed {target}; its held tasks are being released")
+    };
+    Ok(Json(ChangedReply {
+        success: true,
+        message,
+        still_held: Some(still_held),
+    }))
+}
+
+/// Returns the pause that a request makes or ends.
+fn to_pause(request: PauseRequest, queue: &Queue, actor: String) -> Pause {
+    Pause {
+        queue: queue.name.clone(),
+        route: request.route,
+        partner: request.partner,
+        actor,
+        reason: text::shorten(&request.reason.unwrap_or_default(), MAX_TEXT_BYTES),
+        since: now_ms(),
+    }
 }
 
 pub(super) fn success(message: String) -> Json<ChangedReply> {
     Json(ChangedReply {
         success: true,
         message,
+        still_held: None,
     })
 }
 
@@ -228,18 +236,6 @@ pub(super) fn check_route(
     Ok(())
 }
 
-/// Names what a request pauses or resumes, such as `partner acme on route invoices`.
-fn describe_target(request: &PauseRequest, queue: &Queue) -> String {
-    let scope = match &request.route {
-        Some(route) => format!("route {route}"),
-        None => format!("queue {}", queue.name),
-    };
-    match &request.partner {
-        Some(partner) => format!("partner {partner} on {scope}"),
-        None => scope,
-    }
-}
-
 /// Returns a sentence to add to the reply if the partner is unknown. A partner can be paused before
 /// its first message, but an unknown name is more likely misspelt.
 fn unknown_partner_hint(host: &Host, partner: &str) -> Option<String> {
@@ -261,13 +257,18 @@ fn unknown_partner_hint(host: &Host, partner: &str) -> Option<String> {
 }
 
 /// Audits a change to the pauses, and makes it take effect on this replica at once.
-async fn audit_and_apply(host: &Host, queue: &Queue, actor: String, action: &str, detail: String) {
+async fn audit_and_apply(host: &Host, pause: &Pause, action: &str, detail: String) {
     let change = Change {
-        actor,
+        actor: pause.actor.clone(),
         action: action.to_owned(),
-        queue: Some(queue.name.clone()),
+        queue: Some(pause.queue.clone()),
         count: 1,
+        summary: format!("{action}d {detail}"),
         detail,
+        about: vec![Subject {
+            route: pause.route.clone(),
+            ..Subject::of_partner(pause.partner.clone())
+        }],
     };
     host.store.audit(change).await;
     if let Some(worker) = host.worker.get() {

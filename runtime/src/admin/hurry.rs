@@ -16,7 +16,7 @@ use crate::{
     host::Host,
     model::text,
     queues::hurry::Moved,
-    storage::store::{Change, TaskFilter},
+    storage::store::{Change, Subject, TaskFilter},
 };
 
 /// Moves the waiting tasks that match a filter to the work queue. They keep their attempts.
@@ -79,6 +79,15 @@ async fn hurry_and_audit(
             action: "hurry".to_owned(),
             queue: Some(queue.name.clone()),
             count: moved.count,
+            summary: format!(
+                "hurried {} ({description})",
+                text::count(moved.count, "task", "tasks")
+            ),
+            about: vec![Subject {
+                partner: filter.partner.clone(),
+                task_type: filter.task_type.clone(),
+                route: filter.route.clone(),
+            }],
             detail: match &result {
                 Ok(()) => description,
                 Err(error) => format!("stopped part way: {error}; {description}"),

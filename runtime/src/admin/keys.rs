@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::Uri};
 
 use super::{
     ApiError, ApiResult,
-    extract::{ActingCaller, JsonBody, PathQueue, Query, page},
+    extract::{ActingCaller, JsonBody, PathQueue, page, query_with_labels},
     holds::success,
+    selection::{check_labels, parse_period},
     types::{
         BlockedKeyReply, BlockedKeysReply, Caller, ChangedReply, KeysQuery, ReleaseKeyRequest,
     },
@@ -16,7 +17,7 @@ use crate::{
     host::Host,
     model::{OrderKey, now_ms, text},
     queues::hurry::Release,
-    storage::store::{BlockedKey, Change},
+    storage::store::{BlockedKey, Change, KeyFilter, Subject},
 };
 
 /// Lists the keys whose tasks wait for an earlier task.
@@ -31,8 +32,11 @@ pub async fn list(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-    Query(query): Query<KeysQuery>,
+    uri: Uri,
 ) -> ApiResult<BlockedKeysReply> {
+    let (query, labels): (KeysQuery, _) = query_with_labels(&uri, |_| false)?;
+    check_labels(&queue, &labels)?;
+    let (since, until) = parse_period(query.since.as_deref(), query.until.as_deref())?;
     let partner = caller.partner_scope(query.partner)?;
     let worker = host.worker.get();
     let mut reply = BlockedKeysReply {
@@ -43,12 +47,17 @@ pub async fn list(
     };
     if queue.order_by.is_some() {
         let wanted = OrderKey::new(partner, query.key.clone().unwrap_or_default());
-        let key = query.key.and(Some(wanted.key.as_str()));
+        let filter = KeyFilter {
+            key: query.key.and(Some(wanted.key)),
+            partner: wanted.partner,
+            task_type: query.task_type,
+            since,
+            until,
+            labels,
+        };
         let page = page(query.limit, query.offset);
-        let listing = host
-            .store
-            .blocked_keys(&queue.name, wanted.partner.as_deref(), key, page);
-        let (keys, total) = listing.await?;
+        host.history.flush().await;
+        let (keys, total) = host.store.blocked_keys(&queue.name, &filter, page).await?;
         reply.keys = keys.into_iter().map(to_reply).collect();
         reply.total = total;
     }
@@ -66,6 +75,8 @@ fn to_reply(blocked: BlockedKey) -> BlockedKeyReply {
             .reason
             .unwrap_or_else(|| "it is next, and runs when its wait ends".into()),
         due_at: text::time(blocked.due_at),
+        task_type: blocked.task_type,
+        labels: blocked.labels,
     }
 }
 
@@ -116,6 +127,8 @@ pub async fn release(
         queue: Some(name.clone()),
         count: 1,
         detail: format!("{target}, from task {task_id}"),
+        summary: format!("released {target}"),
+        about: vec![Subject::of_partner(key.partner.clone())],
     };
     host.store.audit(change).await;
     host.hurrier.release(name, Release::Keys([key].into()));

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::Uri};
 use serde_json::value::RawValue;
 
 use super::{
     ApiError, ApiResult,
-    extract::{PathId, PathQueue, Query, page},
+    extract::{PathId, PathQueue, page, query_with_labels},
     types::{Caller, LetterReply, LettersQuery, LettersReply, Selection},
 };
 use crate::{
@@ -30,9 +30,11 @@ pub async fn list(
     State(host): State<Arc<Host>>,
     PathQueue(queue): PathQueue,
     Extension(caller): Extension<Caller>,
-    Query(query): Query<LettersQuery>,
+    uri: Uri,
 ) -> ApiResult<LettersReply> {
-    let filter = Selection::from(&query).to_filter(&queue, &caller)?;
+    let (query, labels): (LettersQuery, _) = query_with_labels(&uri, |_| false)?;
+    let selection = Selection::from((&query, labels));
+    let filter = selection.to_filter(&host, &queue, &caller).await?;
     let rescan = caller.allowed_rescan(query.refresh);
     let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let order = query.order.unwrap_or_default();
@@ -102,6 +104,8 @@ pub fn listed_letter_reply(listed: ListedLetter, caller: &Caller) -> LetterReply
 pub fn letter_reply(entry: Entry) -> LetterReply {
     LetterReply {
         position: None,
+        task_id: entry.task_id(),
+        labels: entry.labels.clone().unwrap_or_default(),
         group: entry.group.clone(),
         task_info: body_of_kind(&entry, BodyKind::Json).and_then(raw_json),
         body_text: body_of_kind(&entry, BodyKind::Text),

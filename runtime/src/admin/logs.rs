@@ -5,18 +5,19 @@
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 
-use axum::{Extension, Json, extract::State};
+use axum::{Extension, Json, extract::State, http::Uri};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
     ApiResult,
-    extract::{Query, page},
+    extract::{page, query_with_labels, resolve_queue_name},
+    selection::{check_search, parse_period},
     types::{Caller, LogLine, LogsQuery, LogsReply},
 };
 use crate::{
     host::Host,
-    model::text,
-    storage::store::{KeptLine, LineFilter, RunLine, StoreError},
+    model::{search, text},
+    storage::store::{KeptLine, LineFilter, StoreError},
     telemetry::recent::{self, Line},
 };
 
@@ -36,18 +37,30 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 pub async fn list(
     State(host): State<Arc<Host>>,
     Extension(caller): Extension<Caller>,
-    Query(mut query): Query<LogsQuery>,
+    uri: Uri,
 ) -> ApiResult<LogsReply> {
-    query.partner = caller.partner_scope(query.partner.take())?;
+    let (query, labels): (LogsQuery, _) = query_with_labels(&uri, |_| false)?;
     let page = page(query.limit, query.offset);
+    let (since, until) = parse_period(query.since.as_deref(), query.until.as_deref())?;
+    let filter = LineFilter {
+        queue: resolve_queue_name(&host, query.queue.as_deref())?,
+        partner: caller.partner_scope(query.partner)?,
+        plugin: query.plugin,
+        task_id: query.task,
+        task_type: query.task_type,
+        text: check_search(query.search)?,
+        labels,
+        since,
+        until,
+    };
     let needed = page.offset.saturating_add(page.limit).min(MAX_KEPT_LINES);
     // A flush that uses up the time leaves none for the read, and the reply then has its warning.
     let deadline = Instant::now() + STORE_TIMEOUT;
     let _ = timeout_at(deadline, host.history.flush()).await;
     // Memory is read before the store, so a line that is stored between the two reads is listed
     // twice. In the other order it would not be listed at all.
-    let mut in_memory = recent::lines(|line| is_match(&query, line));
-    let read = timeout_at(deadline, read_store(&host, &query, needed)).await;
+    let mut in_memory = recent::lines(|line| is_match(&filter, line));
+    let read = timeout_at(deadline, read_store(&host, &filter, needed)).await;
     let stored = read.ok().and_then(Result::ok);
     let has_store = stored.is_some();
     let (kept, kept_total) = stored.unwrap_or_default();
@@ -56,9 +69,7 @@ pub async fn list(
         in_memory.retain(|line| !line.is_kept);
     }
     let total = in_memory.len() + kept_total as usize;
-    let kept = kept
-        .into_iter()
-        .map(|kept| kept_line(kept.task_id, kept.partner, kept.line));
+    let kept = kept.into_iter().map(kept_line);
     let mut lines: Vec<_> = in_memory.into_iter().map(recent_line).chain(kept).collect();
     // These times sort as text. The sort is stable, so within a millisecond the lines from memory
     // keep their order, and so do the stored lines.
@@ -74,27 +85,33 @@ pub async fn list(
 
 async fn read_store(
     host: &Host,
-    query: &LogsQuery,
+    filter: &LineFilter,
     limit: u32,
 ) -> Result<(Vec<KeptLine>, u64), StoreError> {
-    let filter = LineFilter {
-        partner: query.partner.as_deref(),
-        plugin: query.plugin.as_deref(),
-        task_id: query.task.as_deref(),
-    };
     tokio::try_join!(
-        host.store.kept_lines(&filter, limit),
-        host.store.count_kept_lines(&filter, MAX_KEPT_LINES),
+        host.store.kept_lines(filter, limit),
+        host.store.count_kept_lines(filter, MAX_KEPT_LINES),
     )
 }
 
-fn is_match(query: &LogsQuery, line: &Line) -> bool {
-    (query.partner.is_none() || query.partner == line.partner)
-        && query
-            .plugin
-            .as_ref()
-            .is_none_or(|name| *name == line.plugin)
-        && query.task.as_ref().is_none_or(|id| *id == line.task)
+fn is_match(filter: &LineFilter, line: &Line) -> bool {
+    let has = |wanted: &Option<String>, actual: Option<&String>| {
+        wanted.is_none() || wanted.as_ref() == actual
+    };
+    let has_words = |words: &str| {
+        let text = format!("{} {}", line.text, line.task).to_lowercase();
+        let words = search::words_as_typed(words);
+        words.iter().all(|word| text.contains(&word.to_lowercase()))
+    };
+    has(&filter.partner, line.partner.as_ref())
+        && has(&filter.queue, Some(&line.queue))
+        && has(&filter.plugin, Some(&line.plugin))
+        && has(&filter.task_id, Some(&line.task))
+        && has(&filter.task_type, line.task_type.as_ref())
+        && filter.since.is_none_or(|since| line.at >= since)
+        && filter.until.is_none_or(|until| line.at <= until)
+        && filter.labels.is_empty()
+        && filter.text.as_deref().is_none_or(has_words)
 }
 
 fn recent_line(line: Line) -> LogLine {
@@ -107,16 +124,23 @@ fn recent_line(line: Line) -> LogLine {
         text: line.text,
         attempt: None,
         plugin_digest: None,
+        queue: Some(line.queue),
+        task_type: line.task_type,
+        labels: Default::default(),
     }
 }
 
-pub(super) fn kept_line(task: String, partner: Option<String>, line: RunLine) -> LogLine {
+pub(super) fn kept_line(kept: KeptLine) -> LogLine {
+    let line = kept.line;
     LogLine {
         at: text::time(line.at),
         level: line.level,
         plugin: line.plugin,
-        partner,
-        task,
+        partner: kept.partner,
+        task: kept.task_id,
+        queue: Some(kept.queue),
+        task_type: kept.task_type,
+        labels: kept.labels,
         text: line.text,
         attempt: Some(line.attempt),
         plugin_digest: Some(line.digest),

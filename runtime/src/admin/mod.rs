@@ -3,11 +3,13 @@
 //! This file lists the routes, and who may call each. [`types`] has the requests and replies.
 
 mod actions;
+mod archive;
 mod audit;
 mod auth;
 mod dashboard;
 mod error;
 mod extract;
+mod flow;
 mod groups;
 pub mod health;
 mod holds;
@@ -15,8 +17,11 @@ mod hurry;
 mod keys;
 mod letters;
 mod logs;
+mod overview;
+mod plugin_details;
 mod plugin_lock;
 mod plugins;
+mod preview;
 mod publish;
 mod queues;
 mod recordings;
@@ -128,6 +133,7 @@ fn status_routes() -> ApiRouter {
 /// own data.
 fn partner_routes() -> ApiRouter {
     ApiRouter::new()
+        .routes(routes!(overview::overview))
         .routes(routes!(queues::list))
         .routes(routes!(queues::stats))
         .routes(routes!(letters::list))
@@ -135,6 +141,7 @@ fn partner_routes() -> ApiRouter {
         .routes(routes!(recordings::recording))
         .routes(routes!(recordings::body))
         .routes(routes!(groups::list))
+        .routes(routes!(preview::preview))
         .routes(routes!(actions::retry_all))
         .routes(routes!(actions::retry_by_header))
         .routes(routes!(actions::retry))
@@ -163,6 +170,9 @@ fn partner_routes() -> ApiRouter {
 fn staff_routes() -> ApiRouter {
     ApiRouter::new()
         .routes(routes!(audit::audit))
+        .routes(routes!(archive::list))
+        .routes(routes!(archive::show))
+        .routes(routes!(archive::restore))
         .routes(routes!(actions::retry_by_position))
         .routes(routes!(actions::archive))
         .routes(routes!(actions::archive_all))

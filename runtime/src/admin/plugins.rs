@@ -11,12 +11,12 @@ use axum::{
 
 use super::{
     ApiError, ApiResult,
-    extract::{ActingCaller, JsonBody, find_queue, path_parameter},
-    letters::time_if_known,
+    extract::{ActingCaller, JsonBody, Query, find_queue, path_parameter},
+    plugin_details::{plugin_reply, recent_runs},
     plugin_lock::{LockKind, PluginLock},
     types::{
-        Caller, CanaryReply, PluginReply, PluginsReply, PromoteRequest, PushReply, RollbackRequest,
-        TrialRequest, VersionReply,
+        Caller, PluginReply, PluginsReply, PromoteRequest, PushQuery, PushReply, RollbackRequest,
+        TrialRequest,
     },
 };
 use crate::{
@@ -24,13 +24,14 @@ use crate::{
     dlq::ScanCondition,
     host::Host,
     model::text,
-    releases::{Releases, Trial, TrialPlan, short_version},
-    storage::store::{FILE, Filter, Release},
+    releases::{Promotion, Releases, Trial, TrialPlan, short_version},
+    storage::store::{Filter, Release},
 };
 
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(300);
 const DEFAULT_TRIAL_LETTERS: u32 = 500;
 const MAX_TRIAL_LETTERS: u32 = 5000;
+const MAX_LABEL_BYTES: usize = 100;
 
 /// The plugin that the path's `{plugin}` names. A plugin that the caller may not see is unknown.
 pub struct PathPlugin(Arc<Plugin>);
@@ -57,7 +58,7 @@ impl FromRequestParts<Arc<Host>> for PathPlugin {
     }
 }
 
-fn visible_plugins(host: &Host, caller: &Caller) -> Vec<Arc<Plugin>> {
+pub fn visible_plugins(host: &Host, caller: &Caller) -> Vec<Arc<Plugin>> {
     let config = host.config.get();
     config
         .plugins
@@ -89,10 +90,11 @@ pub async fn list(
     State(host): State<Arc<Host>>,
     Extension(caller): Extension<Caller>,
 ) -> ApiResult<PluginsReply> {
+    let runs = recent_runs(&host).await?;
     let mut plugins = Vec::new();
     for plugin in visible_plugins(&host, &caller) {
         let release = releases(&host)?.release(&plugin.name).await?;
-        plugins.push(plugin_reply(&host, &plugin, release).await?);
+        plugins.push(plugin_reply(&host, &plugin, release, &runs).await?);
     }
     Ok(Json(PluginsReply { plugins }))
 }
@@ -110,61 +112,12 @@ pub async fn show(
     PathPlugin(plugin): PathPlugin,
 ) -> ApiResult<PluginReply> {
     let release = releases(&host)?.release(&plugin.name).await?;
-    Ok(Json(plugin_reply(&host, &plugin, release).await?))
+    describe(&host, &plugin, release).await
 }
 
-async fn plugin_reply(
-    host: &Host,
-    plugin: &Plugin,
-    release: Release,
-) -> Result<PluginReply, ApiError> {
-    let mut versions = vec![VersionReply {
-        version: FILE.to_owned(),
-        sha256: release.basis.file.clone(),
-        role: role_of(FILE, &release),
-        size: None,
-        uploaded_by: None,
-        uploaded_at: None,
-    }];
-    for upload in host.store.versions(plugin).await? {
-        versions.push(VersionReply {
-            role: role_of(&upload.digest, &release),
-            version: upload.digest.clone(),
-            sha256: upload.digest,
-            size: Some(upload.size),
-            uploaded_by: Some(upload.actor),
-            uploaded_at: Some(text::time(upload.uploaded_at)),
-        });
-    }
-    let canary = release.canary.map(|version| CanaryReply {
-        version,
-        percent: release.percent,
-        own: release.runs.canary,
-        active: release.runs.active,
-    });
-    Ok(PluginReply {
-        name: plugin.name.clone(),
-        owner: plugin.owner.clone(),
-        pinned: plugin.sha256.is_some(),
-        active: release.active,
-        canary,
-        versions,
-        message: release.note,
-        changed_at: time_if_known(release.changed_at),
-    })
-}
-
-fn role_of(version: &str, release: &Release) -> Option<String> {
-    let role = if release.active == version {
-        "active"
-    } else if release.canary.as_deref() == Some(version) {
-        "canary"
-    } else if release.previous.as_deref() == Some(version) {
-        "previous"
-    } else {
-        return None;
-    };
-    Some(role.to_owned())
+async fn describe(host: &Host, plugin: &Plugin, release: Release) -> ApiResult<PluginReply> {
+    let runs = recent_runs(host).await?;
+    Ok(Json(plugin_reply(host, plugin, release, &runs).await?))
 }
 
 /// Stores a version, if it loads. The version has the grants of the configuration, and serves only
@@ -172,25 +125,29 @@ fn role_of(version: &str, release: &Release) -> Option<String> {
 #[utoipa::path(
     post,
     path = "/api/plugins/{plugin}/versions",
-    params(("plugin" = String, Path)),
+    params(("plugin" = String, Path), PushQuery),
     request_body(content = Vec<u8>, content_type = "application/wasm"),
     responses((status = OK, body = PushReply))
 )]
 pub async fn push(
     State(host): State<Arc<Host>>,
     PathPlugin(plugin): PathPlugin,
-    ActingCaller(caller): ActingCaller,
+    Extension(caller): Extension<Caller>,
+    Query(query): Query<PushQuery>,
     body: axum::body::Body,
 ) -> ApiResult<PushReply> {
+    let label = query.label.as_deref().unwrap_or_default().trim();
+    let label = text::shorten(&text::printable(label), MAX_LABEL_BYTES);
     let _lock = PluginLock::try_acquire(&plugin.name, LockKind::Release)?;
     let max_bytes = host.config.get().limits.plugin_file;
     let bytes = read_upload(body, max_bytes).await?;
     let code = releases(&host)?
-        .push(&caller.name, &plugin, bytes.into())
+        .push(&caller.name, &plugin, &label, bytes.into())
         .await?;
 
+    let name = releases(&host)?.name_of(&plugin, &code.digest).await;
     let mut message = format!(
-        "pushed version {} of {}; it serves once it is promoted",
+        "pushed version {} of {} as {name}; it serves once it is promoted",
         short_version(&code.digest),
         plugin.name
     );
@@ -206,6 +163,7 @@ pub async fn push(
     Ok(Json(PushReply {
         version: code.digest.clone(),
         size: code.size,
+        name,
         message,
     }))
 }
@@ -255,7 +213,7 @@ pub async fn trial(
         host.dlq
             .refresh_catalogue(&queue, ScanCondition::IfSmall)
             .await?;
-        for filter in trial_filters(&body, &plugin, &queue, &caller)? {
+        for filter in trial_filters(&host, &body, &plugin, &queue, &caller).await? {
             filters.push((queue.clone(), filter));
         }
     }
@@ -294,13 +252,14 @@ fn trial_queues(
 
 /// Returns the filters that choose a trial's letters in one queue. A filter can name only one
 /// letter, so each requested id gets its own.
-fn trial_filters(
+async fn trial_filters(
+    host: &Host,
     request: &TrialRequest,
     plugin: &Plugin,
-    queue: &Queue,
+    queue: &Arc<Queue>,
     caller: &Caller,
 ) -> Result<Vec<Filter>, ApiError> {
-    let mut filter = request.filter.to_filter(queue, caller)?;
+    let mut filter = request.filter.to_filter(host, queue, caller).await?;
     if let Some(owner) = &plugin.owner {
         if filter
             .partner
@@ -350,11 +309,15 @@ pub async fn promote(
         ));
     }
     let _lock = PluginLock::try_acquire(&plugin.name, LockKind::Release)?;
-    let version = body.version.as_deref();
+    let promotion = Promotion {
+        version: body.version.as_deref(),
+        percent: body.canary_percent,
+        revision: body.revision,
+    };
     let release = releases(&host)?
-        .promote(&caller.name, &plugin, version, body.canary_percent)
+        .promote(&caller.name, &plugin, promotion)
         .await?;
-    Ok(Json(plugin_reply(&host, &plugin, release).await?))
+    describe(&host, &plugin, release).await
 }
 
 /// Ends the canary, or else goes back to the version that served before.
@@ -373,7 +336,12 @@ pub async fn rollback(
 ) -> ApiResult<PluginReply> {
     let _lock = PluginLock::try_acquire(&plugin.name, LockKind::Rollback)?;
     let release = releases(&host)?
-        .roll_back(&caller.name, &plugin, body.version.as_deref())
+        .roll_back(
+            &caller.name,
+            &plugin,
+            body.version.as_deref(),
+            body.revision,
+        )
         .await?;
-    Ok(Json(plugin_reply(&host, &plugin, release).await?))
+    describe(&host, &plugin, release).await
 }

@@ -1,6 +1,9 @@
 //! The routes that list the queues, and that give one queue's figures.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use axum::{Extension, Json, extract::State};
 use strum::VariantNames;
@@ -39,7 +42,13 @@ pub async fn list(
     let mut queues = Vec::new();
     for queue in &config.queues {
         let mut routes = Vec::new();
+        let mut task_types = BTreeSet::new();
         if caller.partner.is_none() {
+            task_types.extend(
+                config
+                    .routes_of(queue)
+                    .map(|route| route.task_type.as_str()),
+            );
             routes.extend(config.routes_of(queue).map(|route| route.name.clone()));
         }
         queues.push(QueueReply {
@@ -52,6 +61,9 @@ pub async fn list(
             has_sources: config.sources.iter().any(|one| one.queue == queue.name)
                 || config.schedules.iter().any(|one| one.queue == queue.name),
             routes,
+            task_types: task_types.into_iter().map(str::to_owned).collect(),
+            labels: queue.labels.iter().map(|(name, _)| name.clone()).collect(),
+            has_partners: queue.partner_from.is_some(),
         });
     }
     Json(QueuesReply { caller, queues })

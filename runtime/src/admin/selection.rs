@@ -1,5 +1,7 @@
 //! Turns a request's choice of dead letters into a filter for the store.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use serde::Serialize;
 
 use super::{
@@ -8,21 +10,33 @@ use super::{
 };
 use crate::{
     config::Queue,
-    model::{now_ms, text},
-    storage::store::Filter,
+    dlq::{Preview, ScanCondition},
+    host::Host,
+    letters::{Letter, group},
+    model::{now_ms, search, text},
+    storage::store::{Filter, Order, Page},
 };
 
 const MAX_DESCRIPTION_BYTES: usize = 500;
+const MAX_SEARCH_BYTES: usize = 16 << 10;
 
 impl Selection {
     /// Returns the filter for the chosen letters of `queue`. A partner gets only its own letters.
-    pub fn to_filter(&self, queue: &Queue, caller: &Caller) -> Result<Filter, ApiError> {
-        Ok(Filter {
+    pub async fn to_filter(
+        &self,
+        host: &Host,
+        queue: &Arc<Queue>,
+        caller: &Caller,
+    ) -> Result<Filter, ApiError> {
+        check_labels(queue, &self.labels)?;
+        let (since, until) = parse_period(self.since.as_deref(), self.until.as_deref())?;
+        let mut filter = Filter {
             partner: caller.partner_scope(self.partner.clone())?,
-            since: parse_time(self.since.as_deref())?,
-            until: parse_time(self.until.as_deref())?,
+            since,
+            until,
             group: self.group.clone(),
-            text: self.search.clone(),
+            text: check_search(self.search.clone())?,
+            labels: self.labels.clone(),
             category: self.category.clone(),
             severity: self.severity.clone(),
             task_type: self.task_type.clone(),
@@ -30,20 +44,83 @@ impl Selection {
             plugin: self.plugin.clone(),
             code: self.code.clone(),
             ..Filter::all(&queue.name)
-        })
+        };
+        if filter
+            .text
+            .as_deref()
+            .is_some_and(search::has_several_words)
+        {
+            host.dlq
+                .refresh_catalogue(queue, ScanCondition::IfSmall)
+                .await?;
+            host.store.choose_search_mode(&mut filter).await?;
+        }
+        Ok(filter)
     }
 
-    /// Describes the selection in words, such as `category timeout, partner acme`.
-    pub fn describe(&self) -> String {
-        describe(self).unwrap_or_else(|| "every letter".to_owned())
+    /// Describes the selection in words, such as `category timeout, partner acme`. A failure group
+    /// is named by what its letters have in common.
+    pub async fn describe(&self, host: &Host, filter: &Filter) -> String {
+        let mut named = self.clone();
+        if let Some(letter) = letter_of_group(host, filter).await {
+            named.group = Some(format!("\"{}\"", group::name(&letter)));
+        }
+        describe(&named).unwrap_or_else(|| "every letter".to_owned())
     }
+}
+
+/// Returns a letter of the failure group that `filter` names, if it names one.
+pub async fn letter_of_group(host: &Host, filter: &Filter) -> Option<Letter> {
+    let members = Filter {
+        group: Some(filter.group.clone()?),
+        partner: filter.partner.clone(),
+        ..Filter::all(&filter.queue)
+    };
+    let latest = host.store.letters(&members, Order::Newest, Page::first(1));
+    Some(latest.await.ok()?.pop()?.entry.letter)
+}
+
+/// Refuses a label that the queue does not have.
+pub fn check_labels(queue: &Queue, labels: &BTreeMap<String, String>) -> Result<(), ApiError> {
+    let names: Vec<_> = queue.labels.iter().map(|(name, _)| name.as_str()).collect();
+    let Some(unknown) = labels.keys().find(|name| !names.contains(&name.as_str())) else {
+        return Ok(());
+    };
+    let others = match &names[..] {
+        [] => "and no other label".to_owned(),
+        _ => format!("only {}", names.join(", ")),
+    };
+    let message = format!("{} has no label \"{unknown}\", {others}", queue.name);
+    Err(ApiError::invalid(message))
+}
+
+/// Returns the text to search for, unless it is too long.
+pub fn check_search(search: Option<String>) -> Result<Option<String>, ApiError> {
+    if search
+        .as_ref()
+        .is_some_and(|text| text.len() > MAX_SEARCH_BYTES)
+    {
+        let limit = text::size(MAX_SEARCH_BYTES);
+        return Err(ApiError::invalid(format!("`search` is over {limit}")));
+    }
+    Ok(search)
+}
+
+pub fn parse_preview(preview: Option<&str>) -> Result<Option<Preview>, ApiError> {
+    preview
+        .map(str::parse)
+        .transpose()
+        .map_err(ApiError::invalid)
 }
 
 /// Describes the fields of a selection that are given, or returns `None` if none is.
 pub fn describe(selection: &impl Serialize) -> Option<String> {
     let mut conditions = Vec::new();
     for (name, value) in serde_json::to_value(selection).ok()?.as_object()? {
-        if !value.is_null() {
+        if let Some(labels) = value.as_object() {
+            let condition = |(label, value)| format!("{label} {}", text::of_json(value));
+            conditions.extend(labels.iter().map(condition));
+        } else if !value.is_null() {
             conditions.push(format!("{name} {}", text::of_json(value)));
         }
     }

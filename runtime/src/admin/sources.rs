@@ -6,11 +6,10 @@ use axum::{Json, extract::State};
 use futures_util::future::join_all;
 
 use super::{
-    health::with_timeout,
+    health::{troubles, with_timeout},
     types::{Component, ScheduleReply, SourceReply, SourcesReply},
 };
 use crate::{
-    alerts::level::Status,
     config::Schedule,
     host::Host,
     model::{now_ms, text},
@@ -55,9 +54,9 @@ pub async fn health(host: &Host) -> Option<Component> {
         facts.push(format!("{count} on time"));
     }
     if !problems.is_empty() {
-        return Some(Component::new(Status::Degraded, problems.join("; ")));
+        return Some(Component::degraded(problems.join("; "), troubles::SOURCES));
     }
-    (!facts.is_empty()).then(|| Component::new(Status::Healthy, facts.join("; ")))
+    (!facts.is_empty()).then(|| Component::healthy(facts.join("; ")))
 }
 
 async fn describe_all(host: &Host) -> SourcesReply {

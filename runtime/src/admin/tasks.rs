@@ -13,7 +13,7 @@ use super::{
     ApiError, ApiResult,
     extract::{PathId, PathQueue, Query, page, query_with_labels},
     logs::kept_line,
-    selection::parse_period,
+    selection::{check_labels, check_search, parse_period},
     types::{
         Caller, EventReply, GapReply, PartnerQuery, TaskLinks, TaskReply, TaskSelection,
         TasksQuery, TasksReply, TimelineReply,
@@ -24,7 +24,7 @@ use crate::{
     engine::route::bounded_id,
     host::Host,
     model::{TaskState, text},
-    storage::store::{EventDetail, EventKind, Page, TaskEvent, TaskFilter, TaskRow},
+    storage::store::{EventDetail, EventKind, KeptLine, Page, TaskEvent, TaskFilter, TaskRow},
 };
 
 /// A timeline has at most this many events, and this many log lines.
@@ -52,7 +52,11 @@ pub async fn list(
     let is_label = |name: &str| has_label(&queue, name) && !TasksQuery::FIELDS.contains(&name);
     let (query, labels): (TasksQuery, _) = query_with_labels(&uri, is_label)?;
     let page = page(query.limit, query.offset);
-    let filter = selection_of(query, labels).to_filter(&queue, &caller)?;
+    let filter = TaskFilter {
+        text: check_search(query.search.clone())?,
+        is_waiting: query.waiting == Some(true),
+        ..selection_of(query, labels).to_filter(&queue, &caller)?
+    };
     host.history.flush().await;
     let (tasks, total, gaps) = tokio::try_join!(
         async { Ok(host.store.tasks(&queue.name, &filter, page).await?) },
@@ -101,7 +105,16 @@ pub async fn show(
         gaps(&host, &queue, &caller, Some(task.created_at), ended_at),
     )?;
     events.extend(unwritten_success(&task, &events));
-    let to_log_line = |line| kept_line(task.id.clone(), task.partner.clone(), line);
+    let to_log_line = |line| {
+        kept_line(KeptLine {
+            task_id: task.id.clone(),
+            partner: task.partner.clone(),
+            queue: task.queue.clone(),
+            task_type: task.task_type.clone(),
+            labels: task.labels.clone(),
+            line,
+        })
+    };
     Ok(Json(TimelineReply {
         events: events
             .into_iter()
@@ -164,15 +177,7 @@ async fn find_one(
 impl TaskSelection {
     /// Returns the filter for the chosen tasks of `queue`. A partner gets only its own tasks.
     pub fn to_filter(&self, queue: &Queue, caller: &Caller) -> Result<TaskFilter, ApiError> {
-        if let Some(unknown) = self.labels.keys().find(|name| !has_label(queue, name)) {
-            let names: Vec<_> = queue.labels.iter().map(|(name, _)| name.as_str()).collect();
-            let others = match &names[..] {
-                [] => "and no other label".to_owned(),
-                _ => format!("only {}", names.join(", ")),
-            };
-            let message = format!("{} has no label \"{unknown}\", {others}", queue.name);
-            return Err(ApiError::invalid(message));
-        }
+        check_labels(queue, &self.labels)?;
         let (since, until) = parse_period(self.since.as_deref(), self.until.as_deref())?;
         Ok(TaskFilter {
             id: self.id.clone().map(bounded_id),
@@ -184,6 +189,7 @@ impl TaskSelection {
             labels: self.labels.clone(),
             since,
             until,
+            ..TaskFilter::default()
         })
     }
 }

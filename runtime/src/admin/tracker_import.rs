@@ -52,7 +52,7 @@ pub async fn import(
         action: "importTrackers".to_owned(),
         queue: common_queue(&trackers),
         count,
-        detail: String::new(),
+        ..Change::default()
     };
     host.store.audit(change).await;
     Ok(Json(ImportReply {
@@ -63,7 +63,7 @@ pub async fn import(
 }
 
 /// Returns the queue of the trackers, if they all have the same queue.
-fn common_queue(trackers: &[Tracker]) -> Option<String> {
+pub fn common_queue(trackers: &[Tracker]) -> Option<String> {
     let queue = &trackers.first()?.queue;
     let is_common = trackers.iter().all(|tracker| tracker.queue == *queue);
     is_common.then(|| queue.clone())

@@ -1,6 +1,6 @@
 //! The routes that list, export and reset trackers.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use axum::{Extension, Json, extract::State, http::Uri};
 use serde_json::value::to_raw_value;
@@ -9,6 +9,7 @@ use super::{
     ApiError, ApiResult,
     extract::{ActingCaller, JsonBody, Query, page, query_with_labels, resolve_queue_name},
     selection::parse_period,
+    tracker_import::common_queue,
     types::{
         Caller, ExportQuery, ExportReply, IdsRequest, ResetReply, TrackerReply, TrackersQuery,
         TrackersReply,
@@ -17,10 +18,12 @@ use super::{
 use crate::{
     host::Host,
     model::{now_ms, text},
-    storage::store::{Change, Page, Tracker, TrackerFilter},
+    storage::store::{Change, Page, Subject, Tracker, TrackerFilter},
 };
 
 const EXPORT_PAGE_SIZE: u32 = 1000;
+/// The audit log names at most this many of the trackers that are reset together.
+const MAX_NAMED_IN_AUDIT: usize = 50;
 
 /// Lists trackers, with the latest change first. Each label is a parameter too, as `label.NAME`.
 #[utoipa::path(
@@ -104,19 +107,44 @@ pub async fn reset(
     ActingCaller(caller): ActingCaller,
     JsonBody(body): JsonBody<IdsRequest>,
 ) -> ApiResult<ResetReply> {
+    let mut named = Vec::new();
+    for id in body.ids.iter().take(MAX_NAMED_IN_AUDIT) {
+        let filter = TrackerFilter {
+            id: Some(id.clone()),
+            ..TrackerFilter::default()
+        };
+        let found = host.store.trackers(&filter, Page::first(1)).await?;
+        named.extend(found.into_iter().map(|(_, tracker)| tracker));
+    }
+    let keys: Vec<_> = named.iter().map(|tracker| tracker.key.join(" ")).collect();
+    let about: BTreeSet<_> = named.iter().map(subject).collect();
     let count = host.store.reset_trackers(&body.ids).await?;
     let change = Change {
         actor: caller.name,
         action: "resetTrackers".to_owned(),
-        queue: None,
+        queue: common_queue(&named),
         count,
         detail: body.ids.join(" "),
+        summary: format!(
+            "reset {} ({})",
+            text::count(count, "tracker", "trackers"),
+            keys.join(", ")
+        ),
+        about: about.into_iter().collect(),
     };
     host.store.audit(change).await;
     Ok(Json(ResetReply {
         success: true,
         reset_count: count,
     }))
+}
+
+fn subject(tracker: &Tracker) -> Subject {
+    Subject {
+        partner: tracker.partner.clone(),
+        task_type: Some(tracker.task_type.clone()),
+        route: None,
+    }
 }
 
 fn tracker_reply(id: String, tracker: Tracker) -> TrackerReply {

@@ -13,7 +13,6 @@ use crate::{
 const MAX_LISTED_BREAKERS: usize = 50;
 const MAX_LISTED_CATEGORIES: usize = 20;
 const MAX_EXAMPLE_LINE_LENGTH: usize = 300;
-const MAX_PARTNER_LENGTH: usize = 60;
 
 /// A summary of dead letters that no mail has reported yet.
 pub struct Digest<'a> {
@@ -34,6 +33,7 @@ pub fn depth_mail(
     categories: &[(String, i64)],
     groups: &[Group],
 ) -> Mail {
+    let thresholds = config.thresholds(queue);
     let status = notice.to_string().to_uppercase();
     let headline = if notice == Notice::Recovered {
         "DLQ Recovered"
@@ -46,8 +46,8 @@ pub fn depth_mail(
          Thresholds:   warning from {}, critical from {}\n\
          Time:         {}\n",
         queue.dead_letter_queue,
-        config.alerts.warning,
-        config.alerts.critical,
+        thresholds.warning,
+        thresholds.critical,
         text::time(now_ms()),
     );
     let advice = if notice == Notice::Recovered {
@@ -109,7 +109,7 @@ pub fn digest_mail(config: &Config, queue: &Queue, digest: &Digest) -> Mail {
 /// Writes the mail that reports open circuit breakers.
 pub fn breaker_mail(config: &Config, queue: &Queue, breakers: &[OpenBreaker]) -> Mail {
     let headline = match breakers {
-        [only] => format!("Breaker open: {}", breaker_name(only)),
+        [only] => format!("Breaker open: {}", only.name()),
         _ => format!("{} breakers open on {}", breakers.len(), queue.name),
     };
     let list: String = breakers
@@ -141,7 +141,7 @@ pub fn test_mail(config: &Config) -> Mail {
         text: format!(
             "`wharfage alerts test` sent this. Alerts come from {} dead letters, and are critical \
              from {}.\n",
-            config.alerts.warning, config.alerts.critical
+            config.alerts.thresholds.warning, config.alerts.thresholds.critical
         ),
         ..Mail::default()
     }
@@ -161,18 +161,10 @@ fn describe_letter(letter: &Letter) -> String {
 fn describe_breaker(breaker: &OpenBreaker) -> String {
     format!(
         "  {}, since {}\n    {}\n",
-        breaker_name(breaker),
+        breaker.name(),
         text::time(breaker.since),
         text::printable(&breaker.reason)
     )
-}
-
-fn breaker_name(breaker: &OpenBreaker) -> String {
-    let partner = match &breaker.partner {
-        Some(partner) => format!("{} on ", text::shorten(partner, MAX_PARTNER_LENGTH)),
-        None => String::new(),
-    };
-    text::printable(&format!("{partner}route {}", breaker.route))
 }
 
 fn largest_groups(groups: &[Group]) -> String {

@@ -1,7 +1,7 @@
 //! Compares the depth of a dead-letter queue with its thresholds, and decides when the queue has
 //! recovered.
 
-use crate::config::Alerts;
+use crate::config::Thresholds;
 
 /// A queue has recovered after this many low readings in a row. One low reading proves nothing,
 /// because a quorum queue with no leader reports 0.
@@ -28,10 +28,10 @@ pub enum Status {
 }
 
 /// Returns the status of a dead-letter queue that holds this many letters.
-pub fn status(alerts: &Alerts, letters: u32) -> Status {
-    if letters >= alerts.critical {
+pub fn status(thresholds: &Thresholds, letters: u32) -> Status {
+    if letters >= thresholds.critical {
         Status::Unhealthy
-    } else if letters >= alerts.warning {
+    } else if letters >= thresholds.warning {
         Status::Degraded
     } else {
         Status::Healthy
@@ -83,7 +83,7 @@ mod tests {
         let config = config("queues.q = {}");
         let mut counter = RecoveryCounter::default();
         let notices = [19, 20, 49, 50, 0, 0, 50, 0, 19, 0]
-            .map(|letters| counter.record(status(&config.alerts, letters)));
+            .map(|letters| counter.record(status(&config.alerts.thresholds, letters)));
         assert_eq!(
             notices,
             [

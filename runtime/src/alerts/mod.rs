@@ -1,292 +1,249 @@
-//! Sends mail about deep dead-letter queues, about new letters that need a person, and about open
-//! circuit breakers.
+//! Tells people about problems, by mail and through channels.
+//!
+//! A channel is sent each problem as an alert, which is resolved when the problem is over. Mail
+//! gets such alerts about the broker and about stalled queues. About dead letters and breakers it
+//! gets longer reports instead, which cover many at once.
+//!
+//! | Subject | File |
+//! | --- | --- |
+//! | Which problems there are | `conditions.rs`, `level.rs` |
+//! | Which destination gets which | this file |
+//! | What is due, and sending it once | `ledger.rs`, `dispatch.rs`, `throttle.rs` |
+//! | An alert, and each service's payload | `alert.rs`, `channels/` |
+//! | The mailed reports | `reports.rs`, `compose.rs` |
 
+mod alert;
+mod channels;
 mod compose;
+mod conditions;
+mod dispatch;
+mod ledger;
 pub mod level;
+mod reports;
 mod throttle;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use compose::Digest;
+use alert::AlertKind;
+pub use alert::{Alert, AlertState};
+pub use channels::{ChannelError, Poster};
 pub use compose::test_mail;
+pub use conditions::Movement;
+use conditions::{Conditions, Outage, QueueObserver};
+use dispatch::{Destination, Dispatcher};
 use parking_lot::Mutex;
-use throttle::Throttle;
-use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+pub use reports::Reports;
 
 use crate::{
-    alerts::level::{Notice, RecoveryCounter, Status},
-    config::{Config, LiveConfig, Queue},
-    dlq::{Dlq, ScanCondition},
-    mail::{Mail, Mailer},
-    model::{millis, now_ms},
-    rabbitmq::topology::Topology,
-    storage::store::{Filter, Order, Page, Store, StoreError},
-    telemetry::metrics,
+    config::{Channel, Config, LiveConfig, Queue},
+    dlq::Dlq,
+    mail::Mailer,
+    model::{now_ms, text},
+    rabbitmq::Broker,
+    storage::store::{OpenBreaker, Store},
 };
 
-/// A digest shows this many letters for its route, or for each of its categories.
-const MAX_EXAMPLES: u32 = 5;
-/// A mail about a queue's depth shows this many failure groups.
-const MAX_GROUPS: u32 = 5;
+const MAX_ROUND_INTERVAL: Duration = Duration::from_secs(5);
+/// A round waits this long for an answer from the broker or the store.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// The service that decides which alerts are due, and sends them.
+/// The service that looks for problems, and has their alerts sent.
 pub struct Alerts {
     config: LiveConfig,
-    topology: Arc<Topology>,
+    broker: Arc<Broker>,
     store: Arc<Store>,
-    mailer: Arc<Mailer>,
     dlq: Arc<Dlq>,
-    throttle: Throttle,
-    /// The key is the name of the work queue.
-    recovery_counters: Mutex<HashMap<String, RecoveryCounter>>,
+    dispatcher: Dispatcher,
+    /// When the broker's present outage began.
+    outage_since: Mutex<Option<i64>>,
+}
+
+/// Returns the time between two rounds of looking for problems.
+pub fn round_interval(config: &Config) -> Duration {
+    config.alerts.interval.min(MAX_ROUND_INTERVAL)
+}
+
+/// Returns the answer, unless there is an error or it takes too long. A server that is down must
+/// not hold back an alert.
+async fn within_time<T, E>(request: impl Future<Output = Result<T, E>>) -> Option<T> {
+    tokio::time::timeout(ANSWER_TIMEOUT, request)
+        .await
+        .ok()?
+        .ok()
 }
 
 impl Alerts {
     pub fn new(
         config: LiveConfig,
-        topology: Arc<Topology>,
+        broker: Arc<Broker>,
         store: Arc<Store>,
         mailer: Arc<Mailer>,
         dlq: Arc<Dlq>,
     ) -> Self {
         Self {
-            throttle: Throttle::new(store.clone()),
-            recovery_counters: Mutex::default(),
+            dispatcher: Dispatcher::new(store.clone(), mailer),
+            outage_since: Mutex::default(),
             config,
-            topology,
+            broker,
             store,
-            mailer,
             dlq,
         }
     }
 
-    /// Sends one queue's alerts until `stop` is cancelled. A change of `urgent` starts an extra
-    /// round at once, which does not check the depth.
-    ///
-    /// A round is never cut short, because a mail that was sent but not recorded would be sent
-    /// again.
-    pub async fn watch_queue(
-        &self,
-        name: &str,
-        mut urgent: watch::Receiver<()>,
-        stop: &CancellationToken,
-    ) {
-        let mut interval = tokio::time::interval(self.config.get().alerts.interval);
-        interval.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        loop {
-            let is_regular_round = tokio::select! {
-                biased;
-                () = stop.cancelled() => return,
-                _ = interval.tick() => true,
-                _ = urgent.changed() => false,
-            };
-            let config = self.config.get();
-            let Some(queue) = config.queue_named(name) else {
-                return;
-            };
-            if is_regular_round {
-                self.check_depth(queue, stop).await;
-            }
-            // The store reports its own failure, and the letters stay unreported until it is back.
-            let _ = self.send_digests(queue).await;
-            let _ = self.report_breakers(queue).await;
-        }
+    /// Says why each channel's latest alert was not delivered, if it was not.
+    pub fn channel_failures(&self) -> Vec<String> {
+        self.dispatcher.channel_failures(&self.config.get())
     }
 
-    /// Sends a mail if the dead-letter queue is over a threshold, or has recovered.
-    async fn check_depth(&self, queue: &Arc<Queue>, stop: &CancellationToken) {
+    /// Runs one round for the broker. A partner's channel is not told of the broker.
+    pub async fn check_broker(&self) {
         let config = self.config.get();
-        let reading = self.read_depth(&config, queue);
-        let Some(letters) = stop.run_until_cancelled(reading).await.flatten() else {
-            return;
+        let outage = self.find_outage().await;
+        let conditions = Conditions::of_broker(&config, outage.as_ref());
+        let of_channel = |channel: &Channel| match channel.partners[..] {
+            [] => conditions.clone(),
+            _ => Conditions::default(),
         };
-        let status = level::status(&config.alerts, letters);
-        let Some(notice) = self.record_reading(queue, status) else {
-            return;
-        };
-        let cutoff = match notice {
-            Notice::Warning | Notice::Critical => throttle_cutoff(&config),
-            Notice::Recovered => {
-                // A recovery is reported only after an alert, and only once since that alert.
-                let Some(alerted_at) = self.last_depth_alert_at(queue).await else {
-                    return;
-                };
-                alerted_at - 1
-            }
-        };
-        let mark = depth_mark(queue, notice);
-        if !self.throttle.claim(&mark, cutoff).await {
-            return;
-        }
-        let all = Filter::all(&queue.name);
-        let categories = self.store.categories(&all).await.unwrap_or_default();
-        let groups = self
-            .store
-            .groups(&all, Page::first(MAX_GROUPS), now_ms())
-            .await
-            .unwrap_or_default();
-        let mail = compose::depth_mail(&config, queue, notice, letters, &categories, &groups);
-        self.send(&[mark], &notice.to_string(), queue, mail).await;
+        let destinations = destinations(&config, conditions.clone(), of_channel);
+        self.dispatcher.dispatch(&config, "", destinations).await;
     }
 
-    /// Returns the number of dead letters, or `None` if the broker cannot tell.
-    async fn read_depth(&self, config: &Config, queue: &Arc<Queue>) -> Option<u32> {
-        if !self.topology.is_declared(&queue.dead_letter_queue) {
-            self.topology.declare(config, queue).await.ok()?;
-        }
-        // Without the catalogue the mail has no breakdown, but it is still sent.
-        let _ = self
-            .dlq
-            .refresh_catalogue(queue, ScanCondition::IfSmall)
-            .await;
-        let (letters, _) = self.dlq.depth(queue).await.ok()?;
-        Some(letters)
-    }
-
-    fn record_reading(&self, queue: &Queue, status: Status) -> Option<Notice> {
-        let mut counters = self.recovery_counters.lock();
-        counters
-            .entry(queue.name.clone())
-            .or_default()
-            .record(status)
-    }
-
-    /// Returns when the latest warning or critical alert about the queue's depth was sent.
-    async fn last_depth_alert_at(&self, queue: &Queue) -> Option<i64> {
-        let warning = depth_mark(queue, Notice::Warning);
-        let critical = depth_mark(queue, Notice::Critical);
-        let warning_at = self.throttle.last_sent_at(&warning).await;
-        let critical_at = self.throttle.last_sent_at(&critical).await;
-        Some(warning_at.max(critical_at)).filter(|time| *time != 0)
-    }
-
-    /// Sends a digest for each route that asks for one, and then a digest for the categories in
-    /// `alerts.on_categories`.
-    async fn send_digests(&self, queue: &Queue) -> Result<(), StoreError> {
+    /// Resolves the alerts of the queues that are no longer configured.
+    pub async fn resolve_removed_queues(&self) {
         let config = self.config.get();
-        let unreported = Filter {
-            unreported_before: Some(now_ms() + 1),
-            ..Filter::all(&queue.name)
-        };
-        for route in config.routes_of(queue) {
-            if route.notify_on_dead_letter {
-                let filter = Filter {
-                    route: Some(route.name.clone()),
-                    ..unreported.clone()
-                };
-                self.send_digest(queue, Some(&route.name), vec![filter])
-                    .await?;
+        let queues = within_time(self.store.queues_with_incidents()).await;
+        for queue in queues.unwrap_or_default() {
+            if config.queue_named(&queue).is_none() {
+                let destinations =
+                    destinations(&config, Conditions::default(), |_| Conditions::default());
+                self.dispatcher
+                    .dispatch(&config, &queue, destinations)
+                    .await;
             }
         }
-        let mut filters = Vec::new();
-        for category in &config.alerts.on_categories {
-            filters.push(Filter {
-                category: Some(category.clone()),
-                ..unreported.clone()
-            });
-        }
-        self.send_digest(queue, None, filters).await
     }
 
-    /// Sends one mail about the letters that match any of `filters`, and marks them as reported.
-    async fn send_digest(
+    async fn find_outage(&self) -> Option<Outage> {
+        let asked_at = now_ms();
+        let (cause, is_blocked) =
+            match tokio::time::timeout(ANSWER_TIMEOUT, self.broker.ping()).await {
+                Ok(Ok(())) if !self.broker.is_blocked() => {
+                    *self.outage_since.lock() = None;
+                    return None;
+                }
+                Ok(Ok(())) => ("it is short of memory or disk".to_owned(), true),
+                Ok(Err(error)) => (error.to_string(), false),
+                Err(_) => (
+                    format!("no answer within {}", text::duration(ANSWER_TIMEOUT)),
+                    false,
+                ),
+            };
+        Some(Outage {
+            since: *self.outage_since.lock().get_or_insert(asked_at),
+            cause,
+            is_blocked,
+        })
+    }
+
+    /// Runs one round for a queue. `own_breakers` are those that are open on this replica, which
+    /// are known even while the store is down.
+    pub async fn check_queue(
         &self,
         queue: &Queue,
-        route: Option<&str>,
-        filters: Vec<Filter>,
-    ) -> Result<(), StoreError> {
+        movement: Movement,
+        own_breakers: Vec<OpenBreaker>,
+    ) {
         let config = self.config.get();
-        let mark = format!("digest:{}:{}", queue.name, route.unwrap_or_default());
-        let cutoff = throttle_cutoff(&config);
-        if self.throttle.last_sent_at(&mark).await > cutoff {
-            return Ok(());
-        }
-        let mut digest = Digest {
-            route,
-            categories: Vec::new(),
-            examples: Vec::new(),
+        let observer = |partner| QueueObserver {
+            config: &config,
+            store: &self.store,
+            queue,
+            partner,
         };
-        for filter in &filters {
-            let categories = self.store.categories(filter).await?;
-            if categories.is_empty() {
-                continue;
-            }
-            digest.categories.extend(categories);
-            let page = Page::first(MAX_EXAMPLES);
-            for listed in self.store.letters(filter, Order::Newest, page).await? {
-                digest.examples.push(listed.entry.letter);
+        let stall = observer(None).stall(&movement);
+        let mut by_partner = BTreeMap::new();
+        let channels = config.alerts.channels.iter();
+        for channel in channels.filter(|channel| channel.covers_queue(&queue.name)) {
+            by_partner.extend(audience(channel).map(|partner| (partner, Conditions::default())));
+        }
+        if !by_partner.is_empty() {
+            let stored = within_time(self.store.breakers(Some(&queue.name), None, now_ms())).await;
+            let has_store = stored.is_some();
+            let breakers = stored.unwrap_or(own_breakers);
+            for (partner, conditions) in &mut by_partner {
+                let observer = observer(*partner);
+                *conditions = self.observe_letters(&observer, has_store).await;
+                conditions.alerts.extend(observer.breakers(&breakers));
+                conditions
+                    .unknown
+                    .extend((!has_store).then_some(AlertKind::Breaker));
+                if partner.is_none() {
+                    conditions.extend(stall.clone());
+                }
             }
         }
-        if digest.categories.is_empty() || !self.throttle.claim(&mark, cutoff).await {
-            return Ok(());
-        }
-        let mail = compose::digest_mail(&config, queue, &digest);
-        if self.send(&[mark], "digest", queue, mail).await {
-            for filter in &filters {
-                self.store.set_reported(filter).await?;
+        let of_channel = |channel: &Channel| {
+            let mut conditions = Conditions::default();
+            for partner in audience(channel).filter(|_| channel.covers_queue(&queue.name)) {
+                conditions.extend(by_partner.get(&partner).cloned().unwrap_or_default());
             }
-        }
-        Ok(())
+            conditions
+        };
+        let destinations = destinations(&config, stall.clone(), of_channel);
+        self.dispatcher
+            .dispatch(&config, &queue.name, destinations)
+            .await;
     }
 
-    /// Sends one mail about all the open breakers. It leaves out each breaker that has been
-    /// reported within `alerts.throttle`.
-    async fn report_breakers(&self, queue: &Queue) -> Result<(), StoreError> {
-        let config = self.config.get();
-        // Each partner has a mark of its own, so the old ones must not pile up in memory.
-        self.throttle.forget("breaker:", throttle_cutoff(&config));
-        let mut marks = Vec::new();
-        let mut breakers = Vec::new();
-        for breaker in self.store.breakers(&queue.name, None, now_ms()).await? {
-            let mark = format!(
-                "breaker:{}:{}:{}",
-                queue.name,
-                breaker.route,
-                breaker.partner.as_deref().unwrap_or_default()
-            );
-            if self.throttle.claim(&mark, throttle_cutoff(&config)).await {
-                marks.push(mark);
-                breakers.push(breaker);
-            }
+    /// The broker counts a whole queue's letters, and the catalogue counts a partner's.
+    async fn observe_letters(&self, observer: &QueueObserver<'_>, has_store: bool) -> Conditions {
+        let count = match observer.partner {
+            None => within_time(self.dlq.depth(observer.queue))
+                .await
+                .map(|(letters, _)| letters.into()),
+            Some(_) if has_store => within_time(observer.count_letters()).await,
+            Some(_) => None,
+        };
+        let mut groups = None;
+        let mut watched = None;
+        if has_store {
+            groups = within_time(observer.largest_groups(count.unwrap_or(0))).await;
+            watched = within_time(observer.watched_letters()).await;
         }
-        if !breakers.is_empty() {
-            let mail = compose::breaker_mail(&config, queue, &breakers);
-            self.send(&marks, "breaker", queue, mail).await;
-        }
-        Ok(())
-    }
-
-    /// Sends a mail, ends the claims on `marks`, and returns whether the mail was sent. A mail that
-    /// fails is tried again in the next round.
-    async fn send(&self, marks: &[String], kind: &str, queue: &Queue, mail: Mail) -> bool {
-        let subject = mail.subject.clone();
-        let sent = self.mailer.send_to_any(mail).await;
-        match &sent {
-            Ok(_) => tracing::info!(queue = queue.name, subject, "alert"),
-            Err(error) => {
-                tracing::error!(
-                    queue = queue.name,
-                    subject,
-                    error = error.to_string(),
-                    "cannot send an alert"
-                )
-            }
-        }
-        metrics::count_alert(&queue.name, kind, sent.is_ok());
-        for mark in marks {
-            self.throttle.finish(mark, sent.is_ok()).await;
-        }
-        sent.is_ok()
+        let mut conditions = match count {
+            Some(count) => observer.depth(count, groups.unwrap_or_default()).into(),
+            None => Conditions::unknown(&[AlertKind::DeadLetters]),
+        };
+        conditions.extend(watched.map_or(Conditions::unknown(&[AlertKind::Letters]), Into::into));
+        conditions
     }
 }
 
-/// Returns the name of the mark that records when this notice was last sent.
-fn depth_mark(queue: &Queue, notice: Notice) -> String {
-    format!("alert:{}:{notice}", queue.name)
+/// Returns the partners whose tasks a channel is told of. `None` stands for the whole queue.
+fn audience(channel: &Channel) -> impl Iterator<Item = Option<&str>> {
+    let partners = channel.partners.iter().map(|name| Some(name.as_str()));
+    partners.chain(channel.partners.is_empty().then_some(None))
 }
 
-/// Returns the start of the throttle period. An alert that was sent after it is not repeated yet.
-fn throttle_cutoff(config: &Config) -> i64 {
-    now_ms() - millis(config.alerts.throttle)
+/// Pairs each destination with the conditions that it may be told of. Channels that post to the
+/// same place are one destination, which gets what any of them would.
+fn destinations(
+    config: &Config,
+    for_mail: Conditions,
+    of_channel: impl Fn(&Channel) -> Conditions,
+) -> Vec<(Destination<'_>, Conditions)> {
+    let mut by_id = BTreeMap::from([(Destination::Mail.id(), (Destination::Mail, for_mail))]);
+    for channel in &config.alerts.channels {
+        let mut conditions = of_channel(channel);
+        conditions
+            .alerts
+            .retain(|alert| alert.severity >= channel.severity);
+        let destination = Destination::Channel(channel);
+        let entry = by_id.entry(destination.id());
+        entry
+            .or_insert((destination, Conditions::default()))
+            .1
+            .extend(conditions);
+    }
+    by_id.into_values().collect()
 }

@@ -14,8 +14,12 @@ use serde_json::{Value, json};
 use super::{GlobalArgs, audit_locally, client::cell, output};
 use crate::{
     config::{Config, Queue},
-    letters::{redriven, relocated},
-    model::{Message, headers, millis, now_ms, text},
+    dlq::restored_copy,
+    model::{
+        Message, headers, millis, now_ms,
+        search::{self, SearchMode},
+        text,
+    },
     rabbitmq::{Broker, topology::Topology},
     storage::archive::{Record, files},
 };
@@ -63,7 +67,7 @@ pub struct ListArgs {
     task_type: Option<String>,
     #[arg(long)]
     category: Option<String>,
-    /// Text to find anywhere in the file
+    /// Words that must each be somewhere in the file
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     /// A time, a date, or how long ago, such as 7d
@@ -130,7 +134,8 @@ fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
         .queue
         .as_ref()
         .map(|name| config.queue(name).map_or(name, |queue| &queue.name).clone());
-    let search = args.search.as_ref().map(|text| text.to_lowercase());
+    let search = args.search.as_deref();
+    let terms = search.map_or(Vec::new(), |text| search::terms(text, SearchMode::Words));
 
     let oldest_first = files::all(folder).collect::<Result<Vec<_>, _>>()?;
     let mut entries = Vec::new();
@@ -151,10 +156,9 @@ fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
                 continue;
             }
         };
-        let archived_at = file.archived_at.or_else(|| time_of(&record));
-        let has_text = search
-            .as_ref()
-            .is_none_or(|wanted| contents.to_lowercase().contains(wanted));
+        let archived_at = file.archived_at.or_else(|| record.time());
+        let contents = contents.to_lowercase();
+        let has_text = terms.iter().all(|term| term.is_in(&contents));
         if has_text
             && archived_at >= since
             && passes_filter(&queue, &record.queue_name)
@@ -178,11 +182,6 @@ fn read_record_and_text(path: &Path) -> Result<(Record, String), String> {
     let contents = files::read_text(path)?;
     let record = Record::parse(&contents)?;
     Ok((record, contents))
-}
-
-/// Returns the time at which a record says that it was archived, in epoch milliseconds.
-fn time_of(record: &Record) -> Option<i64> {
-    text::parse_time(record.archived_at.as_str()?, now_ms()).ok()
 }
 
 fn passes_filter(wanted: &Option<String>, actual: &Option<String>) -> bool {
@@ -335,11 +334,7 @@ fn message_to_restore<'a>(
         .to_message()
         .map_err(Error::msg)
         .with_context(|| file.to_string())?;
-    let message = if destination.to_dlq {
-        relocated(queue, &letter, &queue.dead_letter_queue)
-    } else {
-        redriven(queue, &letter, &queue.name)
-    };
+    let message = restored_copy(queue, &letter, destination.to_dlq);
     Ok((queue.as_ref(), message))
 }
 

@@ -24,6 +24,7 @@ pub async fn audit(client: &Client, args: Args) -> Result<()> {
         queue: args.queue,
         limit: Some(args.limit),
         offset: Some(args.offset),
+        ..AuditQuery::default()
     };
     let reply: Reply<AuditReply> = client.get_with_query(&["audit"], &query).await?;
     client.print(&reply, |log| {

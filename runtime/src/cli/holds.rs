@@ -96,7 +96,7 @@ fn print_holds(holds: &HoldsReply) -> Result<()> {
         rows.push(hold_row("breaker open", breaker, ""));
     }
     output::page(
-        ["HOLD", "ROUTE", "PARTNER", "SINCE (UTC)", "REASON"],
+        ["HOLD", "ROUTE", "PARTNER", "SINCE (UTC)", "HELD", "REASON"],
         rows,
         output::Extent::Whole,
         "pauses, and no open breakers",
@@ -111,12 +111,13 @@ fn print_holds(holds: &HoldsReply) -> Result<()> {
 }
 
 /// Builds a hold's row. `if_absent` is shown for a route or partner that the hold does not name.
-fn hold_row(kind: &str, hold: &HoldReply, if_absent: &str) -> [String; 5] {
+fn hold_row(kind: &str, hold: &HoldReply, if_absent: &str) -> [String; 6] {
     [
         kind.to_owned(),
         hold.route.as_deref().unwrap_or(if_absent).to_owned(),
         hold.partner.as_deref().unwrap_or(if_absent).to_owned(),
         output::brief_time(&hold.since),
+        optional_cell(hold.held),
         output::first_line(&hold.reason),
     ]
 }

@@ -54,6 +54,7 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
                 key,
                 limit: Some(limit),
                 offset: Some(offset),
+                ..KeysQuery::default()
             };
             let path = ["queues", &queue, "keys"];
             let reply = client.get_with_query(&path, &query).await?;

@@ -29,7 +29,7 @@ pub async fn logs(client: &Client, args: Args) -> Result<()> {
         plugin: args.plugin,
         task: args.task,
         limit: Some(args.limit),
-        offset: None,
+        ..LogsQuery::default()
     };
     let reply: Reply<LogsReply> = client.get_with_query(&["logs"], &query).await?;
     client.print(&reply, |logs| {

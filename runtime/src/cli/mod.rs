@@ -248,6 +248,7 @@ async fn audit_locally(
         queue: queue.cloned(),
         count,
         detail,
+        ..Change::default()
     };
     let is_stored = match Store::new(&config.store) {
         Ok(store) => store.audit(change).await,

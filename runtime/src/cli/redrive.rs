@@ -77,7 +77,8 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
 
 async fn start(client: &Client, args: StartArgs) -> Result<()> {
     let request = StartRedriveRequest {
-        filter: args.selection.into_selection(),
+        filter: args.selection.into_selection()?,
+        preview: None,
         rate: args.rate,
         max_failure_percent: args.max_failures,
         max_messages: args.max,

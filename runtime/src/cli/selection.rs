@@ -1,10 +1,12 @@
 //! The flags that choose dead letters, and parsers for the values of other flags that choose.
 
-use std::str::FromStr;
+use std::{collections::BTreeMap, str::FromStr};
 
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 
+use super::parse_name_value;
 use crate::admin::types::Selection;
 
 /// The flags that become a request's [`Selection`].
@@ -14,7 +16,7 @@ pub struct SelectionArgs {
     /// A failure group, as `dlq groups` shows it
     #[arg(long, value_name = "ID")]
     group: Option<String>,
-    /// Text to find in the reason, headers or body
+    /// Text to find in the reason, headers or body. If no letter has it whole, each word must match
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     #[arg(long)]
@@ -32,6 +34,9 @@ pub struct SelectionArgs {
     plugin: Option<String>,
     #[arg(long)]
     code: Option<String>,
+    /// One of the queue's labels; may be repeated
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = parse_name_value)]
+    labels: Vec<(String, String)>,
     /// A time, a date, or how long ago, such as 2h
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
@@ -40,8 +45,9 @@ pub struct SelectionArgs {
 }
 
 impl SelectionArgs {
-    pub fn into_selection(self) -> Selection {
-        Selection {
+    pub fn into_selection(self) -> Result<Selection> {
+        Ok(Selection {
+            labels: distinct_labels(self.labels)?,
             group: self.group,
             search: self.search,
             category: self.category,
@@ -53,8 +59,21 @@ impl SelectionArgs {
             code: self.code,
             since: self.since,
             until: self.until,
-        }
+        })
     }
+}
+
+/// Collects the values of `--label`, and refuses a name that is given twice.
+pub fn distinct_labels(given: Vec<(String, String)>) -> Result<BTreeMap<String, String>> {
+    let mut labels = BTreeMap::new();
+    for (name, value) in given {
+        ensure!(
+            !labels.contains_key(&name),
+            "the label {name} is given twice"
+        );
+        labels.insert(name, value);
+    }
+    Ok(labels)
 }
 
 /// Parses a whole percentage, such as `20` or `20%`.
@@ -71,12 +90,4 @@ where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
-}
-
-/// Returns the query parameters that choose by these labels.
-pub fn label_parameters(
-    labels: impl IntoIterator<Item = (String, String)>,
-) -> Vec<(String, String)> {
-    let parameter = |(name, value)| (format!("label.{name}"), value);
-    labels.into_iter().map(parameter).collect()
 }

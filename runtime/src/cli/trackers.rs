@@ -9,7 +9,6 @@ use serde_json::{Value, value::RawValue};
 use super::{
     client::{Client, Reply, optional_cell},
     input, output, parse_name_value,
-    selection::label_parameters,
 };
 use crate::{
     admin::types::{
@@ -96,9 +95,8 @@ async fn list(client: &Client, args: ListArgs) -> Result<()> {
         limit: Some(args.limit),
         offset: args.offset,
     };
-    let labels = label_parameters(args.labels);
     let reply: Reply<TrackersReply> = client
-        .get_with_selection(&["trackers"], &labels, &query)
+        .get_with_selection(&["trackers"], &query, args.labels, &())
         .await?;
     client.print(&reply, print_trackers)
 }

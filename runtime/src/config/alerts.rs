@@ -1,11 +1,11 @@
-//! `[alerts]`: who is told about dead letters, and when.
+//! `[alerts]`: who is told about problems, and when.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use lettre::message::Mailbox;
 
 use super::{
-    Categories, Mail, Problem,
+    Categories, Channel, Config, Mail, Problem, Queue, channels,
     item::Item,
     key::{Key, Kind, Variable},
     mail::read_mailbox,
@@ -30,6 +30,14 @@ pub(super) const KEYS: &[Key] = &[
         .default("50")
         .variable(Variable::Value("DLQ_ALERT_CRITICAL"))
         .description("A queue with this many dead letters causes a critical alert."),
+    Key::new("stall", Kind::DurationOrForever)
+        .default("2m")
+        .description(
+            "A queue has stalled once messages have waited in it this long, and none has left.",
+        ),
+    Key::new("broker_outage", Kind::Duration)
+        .default("15s")
+        .description("A broker that is unreachable for this long causes a critical alert."),
     Key::new("interval", Kind::Duration)
         .default("5m")
         .variable(Variable::Count {
@@ -38,17 +46,50 @@ pub(super) const KEYS: &[Key] = &[
             unit_name: "milliseconds",
             max: 86_400_000,
         })
-        .description("How often the host counts each queue's dead letters."),
+        .description("How often the host counts each queue's dead letters for mail."),
     Key::new("throttle", Kind::Duration)
         .default("1h")
-        .description("The shortest time between two mails of one kind about one queue."),
+        .description("The shortest time between two alerts of one kind about one queue."),
     Key::new("on_categories", Kind::List(&Kind::Text))
         .default_list(&[category::INFRASTRUCTURE, category::UNKNOWN])
         .description(
             "New dead letters of these categories are reported even when their queue is under \
              the `warning` threshold.",
         ),
+    Key::new("channels", Kind::List(&Kind::Table(channels::KEYS)))
+        .description("The services that are sent alerts, besides mail."),
 ];
+
+pub(super) const QUEUE_KEYS: &[Key] = &[
+    Key::new("warning", Kind::Number(1, u32::MAX))
+        .default_note("`alerts.warning`")
+        .description("This many dead letters cause a warning."),
+    Key::new("critical", Kind::Number(1, u32::MAX))
+        .default_note("`alerts.critical`")
+        .description("This many dead letters cause a critical alert."),
+    Key::new("stall", Kind::DurationOrForever)
+        .default_note("`alerts.stall`")
+        .description(
+            "How long messages may stand still. With `\"forever\"`, the queue never stalls.",
+        ),
+];
+
+/// When a queue causes an alert. [`KEYS`] describes each field.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Thresholds {
+    pub warning: u32,
+    pub critical: u32,
+    /// `None` stands for forever.
+    pub stall: Option<Duration>,
+}
+
+/// The thresholds that one table sets. Each is `None` if the table leaves it out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GivenThresholds {
+    warning: Option<u32>,
+    critical: Option<u32>,
+    stall: Option<Option<Duration>>,
+}
 
 /// The settings for alerts. [`KEYS`] describes each field.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,19 +97,28 @@ pub struct Alerts {
     pub enabled: bool,
     pub to: Vec<Mailbox>,
     pub subject_tag: String,
-    pub warning: u32,
-    pub critical: u32,
+    pub thresholds: Thresholds,
+    pub broker_outage: Duration,
+    pub channels: Vec<Channel>,
     pub interval: Duration,
     pub throttle: Duration,
     pub on_categories: Vec<String>,
 }
 
 impl Alerts {
-    pub(super) fn read(section: &Section, categories: &Categories, mail: &Mail) -> Self {
-        let (warning, critical) = read_thresholds(section);
+    pub(super) fn read(
+        section: &Section,
+        categories: &Categories,
+        mail: &Mail,
+        queues: &[Arc<Queue>],
+    ) -> Self {
+        let defaults = Thresholds {
+            warning: section.read_default("warning", Item::number),
+            critical: section.read_default("critical", Item::number),
+            stall: section.read_default("stall", Item::duration_or_forever),
+        };
         let alerts = Self {
-            warning,
-            critical,
+            thresholds: GivenThresholds::read(section).or(defaults),
             enabled: section.read_or_default("enabled", Item::flag),
             to: section.read_list("to", read_mailbox),
             subject_tag: section.read_or_default("subject_tag", Item::non_empty_text),
@@ -77,11 +127,19 @@ impl Alerts {
             on_categories: section.read_or_default("on_categories", |list| {
                 Some(list.list_of(|item| read_category_name(item, categories)))
             }),
+            broker_outage: section.read_or_default("broker_outage", Item::duration),
+            channels: channels::read(section, queues),
         };
         let has_recipients = !alerts.to.is_empty();
         let has_server = mail.server.is_some();
-        if alerts.enabled && !mail.log_only && has_recipients != has_server {
-            let problem = Problem::warning(section.span.clone(), "alerts are only logged")
+        let needs_mail = alerts.channels.is_empty() || has_recipients;
+        if alerts.enabled && !mail.log_only && needs_mail && has_recipients != has_server {
+            let message = if alerts.channels.is_empty() {
+                "alerts are only logged"
+            } else {
+                "alerts are not mailed"
+            };
+            let problem = Problem::warning(section.span.clone(), message)
                 .hint("mail needs both alerts.to and mail.smtp_url");
             section.reader().report(problem);
         }
@@ -89,18 +147,33 @@ impl Alerts {
     }
 }
 
-/// Returns the warning and the critical threshold. If the user sets only one of them, the other's
-/// default moves as far as is needed to keep the two in order.
-fn read_thresholds(section: &Section) -> (u32, u32) {
-    let warning: Option<u32> = section.read("warning", Item::number);
-    let critical = section.read("critical", |item| read_critical(item, warning));
-    let default_warning: u32 = section.read_default("warning", Item::number);
-    let default_critical: u32 = section.read_default("critical", Item::number);
-    match (warning, critical) {
-        (Some(warning), Some(critical)) => (warning, critical),
-        (Some(warning), None) => (warning, default_critical.max(warning)),
-        (None, Some(critical)) => (default_warning.min(critical), critical),
-        (None, None) => (default_warning, default_critical),
+impl Config {
+    /// Returns the queue's own thresholds, and those of `[alerts]` where it sets none.
+    pub fn thresholds(&self, queue: &Queue) -> Thresholds {
+        queue.alerts.or(self.alerts.thresholds)
+    }
+}
+
+impl GivenThresholds {
+    pub(super) fn read(section: &Section) -> Self {
+        let warning = section.read("warning", Item::number);
+        Self {
+            warning,
+            critical: section.read("critical", |item| read_critical(item, warning)),
+            stall: section.read("stall", Item::duration_or_forever),
+        }
+    }
+
+    /// Fills in what is left out. If only one of the two counts is given, the other's default moves
+    /// as far as is needed to keep the two in order.
+    fn or(self, defaults: Thresholds) -> Thresholds {
+        let default_warning = defaults.warning.min(self.critical.unwrap_or(u32::MAX));
+        let default_critical = defaults.critical.max(self.warning.unwrap_or(0));
+        Thresholds {
+            warning: self.warning.unwrap_or(default_warning),
+            critical: self.critical.unwrap_or(default_critical),
+            stall: self.stall.unwrap_or(defaults.stall),
+        }
     }
 }
 

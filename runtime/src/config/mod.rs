@@ -12,6 +12,7 @@ mod breaker;
 mod broker;
 mod cache;
 mod categories;
+mod channels;
 mod database_url;
 mod databases;
 mod diff;
@@ -56,11 +57,12 @@ mod tls;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub use admin::{Admin, Role, Token};
-pub use alerts::Alerts;
+pub use alerts::{Alerts, Thresholds};
 pub use archive::Archive;
 pub use breaker::Breaker;
 pub use broker::Broker;
 pub use categories::{Categories, Category, OnProcess};
+pub use channels::{AlertSeverity, Channel, Service};
 pub use database_url::{DatabaseUrl, PostgresUrl};
 pub use databases::{Database, Databases, find as find_database};
 pub use diff::QueueChanges;
@@ -116,7 +118,7 @@ const KEYS: &[Key] = &[
     Key::new("mail", Kind::Table(mail::KEYS))
         .description("The mail server, for alerts and for plugins."),
     Key::new("alerts", Kind::Table(alerts::KEYS))
-        .description("Who is told about dead letters, and when."),
+        .description("Who is told about problems, and when."),
     Key::new("dlq", Kind::Table(dlq::KEYS)).description("The automatic handling of dead letters."),
     Key::new("archive", Kind::Table(archive::KEYS))
         .description("The files that old dead letters are written to."),
@@ -184,7 +186,7 @@ impl Config {
             broker: Broker::read(&root.section("broker")),
             admin: Admin::read(&root.section("admin")),
             archive: Archive::read(&root.section("archive")),
-            alerts: Alerts::read(&root.section("alerts"), &categories, &mail),
+            alerts: Alerts::read(&root.section("alerts"), &categories, &mail, &queues),
             dlq: Dlq::read(&root.section("dlq")),
             fingerprint: fingerprint_inputs(source, reader.environment, &databases, &sources),
             store,

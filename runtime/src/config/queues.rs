@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use strum::VariantNames;
 
 use super::{
-    History, Retry, Span, arguments,
+    History, Retry, Span,
+    alerts::{self, GivenThresholds},
+    arguments,
     bindings::{self, Binding},
     history,
     item::Item,
@@ -77,6 +79,8 @@ pub(super) const KEYS: &[Key] = &[
         .description("How long a dead letter stays in its queue before it is archived."),
     Key::new("history", Kind::Table(history::KEYS))
         .description("Which tasks have a history, and for how long."),
+    Key::new("alerts", Kind::Table(alerts::QUEUE_KEYS))
+        .description("This queue's own thresholds for alerts and health."),
     Key::new("dead_letter_queue", Kind::Text)
         .default_note("`name` + `_failed`")
         .description("The name of the queue for dead letters."),
@@ -124,6 +128,7 @@ pub struct Queue {
     /// `None` keeps dead letters in their queue forever.
     pub retention: Option<Duration>,
     pub history: History,
+    pub alerts: GivenThresholds,
     pub dead_letter_queue: String,
     pub archive_queue: String,
     pub publishers: Vec<String>,
@@ -211,6 +216,7 @@ impl Queue {
             prefetch: section.read_or_default("prefetch", Item::number),
             retry: Retry::read(&section.section("retry")),
             history: History::read(&section.section("history")),
+            alerts: GivenThresholds::read(&section.section("alerts")),
             max_hold: section.read_or_default("max_hold", Item::duration),
             dead_letter_queue: section
                 .read("dead_letter_queue", Item::non_empty_text)

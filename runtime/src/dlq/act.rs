@@ -3,25 +3,29 @@
 //! Every such action is one scan of the queue, which acts on the chosen letters and puts the rest
 //! back. A letter is removed only after its copy has been published or archived.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 
-use super::{Dlq, DlqError, archiver::record_archived, edit, reader::Reader};
+use super::{Dlq, DlqError, archiver::record_archived, edit, reader::Reader, redrive::Pacer};
 use crate::{
     config::{OnProcess, Queue},
     engine::RoutedMessage,
-    history::RetriedTask,
+    history::{RetriedTask, storable_name},
     letters::{Occurrences, base_id, base_of, redriven},
     model::{Message, WaitReason, Waiting, headers, millis, now_ms},
     rabbitmq::{PublishError, Tag, drift::DeclaredQueue},
-    storage::store::{EventDetail, EventKind},
+    storage::store::{EventDetail, EventKind, MAX_SUBJECTS, Subject},
     supervisor::off_thread,
     telemetry::metrics,
 };
 
-const MAX_BATCH_LETTERS: usize = 128;
+pub(super) const MAX_BATCH_LETTERS: usize = 128;
 const MAX_BATCH_BYTES: usize = 16 << 20;
 /// The results name at most this many tasks.
 const MAX_NAMED_TASKS: usize = 1000;
@@ -41,7 +45,10 @@ pub enum RetryMode {
     /// The copy is marked, so that it is not retried automatically again.
     Automatic,
     /// The copy carries the id of a redrive job, so that the worker reports its result to that job.
-    Redrive(String),
+    Redrive {
+        job: String,
+        pacer: Arc<Pacer>,
+    },
     /// The copy has another body, and the original is archived. If `partner` is set, the copy must
     /// still belong to that partner.
     Edited {
@@ -69,6 +76,22 @@ pub struct ActionResults {
     pub retried_ids: Vec<String>,
     /// The first of the retried tasks, if the queue has a history in which to follow them.
     pub tasks: Vec<RetriedTask>,
+    /// The kinds of task among the letters that were acted on.
+    pub about: BTreeSet<Subject>,
+}
+
+impl ActionResults {
+    /// Notes what kind of task a letter is. Its body is not parsed for that.
+    pub(super) fn note_subject(&mut self, letter: &Message) {
+        let name = |header| Some(storable_name(&letter.header_text(header)?).into_owned());
+        if self.about.len() < MAX_SUBJECTS {
+            self.about.insert(Subject {
+                partner: name(headers::PARTNER),
+                task_type: name(headers::TASK_TYPE),
+                route: name(headers::ROUTE),
+            });
+        }
+    }
 }
 
 /// A letter that the scan has received, and is going to act on.
@@ -98,7 +121,7 @@ impl Targets {
 
     /// Returns the id and the action for a letter with this base id, if the letter is a target.
     /// Each id is returned only once.
-    fn take(&mut self, base: String) -> Option<(String, OnProcess)> {
+    pub(super) fn take(&mut self, base: String) -> Option<(String, OnProcess)> {
         match self {
             Self::RetryAll(occurrences) => Some((occurrences.next_id(base), OnProcess::Retry)),
             Self::Ids(by_base) => {
@@ -112,7 +135,7 @@ impl Targets {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         matches!(self, Self::Ids(by_base) if by_base.is_empty())
     }
 }
@@ -165,6 +188,10 @@ impl Dlq {
     ) -> Result<(), DlqError> {
         let mut batch = Vec::new();
         let mut batch_bytes = 0;
+        let max_letters = match &action.mode {
+            RetryMode::Redrive { pacer, .. } => pacer.letters_per_removal().min(MAX_BATCH_LETTERS),
+            _ => MAX_BATCH_LETTERS,
+        };
         while !targets.is_empty()
             && let Some((message, tag)) = reader.next().await?
         {
@@ -175,13 +202,14 @@ impl Dlq {
                 continue;
             };
             batch_bytes += message.body.len();
+            results.note_subject(&message);
             batch.push(TargetLetter {
                 id,
                 action: on_process,
                 message,
                 tag,
             });
-            if batch.len() >= MAX_BATCH_LETTERS || batch_bytes >= MAX_BATCH_BYTES {
+            if batch.len() >= max_letters || batch_bytes >= MAX_BATCH_BYTES {
                 self.act_on_batch(queue, reader, std::mem::take(&mut batch), action, results)
                     .await?;
                 batch_bytes = 0;
@@ -236,7 +264,10 @@ impl Dlq {
                 Err(error) => last_error = Some(error),
             }
         }
-        if matches!(action.mode, RetryMode::Redrive(_) | RetryMode::Automatic) {
+        if matches!(
+            action.mode,
+            RetryMode::Redrive { .. } | RetryMode::Automatic
+        ) {
             for letter in &published {
                 results.retried_ids.push(letter.id.clone());
             }
@@ -272,7 +303,8 @@ impl Dlq {
         match &action.mode {
             RetryMode::Plain => {}
             RetryMode::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
-            RetryMode::Redrive(job) => {
+            RetryMode::Redrive { job, pacer } => {
+                pacer.wait_for_turn().await;
                 copy.set_header(headers::REDRIVE, format!("{job} {}", letter.id));
                 event.kind = EventKind::Redriven;
                 event.reason = Some(format!("redrive {job}"));
@@ -304,7 +336,7 @@ impl Dlq {
 
     /// Gives a retried copy the headers by which its task's history goes on. A letter from another
     /// program may have no task id, and then its own id becomes the task's.
-    async fn stamp_for_history(
+    pub(super) async fn stamp_for_history(
         &self,
         queue: &Arc<Queue>,
         copy: Message,
@@ -340,9 +372,19 @@ impl Dlq {
             .into_iter()
             .map(|letter| (letter.id, letter.tag))
             .unzip();
+        self.remove_by_tags(queue, reader, &ids, tags).await
+    }
+
+    pub(super) async fn remove_by_tags(
+        &self,
+        queue: &Queue,
+        reader: &mut Reader<'_>,
+        ids: &[String],
+        tags: Vec<Tag>,
+    ) -> Result<u64, DlqError> {
         reader.remove(tags).await?;
         self.sync_state(queue).note_removed(ids.len());
-        self.remove_from_catalogue(queue, &ids).await;
+        self.remove_from_catalogue(queue, ids).await;
         Ok(ids.len() as u64)
     }
 

@@ -213,6 +213,7 @@ impl Archiver {
                     queue: None,
                     count,
                     detail: format!("older than {}", text::duration(keep)),
+                    ..Change::default()
                 };
                 self.store.audit(change).await;
             }

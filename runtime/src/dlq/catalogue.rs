@@ -244,5 +244,5 @@ impl Dlq {
 fn read_entry(config: &Config, queue: &Queue, message: &Message, id: String) -> Entry {
     let decoded = body::decode(message, config.limits.decompressed_body);
     let view = View::new(message, &decoded, config.limits.json_depth);
-    Entry::new(Letter::read(config, queue, &view, id), &view)
+    Entry::with_labels(Letter::read(config, queue, &view, id), &view, queue)
 }

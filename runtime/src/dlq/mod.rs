@@ -8,6 +8,9 @@
 //! | Keep the catalogue in step with the queue | `catalogue.rs`, `sync_state.rs` |
 //! | Find the letters that a request means | `requests.rs`, `process.rs` |
 //! | Retry, edit and archive letters | `act.rs`, `edit.rs` |
+//! | Act on exactly the letters that a user was shown | `preview.rs` |
+//! | Delete letters | `purge.rs` |
+//! | Publish archived messages again | `restore.rs` |
 //! | Read the whole body of a letter | `body.rs` |
 //! | Send letters back in growing batches | `redrive/` |
 //! | Scan without losing letters to a delivery limit | `reader.rs`, `policy_limits.rs` |
@@ -19,18 +22,23 @@ mod body;
 mod catalogue;
 mod edit;
 pub mod policy_limits;
+mod preview;
 mod process;
+mod purge;
 mod reader;
 mod redrive;
 mod requests;
+mod restore;
 mod sync_state;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use policy_limits::PolicyLimits;
+pub use preview::Preview;
 pub use redrive::Plan;
 pub use requests::{ActionCounts, Actor, MatchingLetters, Outcome, Request};
+pub use restore::{Restored, restored_copy};
 pub use sync_state::ScanCondition;
 use sync_state::SyncState;
 use tokio::sync::{Notify, Semaphore};
@@ -117,8 +125,10 @@ pub enum DlqError {
     WrongPartner(String),
     #[error("the letter was left as it is, since the edited one would fail at once: {0}")]
     BadEdit(String),
-    #[error("a redrive of these letters is under way; wait for it, or cancel it")]
-    RedriveUnderWay,
+    #[error("the letters are no longer the ones that were shown, so nothing was done; look again")]
+    LettersChanged,
+    #[error("{0} is under way, and only one runs at a time; wait for it, or cancel it")]
+    RedriveUnderWay(String),
     #[error("no dead letter matches")]
     NoneMatch,
     #[error("the host is shutting down")]

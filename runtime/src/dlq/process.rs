@@ -56,8 +56,8 @@ impl Dlq {
         let mut outcome = Outcome::default();
         outcome.error = self.try_automatic_round(queue, &mut outcome).await.err();
         if outcome.removed() > 0 {
-            self.audit(AUTOMATIC_ACTOR, "process", queue, "", &outcome)
-                .await;
+            let change = outcome.to_change(AUTOMATIC_ACTOR, "process", queue, "");
+            self.store.audit(change).await;
         } else if let Some(error) = outcome.error {
             tracing::warn!(
                 queue = queue.name,

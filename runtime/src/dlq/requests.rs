@@ -7,13 +7,13 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Dlq, DlqError, ScanCondition,
+    Dlq, DlqError, Preview, ScanCondition,
     act::{Action, ActionResults, RetryMode, Targets},
 };
 use crate::{
     config::{OnProcess, Queue},
     letters::Occurrences,
-    model::now_ms,
+    model::text,
     storage::store::{Change, Filter, Outline, Page},
 };
 
@@ -61,8 +61,11 @@ pub enum Request {
     Process {
         dry_run: bool,
         max_letters: Option<u32>,
+        /// The preview from a dry run with the same `max_letters`.
+        preview: Option<Preview>,
     },
-    Purge,
+    /// Deletes every letter, or else the letters of a preview that had no filter.
+    Purge(Option<Preview>),
     /// Scans the queue again after a delivery limit has been taken out of its policy.
     ResumeScans,
 }
@@ -72,9 +75,10 @@ pub enum Request {
 pub struct MatchingLetters {
     /// It must already confine a partner to its own letters.
     pub filter: Filter,
-    /// The filter in words, for the audit log.
-    pub description: String,
+    /// The filter in words, for the audit log. It is `None` if every letter matches.
+    pub description: Option<String>,
     pub max_letters: Option<u32>,
+    pub preview: Option<Preview>,
 }
 
 /// What a request did. A request that failed may still have done part of its work.
@@ -86,6 +90,8 @@ pub struct Outcome {
     pub purged: u64,
     /// What `process` chose for the letters of each category.
     pub categories: BTreeMap<String, ActionCounts>,
+    /// What a dry run of `process` would act on.
+    pub preview: Option<Preview>,
     /// The error that stopped the request, if one did.
     pub error: Option<DlqError>,
 }
@@ -100,6 +106,17 @@ pub struct ActionCounts {
 }
 
 impl Request {
+    /// Returns the request's filter in words, if it has one.
+    fn selection(&self) -> Option<String> {
+        match self {
+            Self::RetryMatching(matching) | Self::ArchiveMatching(matching) => {
+                matching.description.clone()
+            }
+            Self::RetryByHeader { name, value, .. } => Some(format!("header {name} {value}")),
+            _ => None,
+        }
+    }
+
     /// Returns the action and the detail for the audit log.
     fn describe(&self) -> (&'static str, String) {
         match self {
@@ -124,7 +141,7 @@ impl Request {
             }
             Self::Archive { ids } => ("archive", ids.join(" ")),
             Self::Process { max_letters, .. } => ("process", describe_limit(*max_letters)),
-            Self::Purge => ("purge", String::new()),
+            Self::Purge(_) => ("purge", String::new()),
             Self::ResumeScans => ("rescan", String::new()),
         }
     }
@@ -132,7 +149,8 @@ impl Request {
 
 impl MatchingLetters {
     fn describe(&self) -> String {
-        format!("{} {}", self.description, describe_limit(self.max_letters))
+        let description = self.description.as_deref().unwrap_or("every letter");
+        format!("{description} {}", describe_limit(self.max_letters))
     }
 }
 
@@ -148,12 +166,65 @@ impl Outcome {
     pub(super) fn removed(&self) -> u64 {
         self.results.retried + self.results.archived + self.purged
     }
+
+    /// Returns the audit log's entry for a request that had this outcome.
+    pub(super) fn to_change(
+        &self,
+        actor: &str,
+        action: &str,
+        queue: &Queue,
+        detail: &str,
+    ) -> Change {
+        let mut parts = Vec::new();
+        if action == "process" {
+            parts.push(format!(
+                "{} retried, {} archived",
+                self.results.retried, self.results.archived
+            ));
+        }
+        if let Some(error) = &self.error {
+            parts.push(format!("stopped part way: {error}"));
+        }
+        let detail = detail.trim();
+        if !detail.is_empty() {
+            parts.push(detail.to_owned());
+        }
+        Change {
+            actor: actor.to_owned(),
+            action: action.to_owned(),
+            queue: Some(queue.name.clone()),
+            count: self.removed(),
+            detail: parts.join("; "),
+            summary: self.summarize(action),
+            about: self.results.about.iter().cloned().collect(),
+        }
+    }
+
+    fn summarize(&self, action: &str) -> String {
+        let letters = text::count(self.removed(), "letter", "letters");
+        let done = match action {
+            "rescan" => "resumed the scans of the dead letters".to_owned(),
+            "purge" => format!("purged {letters}"),
+            "edit" => format!("edited and retried {letters}"),
+            "archive" | "archiveAll" => format!("archived {letters}"),
+            "process" => format!(
+                "processed {letters}: retried {} and archived {}",
+                self.results.retried, self.results.archived
+            ),
+            _ => format!("retried {letters}"),
+        };
+        match &self.error {
+            Some(error) => format!("{done}, and stopped part way ({error})"),
+            None => done,
+        }
+    }
 }
 
 impl Dlq {
     /// Carries out a request, and audits it unless it was a dry run or failed without any effect.
     pub async fn perform(&self, actor: &Actor, queue: &Arc<Queue>, request: Request) -> Outcome {
         let (action, detail) = request.describe();
+        let selection = request.selection();
         let is_dry_run = matches!(request, Request::Process { dry_run: true, .. });
         // A scan that meets a delivery limit fails, and may have cost letters.
         let is_always_audited = matches!(request, Request::ResumeScans);
@@ -163,8 +234,11 @@ impl Dlq {
             .await
             .err();
         if !is_dry_run && (outcome.error.is_none() || outcome.removed() > 0 || is_always_audited) {
-            self.audit(&actor.name, action, queue, &detail, &outcome)
-                .await;
+            let mut change = outcome.to_change(&actor.name, action, queue, &detail);
+            if let Some(selection) = selection {
+                change.summary += &format!(", chosen by {selection}");
+            }
+            self.store.audit(change).await;
         }
         outcome
     }
@@ -184,7 +258,11 @@ impl Dlq {
         let mut mode = RetryMode::Plain;
         let mut out_of_scope = Vec::new();
         let targets = match request {
-            Request::Purge => return self.purge(queue, &actor.name, outcome).await,
+            Request::Purge(preview) => {
+                return self
+                    .purge(queue, &actor.name, preview.as_ref(), outcome)
+                    .await;
+            }
             Request::ResumeScans => return self.resume_scans(queue).await,
             Request::Retry { ids } => {
                 let ids = self
@@ -243,11 +321,25 @@ impl Dlq {
             Request::Process {
                 dry_run,
                 max_letters,
+                preview,
             } => {
-                let letters = self.oldest_letters(queue, &scope, max_letters).await?;
-                let decisions = self.choose_actions(letters, outcome);
+                let letters = match &preview {
+                    Some(preview) => {
+                        let confined = preview.confine(&scope);
+                        self.oldest_letters(queue, &confined, max_letters).await?
+                    }
+                    None if dry_run => self.letters_to_preview(queue, &scope, max_letters).await?,
+                    None => self.oldest_letters(queue, &scope, max_letters).await?,
+                };
+                let decisions = self.choose_actions(letters.clone(), outcome);
+                // Time and a reload can both change what is done with a letter.
+                let plan = serde_json::to_vec(&outcome.categories).unwrap_or_default();
+                if let Some(preview) = preview {
+                    preview.check(&scope, &letters, &plan)?;
+                }
                 if dry_run {
                     count_dry_run(&decisions, &mut outcome.results);
+                    outcome.preview = Some(Preview::of(&scope, &letters, &plan));
                     return Ok(());
                 }
                 // The letters that are kept for a person are mailed now, if they have not been yet.
@@ -277,7 +369,12 @@ impl Dlq {
         action: OnProcess,
     ) -> Result<Targets, DlqError> {
         let letters = self
-            .oldest_letters(queue, &matching.filter, matching.max_letters)
+            .chosen_letters(
+                queue,
+                &matching.filter,
+                matching.max_letters,
+                matching.preview.as_ref(),
+            )
             .await?;
         Ok(Targets::from_ids(ids_of(letters), action))
     }
@@ -323,68 +420,6 @@ impl Dlq {
             limit: end.saturating_sub(start).saturating_add(1),
         };
         Ok(ids_of(self.store.outlines(scope, page).await?))
-    }
-
-    async fn oldest_letters(
-        &self,
-        queue: &Arc<Queue>,
-        scope: &Filter,
-        limit: Option<u32>,
-    ) -> Result<Vec<Outline>, DlqError> {
-        self.sync(queue, ScanCondition::IfDifferent).await?;
-        let page = Page::first(limit.unwrap_or(u32::MAX));
-        Ok(self.store.outlines(scope, page).await?)
-    }
-
-    async fn purge(
-        &self,
-        queue: &Queue,
-        actor: &str,
-        outcome: &mut Outcome,
-    ) -> Result<(), DlqError> {
-        let lock = self.broker.lock(&queue.dead_letter_queue).await?;
-        self.recorder.flush().await;
-        let began = now_ms();
-        outcome.purged = lock.purge().await?.into();
-        self.sync_state(queue).note_removed(usize::MAX);
-        // If the store is down, a later scan corrects the catalogue.
-        let _ = self.store.remove_unseen(&queue.name, began + 1).await;
-        lock.release().await;
-        self.history.note_purged(queue, began, actor).await;
-        Ok(())
-    }
-
-    /// Writes a request and its outcome to the audit log.
-    pub(super) async fn audit(
-        &self,
-        actor: &str,
-        action: &str,
-        queue: &Queue,
-        detail: &str,
-        outcome: &Outcome,
-    ) {
-        let mut parts = Vec::new();
-        if action == "process" {
-            parts.push(format!(
-                "{} retried, {} archived",
-                outcome.results.retried, outcome.results.archived
-            ));
-        }
-        if let Some(error) = &outcome.error {
-            parts.push(format!("stopped part way: {error}"));
-        }
-        let detail = detail.trim();
-        if !detail.is_empty() {
-            parts.push(detail.to_owned());
-        }
-        let change = Change {
-            actor: actor.to_owned(),
-            action: action.to_owned(),
-            queue: Some(queue.name.clone()),
-            count: outcome.removed(),
-            detail: parts.join("; "),
-        };
-        self.store.audit(change).await;
     }
 }
 

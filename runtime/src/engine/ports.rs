@@ -95,6 +95,13 @@ pub enum Event<'a> {
     },
     /// A version of the handler has returned, after this time.
     HandlerReturned(Duration),
+    /// A run of this version has ended, and its effects are committed if it succeeded. A run that
+    /// the host had to hold says nothing about the version, and has no such event.
+    VersionRan {
+        plugin: &'a str,
+        digest: &'a str,
+        is_failure: bool,
+    },
     /// The active version failed the task.
     RunFailed(Box<FailedRun>),
     /// The canary failed the task, so the active version runs it next.

@@ -168,6 +168,13 @@ async fn run_version(
         finished.span.fail(code::SANDBOX, &failure.reason);
         finished.outcome = Outcome::Held(reason);
     }
+    if !matches!(finished.outcome, Outcome::Held(_)) {
+        ports.notify(Event::VersionRan {
+            plugin: &admitted.route.handler.plugin.name,
+            digest: handler.digest(),
+            is_failure: matches!(finished.outcome, Outcome::Failed(_)),
+        });
+    }
     Ok(finished)
 }
 

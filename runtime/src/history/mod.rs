@@ -11,6 +11,7 @@
 //! | The events that operators cause | `operators.rs` |
 //! | What has not been written yet, and what is dropped | `pending.rs` |
 //! | Counts by minute | `counts.rs` |
+//! | How the runs of each plugin version went | `version_runs.rs` |
 //! | Packing and reading recordings | `recordings.rs` |
 //!
 //! # Order
@@ -28,6 +29,7 @@ mod recordings;
 mod task;
 #[cfg(test)]
 mod tests;
+mod version_runs;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -39,6 +41,7 @@ use pending::Pending;
 pub use recordings::unpack;
 pub use task::storable_name;
 use tokio::sync::Notify;
+use version_runs::UnwrittenRuns;
 
 use crate::{
     config::Config,
@@ -63,6 +66,7 @@ pub struct History {
     pending: Mutex<Pending>,
     has_pending: Notify,
     counts: Counts,
+    version_runs: UnwrittenRuns,
     /// This is held during a write, so that [`Self::flush`] waits for that write too.
     writing: tokio::sync::Mutex<()>,
 }
@@ -78,6 +82,7 @@ impl History {
             pending: Mutex::default(),
             has_pending: Notify::new(),
             counts: Counts::default(),
+            version_runs: UnwrittenRuns::default(),
             writing: tokio::sync::Mutex::default(),
         }
     }
@@ -120,6 +125,7 @@ impl History {
             let consumed = config.queues.iter().filter(|queue| queue.consume);
             let queues: Vec<_> = consumed.map(|queue| queue.name.as_str()).collect();
             let _ = self.store.note_writer(&self.writer_id, &queues, now).await;
+            self.write_version_runs().await;
         }
     }
 
@@ -127,6 +133,7 @@ impl History {
     pub async fn close(self: &Arc<Self>) {
         if self.flush().await && self.write_counts().await {
             let _ = self.store.note_writer(&self.writer_id, &[], now_ms()).await;
+            self.write_version_runs().await;
         }
     }
 

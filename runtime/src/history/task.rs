@@ -28,9 +28,7 @@ pub fn shorten_reason(reason: &str) -> String {
 /// Returns the row of a task that came into `state` at the time `at`.
 pub fn row(routed: &RoutedMessage, labels: &Fields, state: TaskState, at: i64) -> TaskRow {
     let route = routed.route();
-    let label = |(name, value): &(String, String)| {
-        (name.clone(), text::shorten(value, TaskRow::MAX_LABEL_BYTES))
-    };
+    let label = |(name, value): &(String, String)| (name.clone(), TaskRow::storable_label(value));
     TaskRow {
         queue: routed.queue.name.clone(),
         id: storable_name(routed.id()).into(),

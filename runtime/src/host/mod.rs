@@ -1,16 +1,19 @@
 //! The running host: it builds every part, connects them, and starts and stops their services.
 
+mod alerts;
 mod queue_runtime;
 mod reload;
 mod sources;
 mod sweeper;
 
 use std::{
+    collections::HashMap,
     path::PathBuf,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use queue_runtime::QueueRuntimes;
 use reload::Reloader;
 use sources::RunningSources;
@@ -18,7 +21,7 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    alerts::Alerts,
+    alerts::{Alerts, Reports},
     config::{Config, LiveConfig},
     dlq::{Dlq, DlqParts, archiver::Archiver, policy_limits::PolicyLimits},
     engine::Scheduler,
@@ -66,6 +69,7 @@ pub struct Host {
     pub history: Arc<History>,
     pub hurrier: Hurrier,
     pub monitor: Monitor,
+    pub alerts: Alerts,
     pub archiver: Archiver,
     pub reloader: Reloader,
     pub sources: RunningSources,
@@ -76,10 +80,12 @@ pub struct Host {
     /// Runs the services that belong to no one queue. Its token stops the whole host.
     pub supervisor: Supervisor,
     pub panics: Arc<PanicLog>,
+    /// When each component that is not healthy was first seen to be so.
+    pub troubled_since: Mutex<HashMap<String, i64>>,
     recorder: Arc<Recorder>,
     archive: Arc<archive::Writer>,
     destinations: Destinations,
-    alerts: Alerts,
+    reports: Reports,
     queues: QueueRuntimes,
     parts: Vec<Part>,
     has_caught_up: OnceCell<()>,
@@ -126,6 +132,7 @@ impl Host {
                 broker.clone(),
                 topology.clone(),
                 dlq.clone(),
+                store.clone(),
             ),
             archiver: Archiver::new(
                 config.clone(),
@@ -146,12 +153,20 @@ impl Host {
             ),
             alerts: Alerts::new(
                 config.clone(),
+                broker.clone(),
+                store.clone(),
+                mailer.clone(),
+                dlq.clone(),
+            ),
+            reports: Reports::new(
+                config.clone(),
                 topology.clone(),
                 store.clone(),
                 mailer.clone(),
                 dlq.clone(),
             ),
             supervisor: Supervisor::new(stop, panics.clone()),
+            troubled_since: Mutex::default(),
             worker: OnceLock::new(),
             releases: OnceLock::new(),
             queues: QueueRuntimes::default(),
@@ -268,6 +283,9 @@ impl Host {
                         .await;
                 }
             });
+        }
+        if self.runs(Part::Alerts) && self.config.get().alerts.enabled {
+            self.start_alerts();
         }
         if self.runs(Part::Api) {
             services.spawn("the redrive runner", &self.dlq, |dlq, _| async move {

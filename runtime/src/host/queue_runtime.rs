@@ -153,10 +153,19 @@ impl QueueRuntime {
             );
         }
         if host.runs(Part::Alerts) && config.alerts.enabled {
+            services.spawn(
+                self.name("the mailed reports"),
+                self,
+                |runtime, stop| async move {
+                    let urgent = runtime.host.recorder.subscribe_to_urgent();
+                    let name = &runtime.initial.name;
+                    runtime.host.reports.watch_queue(name, urgent, &stop).await;
+                },
+            );
             services.spawn(self.name("the alerts"), self, |runtime, stop| async move {
-                let urgent = runtime.host.recorder.subscribe_to_urgent();
-                let name = &runtime.initial.name;
-                runtime.host.alerts.watch_queue(name, urgent, &stop).await;
+                while runtime.host.wait_for_round(&stop).await {
+                    runtime.host.check_queue_for_alerts(&runtime.queue()).await;
+                }
             });
         }
         if host.runs(Part::Worker) && config.dlq.consumer {

@@ -51,6 +51,19 @@ pub fn id(letter: &Letter) -> String {
     id
 }
 
+/// Names a letter's group for people, as in `INVOICE of ACME: line # is damaged`.
+pub fn name(letter: &Letter) -> String {
+    let task_type = letter.task_type.as_deref().unwrap_or("tasks with no type");
+    let failure = match &letter.code {
+        Some(code) => format!("code {code}"),
+        None => pattern(&letter.reason),
+    };
+    match &letter.partner {
+        Some(partner) => format!("{task_type} of {partner}: {failure}"),
+        None => format!("{task_type}: {failure}"),
+    }
+}
+
 fn bytes_or_empty(part: &Option<String>) -> &[u8] {
     part.as_deref().unwrap_or_default().as_bytes()
 }

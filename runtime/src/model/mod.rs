@@ -12,6 +12,7 @@ mod message;
 mod order;
 pub mod payload;
 mod retry_state;
+pub mod search;
 mod selector;
 mod task;
 pub mod text;

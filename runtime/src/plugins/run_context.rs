@@ -27,6 +27,8 @@ pub struct RunContext {
     /// Whether the plugin runs as a handler or as a classifier.
     pub role: Export,
     pub task_id: String,
+    pub task_type: String,
+    pub queue: String,
     pub partner: Option<String>,
     pub id_is_partner_scoped: bool,
     pub hops: u32,
@@ -70,6 +72,8 @@ impl RunContext {
             backends: plugin.backends.clone(),
             role,
             task_id: task.id.clone(),
+            task_type: task.task_type.clone(),
+            queue: task.queue.clone(),
             partner: task.partner.clone(),
             id_is_partner_scoped: task.id_is_partner_scoped,
             hops: task.hops,

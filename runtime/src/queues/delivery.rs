@@ -177,6 +177,14 @@ impl Ports for WorkerPorts<'_> {
                 }
             }
             Event::HandlerReturned(took) => self.about().meters.observe_run(took),
+            Event::VersionRan {
+                plugin,
+                digest,
+                is_failure,
+            } => {
+                let history = &self.consumer.worker.settler.history;
+                history.count_run(plugin, digest, is_failure);
+            }
             Event::RunFailed(run) => self.runs.lock().failed.active = Some(run),
             Event::CanaryFailed(run) => {
                 events::canary_failed(&self.about(), &run.digest, &run.failure.reason);

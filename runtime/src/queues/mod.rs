@@ -19,6 +19,7 @@ mod ordering;
 mod settle;
 mod settle_history;
 mod shared_holds;
+pub mod stall;
 mod task_set;
 
 use std::{

@@ -1,4 +1,4 @@
-//! Reads the depth of every queue at regular intervals, for the metrics and the dashboard's charts.
+//! Reads the depth of every queue at regular intervals, for the metrics, and to notice a stall.
 
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
@@ -8,27 +8,31 @@ use std::{
 
 use parking_lot::Mutex;
 
+use super::stall::Flow;
 use crate::{
     config::{Config, LiveConfig, Queue},
     dlq::Dlq,
-    model::{millis, now_ms},
+    model::{MINUTE_MS, millis, now_ms},
     rabbitmq::{
         Broker, BrokerError,
         plan::{Plan, QueuePlan, Role},
         topology::Topology,
     },
+    storage::store::{CountFilter, Store},
     telemetry::metrics::{self, DeliveryOutcome, RouteMetrics},
 };
 
 /// This many samples cover an hour.
 const MAX_SAMPLES: usize = 720;
-const SUCCESSES: [DeliveryOutcome; 4] = [
+/// A reading that is older than this says nothing about the present.
+const MAX_READING_AGE_MS: i64 = 30_000;
+pub const SUCCESSES: [DeliveryOutcome; 4] = [
     DeliveryOutcome::Done,
     DeliveryOutcome::Skipped,
     DeliveryOutcome::Duplicate,
     DeliveryOutcome::Forwarded,
 ];
-const FAILURES: [DeliveryOutcome; 3] = [
+pub const FAILURES: [DeliveryOutcome; 3] = [
     DeliveryOutcome::Retried,
     DeliveryOutcome::DeadLettered,
     DeliveryOutcome::Archived,
@@ -40,6 +44,9 @@ pub struct Monitor {
     broker: Arc<Broker>,
     topology: Arc<Topology>,
     dlq: Arc<Dlq>,
+    store: Arc<Store>,
+    /// Each work queue's latest reading, which is `None` if that reading failed.
+    flows: Mutex<HashMap<String, Option<Flow>>>,
     /// The samples of each work queue, oldest first.
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
     /// For each work queue, the queues whose depths are in the metrics.
@@ -95,12 +102,15 @@ impl Monitor {
         broker: Arc<Broker>,
         topology: Arc<Topology>,
         dlq: Arc<Dlq>,
+        store: Arc<Store>,
     ) -> Self {
         Self {
             config,
             broker,
             topology,
             dlq,
+            store,
+            flows: Mutex::default(),
             history: Mutex::default(),
             measured: Mutex::default(),
             shared_ordered_queues: Mutex::default(),
@@ -110,6 +120,7 @@ impl Monitor {
     /// Drops the history and the metrics of a queue that has been removed.
     pub fn forget(&self, work_queue: &str) {
         self.history.lock().remove(work_queue);
+        self.flows.lock().remove(work_queue);
         self.shared_ordered_queues.lock().remove(work_queue);
         self.keep_depths(work_queue, &[]);
     }
@@ -144,6 +155,7 @@ impl Monitor {
         }
         let Ok(reading) = reading else {
             self.keep_depths(&queue.name, &[]);
+            self.flows.lock().insert(queue.name.clone(), None);
             return;
         };
         if queue.order_by.is_some() && reading.consumers > 1 {
@@ -160,12 +172,74 @@ impl Monitor {
             succeeded: total(&meters, &SUCCESSES),
             failed: total(&meters, &FAILURES),
         };
+        let flow = Flow {
+            read_at: sample.at,
+            ready: reading.ready,
+            consumers: reading.consumers,
+            settled: sample.succeeded + sample.failed + total(&meters, &[DeliveryOutcome::Held]),
+            ..Flow::default()
+        };
+        self.add_sample(queue, sample);
+        let flow = self.check_for_stall(&config, queue, flow).await;
+        self.flows.lock().insert(queue.name.clone(), Some(flow));
+    }
+
+    fn add_sample(&self, queue: &Queue, sample: Sample) {
         let mut history = self.history.lock();
         let samples = history.entry(queue.name.clone()).or_default();
         samples.push_back(sample);
         if samples.len() > MAX_SAMPLES {
             samples.pop_front();
         }
+    }
+
+    async fn check_for_stall(&self, config: &Config, queue: &Queue, mut flow: Flow) -> Flow {
+        flow.follow(self.latest(queue), queue.consume);
+        let Some(mut limit) = config.thresholds(queue).stall else {
+            return flow;
+        };
+        if flow.consumers > 0 {
+            // A worker whose runs are all long settles nothing until the first of them ends.
+            let timeouts = config
+                .routes_of(queue)
+                .map(|route| route.handler.plugin.timeout);
+            limit = timeouts.fold(limit, Duration::max);
+        }
+        if queue.consume && flow.consumers > 0 && flow.is_still_after(millis(limit)) {
+            flow.moved_at = flow
+                .moved_at
+                .max(self.last_settled_anywhere(queue, &flow).await);
+        }
+        flow.stalled_since = flow.is_still_after(millis(limit)).then_some(flow.moved_at);
+        flow
+    }
+
+    /// Returns the latest time at which another replica may have settled a delivery, or 0.
+    async fn last_settled_anywhere(&self, queue: &Queue, flow: &Flow) -> i64 {
+        let filter = CountFilter {
+            queue: &queue.name,
+            since: flow.moved_at - MINUTE_MS,
+            until: flow.read_at,
+            partner: None,
+            route: None,
+            by: None,
+        };
+        let read = tokio::time::timeout(Self::INTERVAL, self.store.counts(&filter, u32::MAX));
+        let minutes = read.await.ok().and_then(Result::ok).unwrap_or_default();
+        let latest = minutes.last();
+        latest.map_or(0, |minute| flow.read_at.min(minute.at + MINUTE_MS))
+    }
+
+    /// Returns the queue's latest reading, unless it failed or is old.
+    pub fn latest(&self, queue: &Queue) -> Option<Flow> {
+        let flow = (*self.flows.lock().get(&queue.name)?)?;
+        (now_ms() - flow.read_at < MAX_READING_AGE_MS).then_some(flow)
+    }
+
+    /// Returns whether the host has tried to read the queue, and has no current reading.
+    pub fn is_unreadable(&self, queue: &Queue) -> bool {
+        let has_tried = self.flows.lock().contains_key(&queue.name);
+        has_tried && self.latest(queue).is_none()
     }
 
     /// Asks the broker for the depths of a work queue and its related queues, and updates their

@@ -290,7 +290,9 @@ impl Settlement<'_> {
         sent.properties.delivery_mode = Some(2);
         let config = self.routed.config.clone();
         let queue = self.routed.queue.clone();
-        let read = move |view: &View| Entry::new(Letter::read(&config, &queue, view, id), view);
+        let read = move |view: &View| {
+            Entry::with_labels(Letter::read(&config, &queue, view, id), view, &queue)
+        };
         let entry = self.accepted.read_body(&sent, read).await;
         let route = self.routed.route();
         let is_urgent = route.is_some_and(|route| route.notify_on_dead_letter);

@@ -17,7 +17,7 @@ use crate::{
         registry::{Canary, Released, Snapshot},
         sandbox::Code,
     },
-    storage::store::{FILE, Release, StoreError},
+    storage::store::{FILE, Release, ReleaseAction, StoreError},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -131,12 +131,14 @@ impl Releases {
             let basis = snapshot.basis(plugin);
             let has_new_basis = bases.get(&plugin.name) != Some(&basis);
             let release = match stored.iter().find(|release| release.plugin == plugin.name) {
-                Some(release) if release.basis == basis => {
-                    Some(self.roll_back_failing_canary(release.clone()).await?)
-                }
+                Some(release) if release.basis == basis => Some(
+                    self.roll_back_failing_canary(plugin, release.clone())
+                        .await?,
+                ),
                 Some(release) if has_new_basis => {
                     let next = superseded(release.clone(), basis.clone());
-                    self.revise(HOST_ACTOR, "activateFile", next).await?;
+                    self.revise(HOST_ACTOR, plugin, ReleaseAction::File, release, next)
+                        .await?;
                     None
                 }
                 // Another replica has a newer file. If this replica stored its own file in turn, a
@@ -195,7 +197,11 @@ impl Releases {
 
     /// Rolls back a canary that fails more than the active version does. Returns the release to
     /// serve.
-    async fn roll_back_failing_canary(&self, release: Release) -> Result<Release, StoreError> {
+    async fn roll_back_failing_canary(
+        &self,
+        plugin: &config::Plugin,
+        release: Release,
+    ) -> Result<Release, StoreError> {
         let Some(version) = &release.canary else {
             return Ok(release);
         };
@@ -216,7 +222,16 @@ impl Releases {
             note,
             ..release.clone()
         };
-        if !self.revise(HOST_ACTOR, "rollback", next.clone()).await? {
+        if !self
+            .revise(
+                HOST_ACTOR,
+                plugin,
+                ReleaseAction::Rollback,
+                &release,
+                next.clone(),
+            )
+            .await?
+        {
             return Ok(release);
         }
         tracing::warn!(plugin = next.plugin, note = next.note, "rolled back");

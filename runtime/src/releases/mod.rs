@@ -6,6 +6,7 @@
 pub mod canary;
 mod compile;
 mod follow;
+mod names;
 mod promote;
 mod trial;
 mod versions;
@@ -16,7 +17,9 @@ use std::{
 };
 
 pub use compile::compile_stdin;
+pub use names::version_name;
 use parking_lot::Mutex;
+pub use promote::Promotion;
 pub use trial::{AnswerSource, Trial, TrialPlan};
 
 use crate::{
@@ -24,7 +27,7 @@ use crate::{
     engine::Scheduler,
     model::now_ms,
     plugins::registry::Registry,
-    storage::store::{Basis, Change, FILE, Release, Store, StoreError},
+    storage::store::{Basis, Change, FILE, Release, ReleaseAction, Store, StoreError, Subject},
 };
 
 /// How many characters of a digest people see.
@@ -111,30 +114,62 @@ impl Releases {
             .collect()
     }
 
-    /// Stores and audits the next revision. Returns false if someone else stored one first.
-    async fn revise(&self, actor: &str, action: &str, next: Release) -> Result<bool, StoreError> {
-        let plugin = next.plugin.clone();
-        let note = next.note.clone();
+    /// Stores, logs and audits the revision that follows `current`. Returns false if someone else
+    /// stored one first.
+    async fn revise(
+        &self,
+        actor: &str,
+        plugin: &config::Plugin,
+        action: ReleaseAction,
+        current: &Release,
+        next: Release,
+    ) -> Result<bool, StoreError> {
         let next = Release {
             changed_at: now_ms(),
             ..next
         };
-        let is_revised = self.store.revise(next).await?;
-        if is_revised {
-            self.audit(actor, action, &plugin, &note).await;
+        let uploads = self.store.versions(plugin).await?;
+        if !self.store.revise(next.clone()).await? {
+            return Ok(false);
         }
-        Ok(is_revised)
+        let change = names::describe_change(actor, action, current, &next, &uploads);
+        // The release has changed whether or not this succeeds.
+        let _ = self.store.log_release(&next, &change).await;
+        let action = match action {
+            ReleaseAction::Promote | ReleaseAction::Canary => "promote",
+            ReleaseAction::Rollback => "rollback",
+            ReleaseAction::File => "activateFile",
+        };
+        self.audit(actor, action, plugin, &next.note, &change.summary)
+            .await;
+        Ok(true)
     }
 
-    async fn audit(&self, actor: &str, action: &str, plugin: &str, detail: &str) {
+    async fn audit(
+        &self,
+        actor: &str,
+        action: &str,
+        plugin: &config::Plugin,
+        detail: &str,
+        summary: &str,
+    ) {
+        let owner = plugin.owner.clone();
         let change = Change {
             actor: actor.to_owned(),
             action: action.to_owned(),
             queue: None,
             count: 1,
-            detail: format!("{plugin}: {detail}"),
+            detail: format!("{}: {detail}", plugin.name),
+            summary: format!("plugin {}: {summary}", plugin.name),
+            about: Vec::from_iter(owner.map(|owner| Subject::of_partner(Some(owner)))),
         };
         self.store.audit(change).await;
+    }
+
+    /// Returns a version's name, or the start of its digest if the store does not answer.
+    pub async fn name_of(&self, plugin: &config::Plugin, version: &str) -> String {
+        let uploads = self.store.versions(plugin).await.unwrap_or_default();
+        version_name(version, &uploads)
     }
 }
 

@@ -8,26 +8,39 @@ use super::{
 use crate::{
     config,
     plugins::sandbox::Code,
-    storage::store::{Release, StoreError},
+    storage::store::{Release, ReleaseAction},
 };
 
+/// A request to make a version serve.
+pub struct Promotion<'a> {
+    /// With `None`, it is the latest upload.
+    pub version: Option<&'a str>,
+    /// The version becomes a canary that gets this share of the tasks.
+    pub percent: Option<u32>,
+    /// The revision of the release that the caller last saw.
+    pub revision: Option<i64>,
+}
+
 impl Releases {
-    /// Makes a version the active one or, with `percent`, a canary that gets that share of the
-    /// tasks. With no `version`, it promotes the latest upload.
+    /// Makes a version the active one, or a canary.
     pub async fn promote(
         &self,
         actor: &str,
         plugin: &config::Plugin,
-        version: Option<&str>,
-        percent: Option<u32>,
+        promotion: Promotion<'_>,
     ) -> Result<Release, ReleaseError> {
+        let Promotion {
+            version,
+            percent,
+            revision,
+        } = promotion;
         refuse_if_pinned(plugin)?;
         let is_named = version.is_some();
         let version = self.resolve(plugin, version).await?;
         let code = self
             .code(&self.registry.current(), &plugin.name, &version)
             .await?;
-        let current = self.release_to_change(&plugin.name).await?;
+        let current = self.release_to_change(plugin, revision).await?;
         let uploads = self.store.versions(plugin).await?;
         let has_new_upload = uploads
             .first()
@@ -43,22 +56,27 @@ impl Releases {
             let why = format!("{}. To promote {name} all the same, name it", current.note);
             return Err(ReleaseError::Conflict(why));
         }
+        let action = match percent {
+            Some(_) => ReleaseAction::Canary,
+            None => ReleaseAction::Promote,
+        };
         let next = match percent {
             Some(percent) => Release {
                 canary: Some(version),
                 percent,
                 note: format!("{name} is a canary at {percent}%"),
-                ..current
+                ..current.clone()
             },
             None => Release {
                 previous: Some(current.active.clone()),
                 active: version,
                 canary: None,
                 note: format!("{name} was promoted"),
-                ..current
+                ..current.clone()
             },
         };
-        self.apply(actor, "promote", next, vec![code]).await
+        self.apply(actor, plugin, action, &current, next, vec![code])
+            .await
     }
 
     /// Ends the canary if there is one, and otherwise returns to the version that served before.
@@ -68,9 +86,10 @@ impl Releases {
         actor: &str,
         plugin: &config::Plugin,
         version: Option<&str>,
+        revision: Option<i64>,
     ) -> Result<Release, ReleaseError> {
         refuse_if_pinned(plugin)?;
-        let current = self.release_to_change(&plugin.name).await?;
+        let current = self.release_to_change(plugin, revision).await?;
         let ending = current.canary.as_ref().unwrap_or(&current.active);
         let names_another = version.is_some() && self.resolve(plugin, version).await? != *ending;
         let has_earlier = current.canary.is_some() || current.previous.is_some();
@@ -85,9 +104,18 @@ impl Releases {
             let next = Release {
                 canary: None,
                 note,
-                ..current
+                ..current.clone()
             };
-            return self.apply(actor, "rollback", next, Vec::new()).await;
+            return self
+                .apply(
+                    actor,
+                    plugin,
+                    ReleaseAction::Rollback,
+                    &current,
+                    next,
+                    Vec::new(),
+                )
+                .await;
         }
         let Some(previous) = current.previous.clone() else {
             let why = "there is no earlier version; promote one by name";
@@ -107,16 +135,37 @@ impl Releases {
             previous: None,
             active: previous,
             note,
-            ..current
+            ..current.clone()
         };
-        self.apply(actor, "rollback", next, vec![code]).await
+        self.apply(
+            actor,
+            plugin,
+            ReleaseAction::Rollback,
+            &current,
+            next,
+            vec![code],
+        )
+        .await
     }
 
     /// Returns the release that a change starts from. If a new file has taken over, that is stored
     /// first, because storing it later would look like someone else's change.
-    async fn release_to_change(&self, plugin: &str) -> Result<Release, StoreError> {
+    /// It fails if the caller saw another revision.
+    async fn release_to_change(
+        &self,
+        plugin: &config::Plugin,
+        seen_revision: Option<i64>,
+    ) -> Result<Release, ReleaseError> {
         self.follow(None).await?;
-        self.release(plugin).await
+        let release = self.release(&plugin.name).await?;
+        if seen_revision.is_none_or(|seen| seen == release.revision) {
+            return Ok(release);
+        }
+        let latest = self.store.release_log(plugin).await?.into_iter().next();
+        let change = latest.map_or(release.note, |change| change.summary);
+        Err(ReleaseError::Conflict(format!(
+            "the release has changed since it was shown, so nothing was done: {change}"
+        )))
     }
 
     /// Stores `next`, and serves it on this replica before returning. `codes` must have each of its
@@ -124,12 +173,14 @@ impl Releases {
     async fn apply(
         &self,
         actor: &str,
-        action: &str,
+        config: &config::Plugin,
+        action: ReleaseAction,
+        current: &Release,
         next: Release,
         codes: Vec<Arc<Code>>,
     ) -> Result<Release, ReleaseError> {
         let plugin = next.plugin.clone();
-        if !self.revise(actor, action, next).await? {
+        if !self.revise(actor, config, action, current, next).await? {
             let why = format!("the release of {plugin} has just changed; look at it again");
             return Err(ReleaseError::Conflict(why));
         }

@@ -21,6 +21,7 @@ impl Releases {
         &self,
         actor: &str,
         plugin: &config::Plugin,
+        label: &str,
         bytes: Vec<u8>,
     ) -> Result<Arc<Code>, ReleaseError> {
         refuse_if_pinned(plugin)?;
@@ -33,11 +34,17 @@ impl Releases {
             size: code.size as i64,
             actor: actor.to_owned(),
             uploaded_at: now_ms(),
+            number: None,
+            label: label.to_owned(),
         };
         self.store
             .add_version(plugin, &version, Arc::unwrap_or_clone(bytes))
             .await?;
-        self.audit(actor, "push", &plugin.name, &version.digest)
+        let summary = format!(
+            "{} was uploaded",
+            self.name_of(plugin, &version.digest).await
+        );
+        self.audit(actor, "push", plugin, &version.digest, &summary)
             .await;
         Ok(code)
     }

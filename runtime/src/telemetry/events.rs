@@ -134,14 +134,14 @@ pub fn canary_failed(about: &EventSubject, sha256: &str, reason: &str) {
         "the canary failed; the active version runs it instead"
     );
     let line = format!("the canary failed: {reason}");
-    super::recent::add(
-        now_ms(),
-        "WARN",
-        about.plugin.unwrap_or_default(),
-        about.partner,
-        about.task,
-        &line,
-    );
+    let source = super::recent::Source {
+        plugin: about.plugin.unwrap_or_default(),
+        queue: about.queue,
+        partner: about.partner,
+        task: about.task,
+        task_type: about.task_type,
+    };
+    super::recent::add(now_ms(), "WARN", &source, &line);
 }
 
 /// Logs that a classifier plugin failed, and so gave no verdict.

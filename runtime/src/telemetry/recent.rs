@@ -37,22 +37,29 @@ pub struct Line {
     pub partner: Option<String>,
     /// The task's id.
     pub task: String,
+    pub queue: String,
+    pub task_type: Option<String>,
     pub text: String,
     /// Whether the line's run failed, and the store now has a copy of the line.
     pub is_kept: bool,
 }
 
+/// The run that logs a line.
+pub struct Source<'a> {
+    pub plugin: &'a str,
+    pub queue: &'a str,
+    pub partner: Option<&'a str>,
+    /// The task's id.
+    pub task: &'a str,
+    pub task_type: Option<&'a str>,
+}
+
 /// Keeps a line, and returns its id. If the partner's buffer is full, its oldest line is dropped.
-pub fn add(
-    at: i64,
-    level: &'static str,
-    plugin: &str,
-    partner: Option<&str>,
-    task: &str,
-    line: &str,
-) -> LineId {
+pub fn add(at: i64, level: &'static str, source: &Source, line: &str) -> LineId {
     let id = LineId(NEXT_ID.fetch_add(1, Relaxed));
-    let partner = partner.map(|name| text::shorten(name, MAX_TEXT_BYTES));
+    let partner = source
+        .partner
+        .map(|name| text::shorten(name, MAX_TEXT_BYTES));
     let text = text::shorten(line, MAX_TEXT_BYTES);
     let mut recent = RECENT.lock();
     if recent.len() >= MAX_PARTNERS && !recent.contains_key(&partner) {
@@ -66,9 +73,13 @@ pub fn add(
         id,
         at,
         level,
-        plugin: plugin.to_owned(),
+        plugin: source.plugin.to_owned(),
         partner,
-        task: task.to_owned(),
+        task: source.task.to_owned(),
+        queue: source.queue.to_owned(),
+        task_type: source
+            .task_type
+            .map(|name| text::shorten(name, MAX_TEXT_BYTES)),
         text,
         is_kept: false,
     });
@@ -114,7 +125,14 @@ mod tests {
     #[test]
     fn a_stored_line_hides_no_other_line_of_the_same_millisecond() {
         let partner = Some("same-millisecond");
-        let log = |text| add(7, "INFO", "p", partner, "t", text);
+        let source = Source {
+            plugin: "p",
+            queue: "q",
+            partner,
+            task: "t",
+            task_type: None,
+        };
+        let log = |text| add(7, "INFO", &source, text);
         let of_failed_run = log("starting");
         log("the canary failed");
         log("starting");

@@ -31,6 +31,10 @@ pub struct RetryAllRequest {
     /// Limits the retry to the letters that match.
     #[serde(default, skip_serializing_if = "Selection::is_everything")]
     pub filter: Selection,
+    /// From the route `preview`, with the same filter. The request then touches exactly the letters
+    /// that were counted there, or the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 /// A request to archive the letters that match a filter.
@@ -40,6 +44,10 @@ pub struct RetryAllRequest {
 pub struct ArchiveAllRequest {
     /// An empty filter chooses every letter.
     pub filter: Selection,
+    /// From the route `preview`, with the same filter. The request then touches exactly the letters
+    /// that were counted there, or the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
     /// Limits the request to this many of the oldest letters.
     pub max_messages: Option<u32>,
 }
@@ -129,6 +137,9 @@ pub struct ArchiveReply {
 pub struct ProcessRequest {
     /// If true, the reply says what would be done, and nothing changes.
     pub dry_run: Option<bool>,
+    /// From a dry run. The request then does exactly what that run planned, or the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
     /// Limits the request to this many of the oldest letters.
     pub max_messages: Option<u32>,
 }
@@ -147,6 +158,9 @@ pub struct ProcessReply {
     pub categories: BTreeMap<String, u64>,
     /// What was chosen for the letters of each category.
     pub actions: BTreeMap<String, ActionCounts>,
+    /// A dry run has this. Send it with the real request.
+    #[serde(default)]
+    pub preview: Option<String>,
     pub message: String,
 }
 
@@ -157,6 +171,10 @@ pub struct ProcessReply {
 pub struct PurgeRequest {
     /// This must be true.
     pub confirm: Option<bool>,
+    /// From the route `preview`, with no filter. The request then touches exactly the letters
+    /// that were counted there, or the answer is 409.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
 }
 
 /// The result of a purge.

@@ -23,6 +23,9 @@ with_selection_fields! {
 #[schema(as = Groups)]
 pub struct GroupsReply {
     pub groups: Vec<GroupReply>,
+    /// How many groups have matching letters, on all pages.
+    #[serde(default)]
+    pub total: i64,
     /// When the list was last known to match the queue.
     pub as_of: Option<String>,
     /// Why the list may not match the queue now.
@@ -35,6 +38,9 @@ pub struct GroupsReply {
 #[schema(as = Group)]
 pub struct GroupReply {
     pub id: String,
+    /// What its letters have in common, in words.
+    #[serde(default)]
+    pub name: String,
     pub count: i64,
     pub task_type: Option<String>,
     pub partner: Option<String>,
@@ -43,6 +49,14 @@ pub struct GroupReply {
     pub code: Option<String>,
     /// The example's reason, with `#` for its ids and numbers.
     pub pattern: String,
+    /// The five most common patterns among the `sampled` latest letters. A group with a `code` can
+    /// have many, and `reasonCount` says how many those letters have.
+    #[serde(default)]
+    pub reasons: Vec<ReasonReply>,
+    #[serde(default)]
+    pub reason_count: usize,
+    #[serde(default)]
+    pub sampled: u64,
     pub first_seen: Option<String>,
     pub last_seen: Option<String>,
     /// `rising`, `steady`, `falling` or `quiet`. It compares the last hour with the hour before.
@@ -51,4 +65,12 @@ pub struct GroupReply {
     pub hourly: Vec<i64>,
     /// The group's latest letter.
     pub example: LetterReply,
+}
+
+/// How many of a group's sampled letters have a reason of this pattern.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Reason)]
+pub struct ReasonReply {
+    pub pattern: String,
+    pub count: u64,
 }

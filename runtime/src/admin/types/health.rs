@@ -32,6 +32,14 @@ pub struct Components {
     #[serde(default)]
     #[schema(value_type = Component, required = false)]
     pub services: Option<Component>,
+    /// Open breakers, stalled queues and pauses.
+    #[serde(default)]
+    #[schema(value_type = Component, required = false)]
+    pub flow: Option<Component>,
+    /// The delivery of alerts to `alerts.channels`. This is absent if none is configured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Component, required = false)]
+    pub channels: Option<Component>,
     /// The Kafka sources and the schedules. This is absent if none is configured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Component, required = false)]
@@ -65,14 +73,56 @@ impl Components {
 pub struct Component {
     pub status: Status,
     pub message: String,
+    /// What the trouble means for messages. This and the next two are null in a healthy component.
+    #[serde(default)]
+    pub impact: Option<String>,
+    /// What to do about it.
+    #[serde(default)]
+    pub advice: Option<String>,
+    /// When this replica first saw it.
+    #[serde(default)]
+    pub since: Option<String>,
+}
+
+/// What a kind of trouble means for messages, and what to do about it.
+#[derive(Clone, Copy)]
+pub struct Trouble {
+    pub impact: &'static str,
+    pub advice: &'static str,
 }
 
 impl Component {
-    pub fn new(status: Status, message: impl Into<String>) -> Self {
+    pub fn healthy(message: impl Into<String>) -> Self {
+        Self {
+            status: Status::Healthy,
+            message: message.into(),
+            impact: None,
+            advice: None,
+            since: None,
+        }
+    }
+
+    pub fn troubled(status: Status, message: impl Into<String>, trouble: Trouble) -> Self {
         Self {
             status,
-            message: message.into(),
+            impact: Some(trouble.impact.to_owned()),
+            advice: Some(trouble.advice.to_owned()),
+            ..Self::healthy(message)
         }
+    }
+
+    pub fn degraded(message: impl Into<String>, trouble: Trouble) -> Self {
+        Self::troubled(Status::Degraded, message, trouble)
+    }
+}
+
+impl HealthReply {
+    /// Returns the number of a work queue's dead letters, if the broker has told it.
+    pub fn letters_of(&self, work_queue: &str) -> Option<u32> {
+        let mut queues = self.components.dlq.queues.iter();
+        queues
+            .find(|queue| queue.work_queue == work_queue)?
+            .message_count
     }
 }
 

@@ -27,6 +27,9 @@ pub struct HoldReply {
     pub reason: String,
     /// Who made the pause.
     pub by: Option<String>,
+    /// How many tasks it holds. It is null if the queue keeps no history.
+    #[serde(default)]
+    pub held: Option<u64>,
 }
 
 /// What to pause or resume. With neither a route nor a partner, it is the whole queue.
@@ -42,8 +45,12 @@ pub struct PauseRequest {
 
 /// The result of pausing, of resuming, or of releasing a key.
 #[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 #[schema(as = Changed)]
 pub struct ChangedReply {
     pub success: bool,
     pub message: String,
+    /// After a resume, this says whether another pause or an open breaker holds some of the tasks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub still_held: Option<bool>,
 }

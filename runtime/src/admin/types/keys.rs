@@ -1,14 +1,20 @@
 //! The requests and replies for the blocked keys of an ordered queue.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// Which blocked keys to list.
-#[derive(Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+/// Which blocked keys to list. A label of a key's first task is given as `label.NAME=VALUE`.
+#[derive(Serialize, Deserialize, Default, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct KeysQuery {
     pub partner: Option<String>,
+    pub task_type: Option<String>,
+    /// RFC 3339, a date, or how long ago, such as 2h.
+    pub since: Option<String>,
+    pub until: Option<String>,
     /// Only this very key.
     pub key: Option<String>,
     pub limit: Option<u32>,
@@ -44,6 +50,11 @@ pub struct BlockedKeyReply {
     pub reason: String,
     /// When the first task was to come back, as of its last turn.
     pub due_at: String,
+    /// These two are the first task's, as far as history has them.
+    #[serde(default)]
+    pub task_type: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }
 
 /// The key to release.

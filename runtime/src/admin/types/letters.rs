@@ -1,5 +1,7 @@
 //! The query and replies for listing dead letters.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -8,7 +10,7 @@ use super::selection::with_selection_fields;
 use crate::storage::store::Order;
 
 with_selection_fields! {
-    /// Which dead letters to list.
+    /// Which dead letters to list. A label is given as `label.NAME=VALUE`.
     #[derive(Default, Serialize, Deserialize, IntoParams)]
     #[into_params(parameter_in = Query)]
     pub struct LettersQuery {
@@ -68,8 +70,31 @@ pub struct LetterReply {
     pub plugin: Option<String>,
     /// The digest of the plugin version that failed the letter.
     pub plugin_digest: Option<String>,
+    /// The id of its task in history, if a host has run the task.
+    #[serde(default)]
+    pub task_id: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     #[schema(value_type = Object)]
     pub headers: Option<Box<RawValue>>,
     #[schema(value_type = Object)]
     pub properties: Option<Box<RawValue>>,
+}
+
+with_selection_fields! {
+    /// Which dead letters to count for an action. A label is given as `label.NAME=VALUE`.
+    #[derive(Serialize, Deserialize, IntoParams)]
+    #[into_params(parameter_in = Query)]
+    pub struct PreviewQuery {}
+}
+
+/// The letters that an action would touch.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Preview)]
+pub struct PreviewReply {
+    pub count: usize,
+    /// The filter in words.
+    pub description: String,
+    /// Send this with the action.
+    pub preview: String,
 }

@@ -1,14 +1,24 @@
 //! The query and reply for what plugins have logged.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// Which log lines to list.
-#[derive(Serialize, Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
+/// Which log lines to list. A label is given as `label.NAME=VALUE`, and only the lines of failed runs
+/// have labels.
+#[derive(Serialize, Deserialize, Default, IntoParams)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LogsQuery {
+    pub queue: Option<String>,
     pub partner: Option<String>,
+    pub task_type: Option<String>,
+    /// RFC 3339, a date, or how long ago, such as 2h.
+    pub since: Option<String>,
+    pub until: Option<String>,
+    /// Words to find in the line or its task's id.
+    pub search: Option<String>,
     pub plugin: Option<String>,
     /// A task's id.
     pub task: Option<String>,
@@ -43,4 +53,10 @@ pub struct LogLine {
     pub attempt: Option<u32>,
     #[serde(default)]
     pub plugin_digest: Option<String>,
+    #[serde(default)]
+    pub queue: Option<String>,
+    #[serde(default)]
+    pub task_type: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
 }

@@ -10,6 +10,7 @@
 //! serde's `flatten` works with neither `deny_unknown_fields` nor `RawValue`.
 
 mod actions;
+mod archive;
 mod audit;
 mod error;
 mod groups;
@@ -18,6 +19,7 @@ mod holds;
 mod keys;
 mod letters;
 mod logs;
+mod overview;
 mod plugins;
 mod queues;
 mod redrives;
@@ -27,6 +29,7 @@ mod tasks;
 mod trackers;
 
 pub use self::{
-    actions::*, audit::*, error::*, groups::*, health::*, holds::*, keys::*, letters::*, logs::*,
-    plugins::*, queues::*, redrives::*, selection::Selection, sources::*, tasks::*, trackers::*,
+    actions::*, archive::*, audit::*, error::*, groups::*, health::*, holds::*, keys::*,
+    letters::*, logs::*, overview::*, plugins::*, queues::*, redrives::*, selection::Selection,
+    sources::*, tasks::*, trackers::*,
 };

@@ -1,10 +1,10 @@
 //! The requests and replies for a plugin's versions.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
+use utoipa::{IntoParams, ToSchema};
 
 use super::Selection;
-use crate::storage::store::Runs;
+use crate::storage::store::{ReleaseAction, Runs};
 
 /// The plugins that the caller may see.
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -30,6 +30,81 @@ pub struct PluginReply {
     /// The last change, in words.
     pub message: String,
     pub changed_at: Option<String>,
+    /// This grows by one at each change.
+    #[serde(default)]
+    pub revision: i64,
+    /// The version that would get every task after a rollback.
+    #[serde(default)]
+    pub rollback_to: Option<String>,
+    /// The latest 50 changes, newest first.
+    #[serde(default)]
+    pub releases: Vec<ReleaseReply>,
+    #[serde(default)]
+    pub grants: Vec<GrantReply>,
+    #[serde(default)]
+    pub limits: PluginLimits,
+    /// The values of settings and secrets are never sent.
+    #[serde(default)]
+    pub setting_names: Vec<String>,
+    #[serde(default)]
+    pub secret_names: Vec<String>,
+    /// The routes that it handles.
+    #[serde(default)]
+    pub routes: Vec<PluginRoute>,
+}
+
+/// One change to which versions serve.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Release)]
+pub struct ReleaseReply {
+    pub at: String,
+    /// The name of a token, or `wharfage` for a change that the host made by itself.
+    pub by: String,
+    pub action: ReleaseAction,
+    /// The version that began to serve, and its name.
+    pub version: String,
+    pub name: String,
+    /// A canary's share of the tasks.
+    pub percent: Option<u32>,
+    pub summary: String,
+}
+
+/// What a plugin may reach with one capability.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = Grant)]
+pub struct GrantReply {
+    /// A key of the plugin's `allow`.
+    pub capability: String,
+    /// These name no folder on the host, and no URL's path.
+    pub allows: Vec<String>,
+}
+
+/// What a plugin's runs may cost.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginLimits {
+    pub timeout_ms: i64,
+    pub memory_bytes: usize,
+    pub concurrency: u32,
+    pub reuse: u32,
+}
+
+/// A route that a plugin handles.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PluginRoute {
+    pub queue: String,
+    pub name: String,
+    pub task_type: String,
+}
+
+/// The options for an upload.
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct PushQuery {
+    /// Up to 100 bytes that become part of the version's name, such as a release number.
+    pub label: Option<String>,
 }
 
 /// A version that gets a share of the messages, and how its runs have gone.
@@ -57,6 +132,15 @@ pub struct VersionReply {
     pub size: Option<i64>,
     pub uploaded_by: Option<String>,
     pub uploaded_at: Option<String>,
+    /// A name for people, such as `v3 (1.4.0)`.
+    #[serde(default)]
+    pub name: String,
+    /// Its runs in the last 15 minutes, over all replicas.
+    #[serde(default)]
+    pub recent: Runs,
+    /// Whether at least half of its latest runs have failed.
+    #[serde(default)]
+    pub failing: bool,
 }
 
 /// The result of uploading a version.
@@ -65,6 +149,8 @@ pub struct VersionReply {
 pub struct PushReply {
     pub version: String,
     pub size: usize,
+    #[serde(default)]
+    pub name: String,
     pub message: String,
 }
 
@@ -97,6 +183,9 @@ pub struct PromoteRequest {
     /// From 1 to 99. The version then gets only that share of the messages, until it is promoted
     /// again or rolled back.
     pub canary_percent: Option<u32>,
+    /// If this is given, the call is refused unless the release still has this revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
 }
 
 /// A request to end the canary or the active version.
@@ -106,4 +195,7 @@ pub struct PromoteRequest {
 pub struct RollbackRequest {
     /// The version to end. The call is refused if a rollback would end another version.
     pub version: Option<String>,
+    /// If this is given, the call is refused unless the release still has this revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
 }

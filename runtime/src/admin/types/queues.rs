@@ -48,6 +48,15 @@ pub struct QueueReply {
     pub has_sources: bool,
     /// The names of the queue's routes. A partner is not told.
     pub routes: Vec<String>,
+    /// The task types of its routes, which may be patterns. A partner is not told.
+    #[serde(default)]
+    pub task_types: Vec<String>,
+    /// The names of its labels.
+    #[serde(default)]
+    pub labels: Vec<String>,
+    /// Whether the queue has `partner_from`.
+    #[serde(default)]
+    pub has_partners: bool,
 }
 
 /// The options for a queue's figures.

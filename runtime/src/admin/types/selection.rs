@@ -1,5 +1,7 @@
 //! The fields with which a request chooses dead letters.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -15,6 +17,7 @@ macro_rules! with_selection_fields {
             /// A failure group's id.
             pub group: Option<String>,
             /// Text to find in the id, reason, properties, headers or body, in any letter case.
+            /// If no letter has the whole text, each of its words is looked for.
             #[serde(alias = "q")]
             pub search: Option<String>,
             pub category: Option<String>,
@@ -31,9 +34,13 @@ macro_rules! with_selection_fields {
             $($own_fields)*
         }
 
-        impl From<&$name> for $crate::admin::types::Selection {
-            fn from(fields: &$name) -> Self {
+        /// A query has its labels as parameters of their own.
+        impl From<(&$name, std::collections::BTreeMap<String, String>)>
+            for $crate::admin::types::Selection
+        {
+            fn from((fields, labels): (&$name, std::collections::BTreeMap<String, String>)) -> Self {
                 Self {
+                    labels,
                     group: fields.group.clone(),
                     search: fields.search.clone(),
                     category: fields.category.clone(),
@@ -54,8 +61,12 @@ pub(super) use with_selection_fields;
 
 with_selection_fields! {
     /// Chooses the letters that satisfy every field that is given.
-    #[derive(Default, PartialEq, Serialize, Deserialize, ToSchema)]
-    pub struct Selection {}
+    #[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+    pub struct Selection {
+        /// The value of each of these labels of the queue.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        pub labels: BTreeMap<String, String>,
+    }
 }
 
 impl Selection {

@@ -40,6 +40,10 @@ pub struct TasksQuery {
     pub partner: Option<String>,
     pub task_type: Option<String>,
     pub route: Option<String>,
+    /// Words to find in the id, partner, task type, reason or labels.
+    pub search: Option<String>,
+    /// If true, only the tasks that are scheduled, retrying or held are listed.
+    pub waiting: Option<bool>,
     /// Leaves out tasks whose latest event came earlier. It is RFC 3339, a date, or how long ago,
     /// such as 2h.
     pub since: Option<String>,
@@ -52,7 +56,9 @@ pub struct TasksQuery {
 
 impl TasksQuery {
     /// The names of the fields above. A label with such a name needs its `label.` prefix.
-    pub const FIELDS: [&str; 10] = [
+    pub const FIELDS: [&str; 12] = [
+        "search",
+        "waiting",
         "id",
         "state",
         "waitReason",

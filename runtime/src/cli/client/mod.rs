@@ -52,15 +52,20 @@ impl Client {
         self.send(request).await
     }
 
-    /// Sends a GET whose query string has the fields of both `selection` and `query`.
+    /// Sends a GET whose query string has the fields of `selection` and `query`, and a parameter
+    /// for each label.
     pub async fn get_with_selection<T: DeserializeOwned>(
         &self,
         path: &[&str],
         selection: &impl Serialize,
+        labels: impl IntoIterator<Item = (String, String)>,
         query: &impl Serialize,
     ) -> Result<Reply<T>> {
+        let parameter = |(name, value)| (format!("label.{name}"), value);
+        let labels: Vec<_> = labels.into_iter().map(parameter).collect();
         let request = self.request(Method::GET, path)?;
-        self.send(request.query(selection).query(query)).await
+        self.send(request.query(selection).query(&labels).query(query))
+            .await
     }
 
     /// Returns a reply's bytes, whatever they are.
@@ -96,11 +101,13 @@ impl Client {
     pub async fn upload<T: DeserializeOwned>(
         &self,
         path: &[&str],
+        query: &impl Serialize,
         wasm: Vec<u8>,
     ) -> Result<Reply<T>> {
         let _spinner = output::progress(None, "uploading and compiling");
         let request = self
             .request(Method::POST, path)?
+            .query(query)
             .header("content-type", "application/wasm")
             .body(wasm);
         self.send(request).await

@@ -75,7 +75,7 @@ fn parse_positions(text: &str) -> Result<(u32, u32), ParseIntError> {
 /// Retries letters. It fails if an id, a whole range of positions or a filter names no letter.
 pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
     let queue = args.queue.as_str();
-    let filter = args.selection.into_selection();
+    let filter = args.selection.into_selection()?;
     let has_filter = !filter.is_everything();
     let is_chosen_otherwise =
         !args.ids.is_empty() || args.position.is_some() || args.header.is_some();
@@ -107,6 +107,7 @@ pub async fn retry(client: &Client, args: RetryArgs) -> Result<()> {
         let request = RetryAllRequest {
             max_messages: args.max,
             filter,
+            preview: None,
         };
         let retried = post_retry(client, &["dlq", queue, "retryAll"], &request).await?;
         ensure!(!has_filter || retried.retried_count != 0, NONE_MATCH);
@@ -183,7 +184,7 @@ fn read_new_body(file: Option<PathBuf>, is_raw: bool) -> Result<Vec<u8>> {
 /// Archives letters. It fails if an id or a filter names no letter.
 pub async fn archive(client: &Client, args: ArchiveArgs) -> Result<()> {
     let queue = args.queue.as_str();
-    let filter = args.selection.into_selection();
+    let filter = args.selection.into_selection()?;
     let has_filter = !filter.is_everything();
     let print = |reply: &Reply<ArchiveReply>| {
         client.print(reply, |archived| print_message(&archived.message))
@@ -205,6 +206,7 @@ pub async fn archive(client: &Client, args: ArchiveArgs) -> Result<()> {
     let request = ArchiveAllRequest {
         filter,
         max_messages: args.max,
+        preview: None,
     };
     let reply = client.post(&["dlq", queue, "archiveAll"], &request).await?;
     print(&reply)?;
@@ -217,6 +219,7 @@ pub async fn process(client: &Client, queue: &str, dry_run: bool, max: Option<u3
     let request = ProcessRequest {
         dry_run: Some(dry_run),
         max_messages: max,
+        preview: None,
     };
     let reply: Reply<ProcessReply> = client.post(&["dlq", queue, "process"], &request).await?;
     client.print(&reply, |processed| {
@@ -235,6 +238,7 @@ pub async fn purge(client: &Client, queue: &str, is_confirmed: bool) -> Result<(
     );
     let request = PurgeRequest {
         confirm: Some(true),
+        preview: None,
     };
     let reply: Reply<PurgeReply> = client.delete(&["dlq", queue, "purge"], &request).await?;
     client.print(&reply, |purged| print_message(&purged.message))

@@ -48,7 +48,7 @@ pub struct GroupsArgs {
 
 /// Prints a page of the chosen letters.
 pub async fn letters(client: &Client, args: ListArgs) -> Result<()> {
-    let selection = args.selection.into_selection();
+    let selection = args.selection.into_selection()?;
     let query = LettersQuery {
         limit: Some(args.limit),
         offset: args.offset,
@@ -57,7 +57,11 @@ pub async fn letters(client: &Client, args: ListArgs) -> Result<()> {
         ..LettersQuery::default()
     };
     let path = ["dlq", &args.queue, "messages"];
-    let reply: Reply<LettersReply> = client.get_with_selection(&path, &selection, &query).await?;
+    let mut fields = selection.clone();
+    let labels = std::mem::take(&mut fields.labels);
+    let reply: Reply<LettersReply> = client
+        .get_with_selection(&path, &fields, labels, &query)
+        .await?;
     client.print(&reply, |page| print_letters(page, &selection))
 }
 
@@ -94,13 +98,17 @@ fn letter_row(letter: &LetterReply) -> [String; 7] {
 
 /// Prints the failure groups of the chosen letters.
 pub async fn groups(client: &Client, args: GroupsArgs) -> Result<()> {
-    let selection = args.selection.into_selection();
+    let selection = args.selection.into_selection()?;
     let query = GroupsQuery {
         limit: Some(args.limit),
         ..GroupsQuery::default()
     };
     let path = ["dlq", &args.queue, "groups"];
-    let reply: Reply<GroupsReply> = client.get_with_selection(&path, &selection, &query).await?;
+    let mut fields = selection.clone();
+    let labels = std::mem::take(&mut fields.labels);
+    let reply: Reply<GroupsReply> = client
+        .get_with_selection(&path, &fields, labels, &query)
+        .await?;
     client.print(&reply, |page| print_groups(page, &selection, args.limit))
 }
 
@@ -129,6 +137,12 @@ fn print_groups(page: &GroupsReply, selection: &Selection, limit: u32) -> Result
 fn group_row(group: &GroupReply) -> [String; 10] {
     let reason = match group.code.as_deref() {
         None | Some("") => group.pattern.clone(),
+        Some(code) if group.reason_count > 1 => {
+            format!(
+                "{code}: {} reasons, such as {}",
+                group.reason_count, group.pattern
+            )
+        }
         Some(code) => format!("{code}: {}", group.pattern),
     };
     [

@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     admin::types::{
-        PluginReply, PluginsReply, PromoteRequest, PushReply, RollbackRequest, TrialRequest,
-        VersionReply,
+        PluginReply, PluginsReply, PromoteRequest, PushQuery, PushReply, RollbackRequest,
+        TrialRequest, VersionReply,
     },
     cli::{
         GlobalArgs,
@@ -42,6 +42,9 @@ pub enum Command {
         /// A .wasm file, or a plugin's folder
         #[arg(default_value = ".")]
         file: PathBuf,
+        /// Text for the version's name, such as a release number
+        #[arg(long)]
+        label: Option<String>,
     },
     /// Run a version on dead letters, with every effect rolled back, and say how many would succeed
     Trial(TrialArgs),
@@ -98,7 +101,11 @@ pub struct TrialArgs {
 
 pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     match command {
-        Command::Push { target, file } => push(global, target, &file).await,
+        Command::Push {
+            target,
+            file,
+            label,
+        } => push(global, target, &file, label).await,
         Command::Trial(args) => trial(global, args).await,
         Command::Promote {
             target,
@@ -108,11 +115,21 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
             let request = PromoteRequest {
                 version,
                 canary_percent: canary,
+                revision: None,
             };
             change_release(global, target, "promote", &request).await
         }
         Command::Rollback { target, version } => {
-            change_release(global, target, "rollback", &RollbackRequest { version }).await
+            change_release(
+                global,
+                target,
+                "rollback",
+                &RollbackRequest {
+                    version,
+                    revision: None,
+                },
+            )
+            .await
         }
         Command::Versions { plugin, remote } => {
             versions(&remote.connect(global)?, plugin.as_deref()).await
@@ -120,7 +137,12 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     }
 }
 
-async fn push(global: &GlobalArgs, target: Target, file_or_folder: &Path) -> Result<()> {
+async fn push(
+    global: &GlobalArgs,
+    target: Target,
+    file_or_folder: &Path,
+    label: Option<String>,
+) -> Result<()> {
     ensure!(
         !target.plugin.ends_with(".wasm"),
         "name the plugin first: wharfage plugin push NAME {}",
@@ -130,7 +152,7 @@ async fn push(global: &GlobalArgs, target: Target, file_or_folder: &Path) -> Res
     let file = super::built_file(file_or_folder)?;
     let wasm = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let path = ["plugins", &target.plugin, "versions"];
-    let reply: Reply<PushReply> = client.upload(&path, wasm).await?;
+    let reply: Reply<PushReply> = client.upload(&path, &PushQuery { label }, wasm).await?;
     client.print(&reply, |pushed| print_message(&pushed.message))
 }
 
@@ -140,7 +162,7 @@ async fn trial(global: &GlobalArgs, args: TrialArgs) -> Result<()> {
     let request = TrialRequest {
         version: args.version,
         queue: args.queue,
-        filter: args.selection.into_selection(),
+        filter: args.selection.into_selection()?,
         ids: args.id,
         max_messages: args.max,
         live: args.live,
@@ -238,7 +260,16 @@ fn print_versions(plugins: &[PluginReply]) -> Result<()> {
         }
     }
     output::page(
-        ["PLUGIN", "VERSION", "ROLE", "SIZE", "BY", "UPLOADED (UTC)"],
+        [
+            "PLUGIN",
+            "VERSION",
+            "ROLE",
+            "SIZE",
+            "BY",
+            "UPLOADED (UTC)",
+            "NAME",
+            "FAILED LATELY",
+        ],
         rows,
         output::Extent::Whole,
         "plugins",
@@ -251,7 +282,7 @@ fn print_versions(plugins: &[PluginReply]) -> Result<()> {
     Ok(())
 }
 
-fn version_row(plugin: &str, version: &VersionReply) -> [String; 6] {
+fn version_row(plugin: &str, version: &VersionReply) -> [String; 8] {
     [
         plugin.to_owned(),
         short_version(&version.version).to_owned(),
@@ -259,6 +290,11 @@ fn version_row(plugin: &str, version: &VersionReply) -> [String; 6] {
         optional_cell(version.size.map(|size| text::size(size as usize))),
         optional_cell(version.uploaded_by.as_ref()),
         output::brief_time(version.uploaded_at.as_deref().unwrap_or_default()),
+        version.name.clone(),
+        match version.recent.runs {
+            0 => String::new(),
+            runs => format!("{} of {runs}", version.recent.failures),
+        },
     ]
 }
 

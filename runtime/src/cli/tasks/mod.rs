@@ -3,17 +3,17 @@
 mod counts;
 mod show;
 
-use std::collections::BTreeMap;
-
 use anyhow::{Result, ensure};
 
 use super::{
     client::{Client, Reply, optional_cell, print_message, print_warning},
     output, parse_name_value,
-    selection::{label_parameters, one_of},
+    selection::{distinct_labels, one_of},
 };
 use crate::{
-    admin::types::{GapReply, HurryReply, HurryRequest, TaskReply, TaskSelection, TasksReply},
+    admin::types::{
+        GapReply, HurryReply, HurryRequest, TaskReply, TaskSelection, TasksQuery, TasksReply,
+    },
     model::{TaskState, WaitReason, text},
     storage::store::GapCause,
 };
@@ -91,14 +91,7 @@ pub struct SelectionArgs {
 
 impl SelectionArgs {
     fn into_selection(self) -> Result<TaskSelection> {
-        let mut labels = BTreeMap::new();
-        for (name, value) in self.labels {
-            ensure!(
-                !labels.contains_key(&name),
-                "the label {name} is given twice"
-            );
-            labels.insert(name, value);
-        }
+        let labels = distinct_labels(self.labels)?;
         Ok(TaskSelection {
             id: self.id,
             state: self.state,
@@ -139,11 +132,16 @@ async fn list(
     limit: u32,
     offset: Option<u32>,
 ) -> Result<()> {
-    let mut query = label_parameters(std::mem::take(&mut selection.labels));
-    query.push(("limit".to_owned(), limit.to_string()));
-    query.extend(offset.map(|offset| ("offset".to_owned(), offset.to_string())));
+    let labels = std::mem::take(&mut selection.labels);
+    let query = TasksQuery {
+        limit: Some(limit),
+        offset,
+        ..TasksQuery::default()
+    };
     let path = ["queues", queue, "tasks"];
-    let reply: Reply<TasksReply> = client.get_with_selection(&path, &selection, &query).await?;
+    let reply: Reply<TasksReply> = client
+        .get_with_selection(&path, &selection, labels, &query)
+        .await?;
     let may_have_succeeded = selection.wait_reason.is_none()
         && selection
             .state

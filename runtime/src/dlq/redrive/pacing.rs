@@ -26,7 +26,7 @@ pub enum Step {
 }
 
 /// Chooses a job's next step. `all` counts all of its letters, and `recent` counts the letters of
-/// its last two batches. `waited` is the time since its last batch.
+/// its [`recent_batches`]. `waited` is the time since its last batch.
 pub fn next_step(all: Counts, recent: Counts, max_failure_percent: u32, waited: Duration) -> Step {
     if all.pending == 0 && all.under_way == 0 {
         return Step::Finish;
@@ -66,12 +66,16 @@ fn max_under_way(recent: Counts) -> u64 {
 pub fn next_batch_size(last_size: u32, interval: Duration, scan_duration: Duration) -> u32 {
     let period = (4 * scan_duration).clamp(Duration::from_secs(1), Duration::from_secs(10));
     let max_size = (period.as_secs_f64() / interval.as_secs_f64()).round() as u32;
-    // Two batches together must be able to have enough failures to stop the job.
-    let min_size = MIN_FAILURES_TO_STOP.div_ceil(2) as u32;
+    let max_size = max_size.max(1);
     last_size
         .saturating_mul(2)
         .clamp(FIRST_BATCH_SIZE.min(max_size), max_size)
-        .max(min_size)
+}
+
+/// Returns how many of its latest batches a job is judged by. Together they must be able to have
+/// enough failures to stop it.
+pub fn recent_batches(batch_size: u32) -> i64 {
+    if batch_size == 1 { 4 } else { 2 }
 }
 
 #[cfg(test)]
@@ -134,6 +138,6 @@ mod tests {
     fn batches_grow_up_to_the_rate() {
         assert_eq!(first_five_batch_sizes(20, 100), [10, 20, 40, 50, 50]);
         assert_eq!(first_five_batch_sizes(20, 500), [10, 20, 40, 80, 100]);
-        assert_eq!(first_five_batch_sizes(60_000, 100), [2; 5]);
+        assert_eq!(first_five_batch_sizes(60_000, 100), [1; 5]);
     }
 }

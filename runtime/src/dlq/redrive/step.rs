@@ -10,7 +10,10 @@ use std::{
 
 use tokio_util::sync::CancellationToken;
 
-use super::pacing::{self, Step};
+use super::{
+    Pacer, job_change,
+    pacing::{self, Step},
+};
 use crate::{
     config::{OnProcess, Queue},
     dlq::{
@@ -18,7 +21,7 @@ use crate::{
         act::{Action, ActionResults, RetryMode, Targets},
     },
     model::{millis, now_ms, text},
-    storage::store::{JobState, LetterOutcome, Redrive},
+    storage::store::{Change, JobState, LetterOutcome, Redrive},
 };
 
 /// A claim lasts this long unless it is renewed. If a replica dies in the middle of a step, another
@@ -75,8 +78,12 @@ impl Dlq {
             Err(_) => (0, "its letters could not be counted".to_owned()),
         };
         let detail = format!("{}, {results}. {}", job.state, job.note);
-        self.audit_job(&job.actor, "endRedrive", job, sent, &detail)
-            .await;
+        let change = Change {
+            count: sent,
+            summary: format!("the redrive of {} {}: {results}", job.selection, job.state),
+            ..job_change(&job.actor, "endRedrive", job, &detail)
+        };
+        self.store.audit(change).await;
     }
 
     /// Renews the claim until the step has ended, and returns the time at which the claim runs out.
@@ -106,7 +113,7 @@ impl Dlq {
             }
         }
         let all = self.store.count_redriven(&job.id, 0).await?;
-        let first_recent_batch = (job.batches - 1).max(1);
+        let first_recent_batch = (job.batches + 1 - pacing::recent_batches(job.next_batch)).max(1);
         let recent = self
             .store
             .count_redriven(&job.id, first_recent_batch)
@@ -161,21 +168,27 @@ impl Dlq {
         }
         let ids = self.store.pending_letters(job).await?;
         let targets = Targets::from_ids(ids.iter().cloned(), OnProcess::Retry);
+        let interval = job.rate.interval();
+        let pacer = Arc::new(Pacer::new(interval));
         let action = Action {
             actor: &job.actor,
-            mode: RetryMode::Redrive(job.id.clone()),
+            mode: RetryMode::Redrive {
+                job: job.id.clone(),
+                pacer: pacer.clone(),
+            },
         };
         let mut results = ActionResults::default();
         let acted = self.act(queue, targets, &action, &mut results).await;
 
         let sent = results.retried_ids.len() as u32;
         if sent > 0 {
-            let interval = job.rate.interval();
+            let (waited, until_next_turn) = pacer.waited_and_remaining().await;
             job.batches += 1;
             job.sent_at = now_ms();
             job.emptied_at = 0;
-            job.due_at += millis(interval * sent);
-            job.next_batch = pacing::next_batch_size(sent, interval, began.elapsed());
+            job.due_at = now_ms() + millis(until_next_turn);
+            job.next_batch =
+                pacing::next_batch_size(sent, interval, began.elapsed().saturating_sub(waited));
         }
         let mut outcomes = Vec::new();
         for id in results.retried_ids {

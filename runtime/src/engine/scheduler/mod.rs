@@ -237,6 +237,11 @@ impl Scheduler {
         *self.pauses.write() = pauses;
     }
 
+    /// Returns the pauses that this replica obeys.
+    pub fn pauses(&self) -> Vec<Pause> {
+        self.pauses.read().clone()
+    }
+
     /// Holds the excess of congested lanes, and forgets idle lanes.
     pub fn review(&self) {
         self.slots

@@ -64,6 +64,32 @@ impl Grants {
         }
     }
 
+    /// Lists each key of `allow` that grants anything, with what it grants. This names no folder
+    /// on the host and no URL's path, because a webhook's path is a secret.
+    pub fn describe(&self) -> Vec<(&'static str, Vec<String>)> {
+        let own_keys = self.kv.then(|| "its own keys".to_owned());
+        let mail = self.mail.iter().map(|pattern| pattern.as_str().to_owned());
+        let mut grants: Vec<(_, Vec<_>)> = vec![
+            (
+                "http",
+                self.http.iter().map(http::HttpGrant::describe).collect(),
+            ),
+            ("files", self.files.keys().cloned().collect()),
+            ("kv", own_keys.into_iter().collect()),
+            ("sql", self.sql.clone()),
+            (
+                "publish",
+                self.publish
+                    .iter()
+                    .map(outbox::PublishGrant::describe)
+                    .collect(),
+            ),
+            ("mail", mail.collect()),
+        ];
+        grants.retain(|(_, allowed)| !allowed.is_empty());
+        grants
+    }
+
     /// Returns whether anything is granted under this key of `allow`.
     pub fn has(&self, key: &str) -> bool {
         match key {

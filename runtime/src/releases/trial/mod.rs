@@ -63,7 +63,9 @@ impl Releases {
         let version = self.resolve(plugin, plan.version).await?;
         let code = self.code(&snapshot, &plugin.name, &version).await?;
         // The audit comes first, because a caller that hangs up ends the trial halfway.
-        self.audit(actor, "trial", &plugin.name, &version).await;
+        let name = self.name_of(plugin, &version).await;
+        let summary = format!("{name} was tried on dead letters");
+        self.audit(actor, "trial", plugin, &version, &summary).await;
         let candidate = Candidate {
             plugin: snapshot.file(plugin).with_code(code).without_reuse(),
             snapshot,

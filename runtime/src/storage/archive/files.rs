@@ -27,20 +27,25 @@ pub struct ArchiveFile {
 impl ArchiveFile {
     /// Returns `None` if `entry` is not an archive file.
     fn from_entry(entry: DirEntry) -> Option<Self> {
-        let name = entry.file_name().to_string_lossy();
-        let is_json = name.ends_with(".json") || name.ends_with(".json.gz");
-        if !entry.file_type().is_file() || name.starts_with('.') || !is_json {
+        if !entry.file_type().is_file() || !has_archive_name(entry.path()) {
             return None;
         }
-        let archived_at = match name.split_once('_') {
-            Some((time, _)) if time.len() == TIMESTAMP_DIGITS => time.parse().ok(),
-            _ => None,
-        };
         Some(Self {
+            archived_at: time_in_name(entry.path()),
             path: entry.into_path(),
-            archived_at,
         })
     }
+}
+
+pub fn has_archive_name(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    !name.starts_with('.') && (name.ends_with(".json") || name.ends_with(".json.gz"))
+}
+
+/// Returns the time that a file's name starts with, in epoch milliseconds.
+pub fn time_in_name(path: &Path) -> Option<i64> {
+    let (time, _) = path.file_name()?.to_str()?.split_once('_')?;
+    time.parse().ok().filter(|_| time.len() == TIMESTAMP_DIGITS)
 }
 
 /// Lists every archive file under `folder`, oldest first. A folder that does not exist has none.
@@ -48,7 +53,28 @@ pub fn all(folder: &Path) -> impl Iterator<Item = io::Result<ArchiveFile>> {
     let walk = folder
         .exists()
         .then(|| WalkDir::new(folder).sort_by_file_name());
-    walk.into_iter().flatten().filter_map(|entry| match entry {
+    archive_files(walk.into_iter().flatten())
+}
+
+/// Lists the archive files under `folder`, newest first. With `after`, the list starts at the next
+/// older file.
+pub fn newest_first(
+    folder: &Path,
+    after: Option<PathBuf>,
+) -> impl Iterator<Item = io::Result<ArchiveFile>> {
+    // A folder sorts before the paths in it, so the folders that lead to `after` are entered.
+    let is_older = move |entry: &DirEntry| after.as_ref().is_none_or(|after| entry.path() < after);
+    let walk = folder.exists().then(|| {
+        let walk = WalkDir::new(folder).sort_by(|a, b| b.file_name().cmp(a.file_name()));
+        walk.into_iter().filter_entry(is_older)
+    });
+    archive_files(walk.into_iter().flatten())
+}
+
+fn archive_files(
+    walk: impl Iterator<Item = walkdir::Result<DirEntry>>,
+) -> impl Iterator<Item = io::Result<ArchiveFile>> {
+    walk.filter_map(|entry| match entry {
         Ok(entry) => ArchiveFile::from_entry(entry).map(Ok),
         Err(error) => Some(Err(io::Error::other(error.to_string()))),
     })

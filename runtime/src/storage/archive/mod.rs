@@ -4,6 +4,7 @@
 pub mod files;
 mod record;
 mod restore;
+pub mod search;
 mod write;
 
 pub use record::Record;

@@ -7,7 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value as Json;
 
 use super::record::{Exact, FORMAT_VERSION, Record, Typed};
-use crate::model::{Message, Properties, Table, Value, headers, text};
+use crate::model::{Message, Properties, Table, Value, headers, now_ms, text};
 
 impl Record {
     /// Parses the text of an archive file. It refuses a file from a later version of the format.
@@ -25,6 +25,11 @@ impl Record {
             return Err("it is not an archive file: it has no `message`".to_owned());
         }
         Ok(record)
+    }
+
+    /// Returns the time at which the record says that it was archived, in epoch milliseconds.
+    pub fn time(&self) -> Option<i64> {
+        text::parse_time(self.archived_at.as_str()?, now_ms()).ok()
     }
 
     /// Returns a header's value as text.

@@ -1,6 +1,6 @@
 //! The audit log: who changed what, how much of it, and when.
 
-use super::{Page, Store, StoreError};
+use super::{Page, Store, StoreError, Subject, SubjectFilter, subjects, text_search::with_words};
 use crate::{
     model::{now_ms, text},
     storage::driver::{Row, sql},
@@ -9,7 +9,7 @@ use crate::{
 const MAX_DETAIL_LENGTH: usize = 4096;
 
 /// One entry of the audit log.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Change {
     pub actor: String,
     pub action: String,
@@ -17,6 +17,19 @@ pub struct Change {
     /// How many things the action changed.
     pub count: u64,
     pub detail: String,
+    /// The change in words, with names in place of ids. It is empty if the action and the count
+    /// say it all.
+    pub summary: String,
+    pub about: Vec<Subject>,
+}
+
+/// Selects the changes that match every field that is set.
+#[derive(Default)]
+pub struct AuditFilter {
+    pub queue: Option<String>,
+    pub subject: SubjectFilter,
+    /// Words to find in the actor, action, summary or detail.
+    pub text: Option<String>,
 }
 
 impl Change {
@@ -27,6 +40,8 @@ impl Change {
             queue: row.get("queue")?,
             count: row.get("count")?,
             detail: row.get("detail")?,
+            summary: row.get("summary")?,
+            about: row.json("about", "a list of subjects")?,
         })
     }
 }
@@ -41,12 +56,15 @@ impl Store {
             queue,
             count,
             detail,
+            summary,
+            about,
         } = change;
         let detail = text::shorten(&detail, MAX_DETAIL_LENGTH);
         // Version 7 ids keep the order of entries within one millisecond.
+        let id = uuid::Uuid::now_v7().simple().to_string();
         let insert = sql!(
             "INSERT INTO wharfage_audit VALUES ($1, $2, $3, $4, $5, $6, $7)",
-            uuid::Uuid::now_v7().simple().to_string(),
+            &*id,
             now_ms(),
             &*actor,
             &*action,
@@ -54,7 +72,13 @@ impl Store {
             count as i64,
             &*detail,
         );
-        let stored = self.db.execute([insert]).await.is_ok();
+        let insert_subjects = sql!(
+            "INSERT INTO wharfage_audit_subjects VALUES ($1, $2, $3)",
+            id,
+            text::shorten(&summary, MAX_DETAIL_LENGTH),
+            subjects::to_json(&about),
+        );
+        let stored = self.db.execute([insert, insert_subjects]).await.is_ok();
         tracing::info!(actor, action, queue, count, detail, stored, "audit");
         stored
     }
@@ -62,11 +86,18 @@ impl Store {
     /// Lists changes with their times, newest first.
     pub async fn changes(
         &self,
-        queue: Option<&str>,
+        filter: &AuditFilter,
         page: Page,
     ) -> Result<Vec<(i64, Change)>, StoreError> {
-        let select = sql!("SELECT at, actor, action, queue, count, detail FROM wharfage_audit")
-            .append_if("WHERE queue = ?", queue)
+        let select = sql!(
+            "SELECT at, actor, action, queue, count, detail, COALESCE(summary, '') AS summary,
+                 COALESCE(about, '[]') AS about
+             FROM wharfage_audit LEFT JOIN wharfage_audit_subjects ON entry = id WHERE true"
+        )
+        .append_if("AND queue = ?", filter.queue.as_deref());
+        let select = self.with_subject(select, &filter.subject, "at");
+        let columns = ["actor", "action", "summary", "detail", "about"];
+        let select = with_words(select, &columns, filter.text.as_deref())
             .append("ORDER BY at DESC, id DESC");
         let rows = self.db.read(page.apply(select)).await?;
         rows.convert(|row| Ok((row.get("at")?, Change::read(row)?)))

@@ -1,14 +1,16 @@
 //! One row of the catalogue: a dead letter, with as much of its message as the catalogue keeps.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serializer;
+use serde_json::value::RawValue;
 
-use super::StoreError;
+use super::{StoreError, TaskRow};
 use crate::{
+    config::Queue,
     letters::{Letter, group},
-    model::{Message, Value, View, fingerprint, headers},
+    model::{Message, Value, View, fingerprint, headers, search::without_needless_escapes},
     storage::driver::{Row, Statement, sql},
 };
 
@@ -16,14 +18,17 @@ use crate::{
 const MAX_BODY_BYTES: usize = 64 << 10;
 pub(super) const COLUMNS: &str = "
     failure_group, id, failed_at, auto_retried, retries, category, severity, task_type, partner,
-    route, plugin, digest, code, reason, body_hash, body_size, body_kind, properties, headers, body";
+    route, plugin, digest, code, reason, body_hash, body_size, body_kind, properties, headers, body,
+    labels";
 
-/// A letter that is already in the catalogue only gets a new `seen_at`.
+/// A letter that is already in the catalogue only gets a new `seen_at`, and the labels that are
+/// configured now.
 static UPSERT: LazyLock<String> = LazyLock::new(|| {
-    let values: Vec<_> = (1..=23).map(|number| format!("${number}")).collect();
+    let values: Vec<_> = (1..=24).map(|number| format!("${number}")).collect();
     format!(
         "INSERT INTO wharfage_letters (queue, seen_at, search, {COLUMNS})
-         VALUES ({}) ON CONFLICT (queue, id) DO UPDATE SET seen_at = excluded.seen_at",
+         VALUES ({}) ON CONFLICT (queue, id)
+         DO UPDATE SET seen_at = excluded.seen_at, labels = excluded.labels",
         values.join(", ")
     )
 });
@@ -52,6 +57,8 @@ pub struct Entry {
     /// The message's headers, as a JSON object.
     pub headers: String,
     pub body: String,
+    /// The values of the queue's labels. This is `None` in a row that an older host has written.
+    pub labels: Option<BTreeMap<String, String>>,
 }
 
 impl Entry {
@@ -94,6 +101,23 @@ impl Entry {
             properties: serde_json::to_string(&message.properties).unwrap_or_default(),
             headers: String::from_utf8(headers.into_inner()).unwrap_or_default(),
             body,
+            labels: None,
+        }
+    }
+
+    /// Does what [`Self::new`] does, and reads the labels of `queue` too. A letter that the host
+    /// wrote has them as headers, and any other has them where their selectors point.
+    pub fn with_labels(letter: Letter, view: &View, queue: &Queue) -> Self {
+        let mut labels = BTreeMap::new();
+        for (name, selector) in &queue.labels {
+            let in_header = view.message.header_text(name);
+            if let Some(value) = in_header.or_else(|| view.select(selector)) {
+                labels.insert(name.clone(), TaskRow::storable_label(&value));
+            }
+        }
+        Self {
+            labels: Some(labels),
+            ..Self::new(letter, view)
         }
     }
 
@@ -124,7 +148,34 @@ impl Entry {
         self.body_size > MAX_BODY_BYTES as i64
     }
 
+    /// Returns the text that a search looks in, in lower case.
+    pub fn search_text(&self) -> String {
+        let body = match self.body_kind {
+            BodyKind::Base64 => "",
+            BodyKind::Json | BodyKind::Text => &self.body,
+        };
+        let shown_body = without_needless_escapes(body).unwrap_or_default();
+        let letter = &self.letter;
+        let parts = [
+            &letter.id,
+            &letter.reason,
+            &self.properties,
+            &self.headers,
+            body,
+            &shown_body,
+        ];
+        parts.join("\n").to_lowercase()
+    }
+
+    /// Returns the id of the letter's task, if a host has run the task.
+    pub fn task_id(&self) -> Option<String> {
+        // The other values stay unparsed, because they can be nested deeper than the parser allows.
+        let headers: BTreeMap<String, &RawValue> = serde_json::from_str(&self.headers).ok()?;
+        serde_json::from_str(headers.get(headers::TASK_ID)?.get()).ok()
+    }
+
     pub(super) fn upsert(self, queue: &str, seen_at: i64) -> Statement {
+        let search = self.search_text();
         let Self {
             letter,
             group,
@@ -134,21 +185,8 @@ impl Entry {
             properties,
             headers,
             body,
+            labels,
         } = self;
-        let searched_body = if body_kind == BodyKind::Base64 {
-            ""
-        } else {
-            &body
-        };
-        let search = [
-            &letter.id,
-            &letter.reason,
-            &properties,
-            &headers,
-            searched_body,
-        ]
-        .join("\n")
-        .to_lowercase();
         sql!(
             UPSERT.as_str(),
             queue,
@@ -174,6 +212,7 @@ impl Entry {
             properties,
             headers,
             body,
+            labels.and_then(|labels| serde_json::to_string(&labels).ok()),
         )
     }
 
@@ -193,7 +232,9 @@ impl Entry {
             code: row.get("code")?,
             reason: row.get("reason")?,
         };
+        let labels: Option<String> = row.get("labels")?;
         Ok(Self {
+            labels: labels.and_then(|json| serde_json::from_str(&json).ok()),
             letter,
             group: row.get("failure_group")?,
             body_hash: row.get("body_hash")?,

@@ -1,7 +1,12 @@
 //! Selecting letters of the catalogue, in ways that its indexes can answer.
 
-use super::{Store, like_containing};
-use crate::storage::driver::{Statement, sql};
+use std::collections::BTreeMap;
+
+use super::{Store, TaskRow, text_search::with_terms};
+use crate::{
+    model::search::{self, SearchMode, Term},
+    storage::driver::{Statement, sql},
+};
 
 /// A trigram is a run of three characters. More of them than this narrow a search no further.
 const MAX_TRIGRAMS: usize = 16;
@@ -31,6 +36,8 @@ pub struct Filter {
     pub until: Option<i64>,
     /// Text to find in the reason, headers or body, in upper or lower case.
     pub text: Option<String>,
+    pub search_mode: SearchMode,
+    pub labels: BTreeMap<String, String>,
     /// A hint that many letters have `text`, so that the search index would not help.
     pub is_text_common: bool,
     /// Selects letters that were catalogued before this time, and that no mail has reported.
@@ -65,6 +72,7 @@ impl Filter {
             && self.severity.is_none()
             && self.route.is_none()
             && self.text.is_none()
+            && self.labels.is_empty()
             && self.since.is_none()
             && self.until.is_none()
             && self.unreported_before.is_none()
@@ -80,15 +88,26 @@ impl Filter {
         statement
     }
 
+    /// Whether finding the letters may take reading all of them.
+    pub(super) fn is_search(&self) -> bool {
+        self.text.is_some() || !self.labels.is_empty()
+    }
+
+    fn terms(&self) -> Vec<Term> {
+        let text = self.text.as_deref();
+        text.map_or(Vec::new(), |text| search::terms(text, self.search_mode))
+    }
+
     /// Returns a query for SQLite's search index, if the text is long enough to have a trigram.
     fn trigram_query(&self) -> Option<String> {
-        let characters: Vec<char> = self.text.as_ref()?.to_lowercase().chars().collect();
-        let step = characters.len().div_ceil(MAX_TRIGRAMS).max(1);
-        let mut quoted = Vec::new();
-        for trigram in characters.windows(3).step_by(step) {
-            let escaped = String::from_iter(trigram).replace('"', "\"\"");
-            quoted.push(format!("\"{escaped}\""));
+        let mut trigrams = Vec::new();
+        for piece in self.terms().into_iter().flat_map(|term| term.pieces) {
+            let characters: Vec<char> = piece.chars().collect();
+            trigrams.extend(characters.windows(3).map(String::from_iter));
         }
+        let step = trigrams.len().div_ceil(MAX_TRIGRAMS).max(1);
+        let quote = |trigram: &String| format!("\"{}\"", trigram.replace('"', "\"\""));
+        let quoted: Vec<_> = trigrams.iter().step_by(step).map(quote).collect();
         (!quoted.is_empty()).then(|| quoted.join(" "))
     }
 }
@@ -120,25 +139,22 @@ impl Store {
 
         let text = format!("{start} {index_hint} WHERE queue = $1");
         let mut statement = sql!(text, &*filter.queue);
-        if filter.text.is_some() {
-            statement = statement.search();
-        }
         if is_by_group {
             statement = statement.append("AND failure_group IN (SELECT failure_group");
             statement = filter.append_groups(statement).append(")");
         }
-        let text_pattern = filter
-            .text
-            .as_ref()
-            .map(|text| like_containing(&text.to_lowercase()));
-        statement
+        for (name, value) in &filter.labels {
+            let value = TaskRow::storable_label(value);
+            statement = self.with_json_member(statement, "COALESCE(labels, headers)", name, &value);
+        }
+        let statement = statement
             .append_if("AND id = ?", filter.id.as_deref())
             .append_if("AND severity = ?", filter.severity.as_deref())
             .append_if("AND route = ?", filter.route.as_deref())
             .append_if("AND failed_at >= ?", filter.since)
             .append_if("AND failed_at <= ?", filter.until)
             .append_if("AND reported = 0 AND seen_at < ?", filter.unreported_before)
-            .append_if(IS_SEARCH_CANDIDATE, trigram_query)
-            .append_if("AND search LIKE ? ESCAPE '!'", text_pattern)
+            .append_if(IS_SEARCH_CANDIDATE, trigram_query);
+        with_terms(statement, "search", &filter.terms())
     }
 }

@@ -1,10 +1,14 @@
 //! Listing the catalogue's failure groups. A group is the letters that failed in the same way.
 
+use std::{cmp::Reverse, collections::BTreeMap};
+
 use super::{Entry, Filter, Order, Page, Store, StoreError};
-use crate::model::HOUR_MS;
+use crate::{letters::group, model::HOUR_MS, storage::driver::sql};
 
 /// How many hours [`Group::hourly`] covers.
 const HOURS: usize = 24;
+/// A group's reasons are counted over this many of its latest letters.
+const MAX_SAMPLED_LETTERS: u32 = 200;
 
 /// A summary of one failure group.
 pub struct Group {
@@ -14,6 +18,9 @@ pub struct Group {
     pub latest: Entry,
     /// How many of the group's letters failed in each of the last hours, ending with this hour.
     pub hourly: [i64; HOURS],
+    /// The patterns of its latest letters' reasons, with the most common first. A group with a code
+    /// can have many.
+    pub reasons: Vec<(String, u64)>,
 }
 
 impl Store {
@@ -49,11 +56,36 @@ impl Store {
                 id,
                 count,
                 first_failed_at: oldest.first().map_or(0, |letter| letter.failed_at),
+                reasons: self.count_reasons(&members).await?,
                 latest: latest.entry,
                 hourly: self.count_hourly(members, now).await?,
             });
         }
         Ok(groups)
+    }
+
+    pub async fn count_groups(&self, filter: &Filter) -> Result<i64, StoreError> {
+        let count = "SELECT COUNT(DISTINCT failure_group) AS total";
+        let select = if filter.selects_whole_groups() {
+            filter.append_groups(sql!(count, &*filter.queue))
+        } else {
+            self.filtered(&format!("{count} FROM wharfage_letters"), filter)
+        };
+        self.read_total(select).await
+    }
+
+    async fn count_reasons(&self, filter: &Filter) -> Result<Vec<(String, u64)>, StoreError> {
+        let select = self
+            .filtered("SELECT reason FROM wharfage_letters", filter)
+            .append("ORDER BY failed_at DESC, id DESC");
+        let select = Page::first(MAX_SAMPLED_LETTERS).apply(select);
+        let mut counts = BTreeMap::new();
+        for reason in self.db.read(select).await?.column::<String>("reason")? {
+            *counts.entry(group::pattern(&reason)).or_default() += 1;
+        }
+        let mut reasons: Vec<_> = counts.into_iter().collect();
+        reasons.sort_by_key(|(_, count)| Reverse(*count));
+        Ok(reasons)
     }
 
     async fn count_hourly(&self, mut filter: Filter, now: i64) -> Result<[i64; HOURS], StoreError> {

@@ -1,12 +1,16 @@
 //! Pauses, which every replica obeys, and the breakers that each replica has open.
 
-use super::{Store, StoreError, optional_name};
-use crate::storage::driver::{Row, sql};
+use super::{HeldTasks, Store, StoreError, optional_name};
+use crate::{
+    model::{WaitReason, text},
+    storage::driver::{Row, sql},
+};
 
 /// A replica that has not written its breakers for this long counts as gone.
 const BREAKER_STALE_MS: i64 = 15_000;
 /// The rows of such a replica are deleted once they are this old.
 pub(super) const BREAKER_RETENTION_MS: i64 = 4 * BREAKER_STALE_MS;
+const MAX_PARTNER_LENGTH: usize = 60;
 
 /// An operator's order to hold the tasks of a queue, or of one of its routes or partners.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +47,28 @@ impl Pause {
                 .is_none_or(|name| Some(name) == partner)
     }
 
+    /// Names what is paused, such as `partner acme on route invoices`.
+    pub fn target(&self) -> String {
+        let scope = match &self.route {
+            Some(route) => format!("route {route}"),
+            None => format!("queue {}", self.queue),
+        };
+        match &self.partner {
+            Some(partner) => format!("partner {partner} on {scope}"),
+            None => scope,
+        }
+    }
+
+    /// Counts this pause's share of its queue's held tasks. A task can be held by two pauses.
+    pub fn count_held(&self, held: &[HeldTasks]) -> u64 {
+        let is_covered =
+            |tasks: &&HeldTasks| self.covers(&self.queue, &tasks.route, tasks.partner.as_deref());
+        let paused = held
+            .iter()
+            .filter(|tasks| tasks.reason == WaitReason::Paused);
+        paused.filter(is_covered).map(|tasks| tasks.count).sum()
+    }
+
     fn read(row: &mut Row) -> Result<Self, StoreError> {
         Ok(Self {
             queue: row.get("queue")?,
@@ -52,6 +78,32 @@ impl Pause {
             reason: row.get("reason")?,
             since: row.get("since")?,
         })
+    }
+}
+
+impl OpenBreaker {
+    /// Names the breaker on one line, such as `acme on route invoices`.
+    pub fn name(&self) -> String {
+        let partner = match &self.partner {
+            Some(partner) => format!("{} on ", text::shorten(partner, MAX_PARTNER_LENGTH)),
+            None => String::new(),
+        };
+        text::printable(&format!("{partner}route {}", self.route))
+    }
+
+    /// Whether both are for the same queue, route and partner.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.queue == other.queue && self.route == other.route && self.partner == other.partner
+    }
+
+    /// Counts this breaker's share of its queue's held tasks.
+    pub fn count_held(&self, held: &[HeldTasks]) -> u64 {
+        let is_own = |tasks: &&HeldTasks| {
+            tasks.reason == WaitReason::BreakerOpen
+                && tasks.route == self.route
+                && tasks.partner == self.partner
+        };
+        held.iter().filter(is_own).map(|tasks| tasks.count).sum()
     }
 }
 
@@ -126,18 +178,20 @@ impl Store {
     /// Lists the breakers that are open on any replica, oldest first.
     pub async fn breakers(
         &self,
-        queue: &str,
+        queue: Option<&str>,
         partner: Option<&str>,
         now: i64,
     ) -> Result<Vec<OpenBreaker>, StoreError> {
-        let select = "SELECT route, partner, MAX(reason) AS any_reason, MIN(since) AS opened_at
-                      FROM wharfage_breakers WHERE queue = $1 AND said_at > $2";
-        let select = sql!(select, queue, now - BREAKER_STALE_MS)
+        let select = "SELECT queue, route, partner, MAX(reason) AS any_reason,
+                          MIN(since) AS opened_at
+                      FROM wharfage_breakers WHERE said_at > $1";
+        let select = sql!(select, now - BREAKER_STALE_MS)
+            .append_if("AND queue = ?", queue)
             .append_if("AND partner = ?", partner)
-            .append("GROUP BY route, partner ORDER BY opened_at, route, partner");
+            .append("GROUP BY queue, route, partner ORDER BY opened_at, route, partner");
         self.db.query(select).await?.convert(|row| {
             Ok(OpenBreaker {
-                queue: queue.to_owned(),
+                queue: row.get("queue")?,
                 route: row.get("route")?,
                 partner: optional_name(row, "partner")?,
                 reason: row.get("any_reason")?,

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Entry, Filter, Page, Store, StoreError, entry::COLUMNS};
 use crate::{
-    model::text,
+    model::{search::SearchMode, text},
     storage::driver::{Row, Statement, sql},
 };
 
@@ -54,6 +54,7 @@ pub struct ListedLetter {
 }
 
 /// The few facts about a letter that `dlq process` decides by.
+#[derive(Clone)]
 pub struct Outline {
     pub id: String,
     pub category: String,
@@ -146,7 +147,17 @@ impl Store {
         self.read_total(self.count_query("", filter)).await
     }
 
-    async fn read_total(&self, select: Statement) -> Result<i64, StoreError> {
+    /// Makes a search with several words look for each word, unless a letter has them as a phrase.
+    pub async fn choose_search_mode(&self, filter: &mut Filter) -> Result<(), StoreError> {
+        let select = self.filtered("SELECT id FROM wharfage_letters", filter);
+        let rows = self.db.read(Page::first(1).apply(select)).await?;
+        if rows.first::<String>("id")?.is_none() {
+            filter.search_mode = SearchMode::Words;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn read_total(&self, select: Statement) -> Result<i64, StoreError> {
         let total: Option<i64> = self.db.read(select).await?.first("total")?;
         Ok(total.unwrap_or(0))
     }

@@ -10,36 +10,43 @@ mod filter;
 mod groups;
 mod history;
 mod holds;
+mod incidents;
 mod keys;
 mod letter_lists;
 mod letters;
 mod marks;
 mod recorder;
 mod redrives;
+mod release_log;
 mod releases;
 mod sequences;
+mod subjects;
 mod sweep;
 #[cfg(test)]
 pub mod tests;
+mod text_search;
 mod tracker_lists;
 mod trackers;
 
-pub use audit::Change;
+pub use audit::{AuditFilter, Change};
 pub use entry::{BodyKind, Entry};
 pub use filter::Filter;
 pub use groups::Group;
 pub use history::{
-    CountFilter, CountGrouping, EventDetail, EventKind, Gap, GapCause, KeptLine, LineFilter,
-    MinuteCount, OutcomeCounts, RunLine, StoredRecording, TaskEvent, TaskFilter, TaskRow,
-    TaskUpdate,
+    CountFilter, CountGrouping, EventDetail, EventKind, Gap, GapCause, HeldTasks, KeptLine,
+    LineFilter, MinuteCount, OutcomeCounts, RunLine, StoredRecording, TaskEvent, TaskFilter,
+    TaskRow, TaskUpdate, WaitingGroup,
 };
 pub use holds::{OpenBreaker, Pause};
+pub use incidents::StoredIncident;
 pub use keys::{KeyScope, KeyValue, KeyWrites};
 pub use letter_lists::{ListedLetter, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, JobState, LetterOutcome, Redrive};
+pub use release_log::{RecentRuns, ReleaseAction, ReleaseChange, VersionRuns};
 pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
-pub use sequences::{BlockedKey, SequenceChange, SequenceState, SequencedTask};
+pub use sequences::{BlockedKey, KeyFilter, SequenceChange, SequenceState, SequencedTask};
+pub use subjects::{MAX_SUBJECTS, Subject, SubjectFilter};
 pub use sweep::SWEEP_BATCH;
 pub use tracker_lists::TrackerFilter;
 pub use trackers::{Claim, Lease, Report, State, Tracker};
@@ -82,6 +89,7 @@ const MIGRATIONS: Migrations = &[
             include_str!("migrations/006.postgres.sql")
         ),
     },
+    Migration::for_both(include_str!("migrations/007.sql")),
 ];
 
 /// The host's durable state. It connects when it is first used.

@@ -2,7 +2,9 @@
 //!
 //! A job's letters are chosen when it starts. Each is `pending` in batch 0 until it is sent.
 
-use super::{Filter, Page, Store, StoreError, optional_name};
+use super::{
+    Filter, MAX_SUBJECTS, Page, Store, StoreError, Subject, SubjectFilter, optional_name, subjects,
+};
 use crate::{
     config::Rate,
     storage::driver::{Row, Statement, sql},
@@ -11,6 +13,8 @@ use crate::{
 const COLUMNS: &str = "
     id, queue, partner, actor, selection, rate, max_failure_percent, state, note, batches,
     next_batch, sent_at, due_at, created_at, emptied_at";
+const WITH_SUBJECTS: &str = "COALESCE(about, '[]') AS about
+    FROM wharfage_redrives LEFT JOIN wharfage_redrive_subjects ON job = id";
 /// How many jobs are kept for each queue and partner.
 const MAX_JOBS_KEPT: u32 = 20;
 const MAX_JOBS_LISTED: u32 = 50;
@@ -89,6 +93,8 @@ pub struct Redrive {
     /// When the job's next step is due. The replica that changes this time takes that step.
     pub due_at: i64,
     pub created_at: i64,
+    /// The kinds of task among the job's letters.
+    pub about: Vec<Subject>,
 }
 
 impl Redrive {
@@ -109,6 +115,7 @@ impl Redrive {
             emptied_at: row.get("emptied_at")?,
             due_at: row.get("due_at")?,
             created_at: row.get("created_at")?,
+            about: row.json("about", "a list of subjects")?,
         })
     }
 
@@ -201,18 +208,29 @@ impl Store {
         filter: &Filter,
         limit: u32,
     ) -> Result<bool, StoreError> {
-        let mut inserts = vec![job.insert().durable()];
-        if filter.text.is_some() {
-            // A search can be slow, so it must not run on a connection that tasks need.
-            let select = self.oldest("SELECT id FROM wharfage_letters", filter, limit);
-            let ids: Vec<String> = self.db.read(select).await?.column("id")?;
-            inserts.extend(
-                ids.chunks(IDS_PER_INSERT)
-                    .map(|ids| job.insert_letters(ids)),
-            );
-        } else {
-            inserts.push(job.finish_insert(self.oldest(INSERT_LETTERS, filter, limit)));
+        if !filter.is_search() {
+            let insert = job.finish_insert(self.oldest(INSERT_LETTERS, filter, limit));
+            return self.insert_redrive(job, vec![insert]).await;
         }
+        // A search can be slow, so it must not run on a connection that tasks need.
+        let select = self.oldest("SELECT id FROM wharfage_letters", filter, limit);
+        let ids: Vec<String> = self.db.read(select).await?.column("id")?;
+        self.add_redrive_of(job, &ids).await
+    }
+
+    /// Does what [`Self::add_redrive`] does, with the letters that have these ids.
+    pub async fn add_redrive_of(&self, job: &Redrive, ids: &[String]) -> Result<bool, StoreError> {
+        let chunks = ids.chunks(IDS_PER_INSERT);
+        let inserts = chunks.map(|ids| job.insert_letters(ids)).collect();
+        self.insert_redrive(job, inserts).await
+    }
+
+    async fn insert_redrive(
+        &self,
+        job: &Redrive,
+        mut inserts: Vec<Statement>,
+    ) -> Result<bool, StoreError> {
+        inserts.insert(0, job.insert().durable());
         if self.db.execute(inserts).await? == 0 {
             return Ok(false);
         }
@@ -223,6 +241,30 @@ impl Store {
         ];
         let _ = self.db.execute(deletes).await;
         Ok(true)
+    }
+
+    /// Stores and returns the subjects of a new job. Call it before the job's letters leave the
+    /// catalogue.
+    pub async fn note_redrive_subjects(&self, job: &Redrive) -> Result<Vec<Subject>, StoreError> {
+        let select = sql!(
+            "SELECT DISTINCT partner, task_type, route
+             FROM wharfage_redriven AS chosen CROSS JOIN wharfage_letters AS letter
+             WHERE job = $1 AND queue = $2 AND letter.id = chosen.id ORDER BY 1, 2, 3",
+            &*job.id,
+            &*job.queue,
+        );
+        let select = Page::first(MAX_SUBJECTS as u32).apply(select);
+        let about = self.db.read(select).await?.convert(|row| {
+            Ok(Subject {
+                partner: row.get("partner")?,
+                task_type: row.get("task_type")?,
+                route: row.get("route")?,
+            })
+        })?;
+        let insert = "INSERT INTO wharfage_redrive_subjects VALUES ($1, $2)";
+        let insert = sql!(insert, &*job.id, subjects::to_json(&about));
+        self.db.execute([insert]).await?;
+        Ok(about)
     }
 
     fn oldest(&self, start: &str, filter: &Filter, limit: u32) -> Statement {
@@ -236,11 +278,14 @@ impl Store {
         queue: &str,
         partner: Option<&str>,
         id: Option<&str>,
+        filter: &SubjectFilter,
     ) -> Result<Vec<Redrive>, StoreError> {
-        let text = format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE queue = $1");
+        let text = format!("SELECT {COLUMNS}, {WITH_SUBJECTS} WHERE queue = $1");
         let select = sql!(text, queue)
             .append_if("AND partner = ?", partner)
-            .append_if("AND id = ?", id)
+            .append_if("AND id = ?", id);
+        let select = self
+            .with_subject(select, filter, "created_at")
             .append("ORDER BY state = 'running' DESC, created_at DESC");
         let select = Page::first(MAX_JOBS_LISTED).apply(select);
         self.db.read(select).await?.convert(Redrive::read)
@@ -248,7 +293,7 @@ impl Store {
 
     /// Lists the running jobs of every queue.
     pub async fn running_redrives(&self) -> Result<Vec<Redrive>, StoreError> {
-        let text = format!("SELECT {COLUMNS} FROM wharfage_redrives WHERE state = 'running'");
+        let text = format!("SELECT {COLUMNS}, {WITH_SUBJECTS} WHERE state = 'running'");
         self.db.query(sql!(text)).await?.convert(Redrive::read)
     }
 

@@ -25,6 +25,10 @@ pub struct Version {
     pub size: i64,
     pub actor: String,
     pub uploaded_at: i64,
+    /// Its place among the plugin's uploads, from 1. An upload to an older host has none.
+    pub number: Option<u64>,
+    /// What the uploader called it, which may be nothing.
+    pub label: String,
 }
 
 /// The file and the owner that a plugin had when its release was made.
@@ -99,11 +103,22 @@ impl Version {
             size: row.get("size")?,
             actor: row.get("actor")?,
             uploaded_at: row.get("uploaded_at")?,
+            number: row.get("number")?,
+            label: row.get("label")?,
         })
     }
 }
 
 impl Release {
+    /// Returns the digest of a version, which may be the file.
+    pub fn digest_of<'a>(&'a self, version: &'a str) -> &'a str {
+        if version == FILE {
+            &self.basis.file
+        } else {
+            version
+        }
+    }
+
     fn read(row: &mut Row) -> Result<Self, StoreError> {
         Ok(Self {
             plugin: row.get("plugin")?,
@@ -162,14 +177,31 @@ impl Store {
             &*plugin.name,
             MAX_VERSIONS_KEPT,
         );
-        self.db.execute([insert.durable(), delete_surplus]).await?;
+        let name = sql!(
+            "INSERT INTO wharfage_version_names
+             SELECT $1, $2, COALESCE(MAX(number), 0) + 1, $3 FROM wharfage_version_names
+             WHERE plugin = $1 ON CONFLICT (plugin, digest) DO UPDATE SET label = $3",
+            &*plugin.name,
+            &*version.digest,
+            &*version.label,
+        );
+        // The highest number stays, so that no number is given twice.
+        let delete_names = sql!(
+            "DELETE FROM wharfage_version_names WHERE plugin = $1
+             AND digest NOT IN (SELECT digest FROM wharfage_versions WHERE plugin = $1)
+             AND number < (SELECT MAX(number) FROM wharfage_version_names WHERE plugin = $1)",
+            &*plugin.name,
+        );
+        let statements = [insert.durable(), name, delete_surplus, delete_names];
+        self.db.execute(statements).await?;
         Ok(())
     }
 
     /// Lists the versions that were uploaded under the plugin's present owner, newest first.
     pub async fn versions(&self, plugin: &Plugin) -> Result<Vec<Version>, StoreError> {
         let select = sql!(
-            "SELECT digest, size, actor, uploaded_at FROM wharfage_versions
+            "SELECT digest, size, actor, uploaded_at, number, COALESCE(label, '') AS label
+             FROM wharfage_versions LEFT JOIN wharfage_version_names USING (plugin, digest)
              WHERE plugin = $1 AND owner = $2 ORDER BY uploaded_at DESC",
             &*plugin.name,
             owner(plugin),

@@ -2,6 +2,8 @@
 
 use uuid::Uuid;
 
+use std::collections::BTreeMap;
+
 use super::{Page, Store, StoreError, optional_name};
 use crate::{
     model::{OrderKey, Sequence},
@@ -72,7 +74,31 @@ pub struct BlockedKey {
     /// This is `None` if the task has not had its turn, and is only on its way back.
     pub reason: Option<String>,
     pub due_at: i64,
+    /// These two are known only if history has the task.
+    pub task_type: Option<String>,
+    pub labels: BTreeMap<String, String>,
 }
+
+/// Selects the blocked keys that match every field that is set.
+#[derive(Default)]
+pub struct KeyFilter {
+    pub partner: Option<String>,
+    pub key: Option<String>,
+    /// These two apply to when the key was blocked.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// These two apply to the key's first task.
+    pub task_type: Option<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// Joins each row of `blocked` to its first task, and to that task's history.
+const WITH_FIRST_TASKS: &str = "FROM blocked JOIN wharfage_sequences AS task
+        ON task.queue = $1 AND task.state = 'waiting' AND task.partner = blocked.partner
+        AND task.order_key = blocked.order_key AND task.number = first_number
+    LEFT JOIN wharfage_tasks AS history
+        ON history.id = task_id AND history.queue = $1 AND history.partner = blocked.partner
+    WHERE true";
 
 fn read_key(row: &mut Row) -> Result<OrderKey, StoreError> {
     Ok(OrderKey {
@@ -205,8 +231,7 @@ impl Store {
     pub async fn blocked_keys(
         &self,
         queue: &str,
-        partner: Option<&str>,
-        key: Option<&str>,
+        filter: &KeyFilter,
         page: Page,
     ) -> Result<(Vec<BlockedKey>, u64), StoreError> {
         let with_keys = sql!(
@@ -216,21 +241,28 @@ impl Store {
                  FROM wharfage_sequences WHERE queue = $1 AND state = 'waiting'",
             queue,
         )
-        .append_if("AND partner = ?", partner)
-        .append_if("AND order_key = ?", key)
+        .append_if("AND partner = ?", filter.partner.as_deref())
+        .append_if("AND order_key = ?", filter.key.as_deref())
         .append("GROUP BY partner, order_key)");
+        let select = |columns: &str| {
+            let mut select = with_keys
+                .clone()
+                .append(&format!("SELECT {columns} {WITH_FIRST_TASKS}"))
+                .append_if("AND blocked_at >= ?", filter.since)
+                .append_if("AND blocked_at <= ?", filter.until)
+                .append_if("AND task_type = ?", filter.task_type.as_deref());
+            for (name, value) in &filter.labels {
+                select = self.with_json_member(select, "labels", name, value);
+            }
+            select
+        };
 
-        let count = with_keys
-            .clone()
-            .append("SELECT COUNT(*) AS n FROM blocked");
-        let total: Option<u64> = self.db.read(count).await?.first("n")?;
-        let select = with_keys.append(
-            "SELECT blocked.partner, blocked.order_key, blocked_at, tasks, task_id, reason, due_at
-             FROM blocked JOIN wharfage_sequences AS task
-                 ON task.queue = $1 AND task.state = 'waiting' AND task.partner = blocked.partner
-                 AND task.order_key = blocked.order_key AND task.number = first_number
-             ORDER BY blocked_at, first_number",
-        );
+        let total: Option<u64> = self.db.read(select("COUNT(*) AS n")).await?.first("n")?;
+        let select = select(
+            "blocked.partner, blocked.order_key, blocked_at, tasks, task_id, task.reason, due_at,
+             task_type, COALESCE(labels, '{}') AS labels",
+        )
+        .append("ORDER BY blocked_at, first_number");
         let keys = self.db.read(page.apply(select)).await?.convert(|row| {
             Ok(BlockedKey {
                 key: read_key(row)?,
@@ -239,6 +271,8 @@ impl Store {
                 task_id: row.get("task_id")?,
                 reason: row.get("reason")?,
                 due_at: row.get("due_at")?,
+                task_type: row.get("task_type")?,
+                labels: row.json("labels", "an object of labels")?,
             })
         })?;
         Ok((keys, total.unwrap_or(0)))

@@ -1,6 +1,6 @@
 //! Deleting the rows that have expired. docs/store.md lists the bound on each kind of row.
 
-use super::{Store, StoreError, holds::BREAKER_RETENTION_MS};
+use super::{Store, StoreError, holds::BREAKER_RETENTION_MS, release_log::RECENT_RUNS_MS};
 use crate::{
     config::Retention,
     model::{DAY_MS, millis},
@@ -19,11 +19,12 @@ const FINISHED_SEQUENCE_RETENTION_MS: i64 = 7 * DAY_MS;
 /// This is for a released task, and for a waiting one whose queue is no longer ordered.
 const OTHER_SEQUENCE_RETENTION_MS: i64 = 90 * DAY_MS;
 
-/// Only the marks whose names come from messages expire: one for each retried body, and one for
-/// each partner's breaker. The configuration bounds all other marks. Some of those must never
+/// Only the marks whose names come from messages expire: one for each retried body, one for
+/// each partner's breaker, and one for each alert to a channel.
+/// The configuration bounds all other marks. Some of those must never
 /// expire, such as the finding that a policy limits deliveries.
-const IS_EXPIRED_MARK: &str =
-    "at < $1 AND claimed_until < $1 AND (name LIKE 'retried:%' OR name LIKE 'breaker:%')";
+const IS_EXPIRED_MARK: &str = "at < $1 AND claimed_until < $1
+    AND (name LIKE 'retried:%' OR name LIKE 'breaker:%' OR name LIKE 'incident:%')";
 
 impl Store {
     /// Deletes one small batch of each kind of expired row, and returns how many rows that was.
@@ -117,6 +118,8 @@ impl Store {
         let keys = self.delete_batch("wharfage_keys", "expires_at <= $1");
         let marks = self.delete_batch("wharfage_marks", IS_EXPIRED_MARK);
         let breakers = self.delete_batch("wharfage_breakers", "said_at < $1");
+        let incidents = self.delete_batch("wharfage_incidents", "seen_at < $1");
+        let runs = self.delete_batch("wharfage_version_runs", "minute_at < $1");
         let is_finished = "state = 'finished' AND updated_at < $1";
         let is_forgotten = "state IN ('waiting', 'releasing', 'released') AND updated_at < $1";
         let finished = self.delete_batch("wharfage_sequences", is_finished);
@@ -127,6 +130,8 @@ impl Store {
             sql!(keys, now),
             sql!(marks, now - MARK_RETENTION_MS),
             sql!(breakers, now - BREAKER_RETENTION_MS),
+            sql!(runs, now - RECENT_RUNS_MS),
+            sql!(incidents, now - MARK_RETENTION_MS),
         ];
         if let Some(age) = retention.trackers {
             let is_expired = "updated_at < $1 AND lease_until <= $2";

@@ -156,8 +156,14 @@ impl RunLog {
             Level::Warn => tracing::warn!(target: "plugin", plugin, task, text),
             Level::Error => tracing::error!(target: "plugin", plugin, task, text),
         }
-        let partner = self.run.partner.as_deref();
-        let id = recent::add(at, level_name(level), plugin, partner, task, &text);
+        let source = recent::Source {
+            plugin,
+            queue: &self.run.queue,
+            partner: self.run.partner.as_deref(),
+            task,
+            task_type: Some(&self.run.task_type),
+        };
+        let id = recent::add(at, level_name(level), &source, &text);
         // Once the log is over its limit, `text` is the notice that says so, and not the line.
         self.remaining_bytes.is_some().then_some(id)
     }

@@ -33,6 +33,27 @@ pub enum HostPattern {
     EndsWith(String),
 }
 
+impl HttpGrant {
+    /// Describes the grant without its path.
+    pub fn describe(&self) -> String {
+        let host = match &self.host {
+            HostPattern::Literal(name) => name.clone(),
+            HostPattern::EndsWith(ending) => format!("*{ending}"),
+        };
+        let port = match (self.scheme.as_str(), self.port) {
+            ("http", Some(80)) | ("https", Some(443)) => String::new(),
+            (_, Some(port)) => format!(":{port}"),
+            (_, None) => ":*".to_owned(),
+        };
+        let paths = if self.path.is_empty() {
+            ""
+        } else {
+            " (some paths only)"
+        };
+        format!("{}://{host}{port}{paths}", self.scheme)
+    }
+}
+
 pub fn read_grant(allow: &Section) -> Vec<HttpGrant> {
     allow.read_list("http", read_entry)
 }

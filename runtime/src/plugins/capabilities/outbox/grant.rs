@@ -37,6 +37,14 @@ impl PublishGrant {
             .filter(|_| self.exchange.is_empty())
     }
 
+    pub fn describe(&self) -> String {
+        let key = self.routing_key.as_str();
+        match self.exchange.as_str() {
+            "" => format!("the queue {key}"),
+            exchange => format!("the exchange {exchange}, with the routing key {key}"),
+        }
+    }
+
     fn read(item: &Item) -> Option<Self> {
         let section = item.section();
         let exchange = section.read("exchange", Item::short_string);

@@ -77,6 +77,14 @@ impl Store {
         Ok(())
     }
 
+    /// Returns whether any delivery of this partner is counted on the queue.
+    pub async fn has_counts(&self, queue: &str, partner: &str) -> Result<bool, StoreError> {
+        let select =
+            "SELECT minute_at FROM wharfage_counts WHERE partner = $1 AND queue = $2 LIMIT 1";
+        let rows = self.db.read(sql!(select, partner, queue)).await?;
+        Ok(rows.first::<i64>("minute_at")?.is_some())
+    }
+
     /// Returns up to `limit` sums over all processes, oldest first. A minute in which nothing
     /// happened is left out.
     pub async fn counts(

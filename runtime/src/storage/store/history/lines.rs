@@ -1,10 +1,12 @@
 //! Reading the log lines of failed runs.
 
+use std::collections::BTreeMap;
+
 use super::{TaskRow, lists::of_task};
 use crate::{
     storage::{
         driver::{Row, Statement, sql},
-        store::{Page, Store, StoreError, optional_name},
+        store::{Page, Store, StoreError, optional_name, text_search::with_words},
     },
     telemetry::recent::LineId,
 };
@@ -30,14 +32,25 @@ pub struct RunLine {
 pub struct KeptLine {
     pub task_id: String,
     pub partner: Option<String>,
+    pub queue: String,
+    pub task_type: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub line: RunLine,
 }
 
 /// Selects the lines that match every field that is set.
-pub struct LineFilter<'a> {
-    pub partner: Option<&'a str>,
-    pub plugin: Option<&'a str>,
-    pub task_id: Option<&'a str>,
+#[derive(Default)]
+pub struct LineFilter {
+    pub queue: Option<String>,
+    pub partner: Option<String>,
+    pub plugin: Option<String>,
+    pub task_id: Option<String>,
+    pub task_type: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// Words to find in the line or its task's id.
+    pub text: Option<String>,
 }
 
 impl RunLine {
@@ -70,15 +83,21 @@ impl Store {
     /// Returns the latest `limit` lines that match, from every queue, newest first.
     pub async fn kept_lines(
         &self,
-        filter: &LineFilter<'_>,
+        filter: &LineFilter,
         limit: u32,
     ) -> Result<Vec<KeptLine>, StoreError> {
-        let select = self.select_lines(&format!("SELECT id, partner, {COLUMNS}"), filter);
+        let select = self.select_lines(
+            &format!("SELECT id, partner, queue, task_type, labels, {COLUMNS}"),
+            filter,
+        );
         let select = Page::first(limit).apply(select.append(NEWEST_FIRST));
         self.db.read(select).await?.convert(|row| {
             Ok(KeptLine {
                 task_id: row.get("id")?,
                 partner: optional_name(row, "partner")?,
+                queue: row.get("queue")?,
+                task_type: row.get("task_type")?,
+                labels: row.json("labels", "an object of labels")?,
                 line: RunLine::read(row)?,
             })
         })
@@ -87,7 +106,7 @@ impl Store {
     /// Counts the lines that match, and stops counting at `limit`.
     pub async fn count_kept_lines(
         &self,
-        filter: &LineFilter<'_>,
+        filter: &LineFilter,
         limit: u32,
     ) -> Result<u64, StoreError> {
         let select = self.select_lines("SELECT COUNT(*) AS total FROM (SELECT 1", filter);
@@ -104,10 +123,18 @@ impl Store {
             ),
             None => "wharfage_task_lines CROSS JOIN wharfage_tasks".to_owned(),
         };
-        sql!(format!("{start} FROM {tables} WHERE number = task"))
+        let mut select = sql!(format!("{start} FROM {tables} WHERE number = task"))
             .search()
-            .append_if("AND id = ?", filter.task_id)
-            .append_if("AND line_partner = ?", filter.partner)
-            .append_if("AND line_plugin = ?", filter.plugin)
+            .append_if("AND id = ?", filter.task_id.as_deref())
+            .append_if("AND line_partner = ?", filter.partner.as_deref())
+            .append_if("AND line_plugin = ?", filter.plugin.as_deref())
+            .append_if("AND queue = ?", filter.queue.as_deref())
+            .append_if("AND task_type = ?", filter.task_type.as_deref())
+            .append_if("AND at >= ?", filter.since)
+            .append_if("AND at <= ?", filter.until);
+        for (name, value) in &filter.labels {
+            select = self.with_json_member(select, "labels", name, value);
+        }
+        with_words(select, &["line", "id"], filter.text.as_deref())
     }
 }

@@ -7,13 +7,14 @@ use crate::{
     model::{TaskState, WaitReason},
     storage::{
         driver::{Statement, sql},
-        store::{Page, Store, StoreError, optional_name},
+        store::{Page, Store, StoreError, optional_name, text_search::with_words},
     },
 };
 
 /// The condition under which `wharfage_tasks_by_state` has a task. A query can use that index only
 /// if it repeats the condition.
 const IS_INDEXED_BY_STATE: &str = "AND state <> 'succeeded'";
+const IS_WAITING: &str = "AND state IN ('scheduled', 'retrying', 'held')";
 
 /// Selects the tasks that match every field that is set.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,10 @@ pub struct TaskFilter {
     pub since: Option<i64>,
     /// Selects tasks whose first event is at or before this time.
     pub until: Option<i64>,
+    /// Words to find in the id, partner, task type, reason or labels.
+    pub text: Option<String>,
+    /// Selects only the tasks that have yet to run again.
+    pub is_waiting: bool,
 }
 
 /// The tasks of one partner that wait for one reason.
@@ -44,12 +49,27 @@ pub struct WaitingGroup {
     pub next_run_at: Option<i64>,
 }
 
+/// The tasks of one route and partner that are held for one reason.
+pub struct HeldTasks {
+    pub route: String,
+    pub partner: Option<String>,
+    pub reason: WaitReason,
+    pub count: u64,
+}
+
 impl TaskFilter {
     fn has_more_than_labels_and_times(&self) -> bool {
-        let names = [&self.id, &self.partner, &self.task_type, &self.route];
+        let names = [
+            &self.id,
+            &self.partner,
+            &self.task_type,
+            &self.route,
+            &self.text,
+        ];
         names.iter().any(|name| name.is_some())
             || self.state.is_some()
             || self.wait_reason.is_some()
+            || self.is_waiting
     }
 
     /// Returns whether the search goes through the index of labels.
@@ -59,6 +79,7 @@ impl TaskFilter {
 
     fn excludes_successes(&self) -> bool {
         self.wait_reason.is_some()
+            || self.is_waiting
             || self
                 .state
                 .is_some_and(|state| state != TaskState::Succeeded)
@@ -134,8 +155,7 @@ impl Store {
                 COUNT(CASE WHEN next_run_at < $2 THEN 1 END) AS overdue,
                 MIN(created_at) AS since,
                 MIN(CASE WHEN next_run_at >= $2 THEN next_run_at END) AS first_run_at
-             FROM wharfage_tasks {} WHERE queue = $1 {IS_INDEXED_BY_STATE}
-                AND state IN ('scheduled', 'retrying', 'held')",
+             FROM wharfage_tasks {} WHERE queue = $1 {IS_INDEXED_BY_STATE} {IS_WAITING}",
             self.index_hint("wharfage_tasks_by_state")
         );
         let select = sql!(text, queue, overdue_at)
@@ -150,6 +170,32 @@ impl Store {
                 overdue: row.get("overdue")?,
                 since: row.get("since")?,
                 next_run_at: row.get("first_run_at")?,
+            })
+        })
+    }
+
+    /// Counts the tasks that pauses and open breakers hold, by route, partner and reason.
+    pub async fn held_tasks(
+        &self,
+        queue: &str,
+        partner: Option<&str>,
+    ) -> Result<Vec<HeldTasks>, StoreError> {
+        let text = format!(
+            "SELECT route, partner, wait_reason, COUNT(*) AS total FROM wharfage_tasks {}
+             WHERE queue = $1 {IS_INDEXED_BY_STATE} AND state = 'held' AND route IS NOT NULL
+                AND wait_reason IN ('paused', 'breaker-open')",
+            self.index_hint("wharfage_tasks_by_state")
+        );
+        let select = sql!(text, queue)
+            .search()
+            .append_if("AND partner = ?", partner)
+            .append("GROUP BY route, partner, wait_reason");
+        self.db.read(select).await?.convert(|row| {
+            Ok(HeldTasks {
+                route: row.get("route")?,
+                partner: optional_name(row, "partner")?,
+                reason: row.parse("wait_reason", "a reason for waiting")?,
+                count: row.get("total")?,
             })
         })
     }
@@ -180,7 +226,11 @@ impl Store {
         if filter.id.is_none() {
             select = select.search();
         }
-        select
+        if filter.is_waiting {
+            select = select.append(IS_WAITING);
+        }
+        let searched = ["id", "partner", "task_type", "reason", "labels"];
+        with_words(select, &searched, filter.text.as_deref())
             .append_with("AND queue = ?", queue)
             .append_if("AND id = ?", filter.id.as_deref())
             .append_if("AND state = ?", filter.state.map(<&str>::from))

@@ -21,7 +21,7 @@ mod write;
 pub use counts::{CountFilter, CountGrouping, MinuteCount, OutcomeCounts};
 pub use gaps::{Gap, GapCause};
 pub use lines::{KeptLine, LineFilter, RunLine};
-pub use lists::TaskFilter;
+pub use lists::{HeldTasks, TaskFilter, WaitingGroup};
 pub use recordings::StoredRecording;
 pub use rows::{EventDetail, EventKind, TaskEvent, TaskRow, TaskUpdate};
 

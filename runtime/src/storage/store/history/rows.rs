@@ -131,6 +131,11 @@ impl TaskRow {
     /// A label's value is cut to this length.
     pub const MAX_LABEL_BYTES: usize = 1024;
 
+    /// Returns a label's value as the store keeps it.
+    pub fn storable_label(value: &str) -> String {
+        crate::model::text::shorten(value, Self::MAX_LABEL_BYTES)
+    }
+
     /// Returns what identifies the task, in the order in which replicas lock rows.
     pub fn key(&self) -> (&str, &str, Option<&str>) {
         (&self.id, &self.queue, self.partner.as_deref())

@@ -74,7 +74,9 @@ impl Store {
         let batch = format!(
             "SELECT number FROM wharfage_tasks
              WHERE queue = $1 AND state <> 'succeeded' AND state = 'dead' AND updated_at < $2
-                AND letter_id IS NOT NULL
+                AND letter_id IS NOT NULL AND NOT EXISTS
+                    (SELECT 1 FROM wharfage_letters AS letter WHERE letter.queue = $1
+                        AND letter.id = wharfage_tasks.letter_id)
              ORDER BY updated_at, created_at, number LIMIT {PURGE_BATCH}"
         );
         let add_events = format!(

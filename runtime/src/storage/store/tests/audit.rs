@@ -5,7 +5,11 @@ use super::*;
 on_both_engines!(the_audit_log_lists_the_newest_first);
 
 async fn listed_counts(store: &Store, queue: Option<&str>) -> Vec<u64> {
-    let changes = store.changes(queue, PAGE).await.unwrap();
+    let filter = AuditFilter {
+        queue: queue.map(Into::into),
+        ..AuditFilter::default()
+    };
+    let changes = store.changes(&filter, PAGE).await.unwrap();
     changes.iter().map(|(_, change)| change.count).collect()
 }
 
@@ -17,7 +21,7 @@ async fn the_audit_log_lists_the_newest_first(url: DatabaseUrl) {
             action: "retry".into(),
             queue: Some(queue.into()),
             count,
-            detail: String::new(),
+            ..Change::default()
         };
         store.audit(change).await;
     }

@@ -122,6 +122,7 @@ async fn granted(store: &Store, tracker: &Tracker) -> Lease {
 
 fn redrive(id: &str, queue: &str) -> Redrive {
     Redrive {
+        about: Vec::new(),
         id: id.into(),
         queue: queue.into(),
         partner: None,

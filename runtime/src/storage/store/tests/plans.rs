@@ -166,14 +166,23 @@ async fn the_audit_log_and_redrives_are_listed_along_an_index() {
     let folder = tempfile::tempdir().unwrap();
     let store = store_with_a_letter(&folder).await;
 
-    store.changes(None, PAGE).await.unwrap();
-    store.changes(Some("q"), PAGE).await.unwrap();
+    for queue in [None, Some("q".to_owned())] {
+        let filter = AuditFilter {
+            queue,
+            ..AuditFilter::default()
+        };
+        store.changes(&filter, PAGE).await.unwrap();
+    }
     let steps = steps_of_reads(&store).await;
     assert_no_table_scan(&steps);
     assert_no_full_sort(&steps);
 
-    store.redrives("q", None, None).await.unwrap();
-    store.redrives("q", Some("A"), Some("j")).await.unwrap();
+    let any = SubjectFilter::default();
+    store.redrives("q", None, None, &any).await.unwrap();
+    store
+        .redrives("q", Some("A"), Some("j"), &any)
+        .await
+        .unwrap();
     store.count_redriven("j", 0).await.unwrap();
     assert_no_table_scan(&steps_of_reads(&store).await);
 }
@@ -246,18 +255,12 @@ async fn history_is_swept_and_its_lines_are_found_along_indexes() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::new(&sqlite_url(&folder)).unwrap();
     for (partner, task_id) in [(None, None), (Some("A"), None), (Some("A"), Some("x"))] {
-        let plugin = None;
-        store
-            .kept_lines(
-                &LineFilter {
-                    partner,
-                    plugin,
-                    task_id,
-                },
-                10,
-            )
-            .await
-            .unwrap();
+        let filter = LineFilter {
+            partner: partner.map(Into::into),
+            task_id: task_id.map(Into::into),
+            ..LineFilter::default()
+        };
+        store.kept_lines(&filter, 10).await.unwrap();
     }
     let mut steps = steps_of_reads(&store).await;
     for delete in store.deletes_of_history("q", 1) {

@@ -137,7 +137,11 @@ async fn a_removed_queue_loses_its_letters_and_redrives_after_30_days(url: Datab
         assert_eq!(left_in(&store, "letters", "queue").await.len(), 2);
         assert_eq!(store.count_redriven("removed", 0).await.unwrap().pending, 1);
         assert_eq!(
-            store.redrives("removed", None, None).await.unwrap().len(),
+            store
+                .redrives("removed", None, None, &SubjectFilter::default())
+                .await
+                .unwrap()
+                .len(),
             1
         );
     }

@@ -4,11 +4,16 @@
 //! [`Components`] a field, and fill it there. The overall status, the metrics and
 //! `wharfage health` then include it.
 
+pub mod troubles;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 
-use super::types::{BrokerHealth, Component, Components, DlqHealth, HealthReply, QueueHealth};
+use super::{
+    flow::{self, Holds},
+    types::{BrokerHealth, Component, Components, DlqHealth, HealthReply, QueueHealth, Trouble},
+};
 use crate::{
     alerts::level::{self, Status},
     config::Queue,
@@ -30,11 +35,14 @@ impl Host {
     /// Checks the components, and sets the health metric of each.
     pub async fn measure_health(&self) {
         let components = check_components(self).await;
-        if components.sources.is_none() {
-            // A reload may have removed the last source.
-            metrics::set_health("sources", None);
+        let by_name = components.by_name();
+        // A reload may have removed the last source or channel.
+        for name in ["sources", "channels"] {
+            if !by_name.contains_key(name) {
+                metrics::set_health(name, None);
+            }
         }
-        for (name, component) in components.by_name() {
+        for (name, component) in by_name {
             if name != UNMEASURED_COMPONENT {
                 metrics::set_health(&name, Some(component.status as i64));
             }
@@ -57,24 +65,42 @@ pub async fn check(host: &Host) -> HealthReply {
 async fn check_components(host: &Host) -> Components {
     let config = host.config.get();
     let queues = &config.queues;
-    let (ping, depths, store_check, sources) = tokio::join!(
-        biased;
-        with_timeout(host.broker.ping()),
-        join_all(queues.iter().map(|queue| read_depth(host, queue))),
-        with_timeout(host.store.check()),
-        super::sources::health(host)
-    );
+    let (ping, depths, store_check, sources, holds) = tokio::join!(
+           biased;
+           with_timeout(host.broker.ping()),
+           join_all(queues.iter().map(|queue| read_depth(host, queue))),
+           with_timeout(host.store.check()),
+           super::sources::health(host),
+    Holds::read(host),
+       );
+    let flow = flow::health(host, &holds, ping.is_ok());
+    let mut broker = broker_health(host, ping.err(), &depths);
+    broker.component = dated(host, "broker", broker.component);
     Components {
         dlq: dlq_health(host, queues, &depths),
-        broker: broker_health(host, ping.err(), &depths),
-        plugins: plugins_health(host),
-        store: store_health(store_check.err().or_else(|| host.history.problem())),
-        archive: archive_health(host),
-        mail: mail_health(host),
-        services: Some(services_health(host)),
-        sources,
+        broker,
+        plugins: dated(host, "plugins", plugins_health(host)),
+        store: dated(host, "store", store_health(host, store_check.err())),
+        archive: dated(host, "archive", archive_health(host)),
+        mail: dated(host, "mail", mail_health(host)),
+        services: Some(dated(host, "services", services_health(host))),
+        flow: Some(dated(host, "flow", flow)),
+        channels: channels_health(host).map(|channels| dated(host, "channels", channels)),
+        sources: sources.map(|sources| dated(host, "sources", sources)),
         unknown: BTreeMap::new(),
     }
+}
+
+/// Sets a component's `since` to the first of the checks in a row that have found it troubled.
+fn dated(host: &Host, name: &str, mut component: Component) -> Component {
+    let mut troubled_since = host.troubled_since.lock();
+    if component.status == Status::Healthy {
+        troubled_since.remove(name);
+    } else {
+        let since = troubled_since.entry(name.to_owned()).or_insert_with(now_ms);
+        component.since = Some(text::time(*since));
+    }
+    component
 }
 
 /// Gives a check [`CHECK_TIMEOUT`] to finish, so that a silent server cannot delay a health report.
@@ -136,18 +162,19 @@ fn dlq_health(host: &Host, configured: &[Arc<Queue>], depths: &[Depth]) -> DlqHe
 
 fn queue_health(host: &Host, queue: &Queue, letters: Option<u32>) -> QueueHealth {
     let config = host.config.get();
+    let thresholds = config.thresholds(queue);
     let component = match letters {
         Some(letters) => {
-            let status = level::status(&config.alerts, letters);
+            let status = level::status(&thresholds, letters);
             describe_queue(host, queue, letters, status)
         }
-        None => Component::new(Status::Degraded, "its depth cannot be read"),
+        None => Component::degraded("its depth cannot be read", troubles::DEPTH_UNKNOWN),
     };
     QueueHealth {
-        component,
+        component: dated(host, &format!("dlq {}", queue.name), component),
         message_count: letters,
-        threshold: config.alerts.warning,
-        critical: config.alerts.critical,
+        threshold: thresholds.warning,
+        critical: thresholds.critical,
         consumer_enabled: config.dlq.consumer,
         retention_days: queue.retention.and_then(in_days),
         queue_name: queue.dead_letter_queue.clone(),
@@ -159,19 +186,27 @@ fn queue_health(host: &Host, queue: &Queue, letters: Option<u32>) -> QueueHealth
 fn describe_queue(host: &Host, queue: &Queue, letters: u32, status: Status) -> Component {
     let count = text::count(letters, "dead letter", "dead letters");
     let name = &queue.dead_letter_queue;
+    let by_count = |message: String| match status {
+        Status::Healthy => Component::healthy(message),
+        _ => Component::troubled(status, message, troubles::DEAD_LETTERS),
+    };
     if host
         .topology
         .is_declared_and(name, |found| !found.is_safe_to_scan())
     {
         let message = format!("{count}; not scanned, because the queue may have a delivery limit");
-        return Component::new(status, message);
+        return by_count(message);
     }
     if host.policy_limits.is_limited(queue) {
         let message =
             format!("{count}; not scanned, because a policy sets a delivery limit on {name}");
-        return Component::new(status.max(Status::Degraded), message);
+        return Component::troubled(
+            status.max(Status::Degraded),
+            message,
+            troubles::POLICY_LIMIT,
+        );
     }
-    Component::new(status, count)
+    by_count(count)
 }
 
 /// A whole number of days becomes an integer, so that the JSON has `7` and not `7.0`.
@@ -197,17 +232,17 @@ fn broker_health(host: &Host, ping_error: Option<String>, depths: &[Depth]) -> B
     drift.extend(host.topology.drift());
 
     let component = if let Some(error) = error {
-        Component::new(Status::Unhealthy, error)
+        Component::troubled(Status::Unhealthy, error, troubles::BROKER_LOST)
     } else if blocked {
         let message = "it is blocking publishers: it is short of memory or disk";
-        Component::new(Status::Unhealthy, message)
+        Component::troubled(Status::Unhealthy, message, troubles::BROKER_BLOCKED)
     } else if let Some(first) = drift.iter().find(|drift| drift.impairs) {
-        Component::new(Status::Degraded, first.with_other_impaired_queues(&drift))
+        Component::degraded(first.with_other_impaired_queues(&drift), troubles::DRIFT)
     } else if drift.is_empty() {
-        Component::new(Status::Healthy, "connected")
+        Component::healthy("connected")
     } else {
         let message = "connected; some queues are used as they were found";
-        Component::new(Status::Healthy, message)
+        Component::healthy(message)
     };
     BrokerHealth {
         component,
@@ -219,65 +254,101 @@ fn broker_health(host: &Host, ping_error: Option<String>, depths: &[Depth]) -> B
 fn plugins_health(host: &Host) -> Component {
     let problems = plugin_problems(host);
     if !problems.is_empty() {
-        return Component::new(Status::Degraded, problems.join("; "));
+        let join = |part: fn(&(String, Trouble)) -> &str| {
+            let mut parts: Vec<_> = problems.iter().map(part).collect();
+            parts.dedup();
+            parts.join("; ")
+        };
+        return Component {
+            status: Status::Degraded,
+            message: join(|(message, _)| message),
+            impact: Some(join(|(_, trouble)| trouble.impact)),
+            advice: Some(join(|(_, trouble)| trouble.advice)),
+            since: None,
+        };
     }
     if !host.runs(Part::Worker) {
-        return Component::new(Status::Healthy, "not run by this process");
+        return Component::healthy("not run by this process");
     }
     if host.worker.get().is_none() {
-        return Component::new(Status::Degraded, "loading");
+        return Component::degraded("loading", troubles::LOADING);
     }
     let count = host.config.get().plugins.len();
-    Component::new(Status::Healthy, format!("{count} loaded"))
+    Component::healthy(format!("{count} loaded"))
 }
 
-fn plugin_problems(host: &Host) -> Vec<String> {
+fn plugin_problems(host: &Host) -> Vec<(String, Trouble)> {
     let mut problems = Vec::new();
-    problems.extend(host.reloader.problem());
+    if let Some(problem) = host.reloader.problem() {
+        problems.push((problem, troubles::NOT_RELOADED));
+    }
     for queue in host.monitor.shared_ordered_queues() {
-        problems.push(format!(
-            "{queue} has a second consumer, so its order is not kept"
-        ));
+        let problem = format!("{queue} has a second consumer, so its order is not kept");
+        problems.push((problem, troubles::ORDER_LOST));
     }
     if let Some(releases) = host.releases.get() {
-        problems.extend(releases.load_failures());
+        for failure in releases.load_failures() {
+            problems.push((failure, troubles::RELEASE_NOT_SERVING));
+        }
     }
     let Some(worker) = host.worker.get() else {
         return problems;
     };
     if let Some(reason) = worker.shortage() {
-        problems.push(format!("tasks were held in the last minute: {reason}"));
+        let problem = format!("tasks were held in the last minute: {reason}");
+        problems.push((problem, troubles::SHORTAGE));
     }
     let snapshot = worker.registry.current();
     for database in &snapshot.databases {
-        problems.extend(database.current_error());
+        if let Some(error) = database.current_error() {
+            problems.push((error, troubles::DATABASE));
+        }
     }
     if let Some(reason) = worker.unready() {
-        problems.push(format!("loaded, but not consuming {reason}"));
+        let problem = format!("loaded, but not consuming {reason}");
+        problems.push((problem, troubles::NOT_CONSUMING));
     }
     problems
 }
 
-fn store_health(problem: Option<String>) -> Component {
-    match problem {
-        None => Component::new(Status::Healthy, "reachable"),
-        Some(problem) => Component::new(Status::Degraded, problem),
+fn store_health(host: &Host, error: Option<String>) -> Component {
+    match (error, host.history.problem()) {
+        (Some(error), _) => Component::degraded(error, troubles::STORE),
+        (None, Some(problem)) => Component::degraded(problem, troubles::HISTORY_DROPPED),
+        (None, None) => Component::healthy("reachable"),
     }
+}
+
+fn channels_health(host: &Host) -> Option<Component> {
+    let config = host.config.get();
+    if config.alerts.channels.is_empty() {
+        return None;
+    }
+    let failures = host.alerts.channel_failures();
+    Some(if !failures.is_empty() {
+        Component::degraded(failures.join("; "), troubles::CHANNELS)
+    } else if !host.runs(Part::Alerts) {
+        Component::healthy("alerts are not run by this process")
+    } else if !config.alerts.enabled {
+        Component::healthy("alerts are off")
+    } else {
+        Component::healthy("no failure")
+    })
 }
 
 fn archive_health(host: &Host) -> Component {
     if let Some(problem) = host.archiver.current_error() {
-        return Component::new(Status::Degraded, problem);
+        return Component::degraded(problem, troubles::ARCHIVE);
     }
     if !host.runs(Part::Archive) {
-        return Component::new(Status::Healthy, "not run by this process");
+        return Component::healthy("not run by this process");
     }
-    Component::new(Status::Healthy, "writable")
+    Component::healthy("writable")
 }
 
 fn mail_health(host: &Host) -> Component {
     if let Some(error) = host.mailer.last_error() {
-        return Component::new(Status::Degraded, format!("the last mail failed: {error}"));
+        return Component::degraded(format!("the last mail failed: {error}"), troubles::MAIL);
     }
     let config = host.config.get();
     let message = if !host.runs(Part::Alerts) {
@@ -285,19 +356,23 @@ fn mail_health(host: &Host) -> Component {
     } else if !config.alerts.enabled {
         "alerts are off"
     } else if config.mail.log_only || config.mail.server.is_none() || config.alerts.to.is_empty() {
-        "alerts are only logged"
+        if config.alerts.channels.is_empty() {
+            "alerts are only logged"
+        } else {
+            "alerts are not mailed"
+        }
     } else {
         "no failure"
     };
-    Component::new(Status::Healthy, message)
+    Component::healthy(message)
 }
 
 fn services_health(host: &Host) -> Component {
     let panics = host.panics.recent();
     if panics.is_empty() {
-        return Component::new(Status::Healthy, "running");
+        return Component::healthy("running");
     }
-    Component::new(Status::Degraded, panics.join("; "))
+    Component::degraded(panics.join("; "), troubles::SERVICES)
 }
 
 #[cfg(test)]

@@ -1,0 +1,177 @@
+//! Searches the archive, newest first. It has no index, so a search reads files for a limited time
+//! and says where it stopped.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Component, Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use super::{Record, files};
+use crate::{
+    config::{Config, Queue},
+    letters::{Letter, base_id},
+    model::{
+        Message, View, body,
+        search::{self, SearchMode},
+    },
+    storage::store::{Entry, TaskRow},
+};
+
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
+
+/// Selects the archived messages that match every field that is set.
+#[derive(Default)]
+pub struct ArchiveFilter {
+    pub queue: Option<String>,
+    pub partner: Option<String>,
+    pub task_type: Option<String>,
+    pub category: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    /// Words that must each be in the message or the file's name.
+    pub text: Option<String>,
+    /// These two apply to the time of archiving.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+}
+
+/// An archive file that has been read.
+pub struct ArchivedLetter {
+    /// The file's path within the archive.
+    pub file: String,
+    pub archived_at: Option<i64>,
+    pub queue: Option<String>,
+    pub message: Message,
+    pub entry: Entry,
+}
+
+/// One page of a search's results. The letters in it have no `message`, which can be large.
+#[derive(Default)]
+pub struct ArchivePage {
+    pub letters: Vec<ArchivedLetter>,
+    /// The last file that was looked at, if there are more.
+    pub next: Option<String>,
+    /// Why each file that could not be read was left out.
+    pub unreadable: Vec<String>,
+}
+
+impl ArchiveFilter {
+    fn has_time(&self, time: Option<i64>) -> bool {
+        let is_unbounded = self.since.is_none() && self.until.is_none();
+        let period = self.since.unwrap_or(i64::MIN)..=self.until.unwrap_or(i64::MAX);
+        is_unbounded || time.is_some_and(|time| period.contains(&time))
+    }
+
+    fn matches(&self, archived: &ArchivedLetter) -> bool {
+        let letter = &archived.entry.letter;
+        let has = |wanted: &Option<String>, actual: Option<&String>| {
+            wanted.is_none() || wanted.as_ref() == actual
+        };
+        let has_label = |(name, value): (&String, &String)| {
+            let labels = archived.entry.labels.as_ref();
+            labels.and_then(|labels| labels.get(name)) == Some(&TaskRow::storable_label(value))
+        };
+        let has_words = |words: &str| {
+            let text = archived.entry.search_text() + &archived.file.to_lowercase();
+            let terms = search::terms(words, SearchMode::Words);
+            terms.iter().all(|term| term.is_in(&text))
+        };
+        self.has_time(archived.archived_at)
+            && has(&self.queue, archived.queue.as_ref())
+            && has(&self.partner, letter.partner.as_ref())
+            && has(&self.task_type, letter.task_type.as_ref())
+            && has(&self.category, Some(&letter.category))
+            && self.labels.iter().all(has_label)
+            && self.text.as_deref().is_none_or(has_words)
+    }
+}
+
+/// Returns up to `limit` matches among the files that are older than the file `after`. This blocks.
+pub fn search(
+    config: &Config,
+    filter: &ArchiveFilter,
+    after: Option<&str>,
+    limit: usize,
+) -> io::Result<ArchivePage> {
+    let folder = &config.archive.path;
+    let deadline = Instant::now() + MAX_SEARCH_TIME;
+    let mut page = ArchivePage::default();
+    let mut last_seen = None;
+    for file in files::newest_first(folder, after.map(|after| folder.join(after))) {
+        let file = file?;
+        if last_seen.is_some() && (page.letters.len() >= limit || Instant::now() > deadline) {
+            page.next = last_seen;
+            break;
+        }
+        last_seen = Some(name_within(folder, &file.path));
+        // A file whose name shows that it is from another time need not be read.
+        if file.archived_at.is_some() && !filter.has_time(file.archived_at) {
+            continue;
+        }
+        match read(config, &file.path) {
+            Ok(archived) if filter.matches(&archived) => page.letters.push(ArchivedLetter {
+                message: Message::default(),
+                ..archived
+            }),
+            Ok(_) => {}
+            Err(cause) => page.unreadable.push(cause),
+        }
+    }
+    Ok(page)
+}
+
+/// Returns the path of the archive file that `name` means, if there is one. `name` is a path within
+/// the archive, or a whole path that leads into it.
+pub fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
+    let name = Path::new(name);
+    let within = name.strip_prefix(folder).unwrap_or(name);
+    let is_plain = |part| matches!(part, Component::Normal(_));
+    let path = folder.join(within);
+    let is_inside = within.components().all(is_plain)
+        && path
+            .canonicalize()
+            .ok()?
+            .starts_with(folder.canonicalize().ok()?);
+    (is_inside && path.is_file() && files::has_archive_name(&path)).then_some(path)
+}
+
+/// Reads an archive file. An error starts with the file's path within the archive. This blocks.
+pub fn read(config: &Config, path: &Path) -> Result<ArchivedLetter, String> {
+    let file = name_within(&config.archive.path, path);
+    let with_name = |cause| format!("{file}: {cause}");
+    let record = files::read_text(path)
+        .and_then(|text| Record::parse(&text))
+        .map_err(with_name)?;
+    let message = record.to_message().map_err(with_name)?;
+    let queue = queue_to_read_with(config, record.queue_name.as_deref())
+        .ok_or_else(|| with_name("no queue is configured".to_owned()))?;
+    let decoded = body::decode(&message, config.limits.decompressed_body);
+    let view = View::new(&message, &decoded, config.limits.json_depth);
+    let letter = Letter::read(config, &queue, &view, base_id(&queue, &message));
+    Ok(ArchivedLetter {
+        archived_at: files::time_in_name(path).or_else(|| record.time()),
+        entry: Entry::with_labels(letter, &view, &queue),
+        queue: record.queue_name,
+        message,
+        file,
+    })
+}
+
+/// A file can outlive its queue. It is then read as a letter of another queue would be, but without
+/// that queue's partners and labels.
+fn queue_to_read_with(config: &Config, name: Option<&str>) -> Option<Queue> {
+    if let Some(queue) = name.and_then(|name| config.queue(name)) {
+        return Some(Queue::clone(queue));
+    }
+    Some(Queue {
+        partner_from: None,
+        labels: Vec::new(),
+        ..Queue::clone(config.queues.first()?)
+    })
+}
+
+fn name_within(folder: &Path, path: &Path) -> String {
+    let within = path.strip_prefix(folder).unwrap_or(path);
+    within.display().to_string()
+}
