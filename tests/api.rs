@@ -28,13 +28,14 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
         open,
         ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
     );
-    assert_eq!(guarded.len(), 46);
+    assert_eq!(guarded.len(), 51);
 
     for call in guarded {
         let call = call
             .replace("{queue}", &rig.queue)
             .replace("{id}", "x")
-            .replace("{plugin}", "test");
+            .replace("{plugin}", "test")
+            .replace("archive/file", "archive/file?file=x.json");
         let status = async |token| host.request(&call, token, json!({"confirm": true})).await.0;
         for token in [None, Some(""), Some("admin-toke"), Some("admin-token2")] {
             assert_eq!(status(token).await, 401, "{call} with {token:?}");

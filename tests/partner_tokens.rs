@@ -50,9 +50,12 @@ fn numbers_in(json: &Value) -> Vec<u64> {
 /// Checks that a reply holds neither RIVAL's name nor a count of its letters or trackers.
 #[track_caller]
 fn assert_reveals_nothing_of_rival(call: &str, reply: &Value) {
-    // A refusal may repeat the name of the plugin that was asked for.
+    // A refusal may repeat the name of the plugin that was asked for, and a preview repeats the
+    // query in words.
+    let query = call.split_once('?').unwrap_or_default().1.replace('=', " ");
     let text = reply
         .to_string()
+        .replace(&format!("\"description\":\"{query}\""), "")
         .to_lowercase()
         .replace("no plugin \\\"rival-plugin", "");
     assert!(!text.contains("rival"), "{call}: {reply}");
@@ -114,7 +117,7 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
             .take()
     };
     wait_until("the job's first batch", async || {
-        rival_letters().await.as_array().unwrap().len() == RIVAL_LETTERS - 2
+        rival_letters().await.as_array().unwrap().len() == RIVAL_LETTERS - 1
     })
     .await;
     let before = rival_letters().await;
@@ -201,8 +204,9 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
         }
     }
 
-    let expected = "counts groups holds keys live logs messages plugins queues ready redrives \
-                    retry retryAll retryByHeader stats tasks trackers trial waiting {plugin}";
+    let expected = "counts groups holds keys live logs messages overview plugins preview queues \
+                    ready redrives retry retryAll retryByHeader stats tasks trackers trial \
+                    waiting {plugin}";
     assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
 
     // None of those calls changed anything that belongs to RIVAL.

@@ -190,21 +190,39 @@ async fn a_cancelled_job_sends_no_more_and_bad_requests_start_none() {
         .await;
     assert_has(refusal, "unknown field");
     let id = rig.json("redrive start q --rate 1/h --max 20")["id"].take();
-    wait_for_job(&host, &rig, |job| job["succeeded"] == 2).await;
+    wait_for_job(&host, &rig, |job| job["succeeded"] == 1).await;
 
     assert_has(
         rig.ok(&format!("redrive cancel q {}", id.as_str().unwrap())),
-        "cancelled: 2 of 20 succeeded",
+        "cancelled: 1 of 20 succeeded",
     );
 
     assert_has(
         rig.ok("redrive start q --rate 1000/s --wait"),
-        "finished: 28 of 28 succeeded",
+        "finished: 29 of 29 succeeded",
     );
     assert_eq!(
         pluck(&rig.json("redrive list q")["redrives"], "/state"),
         ["finished", "cancelled"]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_letters_of_a_batch_are_never_sent_faster_than_the_rate() {
+    let mut rig = Rig::new("").await;
+    let _host = rig.start_without_worker().await;
+    plant_letters(&rig, 0..10, Value::Null).await;
+    let started_at = now_ms();
+
+    rig.ok("redrive start q --rate 10/s");
+
+    let sent = rig.amqp.take(&rig.queue, 10).await;
+    let time = |copy: &Received| copy.header("x-wharfage-retried-at").as_i64().unwrap();
+    let mut times: Vec<_> = sent.iter().map(time).collect();
+    times.sort();
+    for (earlier_letters, time) in (0..).zip(&times) {
+        assert!(time - started_at >= 100 * earlier_letters, "{times:?}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

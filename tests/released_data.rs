@@ -157,6 +157,12 @@ async fn a_store_of_schema_3_opens_whole(engine: Engine) {
         rig.fails("plugin promote test"),
         "the canary d0893ce550db was rolled back",
     );
+    let plugin = rig.json("plugin versions test");
+    assert_eq!(
+        pluck(&plugin["versions"], "/name"),
+        ["the configured file", "v1"]
+    );
+    assert_eq!(pluck(&plugin["releases"], "/action"), ["rollback"]);
     let upload = hex::encode(Sha256::digest(test_plugin(1)));
     rig.ok(&format!("plugin promote test {upload}"));
     let task = |partner, key| json!({"partner": partner, "key": key, "calls": [{"get": "cursor"}], "report": rig.out});

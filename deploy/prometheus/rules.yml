@@ -27,8 +27,9 @@ groups:
           summary: "{{ $labels.instance }} cannot read its queues"
           description: Its /api/health says why.
 
+      # Open breakers and stalled queues, which degrade `flow`, have rules of their own.
       - alert: WharfageUnhealthy
-        expr: wharfage_health > 0
+        expr: wharfage_health{component!="flow"} > 0
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -40,18 +40,19 @@ pub async fn overview(
     let partner = caller.partner.as_deref();
     let deadline = Instant::now() + STORE_TIMEOUT;
     let read_store = async {
-        let _ = timeout_at(deadline, write_pending(&host)).await;
+        let (holds, _) = tokio::join!(
+            Holds::read(&host),
+            timeout_at(deadline, write_pending(&host))
+        );
         let of_queue = |queue| until(deadline, QueueFacts::read(&host, queue, partner));
-        tokio::join!(
+        let (facts, versions) = tokio::join!(
             join_all(config.queues.iter().map(of_queue)),
-            until(deadline, failing_versions(&host, &caller)),
-        )
+            until(deadline, failing_versions(&host, &caller, &holds)),
+        );
+        (holds, facts, versions)
     };
-    let (health, holds, (facts, versions)) = tokio::join!(
-        OptionFuture::from(partner.is_none().then(|| health::check(&host))),
-        Holds::read(&host),
-        read_store,
-    );
+    let read_health = OptionFuture::from(partner.is_none().then(|| health::check(&host)));
+    let (health, (holds, facts, versions)) = tokio::join!(read_health, read_store);
 
     let mut warning = holds.store_error.clone();
     let mut problems = versions.unwrap_or_else(|error| {
@@ -135,7 +136,11 @@ async fn until<T>(
 }
 
 /// Returns a problem for each serving version that fails most of its runs.
-async fn failing_versions(host: &Host, caller: &Caller) -> Result<Vec<Problem>, ApiError> {
+async fn failing_versions(
+    host: &Host,
+    caller: &Caller,
+    holds: &Holds,
+) -> Result<Vec<Problem>, ApiError> {
     let Some(releases) = host.releases.get() else {
         return Ok(Vec::new());
     };
@@ -147,6 +152,9 @@ async fn failing_versions(host: &Host, caller: &Caller) -> Result<Vec<Problem>, 
             continue;
         }
         let release = releases.release(&plugin.name).await?;
+        if problems::is_explained_by_breaker(&host.config.get(), holds, &plugin, &release) {
+            continue;
+        }
         let digest = release.digest_of(&release.active).to_owned();
         if let Some(runs) = recent.get(&(plugin.name.clone(), digest)) {
             let name = releases.name_of(&plugin, &release.active).await;

@@ -11,7 +11,7 @@ use crate::{
     alerts::level::{self, Status},
     config::{AlertSeverity, Config, Plugin, Queue},
     letters::group,
-    model::{WaitReason, fingerprint, text},
+    model::{HOUR_MS, WaitReason, fingerprint, now_ms, text},
     queues::stall::Flow,
     storage::store::{OpenBreaker, Pause, RecentRuns, Release, WaitingGroup},
 };
@@ -97,6 +97,22 @@ pub fn outage_for_partner() -> Problem {
 
 pub fn is_worth_reporting(runs: &RecentRuns) -> bool {
     runs.is_failing() && runs.latest.failures >= MIN_FAILURES_OF_VERSION
+}
+
+/// An open breaker already reports that a plugin is failing. Its version is worth naming as well
+/// only if it was released lately, and so may be the cause.
+pub fn is_explained_by_breaker(
+    config: &Config,
+    holds: &Holds,
+    plugin: &Plugin,
+    release: &Release,
+) -> bool {
+    let is_new = release.previous.is_some() && release.changed_at > now_ms() - HOUR_MS;
+    let mut routes = config
+        .routes
+        .iter()
+        .filter(|route| route.handler.plugin.name == plugin.name);
+    !is_new && routes.any(|route| holds.breakers.iter().any(|open| open.route == route.name))
 }
 
 pub fn failing_version(
@@ -210,8 +226,8 @@ impl QueueProblems<'_> {
         let problem = Problem {
             title: format!("{tasks} are paused{}", route.unwrap_or_default()),
             cause: match pause.reason.as_str() {
-                "" => format!("{} paused them", pause.actor),
-                reason => format!("{} paused them: {reason}", pause.actor),
+                "" => format!("paused by {}", pause.actor),
+                reason => format!("paused by {}: {reason}", pause.actor),
             },
             advice: format!(
                 "{who}resume them in time, because a task that is held for {} becomes a dead letter",
