@@ -40,7 +40,7 @@ export function shell(page, content, signOut) {
     h(
       "main",
       { tabindex: -1 },
-      h("div.stack.tight", { id: "banners", role: "alert" }, banners(page)),
+      h("div.stack.tight", { id: "banners", role: "alert" }, outageBanners(page), frozenBanner(page)),
       h("div.stack", { key: screenKey, id: "screen" }, content),
     ),
   );
@@ -69,11 +69,17 @@ function topBar({ session, overview }) {
   );
 }
 
+/** @param {Page} page */
+function frozenBanner({ session, overview }) {
+  if (session.isLive || !overview.data) return null;
+  return callout("notice", `Live updates are off. The state of the host is from ${formatTime(overview.loadedAt)}.`);
+}
+
 /**
  * Losing the host, or one of its components, changes what every screen means.
  * @param {Page} page
  */
-function banners({ overview, address, isPartner }) {
+function outageBanners({ overview, address, isPartner }) {
   if (overview.error?.code === "no_answer") {
     const age = overview.data && `Nothing has been updated since ${formatTime(overview.loadedAt)}. `;
     return callout("critical", h("strong", sentence(overview.error.message)), " ", age, "This page keeps trying.");
@@ -82,7 +88,9 @@ function banners({ overview, address, isPartner }) {
   if (screenAt(address) === HOME || address.tab === "health") return null;
 
   const outages = overview.data?.problems.filter(({ kind }) => kind === "component") ?? [];
-  return outages.map(({ severity, title, cause }) =>
+  // Lesser outages often follow from the worst, so only those as severe as the first get a banner.
+  const worst = outages.filter(({ severity }) => severity === outages[0]?.severity);
+  return worst.map(({ severity, title, cause }) =>
     callout(
       severity,
       [h("strong", `${capitalize(title)}.`), ` ${sentence(cause)} `],

@@ -24,6 +24,9 @@ const MAX_OFFERED_GROUPS = 50;
  */
 const nameOf = (plugin, version) => plugin.versions.find((one) => one.version === version)?.name ?? "another version";
 
+/** @param {Plugin} plugin A release's summary names the versions, where `message` gives their digests. */
+export const latestChange = (plugin) => plugin.releases[0]?.summary ?? plugin.message;
+
 /** @param {Plugin} plugin A rollback ends the canary if there is one, and otherwise the active version. */
 const versionToEnd = (plugin) => plugin.canary?.version ?? plugin.active;
 
@@ -131,7 +134,7 @@ function presentState(plugin) {
   return facts([
     ["Active now", capitalize(nameOf(plugin, plugin.active))],
     ["Canary now", canary && `${nameOf(plugin, canary.version)}, with ${canary.percent}%`],
-    ["Latest change", sentence(plugin.message)],
+    ["Latest change", sentence(latestChange(plugin))],
   ]);
 }
 
@@ -167,7 +170,7 @@ export function promote({ session }, { name }, version) {
       const canaryPercent = percent < 100 ? percent : null;
       return client.post(paths.release(name, "promote"), { version: version.version, canaryPercent, revision });
     },
-    done: (reply) => notify(session, "good", reply.message),
+    done: (plugin) => notify(session, "good", latestChange(plugin)),
   });
 }
 
@@ -192,6 +195,6 @@ export function rollBack({ session }, shown) {
       };
     },
     send: (client, _values, { revision }) => client.post(paths.release(shown.name, "rollback"), { version, revision }),
-    done: (reply) => notify(session, "good", reply.message),
+    done: (plugin) => notify(session, "good", latestChange(plugin)),
   });
 }

@@ -11,7 +11,7 @@ import { letterHref } from "../widgets/links.js";
 import { loaded, replyWarning } from "../widgets/loaded.js";
 import { emptyList, pageQuery, pager } from "../widgets/paging.js";
 import { rowLink, subline, table } from "../widgets/table.js";
-import { letterFilter, letterFilterBar } from "./letters.js";
+import { letterFilter, letterFilterBar, wordsNote } from "./letters.js";
 
 /** @import { Group } from "../api/types/letters.js" */
 /** @import { QueuePage } from "../app/page.js" */
@@ -30,6 +30,7 @@ export function groupsScreen(page) {
       { id: "list" },
       loaded(read, (reply) => [
         replyWarning(reply),
+        wordsNote(reply),
         groupTable(page, reply.groups),
         reply.groups.length > 0 && pager(address, reply.groups.length, reply.total),
       ]),

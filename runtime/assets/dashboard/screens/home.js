@@ -87,8 +87,8 @@ function queuesPanel(page, reply) {
         kind: "number",
         cell: (queue) => count(queue.letters, href({ queue: queue.name, tab: "groups" })),
       },
-      { heading: "Succeeded in 1 h", kind: "number", cell: (queue) => count(queue.succeeded) },
-      { heading: "Failed runs in 1 h", kind: "number", cell: (queue) => count(queue.failed) },
+      { heading: "Succeeded, last hour", kind: "number", cell: (queue) => count(queue.succeeded) },
+      { heading: "Failed runs, last hour", kind: "number", cell: (queue) => count(queue.failed) },
     ],
   });
   const title = page.overview.isFresh ? "Queues" : `Queues, as of ${formatTime(page.overview.loadedAt)}`;

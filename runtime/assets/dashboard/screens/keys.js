@@ -55,7 +55,7 @@ function keyList(page, { keys, total }) {
       { heading: "Why its first task waits", kind: "text", cell: reasonCell },
       partnerColumn(page),
       ...labelColumns(queue),
-      { heading: "Tasks", kind: "number", cell: (blocked) => count(blocked.tasks) },
+      { heading: "In wait queues", kind: "number", cell: (blocked) => count(blocked.tasks) },
       { heading: "Since", kind: "time", cell: (blocked) => timeAgo(blocked.since) },
       !page.isPartner && {
         heading: "Actions",

@@ -56,6 +56,13 @@ export function letterFilterBar(page, extra) {
   });
 }
 
+/** @param {{byWords: boolean, total: number}} reply */
+export function wordsNote({ byWords, total }) {
+  return (
+    byWords && total > 0 && h("p.panel-body.quiet", "No letter has this exact text. These have each of its words.")
+  );
+}
+
 /** @param {QueuePage} page */
 export function lettersScreen(page) {
   const { address, queue, session } = page;
@@ -73,7 +80,7 @@ export function lettersScreen(page) {
     letterFilterBar(page, orderFilter),
     panel(
       { id: "list", title: total ? plural(total, "letter") : undefined, actions: listActions(page) },
-      loaded(read, (reply) => [replyWarning(reply), letterList(page, reply)]),
+      loaded(read, (reply) => [replyWarning(reply), wordsNote(reply), letterList(page, reply)]),
     ),
     selectionBar(session, visibleIds, (letters) => [
       actionButton(page, "Retry…", () => retryLetters(page, letters), { kind: "primary" }),

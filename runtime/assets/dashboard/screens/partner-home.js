@@ -21,9 +21,10 @@ export function partnerPanels(page) {
   const plugins = page.read(paths.plugins);
   // A replica without the worker has no plugins to tell of, and that is no fault.
   const hasPlugins = plugins.data?.plugins.length !== 0 && plugins.error?.code !== "no_worker";
+  const pluginPanels = loaded(plugins, (reply) => reply.plugins.map(pluginPanel));
   return [
     page.queues.map((queue) => h("div.stack", { key: queue.name }, queuePanels({ ...page, queue }))),
-    hasPlugins && loaded(plugins, (reply) => reply.plugins.map(pluginPanel)),
+    hasPlugins && (plugins.data ? pluginPanels : panel({ title: "Your plugins" }, pluginPanels)),
   ];
 }
 

@@ -1,7 +1,7 @@
 // Each plugin's versions, how they are faring, and who released what.
 
 import * as paths from "../api/paths.js";
-import { promote, rollBack, trial, upload } from "../dialogs/releases.js";
+import { latestChange, promote, rollBack, trial, upload } from "../dialogs/releases.js";
 import { href } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { capitalize, formatBytes, formatNumber, plural, sentence } from "../lib/format.js";
@@ -22,18 +22,16 @@ const SHORT_DIGEST_LENGTH = 12;
 /** @param {Page} page */
 export function pluginsScreen(page) {
   const { address } = page;
+  const read = page.read(paths.plugins);
+  const panels = loaded(read, ({ plugins }) => {
+    const shown = plugins.filter(({ name }) => !address.plugin || name === address.plugin);
+    if (shown.length === 0) return panel({}, emptyList(address, "plugin", "A partner sees those that it owns."));
+    return shown.map((plugin) => pluginPanel(page, plugin));
+  });
   return [
     screenHeader("Plugins", "Upload a version, try it on the dead letters, and promote it."),
     address.plugin && h("div.filters", filterChip(address, "plugin", "Plugin")),
-    h(
-      "div.stack",
-      { id: "list" },
-      loaded(page.read(paths.plugins), ({ plugins }) => {
-        const shown = plugins.filter(({ name }) => !address.plugin || name === address.plugin);
-        if (shown.length === 0) return panel({}, emptyList(address, "plugin", "A partner sees those that it owns."));
-        return shown.map((plugin) => pluginPanel(page, plugin));
-      }),
-    ),
+    h("div.stack", { id: "list" }, read.data ? panels : panel({}, panels)),
   ];
 }
 
@@ -43,6 +41,7 @@ export function pluginsScreen(page) {
  */
 function pluginPanel(page, plugin) {
   const { name, owner, pinned } = plugin;
+  const change = latestChange(plugin);
   const title = [name, " ", owner && tag(`owned by ${owner}`), " ", pinned && tag("pinned")];
   const actions = [
     linkButton(href({ tab: "logs", plugin: name }), "Logs"),
@@ -51,7 +50,7 @@ function pluginPanel(page, plugin) {
   ];
   return panel(
     { key: name, title, actions },
-    plugin.message && h("p.panel-body", sentence(plugin.message)),
+    change && h("p.panel-body", sentence(change)),
     versionTable(page, plugin),
     h("div.panel-body.columns", pluginSetup(plugin), releaseList(plugin)),
   );

@@ -3,7 +3,14 @@
 
 /** @import { Subject } from "./host.js" */
 
-/** @typedef {{messages: Letter[], total: number, asOf: string | null, warning: string | null}} Letters */
+/**
+ * @typedef {object} Letters
+ * @property {Letter[]} messages
+ * @property {number} total
+ * @property {boolean} byWords
+ * @property {string | null} asOf
+ * @property {string | null} warning
+ */
 
 /**
  * @typedef {object} Letter
@@ -30,7 +37,14 @@
  * @property {Record<string, unknown> | null} headers
  */
 
-/** @typedef {{groups: Group[], total: number, asOf: string | null, warning: string | null}} Groups */
+/**
+ * @typedef {object} Groups
+ * @property {Group[]} groups
+ * @property {number} total
+ * @property {boolean} byWords
+ * @property {string | null} asOf
+ * @property {string | null} warning
+ */
 
 /**
  * @typedef {object} Group
