@@ -1,75 +1,104 @@
-// Drives the dashboard as the partner ACME and then as an admin. tests/dashboard.rs runs this
-// script against a host where ACME has 13 dead letters. A new version of the plugin fixes 12.
-//
-// Usage: node partner.js URL ADMIN_TOKEN PARTNER_TOKEN FIXED_PLUGIN_PATH
+// Drives the dashboard as the partner ACME and then as an admin. ACME has 13 dead letters, and the
+// plugin in fix.wasm fixes 12 of them.
 
 import assert from "node:assert/strict";
-import { browser, button, dialog, drawer, expectText, page, pageErrors, signIn, url } from "./page.js";
+import { join } from "node:path";
+import { folder, queue, tokens } from "./host.js";
+import { assertNoText, button, confirm, dialog, dismissNotices, drawer, expectText, page } from "./page.js";
+import { queuePicker, row, run, signIn, signOut, tab } from "./page.js";
 
-const [adminToken, partnerToken, fixedPluginPath] = process.argv.slice(3);
+async function theHomeShowsThePartnersOwnWorkAndNothingElse() {
+  await signIn(tokens.partner);
+  await expectText("#problems", /13 (dead )?letters/);
+  await expectText(".chart", "Failed for good 13");
+  await expectText(".panel", new RegExp(`Failures on ${queue}.*cannot parse`));
+  await expectText(".panel", /Your plugin test.*Grants.*Publishing.*Time for a run2 min.*region.*api_key/);
+  await assertNoText("body", /RIVAL|setting-value|secret-value/);
 
-/** @param {string} name */
-const openTab = (name) => page.locator("#tabs").getByRole("link", { name }).click();
+  await tab("Plugins").waitFor();
+  assert.deepEqual(await queuePicker.locator("option").allTextContents(), [queue]);
+  const tabs = await page.locator("#navigation a span").allTextContents();
+  assert.deepEqual(tabs, ["Overview", "Summary", "Tasks", "Failure groups", "Dead letters", "Logs", "Plugins"]);
+}
 
-try {
-  // The partner sees its own letters and logs, and cannot purge.
-  await page.goto(url);
-  await signIn(partnerToken);
+async function thePartnerSeesItsLettersAndLogsAndCannotPurge() {
+  await tab("Summary").click();
   await expectText("#level", "13");
-  assert.ok(await button("Purge").isHidden());
-  await openTab("Logs");
+  await tab("Dead letters").click();
+  await expectText("#pages", "of 13");
+  assert.ok(await button("Purge…").isHidden());
+  await tab("Logs").click();
   await expectText("#list", "run 1");
+}
 
-  // The partner uploads the new version, tries it, and promotes it.
-  await openTab("Plugins");
+async function thePartnerUploadsTriesAndPromotesAFix() {
+  await tab("Plugins").click();
   await button("Upload…").click();
-  await dialog.getByLabel(".wasm file").setInputFiles(fixedPluginPath);
-  await button("Upload", dialog).click();
-  await expectText("#toast", "Pushed version");
-  await button("Trial", page.locator("tr", { has: button("Promote…") })).click();
+  await dialog.getByLabel(".wasm file").setInputFiles(join(folder, "fix.wasm"));
+  await confirm("Upload");
+  await expectText("#notices", "Pushed");
+  await dismissNotices();
+
+  await button("Trial…", row("fix.wasm")).click();
   await button("Try", dialog).click();
   await expectText("#ask", "12 of 13 would succeed");
-  await button("Close", dialog).click();
+  await confirm("Close");
+
   await button("Promote…").click();
   await dialog.getByLabel("Percentage").fill("100");
-  await button("Promote", dialog).click();
+  await confirm("Promote");
   await expectText("#list", "was promoted");
+  await tab("Overview").click();
+  await expectText(".releases li", /fix\.wasm.*by acme at .*\d\d:\d\d/);
+}
 
-  // The partner redrives the 12 letters that the new version fixes.
-  await openTab("Groups");
-  await button("Redrive", page.locator("tr", { hasText: "cannot parse # <img" })).click();
-  await button("Redrive", dialog).click();
-  await expectText("#list", /Finished12 of 12/);
+async function thePartnerRedrivesWhatTheFixMends() {
+  await dismissNotices();
+  await tab("Failure groups").click();
+  await button("Redrive…", row("cannot parse # <img")).click();
+  await confirm("Redrive");
+  await expectText("#list", "Succeeded12 of 12 succeeded");
+}
 
-  // The partner edits the last letter, and retries it.
-  await openTab("Dead letters");
-  await page.locator("tr.letter a").click();
+async function thePartnerEditsTheLastLetter() {
+  await tab("Dead letters").click();
+  await expectText("#pages", "1–1 of 1");
+  await page.locator(".row-link").click();
   await button("Edit…", drawer).click();
-  // The body is typed key by key, because "/" is also the shortcut for the search box.
+  // The body is typed key by key, because "/", "j", "k" and "x" are also shortcuts.
   const body = dialog.getByLabel("The new body");
-  const edited = '{"type": "TEST", "partner": "ACME", "path": "a/b"}';
+  const edited = '{"type": "TEST", "partner": "ACME", "path": "j/k/x"}';
   await body.clear();
   await body.pressSequentially(edited);
   assert.equal(await body.inputValue(), edited);
-  await button("Retry", dialog).click();
+  await confirm("Retry");
   await expectText("#list", "No dead letters");
   assert.equal(await page.locator("#banners").textContent(), "");
-  await button("Sign out").click();
+  await signOut();
+}
 
-  // An admin pauses and resumes the partner, and rolls the new version back.
-  await signIn(adminToken);
-  await openTab("Holds");
+async function anAdminPausesResumesAndRollsBack() {
+  await signIn(tokens.admin);
+  await queuePicker.selectOption(queue);
+  await tab("Holds").click();
   await button("Pause…").click();
   await dialog.getByLabel("Partner").fill("ACME");
-  await button("Pause", dialog).click();
-  await button("Resume").click();
-  await expectText("#list", "Nothing is held");
-  await openTab("Plugins");
-  await button("Roll back").click();
-  await button("Roll back", dialog).click();
-  await expectText("#list", "was rolled back to file");
-  assert.equal(await page.locator("#injected").count(), 0);
-  assert.deepEqual(pageErrors, []);
-} finally {
-  await browser.close();
+  await confirm("Pause ACME");
+  await button("Resume…").click();
+  await confirm("Resume");
+  await expectText("#list", "Nothing is paused");
+
+  await tab("Plugins").click();
+  await button("Roll back…").click();
+  await confirm("Roll back");
+  await expectText("#list", /fix\.wasm\) was rolled back.*the configured file serves/);
 }
+
+await run(
+  theHomeShowsThePartnersOwnWorkAndNothingElse,
+  thePartnerSeesItsLettersAndLogsAndCannotPurge,
+  thePartnerUploadsTriesAndPromotesAFix,
+  thePartnerRedrivesWhatTheFixMends,
+  thePartnerEditsTheLastLetter,
+  anAdminPausesResumesAndRollsBack,
+);

@@ -1,35 +1,32 @@
-// Drives the dashboard's Sources and Keys tabs. tests/dashboard.rs runs this script against a host
-// whose source is three records behind on one queue, and whose other queue has a blocked key.
-//
-// Usage: node sources.js URL ADMIN_TOKEN FULL_QUEUE ORDERED_QUEUE KEY
+// Drives the screens for sources and blocked keys. A source is three records behind on the queue
+// `full`, and the test's own queue has a blocked key.
 
 import assert from "node:assert/strict";
-import { browser, button, dialog, expectText, page, pageErrors, signIn, url } from "./page.js";
+import { audit } from "./audit.js";
+import { markup, queue, tokens } from "./host.js";
+import { button, confirm, expectText, open, queuePicker, run, signIn, tab } from "./page.js";
 
-const [adminToken, fullQueue, orderedQueue, key] = process.argv.slice(3);
-
-/** @param {string} name */
-const tab = (name) => page.locator("#tabs").getByRole("link", { name });
-
-try {
-  await page.goto(`${url}/#queue=${fullQueue}`);
-  await signIn(adminToken);
+async function aSourceShowsItsLagAndItsProblem() {
+  await open({ queue: `${queue}.full` });
+  await signIn(tokens.admin);
   await tab("Sources").click();
-  await expectText("#list tr", /3\s*Partition 0 of events, at offset 1/);
+  await expectText("#list tr", "Partition 0 of events, at offset 1, is 3 behind");
   await expectText("#list", "0 0 1 1 * in Europe/Warsaw");
   await expectText("#banners", "the queue turned it away");
-  assert.equal(await tab("Keys").count(), 0);
-
-  await page.getByLabel("Queue").selectOption(orderedQueue);
-  await tab("Keys").click();
-  await expectText("#list", key);
-  await expectText("#list", "attempt 1 failed: timeout");
-  await button("Release…").click();
-  await button("Release", dialog).click();
-  await expectText("#list", "No key is blocked");
-
-  assert.equal(await page.locator("#injected").count(), 0);
-  assert.deepEqual(pageErrors, []);
-} finally {
-  await browser.close();
+  assert.equal(await tab("Blocked keys").count(), 0);
+  await audit("sources");
 }
+
+async function aBlockedKeyIsReleased() {
+  await queuePicker.selectOption(queue);
+  await tab("Blocked keys").click();
+  await expectText("#list", markup);
+  await expectText("#list", "attempt 1 failed: timeout");
+  await audit("blocked keys");
+  await button("Release…").click();
+  await audit("the dialog that releases a key");
+  await confirm("Release");
+  await expectText("#list", "No blocked keys");
+}
+
+await run(aSourceShowsItsLagAndItsProblem, aBlockedKeyIsReleased);
