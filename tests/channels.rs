@@ -268,6 +268,31 @@ async fn a_stalled_queue_is_reported_until_its_messages_move() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn webhooks_at_one_address_each_send_their_own_token() {
+    let server = server_with(&["/hook"]).await;
+    let mut rig = rig(
+        &server,
+        "alerts.warning = 1
+        alerts.channels = [
+            { kind = 'webhook', url = '${HOOKS}/hook', token = 'ACME', partners = ['ACME'] },
+            { kind = 'webhook', url = '${HOOKS}/hook', token = 'RIVAL', partners = ['RIVAL'] },
+        ]",
+    )
+    .await;
+    let host = rig.start_without_worker().await;
+    plant_letters(&rig, 1, "ACME").await;
+    plant_letters(&rig, 1, "RIVAL").await;
+    host.api(&rig.dlq_call("GET messages"), Value::Null).await;
+
+    let posts = wait_for_posts(&server, "/hook", 2).await;
+
+    for (post, request) in posts.iter().zip(server.requests()) {
+        let expected = format!("Bearer {}", post["partner"].as_str().unwrap());
+        assert_eq!(request.headers["authorization"], expected);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_test_command_tries_every_channel_and_names_each_that_fails() {
     let server = server_with(&["/pagerduty"]).await;
     server.answer("/slack", 404, &[], "no_service");

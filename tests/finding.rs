@@ -89,8 +89,18 @@ async fn copied_text_words_and_labels_find_letters_and_archive_files(engine: Eng
         "which is after `until`",
     );
 
-    host.api(&rig.dlq_call("POST archiveAll"), json!({"filter": {}}))
-        .await;
+    // An action goes by single words only if it has the preview that counted those letters.
+    let archive = rig.dlq_call("POST archiveAll");
+    let mut request = json!({"filter": {"search": "payment address"}});
+    assert_eq!(
+        host.api(&archive, request.clone()).await["archivedCount"],
+        0
+    );
+    let preview = rig.dlq_call("GET preview?search=payment+address");
+    request["preview"] = host.api(&preview, Value::Null).await["preview"].take();
+    assert_eq!(host.api(&archive, request).await["archivedCount"], 1);
+
+    host.api(&archive, json!({"filter": {}})).await;
     for (name, value, expected) in common {
         let found = listed(&host, "archive", &[(name, value)], "files", "/taskId").await;
         assert_eq!(found, expected, "{name}={value}");

@@ -137,6 +137,7 @@ async fn a_lost_broker_or_store_is_a_problem_and_what_it_hides_is_unknown() {
     let seen = overview(&host, ADMIN).await;
     assert_eq!(seen["problems"][0]["component"], "broker");
     assert_eq!(seen["problems"][0]["severity"], "critical");
+    assert!(!pluck(&seen["problems"], "/component").contains(&json!("archive")));
     assert!(seen["queues"][0]["letters"].is_null() && seen["queues"][0]["ready"].is_null());
     assert_troubles_are_explained(&host).await;
     let own = eventually("the partner to be told", async || {

@@ -208,20 +208,23 @@ async fn a_cancelled_job_sends_no_more_and_bad_requests_start_none() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_letters_of_a_batch_are_never_sent_faster_than_the_rate() {
+async fn a_job_sends_no_more_in_one_second_than_its_rate() {
     let mut rig = Rig::new("").await;
-    let _host = rig.start_without_worker().await;
-    plant_letters(&rig, 0..10, Value::Null).await;
-    let started_at = now_ms();
+    let host = rig.start_for_commands().await;
+    plant_letters(&rig, 0..12, Value::Null).await;
 
-    rig.ok("redrive start q --rate 10/s");
+    rig.ok("redrive start q --rate 4/s --wait");
 
-    let sent = rig.amqp.take(&rig.queue, 10).await;
-    let time = |copy: &Received| copy.header("x-wharfage-retried-at").as_i64().unwrap();
-    let mut times: Vec<_> = sent.iter().map(time).collect();
+    let mut times = Vec::new();
+    for n in 0..12 {
+        let call = format!("GET /api/queues/{}/tasks/n{n}", rig.queue);
+        let task = host.api(&call, Value::Null).await;
+        let sent_at: jiff::Timestamp = task["events"][0]["at"].as_str().unwrap().parse().unwrap();
+        times.push(sent_at.as_millisecond());
+    }
     times.sort();
-    for (earlier_letters, time) in (0..).zip(&times) {
-        assert!(time - started_at >= 100 * earlier_letters, "{times:?}");
+    for five in times.windows(5) {
+        assert!(five[4] - five[0] >= 990, "{times:?}");
     }
 }
 

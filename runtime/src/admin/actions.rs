@@ -124,13 +124,14 @@ impl ActionContext {
                 "`search` is empty, so it would match every letter",
             ));
         }
+        let preview = parse_preview(preview)?;
         let filter = selection
-            .to_filter(&self.host, &self.queue, &self.caller)
+            .to_action_filter(&self.host, &self.queue, &self.caller, preview.as_ref())
             .await?;
         let description = selection.describe(&self.host, &filter).await;
         Ok(MatchingLetters {
             description: (!selection.is_everything()).then_some(description),
-            preview: parse_preview(preview)?,
+            preview,
             filter,
             max_letters,
         })

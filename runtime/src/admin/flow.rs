@@ -27,6 +27,10 @@ const NO_BROKER: Trouble = Trouble {
     impact: "no task runs on this replica",
     advice: "see the component `broker`",
 };
+const UNREAD: Trouble = Trouble {
+    impact: "a queue may have stalled without this being shown",
+    advice: "if this lasts, check the queue in RabbitMQ",
+};
 const NO_STORE: Trouble = Trouble {
     impact: "tasks may be held without this being shown",
     advice: "see the component `store`",
@@ -143,7 +147,11 @@ fn affects_partner(pause: &Pause, config: &Config, queue: &Queue, partner: Optio
 /// Returns the component `flow`. A pause is named, but is someone's choice and so degrades nothing.
 pub fn health(host: &Host, holds: &Holds, is_broker_reachable: bool) -> Component {
     let mut stalls = Vec::new();
+    let mut unread = Vec::new();
     for queue in &host.config.get().queues {
+        if is_broker_reachable && host.monitor.is_unreadable(queue) {
+            unread.push(format!("the depth of {} could not be read", queue.name));
+        }
         if let Some(flow) = host.monitor.latest(queue)
             && flow.stalled_since.is_some()
         {
@@ -158,6 +166,8 @@ pub fn health(host: &Host, holds: &Holds, is_broker_reachable: bool) -> Componen
         Some(STALLED)
     } else if !holds.breakers.is_empty() {
         Some(BREAKER_OPEN)
+    } else if !unread.is_empty() {
+        Some(UNREAD)
     } else {
         holds.store_error.as_ref().map(|_| NO_STORE)
     };
@@ -170,7 +180,7 @@ pub fn health(host: &Host, holds: &Holds, is_broker_reachable: bool) -> Componen
     let breakers = breakers.map(|open| format!("the breaker of {} is open", open.name()));
     let pauses = holds.pauses.iter();
     let pauses = pauses.map(|pause| format!("{} is paused by {}", pause.target(), pause.actor));
-    for list in [stalls, breakers.collect(), pauses.collect()] {
+    for list in [stalls, breakers.collect(), pauses.collect(), unread] {
         parts.extend(first_few(list));
     }
     if holds.store_error.is_some() {

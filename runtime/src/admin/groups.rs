@@ -13,7 +13,7 @@ use super::{
 use crate::{
     host::Host,
     letters::group,
-    model::{now_ms, text},
+    model::{now_ms, search::SearchMode, text},
     storage::store::Group,
 };
 
@@ -35,7 +35,8 @@ pub async fn list(
 ) -> ApiResult<GroupsReply> {
     let (query, labels): (GroupsQuery, _) = query_with_labels(&uri, |_| false)?;
     let selection = Selection::from((&query, labels));
-    let filter = selection.to_filter(&host, &queue, &caller).await?;
+    let filter = selection.to_shown_filter(&host, &queue, &caller).await?;
+    let by_words = filter.search_mode == SearchMode::Words;
     let rescan = caller.allowed_rescan(query.refresh);
     let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let page = page(query.limit, query.offset);
@@ -43,6 +44,7 @@ pub async fn list(
     Ok(Json(GroupsReply {
         groups: groups.into_iter().map(group_reply).collect(),
         total: host.store.count_groups(&filter).await?,
+        by_words,
         as_of: status.as_of.map(text::time),
         warning: caller.visible_warning(status.warning),
     }))

@@ -110,7 +110,7 @@ pub async fn pause(
         "" => target.clone(),
         reason => format!("{target}: {reason}"),
     };
-    audit_and_apply(&host, &pause, "pause", detail).await;
+    audit_and_apply(&host, &pause, "pause", format!("paused {detail}"), detail).await;
     let max_hold = text::duration(queue.max_hold);
     Ok(success(format!(
         "paused {target}; a message that is held for {max_hold} becomes a dead letter{hint}"
@@ -144,7 +144,14 @@ pub async fn resume(
         );
         return Err(ApiError::not_found("unknown_pause", message));
     }
-    audit_and_apply(&host, &pause, "resume", target.clone()).await;
+    audit_and_apply(
+        &host,
+        &pause,
+        "resume",
+        format!("resumed {target}"),
+        target.clone(),
+    )
+    .await;
     let holds = Holds::read(&host).await;
     let others = holds
         .visible_on(&host.config.get(), &queue, None)
@@ -257,13 +264,19 @@ fn unknown_partner_hint(host: &Host, partner: &str) -> Option<String> {
 }
 
 /// Audits a change to the pauses, and makes it take effect on this replica at once.
-async fn audit_and_apply(host: &Host, pause: &Pause, action: &str, detail: String) {
+async fn audit_and_apply(
+    host: &Host,
+    pause: &Pause,
+    action: &str,
+    summary: String,
+    detail: String,
+) {
     let change = Change {
         actor: pause.actor.clone(),
         action: action.to_owned(),
         queue: Some(pause.queue.clone()),
         count: 1,
-        summary: format!("{action}d {detail}"),
+        summary,
         detail,
         about: vec![Subject {
             route: pause.route.clone(),

@@ -14,7 +14,7 @@ use crate::{
     config::Queue,
     dlq::ScanCondition,
     host::Host,
-    model::text,
+    model::{search::SearchMode, text},
     storage::store::{BodyKind, Entry, Filter, ListedLetter, Order, Page},
 };
 
@@ -34,7 +34,8 @@ pub async fn list(
 ) -> ApiResult<LettersReply> {
     let (query, labels): (LettersQuery, _) = query_with_labels(&uri, |_| false)?;
     let selection = Selection::from((&query, labels));
-    let filter = selection.to_filter(&host, &queue, &caller).await?;
+    let filter = selection.to_shown_filter(&host, &queue, &caller).await?;
+    let by_words = filter.search_mode == SearchMode::Words;
     let rescan = caller.allowed_rescan(query.refresh);
     let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let order = query.order.unwrap_or_default();
@@ -46,6 +47,7 @@ pub async fn list(
             .map(|listed| listed_letter_reply(listed, &caller))
             .collect(),
         total,
+        by_words,
         as_of: status.as_of.map(text::time),
         warning: caller.visible_warning(status.warning),
     }))

@@ -259,7 +259,7 @@ async fn trial_filters(
     queue: &Arc<Queue>,
     caller: &Caller,
 ) -> Result<Vec<Filter>, ApiError> {
-    let mut filter = request.filter.to_filter(host, queue, caller).await?;
+    let mut filter = request.filter.to_shown_filter(host, queue, caller).await?;
     if let Some(owner) = &plugin.owner {
         if filter
             .partner

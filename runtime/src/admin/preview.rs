@@ -27,7 +27,7 @@ pub async fn preview(
 ) -> ApiResult<PreviewReply> {
     let (query, labels): (PreviewQuery, _) = query_with_labels(&uri, |_| false)?;
     let selection = Selection::from((&query, labels));
-    let filter = selection.to_filter(&host, &queue, &caller).await?;
+    let filter = selection.to_shown_filter(&host, &queue, &caller).await?;
     let (count, preview) = host.dlq.preview(&queue, &filter).await?;
     Ok(Json(PreviewReply {
         count,

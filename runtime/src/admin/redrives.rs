@@ -139,14 +139,18 @@ async fn plan_redrive(
             "maxFailurePercent is at most 100, and maxMessages at least 1",
         ));
     }
-    let mut filter = request.filter.to_filter(host, queue, caller).await?;
+    let preview = parse_preview(request.preview.as_deref())?;
+    let mut filter = request
+        .filter
+        .to_action_filter(host, queue, caller, preview.as_ref())
+        .await?;
     // A group's letters have one partner. As that partner's job, this one keeps no other waiting.
     if let Some(letter) = letter_of_group(host, &filter).await {
         filter.partner = letter.partner;
     }
     Ok(Plan {
         selection: request.filter.describe(host, &filter).await,
-        preview: parse_preview(request.preview.as_deref())?,
+        preview,
         filter,
         max_letters: request.max_messages,
         rate,

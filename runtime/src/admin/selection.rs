@@ -13,7 +13,11 @@ use crate::{
     dlq::{Preview, ScanCondition},
     host::Host,
     letters::{Letter, group},
-    model::{now_ms, search, text},
+    model::{
+        now_ms,
+        search::{self, SearchMode},
+        text,
+    },
     storage::store::{Filter, Order, Page},
 };
 
@@ -21,30 +25,15 @@ const MAX_DESCRIPTION_BYTES: usize = 500;
 const MAX_SEARCH_BYTES: usize = 16 << 10;
 
 impl Selection {
-    /// Returns the filter for the chosen letters of `queue`. A partner gets only its own letters.
-    pub async fn to_filter(
+    /// Returns the filter for letters that the user is shown. If no letter has the whole text of
+    /// a search, the filter chooses those that have each of its words.
+    pub async fn to_shown_filter(
         &self,
         host: &Host,
         queue: &Arc<Queue>,
         caller: &Caller,
     ) -> Result<Filter, ApiError> {
-        check_labels(queue, &self.labels)?;
-        let (since, until) = parse_period(self.since.as_deref(), self.until.as_deref())?;
-        let mut filter = Filter {
-            partner: caller.partner_scope(self.partner.clone())?,
-            since,
-            until,
-            group: self.group.clone(),
-            text: check_search(self.search.clone())?,
-            labels: self.labels.clone(),
-            category: self.category.clone(),
-            severity: self.severity.clone(),
-            task_type: self.task_type.clone(),
-            route: self.route.clone(),
-            plugin: self.plugin.clone(),
-            code: self.code.clone(),
-            ..Filter::all(&queue.name)
-        };
+        let mut filter = self.to_filter(queue, caller)?;
         if filter
             .text
             .as_deref()
@@ -58,12 +47,53 @@ impl Selection {
         Ok(filter)
     }
 
+    /// Returns the filter for an action. Only a preview makes it safe to look for single words.
+    /// Without one, repeating the action would go on to letters that it was never meant for.
+    pub async fn to_action_filter(
+        &self,
+        host: &Host,
+        queue: &Arc<Queue>,
+        caller: &Caller,
+        preview: Option<&Preview>,
+    ) -> Result<Filter, ApiError> {
+        match preview {
+            Some(_) => self.to_shown_filter(host, queue, caller).await,
+            None => self.to_filter(queue, caller),
+        }
+    }
+
+    /// Returns the filter for the chosen letters of `queue`. A partner gets only its own letters.
+    pub fn to_filter(&self, queue: &Queue, caller: &Caller) -> Result<Filter, ApiError> {
+        check_labels(queue, &self.labels)?;
+        let (since, until) = parse_period(self.since.as_deref(), self.until.as_deref())?;
+        Ok(Filter {
+            partner: caller.partner_scope(self.partner.clone())?,
+            since,
+            until,
+            group: self.group.clone(),
+            text: check_search(self.search.clone())?,
+            labels: self.labels.clone(),
+            category: self.category.clone(),
+            severity: self.severity.clone(),
+            task_type: self.task_type.clone(),
+            route: self.route.clone(),
+            plugin: self.plugin.clone(),
+            code: self.code.clone(),
+            ..Filter::all(&queue.name)
+        })
+    }
+
     /// Describes the selection in words, such as `category timeout, partner acme`. A failure group
     /// is named by what its letters have in common.
     pub async fn describe(&self, host: &Host, filter: &Filter) -> String {
         let mut named = self.clone();
         if let Some(letter) = letter_of_group(host, filter).await {
             named.group = Some(format!("\"{}\"", group::name(&letter)));
+        }
+        if filter.search_mode == SearchMode::Words {
+            named.search = named
+                .search
+                .map(|words| format!("for each word of \"{words}\""));
         }
         describe(&named).unwrap_or_else(|| "every letter".to_owned())
     }

@@ -220,7 +220,7 @@ impl QueueObserver<'_> {
         let thresholds = self.config.thresholds(self.queue);
         let is_critical = count >= thresholds.critical.into();
         let letters = text::count(count, "dead letter", "dead letters");
-        details.insert(0, format!("The queue has {letters} now."));
+        details.insert(0, format!("That is {letters} now."));
         details.push("Read the failure groups, mend the cause, and then redrive them.".to_owned());
         let levels = [
             (AlertSeverity::Critical, thresholds.critical),
@@ -287,7 +287,7 @@ impl QueueObserver<'_> {
             let letters = text::count(count as u64, "such letter", "such letters");
             Alert {
                 title: format!("Dead letters {} {source}", self.place()),
-                details: vec![format!("The queue has {letters}. The latest is {name}")],
+                details: vec![format!("That is {letters}. The latest is {name}")],
                 count: Some(count as u64),
                 changed_at: letter.failed_at,
                 ..Alert::new(

@@ -55,6 +55,8 @@ pub struct Dispatcher {
 }
 
 struct Failure {
+    /// The queue whose alert failed.
+    queue: String,
     reason: String,
     at: Instant,
     retry_delay: Duration,
@@ -144,7 +146,7 @@ impl Dispatcher {
                     ledger.merge(stored.iter().filter(|row| row.destination == round.id));
                 }
                 self.run_round(&round, &mut ledger, &conditions).await;
-                if !ledger.incidents.is_empty() {
+                if !ledger.is_empty() {
                     self.ledgers.lock().insert(key, ledger);
                 }
             });
@@ -155,10 +157,18 @@ impl Dispatcher {
         let timing = Timing {
             now: round.began_at,
             throttle: millis(round.config.alerts.throttle),
-            quiet: QUIET_ROUNDS * millis(round_interval(round.config)),
+            quiet: (QUIET_ROUNDS - 1) * millis(round_interval(round.config)),
         };
         let due = ledger.update(conditions, timing);
         self.store_ledger(round, ledger).await;
+        if due.is_empty() {
+            // Another replica may have delivered the alert that failed here.
+            let is_settled =
+                |id: &String, failure: &Failure| *id == round.id && failure.queue == round.queue;
+            self.failures
+                .lock()
+                .retain(|id, failure| !is_settled(id, failure));
+        }
         for (alert, state) in due.iter().take(round.destination.max_sends_per_round()) {
             if self.is_backing_off(&round.id) {
                 return;
@@ -173,6 +183,8 @@ impl Dispatcher {
             if is_sent {
                 ledger.note_sent(&alert.key, *state, now_ms());
                 self.store_incident(round, ledger, &alert.key).await;
+            } else {
+                ledger.note_failed(&alert.key, now_ms());
             }
             if round.has_store {
                 self.claims.finish(&mark, is_sent).await;
@@ -181,10 +193,10 @@ impl Dispatcher {
     }
 
     /// Tells the other replicas which problems are still there, and of any alerts that were sent
-    /// while the store was down.
+    /// or resolved while the store was down.
     async fn store_ledger(&self, round: &Round<'_>, ledger: &mut Ledger) {
         let mut seen = Vec::new();
-        let mut unstored = Vec::new();
+        let mut unstored = Vec::from_iter(ledger.ended.iter().cloned());
         for (key, incident) in &ledger.incidents {
             if incident.is_stored && incident.seen_at == round.began_at {
                 seen.push(key.as_str());
@@ -208,8 +220,12 @@ impl Dispatcher {
         if !round.has_store {
             return;
         }
+        if ledger.ended.contains(key) {
+            let ended = within_time(self.store.end_incident(round.queue, &round.id, key)).await;
+            ledger.ended.retain(|other| other != key || ended.is_none());
+            return;
+        }
         let Some(incident) = ledger.incidents.get_mut(key) else {
-            within_time(self.store.end_incident(round.queue, &round.id, key)).await;
             return;
         };
         let row = StoredIncident {
@@ -274,6 +290,7 @@ impl Dispatcher {
         );
         let retry_delay = previous.map_or(round_interval(config) / 2, |last| 2 * last.retry_delay);
         let failure = Failure {
+            queue: queue.to_owned(),
             reason,
             at: Instant::now(),
             retry_delay: retry_delay.min(MAX_RETRY_DELAY),

@@ -4,7 +4,10 @@
 //! sent. It ends when the alert has been resolved. An unsent incident is sent even if its problem
 //! is over by then, so an outage that also cuts off the channel is still reported.
 
-use std::collections::BTreeMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use super::{
     alert::{Alert, AlertState},
@@ -19,6 +22,8 @@ const MAX_UNSENT_AGE_MS: i64 = DAY_MS;
 #[derive(Default)]
 pub struct Ledger {
     pub incidents: BTreeMap<String, Incident>,
+    /// The keys of resolved incidents whose rows may still be in the store.
+    pub ended: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -29,6 +34,10 @@ pub struct Incident {
     pub seen_at: i64,
     /// Whether the store has had the incident. If so, its absence there means that it has ended.
     pub is_stored: bool,
+    /// The first of this replica's rounds in a row that have seen the problem to be gone.
+    clear_since: Option<i64>,
+    /// When sending it last failed.
+    failed_at: Option<i64>,
 }
 
 /// The times that the rules depend on, in milliseconds.
@@ -45,7 +54,7 @@ impl Ledger {
     /// Takes in what all replicas have stored.
     pub fn merge<'a>(&mut self, stored: impl Iterator<Item = &'a StoredIncident>) {
         let mut own = std::mem::take(&mut self.incidents);
-        for row in stored {
+        for row in stored.filter(|row| !self.ended.contains(&row.key)) {
             // Only a newer host can have written an alert that does not parse.
             let Ok(alert) = serde_json::from_str(&row.alert) else {
                 continue;
@@ -57,6 +66,8 @@ impl Ledger {
                 sent_at: known.and_then(|known| known.sent_at).max(Some(row.sent_at)),
                 seen_at: known.map_or(0, |known| known.seen_at).max(row.seen_at),
                 is_stored: true,
+                clear_since: known.and_then(|known| known.clear_since),
+                failed_at: known.and_then(|known| known.failed_at),
             };
             self.incidents.insert(row.key.clone(), incident);
         }
@@ -65,6 +76,7 @@ impl Ledger {
     }
 
     /// Notes the problems that there are now, and returns what to send, with the worst first.
+    /// Alerts that have failed come last, so that one that is always refused holds up no other.
     pub fn update(&mut self, conditions: &Conditions, timing: Timing) -> Vec<(Alert, AlertState)> {
         let Timing {
             now,
@@ -81,6 +93,8 @@ impl Ledger {
                     sent_at: None,
                     seen_at: now,
                     is_stored: false,
+                    clear_since: None,
+                    failed_at: None,
                 };
                 self.incidents.insert(alert.key.clone(), incident);
             }
@@ -90,33 +104,46 @@ impl Ledger {
         });
 
         let mut due = Vec::new();
-        for Incident {
-            alert,
-            sent_at,
-            seen_at,
-            ..
-        } in self.incidents.values()
-        {
-            let has_news =
-                |sent_at| *seen_at == now && alert.changed_at > sent_at && !alert.is_superseded;
-            let is_over = now - seen_at > quiet && !conditions.unknown.contains(&alert.kind);
-            let state = match *sent_at {
+        for incident in self.incidents.values_mut() {
+            let alert = &incident.alert;
+            let is_seen = incident.seen_at == now;
+            let is_clear = !is_seen && !conditions.unknown.contains(&alert.kind);
+            incident.clear_since = is_clear.then(|| incident.clear_since.unwrap_or(now));
+            let quiet_since = incident.clear_since.map(|at| at.max(incident.seen_at));
+            let has_news = |sent_at| is_seen && alert.changed_at > sent_at && !alert.is_superseded;
+            let state = match incident.sent_at {
                 None => AlertState::Firing,
                 Some(at) if now - at >= throttle && has_news(at) => AlertState::Firing,
-                Some(_) if is_over => AlertState::Resolved,
+                Some(_) if quiet_since.is_some_and(|at| now - at >= quiet) => AlertState::Resolved,
                 Some(_) => continue,
             };
-            due.push((alert.clone(), state));
+            due.push((incident.failed_at, alert.clone(), state));
         }
-        due.sort_by_key(|(alert, _)| std::cmp::Reverse(alert.severity));
-        due
+        due.sort_by_key(|(failed_at, alert, _)| (*failed_at, Reverse(alert.severity)));
+        due.into_iter()
+            .map(|(_, alert, state)| (alert, state))
+            .collect()
+    }
+
+    pub fn note_failed(&mut self, key: &str, now: i64) {
+        if let Some(incident) = self.incidents.get_mut(key) {
+            incident.failed_at = Some(now);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.incidents.is_empty() && self.ended.is_empty()
     }
 
     /// Notes that an alert has been sent in this state.
     pub fn note_sent(&mut self, key: &str, state: AlertState, now: i64) {
-        match (state, self.incidents.get_mut(key)) {
-            (AlertState::Firing, Some(incident)) => incident.sent_at = Some(now),
-            _ => drop(self.incidents.remove(key)),
+        if state == AlertState::Resolved {
+            self.incidents.remove(key);
+            self.ended.insert(key.to_owned());
+        } else if let Some(incident) = self.incidents.get_mut(key) {
+            incident.sent_at = Some(now);
+            incident.failed_at = None;
+            self.ended.remove(key);
         }
     }
 }
@@ -124,7 +151,10 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::{AlertState::*, *};
-    use crate::{alerts::alert::AlertKind, config::tests::config};
+    use crate::{
+        alerts::alert::AlertKind,
+        config::{AlertSeverity, tests::config},
+    };
 
     fn firing(changed_at: i64) -> Conditions {
         let alert = Alert::test(&config("queues.q = {}"));
@@ -167,8 +197,9 @@ mod tests {
             round(ledger, 320, Conditions::unknown(&[AlertKind::Test]), true),
             []
         );
-        assert_eq!(round(ledger, 330, clear(), true), [Resolved]);
-        assert_eq!(round(ledger, 331, firing(50), true), [Firing]);
+        assert_eq!(round(ledger, 330, clear(), true), []);
+        assert_eq!(round(ledger, 345, clear(), true), [Resolved]);
+        assert_eq!(round(ledger, 346, firing(50), true), [Firing]);
     }
 
     #[test]
@@ -176,7 +207,7 @@ mod tests {
         let ledger = &mut Ledger::default();
         assert_eq!(round(ledger, 1, firing(1), false), [Firing]);
         assert_eq!(round(ledger, 60, Conditions::default(), true), [Firing]);
-        assert_eq!(round(ledger, 65, Conditions::default(), true), [Resolved]);
+        assert_eq!(round(ledger, 75, Conditions::default(), true), [Resolved]);
         assert!(ledger.incidents.is_empty());
     }
 
@@ -191,9 +222,41 @@ mod tests {
             seen_at: 495,
         };
         let ledger = &mut Ledger::default();
-        ledger.merge([row].iter());
+        ledger.merge([&row].into_iter());
+        assert_eq!(round(ledger, 400, Conditions::default(), true), []);
         assert_eq!(round(ledger, 500, Conditions::default(), true), []);
         ledger.merge([].iter());
         assert_eq!(round(ledger, 900, Conditions::default(), true), []);
+
+        // A row that outlives its resolution, as it does while the store is down, is ignored.
+        for (now, expected) in [
+            (901, vec![]),
+            (920, vec![Resolved]),
+            (930, vec![]),
+            (990, vec![]),
+        ] {
+            ledger.merge([&row].into_iter());
+            assert_eq!(round(ledger, now, Conditions::default(), true), expected);
+        }
+    }
+
+    #[test]
+    fn an_alert_that_was_refused_holds_up_no_other() {
+        let mut conditions = firing(1);
+        let refused = Alert {
+            key: "refused".to_owned(),
+            severity: AlertSeverity::Critical,
+            ..conditions.alerts[0].clone()
+        };
+        conditions.alerts.push(refused);
+        let timing = Timing {
+            now: 1,
+            throttle: 100,
+            quiet: 15,
+        };
+        let ledger = &mut Ledger::default();
+        assert_eq!(ledger.update(&conditions, timing)[0].0.key, "refused");
+        ledger.note_failed("refused", 1);
+        assert_eq!(ledger.update(&conditions, timing)[1].0.key, "refused");
     }
 }

@@ -16,7 +16,7 @@ pub struct SelectionArgs {
     /// A failure group, as `dlq groups` shows it
     #[arg(long, value_name = "ID")]
     group: Option<String>,
-    /// Text to find in the reason, headers or body. If no letter has it whole, each word must match
+    /// Text to find in the reason, headers or body
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
     #[arg(long)]

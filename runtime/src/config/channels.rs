@@ -106,7 +106,8 @@ impl Channel {
     pub fn destination(&self) -> String {
         let key = match &self.service {
             Service::PagerDuty { routing_key } => routing_key.expose(),
-            Service::Webhook { .. } | Service::Slack => "",
+            Service::Webhook { token } => token.as_ref().map_or("", Secret::expose),
+            Service::Slack => "",
         };
         fingerprint(&[self.url.expose().as_bytes(), key.as_bytes()])
     }

@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
@@ -63,6 +63,15 @@ pub struct Action<'a> {
     pub mode: RetryMode,
 }
 
+impl Action<'_> {
+    fn max_batch_letters(&self) -> usize {
+        match &self.mode {
+            RetryMode::Redrive { pacer, .. } => pacer.room().min(MAX_BATCH_LETTERS),
+            _ => MAX_BATCH_LETTERS,
+        }
+    }
+}
+
 /// What became of the letters that an action was aimed at.
 #[derive(Default)]
 pub struct ActionResults {
@@ -78,6 +87,8 @@ pub struct ActionResults {
     pub tasks: Vec<RetriedTask>,
     /// The kinds of task among the letters that were acted on.
     pub about: BTreeSet<Subject>,
+    /// How long the action waited for the queue's lock.
+    pub lock_wait: Duration,
 }
 
 impl ActionResults {
@@ -153,7 +164,9 @@ impl Dlq {
         if targets.is_empty() {
             return Ok(());
         }
+        let asked_at = Instant::now();
         let lock = self.lock_to_read(queue).await?;
+        results.lock_wait = asked_at.elapsed();
         self.recorder.flush().await;
         let mut reader = self.open_reader(queue, &lock).await?;
         let acted = self
@@ -188,10 +201,6 @@ impl Dlq {
     ) -> Result<(), DlqError> {
         let mut batch = Vec::new();
         let mut batch_bytes = 0;
-        let max_letters = match &action.mode {
-            RetryMode::Redrive { pacer, .. } => pacer.letters_per_removal().min(MAX_BATCH_LETTERS),
-            _ => MAX_BATCH_LETTERS,
-        };
         while !targets.is_empty()
             && let Some((message, tag)) = reader.next().await?
         {
@@ -209,7 +218,7 @@ impl Dlq {
                 message,
                 tag,
             });
-            if batch.len() >= max_letters || batch_bytes >= MAX_BATCH_BYTES {
+            if batch.len() >= action.max_batch_letters() || batch_bytes >= MAX_BATCH_BYTES {
                 self.act_on_batch(queue, reader, std::mem::take(&mut batch), action, results)
                     .await?;
                 batch_bytes = 0;
@@ -227,6 +236,9 @@ impl Dlq {
         action: &Action<'_>,
         results: &mut ActionResults,
     ) -> Result<(), DlqError> {
+        if let RetryMode::Redrive { pacer, .. } = &action.mode {
+            pacer.make_room_for(batch.len()).await;
+        }
         let (to_archive, to_retry): (Vec<_>, Vec<_>) = batch
             .into_iter()
             .partition(|letter| letter.action == OnProcess::Archive);
@@ -303,8 +315,7 @@ impl Dlq {
         match &action.mode {
             RetryMode::Plain => {}
             RetryMode::Automatic => copy.set_header(headers::AUTO_RETRIED, now_ms()),
-            RetryMode::Redrive { job, pacer } => {
-                pacer.wait_for_turn().await;
+            RetryMode::Redrive { job, .. } => {
                 copy.set_header(headers::REDRIVE, format!("{job} {}", letter.id));
                 event.kind = EventKind::Redriven;
                 event.reason = Some(format!("redrive {job}"));

@@ -9,6 +9,7 @@
 //! | Find the letters that a request means | `requests.rs`, `process.rs` |
 //! | Retry, edit and archive letters | `act.rs`, `edit.rs` |
 //! | Act on exactly the letters that a user was shown | `preview.rs` |
+//! | Describe a request for the audit log | `audit.rs` |
 //! | Delete letters | `purge.rs` |
 //! | Publish archived messages again | `restore.rs` |
 //! | Read the whole body of a letter | `body.rs` |
@@ -18,6 +19,7 @@
 
 mod act;
 pub mod archiver;
+mod audit;
 mod body;
 mod catalogue;
 mod edit;

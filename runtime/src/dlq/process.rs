@@ -6,6 +6,7 @@ use std::{collections::HashMap, sync::Arc};
 use super::{
     Dlq, DlqError, Outcome, ScanCondition,
     act::{Action, RetryMode, Targets},
+    audit::AuditAction,
 };
 use crate::{
     config::{Categories, OnProcess, Queue},
@@ -56,7 +57,7 @@ impl Dlq {
         let mut outcome = Outcome::default();
         outcome.error = self.try_automatic_round(queue, &mut outcome).await.err();
         if outcome.removed() > 0 {
-            let change = outcome.to_change(AUTOMATIC_ACTOR, "process", queue, "");
+            let change = outcome.to_change(AUTOMATIC_ACTOR, AuditAction::Process, queue, "");
             self.store.audit(change).await;
         } else if let Some(error) = outcome.error {
             tracing::warn!(

@@ -1,10 +1,9 @@
 //! An operator's requests to a dead-letter queue. This file finds the letters that a request means,
-//! hands them to `act.rs`, and writes the result to the audit log.
+//! and hands them to `act.rs`. `audit.rs` puts the result into words.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use sha2::{Digest, Sha256};
 
 use super::{
     Dlq, DlqError, Preview, ScanCondition,
@@ -13,8 +12,7 @@ use super::{
 use crate::{
     config::{OnProcess, Queue},
     letters::Occurrences,
-    model::text,
-    storage::store::{Change, Filter, Outline, Page},
+    storage::store::{Filter, Outline, Page},
 };
 
 /// The caller who makes a request.
@@ -103,121 +101,6 @@ pub struct ActionCounts {
     pub retry: u64,
     pub archive: u64,
     pub keep: u64,
-}
-
-impl Request {
-    /// Returns the request's filter in words, if it has one.
-    fn selection(&self) -> Option<String> {
-        match self {
-            Self::RetryMatching(matching) | Self::ArchiveMatching(matching) => {
-                matching.description.clone()
-            }
-            Self::RetryByHeader { name, value, .. } => Some(format!("header {name} {value}")),
-            _ => None,
-        }
-    }
-
-    /// Returns the action and the detail for the audit log.
-    fn describe(&self) -> (&'static str, String) {
-        match self {
-            Self::RetryAll { max_letters } => ("retryAll", describe_limit(*max_letters)),
-            Self::RetryMatching(matching) => ("retryAll", matching.describe()),
-            Self::ArchiveMatching(matching) => ("archiveAll", matching.describe()),
-            Self::RetryPositions { start, end, .. } => {
-                ("retryByPosition", format!("{start} to {end}"))
-            }
-            Self::RetryByHeader {
-                name,
-                value,
-                max_letters,
-            } => {
-                let limit = describe_limit(*max_letters);
-                ("retryByHeader", format!("{name} = {value} {limit}"))
-            }
-            Self::Retry { ids } => ("retry", ids.join(" ")),
-            Self::Edit { id, body } => {
-                let hash = hex::encode(Sha256::digest(body));
-                ("edit", format!("{id}, to a body with sha256 {hash}"))
-            }
-            Self::Archive { ids } => ("archive", ids.join(" ")),
-            Self::Process { max_letters, .. } => ("process", describe_limit(*max_letters)),
-            Self::Purge(_) => ("purge", String::new()),
-            Self::ResumeScans => ("rescan", String::new()),
-        }
-    }
-}
-
-impl MatchingLetters {
-    fn describe(&self) -> String {
-        let description = self.description.as_deref().unwrap_or("every letter");
-        format!("{description} {}", describe_limit(self.max_letters))
-    }
-}
-
-fn describe_limit(limit: Option<u32>) -> String {
-    match limit {
-        Some(limit) => format!("at most {limit}"),
-        None => String::new(),
-    }
-}
-
-impl Outcome {
-    /// Returns the number of letters that have left the queue.
-    pub(super) fn removed(&self) -> u64 {
-        self.results.retried + self.results.archived + self.purged
-    }
-
-    /// Returns the audit log's entry for a request that had this outcome.
-    pub(super) fn to_change(
-        &self,
-        actor: &str,
-        action: &str,
-        queue: &Queue,
-        detail: &str,
-    ) -> Change {
-        let mut parts = Vec::new();
-        if action == "process" {
-            parts.push(format!(
-                "{} retried, {} archived",
-                self.results.retried, self.results.archived
-            ));
-        }
-        if let Some(error) = &self.error {
-            parts.push(format!("stopped part way: {error}"));
-        }
-        let detail = detail.trim();
-        if !detail.is_empty() {
-            parts.push(detail.to_owned());
-        }
-        Change {
-            actor: actor.to_owned(),
-            action: action.to_owned(),
-            queue: Some(queue.name.clone()),
-            count: self.removed(),
-            detail: parts.join("; "),
-            summary: self.summarize(action),
-            about: self.results.about.iter().cloned().collect(),
-        }
-    }
-
-    fn summarize(&self, action: &str) -> String {
-        let letters = text::count(self.removed(), "letter", "letters");
-        let done = match action {
-            "rescan" => "resumed the scans of the dead letters".to_owned(),
-            "purge" => format!("purged {letters}"),
-            "edit" => format!("edited and retried {letters}"),
-            "archive" | "archiveAll" => format!("archived {letters}"),
-            "process" => format!(
-                "processed {letters}: retried {} and archived {}",
-                self.results.retried, self.results.archived
-            ),
-            _ => format!("retried {letters}"),
-        };
-        match &self.error {
-            Some(error) => format!("{done}, and stopped part way ({error})"),
-            None => done,
-        }
-    }
 }
 
 impl Dlq {

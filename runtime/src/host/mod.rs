@@ -71,6 +71,7 @@ pub struct Host {
     pub monitor: Monitor,
     pub alerts: Alerts,
     pub archiver: Archiver,
+    pub archive: Arc<archive::Writer>,
     pub reloader: Reloader,
     pub sources: RunningSources,
     pub schedules: Schedules,
@@ -83,7 +84,6 @@ pub struct Host {
     /// When each component that is not healthy was first seen to be so.
     pub troubled_since: Mutex<HashMap<String, i64>>,
     recorder: Arc<Recorder>,
-    archive: Arc<archive::Writer>,
     destinations: Destinations,
     reports: Reports,
     queues: QueueRuntimes,

@@ -116,7 +116,10 @@ impl QueueRuntime {
             interval,
             self,
             |runtime| async move {
-                runtime.host.monitor.sample(&runtime.queue()).await;
+                let queue = runtime.queue();
+                let worker = runtime.host.worker.get();
+                let is_consuming = worker.is_some_and(|worker| !worker.is_standing_by(&queue.name));
+                runtime.host.monitor.sample(&queue, is_consuming).await;
             },
         );
         services.repeat(

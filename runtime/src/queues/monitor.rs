@@ -143,8 +143,8 @@ impl Monitor {
     }
 
     /// Takes a reading, and adds it to the queue's history. If one of the queues has been deleted,
-    /// this declares it again.
-    pub async fn sample(&self, queue: &Queue) {
+    /// this declares it again. `is_consuming` says whether this replica takes the queue's messages.
+    pub async fn sample(&self, queue: &Queue, is_consuming: bool) {
         let config = self.config.get();
         let mut reading = self.read(queue).await;
         if matches!(reading, Err(BrokerError::Missing(_)))
@@ -180,7 +180,9 @@ impl Monitor {
             ..Flow::default()
         };
         self.add_sample(queue, sample);
-        let flow = self.check_for_stall(&config, queue, flow).await;
+        let flow = self
+            .check_for_stall(&config, queue, flow, is_consuming)
+            .await;
         self.flows.lock().insert(queue.name.clone(), Some(flow));
     }
 
@@ -193,7 +195,13 @@ impl Monitor {
         }
     }
 
-    async fn check_for_stall(&self, config: &Config, queue: &Queue, mut flow: Flow) -> Flow {
+    async fn check_for_stall(
+        &self,
+        config: &Config,
+        queue: &Queue,
+        mut flow: Flow,
+        is_consuming: bool,
+    ) -> Flow {
         flow.follow(self.latest(queue), queue.consume);
         let Some(mut limit) = config.thresholds(queue).stall else {
             return flow;
@@ -206,16 +214,25 @@ impl Monitor {
             limit = timeouts.fold(limit, Duration::max);
         }
         if queue.consume && flow.consumers > 0 && flow.is_still_after(millis(limit)) {
-            flow.moved_at = flow
-                .moved_at
-                .max(self.last_settled_anywhere(queue, &flow).await);
+            match self.last_settled_anywhere(queue, &flow).await {
+                Some(at) => flow.moved_at = flow.moved_at.max(at),
+                // This replica would itself have seen a message leave.
+                None if is_consuming => {}
+                None => {
+                    return Flow {
+                        has_ever_moved: false,
+                        ..flow
+                    };
+                }
+            }
         }
         flow.stalled_since = flow.is_still_after(millis(limit)).then_some(flow.moved_at);
         flow
     }
 
     /// Returns the latest time at which another replica may have settled a delivery, or 0.
-    async fn last_settled_anywhere(&self, queue: &Queue, flow: &Flow) -> i64 {
+    /// Returns `None` if the store does not answer.
+    async fn last_settled_anywhere(&self, queue: &Queue, flow: &Flow) -> Option<i64> {
         let filter = CountFilter {
             queue: &queue.name,
             since: flow.moved_at - MINUTE_MS,
@@ -225,9 +242,9 @@ impl Monitor {
             by: None,
         };
         let read = tokio::time::timeout(Self::INTERVAL, self.store.counts(&filter, u32::MAX));
-        let minutes = read.await.ok().and_then(Result::ok).unwrap_or_default();
+        let minutes = read.await.ok()?.ok()?;
         let latest = minutes.last();
-        latest.map_or(0, |minute| flow.read_at.min(minute.at + MINUTE_MS))
+        Some(latest.map_or(0, |minute| flow.read_at.min(minute.at + MINUTE_MS)))
     }
 
     /// Returns the queue's latest reading, unless it failed or is old.

@@ -14,7 +14,7 @@ pub struct Flow {
     pub settled: u64,
     /// When the queue was last seen to be empty or moving.
     pub moved_at: i64,
-    /// Whether it has been seen so in any of the readings in a row that lead up to this one.
+    /// Whether it has been seen so since the last time that its state was not known.
     pub has_ever_moved: bool,
     pub stalled_since: Option<i64>,
 }

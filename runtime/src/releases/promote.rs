@@ -173,23 +173,25 @@ impl Releases {
     async fn apply(
         &self,
         actor: &str,
-        config: &config::Plugin,
+        plugin: &config::Plugin,
         action: ReleaseAction,
         current: &Release,
         next: Release,
         codes: Vec<Arc<Code>>,
     ) -> Result<Release, ReleaseError> {
-        let plugin = next.plugin.clone();
-        if !self.revise(actor, config, action, current, next).await? {
-            let why = format!("the release of {plugin} has just changed; look at it again");
+        if !self.revise(actor, plugin, action, current, next).await? {
+            let why = format!(
+                "the release of {} has just changed; look at it again",
+                plugin.name
+            );
             return Err(ReleaseError::Conflict(why));
         }
         let compiled = Compiled {
-            plugin: &plugin,
+            plugin: &plugin.name,
             codes: &codes,
         };
         self.follow(Some(compiled)).await?;
-        Ok(self.release(&plugin).await?)
+        Ok(self.release(&plugin.name).await?)
     }
 }
 

@@ -66,13 +66,13 @@ async fn check_components(host: &Host) -> Components {
     let config = host.config.get();
     let queues = &config.queues;
     let (ping, depths, store_check, sources, holds) = tokio::join!(
-           biased;
-           with_timeout(host.broker.ping()),
-           join_all(queues.iter().map(|queue| read_depth(host, queue))),
-           with_timeout(host.store.check()),
-           super::sources::health(host),
-    Holds::read(host),
-       );
+        biased;
+        with_timeout(host.broker.ping()),
+        join_all(queues.iter().map(|queue| read_depth(host, queue))),
+        with_timeout(host.store.check()),
+        super::sources::health(host),
+        Holds::read(host),
+    );
     let flow = flow::health(host, &holds, ping.is_ok());
     let mut broker = broker_health(host, ping.err(), &depths);
     broker.component = dated(host, "broker", broker.component);
@@ -338,7 +338,13 @@ fn channels_health(host: &Host) -> Option<Component> {
 
 fn archive_health(host: &Host) -> Component {
     if let Some(problem) = host.archiver.current_error() {
-        return Component::degraded(problem, troubles::ARCHIVE);
+        let is_of_folder = host.archive.current_error().is_some();
+        let trouble = if is_of_folder {
+            troubles::ARCHIVE
+        } else {
+            troubles::ARCHIVE_QUEUE
+        };
+        return Component::degraded(problem, trouble);
     }
     if !host.runs(Part::Archive) {
         return Component::healthy("not run by this process");

@@ -4,7 +4,7 @@ use crate::admin::types::Trouble;
 
 pub const BROKER_LOST: Trouble = Trouble {
     impact: "no task runs, and unfinished tasks are delivered again when the broker is back",
-    advice: "check RabbitMQ, the network and `broker.url`; the host reconnects by itself",
+    advice: "check RabbitMQ, the network and `broker.urls`; the host reconnects by itself",
 };
 
 pub const BROKER_BLOCKED: Trouble = Trouble {
@@ -80,6 +80,11 @@ pub const HISTORY_DROPPED: Trouble = Trouble {
 pub const ARCHIVE: Trouble = Trouble {
     impact: "expired letters stay on the broker, and no letter can be archived or edited",
     advice: "make `archive.path` writable, or free space on its disk",
+};
+
+pub const ARCHIVE_QUEUE: Trouble = Trouble {
+    impact: "expired letters stay on the broker, and are not written to files",
+    advice: "see the component `broker`, and mend the archive queue if that is healthy",
 };
 
 pub const MAIL: Trouble = Trouble {

@@ -61,6 +61,7 @@ pub async fn overview(
     });
     problems.extend(health.iter().flat_map(problems::of_components));
     let mut queues = Vec::new();
+    let mut has_unreadable_queue = false;
     for (queue, facts) in config.queues.iter().zip(facts) {
         let facts = facts.map_err(|error| warning = Some(error)).ok();
         let holds = holds.visible_on(&config, queue, partner);
@@ -79,13 +80,9 @@ pub async fn overview(
         };
         problems.extend(about.list(&holds, host.monitor.latest(queue), overview.letters));
         queues.push(overview);
+        has_unreadable_queue |= host.monitor.is_unreadable(queue);
     }
-    if partner.is_some()
-        && config
-            .queues
-            .iter()
-            .any(|queue| host.monitor.is_unreadable(queue))
-    {
+    if partner.is_some() && has_unreadable_queue {
         problems.push(problems::outage_for_partner());
     }
 

@@ -58,12 +58,16 @@ impl Problem {
 }
 
 /// Returns a problem for each component that is not healthy. `dlq` and `flow` are left out, because
-/// each queue reports those in more detail.
+/// each queue reports those in more detail. While the broker is down, so are `plugins` and `archive`,
+/// which then always fail with it.
 pub fn of_components(health: &HealthReply) -> Vec<Problem> {
     let mut problems = Vec::new();
+    let broker = &health.components.broker;
+    let is_broker_down = broker.component.status == Status::Unhealthy && !broker.blocked;
     for (name, component) in health.components.by_name() {
         let severity = match component.status {
             _ if matches!(name.as_str(), "dlq" | "flow") => continue,
+            _ if is_broker_down && matches!(name.as_str(), "plugins" | "archive") => continue,
             Status::Healthy => continue,
             Status::Degraded => AlertSeverity::Warning,
             Status::Unhealthy => AlertSeverity::Critical,

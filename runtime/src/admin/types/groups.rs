@@ -26,6 +26,9 @@ pub struct GroupsReply {
     /// How many groups have matching letters, on all pages.
     #[serde(default)]
     pub total: i64,
+    /// Whether no letter has the whole text of the search, so that each word was looked for.
+    #[serde(default)]
+    pub by_words: bool,
     /// When the list was last known to match the queue.
     pub as_of: Option<String>,
     /// Why the list may not match the queue now.

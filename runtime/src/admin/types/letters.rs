@@ -31,6 +31,9 @@ pub struct LettersReply {
     pub messages: Vec<LetterReply>,
     /// How many letters match, on all pages.
     pub total: i64,
+    /// Whether no letter has the whole text of the search, so that each word was looked for.
+    #[serde(default)]
+    pub by_words: bool,
     /// When the list was last known to match the queue.
     pub as_of: Option<String>,
     /// Why the list may not match the queue now.

@@ -17,7 +17,7 @@ macro_rules! with_selection_fields {
             /// A failure group's id.
             pub group: Option<String>,
             /// Text to find in the id, reason, properties, headers or body, in any letter case.
-            /// If no letter has the whole text, each of its words is looked for.
+            /// If no letter has the whole text, a list or a preview looks for each of its words.
             #[serde(alias = "q")]
             pub search: Option<String>,
             pub category: Option<String>,

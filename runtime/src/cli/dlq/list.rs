@@ -17,6 +17,8 @@ use crate::{
 
 const TASK_TYPE_WIDTH: usize = 32;
 const PARTNER_WIDTH: usize = 16;
+const BY_WORDS: &str = "no letter has the whole text, so these have each of its words; a command that \
+    changes letters goes only by the whole text";
 
 /// The arguments of `wharfage dlq list`.
 #[derive(clap::Args)]
@@ -68,6 +70,7 @@ pub async fn letters(client: &Client, args: ListArgs) -> Result<()> {
 fn print_letters(page: &LettersReply, selection: &Selection) -> Result<()> {
     let warning = page.warning.as_deref();
     print_warning(warning);
+    print_warning(page.by_words.then_some(BY_WORDS));
     output::page(
         [
             "#",
@@ -115,6 +118,7 @@ pub async fn groups(client: &Client, args: GroupsArgs) -> Result<()> {
 fn print_groups(page: &GroupsReply, selection: &Selection, limit: u32) -> Result<()> {
     let warning = page.warning.as_deref();
     print_warning(warning);
+    print_warning(page.by_words.then_some(BY_WORDS));
     output::page(
         [
             "GROUP",

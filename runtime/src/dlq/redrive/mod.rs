@@ -2,7 +2,7 @@
 //!
 //! A job lives in the store, and any replica can take its next step. No scan stays open between two
 //! steps. This file starts, cancels and schedules the jobs. `step.rs` carries out one step, and
-//! `pacing.rs` decides what that step should be. `rate.rs` spaces out a batch's letters.
+//! `pacing.rs` decides what that step should be. `rate.rs` keeps the job to its rate.
 
 mod pacing;
 mod rate;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::rate::letters_in;
 use crate::storage::store::Counts;
 
 const FIRST_BATCH_SIZE: u32 = 10;
@@ -64,9 +65,8 @@ fn max_under_way(recent: Counts) -> u64 {
 /// Returns twice the size of the last batch, up to a second's worth of letters at one for each
 /// `interval`. A deep queue is slow to scan, so its batches may grow to ten seconds' worth.
 pub fn next_batch_size(last_size: u32, interval: Duration, scan_duration: Duration) -> u32 {
-    let period = (4 * scan_duration).clamp(Duration::from_secs(1), Duration::from_secs(10));
-    let max_size = (period.as_secs_f64() / interval.as_secs_f64()).round() as u32;
-    let max_size = max_size.max(1);
+    let seconds = (2 * scan_duration.as_secs()).clamp(1, 10);
+    let max_size = letters_in(Duration::from_secs(seconds), interval);
     last_size
         .saturating_mul(2)
         .clamp(FIRST_BATCH_SIZE.min(max_size), max_size)
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn batches_grow_up_to_the_rate() {
         assert_eq!(first_five_batch_sizes(20, 100), [10, 20, 40, 50, 50]);
-        assert_eq!(first_five_batch_sizes(20, 500), [10, 20, 40, 80, 100]);
+        assert_eq!(first_five_batch_sizes(20, 1500), [10, 20, 40, 80, 100]);
         assert_eq!(first_five_batch_sizes(60_000, 100), [1; 5]);
     }
 }

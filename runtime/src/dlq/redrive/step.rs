@@ -182,13 +182,14 @@ impl Dlq {
 
         let sent = results.retried_ids.len() as u32;
         if sent > 0 {
-            let (waited, until_next_turn) = pacer.waited_and_remaining().await;
+            let scan_duration = began
+                .elapsed()
+                .saturating_sub(pacer.waited() + results.lock_wait);
             job.batches += 1;
             job.sent_at = now_ms();
             job.emptied_at = 0;
-            job.due_at = now_ms() + millis(until_next_turn);
-            job.next_batch =
-                pacing::next_batch_size(sent, interval, began.elapsed().saturating_sub(waited));
+            job.due_at = now_ms() + millis(pacer.pause());
+            job.next_batch = pacing::next_batch_size(sent, interval, scan_duration);
         }
         let mut outcomes = Vec::new();
         for id in results.retried_ids {

@@ -96,7 +96,7 @@ impl Store {
         )
         .append_if("AND queue = ?", filter.queue.as_deref());
         let select = self.with_subject(select, &filter.subject, "at");
-        let columns = ["actor", "action", "summary", "detail", "about"];
+        let columns = ["actor", "action", "summary", "detail"];
         let select = with_words(select, &columns, filter.text.as_deref())
             .append("ORDER BY at DESC, id DESC");
         let rows = self.db.read(page.apply(select)).await?;

@@ -180,7 +180,7 @@ impl Store {
         let name = sql!(
             "INSERT INTO wharfage_version_names
              SELECT $1, $2, COALESCE(MAX(number), 0) + 1, $3 FROM wharfage_version_names
-             WHERE plugin = $1 ON CONFLICT (plugin, digest) DO UPDATE SET label = $3",
+             WHERE plugin = $1 ON CONFLICT (plugin, digest) DO UPDATE SET label = $3 WHERE $3 <> ''",
             &*plugin.name,
             &*version.digest,
             &*version.label,

@@ -1,8 +1,8 @@
 //! The tasks of ordered queues that are in wait queues, and the keys that those tasks block.
 
-use uuid::Uuid;
-
 use std::collections::BTreeMap;
+
+use uuid::Uuid;
 
 use super::{Page, Store, StoreError, optional_name};
 use crate::{
