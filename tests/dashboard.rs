@@ -159,7 +159,8 @@ async fn an_operator_sees_a_sources_lag_and_releases_a_blocked_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_action_does_once_what_its_dialog_showed_and_loses_no_typing() {
-    let rig = Rig::new(OTHER_QUEUE).await;
+    let labels = "queues.q.labels = { customer = '/customer' }";
+    let rig = Rig::new(&format!("{labels}\n{OTHER_QUEUE}")).await;
     let host = rig.start().await;
     rig.write("fix.wasm", test_plugin(1));
 

@@ -233,6 +233,30 @@ async fn a_breaker_that_closes_releases_its_tasks_and_so_does_a_restart() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_hurried_task_probes_its_breaker_and_no_other() {
+    let route = "plugins.test.concurrency = 1
+        [[routes]]
+        queue = 'q'
+        task_type = 'TEST'
+        handler = 'test'
+        breaker = { failures = 1, probe_every = '30m' }";
+    let rig = Rig::new(&format!("{ONE_HOUR}{route}")).await;
+    let host = rig.start().await;
+    rig.send([fails_once("a", "ACME"), fails_once("r", "RIVAL")])
+        .await;
+    host.wait_for("breaker opened", 2).await;
+    rig.send(vec![json!({"partner": "ACME"}); 3]).await;
+    host.wait_for("held", 3).await;
+
+    let filter = json!({"partner": "ACME", "state": "held"});
+    assert_eq!(hurry(&host, &rig, filter).await, 3);
+    host.wait_for("done", 3).await;
+
+    rig.send([json!({"id": "later", "partner": "RIVAL"})]).await;
+    timeline_when(&host, &rig, "later", "held").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_later_tasks_of_a_key_follow_when_its_first_is_hurried_or_released() {
     let mut rig = Rig::new(
         "queues.q = { order_by = '/key', retry.delays = ['5s', '30m'] }

@@ -145,4 +145,5 @@ async fn a_lost_broker_or_store_is_a_problem_and_what_it_hides_is_unknown() {
     })
     .await;
     assert_eq!(own["cause"], "the host cannot reach its queues");
+    assert!(own["since"].is_string());
 }

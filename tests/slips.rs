@@ -143,3 +143,16 @@ async fn a_body_comes_out_as_it_went_in_and_an_edit_that_no_route_takes_changes_
     assert_eq!(rig.archive_files().len(), 0);
     assert_eq!(rig.json("dlq list q --refresh")["messages"], letters);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partner_that_only_another_process_has_seen_is_paused_without_a_doubt() {
+    let mut rig = Rig::new("").await;
+    let mut host = rig.start().await;
+    rig.send([json!({"partner": "GLOBEX"})]).await;
+    host.wait_for("done", 1).await;
+    host.stop().await;
+
+    let _host = rig.start_for_commands().await;
+    let reply = rig.ok("pause q --partner GLOBEX");
+    assert!(reply.ends_with("becomes a dead letter\n"), "{reply}");
+}

@@ -111,6 +111,15 @@ async function theScreensOfLetters() {
   await dismissNotices();
 }
 
+async function anEmptyListOnAPhone() {
+  await page.setViewportSize({ width: 360, height: 740 });
+  await open({ q: "no such text" });
+  await expectText("#list", "No dead letter matches");
+  await audit("an empty list on a phone");
+  await page.setViewportSize({ width: 360, height: 740 });
+  await auditScreen("tasks", "Tasks");
+}
+
 async function thePartnersHome() {
   await signOut();
   await signIn(tokens.partner);
@@ -132,6 +141,7 @@ await run(
   theScreensOfTheHost,
   theScreensOfTasks,
   theScreensOfLetters,
+  anEmptyListOnAPhone,
   thePartnersHome,
   aLostHost,
 );

@@ -78,14 +78,14 @@ async function aPromoteAsksAgainWhenItsCanaryWasRolledBack() {
   await expectText("#ask", "Canary now");
   await api("plugins/test/rollback", { version });
   await dialog.getByLabel("Percentage").fill("90");
-  await button("Promote", dialog).click();
+  await button("Promote to 90% as a canary", dialog).click();
   await expectText("#ask", new RegExp(`no longer the canary.*${ASKED_AGAIN}`));
   assert.equal(await dialog.getByLabel("Percentage").inputValue(), "90");
   const { active, canary } = await api("plugins/test");
   assert.deepEqual([active, canary], ["file", null]);
 
   await dialog.getByLabel("Percentage").fill("100");
-  await confirm("Promote anyway");
+  await confirm("Promote to 100% anyway");
 }
 
 async function aRollbackSaysWhichVersionWillServe() {
@@ -104,10 +104,37 @@ async function theWholeQueueIsPausedOnlyWhenItIsChosen() {
   await expectText("#ask", "Name a partner or a route, or choose the whole queue");
   assert.deepEqual(await pauses(), []);
 
+  await dialog.getByLabel("Partner").fill("ACME");
+  await dialog.getByLabel("The whole queue").check();
+  await dialog.getByLabel("Only some tasks").check();
+  await button("Pause ACME", dialog).waitFor();
   await dialog.getByLabel("The whole queue").check();
   await confirm("Pause the whole queue");
   await button("Resume…", row("The whole queue")).click();
   await confirm("Resume");
+  await dismissNotices();
+}
+
+async function aSecondEnterConfirmsNothing() {
+  await open({ tab: "archive" });
+  await page.locator(".row-link").first().click();
+  await button("Restore…", drawer).press("Enter");
+  await expectText("#ask", "Restore 1 letter?");
+  await expectText("#ask :focus", "Cancel");
+  await page.keyboard.press("Enter");
+  await dialog.waitFor({ state: "hidden" });
+  await button("Close", drawer).click();
+}
+
+async function archivingWhatMatchesSparesTheRest() {
+  await addLetters([{ customer: "C1" }, { customer: "C1" }, { customer: "C2" }]);
+  const before = (await letters()).length;
+  await open({ "label.customer": "C1" });
+  await button("Archive matching…").click();
+  await expectText("#ask", /Archive 2 letters\?.*C1/i);
+  await confirm("Archive");
+  assert.equal((await letters()).length, before - 2);
+  assert.equal((await letters({ "label.customer": "C2" })).length, 1);
   await dismissNotices();
 }
 
@@ -196,6 +223,8 @@ await run(
   aPromoteAsksAgainWhenItsCanaryWasRolledBack,
   aRollbackSaysWhichVersionWillServe,
   theWholeQueueIsPausedOnlyWhenItIsChosen,
+  aSecondEnterConfirmsNothing,
+  archivingWhatMatchesSparesTheRest,
   aFormSurvivesARefusal,
   anEditSurvivesEverythingButCancel,
   aDoubleClickOnCloseOnlyCloses,

@@ -1,7 +1,7 @@
 // Drives the dashboard as a viewer and then as an admin, on a host that has 61 dead letters.
 
 import assert from "node:assert/strict";
-import { markup, queue, tokens, url } from "./host.js";
+import { api, markup, queue, tokens, url } from "./host.js";
 import {
   button,
   confirm,
@@ -76,6 +76,7 @@ async function aLetterSurvivesAReloadAndIsShownExactly() {
   await button("Retry…", drawer).click();
   await confirm("Retry");
   await expectText("#notices", /Retried 1 letter.*1 succeeded/);
+  assert.match((await api("audit")).entries[0].summary, /retried 1 letter \(task .+\)/);
   await expectText("#list", "No dead letter matches");
   await dismissNotices();
 }

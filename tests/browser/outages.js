@@ -19,7 +19,8 @@ async function allIsWellAtFirst() {
 
 async function aLostBrokerComesFirstAndItsFiguresAreUnknown() {
   await askTest("cut the broker");
-  await expectText(WORST_PROBLEM, /Critical.*broker/i);
+  await expectText(WORST_PROBLEM, /Critical.*Broker unhealthy/);
+  await expectText("#queues td[data-heading=State]", "Outage");
   await expectText("#queues td[data-heading=Ready]", "unknown");
   await assertNoText("body", ALL_CLEAR);
   await link("Open health").first().click();
@@ -40,7 +41,7 @@ async function aLostStoreMarksWhatIsShownAsOutOfDate() {
   await expectText("#list", /Out of date: this is from .*\d\d:\d\d:\d\d.*kept/);
 
   await tab("Holds").click();
-  await expectText("main", "This cannot be shown");
+  await expectText(".panel", /Waiting tasksThis cannot be shown.*cannot read its store/);
   await assertNoText("main", "No task is waiting");
   await tab("Overview").click();
   await expectText("#queues td[data-heading=Held]", "unknown");

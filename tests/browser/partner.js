@@ -46,7 +46,7 @@ async function thePartnerUploadsTriesAndPromotesAFix() {
 
   await button("Promote…").click();
   await dialog.getByLabel("Percentage").fill("100");
-  await confirm("Promote");
+  await confirm("Promote to 100%");
   await expectText("#list", "was promoted");
   await tab("Overview").click();
   await expectText(".releases li", /fix\.wasm.*by acme at .*\d\d:\d\d/);

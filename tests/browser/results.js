@@ -13,6 +13,10 @@ async function assertShowsNoHash(locator) {
   assert.doesNotMatch(await locator.innerText(), HASH);
 }
 
+async function expectOnlyRivalsRows() {
+  await page.locator("#list tbody", { hasText: "bad-order", hasNotText: "ACME" }).waitFor();
+}
+
 async function aGroupShowsEachOfItsReasons() {
   const reasons = ["invalid postcode", "invalid postcode", "invalid postcode", "invalid weight"];
   await addLetters(times(8, (n) => ({ partner: "RIVAL", fail: { reason: reasons[n % 4], code: "bad-order" } })));
@@ -76,8 +80,7 @@ async function aRedriveCountsTheLettersThatItSkipped() {
   await expectText("#list tr", "18 of 20 succeeded, 2 skipped");
 
   await filter("Partner").fill("RIVAL");
-  await row("ACME").waitFor({ state: "detached" });
-  await row("RIVAL").waitFor();
+  await expectOnlyRivalsRows();
 }
 
 async function aVersionIsGreenOnlyWhileItWorks() {
@@ -93,6 +96,14 @@ async function aVersionIsGreenOnlyWhileItWorks() {
   assert.equal(await row("broken.wasm").locator(".good").count(), 0);
 }
 
+async function aRollbackWarnsOfAVersionThatFailed() {
+  await api("plugins/test/promote", { version: "file" });
+  await row(/configured file.*Active/i).waitFor();
+  await button("Roll back…").click();
+  await expectText("#ask", /Most of the latest runs of .*broken\.wasm.* have failed/);
+  await confirm("Cancel");
+}
+
 async function theAuditLogHasNames() {
   await tab("Audit log").click();
   await expectText("#list tr", "v1 (broken.wasm) was promoted");
@@ -100,8 +111,7 @@ async function theAuditLogHasNames() {
   await assertShowsNoHash(page.locator("#list"));
 
   await filter("Partner").fill("RIVAL");
-  await row("ACME").first().waitFor({ state: "detached" });
-  await row("bad-order").first().waitFor();
+  await expectOnlyRivalsRows();
 }
 
 await run(
@@ -112,5 +122,6 @@ await run(
   resumeSaysThatAnotherPauseStillHolds,
   aRedriveCountsTheLettersThatItSkipped,
   aVersionIsGreenOnlyWhileItWorks,
+  aRollbackWarnsOfAVersionThatFailed,
   theAuditLogHasNames,
 );

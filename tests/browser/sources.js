@@ -11,6 +11,7 @@ async function aSourceShowsItsLagAndItsProblem() {
   await signIn(tokens.admin);
   await tab("Sources").click();
   await expectText("#list tr", "Partition 0 of events, at offset 1, is 3 behind");
+  await expectText("#list td[data-heading=Lag]", /^3$/);
   await expectText("#list", "0 0 1 1 * in Europe/Warsaw");
   await expectText("#banners", "the queue turned it away");
   assert.equal(await tab("Blocked keys").count(), 0);

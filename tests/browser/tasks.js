@@ -41,6 +41,8 @@ async function heldTasksAreCountedAndAreNotCalledRetrying() {
   await tab("Holds").click();
   await expectText("#list tr", /ACME on route callsBreaker open.*503/);
   await expectText("#list td[data-heading=Held]", /^6$/);
+  await tab("Plugins").click();
+  await expectText("#list .badge", /Active, (breaker open|failing)/);
   await tab("Health").click();
   await expectText("#list tr", /Flow of tasksDegraded.*For messages.*What to do/);
 }
@@ -76,6 +78,32 @@ async function aWaitingTaskIsFoundAndRunNow() {
   await expectText(".timeline", /Failed.*Run early by ops.*Succeeded.*attempt 2/);
   await dismissNotices();
   await button("Close", drawer).click();
+}
+
+async function runningSomeTasksNowSparesTheOthers() {
+  const fail = { reason: "the depot timed out", times: 1 };
+  const owners = [{ partner: "INITECH", customer: "C1" }, { partner: "INITECH", customer: "C2" }, {}];
+  await send(owners.map((owner, n) => ({ ...owner, id: `depot-${n}`, fail })));
+  await waitForTasks(3, { search: "depot", state: "retrying" });
+
+  await open({ tab: "holds" });
+  const noPartner = page
+    .locator(".panel", { hasText: "Waiting tasks" })
+    .locator("tbody tr", { hasNotText: /ACME|INITECH/ });
+  await button("Run now…", noPartner).click();
+  await expectText("#ask", "No partner");
+  await confirm("Run now");
+  await waitForTasks(1, { id: "depot-2", state: "succeeded" });
+  await expectText("#notices", "Hurried 1 task");
+  await dismissNotices();
+
+  await open({ tab: "tasks", state: "retrying", partner: "INITECH", "label.customer": "C1" });
+  await button("Run these now…").click();
+  await confirm("Run now");
+  await waitForTasks(1, { id: "depot-0", state: "succeeded" });
+  await expectText("#notices", "Hurried 1 task");
+  await waitForTasks(1, { id: "depot-1", state: "retrying" });
+  await dismissNotices();
 }
 
 async function aDeadTaskLeadsToItsRecordingAndItsLetter() {
@@ -143,6 +171,7 @@ await run(
   heldTasksAreCountedAndAreNotCalledRetrying,
   thePartnerSeesItsOwnOutage,
   aWaitingTaskIsFoundAndRunNow,
+  runningSomeTasksNowSparesTheOthers,
   aDeadTaskLeadsToItsRecordingAndItsLetter,
   aRetrySaysHowItEnded,
   anArchivedLetterIsFoundOpenedAndRestored,

@@ -149,7 +149,7 @@ pub fn health(host: &Host, holds: &Holds, is_broker_reachable: bool) -> Componen
     let mut stalls = Vec::new();
     let mut unread = Vec::new();
     for queue in &host.config.get().queues {
-        if is_broker_reachable && host.monitor.is_unreadable(queue) {
+        if is_broker_reachable && host.monitor.unreadable_since(queue).is_some() {
             unread.push(format!("the depth of {} could not be read", queue.name));
         }
         if let Some(flow) = host.monitor.latest(queue)

@@ -95,9 +95,12 @@ pub async fn pause(
 ) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
     check_can_pause(&body, &host.config.get(), &queue)?;
+    host.history.write_counts().await;
     let hint = match &body.partner {
-        Some(partner) => unknown_partner_hint(&host, partner).unwrap_or_default(),
-        None => String::new(),
+        Some(partner) if !host.store.has_counts(&queue.name, partner).await? => {
+            unknown_partner_hint(&host, partner).unwrap_or_default()
+        }
+        _ => String::new(),
     };
 
     let pause = to_pause(body, &queue, caller.name);

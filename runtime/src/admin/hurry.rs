@@ -64,6 +64,19 @@ pub async fn hurry(
     }))
 }
 
+/// Whoever hurries held tasks wants to know whether a fix has worked, so one of them gets to run.
+fn probe_breakers(host: &Host, queue: &Queue, filter: &TaskFilter) {
+    let Some(worker) = host.worker.get() else {
+        return;
+    };
+    let route = filter.route.as_ref();
+    worker.scheduler.probe_now(|breaker| {
+        breaker.queue == queue.name
+            && route.is_none_or(|route| *route == breaker.route)
+            && filter.allows_partner(breaker.partner.as_deref())
+    });
+}
+
 async fn hurry_and_audit(
     host: &Host,
     queue: &Arc<Queue>,
@@ -71,6 +84,7 @@ async fn hurry_and_audit(
     filter: &TaskFilter,
     description: String,
 ) -> Result<Moved, ApiError> {
+    probe_breakers(host, queue, filter);
     let mut moved = Moved::default();
     let result = host.hurrier.hurry(&actor, queue, filter, &mut moved).await;
     if result.is_ok() || moved.count > 0 {

@@ -150,6 +150,8 @@ pub fn describe(selection: &impl Serialize) -> Option<String> {
         if let Some(labels) = value.as_object() {
             let condition = |(label, value)| format!("{label} {}", text::of_json(value));
             conditions.extend(labels.iter().map(condition));
+        } else if name == "partner" && value == "" {
+            conditions.push("no partner".to_owned());
         } else if !value.is_null() {
             conditions.push(format!("{name} {}", text::of_json(value)));
         }

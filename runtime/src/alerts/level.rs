@@ -18,9 +18,11 @@ const LOW_READINGS_TO_RECOVER: u32 = 3;
     Ord,
     serde::Serialize,
     serde::Deserialize,
+    strum::Display,
     utoipa::ToSchema,
 )]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Healthy,
     Degraded,

@@ -125,7 +125,10 @@ impl Outcome {
     }
 
     fn summarize(&self, action: AuditAction) -> String {
-        let letters = text::count(self.removed(), "letter", "letters");
+        let mut letters = text::count(self.removed(), "letter", "letters");
+        if let ([task], 1) = (&self.results.tasks[..], self.removed()) {
+            letters += &format!(" (task {})", task.id);
+        }
         let done = match action {
             AuditAction::Rescan => "resumed the scans of the dead letters".to_owned(),
             AuditAction::Purge => format!("purged {letters}"),

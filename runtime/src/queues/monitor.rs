@@ -45,8 +45,8 @@ pub struct Monitor {
     topology: Arc<Topology>,
     dlq: Arc<Dlq>,
     store: Arc<Store>,
-    /// Each work queue's latest reading, which is `None` if that reading failed.
-    flows: Mutex<HashMap<String, Option<Flow>>>,
+    /// Each work queue's latest reading, or the time since which its readings have failed.
+    flows: Mutex<HashMap<String, Result<Flow, i64>>>,
     /// The samples of each work queue, oldest first.
     history: Mutex<HashMap<String, VecDeque<Sample>>>,
     /// For each work queue, the queues whose depths are in the metrics.
@@ -155,7 +155,8 @@ impl Monitor {
         }
         let Ok(reading) = reading else {
             self.keep_depths(&queue.name, &[]);
-            self.flows.lock().insert(queue.name.clone(), None);
+            let since = self.unreadable_since(queue).unwrap_or_else(now_ms);
+            self.flows.lock().insert(queue.name.clone(), Err(since));
             return;
         };
         if queue.order_by.is_some() && reading.consumers > 1 {
@@ -183,7 +184,7 @@ impl Monitor {
         let flow = self
             .check_for_stall(&config, queue, flow, is_consuming)
             .await;
-        self.flows.lock().insert(queue.name.clone(), Some(flow));
+        self.flows.lock().insert(queue.name.clone(), Ok(flow));
     }
 
     fn add_sample(&self, queue: &Queue, sample: Sample) {
@@ -249,14 +250,16 @@ impl Monitor {
 
     /// Returns the queue's latest reading, unless it failed or is old.
     pub fn latest(&self, queue: &Queue) -> Option<Flow> {
-        let flow = (*self.flows.lock().get(&queue.name)?)?;
+        let flow = self.flows.lock().get(&queue.name)?.ok()?;
         (now_ms() - flow.read_at < MAX_READING_AGE_MS).then_some(flow)
     }
 
-    /// Returns whether the host has tried to read the queue, and has no current reading.
-    pub fn is_unreadable(&self, queue: &Queue) -> bool {
-        let has_tried = self.flows.lock().contains_key(&queue.name);
-        has_tried && self.latest(queue).is_none()
+    /// If the host has tried to read the queue and has no current reading, this returns since when.
+    pub fn unreadable_since(&self, queue: &Queue) -> Option<i64> {
+        match *self.flows.lock().get(&queue.name)? {
+            Ok(flow) => (now_ms() - flow.read_at >= MAX_READING_AGE_MS).then_some(flow.read_at),
+            Err(since) => Some(since),
+        }
     }
 
     /// Asks the broker for the depths of a work queue and its related queues, and updates their

@@ -174,6 +174,15 @@ export class Reader {
     }
   }
 
+  /**
+   * @param {string} path
+   * @param {number} ageMs
+   */
+  loadIfOlder(path, ageMs) {
+    const read = this.#reads.get(path);
+    if (read?.isDue(true) && Date.now() - read.loadedAt >= ageMs) void read.load();
+  }
+
   /** @param {{rescan?: boolean}} [options] */
   loadAll(options) {
     for (const read of this.#reads.values()) void read.load(options);

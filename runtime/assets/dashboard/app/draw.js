@@ -55,7 +55,12 @@ export function draw(session, { signIn, signOut }) {
     showModal(dialog, session.dialog?.view());
   });
   dialog.onkeydown = (event) => session.dialog?.onKeyDown(event);
-  dialog.oncancel = () => session.dialog?.close();
+  // A phone's Back gesture sends this event, and no key.
+  dialog.oncancel = (event) => {
+    event.preventDefault();
+    if (event.cancelable) session.dialog?.dismiss();
+    else session.dialog?.close();
+  };
 }
 
 /**

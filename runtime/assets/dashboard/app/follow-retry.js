@@ -86,6 +86,8 @@ async function lookUp(session, queue, { id, partner, retriedAt }) {
 
   const task = reply.tasks.find((found) => found.partner === partner);
   const hasResult = task !== undefined && Date.parse(task.updatedAt) > Date.parse(retriedAt);
+  const hasGap = reply.gaps.some(({ until }) => Date.parse(until) >= Date.parse(retriedAt));
+  if (!hasResult && hasGap) return { outcome: "unknown", reason: "History has a gap since the retry." };
   if (!hasResult) return { outcome: "pending", reason: null };
   const outcome = task.state in OUTCOMES ? /** @type {Progress["outcome"]} */ (task.state) : "unknown";
   return { outcome, reason: task.reason };

@@ -2,6 +2,7 @@
 // or a result, so ending the session forgets them all, and aborts every request.
 
 import { Client } from "../api/client.js";
+import * as paths from "../api/paths.js";
 import { Reader } from "../api/reader.js";
 import { FIRST_PAGE, NO_DETAIL, currentAddress, href, isTyping } from "../lib/address.js";
 
@@ -9,6 +10,7 @@ import { FIRST_PAGE, NO_DETAIL, currentAddress, href, isTyping } from "../lib/ad
 /** @import { Notice } from "./notices.js" */
 
 const TICK_MS = 1000;
+const HIDDEN_INTERVAL_MS = 30_000;
 const TYPING_DELAY_MS = 200;
 
 export class Session {
@@ -80,7 +82,11 @@ export class Session {
 
   /** Each tick also draws the page, because ages and countdowns change without any reply. */
   #tick() {
-    if (document.hidden) return;
+    if (document.hidden) {
+      // The title of a tab in the background shows the number of problems.
+      if (this.isLive) this.reader.loadIfOlder(paths.overview, HIDDEN_INTERVAL_MS);
+      return;
+    }
     this.reader.loadDue(this.isLive);
     this.redraw();
   }

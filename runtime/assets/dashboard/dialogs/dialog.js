@@ -12,7 +12,7 @@
 import { asApiError } from "../api/client.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
-import { button, callout } from "../widgets/basics.js";
+import { callout } from "../widgets/basics.js";
 
 /** @import { ApiError, Client } from "../api/client.js" */
 /** @import { Session } from "../app/session.js" */
@@ -85,14 +85,15 @@ export class Dialog {
     this.#session.redraw();
   }
 
-  /**
-   * Escape first stops a wait, then warns of typed text, and only then closes the dialog.
-   * @param {KeyboardEvent} event
-   */
+  /** @param {KeyboardEvent} event */
   onKeyDown(event) {
     if (event.key !== "Escape") return;
     event.preventDefault();
-    if (event.repeat) return;
+    if (!event.repeat) this.dismiss();
+  }
+
+  /** This first stops a wait, then warns of typed text, and only then closes the dialog. */
+  dismiss() {
     if (this.#phase !== "sending" && this.#hasUnsavedText) {
       this.#hasUnsavedText = false;
       this.#show(this.#phase, { tone: "notice", text: "Press Escape again to discard what you have typed." });
@@ -121,8 +122,8 @@ export class Dialog {
     return this.#session.client.until(this.#request.signal);
   }
 
-  /** @param {string} [reason] This is why the earlier plan no longer holds. */
-  async #prepare(reason) {
+  /** @param {{isOutdated?: boolean}} [options] `isOutdated` means that the host refused the earlier plan. */
+  async #prepare({ isOutdated = false } = {}) {
     this.#show("preparing");
     try {
       this.#prepared = { plan: /** @type {Plan} */ (await this.#question.prepare?.(this.#newClient())) };
@@ -130,8 +131,8 @@ export class Dialog {
       this.#show("unprepared", { tone: "critical", text: sentence(asApiError(error).message) });
       return;
     }
-    const text = `${sentence(reason ?? "")} Nothing was done. This is how it stands now, so check it again.`;
-    this.#show("ready", reason ? { tone: "warning", text } : undefined);
+    const text = "Nothing was done, because things changed while this was open. This is how they stand now.";
+    this.#show("ready", isOutdated ? { tone: "warning", text } : undefined);
   }
 
   /** @param {Plan} plan */
@@ -160,7 +161,7 @@ export class Dialog {
   /** @param {ApiError} error */
   #onFailure(error) {
     if (this.#question.prepare && OUTDATED_PLAN_CODES.includes(error.code)) {
-      void this.#prepare(error.message);
+      void this.#prepare({ isOutdated: true });
     } else if (error.status === 0) {
       const text = `${sentence(error.message)} It may still finish the action, so check before you try again.`;
       this.#show("ready", { tone: "warning", text });
@@ -201,7 +202,8 @@ export class Dialog {
   }
 
   /**
-   * Cancel comes first, so a second press of Enter on the button that opened the dialog does no harm.
+   * Cancel starts with the focus, unless a field asks for it. So a second press of Enter on the button
+   * that opened the dialog does no harm.
    * A busy button is only marked as disabled, because a disabled button would lose the focus.
    * @param {Form | undefined} form
    */
@@ -209,6 +211,7 @@ export class Dialog {
     const isSending = this.#phase === "sending";
     const isReport = form !== undefined && !form.confirm;
     const closeLabel = isReport ? "Close" : "Cancel";
+    const cancelProps = { type: "button", autofocus: true, onclick: () => this.#cancel() };
     const confirmProps = {
       class: form?.isDangerous ? "primary danger" : "primary",
       "aria-disabled": this.#phase !== "ready" || Boolean(form?.obstacle),
@@ -216,7 +219,7 @@ export class Dialog {
     };
     return [
       isSending && h("p.quiet", { role: "status" }, "Waiting for the host…"),
-      button(isSending ? "Stop waiting" : closeLabel, () => this.#cancel()),
+      h("button", cancelProps, isSending ? "Stop waiting" : closeLabel),
       this.#phase === "unprepared"
         ? h("button.primary", "Try again")
         : form?.confirm && h("button", confirmProps, form.confirm),

@@ -23,13 +23,18 @@ export function scopeName({ route, partner }) {
 export function pause({ session, queue }) {
   /** @type {[string, string][]} */
   const routes = queue.routes.map((name) => [name, name]);
-  /** @param {FormData} values A disabled field has no value, so the whole queue has neither. */
-  const scopeOf = (values) => ({ route: textOf(values, "route") || null, partner: textOf(values, "partner") || null });
+  /** @param {FormData} values */
+  const isWholeQueue = (values) => values.get("extent") === "whole";
+  /** @param {FormData} values */
+  const scopeOf = (values) =>
+    isWholeQueue(values)
+      ? { route: null, partner: null }
+      : { route: textOf(values, "route") || null, partner: textOf(values, "partner") || null };
   ask(session, {
     title: `Pause on ${queue.name}`,
     form(values) {
-      const isWhole = values.get("extent") === "whole";
-      const scope = isWhole ? { route: null, partner: null } : scopeOf(values);
+      const isWhole = isWholeQueue(values);
+      const scope = scopeOf(values);
       const isChosen = isWhole || scope.route !== null || scope.partner !== null;
       return {
         body: [
@@ -40,8 +45,12 @@ export function pause({ session, queue }) {
             choice("Only some tasks", { name: "extent", value: "part", defaultChecked: true }),
             choice("The whole queue", { name: "extent", value: "whole" }),
           ),
-          queue.hasPartners && field("Partner", input("partner", { disabled: isWhole, autofocus: true })),
-          field("Route", dropdown("route", [["", "Every route"], ...routes], { disabled: isWhole })),
+          h(
+            "div.stack",
+            { hidden: isWhole },
+            queue.hasPartners && field("Partner", input("partner", { autofocus: true })),
+            field("Route", dropdown("route", [["", "Every route"], ...routes])),
+          ),
           field("Reason", input("reason"), "The partner sees this."),
         ],
         confirm: isChosen ? `Pause ${scopeName(scope)}` : "Pause",

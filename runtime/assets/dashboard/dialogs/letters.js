@@ -76,16 +76,18 @@ export function archiveLetters({ session, queue }, letters) {
  */
 export function editLetter({ session, queue }, letter, body) {
   const isJson = letter.bodyText === null;
+  // A browser's text area turns every line ending into a line feed.
+  const lineEnding = body.includes("\r\n") ? "\r\n" : "\n";
   /** @param {FormData} values */
-  const editedBody = (values) => String(values.get("body") ?? body);
+  const editedBody = (values) => String(values.get("body") ?? body).replaceAll(/\r?\n/g, lineEnding);
   ask(session, {
     title: `Edit and retry ${letterName(letter)}`,
     isWide: true,
     form: (values) => ({
       body: field(
         "The new body",
-        h("textarea", { name: "body", rows: 16, spellcheck: "false" }, body),
-        "The original goes to the archive.",
+        h("textarea", { name: "body", rows: 16, spellcheck: "false", autofocus: true }, body),
+        (isJson && jsonProblem(editedBody(values))) || "The original goes to the archive.",
       ),
       confirm: "Retry",
       obstacle: isJson && jsonProblem(editedBody(values)),

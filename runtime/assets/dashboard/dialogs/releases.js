@@ -128,6 +128,11 @@ function trialReport(result) {
   ];
 }
 
+/** @param {Version | undefined} version This is the version that is about to serve. */
+function failureWarning(version) {
+  return version?.failing && callout("warning", `Most of the latest runs of ${version.name} have failed.`);
+}
+
 /** @param {Plugin} plugin */
 function presentState(plugin) {
   const { canary } = plugin;
@@ -148,12 +153,15 @@ export function promote({ session }, { name }, version) {
   ask(session, {
     title: `Promote ${version.name} of ${name}?`,
     prepare: (client) => client.get(paths.plugin(name)),
-    form(_values, plugin) {
+    form(values, plugin) {
+      const percent = Number(values.get("percent") ?? defaultValue);
+      const share = percent < 100 ? `to ${percent}% as a canary` : "to 100%";
       const current = plugin.versions.find((one) => one.version === version.version);
       const hasLostCanary = version.role === "canary" && current?.role !== "canary" && current?.role !== "active";
       return {
         body: [
           presentState(plugin),
+          failureWarning(current),
           hasLostCanary && callout("critical", "This version is no longer the canary. Promoting it brings it back."),
           field(
             "Percentage of messages",
@@ -161,7 +169,7 @@ export function promote({ session }, { name }, version) {
             "Under 100 it is a canary, and is rolled back if it fails more than the active version.",
           ),
         ],
-        confirm: hasLostCanary ? "Promote anyway" : "Promote",
+        confirm: `Promote ${share}${hasLostCanary ? " anyway" : ""}`,
         isDangerous: hasLostCanary,
       };
     },
@@ -190,7 +198,11 @@ export function rollBack({ session }, shown) {
       }
       const successor = h("strong", nameOf(plugin, plugin.rollbackTo));
       return {
-        body: [h("p", "After this, ", successor, " will serve every message."), presentState(plugin)],
+        body: [
+          h("p", "After this, ", successor, " will serve every message."),
+          failureWarning(plugin.versions.find((one) => one.version === plugin.rollbackTo)),
+          presentState(plugin),
+        ],
         confirm: "Roll back",
       };
     },

@@ -23,7 +23,7 @@ import { letterName } from "./letters.js";
  * @property {string} [id]
  * @property {string} [state]
  * @property {string} [waitReason]
- * @property {string | null} [partner]
+ * @property {string | null} [partner] Null means the tasks that have no partner.
  * @property {string} [taskType]
  * @property {string} [route]
  * @property {Record<string, string>} [labels]
@@ -32,7 +32,9 @@ import { letterName } from "./letters.js";
 /** @param {string | null | undefined} waitReason */
 function heldAgainWarning(waitReason) {
   if (waitReason === "paused") return callout("warning", "A task is held again for as long as its pause lasts.");
-  if (waitReason === "breaker-open") return callout("warning", "A task is held again while its breaker is open.");
+  if (waitReason === "breaker-open") {
+    return callout("warning", "One task tests each open breaker. Unless it succeeds, they are all held again.");
+  }
   return h("p.quiet", "A task keeps its attempts. If it is paused, or its breaker is open, it is held again.");
 }
 
@@ -60,7 +62,7 @@ export function runMatchingNow(page, filter) {
       ["Task", id],
       ["State", state ? capitalize(state) : anyState],
       ["Waits for", waitReason && waitReasonName(waitReason)],
-      ["Partner", partner || (page.queue.hasPartners && "Every partner")],
+      ["Partner", partner || (page.queue.hasPartners && (partner === null ? "No partner" : "Every partner"))],
       ["Task type", taskType],
       ["Route", route],
       ...Object.entries(labels),
@@ -76,11 +78,14 @@ export function runMatchingNow(page, filter) {
  * @param {Child} body
  */
 function hurry({ session, queue }, filter, title, body) {
+  const noPartner = filter.partner === null && { partner: "" };
   ask(session, {
     title,
     form: () => ({ body, confirm: "Run now" }),
-    send: (client) => client.post(paths.hurry(queue.name), { filter: paths.withoutBlanks(filter) }),
-    done: (reply) => notify(session, reply.hurriedCount > 0 ? "good" : "warning", reply.message),
+    send: (client) =>
+      client.post(paths.hurry(queue.name), { filter: { ...paths.withoutBlanks(filter), ...noPartner } }),
+    // The tasks have only been moved, so nothing is known to have gone well.
+    done: (reply) => notify(session, reply.hurriedCount > 0 ? "notice" : "warning", reply.message),
   });
 }
 

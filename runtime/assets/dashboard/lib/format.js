@@ -26,10 +26,16 @@ const SIZE_UNITS = [
   { size: 2 ** 10, symbol: "KiB" },
 ];
 
-/** @param {number} value The result is like "12,345". */
+/**
+ * Returns text such as "12,345".
+ * @param {number} value
+ */
 export const formatNumber = (value) => fullFormat.format(value);
 
-/** @param {number} value The result is like "12.3K". */
+/**
+ * Returns text such as "12.3K".
+ * @param {number} value
+ */
 export const formatCompact = (value) => compactFormat.format(value);
 
 /**
@@ -48,10 +54,16 @@ const timeUnit = (ms) => TIME_UNITS.find((unit) => ms >= unit.size) ?? MILLISECO
  */
 const inUnit = (value, unit) => `${Math.round((value / unit.size) * 10) / 10} ${unit.symbol}`;
 
-/** @param {number} ms The result is like "1.5 min". */
+/**
+ * Returns text such as "1.5 min".
+ * @param {number} ms
+ */
 export const formatDuration = (ms) => inUnit(ms, timeUnit(ms));
 
-/** @param {number} bytes The result is like "1.5 MiB". */
+/**
+ * Returns text such as "1.5 MiB".
+ * @param {number} bytes
+ */
 export const formatBytes = (bytes) => inUnit(bytes, SIZE_UNITS.find((unit) => bytes >= unit.size) ?? BYTE);
 
 /** @param {number} ms */
@@ -80,13 +92,19 @@ export function formatDue(time) {
   return ms < 1000 ? "due now" : `in ${wholeUnits(ms)}`;
 }
 
-/** @param {string | number} time The result has the date, the seconds and the time zone. */
+/**
+ * Returns the date, the seconds and the time zone.
+ * @param {string | number} time
+ */
 export const formatDateTime = (time) => dateTimeFormat.format(new Date(time));
 
 /** @param {string | number} time */
 export const formatShortDateTime = (time) => shortDateTimeFormat.format(new Date(time));
 
-/** @param {string | number} time The result is like "14:02". */
+/**
+ * Returns text such as "14:02".
+ * @param {string | number} time
+ */
 export const formatMinute = (time) => minuteFormat.format(new Date(time));
 
 /**
@@ -122,3 +140,8 @@ export const firstLine = (text) => text.split("\n", 1)[0] ?? "";
 
 /** @param {number[]} numbers */
 export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+
+const SHORT_DIGEST_LENGTH = 12;
+
+/** @param {string} digest */
+export const shortDigest = (digest) => digest.slice(0, SHORT_DIGEST_LENGTH);

@@ -57,7 +57,9 @@ function fileList(page, { files, next }) {
   const { address, queue, session, caller } = page;
   if (files.length === 0) {
     if (next) return emptyState("Nothing matches so far", "The host has not searched the older files yet.");
-    return emptyList(address, "archived letter", "A letter comes here when it expires, or when you archive it.");
+    return emptyList(address, "archived letter", "A letter comes here when it expires, or when you archive it.", {
+      spansQueues: true,
+    });
   }
   /** @param {ArchiveEntry} entry */
   const nameCell = ({ file, taskType, taskId }) => [rowLink(fileHref(file), taskType ?? "(no type)"), subline(taskId)];

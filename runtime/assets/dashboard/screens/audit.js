@@ -33,7 +33,8 @@ export function auditScreen(page) {
  * @param {Audit} reply
  */
 function entryList({ address }, { entries }) {
-  if (entries.length === 0) return emptyList(address, "change", "Every retry, pause and release is recorded here.");
+  if (entries.length === 0)
+    return emptyList(address, "change", "Every retry, pause and release is recorded here.", { spansQueues: true });
 
   /** @param {AuditEntry} entry */
   const changeCell = ({ summary, detail }) => [

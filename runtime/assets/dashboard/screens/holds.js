@@ -142,17 +142,15 @@ function waitingTable(page, { waiting, record }) {
  * @param {LaneLoad[]} lanes
  */
 function laneTable(page, lanes) {
+  /** @param {LaneLoad} lane */
+  const slowBadge = (lane) => lane.slow && badge("warning", "Slow");
   return table({
     rows: lanes,
     key: (lane) => JSON.stringify([lane.route, lane.partner]),
     columns: [
       { heading: "Route", kind: "title", cell: (lane) => lane.route },
       partnerColumn(page),
-      {
-        heading: "State",
-        kind: "state",
-        cell: (lane) => (lane.slow ? badge("warning", "Slow") : badge("good", "Flowing")),
-      },
+      lanes.some(slowBadge) && { heading: "State", kind: "state", cell: slowBadge },
       { heading: "Running", kind: "number", cell: (lane) => count(lane.running) },
       { heading: "Waiting for a slot", kind: "number", cell: (lane) => count(lane.waiting) },
     ],

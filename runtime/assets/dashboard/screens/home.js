@@ -101,13 +101,16 @@ function queuesPanel(page, reply) {
  * @param {Overview} reply
  * @param {string} name
  */
-function queueState(page, { problems, warning }, name) {
+function queueState(page, { problems, moreProblems, warning }, name) {
   const own = problems.filter(({ queue }) => queue === name);
   const urgent = own.filter(isUrgent);
   if (urgent[0]) return badge(urgent[0].severity, plural(urgent.length, "problem"));
-  if (own.length > 0) return badge("notice", plural(own.length, "notice"));
 
   const hasOutage = problems.some(({ kind, severity }) => kind === "component" && severity === "critical");
-  const isKnown = page.overview.isFresh && !warning && !hasOutage && figuresOf(page, name)?.letters !== null;
+  if (hasOutage) return badge("critical", "Outage");
+  if (own.length > 0) return badge("notice", plural(own.length, "notice"));
+
+  const isComplete = !warning && moreProblems === 0 && figuresOf(page, name)?.letters !== null;
+  const isKnown = page.overview.isFresh && isComplete;
   return isKnown ? badge("good", "Normal") : unknown();
 }

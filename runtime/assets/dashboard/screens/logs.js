@@ -50,7 +50,8 @@ export function logsScreen(page) {
  * @param {Logs} reply
  */
 function lineList(page, { lines, total }) {
-  if (lines.length === 0) return emptyList(page.address, "log line", "What plugins log appears here.");
+  if (lines.length === 0)
+    return emptyList(page.address, "log line", "What plugins log appears here.", { spansQueues: true });
 
   /** @param {LogLine} line */
   const taskCell = ({ queue, task, partner, taskType }) => [

@@ -21,7 +21,7 @@ export function partnerPanels(page) {
   const plugins = page.read(paths.plugins);
   // A replica without the worker has no plugins to tell of, and that is no fault.
   const hasPlugins = plugins.data?.plugins.length !== 0 && plugins.error?.code !== "no_worker";
-  const pluginPanels = loaded(plugins, (reply) => reply.plugins.map(pluginPanel));
+  const pluginPanels = loaded(plugins, (reply) => reply.plugins.map((plugin) => pluginPanel(page, plugin)));
   return [
     page.queues.map((queue) => h("div.stack", { key: queue.name }, queuePanels({ ...page, queue }))),
     hasPlugins && (plugins.data ? pluginPanels : panel({ title: "Your plugins" }, pluginPanels)),
@@ -40,15 +40,18 @@ function queuePanels(page) {
   ];
 }
 
-/** @param {Plugin} plugin */
-function pluginPanel(plugin) {
+/**
+ * @param {Page} page
+ * @param {Plugin} plugin
+ */
+function pluginPanel(page, plugin) {
   return panel(
     {
       key: `plugin ${plugin.name}`,
       title: `Your plugin ${plugin.name}`,
       actions: link(pluginHref(plugin.name), "All versions"),
     },
-    h("div.panel-body", activeVersionLine(plugin)),
+    h("div.panel-body", activeVersionLine(page, plugin)),
     h("div.panel-body.columns", pluginSetup(plugin), releaseList(plugin)),
   );
 }

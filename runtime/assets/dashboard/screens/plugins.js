@@ -4,7 +4,7 @@ import * as paths from "../api/paths.js";
 import { latestChange, promote, rollBack, trial, upload } from "../dialogs/releases.js";
 import { href } from "../lib/address.js";
 import { h } from "../lib/dom.js";
-import { capitalize, formatBytes, formatNumber, plural, sentence } from "../lib/format.js";
+import { capitalize, formatBytes, formatNumber, plural, sentence, shortDigest } from "../lib/format.js";
 import { actionButton, badge, disclosure, linkButton, panel, screenHeader } from "../widgets/basics.js";
 import { section, tag, timeAgo, timeOfDay, unknown } from "../widgets/basics.js";
 import { filterChip } from "../widgets/filters.js";
@@ -17,7 +17,6 @@ import { pluginSetup } from "./plugin-setup.js";
 /** @import { Page } from "../app/page.js" */
 
 const LATEST_RELEASE_COUNT = 5;
-const SHORT_DIGEST_LENGTH = 12;
 
 /** @param {Page} page */
 export function pluginsScreen(page) {
@@ -64,7 +63,7 @@ function versionTable(page, plugin) {
   /** @param {Version} version */
   const nameCell = ({ name, sha256, size }) => [
     h("strong", capitalize(name)),
-    subline([h("code", sha256.slice(0, SHORT_DIGEST_LENGTH)), size !== null && ` · ${formatBytes(size)}`]),
+    subline([h("code", shortDigest(sha256)), size !== null && ` · ${formatBytes(size)}`]),
   ];
   /** @param {Version} version */
   const uploadCell = ({ uploadedAt, uploadedBy }) => uploadedAt && [timeAgo(uploadedAt), subline(`by ${uploadedBy}`)];
@@ -80,7 +79,7 @@ function versionTable(page, plugin) {
     key: (version) => version.version,
     columns: [
       { heading: "Version", kind: "title", cell: nameCell },
-      { heading: "State", kind: "state", cell: (version) => roleBadge(plugin, version) },
+      { heading: "State", kind: "state", cell: (version) => roleBadge(page, plugin, version) },
       { heading: "Runs", kind: "text", cell: (version) => runsCell(plugin, version) },
       { heading: "Uploaded", kind: "time", cell: uploadCell },
       !plugin.pinned && { heading: "Actions", kind: "actions", cell: buttons },
@@ -89,14 +88,21 @@ function versionTable(page, plugin) {
 }
 
 /**
- * A version that serves is green only once it has been seen to succeed.
+ * A version that serves is green only once it has been seen to succeed, and while no breaker keeps
+ * tasks from it.
+ * @param {Page} page
  * @param {Plugin} plugin
  * @param {Version} version
  */
-function roleBadge({ canary }, { role, recent, failing }) {
+function roleBadge({ overview }, { canary, routes }, { role, recent, failing }) {
   if (role !== "active" && role !== "canary") return role && tag(capitalize(role));
   const name = role === "active" ? "Active" : `Canary, ${canary?.percent}%`;
   if (failing) return badge("critical", `${name}, failing`);
+  const breakers = overview.data?.problems.filter(({ kind }) => kind === "breaker") ?? [];
+  const isHeld = breakers.some((open) =>
+    routes.some((route) => route.queue === open.queue && route.name === open.route),
+  );
+  if (isHeld) return badge("warning", `${name}, breaker open`);
   if (!recent || recent.runs === 0) return badge("neutral", name);
   return badge(recent.failures < recent.runs ? "good" : "warning", name);
 }
@@ -120,15 +126,18 @@ function runsCell({ canary }, { role, recent, failing }) {
   ];
 }
 
-/** @param {Plugin} plugin */
-export function activeVersionLine(plugin) {
+/**
+ * @param {Page} page
+ * @param {Plugin} plugin
+ */
+export function activeVersionLine(page, plugin) {
   const serving = plugin.versions.filter(({ role }) => role === "active" || role === "canary");
   return serving.map((version) =>
     h(
       "div.row",
       { key: version.version },
       h("strong", capitalize(version.name)),
-      roleBadge(plugin, version),
+      roleBadge(page, plugin, version),
       h("div.quiet", runsCell(plugin, version)),
     ),
   );

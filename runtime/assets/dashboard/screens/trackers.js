@@ -29,9 +29,12 @@ export function trackersScreen(page) {
       labels: labelsOf(address),
     }),
   );
-  const counts = Object.entries(page.read(paths.stats(queue.name)).data?.trackers ?? {});
+  const stats = page.read(paths.stats(queue.name)).data;
+  /** @param {number} count */
+  const countIfKnown = (count) => (stats?.warning ? "" : ` (${formatNumber(count)})`);
+  const counts = Object.entries(stats?.trackers ?? {});
   /** @type {Option[]} */
-  const statuses = counts.map(([status, count]) => [status, `${capitalize(status)} (${formatNumber(count)})`]);
+  const statuses = counts.map(([status, count]) => [status, capitalize(status) + countIfKnown(count)]);
   const visibleIds = read.data?.trackers.map(({ id }) => id) ?? [];
   return [
     screenHeader("Trackers", `One record for each key of ${queue.name}, by which duplicates are skipped.`),

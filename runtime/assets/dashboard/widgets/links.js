@@ -2,12 +2,12 @@
 
 import * as paths from "../api/paths.js";
 import { NO_DETAIL, currentAddress, href } from "../lib/address.js";
+import { shortDigest } from "../lib/format.js";
 import { link } from "./basics.js";
 
 /** @import { Page } from "../app/page.js" */
 /** @import { Fields } from "../lib/address.js" */
 
-const SHORT_DIGEST_LENGTH = 12;
 const VERSION_NAMES_INTERVAL_MS = 60_000;
 
 /**
@@ -56,5 +56,5 @@ export function versionLink(page, name, digest) {
   // The same file can be both configured and uploaded.
   const matching = plugin.versions.filter(({ sha256 }) => sha256.startsWith(digest));
   const version = matching.find(({ role }) => role === "active") ?? matching[0];
-  return link(pluginHref(name), `${name}, ${version?.name ?? `version ${digest.slice(0, SHORT_DIGEST_LENGTH)}`}`);
+  return link(pluginHref(name), `${name}, ${version?.name ?? `version ${shortDigest(digest)}`}`);
 }

@@ -2,9 +2,10 @@
 
 import { h } from "../lib/dom.js";
 import { formatTime, sentence } from "../lib/format.js";
-import { button, callout, prose } from "./basics.js";
+import { button, callout, disclosure, prose } from "./basics.js";
 import { toneIcon } from "./icons.js";
 
+/** @import { ApiError } from "../api/client.js" */
 /** @import { Read } from "../api/reader.js" */
 /** @import { Gap } from "../api/types/tasks.js" */
 /** @import { Child } from "../lib/dom.js" */
@@ -16,6 +17,12 @@ const GAP_CAUSES = {
   "host-stopped": "a host stopped without writing it",
 };
 
+/** @type {Record<string, string>} With these codes, the message is that of a database or broker client. */
+const OUTAGES = {
+  store_unavailable: "the host cannot read its store",
+  broker_unavailable: "the host cannot reach the broker",
+};
+
 /**
  * @template Reply
  * @param {Read<Reply>} read
@@ -23,7 +30,7 @@ const GAP_CAUSES = {
  * @returns {Child}
  */
 export function loaded(read, view) {
-  if (read.data === undefined) return read.error ? failure(read, read.error.message) : placeholder(read);
+  if (read.data === undefined) return read.error ? failure(read, read.error) : placeholder(read);
   return [!read.isFresh && staleNote(read), view(read.data)];
 }
 
@@ -39,14 +46,16 @@ function placeholder(read) {
 
 /**
  * @param {Read<unknown>} read
- * @param {string} message
+ * @param {ApiError} error
  */
-function failure(read, message) {
+function failure(read, { code, message }) {
+  const outage = OUTAGES[code];
   return h(
     "div.empty",
     toneIcon("warning"),
     h("p", h("strong", "This cannot be shown")),
-    h("p.quiet", prose(message)),
+    h("p.quiet", prose(outage ?? message)),
+    outage && disclosure("The error", h("p.quiet", message)),
     button("Try again", () => void read.load()),
   );
 }

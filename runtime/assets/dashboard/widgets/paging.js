@@ -43,11 +43,15 @@ export function pager(address, rowCount, total) {
  * @param {Address} address
  * @param {string} noun
  * @param {Child} explanation This says what the list would have.
+ * @param {{spansQueues?: boolean}} [options] On a list that spans queues, the queue is a filter too.
  */
-export function emptyList(address, noun, explanation) {
+export function emptyList(address, noun, explanation, { spansQueues = false } = {}) {
   if (offsetOf(address) > 0 || address.after) {
     return emptyState("There is nothing on this page", link(hrefWith({}), "Go to the first page"));
   }
   if (isFiltered(address)) return emptyState(`No ${noun} matches`, link(unfilteredHref(address), "Show all"));
+  if (address.queue && spansQueues) {
+    return emptyState(`No ${noun}s of ${address.queue}`, link(hrefWith({ queue: "" }), "Show every queue"));
+  }
   return emptyState(`No ${noun}s`, explanation);
 }

@@ -23,7 +23,7 @@ const PERIODS = [
 /** @type {{name: string, tone: Tone, count: (minute: Minute) => number}[]} */
 const OUTCOMES = [
   { name: "Succeeded", tone: "good", count: (one) => one.done + one.skipped + one.duplicate + one.forwarded },
-  { name: "Held", tone: "notice", count: (one) => one.held },
+  { name: "Times held", tone: "notice", count: (one) => one.held },
   { name: "Failed, to retry", tone: "warning", count: (one) => one.retried },
   { name: "Failed for good", tone: "critical", count: (one) => one.deadLettered + one.archived },
 ];

@@ -61,7 +61,7 @@ pub async fn overview(
     });
     problems.extend(health.iter().flat_map(problems::of_components));
     let mut queues = Vec::new();
-    let mut has_unreadable_queue = false;
+    let mut outage_starts = Vec::new();
     for (queue, facts) in config.queues.iter().zip(facts) {
         let facts = facts.map_err(|error| warning = Some(error)).ok();
         let holds = holds.visible_on(&config, queue, partner);
@@ -80,10 +80,11 @@ pub async fn overview(
         };
         problems.extend(about.list(&holds, host.monitor.latest(queue), overview.letters));
         queues.push(overview);
-        has_unreadable_queue |= host.monitor.is_unreadable(queue);
+        outage_starts.extend(host.monitor.unreadable_since(queue));
     }
-    if partner.is_some() && has_unreadable_queue {
-        problems.push(problems::outage_for_partner());
+    if partner.is_some() {
+        let since = outage_starts.into_iter().min();
+        problems.extend(since.map(problems::outage_for_partner));
     }
 
     problems.sort_by_key(|problem| {

@@ -72,9 +72,10 @@ pub fn of_components(health: &HealthReply) -> Vec<Problem> {
             Status::Degraded => AlertSeverity::Warning,
             Status::Unhealthy => AlertSeverity::Critical,
         };
+        let impact = component.impact.unwrap_or_default();
         let problem = Problem {
             severity,
-            title: format!("{name}: {}", component.impact.unwrap_or_default()),
+            title: format!("{name} {}: {impact}", component.status),
             cause: component.message,
             advice: component.advice.unwrap_or_default(),
             since: component.since,
@@ -87,13 +88,14 @@ pub fn of_components(health: &HealthReply) -> Vec<Problem> {
 }
 
 /// A partner is told of a lost broker without its address or its error.
-pub fn outage_for_partner() -> Problem {
+pub fn outage_for_partner(since: i64) -> Problem {
     let problem = Problem {
         severity: AlertSeverity::Critical,
         title: "the service has an outage, and tasks are not running".to_owned(),
         cause: "the host cannot reach its queues".to_owned(),
         advice: "tasks that were accepted are kept, and go on when the operators have mended it"
             .to_owned(),
+        since: Some(text::time(since)),
         ..Problem::default()
     };
     problem.finish()

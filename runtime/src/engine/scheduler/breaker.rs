@@ -9,6 +9,7 @@
 //! | Open | A success | The breaker closes. |
 //! | Open | A retryable failure | The task is held, and spends no attempt. |
 //! | Open | A permanent failure | That proves nothing, so the next task probes at once. |
+//! | Open | An operator hurries the lane's tasks | The next task probes at once. |
 //! | Open | No task comes for a probe | The host fetches a held task from its wait queue. |
 
 use std::time::Duration;
@@ -106,6 +107,13 @@ impl Breaker {
         opening.probe_has_task = opening.next_probe;
         let until_probe = opening.next_probe - now;
         Err(Hold::lasting(until_probe, HoldReason::BreakerOpen))
+    }
+
+    /// Makes the next task a probe, if the breaker is open.
+    pub fn probe_now(&mut self, now: Instant) {
+        if let Self::Open(opening) = self {
+            opening.next_probe = now;
+        }
     }
 
     /// Returns true, once, when a probe is overdue and the held tasks are all in long waits.

@@ -319,6 +319,16 @@ impl Scheduler {
         real_lanes.filter_map(name_if_overdue).collect()
     }
 
+    /// Makes the next task behind each chosen breaker a probe.
+    pub fn probe_now(&self, is_chosen: impl Fn(&BreakerName) -> bool) {
+        let now = Instant::now();
+        for lane in self.slots.lock().lanes.values_mut() {
+            if is_chosen(&BreakerName::of(lane)) {
+                lane.breaker.probe_now(now);
+            }
+        }
+    }
+
     fn note_breaker_closed(&self, lane: &Lane) {
         self.closed_breakers.lock().push(BreakerName::of(lane));
     }

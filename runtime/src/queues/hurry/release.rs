@@ -40,7 +40,7 @@ pub enum Release {
         route: Option<String>,
         partner: Option<String>,
     },
-    /// The breakers of this partner are closed: on one route, or with `None` on every route.
+    /// The breakers of this partner are closed: on one route, or after a start on every route.
     Breaker {
         route: Option<String>,
         partner: Option<String>,
@@ -235,6 +235,9 @@ impl PendingRelease {
     fn take_task(&mut self) -> Option<EventDetail> {
         let (limit, reason) = match self.release {
             Release::Pause { .. } => (self.step_size, "its pause ended"),
+            Release::Breaker { route: None, .. } => {
+                (self.step_size, "a host started, with its breakers closed")
+            }
             Release::Breaker { .. } => (self.step_size, "its breaker closed"),
             Release::Probe { .. } => (1, "its breaker needs a probe"),
             // The tasks of a key run one at a time, however many of them arrive.

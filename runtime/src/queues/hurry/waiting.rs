@@ -55,7 +55,7 @@ impl WaitingTask {
         };
         (is_named || self.reason != WaitReason::NotDue)
             && is(&filter.id, Some(routed.id()))
-            && is(&filter.partner, routed.partner())
+            && filter.allows_partner(routed.partner())
             && is(&filter.task_type, routed.task_type())
             && is(&filter.route, routed.route().map(|route| &*route.name))
             && filter

@@ -58,6 +58,12 @@ pub struct HeldTasks {
 }
 
 impl TaskFilter {
+    /// An empty name in the filter stands for the tasks that have no partner.
+    pub fn allows_partner(&self, partner: Option<&str>) -> bool {
+        let wanted = self.partner.as_deref();
+        wanted.is_none_or(|wanted| wanted == partner.unwrap_or_default())
+    }
+
     fn has_more_than_labels_and_times(&self) -> bool {
         let names = [
             &self.id,
