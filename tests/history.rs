@@ -463,6 +463,10 @@ async fn letters_are_retried_and_archived_by_group_and_their_tasks_say_so() {
         pluck(&edited["events"], "/kind")[2..],
         ["archived", "edited", "succeeded"]
     );
+    assert_eq!(
+        edited["events"][2]["reason"],
+        "an edited copy goes on as task d"
+    );
 
     for (arguments, error) in [
         ("retry", "say which letters"),

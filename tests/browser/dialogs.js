@@ -2,7 +2,7 @@
 // lost, and that a double click acts once.
 
 import assert from "node:assert/strict";
-import { addLetters, api, letters, queue, times, tokens, upload } from "./host.js";
+import { addLetters, api, eventually, letters, queue, times, tokens, upload } from "./host.js";
 import { assertNoText, button, confirm, dialog, dismissNotices, drawer, expectText, filter } from "./page.js";
 import { holdRequests, open, page, queuePicker, row, run, signIn } from "./page.js";
 
@@ -215,6 +215,19 @@ async function aDoubleClickOnResumeResumesOnePartner() {
   assert.equal((await pauses()).length, 1);
 }
 
+async function anEditKeepsTheLineEndings() {
+  await api(`queues/${queue}/messages`, Buffer.from("first line\r\nsecond line"));
+  await eventually("the letter", async () => (await letters({ search: "second line" })).length === 1);
+  await open({ q: "second line" });
+  await expectText("#pages", "of 1");
+  await page.locator(".row-link").click();
+  await button("Edit…", drawer).click();
+  await dialog.getByLabel("The new body").fill("first line\nsecond line\nthird line");
+  const sent = page.waitForRequest("**/edit");
+  await button("Retry", dialog).click();
+  assert.equal((await sent).postDataJSON().bodyText, "first line\r\nsecond line\r\nthird line");
+}
+
 await run(
   aRedriveTakesTheLettersThatItCounted,
   aRetryAsksAgainWhenOneOfItsLettersHasGone,
@@ -229,4 +242,5 @@ await run(
   anEditSurvivesEverythingButCancel,
   aDoubleClickOnCloseOnlyCloses,
   aDoubleClickOnResumeResumesOnePartner,
+  anEditKeepsTheLineEndings,
 );

@@ -251,9 +251,12 @@ impl Dlq {
             results.archived += self.remove_letters(queue, reader, to_archive).await?;
             record_archived(&self.store, queue, &messages).await;
             let archived = messages.into_iter().zip(files).collect();
-            let actor = Some(action.actor);
+            let cause = EventDetail {
+                actor: Some(action.actor.to_owned()),
+                ..EventDetail::default()
+            };
             self.history
-                .note_archived(self.config.get(), queue, archived, actor, now_ms())
+                .note_archived(self.config.get(), queue, archived, cause, now_ms())
                 .await;
         }
 
@@ -337,9 +340,13 @@ impl Dlq {
         self.publish(queue, &task.message).await?;
         // An edit may change the task's id or partner, and the old task then ends here.
         if !archived.is_empty() {
-            let actor = Some(action.actor);
+            let cause = EventDetail {
+                actor: event.actor.clone(),
+                reason: Some(format!("an edited copy goes on as task {}", task.id())),
+                ..EventDetail::default()
+            };
             self.history
-                .note_archived(config, queue, archived, actor, archived_at)
+                .note_archived(config, queue, archived, cause, archived_at)
                 .await;
         }
         Ok(self.history.note_retried(&task, event))

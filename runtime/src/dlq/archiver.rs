@@ -190,7 +190,13 @@ impl Archiver {
             record_archived(&self.store, queue, &messages).await;
             let archived = messages.into_iter().zip(files).collect();
             self.history
-                .note_archived(self.config.get(), queue, archived, None, now_ms())
+                .note_archived(
+                    self.config.get(),
+                    queue,
+                    archived,
+                    Default::default(),
+                    now_ms(),
+                )
                 .await;
         }
         Ok(())

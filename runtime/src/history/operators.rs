@@ -52,14 +52,14 @@ impl History {
         Some(retried)
     }
 
-    /// Notes that each letter has been written to its file. With no `actor`, the letters had
-    /// expired or were sent straight to the archive.
+    /// Notes that each letter has been written to its file. `cause` says by whom and why. With no
+    /// actor, the letters had expired or were sent straight to the archive.
     pub async fn note_archived(
         &self,
         config: Arc<Config>,
         queue: &Arc<Queue>,
         archived: Vec<(Message, PathBuf)>,
-        actor: Option<&str>,
+        cause: EventDetail,
         archived_at: i64,
     ) {
         if !queue.has_history() {
@@ -74,10 +74,9 @@ impl History {
         for (row, letter_id) in off_thread(read).await {
             let detail = EventDetail {
                 kind: EventKind::Archived,
-                actor: actor.map(str::to_owned),
                 letter_id: Some(letter_id),
                 archive_file: row.archive_file.clone(),
-                ..EventDetail::default()
+                ..cause.clone()
             };
             self.add_event(row, detail);
         }

@@ -276,7 +276,13 @@ impl Settlement<'_> {
                 Box::pin(record_archived(&self.settler.store, queue, letters)).await;
                 let archived = vec![(letter, file)];
                 history
-                    .note_archived(routed.config.clone(), queue, archived, None, now_ms())
+                    .note_archived(
+                        routed.config.clone(),
+                        queue,
+                        archived,
+                        Default::default(),
+                        now_ms(),
+                    )
                     .await;
                 events::archived(&self.about, &cause, &to);
             }

@@ -124,7 +124,7 @@ function trialReport(result) {
           { heading: "Letters", kind: "number", cell: (group) => formatNumber(group.count) },
         ],
       }),
-    h("p.quiet", "Nothing has changed."),
+    h("p.quiet", "Nothing has changed. A version serves only once it is promoted."),
   ];
 }
 
