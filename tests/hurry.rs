@@ -9,6 +9,14 @@ use crate::{
 
 const ONE_HOUR: &str = "queues.q.retry.delays = ['1h']\n";
 
+/// This route's breaker opens at the first failure, and is not probed by itself during a test.
+const BREAKER_ROUTE: &str = "plugins.test.concurrency = 1
+    [[routes]]
+    queue = 'q'
+    task_type = 'TEST'
+    handler = 'test'
+    breaker = { failures = 1, probe_every = '30m' }";
+
 fn fails_once(id: &str, partner: &str) -> Value {
     json!({"id": id, "partner": partner, "fail": {"reason": "down", "category": "transient", "times": 1}})
 }
@@ -195,13 +203,7 @@ async fn resuming_releases_the_held_tasks_in_growing_steps_and_no_others() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_breaker_that_closes_releases_its_tasks_and_so_does_a_restart() {
-    let route = "plugins.test.concurrency = 1
-        [[routes]]
-        queue = 'q'
-        task_type = 'TEST'
-        handler = 'test'
-        breaker = { failures = 1, probe_every = '30m' }";
-    let rig = Rig::new(&format!("{ONE_HOUR}{route}")).await;
+    let rig = Rig::new(&format!("{ONE_HOUR}{BREAKER_ROUTE}")).await;
     let mut host = rig.start().await;
     let open_breaker = async |host: &Host, round: usize| {
         rig.send([fails_once(&format!("first{round}"), "ACME")])
@@ -220,7 +222,7 @@ async fn a_breaker_that_closes_releases_its_tasks_and_so_does_a_restart() {
     host.stop().await;
 
     // The tasks must arrive before the first probe is due, even on a busy machine.
-    rig.configure(&format!("{ONE_HOUR}{}", route.replace("30m", "8s")));
+    rig.configure(&format!("{ONE_HOUR}{}", BREAKER_ROUTE.replace("30m", "8s")));
     let host = rig.start().await;
     open_breaker(&host, 1).await;
     // No new task comes, so the host must fetch a held one to probe with.
@@ -234,13 +236,7 @@ async fn a_breaker_that_closes_releases_its_tasks_and_so_does_a_restart() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hurried_task_probes_its_breaker_and_no_other() {
-    let route = "plugins.test.concurrency = 1
-        [[routes]]
-        queue = 'q'
-        task_type = 'TEST'
-        handler = 'test'
-        breaker = { failures = 1, probe_every = '30m' }";
-    let rig = Rig::new(&format!("{ONE_HOUR}{route}")).await;
+    let rig = Rig::new(&format!("{ONE_HOUR}{BREAKER_ROUTE}")).await;
     let host = rig.start().await;
     rig.send([fails_once("a", "ACME"), fails_once("r", "RIVAL")])
         .await;

@@ -95,9 +95,8 @@ pub async fn pause(
 ) -> ApiResult<ChangedReply> {
     check_name_lengths(&body)?;
     check_can_pause(&body, &host.config.get(), &queue)?;
-    host.history.write_counts().await;
     let hint = match &body.partner {
-        Some(partner) if !host.store.has_counts(&queue.name, partner).await? => {
+        Some(partner) if !has_had_traffic(&host, &queue, partner).await? => {
             unknown_partner_hint(&host, partner).unwrap_or_default()
         }
         _ => String::new(),
@@ -244,6 +243,12 @@ pub(super) fn check_route(
         return Err(ApiError::not_found("unknown_route", message));
     }
     Ok(())
+}
+
+/// Returns whether any replica has counted a delivery of this partner on the queue.
+async fn has_had_traffic(host: &Host, queue: &Queue, partner: &str) -> Result<bool, ApiError> {
+    host.history.write_counts().await;
+    Ok(host.store.has_counts(&queue.name, partner).await?)
 }
 
 /// Returns a sentence to add to the reply if the partner is unknown. A partner can be paused before

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     host::Host,
-    model::{search, text},
+    model::{
+        search::{self, passes_filter},
+        text,
+    },
     storage::store::{KeptLine, LineFilter, StoreError},
     telemetry::recent::{self, Line},
 };
@@ -95,19 +98,16 @@ async fn read_store(
 }
 
 fn is_match(filter: &LineFilter, line: &Line) -> bool {
-    let has = |wanted: &Option<String>, actual: Option<&String>| {
-        wanted.is_none() || wanted.as_ref() == actual
-    };
     let has_words = |words: &str| {
         let text = format!("{} {}", line.text, line.task).to_lowercase();
         let words = search::words_as_typed(words);
         words.iter().all(|word| text.contains(&word.to_lowercase()))
     };
-    has(&filter.partner, line.partner.as_ref())
-        && has(&filter.queue, Some(&line.queue))
-        && has(&filter.plugin, Some(&line.plugin))
-        && has(&filter.task_id, Some(&line.task))
-        && has(&filter.task_type, line.task_type.as_ref())
+    passes_filter(&filter.partner, line.partner.as_deref())
+        && passes_filter(&filter.queue, Some(&line.queue))
+        && passes_filter(&filter.plugin, Some(&line.plugin))
+        && passes_filter(&filter.task_id, Some(&line.task))
+        && passes_filter(&filter.task_type, line.task_type.as_deref())
         && filter.since.is_none_or(|since| line.at >= since)
         && filter.until.is_none_or(|until| line.at <= until)
         && filter.labels.is_empty()

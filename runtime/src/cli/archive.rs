@@ -17,7 +17,7 @@ use crate::{
     dlq::restored_copy,
     model::{
         Message, headers, millis, now_ms,
-        search::{self, SearchMode},
+        search::{self, SearchMode, passes_filter},
         text,
     },
     rabbitmq::{Broker, topology::Topology},
@@ -161,9 +161,9 @@ fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
         let has_text = terms.iter().all(|term| term.is_in(&contents));
         if has_text
             && archived_at >= since
-            && passes_filter(&queue, &record.queue_name)
-            && passes_filter(&args.task_type, &record.task_type)
-            && passes_filter(&args.category, &record.error_category)
+            && passes_filter(&queue, record.queue_name.as_deref())
+            && passes_filter(&args.task_type, record.task_type.as_deref())
+            && passes_filter(&args.category, record.error_category.as_deref())
         {
             entries.push(json!({
                 "file": name,
@@ -182,10 +182,6 @@ fn read_record_and_text(path: &Path) -> Result<(Record, String), String> {
     let contents = files::read_text(path)?;
     let record = Record::parse(&contents)?;
     Ok((record, contents))
-}
-
-fn passes_filter(wanted: &Option<String>, actual: &Option<String>) -> bool {
-    wanted.is_none() || wanted == actual
 }
 
 /// Parses an optional `WHEN` argument into epoch milliseconds.

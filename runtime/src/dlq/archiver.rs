@@ -17,7 +17,7 @@ use crate::{
     },
     storage::{
         archive::{WriteError, Writer, files},
-        store::{Change, State, Store},
+        store::{Change, EventDetail, State, Store},
     },
     telemetry::metrics,
 };
@@ -194,7 +194,7 @@ impl Archiver {
                     self.config.get(),
                     queue,
                     archived,
-                    Default::default(),
+                    EventDetail::default(),
                     now_ms(),
                 )
                 .await;

@@ -1,4 +1,4 @@
-//! What the text in a search box means.
+//! What the text in a search box means, and how a filter compares a field.
 //!
 //! A body is shown indented and a header is shown without its quotes, so the text that a user copies
 //! differs from the stored text. A search therefore ignores the characters that showing adds or
@@ -42,6 +42,11 @@ impl Term {
         self.pieces.iter().all(|piece| text.contains(piece))
             && (self.pieces.len() == 1 || text.replace(IGNORED, "").contains(&self.pieces.concat()))
     }
+}
+
+/// Returns whether a value passes one field of a filter. A field that is not set lets any value pass.
+pub fn passes_filter(wanted: &Option<String>, actual: Option<&str>) -> bool {
+    wanted.is_none() || wanted.as_deref() == actual
 }
 
 /// Returns the terms that must all be found.

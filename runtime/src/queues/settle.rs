@@ -17,7 +17,7 @@ use crate::{
     rabbitmq::{PublishError, Receipt, drift::DeclaredQueue, topology::Topology},
     storage::{
         archive,
-        store::{Entry, LetterOutcome, Recorder, State, Store},
+        store::{Entry, EventDetail, LetterOutcome, Recorder, State, Store},
     },
     telemetry::{
         events::{self, EventSubject},
@@ -280,7 +280,7 @@ impl Settlement<'_> {
                         routed.config.clone(),
                         queue,
                         archived,
-                        Default::default(),
+                        EventDetail::default(),
                         now_ms(),
                     )
                     .await;

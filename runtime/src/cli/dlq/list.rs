@@ -1,6 +1,7 @@
 //! `wharfage dlq list` and `wharfage dlq groups` print tables of dead letters.
 
 use anyhow::Result;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     admin::types::{
@@ -59,12 +60,22 @@ pub async fn letters(client: &Client, args: ListArgs) -> Result<()> {
         ..LettersQuery::default()
     };
     let path = ["dlq", &args.queue, "messages"];
+    let reply: Reply<LettersReply> = get_selected(client, &path, &selection, &query).await?;
+    client.print(&reply, |page| print_letters(page, &selection))
+}
+
+/// Sends a GET for the selected letters. In a query, each label is a parameter of its own.
+async fn get_selected<T: DeserializeOwned>(
+    client: &Client,
+    path: &[&str],
+    selection: &Selection,
+    query: &impl Serialize,
+) -> Result<Reply<T>> {
     let mut fields = selection.clone();
     let labels = std::mem::take(&mut fields.labels);
-    let reply: Reply<LettersReply> = client
-        .get_with_selection(&path, &fields, labels, &query)
-        .await?;
-    client.print(&reply, |page| print_letters(page, &selection))
+    client
+        .get_with_selection(path, &fields, labels, query)
+        .await
 }
 
 fn print_letters(page: &LettersReply, selection: &Selection) -> Result<()> {
@@ -107,11 +118,7 @@ pub async fn groups(client: &Client, args: GroupsArgs) -> Result<()> {
         ..GroupsQuery::default()
     };
     let path = ["dlq", &args.queue, "groups"];
-    let mut fields = selection.clone();
-    let labels = std::mem::take(&mut fields.labels);
-    let reply: Reply<GroupsReply> = client
-        .get_with_selection(&path, &fields, labels, &query)
-        .await?;
+    let reply: Reply<GroupsReply> = get_selected(client, &path, &selection, &query).await?;
     client.print(&reply, |page| print_groups(page, &selection, args.limit))
 }
 

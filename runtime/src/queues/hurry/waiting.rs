@@ -6,7 +6,7 @@ use crate::{
     config::{Config, Queue},
     engine::RoutedMessage,
     letters::base_id,
-    model::{Message, RetryState, TaskState, WaitReason, Waiting, headers},
+    model::{Message, RetryState, TaskState, WaitReason, Waiting, headers, search::passes_filter},
     storage::store::TaskFilter,
 };
 
@@ -46,18 +46,15 @@ impl WaitingTask {
         let routed = &self.routed;
         let is_named =
             filter.id.is_some() || filter.state.is_some() || filter.wait_reason.is_some();
-        let is = |wanted: &Option<String>, actual: Option<&str>| {
-            wanted.is_none() || wanted.as_deref() == actual
-        };
         let has_label = |(name, value): (&String, &String)| {
             let mut labels = routed.labels().into_iter().flatten();
             labels.any(|label| label.0 == *name && label.1 == *value)
         };
         (is_named || self.reason != WaitReason::NotDue)
-            && is(&filter.id, Some(routed.id()))
+            && passes_filter(&filter.id, Some(routed.id()))
             && filter.allows_partner(routed.partner())
-            && is(&filter.task_type, routed.task_type())
-            && is(&filter.route, routed.route().map(|route| &*route.name))
+            && passes_filter(&filter.task_type, routed.task_type())
+            && passes_filter(&filter.route, routed.route().map(|route| &*route.name))
             && filter
                 .state
                 .is_none_or(|state| state == self.reason.state())

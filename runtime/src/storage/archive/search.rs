@@ -14,7 +14,7 @@ use crate::{
     letters::{Letter, base_id},
     model::{
         Message, View, body,
-        search::{self, SearchMode},
+        search::{self, SearchMode, passes_filter},
     },
     storage::store::{Entry, TaskRow},
 };
@@ -65,9 +65,6 @@ impl ArchiveFilter {
 
     fn matches(&self, archived: &ArchivedLetter) -> bool {
         let letter = &archived.entry.letter;
-        let has = |wanted: &Option<String>, actual: Option<&String>| {
-            wanted.is_none() || wanted.as_ref() == actual
-        };
         let has_label = |(name, value): (&String, &String)| {
             let labels = archived.entry.labels.as_ref();
             labels.and_then(|labels| labels.get(name)) == Some(&TaskRow::storable_label(value))
@@ -78,10 +75,10 @@ impl ArchiveFilter {
             terms.iter().all(|term| term.is_in(&text))
         };
         self.has_time(archived.archived_at)
-            && has(&self.queue, archived.queue.as_ref())
-            && has(&self.partner, letter.partner.as_ref())
-            && has(&self.task_type, letter.task_type.as_ref())
-            && has(&self.category, Some(&letter.category))
+            && passes_filter(&self.queue, archived.queue.as_deref())
+            && passes_filter(&self.partner, letter.partner.as_deref())
+            && passes_filter(&self.task_type, letter.task_type.as_deref())
+            && passes_filter(&self.category, Some(&letter.category))
             && self.labels.iter().all(has_label)
             && self.text.as_deref().is_none_or(has_words)
     }

@@ -20,9 +20,9 @@ const FINISHED_SEQUENCE_RETENTION_MS: i64 = 7 * DAY_MS;
 const OTHER_SEQUENCE_RETENTION_MS: i64 = 90 * DAY_MS;
 
 /// Only the marks whose names come from messages expire: one for each retried body, one for
-/// each partner's breaker, and one for each alert to a channel.
-/// The configuration bounds all other marks. Some of those must never
-/// expire, such as the finding that a policy limits deliveries.
+/// each partner's breaker, and one for each alert to a channel. The configuration bounds all other
+/// marks. Some of those must never expire, such as the finding that a policy limits
+/// deliveries.
 const IS_EXPIRED_MARK: &str = "at < $1 AND claimed_until < $1
     AND (name LIKE 'retried:%' OR name LIKE 'breaker:%' OR name LIKE 'incident:%')";
 
