@@ -26,7 +26,9 @@ WORKDIR /var/lib/wharfage
 ENV WHARFAGE_CONFIG=/etc/wharfage/wharfage.toml \
     WHARFAGE_LISTEN=0.0.0.0:4100
 EXPOSE 4100
+# With admin.tls, change this to https. The certificate is not for 127.0.0.1, so curl does not verify it.
+ENV HEALTHCHECK_URL=http://127.0.0.1:4100/ready
 HEALTHCHECK --interval=10s --timeout=3s --start-period=5m \
-    CMD ["curl", "--fail", "--silent", "--noproxy", "*", "http://127.0.0.1:4100/ready"]
+    CMD ["sh", "-c", "curl --fail --silent --insecure --noproxy '*' \"$HEALTHCHECK_URL\" || exit 1"]
 ENTRYPOINT ["wharfage"]
 CMD ["run"]

@@ -1,4 +1,5 @@
-# The host with RabbitMQ, PostgreSQL and Mailpit on one machine. docs/deploying.md says how to make the .env.
+# The host with RabbitMQ, PostgreSQL and Mailpit on one machine. docs/deploying.md says how to make
+# .env and secrets/.
 name: wharfage
 
 services:
@@ -7,19 +8,20 @@ services:
       context: ../..
       dockerfile: deploy/Dockerfile
     restart: unless-stopped
-    env_file: .env # so that plugins' secrets can go there too
+    env_file: .env # for variables of your own
     environment:
-      ADMIN_TOKEN: ${ADMIN_TOKEN:?set it in .env}
       AMQP_URL: amqp://wharfage:${RABBITMQ_PASSWORD:?set it in .env}@rabbitmq:5672/%2f
       STORE_URL: postgres://wharfage:${POSTGRES_PASSWORD:?set it in .env}@postgres/wharfage
       SMTP_URL: ${SMTP_URL:-smtp://mailpit:1025}
     ports:
       - 127.0.0.1:4100:4100
     volumes:
-      # The folder, since a mounted file would not follow an editor that replaces it.
+      # These are folders, since a mounted file would not follow an editor that replaces it.
       - ./config:/etc/wharfage:ro,z
+      - ./secrets/wharfage:/run/secrets/wharfage:ro,z
       - wharfage:/var/lib/wharfage
     stop_grace_period: 45s # longer than limits.drain
+    mem_limit: 6g # plugins get half, as limits.plugin_memory
     read_only: true
     tmpfs: [/tmp]
     cap_drop: [ALL]
@@ -76,6 +78,7 @@ services:
       - 127.0.0.1:9090:9090
     volumes:
       - ../prometheus:/etc/prometheus:ro,z
+      - ./secrets/wharfage/METRICS_TOKEN:/run/secrets/wharfage/METRICS_TOKEN:ro,z
       - prometheus:/prometheus
 
   grafana:

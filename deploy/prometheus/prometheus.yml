@@ -7,5 +7,7 @@ rule_files: [rules.yml]
 
 scrape_configs:
   - job_name: wharfage
+    authorization:
+      credentials_file: /run/secrets/wharfage/METRICS_TOKEN
     static_configs:
       - targets: ["wharfage:4100"]

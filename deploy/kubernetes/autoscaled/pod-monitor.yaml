@@ -12,3 +12,7 @@ spec:
     - port: http
       path: /metrics
       interval: 15s
+      authorization:
+        credentials:
+          name: wharfage
+          key: METRICS_TOKEN

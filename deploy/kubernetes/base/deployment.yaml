@@ -40,9 +40,6 @@ spec:
         - name: wharfage
           image: wharfage
           args: [run, --log-format, json]
-          envFrom:
-            - secretRef:
-                name: wharfage
           ports:
             - name: http
               containerPort: 4100
@@ -54,9 +51,11 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
+          # It passes once the host has been ready, and goes on passing while the broker is down. So bad
+          # broker settings stop a rollout, but an outage leaves the dashboard in the Service.
           readinessProbe:
             httpGet:
-              path: /ready
+              path: /serving
               port: http
             periodSeconds: 5
             timeoutSeconds: 3
@@ -64,9 +63,12 @@ spec:
             requests:
               cpu: 500m
               memory: 512Mi
+              # The cache takes 40 MB for each Python or JavaScript plugin, and up to 1 GiB of unused files.
+              ephemeral-storage: 2Gi
             limits:
-              # Allow for each plugin's memory × concurrency, limits.in_flight and limits.compile_memory.
-              memory: 4Gi
+              # Plugins get half, as limits.plugin_memory. The rest must cover limits.compile_memory,
+              # limits.in_flight and the host itself.
+              memory: 6Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -75,6 +77,13 @@ spec:
           volumeMounts:
             - name: config
               mountPath: /etc/wharfage
+              readOnly: true
+            # The next two change while the host runs. With subPath they would not.
+            - name: partners
+              mountPath: /etc/wharfage/partners
+              readOnly: true
+            - name: secrets
+              mountPath: /run/secrets/wharfage
               readOnly: true
             - name: archive
               mountPath: /var/lib/wharfage/archive
@@ -86,6 +95,14 @@ spec:
         - name: config
           configMap:
             name: wharfage
+        # This is not optional, because deleting an optional ConfigMap would remove every partner's routes.
+        - name: partners
+          configMap:
+            name: wharfage-partners
+        - name: secrets
+          secret:
+            secretName: wharfage
+            defaultMode: 0440
         - name: archive
           persistentVolumeClaim:
             claimName: wharfage-archive

@@ -4,7 +4,7 @@ metadata:
   name: wharfage
 spec:
   maxUnavailable: 1
-  # With the broker down no pod is ready, which must not hold up the draining of a node.
+  # A pod that starts while the broker is down is not ready, and must not hold up the draining of a node.
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
