@@ -1,10 +1,11 @@
-"""Configuring and running Wharfage as it is shipped, with one queue and one route."""
+"""Configuring and running Wharfage as it is shipped."""
 
 import http.client
 import json
 import re
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,18 +38,32 @@ handler = "bench"
 class Host(Process):
     """A running `wharfage run`, and a client for its API."""
 
-    def request(self, method: str, path: str) -> tuple[float, str]:
-        """Returns the number of seconds that a request took, and the body of its response."""
-        self.wait_for_log("listening")
-        address = re.findall(r"address=(\S+)", self.log()[:2000])[0]
-        connection = http.client.HTTPConnection(address)
-        started = time.perf_counter()
-        connection.request(method, path, headers={"Authorization": "Bearer bench-token"})
+    _address: str | None = None
+
+    def wait_for_address(self) -> str:
+        """Waits until the host is listening, and returns the address of its API."""
+        if self._address is None:
+            self.wait_for_log("listening")
+            self._address = str(re.findall(r"address=(\S+)", self.log()[:2000])[0])
+        return self._address
+
+    def send(self, method: str, path: str, token: str = "bench-token") -> tuple[int, str]:
+        """Returns the status and the body of the response to a request, even if it is refused."""
+        self.check_running()
+        connection = http.client.HTTPConnection(self.wait_for_address())
+        connection.request(method, path, headers={"Authorization": f"Bearer {token}"})
         response = connection.getresponse()
         body = response.read().decode()
-        seconds = time.perf_counter() - started
         connection.close()
-        if response.status != 200:
+        return response.status, body
+
+    def request(self, method: str, path: str) -> tuple[float, str]:
+        """Returns the number of seconds that a request took, and the body of its response."""
+        self.wait_for_address()
+        started = time.perf_counter()
+        status, body = self.send(method, path)
+        seconds = time.perf_counter() - started
+        if status != 200:
             raise RuntimeError(f"{path}: {body}")
         return seconds, body
 
@@ -71,27 +86,20 @@ class Host(Process):
         return int(self.metric("messages_total", f'outcome="{outcome}"'))
 
 
-class Deployment:
+class CustomDeployment:
     """A folder with a configuration, and its queues. Both are deleted at the end of a `with` block.
 
-    `plugin`, `route`, `queue` and `top_level` are lines of TOML to add to those parts of `CONFIG`.
+    `files` has the contents of each file by its path in the folder, and must have `wharfage.toml`.
     """
 
-    def __init__(
-        self,
-        *,
-        plugin: str = "",
-        route: str = "",
-        queue: str = "",
-        top_level: str = "",
-        wasm_file: Path = PLUGINS / "bench_plugin.wasm",
-    ) -> None:
+    def __init__(self, files: Mapping[str, str]) -> None:
         self._folder = tempfile.TemporaryDirectory()
         self.folder = Path(self._folder.name)
         self.config_file = self.folder / "wharfage.toml"
-        self.config_file.write_text(
-            CONFIG.format(wasm_file=wasm_file, plugin=plugin, route=route, queue=queue, top_level=top_level)
-        )
+        for name, contents in files.items():
+            file = self.folder / name
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(contents)
         self._command = [WHARFAGE, "--config", self.config_file]
         topology = json.loads(self.run("topology", "apply", "--json"))
         self._queues = [declared["name"] for declared in topology["queues"]]
@@ -109,3 +117,22 @@ class Deployment:
 
     def start(self, *arguments: str) -> Host:
         return Host([*self._command, "run", *arguments])
+
+
+class Deployment(CustomDeployment):
+    """A deployment with one queue and one route.
+
+    `plugin`, `route`, `queue` and `top_level` are lines of TOML to add to those parts of `CONFIG`.
+    """
+
+    def __init__(
+        self,
+        *,
+        plugin: str = "",
+        route: str = "",
+        queue: str = "",
+        top_level: str = "",
+        wasm_file: Path = PLUGINS / "bench_plugin.wasm",
+    ) -> None:
+        config = CONFIG.format(wasm_file=wasm_file, plugin=plugin, route=route, queue=queue, top_level=top_level)
+        super().__init__({"wharfage.toml": config})

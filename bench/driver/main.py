@@ -11,6 +11,7 @@ from isolation import isolation
 from languages import languages
 from latency import latency
 from letters import letters
+from partners import partners
 from process import ROOT
 from report import Report
 
@@ -28,6 +29,7 @@ PARTS = {
     "memory": throughput.memory,
     "letters": letters,
     "languages": languages,
+    "partners": partners,
     "flight-logs": flight_logs,
 }
 

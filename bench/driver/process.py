@@ -103,6 +103,14 @@ class Process:
                     kibibytes += int(line.split()[1])
         return kibibytes * 1024 / 1e6
 
+    def memory_mib(self, field: str) -> float:
+        """Returns the sum over the processes of a field in /proc/PID/status, such as `VmRSS`."""
+        kibibytes = 0
+        for folder in self._proc_folders():
+            fields = dict(line.split(":", 1) for line in (folder / "status").read_text().splitlines())
+            kibibytes += int(fields[field].split()[0])
+        return kibibytes / 1024
+
     def _proc_folders(self) -> list[Path]:
         """Returns the folders in /proc of the program and of all its descendants."""
         folders = [Path(f"/proc/{self._child.pid}")]
