@@ -2,15 +2,13 @@
 
 use crate::support::*;
 
-async fn wait_for_files(rig: &Rig, count: usize) -> Vec<std::path::PathBuf> {
-    eventually(&format!("{count} archive files"), async || {
-        Some(rig.archive_files()).filter(|files| files.len() >= count)
-    })
-    .await
-}
+in_both_places!(
+    an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_header_types
+);
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_header_types() {
+async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_header_types(
+    place: Place,
+) {
     // This body has a byte order mark, and numbers that would change if they were parsed.
     let json_body: &[u8] = b"\xef\xbb\xbf{ \"type\": \"OLD\", \"logFileName\": \"a.igc\", \
         \"n\": 1.10, \"id\": 12345678901234567890123 }\n";
@@ -21,10 +19,7 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
              queues.q = {{ retention = '300ms', labels.x-log-filename = '/logFileName' }}"
         ))
         .await;
-        rig.env.push((
-            "DLQ_ARCHIVE_PATH",
-            rig.path("dlq_archives/moved").display().to_string(),
-        ));
+        let archive = Archive::new(place, &mut rig).await;
         let mut host = rig.start().await;
         let mut headers = table(json!({"nested": {"list": [1, "a"]}}));
         for (name, value) in [
@@ -42,12 +37,12 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
             .with_timestamp(17);
         rig.amqp.publish_to("", &rig.queue, body, properties).await;
 
-        let file = wait_for_files(&rig, 1).await.remove(0);
+        let file = archive.wait_for_files(1).await.remove(0);
         host.stop().await;
 
         let text = rig.ok(&format!(
             "archive show {}",
-            file.file_name().unwrap().display()
+            file.rsplit('/').next().unwrap()
         ));
         let record: Value = serde_json::from_str(&text).unwrap();
         let day = record["archived_at"].as_str().unwrap()[..10].replace('-', "/");
@@ -58,13 +53,7 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
         } else {
             format!("OLD_a.igc_{id}.json")
         };
-        assert_eq!(
-            file,
-            rig.path(&format!(
-                "dlq_archives/moved/{day}/{}_{name}",
-                record["timestamp"]
-            ))
-        );
+        assert_eq!(file, format!("{day}/{}_{name}", record["timestamp"]));
         assert_eq!(record["format_version"], 1);
         assert_eq!(record["queue_name"], rig.queue);
         assert_eq!(record["dlq_name"], rig.dlq);
@@ -90,13 +79,19 @@ async fn an_expired_letter_becomes_a_file_and_restore_brings_back_its_bytes_and_
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_is_archived_once() {
+in_both_places!(
+    hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_is_archived_once
+);
+
+async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_is_archived_once(
+    place: Place,
+) {
     let settings = "retention = '200ms', labels.x-log-filename = '/file'";
-    let rig = Rig::new(&format!(
+    let mut rig = Rig::new(&format!(
         "queues.q = {{ {settings} }}\nqueues.other = {{ name = '${{Q}}.other', {settings} }}"
     ))
     .await;
+    let archive = Archive::new(place, &mut rig).await;
     let mut host = rig.start().await;
     let names = ["../../../escape", "/tmp/a/b\\c", "..", &"ż/".repeat(500)];
     for queue in [rig.queue.clone(), format!("{}.other", rig.queue)] {
@@ -108,19 +103,18 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
             .await;
     }
 
-    wait_for_files(&rig, 8).await;
+    archive.wait_for_files(8).await;
     wait_until("the catalogue to empty", async || {
         host.api(&rig.dlq_call("GET messages"), Value::Null).await["total"] == 0
     })
     .await;
     host.stop().await;
 
-    let files = rig.archive_files();
+    let files = archive.files().await;
     assert_eq!(files.len(), 8, "{files:?}");
     for file in &files {
         // Each path has the form YEAR/MONTH/DAY/NAME.
-        let relative = file.strip_prefix(rig.path("dlq_archives")).unwrap();
-        assert_eq!(relative.components().count(), 4, "{files:?}");
+        assert_eq!(file.split('/').count(), 4, "{files:?}");
     }
     for queue in ["q", "other"] {
         let listed = rig.json(&format!("archive list --queue {queue}"));
@@ -137,16 +131,16 @@ async fn hostile_names_stay_inside_the_archive_and_with_two_queues_each_letter_i
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
+in_both_places!(an_unwritable_archive_loses_nothing_and_health_says_why);
+
+async fn an_unwritable_archive_loses_nothing_and_health_says_why(place: Place) {
     let mut rig = Rig::new("").await;
+    let archive = Archive::new(place, &mut rig).await;
     let host = rig.start_without_worker().await;
     let archive_queue = format!("{}_archive", rig.queue);
     rig.amqp.publish(&archive_queue, ["first"]).await;
-    wait_for_files(&rig, 1).await;
-    // Root can write anywhere, but not below a plain file.
-    std::fs::rename(rig.path("dlq_archives"), rig.path("before")).unwrap();
-    rig.write("dlq_archives", "");
+    let first = archive.wait_for_files(1).await.remove(0);
+    archive.begin_outage();
 
     rig.amqp
         .publish(&archive_queue, (0..30).map(|n| n.to_string()))
@@ -165,24 +159,29 @@ async fn an_unwritable_archive_loses_nothing_and_health_says_why() {
         "503 archive_unavailable",
     );
 
-    std::fs::remove_file(rig.path("dlq_archives")).unwrap();
+    archive.end_outage();
     host.api(&rig.dlq_call("POST archive"), ids).await;
     host.wait_for_health("archive", "healthy").await;
-    let mut bodies: Vec<_> = wait_for_files(&rig, 31)
+    let mut bodies = Vec::new();
+    let kept = usize::from(place == Place::Bucket);
+    for file in archive
+        .wait_for_files(31 + kept)
         .await
         .iter()
-        .map(|file| {
-            serde_json::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap()["message"]
-                .as_u64()
-        })
-        .collect();
+        .filter(|file| **file != first)
+    {
+        let record: Value = serde_json::from_slice(&archive.read(file).await).unwrap();
+        bodies.push(record["message"].as_u64());
+    }
     bodies.sort();
     assert_eq!(bodies, (0..=30).map(Some).collect::<Vec<_>>());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn another_systems_files_are_listed_restored_and_pruned() {
+in_both_places!(another_systems_files_are_listed_restored_and_pruned);
+
+async fn another_systems_files_are_listed_restored_and_pruned(place: Place) {
     let mut rig = Rig::new("").await;
+    let archive = Archive::new(place, &mut rig).await;
     let record = |n: u32| {
         json!({
             "archived_at": "2020-01-05T10:30:00.000Z",
@@ -192,13 +191,15 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
             "message": {"n": n},
         })
     };
-    let recent = format!("dlq_archives/2026/01/01/{}_OLD_b.json", now_ms());
-    rig.write(
-        "dlq_archives/2020/01/05/1578220200000_OLD_a.json",
-        format!("\u{feff}{:#}", record(1)),
-    );
-    rig.write(&recent, record(2).to_string());
-    rig.write("dlq_archives/notes.json", "{}");
+    let recent = format!("2026/01/01/{}_OLD_b.json", now_ms());
+    archive
+        .write(
+            "2020/01/05/1578220200000_OLD_a.json",
+            format!("\u{feff}{:#}", record(1)),
+        )
+        .await;
+    archive.write(&recent, record(2).to_string()).await;
+    archive.write("notes.json", "{}").await;
 
     let listed = rig.run("archive list --json", "");
     assert_eq!(
@@ -211,11 +212,14 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
     assert_has(listed.stderr, "notes.json: it is not an archive file");
     // One file that is not an archive file keeps the whole folder from being restored.
     assert_has(
-        rig.fails("archive restore dlq_archives"),
+        rig.fails(&format!("archive restore {}", archive.path)),
         "nothing was restored",
     );
     rig.ok("archive restore 2020/01");
-    rig.ok(&format!("archive restore --to-dlq {recent}"));
+    rig.ok(&format!(
+        "archive restore --to-dlq {}/{recent}",
+        archive.path
+    ));
     let task = rig.amqp.take_one(&rig.queue).await;
     let letter = rig.amqp.take_one(&rig.dlq).await;
     assert_eq!(task.body, br#"{"n":1}"#);
@@ -225,19 +229,41 @@ async fn another_systems_files_are_listed_restored_and_pruned() {
     assert_has(rig.fails("archive prune"), "give --older-than");
     let dry_run = rig.json("archive prune --older-than 30d --dry-run");
     assert_eq!(dry_run["prunedCount"], 1);
-    assert_eq!(rig.archive_files().len(), 3);
+    assert_eq!(archive.files().await.len(), 3);
 
     // With `archive.keep`, the host prunes the archive by itself.
     rig.configure("archive.keep = '30d'");
     let host = rig.start_without_worker().await;
     host.wait_for("audit", 1).await;
-    assert_eq!(
-        rig.archive_files(),
-        [rig.path(&recent), rig.path("dlq_archives/notes.json")]
-    );
-    assert!(!rig.path("dlq_archives/2020").exists());
+    assert_eq!(archive.files().await, [&recent, "notes.json"]);
+    assert!(!rig.path("dlq_archives/moved/2020").exists());
     assert_eq!(
         pluck(&rig.json("audit")["entries"], "/action"),
         ["prune", "restore", "restore"]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_access_key_is_named_and_a_new_one_is_taken_up_with_no_restart() {
+    let mut rig =
+        Rig::new("archive.s3 = { access_key_id = 'second', secret_access_key = '${file:s3-key}' }")
+            .await;
+    let archive = Archive::new(Place::Bucket, &mut rig).await;
+    rig.write("s3-key", "hunter2\n");
+    let host = rig.start_without_worker().await;
+    rig.amqp
+        .publish(&format!("{}_archive", rig.queue), ["{}"])
+        .await;
+
+    host.wait_until_degraded_by("archive", "SignatureDoesNotMatch")
+        .await;
+    assert_has(
+        rig.fails("archive list"),
+        "cannot be read: the server answered SignatureDoesNotMatch",
+    );
+    rig.write("s3-key", "second-secret\n");
+
+    archive.wait_for_files(1).await;
+    host.wait_for_health("archive", "healthy").await;
+    assert!(!host.log().contains("hunter2") && !host.log().contains("second-secret"));
 }

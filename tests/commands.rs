@@ -3,16 +3,14 @@
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn check_reports_the_files_errors_and_its_plugins_together_and_run_refuses_with_the_same() {
+async fn check_reports_the_files_errors_before_it_compiles_and_run_refuses_with_the_same() {
     let rig = Rig::new("").await;
     let module = std::fs::read(plugin_folder().join("partner_errors.wasm")).unwrap();
     rig.write("errors.wasm", &module);
     rig.write("half.wasm", &module[..module.len() / 2]);
     rig.write("empty-module.wasm", b"\0asm\x01\0\0\0");
     rig.write("text.wasm", "not wasm");
-    rig.write(
-        "wharfage.toml",
-        r#"[queues.q]
+    let config = r#"[queues.q]
 prefech = 1
 [plugins]
 errors.path = "errors.wasm"
@@ -34,10 +32,24 @@ handler = "text"
 queue = "q"
 task_type = "B"
 handler = "eror"
-"#,
-    );
+"#;
+    rig.write("wharfage.toml", config);
+    std::fs::create_dir_all(rig.path("state/cache")).unwrap();
 
-    let report = rig.fails("check");
+    let of_file = rig.fails("check");
+    assert_eq!(rig.fails("run"), of_file);
+    assert!(!rig.path("state/cache/compiled").exists());
+    let json: Value = serde_json::from_str(&rig.run("check --json", "").stdout).unwrap();
+    assert_eq!(json["ok"], false);
+    assert_eq!(json["problems"][0]["line"], 2);
+    assert_eq!(json["problems"][0]["hint"], "did you mean `prefetch`?");
+
+    let without_bad_routes = &config[..config.match_indices("[[routes]]").nth(1).unwrap().0];
+    rig.write(
+        "wharfage.toml",
+        without_bad_routes.replace("prefech", "prefetch"),
+    );
+    let report = format!("{of_file}\n{}", rig.fails("check"));
 
     let folder = rig.path("");
     let filters = vec![
@@ -47,11 +59,6 @@ handler = "eror"
     insta::with_settings!({filters => filters}, {
         insta::assert_snapshot!("check", report);
     });
-    assert_eq!(rig.fails("run"), report);
-    let json: Value = serde_json::from_str(&rig.run("check --json", "").stdout).unwrap();
-    assert_eq!(json["ok"], false);
-    assert_eq!(json["problems"][0]["line"], 2);
-    assert_eq!(json["problems"][0]["hint"], "did you mean `prefetch`?");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -106,6 +113,23 @@ async fn dotenv_fills_in_what_the_environment_lacks() {
     assert_has(
         rig.ok("topology show"),
         &format!("{}.dev_failed", rig.queue),
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn env_files_take_the_place_of_dotenv_and_must_exist() {
+    let rig = Rig::new("queues.q.name = '${STAGE}.${REGION}.${TEAM:-none}'").await;
+    rig.write(".env", "STAGE=dev\nREGION=home\nTEAM=ours");
+    rig.write("common.env", "STAGE=any\nREGION=eu");
+    rig.write("live.env", "STAGE=live");
+
+    assert_has(
+        rig.ok("topology show --env-file common.env --env-file live.env"),
+        "live.eu.none_failed",
+    );
+    assert_has(
+        rig.fails("check --env-file common.env --env-file lvie.env"),
+        "lvie.env: error: there is no such file",
     );
 }
 

@@ -102,7 +102,7 @@ fn command_line(rig: &Rig, command: &str) -> Vec<String> {
             .split('[')
             .skip(1)
             .filter_map(|note| Some(format!(" [{}]", note.split_once(']')?.0)));
-        let is_global_flag = ["--help", "--config", "--json"]
+        let is_global_flag = ["--help", "--config", "--env-file", "--json"]
             .iter()
             .any(|flag| name.contains(flag));
         match heading {
@@ -131,14 +131,15 @@ fn the_names_of_headers_stay() {
     assert_matches_snapshot("headers", names.collect::<std::collections::BTreeSet<_>>());
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
+in_both_places!(an_archive_file_of_format_1_is_listed_and_restored_whole);
+
+async fn an_archive_file_of_format_1_is_listed_and_restored_whole(place: Place) {
     let mut rig = Rig::new("").await;
+    let archive = Archive::new(place, &mut rig).await;
     let file = include_str!("formats/archive-1.json");
-    rig.write(
-        "dlq_archives/2026/01/01/1767225660000_TEST_unknown_4f1c.json",
-        file,
-    );
+    archive
+        .write("2026/01/01/1767225660000_TEST_unknown_4f1c.json", file)
+        .await;
     assert_eq!(
         pluck(&rig.json("archive list")["files"], "/taskType"),
         ["TEST"]
@@ -161,9 +162,9 @@ async fn an_archive_file_of_format_1_is_listed_and_restored_whole() {
     assert_eq!(letter["errorMessage"], "invalid price");
     assert_eq!(letter["retryCount"], 2);
     rig.ok(&format!("dlq archive q {}", letter["id"].as_str().unwrap()));
-    let new_file = std::fs::read_to_string(&rig.archive_files()[1]).unwrap();
+    let new_file = archive.read(&archive.files().await[1]).await;
     let old: Value = serde_json::from_str(file).unwrap();
-    let new: Value = serde_json::from_str(&new_file).unwrap();
+    let new: Value = serde_json::from_slice(&new_file).unwrap();
     assert_eq!(new["properties"], old["properties"]);
     assert_eq!(new["exact"]["body_base64"], old["exact"]["body_base64"]);
     for (name, value) in old["exact"]["headers"].as_object().unwrap() {

@@ -230,6 +230,54 @@ async fn every_screen_and_dialog_is_accessible_and_readable_at_every_width() {
     run_script("appearance.js", &rig, &host).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn people_sign_in_through_a_provider_and_every_kind_of_bad_answer_is_refused() {
+    let port = free_port();
+    let issuer = format!("http://127.0.0.1:{}", free_port());
+    let overlay = format!(
+        "[admin]
+        listen = '127.0.0.1:{port}'
+        public_url = 'http://127.0.0.1:{port}'
+
+        [admin.oidc]
+        issuer = '{issuer}'
+        client_id = 'wharfage'
+        client_secret = 'a secret/with+odd:characters'
+        roles = [
+            {{ claim = 'groups', value = 'ops', role = 'admin' }},
+            {{ claim = 'organisation', role = 'partner' }},
+        ]"
+    );
+    let rig = Rig::new(&overlay).await;
+    rig.write("issuer", &issuer);
+    let host = rig.start().await;
+
+    let script = Script::new("sign-in.js", &rig, &host);
+    script
+        .run(async |request| {
+            assert_eq!(request, "change the partners' rule");
+            rig.configure(&overlay.replace("organisation", "company"));
+            host.wait_for("reloaded", 1).await;
+        })
+        .await;
+
+    let entries = host
+        .api("GET /api/audit?search=example.com", Value::Null)
+        .await["entries"]
+        .take();
+    let described = pluck(&entries, "")
+        .into_iter()
+        .map(|entry| format!("{} {}", entry["actor"], entry["action"]).replace('"', ""));
+    assert_eq!(
+        described.rev().collect::<Vec<_>>(),
+        [
+            "olga@example.com signIn",
+            "olga@example.com pause",
+            "pat@example.com signIn"
+        ]
+    );
+}
+
 /// Runs a script that asks nothing of the test.
 async fn run_script(name: &str, rig: &Rig, host: &Host) {
     let script = Script::new(name, rig, host);

@@ -20,7 +20,12 @@ struct Platform {
     grace_period_key: &'static str,
 }
 
-const PLATFORMS: [Platform; 3] = [
+const PLATFORMS: [Platform; 4] = [
+    Platform {
+        config: "kubernetes/production/wharfage.toml",
+        service_file: DEPLOYMENT,
+        grace_period_key: "terminationGracePeriodSeconds: ",
+    },
     Platform {
         config: "compose/config/wharfage.toml",
         service_file: "compose/compose.yaml",
@@ -254,10 +259,28 @@ async fn the_rules_the_dashboard_and_the_scaler_use_only_what_a_host_serves() {
 async fn each_configuration_passes_check_as_it_ships_and_with_its_examples_filled_in() {
     let mut rig = Rig::new("").await;
     rig.env.extend([
-        ("ADMIN_TOKEN", ADMIN.to_owned()),
         ("SMTP_URL", required_env("WHARFAGE_TEST_SMTP_URL")),
         ("STORE_URL", required_env("WHARFAGE_TEST_POSTGRES_URL")),
     ]);
+
+    for (name, value) in &rig.env {
+        rig.write(&format!("secrets/{name}"), value);
+    }
+    for name in [
+        "ADMIN_TOKEN",
+        "METRICS_TOKEN",
+        "OIDC_CLIENT_SECRET",
+        "S3_ACCESS_KEY_ID",
+        "S3_SECRET_ACCESS_KEY",
+    ] {
+        rig.write(
+            &format!("secrets/{name}"),
+            format!("a-long-value-for-{name}"),
+        );
+    }
+    let certificate = Certificate::self_signed("wharfage", &["wharfage"]);
+    rig.write("secrets-tls/tls.crt", certificate.pem);
+    rig.write("secrets-tls/tls.key", certificate.key);
 
     for platform in PLATFORMS {
         let file = platform.config;
@@ -268,7 +291,11 @@ async fn each_configuration_passes_check_as_it_ships_and_with_its_examples_fille
                 "1 route, 1 plugin",
             ),
         ] {
-            rig.write("wharfage.toml", config);
+            let config = config.replace("/run/secrets/wharfage", "secrets");
+            rig.write(
+                "wharfage.toml",
+                config.replace("/etc/wharfage/secrets", "secrets"),
+            );
             let ran = rig.run("check", "");
             assert!(ran.ok, "{file}: {ran:#?}");
             assert!(ran.stderr.is_empty(), "{file}: {ran:#?}");
@@ -298,13 +325,13 @@ fn each_grace_period_outlasts_the_drain() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_probes_and_the_scrape_ask_for_routes_that_need_no_token() {
+async fn the_probes_and_the_scrape_ask_for_routes_that_the_host_serves() {
     let rig = Rig::new("").await;
     let host = rig.start().await;
 
     for (file, section, start, route) in [
         (DEPLOYMENT, "livenessProbe:", "path: ", "/live"),
-        (DEPLOYMENT, "readinessProbe:", "path: ", "/ready"),
+        (DEPLOYMENT, "readinessProbe:", "path: ", "/serving"),
         (
             "kubernetes/autoscaled/pod-monitor.yaml",
             "podMetricsEndpoints:",

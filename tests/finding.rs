@@ -231,18 +231,21 @@ async fn a_group_counts_its_reasons_and_a_redrive_says_what_it_waits_for_and_how
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn the_archive_is_paged_opened_and_restored_through_the_api() {
-    let (rig, host, _store) = start(Engine::Sqlite, "").await;
+in_both_places!(the_archive_is_paged_opened_and_restored_through_the_api);
+
+async fn the_archive_is_paged_opened_and_restored_through_the_api(place: Place) {
+    let mut rig = Rig::new("queues.q.labels = { customer = '/customer' }").await;
+    let archive = Archive::new(place, &mut rig).await;
+    let host = rig.start().await;
     let task = |id| json!({"id": id, "fail": {"reason": "invalid", "unless": "mended"}});
     rig.send(["a", "b", "c"].map(task)).await;
     host.wait_for("dead-lettered", 3).await;
     host.api(&rig.dlq_call("POST archiveAll"), json!({"filter": {}}))
         .await;
-    rig.write("dlq_archives/2020/01/01/damaged.json", "{");
+    archive.write("2020/01/01/damaged.json", "{").await;
     rig.write(
-        "outside.json",
-        std::fs::read(rig.archive_files().last().unwrap()).unwrap(),
+        "dlq_archives/outside.json",
+        archive.read(archive.files().await.last().unwrap()).await,
     );
 
     let first = host
@@ -274,7 +277,7 @@ async fn the_archive_is_paged_opened_and_restored_through_the_api() {
     assert_eq!(opened["letter"]["taskInfo"]["id"], "a");
     for outside in [
         "../outside.json",
-        rig.path("outside.json").to_str().unwrap(),
+        rig.path("dlq_archives/outside.json").to_str().unwrap(),
     ] {
         assert_has(
             host.api_error(&open(outside), Value::Null).await,

@@ -10,7 +10,7 @@ const LAYERS: [&[&str]; 15] = [
     &["cli"],
     &["admin", "authoring"],
     &["host"],
-    &["queues", "alerts", "releases", "sources"],
+    &["queues", "alerts", "releases", "sources", "access"],
     &["dlq"],
     &["history"],
     &["engine", "rabbitmq"],
@@ -20,7 +20,7 @@ const LAYERS: [&[&str]; 15] = [
     &["config", "supervisor"],
     &["telemetry"],
     &["model"],
-    &["backoff", "resources", "fuzz"],
+    &["backoff", "resources", "file_stamp", "fuzz"],
 ];
 
 /// Each capability declares its own grant, so this file reads the list of them.
@@ -131,6 +131,8 @@ fn each_large_library_is_named_in_one_folder() {
         ("rusqlite::", "storage/"),
         ("tiberius::", "storage/"),
         ("axum::", "admin/"),
+        ("object_store::", "storage/"),
+        ("jsonwebtoken::", "access/"),
     ] {
         let (inside, outside): (Vec<_>, Vec<_>) = files_that_contain(library)
             .into_iter()

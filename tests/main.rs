@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod alerts;
 mod api;
 mod archive;
 mod authoring;
 mod bad_messages;
 mod broker_limits;
+mod broker_permissions;
 mod capabilities;
 mod channels;
 mod commands;
@@ -26,6 +28,7 @@ mod history;
 mod http;
 mod hurry;
 mod incidents;
+mod includes;
 mod isolation;
 mod kafka;
 mod languages;
@@ -34,6 +37,7 @@ mod limits;
 mod locks;
 mod mail;
 mod manual;
+mod many_plugins;
 mod migration;
 mod ordering;
 mod overview;
@@ -53,6 +57,7 @@ mod reload;
 mod replicas;
 mod resources;
 mod retries;
+mod rotation;
 mod sandbox;
 mod scheduling;
 mod slips;

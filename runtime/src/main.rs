@@ -2,6 +2,7 @@
 //!
 //! Imports point one way. docs/architecture.md has the layers.
 
+mod access;
 mod admin;
 mod alerts;
 mod authoring;
@@ -10,6 +11,7 @@ mod cli;
 mod config;
 mod dlq;
 mod engine;
+mod file_stamp;
 #[cfg(test)]
 mod fuzz;
 mod history;

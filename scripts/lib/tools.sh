@@ -134,6 +134,12 @@ find_mailpit() {
   [ -n "${WHARFAGE_MAILPIT:-}" ] || find_server WHARFAGE_MAILPIT mailpit "" mailpit
 }
 
+find_seaweedfs() {
+  WHARFAGE_SEAWEEDFS=$(command -v "${WHARFAGE_SEAWEEDFS:-weed}") || { conda_tool seaweedfs && WHARFAGE_SEAWEEDFS=$TOOLS/seaweedfs/bin/weed; } ||
+    fail "SeaweedFS is needed. Install micromamba and run this again, or set WHARFAGE_SEAWEEDFS to the path of weed."
+  export WHARFAGE_SEAWEEDFS
+}
+
 # Sets WHARFAGE_PGBOUNCER. conda-forge has no PgBouncer, so this uses Debian's package. The package
 # is only unpacked, because installing it would start a service.
 find_pgbouncer() {
@@ -275,3 +281,13 @@ start_postgres() {
 
 # In Docker, PostgreSQL starts twice, and the first time it has no TCP port.
 postgres_is_ready() { sed -n '/listening on IPv4/,$p' "$scratch/postgres.log" | grep "ready to accept connections" >/dev/null; }
+
+# Starts a private S3 server, and sets S3_URL. Call wait_for_s3 before using it.
+start_s3() {
+  local port
+  pick_port port
+  start "$scratch/s3.log" "$ROOT/scripts/s3" "$scratch/s3" "$port"
+  export S3_URL=http://127.0.0.1:$port
+}
+
+wait_for_s3() { wait_for "the S3 server to start" 300 "$scratch/s3.log" grep -qs "the bucket is ready" "$scratch/s3.log"; }

@@ -21,9 +21,14 @@ page.on("pageerror", (error) => pageErrors.push(error.stack));
 page.on("console", (line) => {
   if (line.text().includes("Content Security Policy")) pageErrors.push(line.text());
 });
+const allowedUrls = [url];
 page.on("request", (request) => {
-  if (!request.url().startsWith(url)) pageErrors.push(`it requested ${request.url()}`);
+  const isAllowed = allowedUrls.some((allowed) => request.url().startsWith(allowed));
+  if (!isAllowed) pageErrors.push(`it requested ${request.url()}`);
 });
+
+/** @param {string} origin The page may also go to this server, which the test runs. */
+export const allowRequestsTo = (origin) => allowedUrls.push(origin);
 
 /**
  * Runs the steps of a test in order, and closes the browser. No step may leave an error in the

@@ -8,7 +8,7 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::Value;
 
-use super::{ADMIN, eventually, http, server::signal, wait_for_count, wait_until};
+use super::{ADMIN, eventually, server::signal, wait_for_count, wait_until};
 
 /// A failing test prints this many lines from the end of each host's log.
 const LOG_LINES_ON_FAILURE: usize = 25;
@@ -19,6 +19,7 @@ pub struct Host {
     log: tempfile::NamedTempFile,
     /// The base URL of the host's HTTP port.
     pub url: String,
+    client: reqwest::Client,
 }
 
 impl Host {
@@ -34,6 +35,7 @@ impl Host {
             child: command.stderr(log.reopen().unwrap()).spawn().unwrap(),
             log,
             url: String::new(),
+            client: client_builder().tls_certs_only([]).build().unwrap(),
         };
         host.url = eventually("the host to listen", async || {
             assert!(host.child.try_wait().unwrap().is_none(), "the host exited");
@@ -43,6 +45,32 @@ impl Host {
         })
         .await;
         host
+    }
+
+    /// Makes later requests use HTTPS, and trust only this authority.
+    pub fn use_tls(&mut self, authority_pem: &str) {
+        self.url = self.url.replace("http:", "https:");
+        let authority = reqwest::Certificate::from_pem(authority_pem.as_bytes()).unwrap();
+        self.client = client_builder()
+            .tls_certs_only([authority])
+            .build()
+            .unwrap();
+    }
+
+    /// Returns whether a new connection to the host succeeds.
+    pub async fn is_reachable(&self) -> bool {
+        self.client
+            .get(format!("{}/live", self.url))
+            .send()
+            .await
+            .is_ok()
+    }
+
+    /// Returns the status with which the host answers a request that has this token.
+    pub async fn status_for(&self, token: &str) -> u16 {
+        self.request("GET /api/queues", Some(token), Value::Null)
+            .await
+            .0
     }
 
     /// Waits until `/ready` answers 200.
@@ -63,7 +91,9 @@ impl Host {
     /// such as `GET /api/audit`. If `body` is null, the request has no body.
     pub async fn request(&self, call: &str, token: Option<&str>, body: Value) -> (u16, String) {
         let (method, path) = call.split_once(' ').unwrap();
-        let mut request = http().request(method.parse().unwrap(), format!("{}{path}", self.url));
+        let mut request = self
+            .client
+            .request(method.parse().unwrap(), format!("{}{path}", self.url));
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
@@ -216,6 +246,13 @@ impl Host {
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }
+}
+
+/// Each request gets a connection of its own, because the host closes idle ones.
+fn client_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .no_proxy()
+        .pool_max_idle_per_host(0)
 }
 
 impl Drop for Host {

@@ -5,6 +5,7 @@
 //! queues, the log or the API. A helper panics when something goes wrong, which fails the test.
 
 mod amqp;
+mod archive;
 mod broker;
 mod certificates;
 mod database;
@@ -26,6 +27,8 @@ use std::{
 };
 
 pub use amqp::{Amqp, Received, table};
+pub(crate) use archive::in_both_places;
+pub use archive::{Archive, Place};
 pub use broker::{
     PrivateBroker, control_queue_process, let_new_queues_be_saved, rabbitmqctl, shared_rabbitmqctl,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     io::Write,
+    os::unix::fs::symlink,
     path::PathBuf,
     process::{Command, Stdio},
 };
@@ -179,6 +180,24 @@ impl Rig {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(".partial"), contents).unwrap();
         std::fs::rename(self.path(".partial"), self.path(name)).unwrap();
+    }
+
+    /// Replaces the files in a folder as Kubernetes does in a mounted Secret. Each name is a link into
+    /// `..data`, which is a link that is swapped for one to a new folder.
+    pub fn mount(&self, folder: &str, files: &[(&str, &str)]) {
+        let version = format!("..{}", uuid::Uuid::new_v4().simple());
+        for (name, contents) in files {
+            self.write(&format!("{folder}/{version}/{name}"), contents);
+        }
+        let folder = self.path(folder);
+        symlink(version, folder.join("..next")).unwrap();
+        std::fs::rename(folder.join("..next"), folder.join("..data")).unwrap();
+        for (name, _) in files
+            .iter()
+            .filter(|(name, _)| !folder.join(name).is_symlink())
+        {
+            symlink(format!("..data/{name}"), folder.join(name)).unwrap();
+        }
     }
 
     /// Builds a `wharfage` command that runs in the rig's folder and environment. `arguments` is

@@ -10,6 +10,7 @@
 import { draw, drawSignedOut } from "./app/draw.js";
 import { Session } from "./app/session.js";
 import { listenForShortcuts } from "./app/shortcuts.js";
+import { findSingleSignOn, leaveForProvider, resumeSignIn, revokeSignIn } from "./app/single-sign-on.js";
 import { forgetAddresses, listenToAddress } from "./lib/address.js";
 import { ignoreRepeatedPresses } from "./lib/repeated-presses.js";
 
@@ -18,6 +19,25 @@ const WRONG_TOKEN = "The token is wrong.";
 
 /** @type {Session | undefined} */
 let session;
+
+const singleSignOnAt = await findSingleSignOn();
+const actions = {
+  signIn,
+  signOut: onSignOut,
+  singleSignOn: singleSignOnAt ? () => beginSingleSignOn(singleSignOnAt) : undefined,
+};
+
+/** @param {string} home */
+async function beginSingleSignOn(home) {
+  const problem = await leaveForProvider(home);
+  if (problem) endSession(problem);
+}
+
+function onSignOut() {
+  const token = sessionStorage.getItem(TOKEN_STORAGE_KEY);
+  if (singleSignOnAt && token) revokeSignIn(token);
+  signOut();
+}
 
 /** @param {string} token */
 function signIn(token) {
@@ -29,7 +49,7 @@ function signIn(token) {
   session?.end();
   sessionStorage.setItem(TOKEN_STORAGE_KEY, token);
   session = new Session(token, {
-    draw: (current) => draw(current, { signIn, signOut }),
+    draw: (current) => draw(current, actions),
     onRefused,
   });
   session.redraw();
@@ -52,13 +72,14 @@ function endSession(problem) {
   session?.end();
   session = undefined;
   sessionStorage.removeItem(TOKEN_STORAGE_KEY);
-  drawSignedOut(signIn, problem);
+  drawSignedOut(actions, problem);
 }
 
+const resumed = await resumeSignIn(singleSignOnAt);
 ignoreRepeatedPresses();
 listenForShortcuts();
 listenToAddress(() => session?.onAddressChange());
 
-const storedToken = sessionStorage.getItem(TOKEN_STORAGE_KEY);
-if (storedToken === null) drawSignedOut(signIn);
-else signIn(storedToken);
+const token = resumed.token ?? sessionStorage.getItem(TOKEN_STORAGE_KEY);
+if (token === null || resumed.problem) endSession(resumed.problem);
+else signIn(token);

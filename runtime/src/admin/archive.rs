@@ -28,8 +28,7 @@ use crate::{
     supervisor::off_thread,
 };
 
-/// Lists the files in this replica's archive folder, newest first. Each label is a parameter too, as
-/// `label.NAME`.
+/// Lists the archive's files, newest first. Each label is a parameter too, as `label.NAME`.
 #[utoipa::path(
     get,
     path = "/api/archive",
@@ -53,15 +52,10 @@ pub async fn list(State(host): State<Arc<Host>>, uri: Uri) -> ApiResult<ArchiveF
         until,
     };
     let limit = page(query.limit, None).limit as usize;
-    let find = move || search::search(&config, &filter, query.after.as_deref(), limit);
-    let found = off_thread(find).await.map_err(|error| {
-        let message = format!("the archive cannot be read: {error}");
-        ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "archive_unavailable",
-            message,
-        )
-    })?;
+    let storage = host.archive.storage();
+    let found = search::search(&storage, config, filter, query.after.as_deref(), limit)
+        .await
+        .map_err(unavailable)?;
     let warning = found.unreadable.first().map(|first| {
         let files = text::count(found.unreadable.len() as u64, "file", "files");
         format!("{files} could not be read, such as {first}")
@@ -71,6 +65,15 @@ pub async fn list(State(host): State<Arc<Host>>, uri: Uri) -> ApiResult<ArchiveF
         next: found.next,
         warning,
     }))
+}
+
+fn unavailable(error: std::io::Error) -> ApiError {
+    let message = format!("the archive cannot be read: {error}");
+    ApiError::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "archive_unavailable",
+        message,
+    )
 }
 
 fn file_reply(archived: ArchivedLetter) -> ArchiveFileReply {
@@ -110,19 +113,24 @@ pub async fn show(
 }
 
 async fn read(host: &Host, name: String) -> Result<ArchivedLetter, ApiError> {
+    let storage = host.archive.storage();
+    let unknown = || {
+        let message = format!(
+            "this replica's archive has no file \"{name}\"; it may have been pruned, or be in \
+             another replica's folder"
+        );
+        ApiError::not_found("unknown_file", message)
+    };
+    let file = storage.name_within(&name).ok_or_else(unknown)?;
+    let bytes = storage
+        .read(&file)
+        .await
+        .map_err(unavailable)?
+        .ok_or_else(unknown)?;
     let config = host.config.get();
-    off_thread(move || {
-        let Some(path) = search::locate(&config.archive.path, &name) else {
-            let message = format!(
-                "this replica's archive has no file \"{name}\"; it may have been pruned, or be in \
-                 another replica's folder"
-            );
-            return Err(ApiError::not_found("unknown_file", message));
-        };
-        search::read(&config, &path)
-            .map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_file", cause))
-    })
-    .await
+    off_thread(move || search::parse(&config, file, &bytes))
+        .await
+        .map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_file", cause))
 }
 
 /// Publishes archived messages again, with their attempts reset. The files are kept. If any file is

@@ -3,33 +3,45 @@
 //! A viewer's token may only read. A partner's token opens only the routes that restrict a partner
 //! to its own data.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Extension,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
 
 use super::{ApiError, types::Caller};
 use crate::{
-    config::{Role, Token},
+    access::{Denial, Holder},
+    config::Role,
     dlq::ScanCondition,
+    host::Host,
 };
 
 /// Who may call a route.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// The route needs no token. A partner's token is still refused.
-    Public,
+    /// The route needs no token while `admin.open_status` holds, and is otherwise for staff. A
+    /// partner's token is always refused.
+    Status,
     /// The route needs an admin's or a viewer's token.
     Staff,
     /// The route needs a token, which may be a partner's.
     AnyToken,
+    /// The route needs a token, and even a viewer may use it to change something.
+    OwnSession,
 }
+
+/// The address that a request came from. Every request has this extension.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+/// The id of the caller's token. A request has this extension if its caller has signed in.
+#[derive(Clone)]
+pub struct SessionId(pub String);
 
 impl Caller {
     /// Returns the partner that a query is restricted to. A partner may request only itself.
@@ -67,49 +79,80 @@ impl Caller {
 
 /// The middleware that checks a request's token. Handlers get the [`Caller`] as an extension.
 pub async fn guard(
-    State((tokens, access)): State<(Arc<Vec<Token>>, Access)>,
+    State((host, access)): State<(Arc<Host>, Access)>,
+    Extension(peer): Extension<Peer>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let authenticated = authenticate(&tokens, request.headers());
-    let token = match authenticated {
-        Ok(token) => token,
-        Err(_) if access == Access::Public => return next.run(request).await,
-        Err(error) => return ([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response(),
+    let holder = match authenticate(&host, request.headers(), peer).await {
+        Ok(holder) => holder,
+        Err(_) if access == Access::Status && host.access.is_status_open() => {
+            return next.run(request).await;
+        }
+        Err(refusal) => return *refusal,
     };
-    let name = &token.name;
-    if token.role == Role::Viewer && !request.method().is_safe() {
+    let name = &holder.name;
+    let is_reading = request.method().is_safe();
+    if holder.role == Role::Viewer && !is_reading && access != Access::OwnSession {
         let message = format!("{name} is a viewer, and this needs an admin's token");
         return ApiError::forbidden(message).into_response();
     }
-    if token.role == Role::Partner && access != Access::AnyToken {
+    if holder.role == Role::Partner && matches!(access, Access::Status | Access::Staff) {
         let message = format!("{name} is a partner's token, and this is not for partners");
         return ApiError::forbidden(message).into_response();
     }
+    // Staff and their monitoring must still be able to see an outage of the store.
+    if holder.is_unconfirmed && (holder.role == Role::Partner || !is_reading) {
+        return cannot_confirm().into_response();
+    }
+    if let Some(id) = holder.session {
+        request.extensions_mut().insert(SessionId(id));
+    }
     request.extensions_mut().insert(Caller {
-        name: name.clone(),
-        role: token.role,
-        partner: token.partner.clone(),
+        name: holder.name,
+        role: holder.role,
+        partner: holder.partner,
     });
     next.run(request).await
 }
 
-/// Finds the configured token that the request presents.
-fn authenticate<'a>(tokens: &'a [Token], headers: &HeaderMap) -> Result<&'a Token, ApiError> {
+/// Finds out whose token the request presents.
+async fn authenticate(
+    host: &Host,
+    headers: &HeaderMap,
+    peer: Peer,
+) -> Result<Holder, Box<Response>> {
     let Some(secret) = bearer_secret(headers) else {
         return Err(unauthorized("send a token as Authorization: Bearer TOKEN"));
     };
-    // All digests have the same length, and every token is compared, so the time that this takes
-    // reveals nothing.
-    let presented = Sha256::digest(secret);
-    let mut found = None;
-    for token in tokens {
-        let expected = Sha256::digest(token.secret.expose());
-        if bool::from(presented[..].ct_eq(&expected[..])) {
-            found = Some(token);
-        }
-    }
-    found.ok_or_else(|| unauthorized("the token is wrong"))
+    host.access
+        .authenticate(secret, peer.0)
+        .await
+        .map_err(|denial| match denial {
+            Denial::Wrong => unauthorized("the token is wrong"),
+            Denial::TooManyWrong => Box::new(too_many_tries()),
+            Denial::StoreUnavailable => Box::new(cannot_confirm().into_response()),
+        })
+}
+
+fn too_many_tries() -> Response {
+    let message =
+        "too many wrong tokens have come from this address; check the token, and try again";
+    let error = ApiError::new(
+        StatusCode::TOO_MANY_REQUESTS,
+        "too_many_wrong_tokens",
+        message,
+    );
+    ([(header::RETRY_AFTER, "5")], error).into_response()
+}
+
+fn cannot_confirm() -> ApiError {
+    let message = "the store is unavailable, so this token cannot be confirmed; one from the configuration still works";
+    ApiError::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "store_unavailable",
+        message,
+    )
 }
 
 fn bearer_secret(headers: &HeaderMap) -> Option<&str> {
@@ -118,6 +161,7 @@ fn bearer_secret(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
-fn unauthorized(message: &str) -> ApiError {
-    ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
+fn unauthorized(message: &str) -> Box<Response> {
+    let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message);
+    Box::new(([(header::WWW_AUTHENTICATE, "Bearer")], error).into_response())
 }

@@ -28,11 +28,12 @@ mod recordings;
 mod redrives;
 mod selection;
 mod server;
+mod sign_in;
 mod sources;
 mod status;
 mod task_counts;
 mod tasks;
-mod token_file;
+mod tokens;
 mod tracker_import;
 mod trackers;
 pub mod types;
@@ -44,17 +45,14 @@ use axum::{Json, Router, extract::DefaultBodyLimit, middleware, routing::get};
 use error::ApiError;
 pub use extract::MAX_PAGE_SIZE;
 pub use server::serve;
-pub use token_file::{read_token_file, tokens};
+
 use utoipa::{
     OpenApi,
     openapi::security::{Http, HttpAuthScheme, SecurityScheme},
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{
-    config::Token,
-    host::{Host, Part},
-};
+use crate::host::{Host, Part};
 
 type ApiRouter = OpenApiRouter<Arc<Host>>;
 type ApiResult<T> = Result<Json<T>, ApiError>;
@@ -69,17 +67,11 @@ type ApiResult<T> = Result<Json<T>, ApiError>;
 struct BaseDocument;
 
 /// Builds the router. The probes, health and metrics are served even if the API is not.
-pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
-    let tokens = Arc::new(tokens);
+fn router(host: Arc<Host>) -> Router {
     let config = host.config.get();
-    let status_access = if config.admin.open_status {
-        Access::Public
-    } else {
-        Access::Staff
-    };
-    let monitoring = probe_routes().merge(guarded(status_routes(), &tokens, status_access));
+    let monitoring = probe_routes().merge(guarded(status_routes(), &host, Access::Status));
     let router = if host.runs(Part::Api) {
-        with_api(monitoring, &tokens)
+        with_api(monitoring, &host)
     } else {
         monitoring.into()
     };
@@ -92,10 +84,18 @@ pub fn router(host: Arc<Host>, tokens: Vec<Token>) -> Router {
 }
 
 /// Adds the API, its OpenAPI document and the dashboard.
-fn with_api(monitoring: ApiRouter, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>> {
+fn with_api(monitoring: ApiRouter, host: &Arc<Host>) -> Router<Arc<Host>> {
     let (router, mut document) = monitoring
-        .merge(guarded(partner_routes(), tokens, Access::AnyToken))
-        .merge(guarded(staff_routes(), tokens, Access::Staff))
+        .merge(guarded(partner_routes(), host, Access::AnyToken))
+        .merge(guarded(staff_routes(), host, Access::Staff))
+        .merge(guarded(
+            ApiRouter::new().routes(routes!(sign_in::sign_out)),
+            host,
+            Access::OwnSession,
+        ))
+        .routes(routes!(sign_in::methods))
+        .routes(routes!(sign_in::begin))
+        .routes(routes!(sign_in::finish))
         .split_for_parts();
     document
         .components
@@ -106,14 +106,14 @@ fn with_api(monitoring: ApiRouter, tokens: &Arc<Vec<Token>>) -> Router<Arc<Host>
         );
     error::add_to_document(&mut document);
 
-    let guard = middleware::from_fn_with_state((tokens.clone(), Access::AnyToken), auth::guard);
+    let guard = middleware::from_fn_with_state((host.clone(), Access::AnyToken), auth::guard);
     router
         .route("/api/openapi.json", get(Json(document)).route_layer(guard))
         .merge(dashboard::routes())
 }
 
-fn guarded(router: ApiRouter, tokens: &Arc<Vec<Token>>, access: Access) -> ApiRouter {
-    let guard = middleware::from_fn_with_state((tokens.clone(), access), auth::guard);
+fn guarded(router: ApiRouter, host: &Arc<Host>, access: Access) -> ApiRouter {
+    let guard = middleware::from_fn_with_state((host.clone(), access), auth::guard);
     router.route_layer(guard)
 }
 
@@ -121,6 +121,7 @@ fn probe_routes() -> ApiRouter {
     ApiRouter::with_openapi(BaseDocument::openapi())
         .routes(routes!(status::live))
         .routes(routes!(status::ready))
+        .routes(routes!(status::serving))
 }
 
 fn status_routes() -> ApiRouter {
@@ -170,6 +171,8 @@ fn partner_routes() -> ApiRouter {
 fn staff_routes() -> ApiRouter {
     ApiRouter::new()
         .routes(routes!(audit::audit))
+        .routes(routes!(tokens::list, tokens::create))
+        .routes(routes!(tokens::revoke))
         .routes(routes!(archive::list))
         .routes(routes!(archive::show))
         .routes(routes!(archive::restore))

@@ -152,6 +152,7 @@ pub async fn push(
         plugin.name
     );
     let ungranted: Vec<_> = code
+        .compiled
         .capabilities()
         .into_iter()
         .filter(|key| !plugin.allow.has(key))
@@ -162,7 +163,7 @@ pub async fn push(
     }
     Ok(Json(PushReply {
         version: code.digest.clone(),
-        size: code.size,
+        size: code.compiled.size,
         name,
         message,
     }))

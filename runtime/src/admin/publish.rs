@@ -195,7 +195,12 @@ async fn as_partner(
         let view = View::new(&message, &decoded, config.limits.json_depth);
         let identity = queue.identify(&view);
         // The next queue could read another partner from the message.
-        if let Routing::Forward(_) = route(&config, &queue, &view, &identity) {
+        let may_be_forwarded = match route(&config, &queue, &view, &identity) {
+            Routing::Forward(_) => true,
+            Routing::Hold => matches!(queue.unmatched, crate::config::Unmatched::Forward(_)),
+            Routing::Route(_) | Routing::Refuse(_) => false,
+        };
+        if may_be_forwarded {
             let why = "no route takes the message, and a partner's message is never forwarded";
             return Err(ApiError::forbidden(why));
         }

@@ -34,6 +34,20 @@ pub async fn ready(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, A
     }
 }
 
+/// Answers 200 from the time that the host is first ready until it begins to stop, even while the
+/// broker is down. A load balancer that asks here keeps the dashboard reachable in an outage.
+#[utoipa::path(get, path = "/serving", security(()), responses((status = OK)))]
+pub async fn serving(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, ApiError> {
+    match host.not_serving() {
+        None => Ok(Json(json!({"status": "serving"}))),
+        Some(reason) => Err(ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not_ready",
+            reason,
+        )),
+    }
+}
+
 /// Reports the state of each component. The answer is 200 even if the host is unhealthy.
 #[utoipa::path(
     get,

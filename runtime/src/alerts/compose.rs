@@ -239,7 +239,7 @@ fn footer(config: &Config, queue: &Queue) -> String {
          [alerts].\n",
         config.admin.url(),
         queue.retention.map_or("forever".to_owned(), text::duration),
-        config.archive.path.display(),
+        config.archive.path,
         queue.retry.max_attempts,
     )
 }

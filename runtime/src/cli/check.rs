@@ -6,46 +6,66 @@ use anyhow::Result;
 
 use super::{GlobalArgs, output};
 use crate::{
-    config::{Draft, Report},
+    config::{Config, Draft, Report},
     model::text::count,
     plugins::{registry::Snapshot, sandbox::Sandbox},
     storage::store::Store,
 };
 
-/// Loads the plugins of `draft` without connecting to anything.
-///
-/// The inner result has the snapshot with its warnings, or the report of what is wrong. The outer
-/// error means that the store could not be set up, so nothing was checked.
-pub fn load_plugins(draft: Draft) -> Result<Result<(Snapshot, Report), Report>> {
+/// Runs `wharfage check`. It fails if any file has an error, but not if there are only warnings.
+pub fn check(global: &GlobalArgs) -> Result<()> {
+    let (config, report) = match Draft::load(&global.location()) {
+        Ok(mut draft) => {
+            // Compiling can take minutes, so it does not hold up the report of other errors.
+            if !draft.full_report().has_errors() {
+                load_plugins(&mut draft)?;
+            }
+            (Some(draft.config.clone()), draft.full_report())
+        }
+        Err(report) => (None, report),
+    };
+    if global.json {
+        output::json(
+            &serde_json::json!({"ok": !report.has_errors(), "problems": report.to_json()}),
+        )?;
+    }
+    match config.filter(|_| !report.has_errors()) {
+        None => Err(report.into()),
+        Some(_) if global.json => Ok(()),
+        Some(config) => print_summary(global, &config, &report),
+    }
+}
+
+/// Loads the plugins without connecting to anything, and adds their errors to the draft's reports.
+fn load_plugins(draft: &mut Draft) -> Result<()> {
     // A missing cache folder is not created, because the host may run as another user.
     let cache = Some(draft.config.cache.as_path()).filter(|folder| folder.exists());
     let sandbox = Sandbox::new(cache);
     let store = Arc::new(Store::new(&draft.config.store)?);
-    Ok(Snapshot::load(sandbox, store, draft))
+    // A failure leaves its report in the draft too.
+    let _ = Snapshot::load(sandbox, store, draft);
+    Ok(())
 }
 
-/// Runs `wharfage check`. It fails if there is an error, but not if there are only warnings.
-pub fn check(global: &GlobalArgs) -> Result<()> {
-    let loaded = match Draft::load(global.file()) {
-        Ok(draft) => load_plugins(draft)?,
-        Err(report) => Err(report),
-    };
-    if global.json {
-        let (Ok((_, report)) | Err(report)) = &loaded;
-        output::json(&serde_json::json!({"ok": loaded.is_ok(), "problems": report.to_json()}))?;
-    }
-    let (snapshot, warnings) = loaded?;
-    if global.json {
-        return Ok(());
-    }
-
+fn print_summary(global: &GlobalArgs, config: &Config, warnings: &Report) -> Result<()> {
     for warning in warnings.entries() {
         eprintln!("{warning}");
     }
-    let config = &snapshot.config;
-    let file = global.file().display();
-    let queues = count(config.queues.len() as u64, "queue", "queues");
-    let routes = count(config.routes.len() as u64, "route", "routes");
-    let plugins = count(config.plugins.len() as u64, "plugin", "plugins");
-    output::line(format!("{file} is sound: {queues}, {routes}, {plugins}"))
+    let mut parts = vec![
+        count(config.queues.len() as u64, "queue", "queues"),
+        count(config.routes.len() as u64, "route", "routes"),
+        count(config.plugins.len() as u64, "plugin", "plugins"),
+    ];
+    if !config.include.is_empty() {
+        parts.push(count(
+            config.files.included.len() as u64,
+            "included file",
+            "included files",
+        ));
+    }
+    output::line(format!(
+        "{} is sound: {}",
+        global.file().display(),
+        parts.join(", ")
+    ))
 }

@@ -16,6 +16,7 @@ mod letter;
 mod logs;
 mod mermaid;
 mod output;
+mod partner;
 mod plugin;
 mod probe;
 mod publish;
@@ -24,6 +25,7 @@ mod run;
 mod selection;
 mod sources;
 mod tasks;
+mod tokens;
 mod topology;
 mod trackers;
 
@@ -37,7 +39,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::{
-    config::{Config, Draft, Report},
+    config::{Config, Draft, Location, Report},
     model::text,
     storage::store::{Change, Store},
 };
@@ -64,6 +66,10 @@ struct GlobalArgs {
         value_name = "FILE"
     )]
     config: Option<PathBuf>,
+    /// Take variables from this file, in place of the .env beside the configuration. A later file
+    /// overrides an earlier one
+    #[arg(long, global = true, env = "WHARFAGE_ENV_FILE", value_name = "FILE")]
+    env_file: Vec<PathBuf>,
     /// Write JSON, for scripts
     #[arg(long, global = true)]
     json: bool,
@@ -81,6 +87,9 @@ enum Command {
     /// Write, build and test plugins without a broker, and release them to a running host
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Take on a partner
+    #[command(subcommand)]
+    Partner(partner::Command),
     /// Show, declare, rebuild or test the queues, exchanges and bindings
     #[command(subcommand)]
     Topology(topology::Command),
@@ -134,6 +143,13 @@ enum Command {
         #[command(subcommand)]
         command: trackers::Command,
     },
+    /// Create, list and revoke API tokens, through a running host
+    Token {
+        #[command(flatten)]
+        remote: client::Remote,
+        #[command(subcommand)]
+        command: tokens::Command,
+    },
     /// List who changed what, through a running host
     Audit {
         #[command(flatten)]
@@ -164,10 +180,29 @@ impl GlobalArgs {
         self.config.as_deref().unwrap_or(Path::new(Self::CONFIG))
     }
 
-    /// Loads the configuration without its plugins, and ignores its warnings.
+    fn location(&self) -> Location {
+        Location {
+            file: self.file().to_owned(),
+            env_files: self.env_file.clone(),
+        }
+    }
+
+    /// Loads the configuration without its plugins. It warns only of included files that it leaves out.
     fn load(&self) -> Result<Arc<Config>> {
-        let (config, _warnings) = Draft::load(self.file())?.accept()?;
+        let config = Draft::load(&self.location())?.accept()?;
+        warn_of_unusable_files(&config);
         Ok(config)
+    }
+}
+
+fn warn_of_unusable_files(config: &Config) {
+    for errors in config
+        .files
+        .included
+        .iter()
+        .filter_map(|file| file.report.errors())
+    {
+        eprintln!("warning: an included file is left out: {errors}");
     }
 }
 
@@ -198,6 +233,10 @@ async fn dispatch(global: &GlobalArgs, command: Command) -> Result<()> {
         Command::Check => check::check(global),
         Command::Init(args) => plugin::init(global, args),
         Command::Plugin(command) => plugin::execute(global, command).await,
+        Command::Partner(command) => partner::execute(global, command),
+        Command::Token { remote, command } => {
+            tokens::execute(&remote.connect(global)?, command).await
+        }
         Command::Topology(command) => topology::execute(global, command).await,
         Command::Publish(args) => publish::publish(global, args).await,
         Command::Tasks { remote, command } => {

@@ -95,11 +95,11 @@ async fn probe_policy(config: &Config, queue: &Queue, retry: &Retry) -> Result<O
     );
     let folder = tempfile::tempdir()?;
     let file = folder.path().join("probe.toml");
-    let draft = scratch_config(config, queue, retry, &file)?;
+    let mut draft = scratch_config(config, queue, retry, &file)?;
     let scratch_queue = draft.config.queues[0].clone();
     let plan = Plan::of(&draft.config, &scratch_queue);
-    let host = Host::new(file, draft.config.clone(), Vec::new())?;
-    let (snapshot, _) = Snapshot::load(Sandbox::new(None), host.store.clone(), draft)?;
+    let host = Host::new(file.into(), draft.config.clone(), Vec::new())?;
+    let snapshot = Snapshot::load(Sandbox::new(None), host.store.clone(), &mut draft)?;
 
     let stop = &host.supervisor.stop;
     let check_then_stop = async {
@@ -150,9 +150,10 @@ fn scratch_config(config: &Config, queue: &Queue, retry: &Retry, file: &Path) ->
             },
         },
     });
-    let mut draft = Draft::parse(file, &toml::to_string(&source)?, &Environment::default())?;
+    let mut draft = Draft::parse(file, &toml::to_string(&source)?, Environment::default())?;
     let scratch = Arc::get_mut(&mut draft.config).context("the scratch configuration is shared")?;
     scratch.broker = config.broker.clone();
+    scratch.broker.declare = true;
     Ok(draft)
 }
 
@@ -163,7 +164,7 @@ async fn check_poison_message(broker: &Broker, queue: &Queue, plan: &Plan) -> Re
     let total_delay: Duration = (0..retries as usize)
         .filter_map(|retry| delays.get(retry).or(delays.last()))
         .sum();
-    broker.apply(plan).await?;
+    broker.apply_as_admin(plan).await?;
     let mut dead_letters = broker
         .subscribe(&queue.dead_letter_queue, 10, usize::MAX / 2)
         .await?;

@@ -15,7 +15,7 @@ use crate::{
     config::{Config, Draft},
     host::{Host, Part},
     plugins::{registry::Snapshot, sandbox::Sandbox},
-    telemetry,
+    resources, telemetry,
 };
 
 /// The exit status that shells use for a program that was interrupted.
@@ -57,19 +57,24 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
     if let Err(error) = tokio::task::block_in_place(telemetry::trace::start) {
         tracing::warn!(error, "traces are not exported");
     }
-    let draft = Draft::load(global.file())?;
-    if draft.report.has_errors() {
-        // Loading the plugins adds their errors to the report, so that all are shown at once.
-        let (Ok((_, report)) | Err(report)) = super::check::load_plugins(draft)?;
-        return Err(report.into());
-    }
-
-    let host = Host::new(global.file().to_owned(), draft.config.clone(), args.only)?;
+    resources::raise_descriptor_limit();
+    let draft = Draft::load(&global.location())?;
+    let host = Host::new(global.location(), draft.accept()?, args.only)?;
     let stop = &host.supervisor.stop;
     stop_on_signal(stop.clone())?;
     reload_on_signal(host.clone())?;
     start_admin_server(&host, &draft.config).await?;
     draft.report.log_warnings();
+    for file in draft
+        .config
+        .files
+        .included
+        .iter()
+        .filter(|file| file.serving().is_some())
+    {
+        file.report.log_warnings();
+    }
+    host.reloader.note_start(&draft);
 
     // A signal may stop the host while its plugins are still compiling.
     if let Some(loaded) = stop.run_until_cancelled(load_plugins(&host, draft)).await {
@@ -90,23 +95,26 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
 }
 
 async fn start_admin_server(host: &Arc<Host>, config: &Config) -> Result<()> {
-    let needs_tokens = host.runs(Part::Api) || !config.admin.open_status;
-    let tokens = if needs_tokens {
-        admin::tokens(&config.admin)?
-    } else {
-        Vec::new()
-    };
+    host.access.configure(config, host.runs(Part::Api))?;
+    if let Some(file) = config
+        .admin
+        .token_file
+        .as_ref()
+        .filter(|file| file.exists())
+    {
+        tracing::info!(file = %file.display(), "no token is configured; the admin token is in this file");
+    }
     let listener = TcpListener::bind(config.admin.listen)
         .await
         .with_context(|| format!("cannot listen on {} (admin.listen)", config.admin.listen))?;
     let address = listener.local_addr()?;
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "listening");
-    tokio::spawn(admin::serve(listener, admin::router(host.clone(), tokens)));
+    tokio::spawn(admin::serve(listener, host.clone()));
     Ok(())
 }
 
 /// Compiles the plugins on a blocking thread. Returns `None` if this host runs no worker.
-async fn load_plugins(host: &Host, draft: Draft) -> Result<Option<Snapshot>> {
+async fn load_plugins(host: &Host, mut draft: Draft) -> Result<Option<Snapshot>> {
     if !host.runs(Part::Worker) {
         return Ok(None);
     }
@@ -116,9 +124,13 @@ async fn load_plugins(host: &Host, draft: Draft) -> Result<Option<Snapshot>> {
     let store = host.store.clone();
     let loading = tokio::task::spawn_blocking(move || {
         let sandbox = Sandbox::new(Some(&draft.config.cache));
-        Snapshot::load(sandbox, store, draft)
+        Snapshot::load(sandbox, store, &mut draft).map(|snapshot| (snapshot, draft))
     });
-    let (snapshot, _warnings) = loading.await??;
+    let (snapshot, draft) = loading.await??;
+    // An included file whose plugin does not load has been rejected, with its tokens.
+    host.config.set(draft.config.clone());
+    host.access.configure(&draft.config, host.runs(Part::Api))?;
+    host.reloader.note_start(&draft);
     Ok(Some(snapshot))
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{GlobalArgs, audit_locally, mermaid, output, probe};
 use crate::{
-    config::{Config, Route},
+    config::{self, Config, Route},
     engine::retry::worst_case,
     model::{Value, millis, text},
     rabbitmq::{
@@ -61,11 +61,23 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     }
 }
 
+/// These commands are the admin's part, so they declare queues even if the host does not.
+fn admin_client(config: &Config) -> Result<Broker> {
+    Ok(Broker::new(&config::Broker {
+        declare: true,
+        ..config.broker.clone()
+    })?)
+}
+
 async fn apply(global: &GlobalArgs, config: &Config, plans: &[Plan]) -> Result<()> {
-    let broker = Broker::new(&config.broker)?;
+    let broker = admin_client(config)?;
     let mut declared = Vec::new();
     for plan in plans {
-        declared.extend(broker.apply(plan).await?);
+        let queues = broker.apply_as_admin(plan).await?;
+        if !config.broker.declare {
+            broker.mark_as_applied(plan, &queues).await?;
+        }
+        declared.extend(queues);
     }
     broker.close().await;
 
@@ -108,7 +120,7 @@ fn state_of(queue: &DeclaredQueue) -> &'static str {
 }
 
 async fn migrate(global: &GlobalArgs, config: &Config) -> Result<()> {
-    let broker = Broker::new(&config.broker)?;
+    let broker = admin_client(config)?;
     let spinner = output::progress(None, "comparing the queues");
     let on_progress = |source: &str, moved: u64| {
         spinner.inc(moved);

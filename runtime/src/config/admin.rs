@@ -8,9 +8,10 @@ use std::{
 use strum::VariantNames;
 
 use super::{
-    Problem, Secret,
+    Oidc, Problem, Secret, ServerCertificate, Span, certificate,
     item::Item,
     key::{Key, Kind, Variable},
+    oidc,
     section::Section,
 };
 
@@ -22,10 +23,9 @@ pub(super) const KEYS: &[Key] = &[
         .default("127.0.0.1:4100")
         .variable(Variable::Value("WHARFAGE_LISTEN"))
         .description("The HTTP address of the API, the dashboard, health and metrics."),
-    Key::new("tokens", Kind::List(&Kind::Table(TOKEN_KEYS)))
-        .description("The tokens that may use the API and the dashboard."),
+    TOKENS,
     Key::new("open_status", Kind::Flag)
-        .default_note("`true`, unless a partner has a token")
+        .default_note("`true`, unless a partner has a token or can sign in")
         .description(
             "Whether anyone may read health and metrics. If not, they need an admin's or a \
              viewer's token.",
@@ -33,13 +33,19 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("token_file", Kind::Path)
         .default("state/admin.token")
         .description(
-            "If `tokens` is empty, this file holds the only token, which is an admin's. The first \
-             start writes a random token to it.",
+            "If the main file has no `tokens`, this file holds an admin's token. The host writes a \
+             random token to it if it is missing.",
         ),
     Key::new("public_url", Kind::Text)
         .default_note("made from `listen`")
-        .description("The dashboard's address, for the links in alerts."),
+        .description("The dashboard's address, for the links in alerts and for single sign-on."),
+    Key::new("tls", Kind::Table(certificate::KEYS)).description("Serves HTTPS in place of HTTP."),
+    Key::new("oidc", Kind::Table(oidc::KEYS))
+        .description("Lets people sign in to the dashboard through an OpenID Connect provider."),
 ];
+
+pub(super) const TOKENS: Key = Key::new("tokens", Kind::List(&Kind::Table(TOKEN_KEYS)))
+    .description("The tokens that may use the API and the dashboard.");
 
 const TOKEN_KEYS: &[Key] = &[
     Key::new("name", Kind::Text)
@@ -60,15 +66,20 @@ const TOKEN_KEYS: &[Key] = &[
 ];
 
 /// The settings of the API and the dashboard. [`KEYS`] describes the fields.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Admin {
     pub listen: SocketAddr,
     /// Whether the user set `listen`. If not, it has its default.
     pub is_listen_set: bool,
     public_url: Option<String>,
+    /// The main file's tokens, and then those of the included files.
     pub tokens: Vec<Token>,
-    pub open_status: bool,
-    pub token_file: PathBuf,
+    /// With `None`, it depends on whether any partner has access.
+    pub open_status: Option<bool>,
+    /// This is `None` if the main file has tokens.
+    pub token_file: Option<PathBuf>,
+    pub tls: Option<ServerCertificate>,
+    pub oidc: Option<Oidc>,
 }
 
 /// A credential for the API.
@@ -90,6 +101,8 @@ pub struct Token {
     serde::Serialize,
     serde::Deserialize,
     utoipa::ToSchema,
+    clap::ValueEnum,
+    strum::Display,
     strum::EnumString,
     strum::VariantNames,
 )]
@@ -108,17 +121,34 @@ impl Admin {
         let listen = section.read("listen", read_address);
         let is_exposed = listen.is_some_and(|address| !address.ip().is_loopback());
         let tokens = read_tokens(section, is_exposed);
-        let has_partners = tokens.iter().any(|token| token.role == Role::Partner);
+        let public_url = section.read("public_url", read_public_url);
+        let token_file = section.read_or_default("token_file", Item::path);
         Self {
             listen: listen.unwrap_or_else(|| section.read_default("listen", read_address)),
             is_listen_set: listen.is_some(),
+            token_file: tokens.is_empty().then_some(token_file),
             tokens,
-            public_url: section.read("public_url", read_public_url),
-            open_status: section
-                .read("open_status", Item::flag)
-                .unwrap_or(!has_partners),
-            token_file: section.read_or_default("token_file", Item::path),
+            open_status: section.read("open_status", Item::flag),
+            tls: section.read("tls", ServerCertificate::read),
+            oidc: section.read("oidc", |item| Oidc::read(item, public_url.as_deref())),
+            public_url,
         }
+    }
+
+    /// Returns whether other machines can reach the API.
+    pub(super) fn is_exposed(&self) -> bool {
+        !self.listen.ip().is_loopback()
+    }
+
+    /// Returns whether the configuration gives any partner a token, or a way to sign in.
+    pub fn has_partners(&self) -> bool {
+        let rules = self.oidc.iter().flat_map(|oidc| &oidc.roles);
+        let mut roles = self
+            .tokens
+            .iter()
+            .map(|token| token.role)
+            .chain(rules.map(|rule| rule.role));
+        roles.any(|role| role == Role::Partner)
     }
 
     /// Returns the URL at which this machine reaches the API.
@@ -127,13 +157,30 @@ impl Admin {
         if ip.is_unspecified() {
             ip = Ipv4Addr::LOCALHOST.into();
         }
-        format!("http://{}", SocketAddr::new(ip, self.listen.port()))
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", SocketAddr::new(ip, self.listen.port()))
     }
 
     /// Returns the URL to use in links to the dashboard.
     pub fn url(&self) -> String {
         self.public_url.clone().unwrap_or_else(|| self.local_url())
     }
+}
+
+impl Token {
+    /// Returns whether the secret is short enough that someone could find it by trying.
+    pub fn is_guessable(&self) -> bool {
+        self.secret.expose().len() < MIN_SAFE_TOKEN_LENGTH
+    }
+}
+
+/// Health and metrics name every partner, so they close when the first partner gets access. That
+/// would stop a scraper which has no token.
+pub(super) fn warn_of_closed_status(admin: &Admin) -> Option<Problem> {
+    let message = "a partner has access, so /metrics and /api/health now need a token";
+    let hint = "give the scraper a viewer's token and set admin.open_status = false, or keep them open with true";
+    let closes = admin.open_status.is_none() && admin.has_partners();
+    closes.then(|| Problem::warning(Span::File, message).hint(hint))
 }
 
 fn read_address(item: &Item) -> Option<SocketAddr> {
@@ -153,13 +200,14 @@ fn read_public_url(item: &Item) -> Option<String> {
 }
 
 /// `is_exposed` says whether other machines can reach the API.
-fn read_tokens(section: &Section, is_exposed: bool) -> Vec<Token> {
+pub(super) fn read_tokens(section: &Section, is_exposed: bool) -> Vec<Token> {
     let mut tokens = Vec::new();
     for item in section.list("tokens") {
         let Some(token) = read_token(&item, &tokens) else {
             continue;
         };
-        if is_exposed && token.secret.expose().len() < MIN_SAFE_TOKEN_LENGTH {
+        item.set_name(&token.name);
+        if is_exposed && token.is_guessable() {
             let message = format!(
                 "the token \"{}\" is short enough to guess, and other machines can try",
                 token.name

@@ -13,7 +13,8 @@ pub(super) const KEYS: &[Key] = &[
         .default_list(&["amqp://guest:guest@127.0.0.1:5672/%2f"])
         .variable(Variable::Value("AMQP_URL"))
         .description("The broker's URLs, which are tried in turn. An `amqps://` URL uses TLS."),
-    tls::CA_FILE,
+    Key::new("declare", Kind::Flag).default("true").description("Whether the host creates its queues. If not, it uses what `wharfage topology apply` has made, and needs no `configure` permission."),
+tls::CA_FILE,
     tls::CERT_FILE,
     tls::KEY_FILE,
 ];
@@ -23,6 +24,7 @@ pub(super) const KEYS: &[Key] = &[
 pub struct Broker {
     pub urls: Vec<Secret>,
     pub tls: TlsFiles,
+    pub declare: bool,
 }
 
 impl Broker {
@@ -35,7 +37,21 @@ impl Broker {
                 Problem::warning(section.span.clone(), message).hint("start the URL with amqps://");
             section.reader().report(problem);
         }
-        Self { urls, tls }
+        Self {
+            urls,
+            tls,
+            declare: section.read_or_default("declare", Item::flag),
+        }
+    }
+
+    /// Returns the URLs without their users and passwords.
+    pub(super) fn addresses(&self) -> Vec<String> {
+        let urls = self
+            .urls
+            .iter()
+            .filter_map(|url| url::Url::parse(url.expose()).ok());
+        urls.map(|url| format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..]))
+            .collect()
     }
 }
 

@@ -70,7 +70,7 @@ pub enum OnProcess {
 }
 
 /// All the categories of a configuration.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Categories {
     /// The user's categories in the file's order, and then the built-in ones other than `unknown`.
     known: Vec<Category>,

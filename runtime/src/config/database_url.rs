@@ -69,13 +69,6 @@ impl DatabaseUrl {
             _ => self == other,
         }
     }
-
-    pub(super) fn tls(&self) -> Option<&TlsFiles> {
-        match self {
-            Self::Postgres { tls, .. } | Self::SqlServer { tls, .. } => Some(tls),
-            Self::Sqlite(_) => None,
-        }
-    }
 }
 
 impl PostgresUrl {

@@ -1,8 +1,6 @@
 //! The difference between a running configuration and a reloaded one.
 
-use std::sync::Arc;
-
-use super::{Config, Draft, Queue};
+use super::{Config, Queue};
 
 /// The queues whose services a reload must stop and start, by their names on the broker. A queue
 /// that must be restarted is in both lists. Every other change to a queue needs neither.
@@ -46,36 +44,45 @@ fn runs_the_same_way(a: &Queue, b: &Queue) -> bool {
         && a.arguments == b.arguments
 }
 
-impl Draft {
-    /// Puts back each setting that needs a restart as `running` has it, so that the rest of the
-    /// draft can take effect. Returns the names of the settings that differed.
-    pub fn keep_until_restart(&mut self, running: &Config) -> Vec<&'static str> {
-        let Some(new) = Arc::get_mut(&mut self.config) else {
-            return Vec::new();
-        };
-        let old = running;
-        let differences = [
-            keep("broker", &mut new.broker, &old.broker),
-            keep("admin", &mut new.admin, &old.admin),
-            keep("store", &mut new.store, &old.store),
-            keep("cache", &mut new.cache, &old.cache),
-            keep("archive", &mut new.archive, &old.archive),
-            keep("mail", &mut new.mail, &old.mail),
-            keep("dlq", &mut new.dlq, &old.dlq),
-            keep("limits", &mut new.limits, &old.limits),
-            keep(
-                "alerts.enabled",
-                &mut new.alerts.enabled,
-                &old.alerts.enabled,
-            ),
-            keep(
-                "alerts.interval",
-                &mut new.alerts.interval,
-                &old.alerts.interval,
-            ),
-        ];
-        differences.into_iter().flatten().collect()
+/// Puts back each setting that needs a restart as `old` has it, so that the rest of `new` can take
+/// effect. Returns the names of the settings that differed.
+pub(super) fn keep_until_restart(new: &mut Config, old: &Config) -> Vec<&'static str> {
+    let mut differences = vec![
+        keep("admin.listen", &mut new.admin.listen, &old.admin.listen),
+        keep(
+            "broker.declare",
+            &mut new.broker.declare,
+            &old.broker.declare,
+        ),
+        keep("store", &mut new.store, &old.store),
+        keep("cache", &mut new.cache, &old.cache),
+        keep("mail", &mut new.mail, &old.mail),
+        keep("dlq", &mut new.dlq, &old.dlq),
+        keep("limits", &mut new.limits, &old.limits),
+        keep(
+            "alerts.enabled",
+            &mut new.alerts.enabled,
+            &old.alerts.enabled,
+        ),
+        keep(
+            "alerts.interval",
+            &mut new.alerts.interval,
+            &old.alerts.interval,
+        ),
+    ];
+    // New credentials are for the next connection. With another address, some connections would go
+    // to the old server and some to the new one.
+    if new.broker.addresses() != old.broker.addresses() {
+        differences.push(keep("broker", &mut new.broker, &old.broker));
     }
+    if !new.archive.path.is_same_place(&old.archive.path) {
+        differences.push(keep(
+            "archive.path",
+            &mut new.archive.path,
+            &old.archive.path,
+        ));
+    }
+    differences.into_iter().flatten().collect()
 }
 
 /// Sets `new` to `old`, and returns `name` if they differed.

@@ -1,123 +1,112 @@
-//! The environment variables that a configuration sees, and the expansion of `${NAME}` in strings.
+//! The environment variables and the files that a configuration's values can come from.
 
 use std::{
     collections::BTreeMap,
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
 };
 
-use super::{Problem, dotenv};
+use super::{Problem, Span, dotenv, key::MIB};
+use crate::model::text;
 
-/// Environment variables, by their names.
+/// The largest file of configuration, secrets or certificates that a configuration may name.
+const MAX_FILE_BYTES: usize = 4 * MIB;
+
+/// Where a configuration is on disk.
+#[derive(Clone)]
+pub struct Location {
+    pub file: PathBuf,
+    /// The files of `--env-file`. A later file overrides an earlier one.
+    pub env_files: Vec<PathBuf>,
+}
+
+/// The values of variables, and of files that have been read already.
 #[derive(Default)]
-pub struct Environment(BTreeMap<String, String>);
+pub struct Environment {
+    pub(super) variables: BTreeMap<String, String>,
+    /// A file that is not here is read from disk.
+    pub(super) files: BTreeMap<PathBuf, String>,
+}
 
-/// The reason that a string could not be expanded.
-#[derive(Debug)]
-pub(super) struct ExpandError {
-    /// The message, which follows the name of the key.
-    pub complaint: String,
-    pub hint: String,
+impl From<PathBuf> for Location {
+    fn from(file: PathBuf) -> Self {
+        Self {
+            file,
+            env_files: Vec::new(),
+        }
+    }
+}
+
+impl Location {
+    /// Returns the files of `--env-file`, or else the `.env` beside the configuration.
+    pub fn variable_files(&self) -> Vec<PathBuf> {
+        if self.env_files.is_empty() {
+            return vec![self.file.with_file_name(".env")];
+        }
+        self.env_files.clone()
+    }
 }
 
 impl Environment {
-    /// Returns the path of the `.env` that belongs to a configuration file.
-    pub fn file_beside(config: &Path) -> PathBuf {
-        config.with_file_name(".env")
-    }
-
-    /// Reads `dotenv_file`, which need not exist. The process's variables override the file's.
-    pub fn load(dotenv_file: &Path) -> (Self, Vec<Problem>) {
-        let (mut variables, problems) = dotenv::load(dotenv_file);
+    /// Reads the files of variables. The process's own variables override theirs.
+    pub fn load(location: &Location) -> (Self, Vec<Problem>) {
+        let mut environment = Self::default();
+        let mut problems = Vec::new();
+        // A `.env` need not exist, but a file that the user has named must.
+        for file in &location.env_files {
+            if !file.exists() || file.is_dir() {
+                let span = Span::Elsewhere(file.display().to_string());
+                problems.push(Problem::error(span, "there is no such file (--env-file)"));
+            }
+        }
+        for file in location.variable_files() {
+            let (variables, found) = dotenv::load(&file);
+            environment.variables.extend(variables);
+            problems.extend(found);
+        }
         for (name, value) in std::env::vars_os() {
             if let Ok(name) = name.into_string()
                 && let Ok(value) = value.into_string()
             {
-                variables.insert(name, value);
+                environment.variables.insert(name, value);
             }
         }
-        (Self(variables), problems)
+        (environment, problems)
     }
 
-    pub(super) fn extend(&mut self, variables: BTreeMap<String, String>) {
-        self.0.extend(variables);
-    }
-
-    pub(super) fn names_and_values(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().flat_map(|(name, value)| [&**name, value])
-    }
-
-    /// Returns a variable's value, unless the variable is unset or empty.
-    pub fn get(&self, name: &str) -> Option<&str> {
-        let value = self.0.get(name)?;
-        (!value.is_empty()).then_some(value.as_str())
-    }
-
-    /// Replaces each `${NAME}` and `${NAME:-fallback}` in `text`. `$${` gives a literal `${`.
-    pub(super) fn expand(&self, text: &str) -> Result<String, ExpandError> {
-        let mut expanded = String::new();
-        let mut rest = text;
-        while let Some((before, after)) = rest.split_once("${") {
-            expanded.push_str(before);
-            if before.ends_with('$') {
-                expanded.push('{');
-                rest = after;
-                continue;
-            }
-            let Some((reference, after)) = after.split_once('}') else {
-                return Err(ExpandError {
-                    complaint: "has a `${` with no `}`".to_owned(),
-                    hint: "write `$${` for a literal `${`".to_owned(),
-                });
-            };
-            expanded.push_str(self.resolve(reference)?);
-            rest = after;
-        }
-        Ok(expanded + rest)
-    }
-
-    /// Returns the value of `NAME` or `NAME:-fallback`.
-    fn resolve<'a>(&'a self, reference: &'a str) -> Result<&'a str, ExpandError> {
-        if let Some((name, fallback)) = reference.split_once(":-") {
-            if fallback.contains("${") {
-                return Err(ExpandError {
-                    complaint: "has a variable inside a fallback".to_owned(),
-                    hint: "a fallback is plain text".to_owned(),
-                });
-            }
-            return Ok(self.get(name).unwrap_or(fallback));
-        }
-        match self.0.get(reference) {
-            Some(value) => Ok(value.as_str()),
-            None => Err(ExpandError {
-                complaint: format!("needs the variable {reference}, which is not set"),
-                hint: format!(
-                    "set it in the environment or in .env, or write ${{{reference}:-fallback}}"
-                ),
-            }),
+    pub(super) fn read_file(&self, path: &Path) -> Result<String, String> {
+        match self.files.get(path) {
+            Some(contents) => Ok(contents.clone()),
+            None => read_text(path),
         }
     }
+}
+
+/// Reads a text file that a configuration names.
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    // Opening a named pipe would wait for ever.
+    let metadata = path.metadata().map_err(|error| error.to_string())?;
+    if !metadata.is_file() {
+        return Err("it is not a plain file".to_owned());
+    }
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!("it is over {}", text::size(MAX_FILE_BYTES)));
+    }
+    Ok(text::decode_file(&bytes)?.into_owned())
 }
 
 #[cfg(test)]
 impl<const N: usize> From<[(&str, &str); N]> for Environment {
     fn from(variables: [(&str, &str); N]) -> Self {
         let owned = variables.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        Self(BTreeMap::from(owned))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn variables_expand_once_with_fallbacks_and_escapes() {
-        let environment = Environment::from([("A", "${B}"), ("EMPTY", "")]);
-        let expanded = environment.expand("${A}/${B:-b}/${EMPTY:-e}/${EMPTY}/$${A}/$A");
-        assert_eq!(expanded.unwrap(), "${B}/b/e//${A}/$A");
-        assert_eq!(
-            environment.expand("${B}").unwrap_err().complaint,
-            "needs the variable B, which is not set"
-        );
+        Self {
+            variables: BTreeMap::from(owned),
+            files: BTreeMap::new(),
+        }
     }
 }

@@ -7,11 +7,7 @@ use std::{path::PathBuf, str::FromStr, time::Duration};
 use serde_json::Value as Json;
 use toml::de::DeValue;
 
-use super::{
-    Problem, Secret, Span,
-    key::Kind,
-    section::{Reader, Section},
-};
+use super::{Problem, Secret, Span, expand::expand, key::Kind, reader::Reader, section::Section};
 use crate::model::{MAX_SHORT_STRING_BYTES, Selector, text};
 
 const MIN_DURATION: Duration = Duration::from_millis(1);
@@ -69,6 +65,11 @@ impl<'a> Item<'a> {
         self.report(self.problem(complaint).hint(hint))
     }
 
+    /// Gives this element of a list the name by which the audit log reports changes to it.
+    pub(super) fn set_name(&self, name: &str) {
+        self.reader.name_element(&self.path, name);
+    }
+
     pub fn is_table(&self) -> bool {
         matches!(self.raw, Raw::Toml(DeValue::Table(_)))
     }
@@ -82,6 +83,9 @@ impl<'a> Item<'a> {
                 "write it as { key = value }, or under a [heading] in single brackets",
             ),
         };
+        if table.is_some_and(|table| table.is_empty()) {
+            self.reader.note_setting(&self.path, "");
+        }
         let path = self.path.clone();
         Section::new(self.reader, path, self.span.clone(), self.kind, table)
     }
@@ -133,10 +137,18 @@ impl<'a> Item<'a> {
     /// Reads any single value as text. The other types are parsed from this text, so each of them
     /// can come from `${NAME}`.
     pub fn text(&self) -> Option<String> {
+        let text = self.expanded_text()?;
+        if let Raw::Toml(_) = self.raw {
+            self.reader.note_setting(&self.path, &text);
+        }
+        Some(text)
+    }
+
+    fn expanded_text(&self) -> Option<String> {
         match self.raw {
             Raw::Text(value) => Some(value.trim().to_owned()),
             Raw::TextList(_) => panic!("{} has a list as its default", self.path),
-            Raw::Toml(DeValue::String(written)) => match self.reader.environment.expand(written) {
+            Raw::Toml(DeValue::String(written)) => match expand(self.reader, written) {
                 Ok(expanded) => Some(expanded),
                 Err(error) => self.refuse(error.complaint, error.hint),
             },
@@ -309,22 +321,19 @@ impl<'a> Item<'a> {
     /// this `label`, such as `CERTIFICATE`.
     pub fn pem_file(&self, label: &str) -> Option<String> {
         let path = self.path()?;
-        let bytes = match std::fs::read(&path) {
-            Ok(bytes) => bytes,
+        let pem = match self.reader.read_file(&path) {
+            Ok(pem) => pem,
             Err(error) => {
                 let complaint = format!("cannot be read: {}: {error}", path.display());
                 return self.refuse(complaint, "paths start from this file's folder");
             }
         };
-        match text::decode_file(&bytes) {
-            Ok(pem) if pem.contains(&format!("{label}-----")) && !pem.contains("ENCRYPTED") => {
-                Some(pem.into_owned())
-            }
-            _ => self.refuse(
-                format!("has no {label} in it"),
-                "the file must be PEM, and not encrypted",
-            ),
+        self.reader.note_setting(&self.path, &pem);
+        if !pem.contains(&format!("{label}-----")) || pem.contains("ENCRYPTED") {
+            let hint = "the file must be PEM, and not encrypted";
+            return self.refuse(format!("has no {label} in it"), hint);
         }
+        Some(pem)
     }
 
     pub fn selector(&self) -> Option<Selector> {

@@ -26,6 +26,11 @@ pub(super) const KEYS: &[Key] = &[
             "The memory for message bodies. Half is for messages whose tasks have not started, \
              and half is for running tasks.",
         ),
+    Key::new("plugin_memory", Kind::Size(16 * MIB, 1024 * GIB))
+        .default_note("half of the container's or the machine's memory")
+        .description(
+            "The memory of all plugins' instances together. Past it, tasks wait their turn.",
+        ),
     Key::new("plugin_file", Kind::Size(KIB, GIB))
         .default("128MiB")
         .description("How large a plugin's file may be."),
@@ -97,6 +102,8 @@ pub struct Limits {
     pub decompressed_body: usize,
     pub json_depth: usize,
     pub in_flight: usize,
+    /// `None` leaves the choice to the machine that the host runs on.
+    pub plugin_memory: Option<usize>,
     pub plugin_file: usize,
     pub compile_time: Duration,
     pub compile_memory: usize,
@@ -125,6 +132,7 @@ impl Limits {
             decompressed_body: section.read_or_default("decompressed_body", Item::size),
             json_depth: section.read_or_default("json_depth", Item::number),
             in_flight: section.read_or_default("in_flight", Item::size),
+            plugin_memory: section.read("plugin_memory", Item::size),
             plugin_file: section.read_or_default("plugin_file", Item::size),
             compile_time: section.read_or_default("compile_time", Item::duration),
             compile_memory: section.read_or_default("compile_memory", Item::size),

@@ -1,7 +1,8 @@
 //! Reads the configuration file into checked types. No code outside this module validates it again.
 //!
 //! Each table of the file has a module, which declares the table's keys and reads them. [`key`]
-//! says how to add a key.
+//! says how to add a key. [`Draft`] reads the main file and the files that it includes, and decides
+//! which version of each is in effect.
 
 mod admin;
 mod alerts;
@@ -12,6 +13,7 @@ mod breaker;
 mod broker;
 mod cache;
 mod categories;
+mod certificate;
 mod channels;
 mod database_url;
 mod databases;
@@ -21,8 +23,12 @@ mod dotenv;
 mod draft;
 mod environment;
 mod event_hubs;
+mod expand;
+mod files;
 mod glob;
 mod history;
+mod include;
+mod included;
 mod item;
 mod kafka_options;
 mod key;
@@ -31,7 +37,9 @@ mod live;
 mod mail;
 #[cfg(test)]
 mod manual;
+mod merge;
 mod migrations;
+mod oidc;
 mod patterns;
 mod plugins;
 mod problem;
@@ -39,8 +47,10 @@ mod queue_checks;
 mod queues;
 mod rate;
 mod reachability;
+mod reader;
 mod report;
 mod retry;
+mod route_table;
 mod route_warnings;
 mod routes;
 mod schedules;
@@ -53,29 +63,35 @@ mod store;
 #[cfg(test)]
 pub mod tests;
 mod tls;
+mod version;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 pub use admin::{Admin, Role, Token};
 pub use alerts::{Alerts, Thresholds};
-pub use archive::Archive;
+pub use archive::{Archive, ArchivePath, Bucket};
 pub use breaker::Breaker;
 pub use broker::Broker;
 pub use categories::{Categories, Category, OnProcess};
+pub use certificate::ServerCertificate;
 pub use channels::{AlertSeverity, Channel, Service};
 pub use database_url::{DatabaseUrl, PostgresUrl};
 pub use databases::{Database, Databases, find as find_database};
 pub use diff::QueueChanges;
 pub use dlq::Dlq;
 pub use draft::Draft;
-pub use environment::Environment;
+pub use environment::{Environment, Location};
+pub use files::{Files, MainFile};
 pub use glob::Glob;
 pub use history::{History, RecordedTasks};
+pub use include::{Include, IncludedPath, find_included};
+pub use included::{Included, Standing};
 use key::{Key, Kind};
 pub use limits::Limits;
 pub use live::LiveConfig;
 pub use mail::Mail;
 pub use migrations::Migration;
+pub use oidc::Oidc;
 pub use patterns::Pattern;
 pub use plugins::{Plugin, Settings};
 pub use problem::{Problem, Span};
@@ -84,6 +100,7 @@ pub use queues::{Queue, QueueKind, Unmatched};
 pub use rate::Rate;
 pub use report::Report;
 pub use retry::Retry;
+pub use route_table::{RouteTable, Rule};
 pub use routes::{PluginUse, Route};
 pub use schedules::{Missed, Schedule};
 pub use schema::json_schema;
@@ -93,8 +110,6 @@ pub use sources::{Source, Start};
 pub use sqlserver_url::{Encryption, SqlServerUrl};
 pub use store::Retention;
 pub use tls::TlsFiles;
-
-use crate::model::fingerprint;
 
 /// The types with which a capability declares and reads its own grant.
 pub mod reading {
@@ -107,7 +122,8 @@ pub mod reading {
 
 /// The top-level keys of the file.
 const KEYS: &[Key] = &[
-    Key::new("broker", Kind::Table(broker::KEYS)).description("How the host connects to RabbitMQ."),
+    Key::new("include", Kind::List(&Kind::Text)).description("Patterns that name further files of plugins, routes and tokens, such as `\"partners/*.toml\"`."),
+Key::new("broker", Kind::Table(broker::KEYS)).description("How the host connects to RabbitMQ."),
     Key::new("admin", Kind::Table(admin::KEYS))
         .description("Where the API and the dashboard listen, and who may use them."),
     Key::new("store", Kind::Table(store::KEYS)).description("The host's own database."),
@@ -139,8 +155,9 @@ const KEYS: &[Key] = &[
 ];
 
 /// A whole configuration. A reload makes a new one.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
+    pub include: Vec<Include>,
     pub broker: Broker,
     pub admin: Admin,
     pub store: DatabaseUrl,
@@ -160,13 +177,16 @@ pub struct Config {
     pub routes: Vec<Arc<Route>>,
     pub sources: Vec<Arc<Source>>,
     pub schedules: Vec<Arc<Schedule>>,
-    /// A hash of the inputs: the file, the variables, the migrations, and the TLS files of the
-    /// databases and the sources.
+    pub route_table: RouteTable,
+    pub files: Files,
+    /// A hash of all that is in effect: the files, and the variables, secrets and migrations that
+    /// they name.
     pub fingerprint: String,
 }
 
 impl Config {
-    fn read(root: &Section, source: &str) -> Self {
+    /// Reads the main file. The last three fields are filled in when the files are merged.
+    fn read(root: &Section) -> Self {
         let reader = root.reader();
         let limits = Limits::read(&root.section("limits"));
         let categories = Categories::read(&root.section("categories"));
@@ -175,9 +195,9 @@ impl Config {
         let databases = databases::read(&root.section("databases"), &store);
         let mut queues = queues::read(&root.section("queues"));
         let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
-        let routes = routes::read(root, &queues, &plugins);
+        let routes = routes::read(root, "", &queues, &plugins);
         for queue in &mut queues {
-            Arc::make_mut(queue).wait_delays = wait_delays(queue, &routes, &categories);
+            Arc::make_mut(queue).wait_delays = merge::wait_delays(queue, &routes, &categories);
         }
         let sources = sources::read(&root.section("sources"), &queues);
         let config = Self {
@@ -188,7 +208,10 @@ impl Config {
             archive: Archive::read(&root.section("archive")),
             alerts: Alerts::read(&root.section("alerts"), &categories, &mail, &queues),
             dlq: Dlq::read(&root.section("dlq")),
-            fingerprint: fingerprint_inputs(source, reader.environment, &databases, &sources),
+            include: root.read_list("include", Include::read),
+            route_table: RouteTable::default(),
+            files: Files::default(),
+            fingerprint: String::new(),
             store,
             retention,
             databases,
@@ -201,8 +224,7 @@ impl Config {
             sources,
         };
         queue_checks::check(&config, reader);
-        route_warnings::check(&config, reader);
-        plugins::check_owners(&config, reader);
+
         config
     }
 
@@ -227,46 +249,9 @@ impl Config {
 
     /// Returns a queue's routes, in the order in which they are tried.
     pub fn routes_of<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a Arc<Route>> {
-        self.routes.iter().filter(|route| route.queue == queue.key)
+        self.route_table
+            .rules(queue)
+            .iter()
+            .filter_map(Rule::served)
     }
-}
-
-/// Returns every delay that a message of `queue` can be given, shortest first.
-fn wait_delays(queue: &Queue, routes: &[Arc<Route>], categories: &Categories) -> Vec<Duration> {
-    let mut delays = queue.retry.delays.clone();
-    for route in routes.iter().filter(|route| route.queue == queue.key) {
-        delays.extend(&route.retry.delays);
-    }
-    for category in categories.iter() {
-        delays.extend(category.retry.delays.iter().flatten());
-    }
-    delays.sort();
-    delays.dedup();
-    delays
-}
-
-fn fingerprint_inputs(
-    source: &str,
-    environment: &Environment,
-    databases: &Databases,
-    sources: &[Arc<Source>],
-) -> String {
-    let mut inputs: Vec<&[u8]> = Vec::new();
-    for database in databases.values() {
-        for migration in database.migrations() {
-            inputs.push(migration.name.as_bytes());
-            inputs.push(migration.script.as_bytes());
-        }
-    }
-    inputs.extend(environment.names_and_values().map(str::as_bytes));
-    for database in databases.values() {
-        if let Some(tls) = database.url.tls() {
-            inputs.extend(tls.contents().map(str::as_bytes));
-        }
-    }
-    for settings in sources.iter().map(|source| &source.client_settings) {
-        inputs.extend(settings.values().map(|value| value.expose().as_bytes()));
-    }
-    inputs.push(source.as_bytes());
-    fingerprint(&inputs)
 }

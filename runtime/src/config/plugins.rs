@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Config, Databases, Mail, Problem, Secret, Span,
+    Databases, Mail, Secret, Span,
     item::Item,
     key::{GIB, Key, Kind, MIB},
-    section::{Reader, Section},
+    section::Section,
 };
 use crate::{model::text, plugins::capabilities::Grants};
 
@@ -91,7 +91,7 @@ impl Plugin {
             memory: section.read_or_default("memory", Item::size),
             concurrency: section.read_or_default("concurrency", Item::number),
             reuse: section.read_or_default("reuse", Item::number),
-            owner: section.read("owner", Item::non_empty_text),
+            owner: read_owner(section),
             record: section.read_or_default("record", Item::flag),
             settings: read_settings(&section.section("settings")),
             allow: Grants::read(&section.section("allow"), databases, mail),
@@ -112,24 +112,12 @@ pub(super) fn read(
     plugins
 }
 
-/// Warns about an owner whose name differs from another partner's name only in letter case.
-pub(super) fn check_owners(config: &Config, reader: &Reader) {
-    for plugin in config.plugins.values() {
-        let Some(owner) = plugin.owner.as_deref() else {
-            continue;
-        };
-        let similar = config
-            .partners()
-            .find(|other| *other != owner && other.to_lowercase() == owner.to_lowercase());
-        if let Some(other) = similar {
-            let message = format!(
-                "the owner of plugins.{} is {owner}, which is another partner than {other}",
-                plugin.name
-            );
-            let hint = "letter case matters in a partner's name";
-            reader.report(Problem::warning(plugin.span.clone(), message).hint(hint));
-        }
+fn read_owner(section: &Section) -> Option<String> {
+    let owner = section.get("owner")?.non_empty_text();
+    if owner.is_none() {
+        section.reader().note_doubt();
     }
+    owner
 }
 
 pub(super) fn read_settings(section: &Section) -> Settings {

@@ -16,6 +16,8 @@ pub enum Span {
     Offset(usize),
     /// An environment variable, or a line of `.env`.
     Elsewhere(String),
+    /// A position in an included file, in a report on the whole configuration.
+    OtherFile { name: String, line: Option<usize> },
 }
 
 /// An error or a warning. Only an error stops a configuration from being used.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
-    Config, Problem, Queue, QueueKind, Span, Unmatched, item::MAX_QUOTED_BYTES, section::Reader,
+    Config, Problem, Queue, QueueKind, Span, Unmatched, item::MAX_QUOTED_BYTES, reader::Reader,
 };
 use crate::model::{MAX_SHORT_STRING_BYTES, text};
 

@@ -85,7 +85,7 @@ fn allowed_values(route: &Route, queue: &Queue, selector: &Selector) -> Option<V
 }
 
 /// Returns whether `first` matches every message that `second` matches.
-fn shadows(first: &Route, second: &Route, queue: &Queue) -> bool {
+pub(super) fn shadows(first: &Route, second: &Route, queue: &Queue) -> bool {
     first.queue == second.queue
         && covers_task_types(first, second, queue)
         && all_conditions(first, queue)

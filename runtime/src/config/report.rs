@@ -9,7 +9,7 @@ use super::{Problem, Span};
 use crate::model::text;
 
 /// Every problem of one file, in the order of its lines.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Report {
     file: PathBuf,
     /// The byte offset at which each line of the file starts.
@@ -42,6 +42,20 @@ impl Report {
             file: self.file.clone(),
             line_starts: self.line_starts.clone(),
             problems,
+        }
+    }
+
+    /// Adds the problems of another file after this file's own.
+    pub fn append(&mut self, other: &Self) {
+        for problem in &other.problems {
+            let span = Span::OtherFile {
+                name: other.source_name(problem),
+                line: other.line_number(problem),
+            };
+            self.problems.push(Problem {
+                span,
+                ..problem.clone()
+            });
         }
     }
 
@@ -116,16 +130,19 @@ impl Report {
     /// Returns the name of the file or the variable that has the problem.
     fn source_name(&self, problem: &Problem) -> String {
         match &problem.span {
-            Span::Elsewhere(name) => name.clone(),
+            Span::Elsewhere(name) | Span::OtherFile { name, .. } => name.clone(),
             Span::File | Span::Offset(_) => self.file.display().to_string(),
         }
     }
 
     fn line_number(&self, problem: &Problem) -> Option<usize> {
-        let Span::Offset(offset) = problem.span else {
-            return None;
-        };
-        Some(self.line_starts.partition_point(|start| *start <= offset))
+        match problem.span {
+            Span::Offset(offset) => {
+                Some(self.line_starts.partition_point(|start| *start <= offset))
+            }
+            Span::OtherFile { line, .. } => line,
+            Span::File | Span::Elsewhere(_) => None,
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("classifier", Kind::Text)
         .description("A plugin that chooses the category of each of the handler's failures."),
     Key::new("name", Kind::Text)
-        .default_note("`QUEUE/TASK_TYPE`")
+        .default_note("`QUEUE/TASK_TYPE`, after `FILE:` in an included file")
         .description("The route's name in pauses, filters and dead letters."),
     Key::new("settings", Kind::Map(&Kind::Any))
         .description("Settings that override the handler's and the classifier's on this route."),
@@ -98,17 +98,36 @@ impl Route {
     pub fn plugins(&self) -> impl Iterator<Item = &PluginUse> {
         std::iter::once(&self.handler).chain(&self.classifier)
     }
+
+    /// Returns the only partners whose tasks the route can take, or `None` if it is for any partner.
+    pub fn partners<'a>(&'a self, queue: &Queue) -> Option<&'a [String]> {
+        if let Some(owner) = &self.handler.plugin.owner {
+            return Some(std::slice::from_ref(owner));
+        }
+        let is_on_partner =
+            |(selector, _): &&Condition| Some(selector) == queue.partner_from.as_ref();
+        self.when
+            .iter()
+            .find(is_on_partner)
+            .map(|(_, partners)| &partners[..])
+    }
 }
 
+/// Reads a file's routes. `name_prefix` starts the name of each route that is given none.
 pub(super) fn read(
     root: &Section,
+    name_prefix: &str,
     queues: &[Arc<Queue>],
     plugins: &BTreeMap<String, Arc<Plugin>>,
 ) -> Vec<Arc<Route>> {
     let mut routes = Vec::new();
     for item in root.list("routes") {
-        if let Some(route) = read_route(&item, queues, plugins, &routes) {
-            routes.push(Arc::new(route));
+        match read_route(&item, name_prefix, queues, plugins, &routes) {
+            Some(route) => {
+                item.set_name(&route.name);
+                routes.push(Arc::new(route));
+            }
+            None => root.reader().note_doubt(),
         }
     }
     routes
@@ -117,6 +136,7 @@ pub(super) fn read(
 /// Returns `None` if an error leaves it unclear which tasks the route takes, or who handles them.
 fn read_route(
     route_item: &Item,
+    name_prefix: &str,
     queues: &[Arc<Queue>],
     plugins: &BTreeMap<String, Arc<Plugin>>,
     earlier: &[Arc<Route>],
@@ -138,7 +158,7 @@ fn read_route(
     let queue = queue?;
     let task_type = task_type?;
     let route = Route {
-        name: name.unwrap_or_else(|| default_name(queue, &task_type, earlier)),
+        name: name.unwrap_or_else(|| default_name(name_prefix, queue, &task_type, earlier)),
         queue: queue.key.clone(),
         task_type,
         when: when?,
@@ -152,6 +172,7 @@ fn read_route(
         rate_limit,
     };
     if let Err(error) = reachability::check(&route, queue, earlier) {
+        section.reader().note_doubt();
         route_item.refuse::<()>(format!("can never match: {}", error.reason), error.hint);
     }
     Some(route)
@@ -166,8 +187,8 @@ fn read_name(item: &Item, earlier: &[Arc<Route>]) -> Option<String> {
 }
 
 /// Returns `QUEUE/TASK_TYPE`. If that name is taken, it gets `#2`, `#3` and so on at its end.
-fn default_name(queue: &Queue, task_type: &Glob, earlier: &[Arc<Route>]) -> String {
-    let stem = format!("{}/{}", queue.key, task_type.as_str());
+fn default_name(prefix: &str, queue: &Queue, task_type: &Glob, earlier: &[Arc<Route>]) -> String {
+    let stem = format!("{prefix}{}/{}", queue.key, task_type.as_str());
     let mut name = stem.clone();
     let mut number = 1;
     while is_taken(&name, earlier) {

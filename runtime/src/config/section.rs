@@ -3,51 +3,16 @@
 //! A key is read by its name, and its declaration supplies the rest. Reading a key that is not
 //! declared is a bug, so it panics. A test in `schema` reads every table to find such bugs.
 
-use std::{cell::RefCell, path::PathBuf, time::Duration};
+use std::{cell::RefCell, time::Duration};
 
 use toml::de::DeTable;
 
 use super::{
-    Environment, Problem, Span,
+    Problem, Span,
     item::{Item, Raw},
     key::{Key, Kind, Variable, WhenAbsent},
+    reader::Reader,
 };
-
-/// The state that all the tables of one file share while the file is read.
-pub struct Reader<'a> {
-    pub environment: &'a Environment,
-    /// The folder that relative paths start from.
-    pub folder: PathBuf,
-    problems: RefCell<Vec<Problem>>,
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(environment: &'a Environment, folder: PathBuf) -> Self {
-        Self {
-            environment,
-            folder,
-            problems: RefCell::default(),
-        }
-    }
-
-    /// Returns the file's top-level table, which may have these `keys`.
-    pub fn root(&'a self, table: &'a DeTable<'a>, keys: &'static [Key]) -> Section<'a> {
-        let kind = Kind::Table(keys);
-        Section::new(self, String::new(), Span::File, kind, Some(table))
-    }
-
-    pub fn report(&self, problem: Problem) {
-        self.problems.borrow_mut().push(problem);
-    }
-
-    pub fn problem_count(&self) -> usize {
-        self.problems.borrow().len()
-    }
-
-    pub fn take_problems(&self) -> Vec<Problem> {
-        self.problems.take()
-    }
-}
 
 /// A table of the file. A table that the file leaves out reads as an empty one.
 ///
@@ -181,6 +146,7 @@ impl<'a> Section<'a> {
         for key in self.table.into_iter().flat_map(|table| table.keys()) {
             let name = &**key.get_ref();
             if let Some(item) = self.written(name, value_kind) {
+                self.reader.note_setting(&self.path_to(name), "");
                 entries.push((name, item));
             }
         }
@@ -206,7 +172,12 @@ impl<'a> Section<'a> {
     }
 
     fn variable(&self, name: &str, kind: Kind) -> Option<Item<'a>> {
-        let raw = Raw::Text(self.reader.environment.get(name)?);
+        let value = self
+            .reader
+            .variable(name)
+            .filter(|value| !value.is_empty())?;
+        let raw = Raw::Text(value);
+        self.reader.note_setting(name, value);
         // A message reads "AMQP_URL: error: its value is not a URL".
         let span = Span::Elsewhere(name.to_owned());
         let path = "its value".to_owned();
@@ -242,6 +213,7 @@ impl Drop for Section<'_> {
                 let problem = Problem::error(Span::Offset(key.span().start), message)
                     .suggest(name, known.iter().copied());
                 self.reader.report(problem);
+                self.reader.note_doubt();
             }
         }
     }

@@ -6,22 +6,22 @@ use super::*;
 
 /// Reads a configuration, and panics if it has an error.
 pub fn config(source: &str) -> Arc<Config> {
-    config_in(source, &Environment::default())
+    config_in(source, Environment::default())
 }
 
-fn config_in(source: &str, environment: &Environment) -> Arc<Config> {
+fn config_in(source: &str, environment: Environment) -> Arc<Config> {
     let draft = Draft::parse(
         Path::new("/etc/wharfage/wharfage.toml"),
         source,
         environment,
     )
     .unwrap();
-    draft.accept().unwrap_or_else(|report| panic!("{report}")).0
+    draft.accept().unwrap_or_else(|report| panic!("{report}"))
 }
 
 /// Returns the problems of a configuration, as `wharfage check` prints them.
 pub(super) fn report(source: &str) -> String {
-    match Draft::parse(Path::new("wharfage.toml"), source, &Environment::default()) {
+    match Draft::parse(Path::new("wharfage.toml"), source, Environment::default()) {
         Ok(draft) => draft.report.to_string(),
         Err(report) => report.to_string(),
     }
@@ -69,7 +69,10 @@ fn a_bare_queue_gets_the_documented_defaults() {
     assert_eq!(queue.dead_letter_queue, "q_failed");
     assert_eq!(queue.archive_queue, "q_archive");
     assert_eq!(queue.retention, Some(Duration::from_secs(365 * 86_400)));
-    assert_eq!(config.archive.path, Path::new("/etc/wharfage/dlq_archives"));
+    assert_eq!(
+        config.archive.path.to_string(),
+        "/etc/wharfage/dlq_archives"
+    );
 }
 
 #[test]
@@ -88,7 +91,7 @@ fn the_environment_fills_in_and_overrides_the_file() {
         retention = "forever"
         arguments = { x-max-length = "${N}" }
     "#;
-    let config = config_in(source, &environment);
+    let config = config_in(source, environment);
     let queue = &config.queues[0];
     assert_eq!(
         config.broker.urls,
@@ -144,11 +147,11 @@ fn the_store_keeps_rows_forever_until_a_reload_says_otherwise() {
     assert_eq!(running.retention.trackers, None);
     assert_eq!(running.retention.audit, None);
 
-    let file = Path::new("/etc/wharfage/wharfage.toml");
-    let source = "store = { keep_trackers = '2h', keep_audit = '1d' }\n[queues.q]";
-    let mut draft = Draft::parse(file, source, &Environment::default()).unwrap();
-    assert!(draft.keep_until_restart(&running).is_empty());
-    let retention = draft.config.retention;
+    let mut new = Config::clone(&config(
+        "store = { keep_trackers = '2h', keep_audit = '1d' }\n[queues.q]",
+    ));
+    assert!(diff::keep_until_restart(&mut new, &running).is_empty());
+    let retention = new.retention;
     assert_eq!(retention.trackers, Some(Duration::from_secs(2 * 3600)));
     assert_eq!(retention.audit, Some(Duration::from_secs(86_400)));
 }

@@ -39,23 +39,13 @@ impl TlsFiles {
             ca: read_ca(section),
         }
     }
-
-    /// Returns the text of each file, so that a reload can tell whether any has changed.
-    pub(super) fn contents(&self) -> impl Iterator<Item = &str> {
-        let mut contents: Vec<&str> = Vec::new();
-        contents.extend(self.ca.as_deref());
-        if let Some((chain, key)) = &self.identity {
-            contents.extend([chain.as_str(), key.expose()]);
-        }
-        contents.into_iter()
-    }
 }
 
 fn read_ca(section: &Section) -> Option<String> {
     section.read("ca_file", |item| item.pem_file("CERTIFICATE"))
 }
 
-fn read_identity(section: &Section) -> Option<(String, Secret)> {
+pub(super) fn read_identity(section: &Section) -> Option<(String, Secret)> {
     match (section.get("cert_file"), section.get("key_file")) {
         (Some(certificate), Some(key)) => {
             let chain = certificate.pem_file("CERTIFICATE");

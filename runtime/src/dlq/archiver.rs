@@ -204,13 +204,10 @@ impl Archiver {
 
     /// Deletes the archive files that are older than `archive.keep`.
     pub async fn prune(&self) {
-        let archive = self.config.get().archive.clone();
-        let Some(keep) = archive.keep else { return };
-        let pruned = tokio::task::spawn_blocking(move || {
-            files::prune(&archive.path, now_ms() - millis(keep), false)
-        })
-        .await;
-        match pruned.unwrap_or_else(|error| Err(error.into())) {
+        let Some(keep) = self.config.get().archive.keep else {
+            return;
+        };
+        match files::prune(&self.archive.storage(), now_ms() - millis(keep), false).await {
             Ok(0) => {}
             Ok(count) => {
                 let change = Change {

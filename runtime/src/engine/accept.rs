@@ -202,7 +202,8 @@ fn next_step(
 ) -> NextStep {
     let refuse = |failure| NextStep::Decided(routed.refuse(Clone::clone(failure)));
     let route = match &routed.facts.routing {
-        Routing::Route(route) => route,
+        Routing::Route(route) => Some(route),
+        Routing::Hold => None,
         Routing::Forward(queue) => return NextStep::Decided(Disposition::Forward(queue.clone())),
         Routing::Refuse(failure) => return refuse(failure),
     };
@@ -229,6 +230,9 @@ fn next_step(
     if let Some(wait) = wait_queues.next_leg(routed.retry_state) {
         return NextStep::Decided(Disposition::Hold(wait, HoldReason::WaitNotOver));
     }
+    let Some(route) = route else {
+        return NextStep::Decided(routed.hold(Hold::with_backoff(HoldReason::UnusableFile)));
+    };
     if let Err(failure) = &routed.facts.tracker {
         return refuse(failure);
     }

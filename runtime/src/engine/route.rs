@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    config::{Config, Queue, Route, Unmatched},
+    config::{Config, Queue, Route, Rule, Unmatched},
     model::{Failure, Identity, Selector, View, category, code, fingerprint, headers, text},
 };
 
@@ -24,6 +24,8 @@ pub enum Routing {
     Route(Arc<Route>),
     /// No route takes it, and its queue passes such messages on to the queue with this name.
     Forward(String),
+    /// Its route is in an included file that cannot be used, or may be.
+    Hold,
     /// No route takes it, or its body cannot be given to a plugin.
     Refuse(Failure),
 }
@@ -59,8 +61,19 @@ pub fn bounded_id(given: String) -> String {
 
 /// Chooses the first of the queue's routes that takes the message.
 pub fn route(config: &Config, queue: &Queue, view: &View, identity: &Identity) -> Routing {
-    let mut routes = config.routes_of(queue);
-    let route = routes.find(|route| takes(route, view, identity));
+    let partner = identity.partner.as_deref();
+    let mut rules = config.route_table.rules_for(queue, partner);
+    let rule = rules.find(|rule| match rule {
+        Rule::Serve(route) | Rule::Hold(route) => takes(route, view, identity),
+        Rule::HoldPartners(held) => {
+            partner.is_some_and(|partner| held.contains(&partner.to_lowercase()))
+        }
+    });
+    let route = match rule {
+        Some(Rule::Serve(route)) => Some(route),
+        None if !config.route_table.holds_unrouted => None,
+        _ => return Routing::Hold,
+    };
 
     // Forwarding needs no readable body, so it comes before the check of the body.
     if let (None, Unmatched::Forward(target)) = (route, &queue.unmatched) {
@@ -155,6 +168,7 @@ mod tests {
             Routing::Route(route) => route.name.clone(),
             Routing::Forward(target) => format!("to {target}"),
             Routing::Refuse(failure) => failure.reason,
+            Routing::Hold => "held".to_owned(),
         }
     }
 

@@ -63,7 +63,7 @@ impl Facts {
         let routing = route::route(config, queue, view, &identity);
         let tracker = match &routing {
             Routing::Route(route) => track::read_tracker(queue, route, view, &identity, &id.text),
-            Routing::Forward(_) | Routing::Refuse(_) => Ok(None),
+            Routing::Forward(_) | Routing::Hold | Routing::Refuse(_) => Ok(None),
         };
         let event_time = queue
             .event_time_from
@@ -173,8 +173,13 @@ impl RoutedMessage {
     pub fn route(&self) -> Option<&Arc<Route>> {
         match &self.facts.routing {
             Routing::Route(route) => Some(route),
-            Routing::Forward(_) | Routing::Refuse(_) => None,
+            Routing::Forward(_) | Routing::Hold | Routing::Refuse(_) => None,
         }
+    }
+
+    /// Returns whether the task is held because its route's file cannot be used.
+    pub fn awaits_its_file(&self) -> bool {
+        matches!(self.facts.routing, Routing::Hold)
     }
 
     /// Returns the task's row, if its route is tracked and its key is complete.

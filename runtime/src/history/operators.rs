@@ -1,6 +1,6 @@
 //! The events that come from outside the worker: retrying, archiving, purging and hurrying.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     History,
@@ -58,7 +58,7 @@ impl History {
         &self,
         config: Arc<Config>,
         queue: &Arc<Queue>,
-        archived: Vec<(Message, PathBuf)>,
+        archived: Vec<(Message, String)>,
         cause: EventDetail,
         archived_at: i64,
     ) {
@@ -136,7 +136,7 @@ fn archived_row(
     config: &Arc<Config>,
     queue: &Arc<Queue>,
     letter: Message,
-    file: PathBuf,
+    file: String,
     now: i64,
 ) -> (TaskRow, String) {
     let letter_id = base_id(queue, &letter);
@@ -156,7 +156,7 @@ fn archived_row(
             .header_text(headers::PLUGIN_DIGEST)
             .as_deref()
             .map(shorten_reason),
-        archive_file: Some(file.display().to_string()),
+        archive_file: Some(file),
         ..row(
             &task,
             &labels,

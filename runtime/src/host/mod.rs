@@ -8,8 +8,10 @@ mod sweeper;
 
 use std::{
     collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -21,13 +23,17 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    access::Access,
     alerts::{Alerts, Reports},
-    config::{Config, LiveConfig},
+    config::{Config, LiveConfig, Location},
     dlq::{Dlq, DlqParts, archiver::Archiver, policy_limits::PolicyLimits},
     engine::Scheduler,
     history::History,
     mail::Mailer,
-    plugins::registry::{Registry, Snapshot},
+    plugins::{
+        registry::{Registry, Snapshot},
+        sandbox::Sandbox,
+    },
     queues::{
         Settler, SharedHolds, Worker,
         hurry::{Hurrier, Release},
@@ -46,6 +52,10 @@ use crate::{
 /// At a stop, background work gets at least this long to finish, even if `limits.drain` is shorter.
 const MIN_STOP_TIME: Duration = Duration::from_secs(1);
 
+const READINESS_INTERVAL: Duration = Duration::from_millis(100);
+/// A request with a stored token reads the tokens itself. This finds a partner's token that was made
+/// on another replica, and closes this replica's metrics too.
+const TOKENS_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_HISTORY_CLOSE_TIME: Duration = Duration::from_secs(5);
 
 /// The parts that `run --only` chooses among.
@@ -60,6 +70,7 @@ pub enum Part {
 /// One running process. Nothing in it connects to anything until it is first used.
 pub struct Host {
     pub config: LiveConfig,
+    pub access: Access,
     pub broker: Arc<Broker>,
     pub topology: Arc<Topology>,
     pub store: Arc<Store>,
@@ -89,21 +100,26 @@ pub struct Host {
     queues: QueueRuntimes,
     parts: Vec<Part>,
     has_caught_up: OnceCell<()>,
+    has_been_ready: AtomicBool,
 }
 
 impl Host {
-    pub fn new(file: PathBuf, config: Arc<Config>, parts: Vec<Part>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(
+        location: Location,
+        config: Arc<Config>,
+        parts: Vec<Part>,
+    ) -> anyhow::Result<Arc<Self>> {
         let stop = CancellationToken::new();
         let panics = Arc::new(PanicLog::default());
         let broker = Arc::new(Broker::new(&config.broker)?);
         let store = Arc::new(Store::new(&config.store)?);
         let mailer = Arc::new(Mailer::new(&config.mail).map_err(anyhow::Error::msg)?);
-        let archive = Arc::new(archive::Writer::new(config.archive.clone(), config.limits));
+        let archive = Arc::new(archive::Writer::new(&config.archive, config.limits)?);
         let topology = Arc::new(Topology::new(broker.clone()));
         let recorder = Arc::new(Recorder::new(store.clone()));
         let history = Arc::new(History::new(store.clone()));
         let policy_limits = Arc::new(PolicyLimits::new(store.clone()));
-        let reloader = Reloader::new(file, &config);
+        let reloader = Reloader::new(location);
         let config = LiveConfig::new(config);
         let dlq = Dlq::new(DlqParts {
             config: config.clone(),
@@ -171,6 +187,8 @@ impl Host {
             releases: OnceLock::new(),
             queues: QueueRuntimes::default(),
             has_caught_up: OnceCell::new(),
+            has_been_ready: AtomicBool::new(false),
+            access: Access::new(config.clone(), store.clone()),
             config,
             broker,
             topology,
@@ -265,9 +283,29 @@ impl Host {
         }
     }
 
+    /// Like [`Self::unready`], but once the host has been ready, only stopping counts against it.
+    pub fn not_serving(&self) -> Option<&'static str> {
+        let reason = self.unready();
+        let has_been_ready = self.has_been_ready.fetch_or(reason.is_none(), Relaxed);
+        reason.filter(|_| !has_been_ready || self.supervisor.stop.is_cancelled())
+    }
+
     /// Starts the services that belong to no one queue.
     fn start_services(self: &Arc<Self>) {
         let services = &self.supervisor;
+        services.spawn("the wait for readiness", self, |host, stop| async move {
+            while !stop.is_cancelled() && host.not_serving().is_some() {
+                tokio::time::sleep(READINESS_INTERVAL).await;
+            }
+        });
+        services.repeat(
+            "the stored tokens",
+            TOKENS_INTERVAL,
+            self,
+            |host| async move {
+                host.access.stored.refresh().await;
+            },
+        );
         services.spawn("the reloader", self, |host, stop| async move {
             stop.run_until_cancelled(host.reloader.run(&host)).await;
         });
@@ -349,6 +387,14 @@ impl Host {
                     host.hurrier
                         .release(&open.queue, Release::Probe { route, partner });
                 }
+            },
+        );
+        services.repeat(
+            "the sandbox's upkeep",
+            Sandbox::TIDY_INTERVAL,
+            worker,
+            |worker| async move {
+                worker.registry.current().sandbox.tidy();
             },
         );
         let name = "the sharing of pauses and breakers";

@@ -1,6 +1,6 @@
 //! Each configured queue is a unit: its services start, restart and stop together, and alone.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -11,6 +11,8 @@ use crate::{
     queues::{hurry::Hurrier, monitor::Monitor},
     supervisor::Supervisor,
 };
+
+const APPLIED_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The runtimes of all queues, by the queues' names on the broker.
 #[derive(Default)]
@@ -130,6 +132,17 @@ impl QueueRuntime {
                 runtime.host.policy_limits.refresh(&runtime.queue()).await;
             },
         );
+        let name = self.name("the check for an applied topology");
+        services.repeat(name, APPLIED_CHECK_INTERVAL, self, |runtime| async move {
+            let host = &runtime.host;
+            if host.topology.has_unconfirmed(&runtime.initial.name) {
+                // After a failure, health goes on showing what the last declare found.
+                let _ = host
+                    .topology
+                    .declare(&host.config.get(), &runtime.queue())
+                    .await;
+            }
+        });
         if host.runs(Part::Api) || host.runs(Part::Alerts) {
             services.repeat(
                 self.name("the catalogue"),

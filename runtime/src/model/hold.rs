@@ -41,4 +41,8 @@ pub enum HoldReason {
     NoFileDescriptors,
     #[strum(to_string = "the host has no resources left for a sandbox")]
     NoSandbox,
+    #[strum(to_string = "other runs are using the memory for plugins (limits.plugin_memory)")]
+    NoPluginMemory,
+    #[strum(to_string = "an included file that may have its route cannot be used")]
+    UnusableFile,
 }

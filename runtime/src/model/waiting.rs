@@ -67,6 +67,8 @@ pub enum WaitReason {
     CopyRunning,
     StoreUnavailable,
     HostResources,
+    /// An included file that may have the task's route cannot be used.
+    UnusableFile,
 }
 
 /// The value of the header [`headers::WAITING`].
@@ -95,7 +97,8 @@ impl WaitReason {
             HoldReason::RateLimited => Self::RateLimited,
             HoldReason::LaneCongested | HoldReason::KeyCongested => Self::Congested,
             HoldReason::NoSlot => Self::NoSlot,
-            HoldReason::NoMemory => Self::NoMemory,
+            HoldReason::NoMemory | HoldReason::NoPluginMemory => Self::NoMemory,
+            HoldReason::UnusableFile => Self::UnusableFile,
             HoldReason::NoConnection | HoldReason::ConnectionDeadlock => Self::NoConnection,
             HoldReason::KeyBlocked => Self::KeyBlocked,
             HoldReason::CopyRunning => Self::CopyRunning,

@@ -1,6 +1,6 @@
 //! Carrying out a disposition. A delivery is acknowledged only after this has made it durable.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use super::copies;
 use crate::{
@@ -270,7 +270,7 @@ impl Settlement<'_> {
             Err(SendError::Impossible(why)) => {
                 let letter = letter();
                 let file = Box::pin(self.write_archive_file(&letter)).await?;
-                let to = format!("{}, because {why}", file.display());
+                let to = format!("{file}, because {why}");
                 self.note_with_labels(&labels, DeliveryEnd::Archived(diagnosis), at);
                 let letters = std::slice::from_ref(&letter);
                 Box::pin(record_archived(&self.settler.store, queue, letters)).await;
@@ -314,8 +314,8 @@ impl Settlement<'_> {
         }
     }
 
-    /// Tries until the file is on disk, and returns its path.
-    async fn write_archive_file(&self, letter: &Message) -> Result<PathBuf, Unsettled> {
+    /// Tries until the file is in the archive, and returns its path.
+    async fn write_archive_file(&self, letter: &Message) -> Result<String, Unsettled> {
         let mut backoff = Backoff::new();
         while self.receipt.is_live() {
             let letters = vec![letter.clone()];

@@ -70,6 +70,7 @@ impl Broker {
         {
             return Ok(DeclaredQueue {
                 plan: plan.clone(),
+                is_unconfirmed: false,
                 kind: plan.kind,
                 messages: depth.messages,
                 drift: None,
@@ -91,6 +92,7 @@ impl Broker {
                     let Declaration { kind, drift, .. } = declaration;
                     return Ok(DeclaredQueue {
                         plan: plan.clone(),
+                        is_unconfirmed: false,
                         kind,
                         messages,
                         drift: Some(drift),
@@ -114,6 +116,7 @@ impl Broker {
         let messages = self.depth(&plan.name).await?.ok_or(refusal)?.messages;
         Ok(DeclaredQueue {
             plan: plan.clone(),
+            is_unconfirmed: false,
             kind: declaration.kind,
             messages,
             drift: None,

@@ -41,11 +41,16 @@ const NOT_ALLOWED: u16 = 530;
 
 /// The broker's addresses and TLS settings, from which it opens connections.
 pub struct Connector {
+    settings: parking_lot::RwLock<Arc<Settings>>,
+    /// The index of the URL that answered last, which is tried first.
+    preferred: AtomicUsize,
+}
+
+struct Settings {
+    config: config::Broker,
     uris: Vec<AMQPUri>,
     /// This is `None` if no URL uses TLS.
     tls: Option<RustlsConnector>,
-    /// The index of the URL that answered last, which is tried first.
-    preferred: AtomicUsize,
 }
 
 /// An open connection. Dropping it cuts the socket, and the broker then requeues the deliveries
@@ -62,32 +67,30 @@ pub struct Session {
 
 impl Connector {
     pub fn new(config: &config::Broker) -> Result<Self, BrokerError> {
-        let mut uris = Vec::new();
-        for url in &config.urls {
-            uris.push(parse_url(url)?);
-        }
-        let mut tls = None;
-        if uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS) {
-            let client_config = tls::client_config(&config.tls, HostName::Checked)
-                .map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
-            tls = Some(RustlsConnector::from(client_config));
-        }
         Ok(Self {
-            uris,
-            tls,
+            settings: Arc::new(Settings::new(config)?).into(),
             preferred: AtomicUsize::new(0),
         })
     }
 
+    /// Makes later connections use new credentials. The open connections stay.
+    pub fn reconfigure(&self, config: &config::Broker) -> Result<(), BrokerError> {
+        if self.settings.read().config != *config {
+            *self.settings.write() = Arc::new(Settings::new(config)?);
+        }
+        Ok(())
+    }
+
     /// Connects to the first URL that works. The broker shows `purpose` in the connection's name.
     pub async fn open(&self, purpose: &str) -> Result<Session, BrokerError> {
+        let settings = self.settings.read().clone();
         let mut failures = Vec::new();
         let preferred = self.preferred.load(Relaxed);
-        for offset in 0..self.uris.len() {
-            let index = (preferred + offset) % self.uris.len();
-            let uri = &self.uris[index];
+        for offset in 0..settings.uris.len() {
+            let index = (preferred + offset) % settings.uris.len();
+            let uri = &settings.uris[index];
             let timeout = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
-            let why = match tokio::time::timeout(timeout, self.open_uri(uri, purpose)).await {
+            let why = match tokio::time::timeout(timeout, settings.open_uri(uri, purpose)).await {
                 Ok(Ok(session)) => {
                     self.preferred.store(index, Relaxed);
                     return Ok(session);
@@ -101,6 +104,26 @@ impl Connector {
             ));
         }
         Err(BrokerError::Connect(failures.join("; nor to ")))
+    }
+}
+
+impl Settings {
+    fn new(config: &config::Broker) -> Result<Self, BrokerError> {
+        let mut uris = Vec::new();
+        for url in &config.urls {
+            uris.push(parse_url(url)?);
+        }
+        let mut tls = None;
+        if uris.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS) {
+            let client_config = tls::client_config(&config.tls, HostName::Checked)
+                .map_err(|why| BrokerError::Connect(format!("the broker: {why}")))?;
+            tls = Some(RustlsConnector::from(client_config));
+        }
+        Ok(Self {
+            config: config.clone(),
+            uris,
+            tls,
+        })
     }
 
     async fn open_uri(&self, uri: &AMQPUri, purpose: &str) -> lapin::Result<Session> {

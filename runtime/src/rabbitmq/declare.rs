@@ -20,7 +20,7 @@ use super::{
     connect::{Session, with_timeout},
     drift::DeclaredQueue,
     error::Refusal,
-    plan::{BindingPlan, Plan},
+    plan::{BindingPlan, Plan, QueuePlan},
     wire,
     wire::short_string,
 };
@@ -49,18 +49,57 @@ impl From<lapin::Queue> for Depth {
 }
 
 impl Broker {
-    /// Declares the plan's queues and bindings, and returns each queue as the broker has it.
+    /// Declares the plan's queues and bindings, and returns each queue as the broker has it. A queue
+    /// that this client may not declare is looked up instead.
     pub async fn apply(&self, plan: &Plan) -> Result<Vec<DeclaredQueue>, BrokerError> {
         let mut declared = Vec::new();
         for queue in &plan.queues {
-            declared.push(self.declare(queue).await?);
-            for binding in &plan.bindings {
-                if binding.queue == queue.name {
-                    self.bind(binding).await?;
-                }
-            }
+            let Some(own) = self.declare_if_allowed(queue).await? else {
+                declared.extend(self.find_applied(queue, &plan.bindings).await?);
+                continue;
+            };
+            declared.push(own);
+            self.bind_all(queue, plan).await?;
         }
         Ok(declared)
+    }
+
+    /// Returns `None` if the configuration or the user's permissions forbid the declare.
+    async fn declare_if_allowed(
+        &self,
+        queue: &QueuePlan,
+    ) -> Result<Option<DeclaredQueue>, BrokerError> {
+        if !self.may_declare {
+            return Ok(None);
+        }
+        match self.declare(queue).await {
+            Err(BrokerError::Refused {
+                kind: Refusal::Access,
+                ..
+            }) => Ok(None),
+            declared => declared.map(Some),
+        }
+    }
+
+    /// Declares the plan as [`Self::apply`] does, but fails if the user may not.
+    pub async fn apply_as_admin(&self, plan: &Plan) -> Result<Vec<DeclaredQueue>, BrokerError> {
+        let mut declared = Vec::new();
+        for queue in &plan.queues {
+            declared.push(self.declare(queue).await?);
+            self.bind_all(queue, plan).await?;
+        }
+        Ok(declared)
+    }
+
+    async fn bind_all(&self, queue: &QueuePlan, plan: &Plan) -> Result<(), BrokerError> {
+        for binding in plan
+            .bindings
+            .iter()
+            .filter(|binding| binding.queue == queue.name)
+        {
+            self.bind(binding).await?;
+        }
+        Ok(())
     }
 
     /// Succeeds if the broker answers, whatever the state of its queues.

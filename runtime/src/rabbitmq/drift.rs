@@ -26,6 +26,8 @@ pub struct DeclaredQueue {
     /// The arguments and flags that differ from the plan, by name. This is `None` if it is not
     /// known which of them differ.
     pub drift: Option<BTreeMap<String, Difference>>,
+    /// Whether the host could not declare the queue, and found no sign that an admin has.
+    pub is_unconfirmed: bool,
 }
 
 /// The planned and the actual value of one argument or flag. `None` means that it is not set.
@@ -45,6 +47,10 @@ impl DeclaredQueue {
 
     /// Returns whether a message that is put into this wait queue comes back to the work queue.
     pub fn returns_messages(&self) -> bool {
+        // A wait queue is named after its delay, so one that exists was almost surely made for it.
+        if self.is_unconfirmed {
+            return true;
+        }
         let has_ttl = self
             .drift
             .as_ref()
@@ -86,6 +92,9 @@ impl DeclaredQueue {
     pub fn warnings(&self) -> Vec<Drift> {
         if self.plan.role == Role::Output {
             return Vec::new();
+        }
+        if self.is_unconfirmed {
+            return vec![Drift::unconfirmed(&self.plan.name)];
         }
         let Some(drift) = &self.drift else {
             let difference = Difference {
@@ -145,6 +154,22 @@ impl Drift {
                  `wharfage dlq rescan {}`",
                 queue.name
             ),
+            impairs: true,
+        }
+    }
+
+    fn unconfirmed(queue: &str) -> Self {
+        Self {
+            queue: queue.to_owned(),
+            argument: "its set-up".to_owned(),
+            wanted: Some("applied".to_owned()),
+            actual: Some("unknown".to_owned()),
+            risk: "this host may not declare the queue, so it cannot tell whether the queue is as \
+                   configured, and reads no dead letters from it"
+                .to_owned(),
+            remedy: "set `broker.declare = false`, and run `wharfage topology apply` as a broker \
+                     user that may configure"
+                .to_owned(),
             impairs: true,
         }
     }

@@ -52,6 +52,11 @@ pub enum BrokerError {
     Abandoned,
     #[error("the broker has no queue {0}")]
     Missing(String),
+    #[error(
+        "the broker has no queue {0}, and this host may not declare it; set broker.declare = false, \
+         and run `wharfage topology apply` as a broker user that may configure"
+    )]
+    NotApplied(String),
     /// The queue's lock did not become free in time.
     #[error("another operation on {0} is under way; try again when it has ended")]
     Busy(String),
@@ -64,6 +69,8 @@ pub enum BrokerError {
 /// The AMQP reply code with which the broker closed a channel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
+    /// The user lacks a permission, or another consumer has the queue to itself.
+    Access,
     NotFound,
     Locked,
     Precondition,
@@ -80,6 +87,7 @@ impl From<lapin::Error> for BrokerError {
             AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => Refusal::NotFound,
             AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Refusal::Precondition,
             AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => Refusal::Locked,
+            AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED) => Refusal::Access,
             AMQPErrorKind::Soft(_) => Refusal::Other,
             AMQPErrorKind::Hard(_) => return Self::Lost(text),
         };

@@ -8,12 +8,15 @@
 //! The broker refuses to declare an orphan just as it refuses a live lock. A passive declare tells
 //! them apart: the broker asks the queue's own process first, so for an orphan it gives no answer
 //! for a minute.
+//!
+//! A host that may not declare queues is instead the exclusive consumer of `QUEUE.guard`.
 
 use std::time::{Duration, Instant};
 
 use lapin::{
-    Channel,
-    options::{QueueDeclareOptions, QueueDeleteOptions, QueuePurgeOptions},
+    Channel, Consumer,
+    options::{BasicConsumeOptions, QueueDeclareOptions, QueueDeleteOptions, QueuePurgeOptions},
+    types::FieldTable,
 };
 
 use super::{
@@ -21,7 +24,7 @@ use super::{
     connect::{Session, with_timeout},
     declare::read_depth,
     error::Refusal,
-    plan::{TYPE, lock_name},
+    plan::{TYPE, guard_name, lock_name},
     wire,
     wire::short_string,
 };
@@ -49,10 +52,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Lock {
     /// The queue that is locked.
     pub(super) queue: String,
-    /// The name of the exclusive queue.
-    name: String,
+    kind: LockKind,
     pub(super) session: Session,
     channel: Channel,
+}
+
+enum LockKind {
+    /// The lock is the exclusive queue of this name.
+    Queue(String),
+    /// The lock lasts as long as this consumer of the queue's guard.
+    Guard { _consumer: Consumer },
 }
 
 /// The result of one try at a lock.
@@ -79,6 +88,74 @@ enum Holder {
 impl Broker {
     /// Waits for the lock on `queue`. It fails with [`BrokerError::Busy`] if the wait is too long.
     pub async fn lock(&self, queue: &str) -> Result<Lock, BrokerError> {
+        if !self.may_declare {
+            return self.lock_guard(queue).await;
+        }
+        match self.lock_by_declaring(queue).await {
+            Err(BrokerError::Refused {
+                kind: Refusal::Access,
+                ..
+            }) => Err(BrokerError::NotApplied(lock_name(queue))),
+            other => other,
+        }
+    }
+
+    async fn lock_guard(&self, queue: &str) -> Result<Lock, BrokerError> {
+        let exclusive = BasicConsumeOptions {
+            exclusive: true,
+            ..BasicConsumeOptions::default()
+        };
+        let deadline = Instant::now() + MAX_LOCK_WAIT;
+        while Instant::now() < deadline {
+            // The broker logs an error for each refused consumer, so a replica looks first.
+            if !self.is_guarded(queue).await? {
+                let session = self.connector.open(&format!("read {queue}")).await?;
+                let channel = session.channel().await?;
+                let consume = channel.basic_consume(
+                    short_string(&guard_name(queue))?,
+                    "".into(),
+                    exclusive,
+                    FieldTable::default(),
+                );
+                match with_timeout(consume).await {
+                    Ok(consumer) => {
+                        return Ok(Lock {
+                            queue: queue.to_owned(),
+                            kind: LockKind::Guard {
+                                _consumer: consumer,
+                            },
+                            session,
+                            channel,
+                        });
+                    }
+                    // The broker has one code for this and for a missing permission.
+                    Err(BrokerError::Refused {
+                        kind: Refusal::Access,
+                        text,
+                    }) if text.contains("exclusive") => session.close().await,
+                    Err(error) => return Err(error),
+                }
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+        Err(BrokerError::Busy(queue.to_owned()))
+    }
+
+    async fn is_guarded(&self, queue: &str) -> Result<bool, BrokerError> {
+        let guard = guard_name(queue);
+        let depth = self.depth(&guard).await?;
+        Ok(depth.ok_or(BrokerError::NotApplied(guard))?.consumers > 0)
+    }
+
+    async fn is_locked(&self, queue: &str) -> Result<bool, BrokerError> {
+        if self.may_declare {
+            self.may_be_held_from(lock_name(queue)).await
+        } else {
+            self.is_guarded(queue).await
+        }
+    }
+
+    async fn lock_by_declaring(&self, queue: &str) -> Result<Lock, BrokerError> {
         let mut session = self.connector.open(&format!("read {queue}")).await?;
         let deadline = Instant::now() + MAX_LOCK_WAIT;
         let mut silent_since = Instant::now();
@@ -95,7 +172,7 @@ impl Broker {
                     {
                         return Ok(Lock {
                             queue: queue.to_owned(),
-                            name,
+                            kind: LockKind::Queue(name),
                             session,
                             channel,
                         });
@@ -272,7 +349,7 @@ impl Broker {
         };
         match read().await? {
             depth if depth.consumers == 0 => Ok(Some(depth)),
-            _ if self.may_be_held_from(lock_name(queue)).await? => Ok(None),
+            _ if self.is_locked(queue).await? => Ok(None),
             _ => read().await.map(Some),
         }
     }
@@ -301,7 +378,9 @@ impl Lock {
 
     /// Gives up the lock. If this fails or is never called, the lock ends with its connection.
     pub async fn release(self) {
-        let _ = delete_lock_queue(&self.channel, &self.name).await;
+        if let LockKind::Queue(name) = &self.kind {
+            let _ = delete_lock_queue(&self.channel, name).await;
+        }
         self.session.close().await;
     }
 

@@ -6,6 +6,7 @@
 
 mod acks;
 mod adopt;
+mod applied;
 mod connect;
 mod consume;
 mod declare;
@@ -41,6 +42,8 @@ const MAX_ADMIN_REQUESTS: usize = 16;
 /// whenever a connection has been lost.
 pub struct Broker {
     connector: Arc<Connector>,
+    /// Whether this client creates queues. If not, it uses those that an admin has applied.
+    may_declare: bool,
     /// The connection that declares, inspects and deletes queues.
     admin: LazySession,
     /// Idle channels of `admin`, which no refusal has closed. Later requests reuse them.
@@ -61,8 +64,14 @@ impl Broker {
             spare_channels: Default::default(),
             request_permits: tokio::sync::Semaphore::new(MAX_ADMIN_REQUESTS),
             orphaned_locks: Default::default(),
+            may_declare: config.declare,
             connector,
         })
+    }
+
+    /// Makes later connections use the credentials and TLS files of `config`.
+    pub fn reconfigure(&self, config: &config::Broker) -> Result<(), BrokerError> {
+        self.connector.reconfigure(config)
     }
 
     /// Returns whether the broker has blocked the publishing connection, as it does during an

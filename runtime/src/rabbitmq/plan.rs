@@ -31,6 +31,12 @@ pub fn lock_name(queue: &str) -> String {
     format!("{queue}.lock")
 }
 
+/// Returns the name of the queue whose consumer has the lock on `queue`, for a host that may not
+/// declare queues.
+pub fn guard_name(queue: &str) -> String {
+    format!("{queue}.guard")
+}
+
 /// Returns the name of the queue in which `topology migrate` keeps the messages of `queue` while it
 /// rebuilds `queue`.
 pub fn staging_name(queue: &str) -> String {
@@ -112,6 +118,12 @@ impl Plan {
             queues,
             bindings: bindings_of(queue),
         }
+    }
+
+    /// Returns whether a broker that has this plan needs nothing more for `other`.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.bindings == other.bindings
+            && other.queues.iter().all(|queue| self.queues.contains(queue))
     }
 }
 

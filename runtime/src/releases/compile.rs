@@ -115,7 +115,7 @@ pub fn compile_stdin(cache: &Path) -> anyhow::Result<()> {
     let _ = rustix::process::setpriority_process(None, NICENESS);
     let mut bytes = Vec::new();
     io::stdin().read_to_end(&mut bytes)?;
-    Code::load(&Sandbox::new(Some(cache)), &bytes, None, 1, None)
+    Code::load(&Sandbox::new(Some(cache)), &bytes, 1, None)
         .map(drop)
         .map_err(anyhow::Error::msg)
 }

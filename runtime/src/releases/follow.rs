@@ -84,6 +84,38 @@ impl Releases {
         Ok(())
     }
 
+    /// Gives each plugin that a reload adds its released version, before the reload takes effect.
+    /// Otherwise, when an included file is mended, its tasks would first meet the plugin's own file.
+    pub async fn add_to(&self, reloaded: &mut Snapshot) {
+        let serving = self.registry.current();
+        let config = reloaded.config.clone();
+        let is_new = |name: &String| !serving.config.plugins.contains_key(name);
+        if !config.plugins.keys().any(is_new) {
+            return;
+        }
+        // As at a start, the plugins go ahead without the store if it is down.
+        let Ok(Ok(stored)) = tokio::time::timeout(POLL_INTERVAL, self.store.releases()).await
+        else {
+            return;
+        };
+        for release in stored.into_iter().filter(|release| is_new(&release.plugin)) {
+            if let Some(plugin) = config.plugins.get(&release.plugin)
+                && release.basis == reloaded.basis(plugin)
+                && serves_an_upload(plugin, &release)
+                && let Ok(code) = self.code(reloaded, &plugin.name, &release.active).await
+            {
+                // The follower finds that this is not the stored revision, and adds any canary.
+                let released = Released {
+                    revision: release.revision - 1,
+                    basis: release.basis,
+                    active: reloaded.file(plugin).with_code(code),
+                    canary: None,
+                };
+                reloaded.set_released(&plugin.name, Some(&released));
+            }
+        }
+    }
+
     async fn compile_versions(&self, release: &Release) -> Result<Vec<Arc<Code>>, ReleaseError> {
         let snapshot = self.registry.current();
         let plugin = &release.plugin;

@@ -31,7 +31,7 @@ impl Releases {
             .await?;
         let version = Version {
             digest: code.digest.clone(),
-            size: code.size as i64,
+            size: code.compiled.size as i64,
             actor: actor.to_owned(),
             uploaded_at: now_ms(),
             number: None,
@@ -110,7 +110,7 @@ impl Releases {
             .await
             .map_err(ReleaseError::Unloadable)?;
         let loaded = tokio::task::spawn_blocking(move || {
-            Code::load(&sandbox, &bytes, None, file.concurrency, Some(&file))
+            Code::load(&sandbox, &bytes, file.concurrency, Some(&file))
         })
         .await;
         let code = loaded

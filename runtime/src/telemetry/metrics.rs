@@ -32,6 +32,8 @@ struct Metrics {
     queue_messages: Gauges,
     capability_calls: Counters,
     plugin_memory_bytes: Histograms,
+    plugin_pool_bytes: Gauges,
+    plugin_pool_waiting: Gauge,
     archived: Counters,
     history_dropped: Counters,
     alerts: Counters,
@@ -99,6 +101,18 @@ impl Metrics {
                 "plugin_memory_bytes",
                 "An instance's memory after a call",
                 histograms(|| Histogram::new(exponential_buckets(1_048_576.0, 2.0, 13))),
+            ),
+            plugin_pool_bytes: register(
+                &mut registry,
+                "plugin_pool_bytes",
+                "The memory of all instances together, and its limit",
+                Gauges::default(),
+            ),
+            plugin_pool_waiting: register(
+                &mut registry,
+                "plugin_pool_waiting",
+                "Runs that are waiting for memory",
+                Gauge::default(),
             ),
             archived: register(
                 &mut registry,
@@ -258,6 +272,17 @@ pub fn plugin_memory(plugin: &str) -> Histogram {
     METRICS
         .plugin_memory_bytes
         .get_or_create_owned(&labels([("plugin", plugin)]))
+}
+
+/// Sets how much of `limits.plugin_memory` is in use, and how many runs are waiting for more.
+pub fn set_plugin_memory(used: usize, limit: usize, waiting_runs: usize) {
+    for (kind, bytes) in [("used", used), ("limit", limit)] {
+        METRICS
+            .plugin_pool_bytes
+            .get_or_create(&labels([("kind", kind)]))
+            .set(bytes as i64);
+    }
+    METRICS.plugin_pool_waiting.set(waiting_runs as i64);
 }
 
 /// Counts one call from a plugin into the host.

@@ -86,7 +86,7 @@ export class Client {
     try {
       response = await fetch(`api/${path}`, {
         method,
-        headers: { authorization: `Bearer ${this.#token}`, "content-type": "application/json" },
+        headers: { ...(this.#token && { authorization: `Bearer ${this.#token}` }), "content-type": "application/json" },
         body: body instanceof File ? body : JSON.stringify(body),
         signal: this.signal,
       });

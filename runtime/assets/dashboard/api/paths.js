@@ -45,6 +45,14 @@ export function withoutBlanks(filter) {
   return Object.fromEntries(Object.entries(filter).filter(([, value]) => isInUse(value)));
 }
 
+/** @type {Path<{singleSignOnAt: string | null}>} */
+export const signInMethods = "sign-in";
+/** @type {Path<{url: string, attempt: string}>} */
+export const beginSignIn = "sign-in/begin";
+/** @type {Path<{secret: string}>} */
+export const finishSignIn = "sign-in/finish";
+/** @type {Path<Done>} */
+export const signOut = "sign-out";
 /** @type {Path<Queues>} */
 export const queues = "queues";
 /** @type {Path<Overview>} */

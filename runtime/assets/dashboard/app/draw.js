@@ -14,6 +14,7 @@ import { signInForm } from "./sign-in.js";
 /** @import { Child } from "../lib/dom.js" */
 /** @import { Page } from "./page.js" */
 /** @import { Session } from "./session.js" */
+/** @import { SignInActions } from "./sign-in.js" */
 
 const QUEUES_INTERVAL_MS = 30_000;
 
@@ -29,13 +30,13 @@ drawer.addEventListener("click", (event) => {
 
 /**
  * @param {Session} session
- * @param {{signIn: (token: string) => void, signOut: () => void}} actions
+ * @param {SignInActions & {signOut: () => void}} actions
  */
-export function draw(session, { signIn, signOut }) {
+export function draw(session, actions) {
   const { data, error } = session.reader.read(paths.queues, { intervalMs: QUEUES_INTERVAL_MS });
   if (!data) {
     const problem = error && `${sentence(error.message)} This page keeps trying.`;
-    patch(app, signInForm(signIn, { problem, isWaiting: !error }));
+    patch(app, signInForm(actions, { problem, isWaiting: !error }));
     return;
   }
   session.wasAccepted = true;
@@ -49,7 +50,7 @@ export function draw(session, { signIn, signOut }) {
   // Everything behind the drawer is inert, so the notices move into it.
   const notices = noticeList(session);
   keepingFocus(() => {
-    patch(app, [shell(page, screenContent(page), signOut), !detail && notices]);
+    patch(app, [shell(page, screenContent(page), actions.signOut), !detail && notices]);
     if (!session.dialog) showModal(dialog, undefined);
     showModal(drawer, detail && [detail, notices]);
     showModal(dialog, session.dialog?.view());
@@ -65,17 +66,17 @@ export function draw(session, { signIn, signOut }) {
 
 /**
  * Replaces everything with the sign-in form.
- * @param {(token: string) => void} signIn
+ * @param {SignInActions} actions
  * @param {string} [problem]
  */
-export function drawSignedOut(signIn, problem) {
+export function drawSignedOut(actions, problem) {
   document.title = "Wharfage";
   dialog.onkeydown = null;
   dialog.oncancel = null;
   showModal(dialog, undefined);
   showModal(drawer, undefined);
-  patch(app, signInForm(signIn, { problem }));
-  app.querySelector("input")?.focus();
+  patch(app, signInForm(actions, { problem }));
+  /** @type {HTMLElement | null} */ (app.querySelector("button, input"))?.focus();
 }
 
 /**

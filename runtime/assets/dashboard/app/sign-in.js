@@ -1,13 +1,19 @@
-// The form that asks for a token.
+// The form that asks for a token, and offers single sign-on if the host has it.
 
 import { h } from "../lib/dom.js";
 import { brand } from "../widgets/icons.js";
 
 /**
- * @param {(token: string) => void} signIn
+ * @typedef {object} SignInActions
+ * @property {(token: string) => void} signIn
+ * @property {() => void} [singleSignOn] This is missing if the host offers none.
+ */
+
+/**
+ * @param {SignInActions} actions
  * @param {{problem?: string, isWaiting?: boolean}} state
  */
-export function signInForm(signIn, { problem, isWaiting = false }) {
+export function signInForm({ signIn, singleSignOn }, { problem, isWaiting = false }) {
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
@@ -21,9 +27,10 @@ export function signInForm(signIn, { problem, isWaiting = false }) {
       "form.panel",
       { onsubmit },
       h("h1", brand()),
+      singleSignOn && h("button.primary", { type: "button", onclick: singleSignOn }, "Use single sign-on"),
       h("label.field", h("span", "Token"), input),
       h("p.critical", { id: "sign-in-error", role: "alert" }, problem),
-      h("button.primary", isWaiting ? "Signing in…" : "Sign in"),
+      h(singleSignOn ? "button" : "button.primary", isWaiting ? "Signing in…" : "Sign in"),
       h(
         "p.quiet",
         ["Use one of ", h("code", "admin.tokens"), ", or else the one in ", h("code", "state/admin.token"), ". "],

@@ -23,6 +23,7 @@ export const WAIT_REASONS = {
   deferred: "Deferred by its handler",
   paused: "Paused",
   "breaker-open": "Breaker open",
+  "unusable-file": "Its file cannot be used",
   "rate-limited": "Rate limit",
   congested: "Slow lane",
   "key-blocked": "Key blocked",

@@ -29,6 +29,10 @@ pub const MEASURE_INTERVAL: Duration = Duration::from_secs(15);
 const CHECK_TIMEOUT: Duration = Duration::from_millis(700);
 /// This component has no health metric, because the depth of each dead-letter queue is a metric.
 const UNMEASURED_COMPONENT: &str = "dlq";
+/// A certificate is overdue for renewal when only one in this many parts of its life is left.
+const CERTIFICATE_WARNING_DIVISOR: i64 = 10;
+/// A shorter wait for `limits.plugin_memory` is only the limit doing its job.
+const LONG_MEMORY_WAIT: Duration = Duration::from_secs(2);
 const SECONDS_PER_DAY: f64 = 86_400.0;
 
 impl Host {
@@ -36,8 +40,8 @@ impl Host {
     pub async fn measure_health(&self) {
         let components = check_components(self).await;
         let by_name = components.by_name();
-        // A reload may have removed the last source or channel.
-        for name in ["sources", "channels"] {
+        // A reload may have removed the last source or channel, or the certificate.
+        for name in ["sources", "channels", "certificate"] {
             if !by_name.contains_key(name) {
                 metrics::set_health(name, None);
             }
@@ -87,6 +91,8 @@ async fn check_components(host: &Host) -> Components {
         flow: Some(dated(host, "flow", flow)),
         channels: channels_health(host).map(|channels| dated(host, "channels", channels)),
         sources: sources.map(|sources| dated(host, "sources", sources)),
+        certificate: certificate_health(host)
+            .map(|certificate| dated(host, "certificate", certificate)),
         unknown: BTreeMap::new(),
     }
 }
@@ -279,8 +285,15 @@ fn plugins_health(host: &Host) -> Component {
 
 fn plugin_problems(host: &Host) -> Vec<(String, Trouble)> {
     let mut problems = Vec::new();
-    if let Some(problem) = host.reloader.problem() {
+    let left_out = host.reloader.left_out();
+    if let Some(problem) = left_out.describe_unusable() {
+        problems.push((problem, troubles::UNUSABLE_FILE));
+    }
+    if let Some(problem) = left_out.describe_outdated() {
         problems.push((problem, troubles::NOT_RELOADED));
+    }
+    if let Some(problem) = left_out.describe_compiling() {
+        problems.push((problem, troubles::COMPILING));
     }
     for queue in host.monitor.shared_ordered_queues() {
         let problem = format!("{queue} has a second consumer, so its order is not kept");
@@ -299,6 +312,15 @@ fn plugin_problems(host: &Host) -> Vec<(String, Trouble)> {
         problems.push((problem, troubles::SHORTAGE));
     }
     let snapshot = worker.registry.current();
+    let memory = snapshot.sandbox.memory.current_use();
+    if memory.longest_wait > LONG_MEMORY_WAIT {
+        let runs = text::count(memory.waiting_runs as u64, "run is", "runs are");
+        let limit = text::size(memory.capacity);
+        problems.push((
+            format!("{runs} waiting for a share of {limit} (limits.plugin_memory)"),
+            troubles::PLUGIN_MEMORY,
+        ));
+    }
     for database in &snapshot.databases {
         if let Some(error) = database.current_error() {
             problems.push((error, troubles::DATABASE));
@@ -333,6 +355,27 @@ fn channels_health(host: &Host) -> Option<Component> {
         Component::healthy("alerts are off")
     } else {
         Component::healthy("no failure")
+    })
+}
+
+fn certificate_health(host: &Host) -> Option<Component> {
+    let config = host.config.get();
+    let tls = config.admin.tls.as_ref()?;
+    let end = text::time(tls.not_after);
+    let time_left = tls.not_after - now_ms();
+    Some(if time_left < 0 {
+        Component::troubled(
+            Status::Unhealthy,
+            format!("the API's certificate expired at {end}"),
+            troubles::CERTIFICATE,
+        )
+    } else if time_left < (tls.not_after - tls.not_before) / CERTIFICATE_WARNING_DIVISOR {
+        Component::degraded(
+            format!("the API's certificate expires at {end}"),
+            troubles::CERTIFICATE,
+        )
+    } else {
+        Component::healthy(format!("valid until {end}"))
     })
 }
 
@@ -389,7 +432,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_service_that_panics_degrades_the_component_services() {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let host = Host::new("wharfage.toml".into(), config("queues.q = {}"), Vec::new()).unwrap();
+        let host = Host::new(
+            std::path::PathBuf::from("wharfage.toml").into(),
+            config("queues.q = {}"),
+            Vec::new(),
+        )
+        .unwrap();
         assert_eq!(services_health(&host).status, Status::Healthy);
 
         host.supervisor

@@ -42,6 +42,26 @@ pub const NOT_RELOADED: Trouble = Trouble {
     advice: "correct the files, or restart the host if the change needs that",
 };
 
+pub const UNUSABLE_FILE: Trouble = Trouble {
+    impact: "the tasks of an included file are held, and spend no attempts",
+    advice: "correct the file or take it away; `wharfage check` lists every error",
+};
+
+pub const COMPILING: Trouble = Trouble {
+    impact: "an included file takes effect only when its plugin is ready",
+    advice: "wait; the first compile of a large plugin can take minutes",
+};
+
+pub const PLUGIN_MEMORY: Trouble = Trouble {
+    impact: "tasks that need much memory wait their turn, and spend no attempts",
+    advice: "raise `limits.plugin_memory`, add a replica, or lower the `concurrency` of large plugins",
+};
+
+pub const CERTIFICATE: Trouble = Trouble {
+    impact: "tasks are not affected, but callers refuse a certificate that has expired",
+    advice: "renew the files in `admin.tls`; the host takes them up by itself",
+};
+
 pub const ORDER_LOST: Trouble = Trouble {
     impact: "tasks that share a key can run out of order",
     advice: "stop the other consumer",
@@ -79,7 +99,7 @@ pub const HISTORY_DROPPED: Trouble = Trouble {
 
 pub const ARCHIVE: Trouble = Trouble {
     impact: "expired letters stay on the broker, and no letter can be archived or edited",
-    advice: "make `archive.path` writable, or free space on its disk",
+    advice: "make `archive.path` writable: check its disk, or its bucket and `archive.s3`",
 };
 
 pub const ARCHIVE_QUEUE: Trouble = Trouble {

@@ -44,6 +44,10 @@ pub struct Components {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Component, required = false)]
     pub sources: Option<Component>,
+    /// The API's own certificate. This is absent without `admin.tls`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Component, required = false)]
+    pub certificate: Option<Component>,
     /// The components that only a newer host has.
     #[serde(flatten, skip_serializing)]
     #[schema(ignore)]

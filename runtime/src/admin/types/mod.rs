@@ -26,10 +26,11 @@ mod redrives;
 mod selection;
 mod sources;
 mod tasks;
+mod tokens;
 mod trackers;
 
 pub use self::{
     actions::*, archive::*, audit::*, error::*, groups::*, health::*, holds::*, keys::*,
     letters::*, logs::*, overview::*, plugins::*, queues::*, redrives::*, selection::Selection,
-    sources::*, tasks::*, trackers::*,
+    sources::*, tasks::*, tokens::*, trackers::*,
 };

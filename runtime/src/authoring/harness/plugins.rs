@@ -19,7 +19,9 @@ use crate::{
 
 impl Harness {
     pub fn new(draft: Draft) -> Result<Self> {
-        let (config, config_report) = draft.accept()?;
+        // A partner's developer has only their own secrets, so other included files may have errors.
+        let config = draft.accept()?;
+        let config_report = draft.report;
         Ok(Self {
             config,
             live_databases: false,
@@ -52,7 +54,7 @@ impl Harness {
         Ok(Draft::parse(
             Path::new("wharfage.toml"),
             &source,
-            &Environment::default(),
+            Environment::default(),
         )?)
     }
 
@@ -78,7 +80,7 @@ impl Harness {
     /// Compiles any plugin file as the host would. This blocks.
     pub fn compile(file: &Path) -> Result<Arc<Code>> {
         Code::read(file, Limits::PLUGIN_FILE)
-            .and_then(|bytes| Code::load(&sandbox(), &bytes, None, 1, None))
+            .and_then(|bytes| Code::load(&sandbox(), &bytes, 1, None))
             .map_err(|cause| anyhow!("{} cannot be loaded: {cause}", file.display()))
     }
 
@@ -133,14 +135,14 @@ impl Harness {
         if let Some(code) = self.compiled.lock().get(&plugin.name) {
             return Ok(code.clone());
         }
-        // One message runs at a time, so the instance pool needs room for only one instance.
-        let plugin = Plugin {
-            concurrency: 1,
-            ..plugin.clone()
-        };
-        let code = load_code(&self.sandbox, &self.config, &plugin, None)
-            .map_err(|problems| self.config_report.with_only(problems))?;
-        self.compiled.lock().insert(plugin.name, code.clone());
+        let mut included = self.config.files.included.iter();
+        let file = included.find(|file| file.contents.plugins.contains_key(&plugin.name));
+        let report = file.map_or(&self.config_report, |file| &file.report);
+        let code = load_code(&self.sandbox, &self.config, plugin)
+            .map_err(|problems| report.with_only(problems))?;
+        self.compiled
+            .lock()
+            .insert(plugin.name.clone(), code.clone());
         Ok(code)
     }
 }

@@ -73,7 +73,7 @@ impl Incident {
             code.exports(Export::Handler),
             "the plugin exports no handler"
         );
-        let config = Harness::config_for_any_message(false)?.accept()?.0;
+        let config = Harness::config_for_any_message(false)?.accept()?;
         let (Some(queue), Some(route)) = (config.queues.first(), config.routes.first()) else {
             unreachable!("that configuration has a queue and a route");
         };

@@ -170,6 +170,11 @@ impl Client {
         let response = request.send().await.map_err(|error| {
             let error = anyhow::Error::from(error.without_url());
             let cause = error.root_cause();
+            if cause.to_string().contains("certificate") {
+                return anyhow!(
+                    "the certificate of {origin} is not trusted: {cause}; see --ca-file"
+                );
+            }
             anyhow!("cannot reach the host at {origin}: {cause}; is `wharfage run` up?")
         })?;
         let status = response.status();
@@ -191,7 +196,7 @@ impl Client {
     fn explain_unauthorized(&self, origin: &str) -> anyhow::Error {
         match &self.token {
             Some(token) => anyhow!(
-                "the token is wrong: it is {}, and {origin} reads its own only as it starts",
+                "the token is wrong: it is {}, and {origin} does not have it, or it has expired",
                 token.source
             ),
             None => anyhow!(

@@ -1,15 +1,20 @@
 //! Finds a running host's address and a token for it, in the flags or in the configuration.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use reqwest::Url;
 
 use super::{Client, Credential};
 use crate::{
-    admin,
+    access::read_token_file,
     cli::GlobalArgs,
-    config::{Admin, Draft, Role, Secret, Token},
+    config::{Admin, Draft, Role, Secret, TlsFiles, Token},
+    model::text,
+    tls::{self, HostName},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,6 +29,17 @@ pub struct Remote {
     /// By default, the configuration's first admin token, or its token file
     #[arg(long, global = true, env = "WHARFAGE_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A PEM file of certificates to trust for an https:// host, in addition to the system's
+    #[arg(long, global = true, env = "WHARFAGE_CA_FILE", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+/// The host to call.
+struct Target {
+    url: Url,
+    token: Option<Credential>,
+    /// The certificate of `admin.tls`, if the configuration was read.
+    own_certificate: Option<String>,
 }
 
 fn parse_api_url(text: &str) -> Result<Url, &'static str> {
@@ -41,12 +57,17 @@ impl Remote {
             source: "that of --token or WHARFAGE_TOKEN".to_owned(),
         });
         let has_no_config = global.config.is_none() && !global.file().exists();
-        let (url, token) = match self.url {
-            Some(url) if flag_token.is_some() || has_no_config => (url, flag_token),
-            flag_url => {
-                let (url, token) = complete_from_config(global, flag_url, flag_token)?;
-                (url, Some(token))
-            }
+        let Target {
+            url,
+            token,
+            own_certificate,
+        } = match self.url {
+            Some(url) if flag_token.is_some() || has_no_config => Target {
+                url,
+                token: flag_token,
+                own_certificate: None,
+            },
+            flag_url => complete_from_config(global, flag_url, flag_token)?,
         };
 
         let mut http = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
@@ -54,6 +75,15 @@ impl Remote {
             // A proxy would see the token. Loading no certificates lets this work on a machine that
             // has none.
             http = http.no_proxy().tls_certs_only([]);
+        } else if let Some(file) = &self.ca_file {
+            let pem = read_pem(file)
+                .with_context(|| format!("cannot use {} (--ca-file)", file.display()))?;
+            http = http.tls_backend_preconfigured(trusting(pem, HostName::Checked)?);
+        } else if let Some(chain) = own_certificate {
+            // The configuration gives an address, and the certificate is for the host's public name.
+            http = http
+                .no_proxy()
+                .tls_backend_preconfigured(trusting(chain, HostName::IgnoredForNamedCa)?);
         }
         Ok(Client {
             http: http.build()?,
@@ -62,6 +92,25 @@ impl Remote {
             wants_json: global.json,
         })
     }
+}
+
+fn read_pem(file: &Path) -> Result<String> {
+    let pem = text::decode_file(&std::fs::read(file)?)
+        .map_err(anyhow::Error::msg)?
+        .into_owned();
+    anyhow::ensure!(
+        pem.contains("CERTIFICATE-----"),
+        "it has no certificate in PEM"
+    );
+    Ok(pem)
+}
+
+fn trusting(pem: String, host_name: HostName) -> Result<rustls::ClientConfig> {
+    let files = TlsFiles {
+        ca: Some(pem),
+        identity: None,
+    };
+    tls::client_config(&files, host_name).map_err(anyhow::Error::msg)
 }
 
 /// Takes the address and the token from the configuration, unless the flags give them.
@@ -73,19 +122,21 @@ fn complete_from_config(
     global: &GlobalArgs,
     flag_url: Option<Url>,
     flag_token: Option<Credential>,
-) -> Result<(Url, Credential)> {
-    let Draft { config, report } =
-        Draft::load(global.file()).map_err(|report| report.with_alternative(FLAGS_HINT))?;
+) -> Result<Target> {
+    let Draft { config, report, .. } =
+        Draft::load(&global.location()).map_err(|report| report.with_alternative(FLAGS_HINT))?;
     let settings = &config.admin;
     let token = if let Some(token) = flag_token {
         Ok(token)
+    } else if let Some(file) = &settings.token_file {
+        token_from_file(file)
     } else if let Some(token) = choose_token(settings, report.has_errors()) {
         Ok(Credential {
             secret: token.secret.clone(),
             source: format!("\"{}\" of {}", token.name, global.file().display()),
         })
     } else {
-        token_from_file(settings)
+        Err(anyhow::anyhow!("the configuration has no admin token"))
     };
 
     let lacks_address = flag_url.is_none() && !settings.is_listen_set;
@@ -101,7 +152,16 @@ fn complete_from_config(
         None => settings.local_url().parse()?,
     };
     let token = token.context("no token: start the host once, or give --token")?;
-    Ok((url, token))
+    // A server's chain can end in a public authority, which vouches for others too. So only its own
+    // certificate, which comes first, is trusted.
+    let chain = settings.tls.as_ref().map(|tls| tls.chain.as_str());
+    let own_certificate =
+        chain.and_then(|chain| chain.split_inclusive("-----END CERTIFICATE-----").next());
+    Ok(Target {
+        url,
+        token: Some(token),
+        own_certificate: own_certificate.map(str::to_owned),
+    })
 }
 
 /// Chooses the first admin token. If there is none, the first token of any role will do, unless an
@@ -115,9 +175,9 @@ fn choose_token(settings: &Admin, config_has_errors: bool) -> Option<&Token> {
     admin_token.or(tokens.first())
 }
 
-fn token_from_file(settings: &Admin) -> Result<Credential> {
+fn token_from_file(file: &Path) -> Result<Credential> {
     Ok(Credential {
-        secret: admin::read_token_file(&settings.token_file)?,
-        source: format!("the one in {}", settings.token_file.display()),
+        secret: read_token_file(file)?,
+        source: format!("the one in {}", file.display()),
     })
 }

@@ -21,7 +21,7 @@ pub fn build_all(global: &GlobalArgs, folder: &Path) -> Result<()> {
             build(&project, &file).with_context(|| format!("{} was not built", project.name))?;
         if !global.json {
             let name = text::printable(&file.to_string_lossy());
-            output::line(format!("built {name} ({})", text::size(code.size)))?;
+            output::line(format!("built {name} ({})", text::size(code.compiled.size)))?;
         }
         built.push(describe(&file, &code));
     }
@@ -71,7 +71,7 @@ pub fn inspect(global: &GlobalArgs, plugin: &Path) -> Result<()> {
         ("exports", list_or_none(&description["exports"])),
         ("capabilities", list_or_none(&description["capabilities"])),
         ("sha256", code.digest.clone()),
-        ("size", text::size(code.size)),
+        ("size", text::size(code.compiled.size)),
     ])
 }
 
@@ -93,8 +93,8 @@ fn describe(file: &Path, code: &Code) -> Value {
     json!({
         "file": file.to_string_lossy(),
         "exports": exports,
-        "capabilities": code.capabilities(),
+        "capabilities": code.compiled.capabilities(),
         "sha256": code.digest,
-        "size": code.size,
+        "size": code.compiled.size,
     })
 }

@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-pub use scaffold::init;
+pub use scaffold::{init, quote_for_shell};
 
 use super::{GlobalArgs, output};
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
         harness::Harness,
         project::{Language, Project},
     },
-    config::Draft,
+    config::{Draft, Location},
     model::text,
     plugins::sandbox::Export,
 };
@@ -151,11 +151,18 @@ fn find_config(global: &GlobalArgs, folder: &Path) -> Option<PathBuf> {
 /// `variables` take precedence over the environment. `override_plugin` is a `.wasm` file that runs
 /// in place of the routes' plugin.
 fn load_harness(
+    global: &GlobalArgs,
     config_file: &Path,
     variables: BTreeMap<String, String>,
     override_plugin: Option<&Path>,
 ) -> Result<Harness> {
-    let harness = Harness::new(Draft::load_with(config_file, variables)?)?;
+    let location = Location {
+        file: config_file.to_owned(),
+        ..global.location()
+    };
+    let draft = Draft::load_with(&location, variables)?;
+    super::warn_of_unusable_files(&draft.config);
+    let harness = Harness::new(draft)?;
     let plugins = harness.config.plugins.values();
     let configured_files = plugins.filter_map(|plugin| plugin.path.as_deref());
     warn_of_stale_builds(configured_files.chain(override_plugin));

@@ -109,7 +109,7 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
 /// Uses the nearest configuration. If there is none, `wasm_file` runs by itself.
 fn choose_harness(global: &GlobalArgs, wasm_file: Option<&Path>) -> Result<Harness> {
     if let Some(config_file) = find_config(global, Path::new("")) {
-        return load_harness(&config_file, BTreeMap::new(), wasm_file);
+        return load_harness(global, &config_file, BTreeMap::new(), wasm_file);
     }
     let Some(wasm_file) = wasm_file else {
         bail!("there is no wharfage.toml here or above; give --config, or a .wasm file");

@@ -81,7 +81,7 @@ fn print_next_steps(
 }
 
 /// Puts a word in single quotes, unless a shell would read it correctly without them.
-fn quote_for_shell(word: &str) -> String {
+pub fn quote_for_shell(word: &str) -> String {
     let is_plain = word
         .chars()
         .all(|c| c.is_alphanumeric() || "-_./".contains(c));

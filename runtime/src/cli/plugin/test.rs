@@ -118,7 +118,12 @@ async fn test_file(global: &GlobalArgs, args: &Args, file: &Path) -> Result<Vec<
                 file.display()
             )
         })?;
-        let loaded = load_harness(&config_file, suite.env.clone(), args.plugin.as_deref())?;
+        let loaded = load_harness(
+            global,
+            &config_file,
+            suite.env.clone(),
+            args.plugin.as_deref(),
+        )?;
         harness.insert(loaded).live_databases = args.live_databases;
     } else {
         warn_of_stale_builds(own_plugin.as_deref().into_iter());

@@ -19,6 +19,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(snapshot: Snapshot) -> Self {
+        snapshot.configure_memory();
         Self {
             current: RwLock::new(Arc::new(snapshot)),
         }
@@ -34,6 +35,7 @@ impl Registry {
 
     /// Serves a reloaded snapshot. The releases that still apply are carried over to it.
     pub fn replace(&self, reloaded: Snapshot) {
+        reloaded.configure_memory();
         let mut current = self.current.write();
         *current = Arc::new(reloaded.with_releases_of(&current));
     }

@@ -1,17 +1,25 @@
 //! A configuration together with the plugins and databases that were loaded for it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+};
 
-use super::{Canary, Released, load_code, missing_exports};
+use super::{Canary, Released, load::Loader, missing_exports};
 use crate::{
-    config::{self, Config, Draft, Problem, Queue, Report, Route, Span},
+    config::{self, Config, Draft, Problem, Queue, Report, Route, Span, Standing},
     plugins::{Backends, Plugin, sandbox::Sandbox},
+    resources,
     storage::{
         databases::Database,
         store::{Basis, Store},
     },
     telemetry::metrics::RouteMetrics,
 };
+
+/// This stands for the machine's memory if the system does not tell it.
+const ASSUMED_MEMORY: usize = 4 << 30;
 
 /// Routes, grants and compiled plugins that belong together. A snapshot never changes.
 #[derive(Clone)]
@@ -35,68 +43,69 @@ struct QueueMetrics {
 }
 
 impl Snapshot {
-    /// Compiles each plugin, and adds what is wrong with any to the draft's report. This blocks.
+    /// Compiles each plugin, and rejects each file of the draft whose plugins do not load. This fails
+    /// if that leaves no version of the main file. It blocks.
     pub fn load(
         sandbox: Arc<Sandbox>,
         store: Arc<Store>,
-        draft: Draft,
-    ) -> Result<(Self, Report), Report> {
+        draft: &mut Draft,
+    ) -> Result<Self, Report> {
         Self::build(sandbox, store, draft, None)
     }
 
-    /// Loads a new draft, and reuses whatever has not changed. This blocks.
-    ///
-    /// If only plugins' files have changed, a bad file does not hold up the others. That plugin
-    /// keeps its old version, and the report that comes with the snapshot has the error.
-    pub fn reload(&self, draft: Draft) -> Result<(Self, Report), Report> {
+    /// Does what [`Self::load`] does, and reuses whatever has not changed.
+    pub fn reload(&self, draft: &mut Draft) -> Result<Self, Report> {
         Self::build(self.sandbox.clone(), self.store.clone(), draft, Some(self))
     }
 
     fn build(
         sandbox: Arc<Sandbox>,
         store: Arc<Store>,
-        mut draft: Draft,
+        draft: &mut Draft,
         previous: Option<&Self>,
-    ) -> Result<(Self, Report), Report> {
-        let config = draft.config.clone();
+    ) -> Result<Self, Report> {
+        draft.accept()?;
+        let loader = Loader {
+            sandbox: &sandbox,
+            previous,
+        };
         let previous_databases = previous.map_or(&[][..], |previous| &previous.databases);
-        let databases = open_databases(&config, previous_databases, &mut draft.report);
-        let is_same_config =
-            previous.is_some_and(|old| old.config.fingerprint == config.fingerprint);
+        let (databases, main_codes) = loop {
+            let databases = open_databases(&draft.config, previous_databases);
+            match databases.and_then(|databases| Ok((databases, loader.load_main(draft)?))) {
+                Ok(loaded) => break loaded,
+                Err(problems) => draft.reject_main(problems),
+            }
+            if draft.standing == Standing::Unusable {
+                return Err(draft.full_report());
+            }
+        };
+        let codes = loader.load_included(draft, &main_codes);
+        sandbox.keep_only_files(&draft.inputs().map(PathBuf::as_path).collect());
+        sandbox.prune_cache();
 
+        let config = draft.config.clone();
         let mut files = HashMap::new();
-        let mut tolerated = Vec::new();
         for plugin in config.plugins.values() {
-            let old_file = previous.and_then(|previous| previous.files.get(&plugin.name));
-            let old_code = old_file.map(|file| &file.code);
-            let code = match (load_code(&sandbox, &config, plugin, old_code), old_code) {
-                (Ok(code), _) => code,
-                (Err(problems), Some(old_code)) if is_same_config => {
-                    tolerated.extend(problems);
-                    old_code.clone()
-                }
-                (Err(problems), _) => {
-                    draft.report.extend(problems);
-                    continue;
-                }
-            };
             let mut granted = databases.clone();
             granted.retain(|database| plugin.allow.sql.contains(&database.config.name));
             let backends = Backends {
                 store: store.clone(),
                 databases: granted,
             };
-            let file = Plugin::new(plugin.clone(), code, config.limits, backends);
+            let file = Plugin::new(
+                plugin.clone(),
+                codes[&plugin.name].clone(),
+                config.limits,
+                backends,
+            );
             files.insert(plugin.name.clone(), file);
         }
-
-        let (config, mut report) = draft.accept()?;
-        report.extend(tolerated);
         let queues = config.queues.iter();
         let meters = queues
             .map(|queue| (queue.key.clone(), QueueMetrics::new(&config, queue)))
             .collect();
-        let snapshot = Self {
+        Ok(Self {
             config,
             sandbox,
             store,
@@ -104,8 +113,23 @@ impl Snapshot {
             files,
             released: HashMap::new(),
             meters,
-        };
-        Ok((snapshot, report))
+        })
+    }
+
+    /// Fits the pool of memory to this snapshot's plugins.
+    pub(super) fn configure_memory(&self) {
+        static DEFAULT: LazyLock<usize> =
+            LazyLock::new(|| resources::memory_limit().unwrap_or(ASSUMED_MEMORY) / 2);
+        let capacity = self.config.limits.plugin_memory.unwrap_or_else(|| *DEFAULT);
+        let largest = self
+            .config
+            .plugins
+            .values()
+            .map(|plugin| plugin.memory)
+            .max();
+        self.sandbox
+            .memory
+            .configure(capacity, largest.unwrap_or_default());
     }
 
     /// Returns the plugins whose file was not loaded in `previous`.
@@ -124,7 +148,7 @@ impl Snapshot {
             tracing::info!(
                 plugin = file.config.name,
                 sha256 = file.code.digest,
-                cached = file.code.was_cached,
+                cached = file.code.compiled.was_cached,
                 "loaded"
             );
         }
@@ -166,7 +190,7 @@ impl Snapshot {
     /// Sets or removes a plugin's release. A release is left out if its plugin has since been
     /// pinned, has another file or owner, or is used for something that the release does not
     /// export.
-    pub(super) fn set_released(&mut self, plugin: &str, released: Option<&Released>) {
+    pub fn set_released(&mut self, plugin: &str, released: Option<&Released>) {
         self.released.remove(plugin);
         let Some((file, released)) = self.files.get(plugin).zip(released) else {
             return;
@@ -208,8 +232,8 @@ impl QueueMetrics {
 fn open_databases(
     config: &Config,
     previous: &[Arc<Database>],
-    report: &mut Report,
-) -> Vec<Arc<Database>> {
+) -> Result<Vec<Arc<Database>>, Vec<Problem>> {
+    let mut problems = Vec::new();
     let mut databases = Vec::new();
     for wanted in config.databases.values() {
         if let Some(unchanged) = previous.iter().find(|old| old.config == *wanted) {
@@ -220,9 +244,13 @@ fn open_databases(
             Ok(database) => databases.push(database),
             Err(cause) => {
                 let message = format!("databases.{}: {cause}", wanted.name);
-                report.extend([Problem::error(Span::File, message)]);
+                problems.push(Problem::error(Span::File, message));
             }
         }
     }
-    databases
+    if problems.is_empty() {
+        Ok(databases)
+    } else {
+        Err(problems)
+    }
 }

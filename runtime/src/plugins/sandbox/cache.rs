@@ -3,28 +3,41 @@
 //! The files hold native code that the host trusts. So only the host's user may write to the
 //! folder, and each file is checked before it is loaded.
 //!
-//! A file holds a SHA-256 checksum and then the code, compressed with zstd. The checksum also
-//! covers the file's name, so one plugin's code cannot be taken for another's.
+//! A file holds the code and then a SHA-256 checksum. The checksum also covers the file's name, so
+//! one plugin's code cannot be taken for another's. The code is mapped into memory from its file, so
+//! only the pages that a plugin uses are resident, and the system can take even those back.
 
 use std::{
     fs::{self, DirBuilder, File},
     hash::{DefaultHasher, Hash, Hasher},
-    io::Write,
+    io::{BufRead, BufReader, Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::SystemTime,
 };
 
 use sha2::{Digest, Sha256};
-use wasmtime::{Engine, component::Component, ensure, format_err};
+use wasmtime::{Engine, component::Component, ensure};
 
-/// When the cache grows past this size, the least recently used files are deleted.
-const MAX_TOTAL_BYTES: u64 = 512 << 20;
-const COMPRESSION_LEVEL: i32 = 3;
+/// When the files that no process is using take more than this, the oldest of them are deleted.
+const MAX_UNUSED_BYTES: u64 = 1 << 30;
+/// This is part of each file's name, so that a host never reads a file of another layout.
+const LAYOUT: u32 = 2;
+const CHECKSUM_BYTES: u64 = 32;
+const READ_BUFFER_BYTES: usize = 64 << 10;
+
+/// Code that has been loaded from the cache.
+pub struct Cached {
+    pub component: Component,
+    /// The file has a shared lock for as long as it is open, which keeps it from being pruned.
+    pub file: File,
+}
 
 /// A folder of compiled plugins that only this user can write to.
 pub struct Cache {
     folder: PathBuf,
+    has_grown: AtomicBool,
 }
 
 impl Cache {
@@ -33,6 +46,7 @@ impl Cache {
         // Pruning deletes whatever it finds, so the files have a folder of their own.
         let cache = Self {
             folder: folder.join("compiled"),
+            has_grown: AtomicBool::new(false),
         };
         if let Err(error) = cache.check_folder() {
             cache.warn(&error, "compiled plugins are not cached (cache.path)");
@@ -43,24 +57,26 @@ impl Cache {
 
     /// Returns the compiled code for the plugin file with this digest. Returns `None` if the cache
     /// has no copy, or if its copy is damaged.
-    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
+    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Cached> {
         let name = file_name(engine, digest);
         let path = self.folder.join(&name);
-        let contents = fs::read(&path).ok()?;
-        let component = verify_and_load(engine, &name, &contents)
+        let file = File::open(&path).ok()?;
+        // If this fails, the file can be pruned early, which does no harm to its mapping.
+        let _ = file.lock_shared();
+        let component = verify_and_load(engine, &name, &path, &file)
             .inspect_err(|error| {
                 self.warn(error, "a cached plugin is damaged, and is compiled again")
             })
             .ok()?;
         // Pruning goes by the modification time. If this fails, the file is only pruned early.
-        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-        Some(component)
+        let _ = file.set_modified(SystemTime::now());
+        Some(Cached { component, file })
     }
 
     /// Adds compiled code to the cache. A failure is only logged.
     pub fn save(&self, engine: &Engine, digest: &str, component: &Component) {
         match self.write(&file_name(engine, digest), component) {
-            Ok(()) => self.prune(),
+            Ok(()) => self.has_grown.store(true, Relaxed),
             Err(error) => self.warn(&error, "a compiled plugin is not cached (cache.path)"),
         }
     }
@@ -86,16 +102,20 @@ impl Cache {
 
     /// Writes a temporary file and renames it, so that no reader sees a partial file.
     fn write(&self, name: &str, component: &Component) -> wasmtime::Result<()> {
-        let compressed = zstd::encode_all(&component.serialize()?[..], COMPRESSION_LEVEL)?;
+        let code = component.serialize()?;
         let mut temporary = tempfile::NamedTempFile::new_in(&self.folder)?;
-        temporary.write_all(&checksum(name, &compressed))?;
-        temporary.write_all(&compressed)?;
+        temporary.write_all(&code)?;
+        temporary.write_all(&checksum(name, &code[..])?)?;
         temporary.persist(self.folder.join(name))?;
         Ok(())
     }
 
-    /// Deletes the least recently used files, until the rest fit in [`MAX_TOTAL_BYTES`].
-    fn prune(&self) {
+    /// Deletes the least recently used of the unused files, until the rest fit in [`MAX_UNUSED_BYTES`].
+    /// Call it once all plugins are loaded, or it could delete code that is about to be needed.
+    pub fn prune(&self) {
+        if !self.has_grown.swap(false, Relaxed) {
+            return;
+        }
         let mut files = Vec::new();
         for entry in walkdir::WalkDir::new(&self.folder).into_iter().flatten() {
             if let Ok(metadata) = entry.metadata()
@@ -107,8 +127,12 @@ impl Cache {
         files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.mtime()));
         let mut total_bytes = 0;
         for (metadata, path) in files {
+            let file = File::options().write(true).open(&path);
+            if file.is_ok_and(|file| matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))) {
+                continue;
+            }
             total_bytes += metadata.len();
-            if total_bytes > MAX_TOTAL_BYTES {
+            if total_bytes > MAX_UNUSED_BYTES {
                 // This may fail, because another host may be pruning too.
                 let _ = fs::remove_file(path);
             }
@@ -130,34 +154,48 @@ fn file_name(engine: &Engine, digest: &str) -> String {
     let mut hasher = DefaultHasher::new();
     (
         env!("CARGO_PKG_VERSION"),
+        LAYOUT,
         engine.precompile_compatibility_hash(),
     )
         .hash(&mut hasher);
     format!("{digest}-{:016x}", hasher.finish())
 }
 
-fn checksum(name: &str, compressed: &[u8]) -> [u8; 32] {
-    Sha256::new()
-        .chain_update(name)
-        .chain_update(compressed)
-        .finalize()
-        .into()
+/// Reads `code` in small parts, so that checking a file does not take its size in memory.
+fn checksum(name: &str, code: impl Read) -> std::io::Result<[u8; 32]> {
+    let mut hash = Sha256::new().chain_update(name);
+    let mut code = BufReader::with_capacity(READ_BUFFER_BYTES, code);
+    loop {
+        let part = code.fill_buf()?;
+        if part.is_empty() {
+            return Ok(hash.finalize().into());
+        }
+        hash.update(part);
+        let length = part.len();
+        code.consume(length);
+    }
 }
 
 #[expect(
     unsafe_code,
     reason = "wasmtime cannot tell whether native code is its own"
 )]
-fn verify_and_load(engine: &Engine, name: &str, contents: &[u8]) -> wasmtime::Result<Component> {
-    let (recorded, compressed) = contents
-        .split_first_chunk()
-        .ok_or_else(|| format_err!("{name} is cut short"))?;
-    ensure!(
-        *recorded == checksum(name, compressed),
-        "the checksum of {name} does not match"
-    );
-    let code = zstd::decode_all(compressed)?;
+fn verify_and_load(
+    engine: &Engine,
+    name: &str,
+    path: &Path,
+    mut file: &File,
+) -> wasmtime::Result<Component> {
+    let code_bytes = file.metadata()?.len().saturating_sub(CHECKSUM_BYTES);
+    let actual = checksum(name, file.take(code_bytes))?;
+    let mut recorded = Vec::new();
+    file.read_to_end(&mut recorded)?;
+    ensure!(recorded == actual, "the checksum of {name} does not match");
     // SAFETY: Only this user can write to the folder, and the checksum shows that these are the
-    // bytes that `Component::serialize` gave.
-    unsafe { Component::deserialize(engine, code) }
+    // bytes that `Component::serialize` gave. A file is replaced as a whole, and never changed.
+    unsafe {
+        // Code cannot be mapped from a file system that is mounted with `noexec`.
+        Component::deserialize_file(engine, path)
+            .or_else(|_| Component::deserialize(engine, fs::read(path)?))
+    }
 }

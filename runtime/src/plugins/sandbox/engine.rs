@@ -1,55 +1,44 @@
-//! Creating a wasmtime engine for one version of a plugin, and compiling the plugin for it.
-//!
-//! Each engine has its own pool of instances. A new version therefore takes no room from the old
-//! version, and everything that the old version held is freed with it.
+//! The wasmtime engine, which all plugins share together with its pool of instances.
 
-use std::{
-    borrow::Cow,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
-use parking_lot::Mutex;
-use wasmtime::{
-    Config, Enabled, Engine, EngineWeak, Module, PoolingAllocationConfig, component::Component,
-};
+use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig, component::Component};
 
+/// How many instances can exist at once, over all plugins.
+pub(super) const MAX_INSTANCES: u32 = 4096;
 /// How often a running guest is asked to let others run.
 const EPOCH_INTERVAL: Duration = Duration::from_millis(5);
 const MAX_MEMORIES_PER_INSTANCE: u32 = 4;
 const MAX_TABLES_PER_INSTANCE: u32 = 16;
+/// Nearly every plugin has one memory and a few tables, so the pool has room for this many for each
+/// instance. Each memory takes 4 GiB of address space.
+const POOLED_MEMORIES_PER_INSTANCE: u32 = 2;
+const POOLED_TABLES_PER_INSTANCE: u32 = 4;
 const MAX_MODULES_PER_INSTANCE: u32 = 128;
 pub(super) const MAX_TABLE_ELEMENTS: usize = 200_000;
 
-/// The engines whose epochs are advanced. A thread of its own does that, because guests that never
-/// yield can occupy all of tokio's threads. The thread starts at the first use, and forgets an
-/// engine once it has been dropped.
-static LIVE_ENGINES: LazyLock<std::io::Result<Arc<Mutex<Vec<EngineWeak>>>>> = LazyLock::new(|| {
-    let engines = Arc::<Mutex<Vec<EngineWeak>>>::default();
-    let engines_for_thread = engines.clone();
-    std::thread::Builder::new()
-        .name("epoch".to_owned())
-        .spawn(move || {
-            loop {
-                engines_for_thread
-                    .lock()
-                    .retain(|engine| engine.upgrade().inspect(Engine::increment_epoch).is_some());
-                std::thread::sleep(EPOCH_INTERVAL);
-            }
-        })?;
-    Ok(engines)
-});
+/// Returns the process's engine.
+pub fn shared() -> Result<&'static Engine, String> {
+    static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(start);
+    ENGINE
+        .as_ref()
+        .map_err(|error| format!("cannot start the sandbox: {error:#}"))
+}
 
-/// Creates an engine with a pool for `instances` at once. If the address space is too small for
-/// that pool, the engine allocates instances on demand, which is slower.
-pub fn new(instances: u32) -> wasmtime::Result<Engine> {
+/// If the address space is too small for the pool, the engine allocates instances on demand, which
+/// is slower.
+fn start() -> wasmtime::Result<Engine> {
     let base_config = || {
         let mut config = Config::new();
-        config.epoch_interruption(true).wasm_memory64(false);
+        // Only a native debugger reads the unwind tables, and loading them would make them resident.
+        config
+            .epoch_interruption(true)
+            .wasm_memory64(false)
+            .native_unwind_info(false);
         config
     };
-    let engine = Engine::new(base_config().allocation_strategy(pool_config(instances))).or_else(
-        |error| {
+    let engine =
+        Engine::new(base_config().allocation_strategy(pool_config())).or_else(|error| {
             let error = format!("{error:#}");
             tracing::warn!(
                 error,
@@ -61,13 +50,18 @@ pub fn new(instances: u32) -> wasmtime::Result<Engine> {
                     .memory_reservation_for_growth(16 << 20)
                     .memory_guard_size(64 << 10),
             )
-        },
-    )?;
-    LIVE_ENGINES
-        .as_ref()
-        .map_err(|error| wasmtime::format_err!("{error}"))?
-        .lock()
-        .push(engine.weak());
+        })?;
+
+    // This needs a thread of its own, because guests that never yield can occupy all of tokio's.
+    let ticking = engine.clone();
+    std::thread::Builder::new()
+        .name("epoch".to_owned())
+        .spawn(move || {
+            loop {
+                ticking.increment_epoch();
+                std::thread::sleep(EPOCH_INTERVAL);
+            }
+        })?;
     Ok(engine)
 }
 
@@ -104,7 +98,7 @@ fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
     })
 }
 
-fn pool_config(instances: u32) -> PoolingAllocationConfig {
+fn pool_config() -> PoolingAllocationConfig {
     // This much of an instance's memory stays resident between runs. The rest is faulted in again,
     // and Python writes to over 1 MiB in a run. Without the pagemap scan, all resident memory is
     // copied after each run, so less is kept.
@@ -114,14 +108,14 @@ fn pool_config(instances: u32) -> PoolingAllocationConfig {
         1 << 20
     };
     let mut pool = PoolingAllocationConfig::new();
-    pool.total_component_instances(instances)
-        .total_stacks(instances)
-        .total_core_instances(instances.saturating_mul(MAX_MODULES_PER_INSTANCE))
+    pool.total_component_instances(MAX_INSTANCES)
+        .total_stacks(MAX_INSTANCES)
+        .total_core_instances(MAX_INSTANCES * MAX_MODULES_PER_INSTANCE)
         .max_core_instances_per_component(MAX_MODULES_PER_INSTANCE)
-        .total_memories(instances.saturating_mul(MAX_MEMORIES_PER_INSTANCE))
+        .total_memories(MAX_INSTANCES * POOLED_MEMORIES_PER_INSTANCE)
         .max_memories_per_component(MAX_MEMORIES_PER_INSTANCE)
         .max_memories_per_module(MAX_MEMORIES_PER_INSTANCE)
-        .total_tables(instances.saturating_mul(MAX_TABLES_PER_INSTANCE))
+        .total_tables(MAX_INSTANCES * POOLED_TABLES_PER_INSTANCE)
         .max_tables_per_component(MAX_TABLES_PER_INSTANCE)
         .max_tables_per_module(MAX_TABLES_PER_INSTANCE)
         .table_elements(MAX_TABLE_ELEMENTS)

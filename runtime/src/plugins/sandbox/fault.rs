@@ -116,10 +116,18 @@ fn describe_trap(
     error: &wasmtime::Error,
     last_error_output: Option<&str>,
 ) -> (&'static str, String) {
-    if error.downcast_ref::<MemoryLimitExceeded>().is_some() {
-        let name = &plugin.config.name;
-        let limit = text::size(plugin.config.memory);
-        let description = format!("went over its memory limit of {limit} (plugins.{name}.memory)");
+    if let Some(exceeded) = error.downcast_ref::<MemoryLimitExceeded>() {
+        let (limit, key) = match exceeded {
+            MemoryLimitExceeded::OfPlugin => (
+                plugin.config.memory,
+                format!("plugins.{}.memory", plugin.config.name),
+            ),
+            MemoryLimitExceeded::OfHost(limit) => (*limit, "limits.plugin_memory".to_owned()),
+        };
+        let description = format!(
+            "went over its memory limit of {} ({key})",
+            text::size(limit)
+        );
         return (code::MEMORY, description);
     }
     let trap = error.downcast_ref::<Trap>();

@@ -7,6 +7,7 @@ use wasmtime::{Store, UpdateDeadline, component, format_err};
 use super::{
     Code, State,
     cpu::CpuShare,
+    memory::MemoryLimiter,
     wit::{classifier, handler, types},
 };
 use crate::plugins::run_context::RunContext;
@@ -29,30 +30,21 @@ impl Instance {
     /// Returns an idle instance that last served the same partner, or else a fresh instance.
     /// The caller must hold one of the code's `instance_permits`.
     pub fn for_run(code: &Code, run: Arc<RunContext>) -> Self {
-        let mut idle = code.idle_instances.lock();
-        // An instance from before a reload was set up with the old configuration.
-        idle.retain(|instance| Arc::ptr_eq(&instance.state().run.plugin, &run.plugin));
-        let reusable = idle
-            .iter()
-            .rposition(|instance| instance.state().run.partner == run.partner);
-        if let Some(mut instance) = reusable.and_then(|index| idle.remove(index)) {
+        if run.plugin.reuse > 1
+            && let Some(mut instance) = code.idle.take(code, &run)
+        {
             instance.state_mut().begin_run(run);
             return instance;
         }
-        // Idle instances take room in the pool too, so the oldest one makes way if the pool is
-        // full.
-        if idle.len() > code.instance_permits.available_permits() {
-            idle.pop_front();
-        }
-        drop(idle);
         Self::new(code, run)
     }
 
     fn new(code: &Code, run: Arc<RunContext>) -> Self {
         let memory_limit = run.plugin.memory;
         let cpu = code.cpu.share_for(run.partner.clone());
-        let mut store = Store::new(code.instance_pre.engine(), State::new(run));
-        store.limiter(|state| &mut state.memory);
+        let state = State::new(MemoryLimiter::new(code, run.clone()), run);
+        let mut store = Store::new(code.compiled.instance_pre.engine(), state);
+        store.limiter_async(|state| &mut state.memory);
         // Lists can overlap in the guest's memory. Without this limit, a small guest could make the
         // host copy any amount of data.
         store.set_hostcall_fuel(memory_limit);
@@ -71,8 +63,14 @@ impl Instance {
 
     /// Keeps the instance for a later task, unless it has served as many as `reuse` allows.
     pub fn keep_for_reuse(self, code: &Code) {
-        if self.calls < self.state().run.plugin.reuse {
-            code.idle_instances.lock().push_back(self);
+        let state = self.state();
+        if self.calls >= state.run.plugin.reuse || state.memory.lease.has_reserve() {
+            return;
+        }
+        code.idle.put(code.id, self);
+        // This comes second, so that a run which has just begun to wait cannot miss the instance.
+        if code.memory.has_waiters() {
+            code.idle.drop_all();
         }
     }
 
@@ -90,7 +88,7 @@ impl Instance {
         task: &types::Task,
     ) -> wasmtime::Result<Result<types::Outcome, types::Failure>> {
         let component = self.begin_call(code).await?;
-        let Some(export) = &code.handler else {
+        let Some(export) = &code.compiled.handler else {
             return Err(format_err!("it exports no handler"));
         };
         let handler = match &mut self.handler {
@@ -107,7 +105,7 @@ impl Instance {
         failure: &types::Failure,
     ) -> wasmtime::Result<Option<classifier::Verdict>> {
         let component = self.begin_call(code).await?;
-        let Some(export) = &code.classifier else {
+        let Some(export) = &code.compiled.classifier else {
             return Err(format_err!("it exports no classifier"));
         };
         let classifier = export.load(&mut self.store, &component)?;
@@ -124,7 +122,13 @@ impl Instance {
         if let Some(component) = self.component {
             return Ok(component);
         }
-        let component = Box::pin(code.instance_pre.instantiate_async(&mut self.store)).await?;
+        self.state_mut().memory.reserve(0).await?;
+        let component = Box::pin(
+            code.compiled
+                .instance_pre
+                .instantiate_async(&mut self.store),
+        )
+        .await?;
         self.component = Some(component);
         Ok(component)
     }

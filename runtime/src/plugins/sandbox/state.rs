@@ -21,9 +21,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(run: Arc<RunContext>) -> Self {
+    pub fn new(memory: MemoryLimiter, run: Arc<RunContext>) -> Self {
         Self {
-            memory: MemoryLimiter::new(run.plugin.memory),
+            memory,
             log: Log::new(run.clone()),
             wasi: None,
             run,
@@ -34,6 +34,7 @@ impl State {
     /// Prepares a reused instance for its next run.
     pub fn begin_run(&mut self, run: Arc<RunContext>) {
         self.log.begin_run(run.clone());
+        self.memory.run = run.clone();
         if let Some(wasi) = &self.wasi {
             wasi.begin_run(run.clone());
         }

@@ -52,6 +52,8 @@ pub enum Release {
     },
     /// The first task of each of these keys is no longer waiting.
     Keys(HashSet<OrderKey>),
+    /// An included file that could not be used has been mended or removed.
+    Files,
 }
 
 /// A release that has more steps to take.
@@ -105,6 +107,7 @@ impl Hurrier {
                 WaitReason::Paused if !is_paused => {
                     self.release(&queue.name, Release::Pause { route, partner });
                 }
+                WaitReason::UnusableFile => self.release(&queue.name, Release::Files),
                 WaitReason::BreakerOpen => {
                     self.release(&queue.name, Release::Breaker { route, partner });
                 }
@@ -189,6 +192,7 @@ impl Release {
             Self::Pause { .. } => WaitReason::Paused,
             Self::Breaker { .. } | Self::Probe { .. } => WaitReason::BreakerOpen,
             Self::Keys(_) => WaitReason::KeyBlocked,
+            Self::Files => WaitReason::UnusableFile,
         }
     }
 }
@@ -228,6 +232,7 @@ impl PendingRelease {
                     is_on(route) && partner.as_deref() == routed.partner()
                 }
                 Release::Keys(keys) => routed.order_key().is_some_and(|key| keys.contains(&key)),
+                Release::Files => !routed.awaits_its_file(),
             }
     }
 
@@ -239,6 +244,7 @@ impl PendingRelease {
                 (self.step_size, "a host started, with its breakers closed")
             }
             Release::Breaker { .. } => (self.step_size, "its breaker closed"),
+            Release::Files => (self.step_size, "its file was mended"),
             Release::Probe { .. } => (1, "its breaker needs a probe"),
             // The tasks of a key run one at a time, however many of them arrive.
             Release::Keys(_) => (u64::MAX, "the task before it stopped waiting"),
@@ -264,7 +270,7 @@ impl PendingRelease {
         }
         self.steps += 1;
         match self.release {
-            Release::Pause { .. } | Release::Breaker { .. } => {
+            Release::Pause { .. } | Release::Breaker { .. } | Release::Files => {
                 let share_of_backlog = self.left_in_step * MIN_STEP_PERCENT / 100;
                 self.step_size = (2 * self.step_size).max(share_of_backlog);
                 self.left_in_step > 0

@@ -48,7 +48,7 @@ pub async fn migrate(
 ) -> Result<Vec<Rebuilt>> {
     let plan = Plan::of(config, queue);
     let lock = broker.lock(&staging_name(&queue.name)).await?;
-    let stale_plans = stale_queues(broker, broker.apply(&plan).await?).await?;
+    let stale_plans = stale_queues(broker, broker.apply_as_admin(&plan).await?).await?;
     for stale in &stale_plans {
         ensure_no_consumers(broker, &stale.name).await?;
     }
@@ -59,7 +59,10 @@ pub async fn migrate(
     for stale in &stale_plans {
         move_to_staging(broker, queue, stale, progress).await?;
     }
-    broker.apply(&plan).await?;
+    let declared = broker.apply_as_admin(&plan).await?;
+    if !config.broker.declare {
+        broker.mark_as_applied(&plan, &declared).await?;
+    }
 
     // The archive queue is restored first, so that its own messages come before the expired letters
     // that restoring the dead-letter queue adds to it.
@@ -128,7 +131,7 @@ async fn move_to_staging(
         queues: vec![staging.clone()],
         bindings: Vec::new(),
     };
-    broker.apply(&plan).await?;
+    broker.apply_as_admin(&plan).await?;
     empty_and_delete(broker, &stale.name, progress, |message| {
         Some(copy_for(queue, stale.role, message, &staging.name))
     })

@@ -112,6 +112,14 @@ impl Topology {
         locks.entry(queue.name.clone()).or_default().clone()
     }
 
+    /// Returns whether any queue of this work queue's plan is waiting for an admin to apply it.
+    pub fn has_unconfirmed(&self, work_queue: &str) -> bool {
+        let queues = self.queues.read();
+        queues
+            .values()
+            .any(|known| known.declared.is_unconfirmed && known.declared_for == work_queue)
+    }
+
     /// Returns whether this host has declared `queue`. It does not ask the broker.
     pub fn is_declared(&self, queue: &str) -> bool {
         self.queues.read().contains_key(queue)

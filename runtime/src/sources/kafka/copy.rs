@@ -243,7 +243,7 @@ impl Copier<'_> {
         let id = message.properties.message_id.as_deref().unwrap_or_default();
         for file in files {
             let observations = &self.source.observations;
-            observations.record_archived(id, &file.to_string_lossy(), &cause);
+            observations.record_archived(id, &file, &cause);
         }
         metrics::count_archived(&queue.name, 1);
         self.count(SourceOutcome::Archived, 1);

@@ -4,11 +4,13 @@
 use std::{
     collections::BTreeMap,
     io,
-    path::{Component, Path, PathBuf},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use super::{Record, files};
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Record, Storage, files};
 use crate::{
     config::{Config, Queue},
     letters::{Letter, base_id},
@@ -17,6 +19,7 @@ use crate::{
         search::{self, SearchMode, passes_filter},
     },
     storage::store::{Entry, TaskRow},
+    supervisor::off_thread,
 };
 
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
@@ -84,60 +87,79 @@ impl ArchiveFilter {
     }
 }
 
-/// Returns up to `limit` matches among the files that are older than the file `after`. This blocks.
-pub fn search(
-    config: &Config,
-    filter: &ArchiveFilter,
+/// Returns up to `limit` matches among the files that are older than the file `after`.
+pub async fn search(
+    storage: &Storage,
+    config: Arc<Config>,
+    filter: ArchiveFilter,
     after: Option<&str>,
     limit: usize,
 ) -> io::Result<ArchivePage> {
-    let folder = &config.archive.path;
     let deadline = Instant::now() + MAX_SEARCH_TIME;
+    let search = Arc::new(Search {
+        storage: storage.clone(),
+        config,
+        filter,
+    });
+    let examined =
+        files::newest_first(storage, "", after).map_ok(move |name| search.clone().examine(name));
+    let mut examined = examined.try_buffered(files::CONCURRENCY).boxed();
     let mut page = ArchivePage::default();
     let mut last_seen = None;
-    for file in files::newest_first(folder, after.map(|after| folder.join(after))) {
-        let file = file?;
+    while let Some((name, found)) = examined.try_next().await? {
         if last_seen.is_some() && (page.letters.len() >= limit || Instant::now() > deadline) {
             page.next = last_seen;
             break;
         }
-        last_seen = Some(name_within(folder, &file.path));
-        // A file whose name shows that it is from another time need not be read.
-        if file.archived_at.is_some() && !filter.has_time(file.archived_at) {
-            continue;
-        }
-        match read(config, &file.path) {
-            Ok(archived) if filter.matches(&archived) => page.letters.push(ArchivedLetter {
-                message: Message::default(),
-                ..archived
-            }),
-            Ok(_) => {}
+        last_seen = Some(name);
+        match found {
+            Ok(archived) => page.letters.extend(archived),
             Err(cause) => page.unreadable.push(cause),
         }
     }
     Ok(page)
 }
 
-/// Returns the path of the archive file that `name` means, if there is one. `name` is a path within
-/// the archive, or a whole path that leads into it.
-pub fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
-    let name = Path::new(name);
-    let within = name.strip_prefix(folder).unwrap_or(name);
-    let is_plain = |part| matches!(part, Component::Normal(_));
-    let path = folder.join(within);
-    let is_inside = within.components().all(is_plain)
-        && path
-            .canonicalize()
-            .ok()?
-            .starts_with(folder.canonicalize().ok()?);
-    (is_inside && path.is_file() && files::has_archive_name(&path)).then_some(path)
+struct Search {
+    storage: Storage,
+    config: Arc<Config>,
+    filter: ArchiveFilter,
 }
 
-/// Reads an archive file. An error starts with the file's path within the archive. This blocks.
-pub fn read(config: &Config, path: &Path) -> Result<ArchivedLetter, String> {
-    let file = name_within(&config.archive.path, path);
+/// A file's letter if it matches, or the reason that the file cannot be read.
+type Finding = Result<Option<ArchivedLetter>, String>;
+
+impl Search {
+    async fn examine(self: Arc<Self>, name: String) -> io::Result<(String, Finding)> {
+        // A file whose name shows that it is from another time need not be read.
+        let time = files::time_in_name(&name);
+        if time.is_some() && !self.filter.has_time(time) {
+            return Ok((name, Ok(None)));
+        }
+        let bytes = match self.storage.read(&name).await {
+            Ok(Some(bytes)) => bytes,
+            // It has just been pruned.
+            Ok(None) => return Ok((name, Ok(None))),
+            Err(error) => return Ok((name.clone(), Err(format!("{name}: {error}")))),
+        };
+        let file = name.clone();
+        let find = move || {
+            let archived = parse(&self.config, file, &bytes)?;
+            let is_match = self.filter.matches(&archived);
+            Ok(is_match.then(|| ArchivedLetter {
+                message: Message::default(),
+                ..archived
+            }))
+        };
+        Ok((name, off_thread(find).await))
+    }
+}
+
+/// Reads the contents of an archive file as a letter. An error starts with the file's name. This
+/// decodes the body, so it blocks.
+pub fn parse(config: &Config, file: String, bytes: &[u8]) -> Result<ArchivedLetter, String> {
     let with_name = |cause| format!("{file}: {cause}");
-    let record = files::read_text(path)
+    let record = files::text_of(bytes)
         .and_then(|text| Record::parse(&text))
         .map_err(with_name)?;
     let message = record.to_message().map_err(with_name)?;
@@ -147,7 +169,7 @@ pub fn read(config: &Config, path: &Path) -> Result<ArchivedLetter, String> {
     let view = View::new(&message, &decoded, config.limits.json_depth);
     let letter = Letter::read(config, &queue, &view, base_id(&queue, &message));
     Ok(ArchivedLetter {
-        archived_at: files::time_in_name(path).or_else(|| record.time()),
+        archived_at: files::time_in_name(&file).or_else(|| record.time()),
         entry: Entry::with_labels(letter, &view, &queue),
         queue: record.queue_name,
         message,
@@ -166,9 +188,4 @@ fn queue_to_read_with(config: &Config, name: Option<&str>) -> Option<Queue> {
         labels: Vec::new(),
         ..Queue::clone(config.queues.first()?)
     })
-}
-
-fn name_within(folder: &Path, path: &Path) -> String {
-    let within = path.strip_prefix(folder).unwrap_or(path);
-    within.display().to_string()
 }

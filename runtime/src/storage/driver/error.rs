@@ -37,7 +37,7 @@ impl fmt::Display for Kind {
 }
 
 impl DbError {
-    pub(super) fn unavailable(message: impl ToString) -> Self {
+    pub fn unavailable(message: impl ToString) -> Self {
         Self {
             kind: Kind::Unavailable,
             message: message.to_string(),

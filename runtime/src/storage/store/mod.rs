@@ -25,6 +25,7 @@ mod sweep;
 #[cfg(test)]
 pub mod tests;
 mod text_search;
+mod tokens;
 mod tracker_lists;
 mod trackers;
 
@@ -48,6 +49,7 @@ pub use releases::{Basis, CanaryRuns, FILE, Release, Runs, Version};
 pub use sequences::{BlockedKey, KeyFilter, SequenceChange, SequenceState, SequencedTask};
 pub use subjects::{MAX_SUBJECTS, Subject, SubjectFilter};
 pub use sweep::SWEEP_BATCH;
+pub use tokens::StoredToken;
 pub use tracker_lists::TrackerFilter;
 pub use trackers::{Claim, Lease, Report, State, Tracker};
 
@@ -90,6 +92,7 @@ const MIGRATIONS: Migrations = &[
         ),
     },
     Migration::for_both(include_str!("migrations/007.sql")),
+    Migration::for_both(include_str!("migrations/008.sql")),
 ];
 
 /// The host's durable state. It connects when it is first used.

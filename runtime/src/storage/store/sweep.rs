@@ -9,6 +9,7 @@ use crate::{
 
 /// How many rows one transaction deletes. Tasks get the store between two transactions.
 pub const SWEEP_BATCH: u64 = 500;
+const ENDED_TOKEN_RETENTION_MS: i64 = 30 * DAY_MS;
 const MARK_RETENTION_MS: i64 = 30 * DAY_MS;
 /// How long a queue's letters, redrives and history stay after the last host that had it
 /// configured.
@@ -124,7 +125,9 @@ impl Store {
         let is_forgotten = "state IN ('waiting', 'releasing', 'released') AND updated_at < $1";
         let finished = self.delete_batch("wharfage_sequences", is_finished);
         let forgotten = self.delete_batch("wharfage_sequences", is_forgotten);
+        let tokens = self.delete_batch("wharfage_tokens", "expires_at < $1 OR revoked_at < $1");
         let mut statements = vec![
+            sql!(tokens, now - ENDED_TOKEN_RETENTION_MS),
             sql!(finished, now - FINISHED_SEQUENCE_RETENTION_MS),
             sql!(forgotten, now - OTHER_SEQUENCE_RETENTION_MS),
             sql!(keys, now),

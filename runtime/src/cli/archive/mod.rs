@@ -2,13 +2,13 @@
 //!
 //! These commands read the files directly, so they need no running host.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+mod find;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use std::{collections::BTreeMap, sync::Arc};
+
+use anyhow::{Context, Error, Result, bail};
+use find::{Found, find, find_all};
+use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 
 use super::{GlobalArgs, audit_locally, client::cell, output};
@@ -21,7 +21,7 @@ use crate::{
         text,
     },
     rabbitmq::{Broker, topology::Topology},
-    storage::archive::{Record, files},
+    storage::archive::{Record, Storage, files},
 };
 
 /// The subcommands of `wharfage archive`.
@@ -80,31 +80,40 @@ pub struct ListArgs {
 /// Runs a subcommand of `wharfage archive`.
 pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     let config = global.load()?;
-    let folder = &config.archive.path;
+    let storage = Storage::open(&config.archive.path).with_context(|| cannot_read(&config))?;
     match command {
-        Command::List(args) => list(global, &config, &args),
-        Command::Show { file } => show(folder, &file),
+        Command::List(args) => list(global, &config, &storage, &args).await,
+        Command::Show { file } => show(&storage, &file).await,
         Command::Restore {
             files: names,
             queue,
             to_dlq,
         } => {
-            let paths = find_all(folder, &names)?;
+            let found = find_all(&storage, &names).await?;
             let destination = Destination {
                 queue: queue.as_deref(),
                 to_dlq,
             };
-            restore(global, &config, &paths, &destination).await
+            restore(global, &config, &found, &destination).await
         }
         Command::Prune {
             older_than,
             dry_run,
-        } => prune(global, &config, older_than.as_deref(), dry_run).await,
+        } => prune(global, &config, &storage, older_than.as_deref(), dry_run).await,
     }
 }
 
-fn list(global: &GlobalArgs, config: &Config, args: &ListArgs) -> Result<()> {
-    let entries = list_entries(config, args)?;
+fn cannot_read(config: &Config) -> String {
+    format!("the archive at {} cannot be read", config.archive.path)
+}
+
+async fn list(
+    global: &GlobalArgs,
+    config: &Config,
+    storage: &Storage,
+    args: &ListArgs,
+) -> Result<()> {
+    let entries = list_entries(config, storage, args).await?;
     if global.json {
         return output::json(&json!({"files": entries}));
     }
@@ -126,8 +135,7 @@ fn list(global: &GlobalArgs, config: &Config, args: &ListArgs) -> Result<()> {
 
 /// Describes the newest files that pass the filters. A file that cannot be read is skipped, with a
 /// warning.
-fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
-    let folder = &config.archive.path;
+async fn list_entries(config: &Config, storage: &Storage, args: &ListArgs) -> Result<Vec<Value>> {
     // `None` compares as less than any time, so every file passes if there is no --since.
     let since = parse_time(args.since.as_deref())?;
     let queue = args
@@ -137,26 +145,28 @@ fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
     let search = args.search.as_deref();
     let terms = search.map_or(Vec::new(), |text| search::terms(text, SearchMode::Words));
 
-    let oldest_first = files::all(folder).collect::<Result<Vec<_>, _>>()?;
+    // A file whose name shows that it is too old need not be read.
+    let is_recent = |name: &String| {
+        std::future::ready(files::time_in_name(name).is_none_or(|time| Some(time) >= since))
+    };
+    let read = async |name: String| Ok((read_record_and_text(storage, &name).await, name));
+    let recent = files::newest_first(storage, "", None).try_filter(is_recent);
+    let mut recent = std::pin::pin!(recent.map_ok(&read).try_buffered(files::CONCURRENCY));
     let mut entries = Vec::new();
-    for file in oldest_first.into_iter().rev() {
-        if entries.len() == args.limit as usize {
-            break;
-        }
-        // A file whose name shows that it is too old need not be read.
-        if file.archived_at.is_some() && file.archived_at < since {
-            continue;
-        }
-        let relative_path = file.path.strip_prefix(folder).unwrap_or(&file.path);
-        let name = relative_path.display().to_string();
-        let (record, contents) = match read_record_and_text(&file.path) {
+    while entries.len() < args.limit as usize
+        && let Some((read, name)) = recent
+            .try_next()
+            .await
+            .with_context(|| cannot_read(config))?
+    {
+        let (record, contents) = match read {
             Ok(read) => read,
             Err(cause) => {
                 eprintln!("warning: {}", text::printable(&format!("{name}: {cause}")));
                 continue;
             }
         };
-        let archived_at = file.archived_at.or_else(|| record.time());
+        let archived_at = files::time_in_name(&name).or_else(|| record.time());
         let contents = contents.to_lowercase();
         let has_text = terms.iter().all(|term| term.is_in(&contents));
         if has_text
@@ -178,8 +188,8 @@ fn list_entries(config: &Config, args: &ListArgs) -> Result<Vec<Value>> {
     Ok(entries)
 }
 
-fn read_record_and_text(path: &Path) -> Result<(Record, String), String> {
-    let contents = files::read_text(path)?;
+async fn read_record_and_text(storage: &Storage, name: &str) -> Result<(Record, String), String> {
+    let contents = files::read_text(storage, name).await?;
     let record = Record::parse(&contents)?;
     Ok((record, contents))
 }
@@ -191,68 +201,14 @@ fn parse_time(when: Option<&str>) -> Result<Option<i64>> {
         .map_err(Error::msg)
 }
 
-fn show(folder: &Path, name: &str) -> Result<()> {
-    let paths = find(folder, name)?;
-    let [path] = &paths[..] else {
-        bail!("{name} matches {} files; give one's path", paths.len());
+async fn show(storage: &Storage, name: &str) -> Result<()> {
+    let found = find(storage, name).await?;
+    let [file] = &found[..] else {
+        bail!("{name} matches {} files; give one's path", found.len());
     };
-    // Parsing the file checks that it is an archive file.
-    files::read(path).map_err(Error::msg)?;
-    let contents = files::read_text(path).map_err(Error::msg)?;
+    let (_, contents) = file.read().await?;
     // JSON escapes the ASCII control characters, but not the others that a terminal acts on.
     output::line(text::printable_json(contents.trim_end()))
-}
-
-/// Returns the files that any of `names` refers to, without duplicates.
-fn find_all(folder: &Path, names: &[String]) -> Result<Vec<PathBuf>> {
-    let mut paths: Vec<PathBuf> = Vec::new();
-    for name in names {
-        paths.extend(find(folder, name)?);
-    }
-    let mut seen = HashSet::new();
-    paths.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
-    Ok(paths)
-}
-
-/// Returns the files that `name` refers to.
-///
-/// `name` is the path of a file or a folder, relative to the current folder or to the archive.
-/// If there is no such path, it is a file's name or a letter's id.
-fn find(folder: &Path, name: &str) -> Result<Vec<PathBuf>> {
-    let existing_path = [PathBuf::from(name), folder.join(name)]
-        .into_iter()
-        .find(|path| !name.is_empty() && path.exists());
-    let paths: Vec<PathBuf> = match existing_path {
-        Some(file) if file.is_file() => vec![file],
-        Some(subfolder) => paths_in(&subfolder)?,
-        None => {
-            // A letter that was restored and archived again has several files. The latest is used.
-            let mut newest_first = paths_in(folder)?.into_iter().rev();
-            let latest = newest_first.find(|path| has_name_or_id(path, name));
-            latest.into_iter().collect()
-        }
-    };
-    ensure!(
-        !paths.is_empty(),
-        "no archive file matches \"{name}\" here or in {}",
-        folder.display()
-    );
-    Ok(paths)
-}
-
-fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
-    for file in files::all(folder) {
-        paths.push(file?.path);
-    }
-    Ok(paths)
-}
-
-/// Returns whether `name` is the file's whole name, or the letter's id that the name ends with.
-fn has_name_or_id(path: &Path, name: &str) -> bool {
-    let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = file_name.trim_end_matches(".gz").trim_end_matches(".json");
-    file_name == name || stem.ends_with(&format!("_{name}"))
 }
 
 /// Where `restore` publishes the messages.
@@ -266,26 +222,26 @@ struct Destination<'a> {
 async fn restore(
     global: &GlobalArgs,
     config: &Config,
-    paths: &[PathBuf],
+    found: &[Found],
     destination: &Destination<'_>,
 ) -> Result<()> {
     let broker = Arc::new(Broker::new(&config.broker)?);
     let topology = Topology::new(broker.clone());
     // Every file is checked first, so that a bad one does not stop the restore halfway.
-    for path in paths {
-        message_to_restore(config, path, destination).context("nothing was restored")?;
+    for file in found {
+        message_to_restore(config, file, destination)
+            .await
+            .context("nothing was restored")?;
     }
 
-    let count = paths.len() as u64;
+    let count = found.len() as u64;
     let bar = output::progress(Some(count), "restoring");
     let mut restored_by_queue = BTreeMap::new();
     let publish_all = async {
-        for path in bar.wrap_iter(paths.iter()) {
-            let (queue, message) = message_to_restore(config, path, destination)?;
+        for file in bar.wrap_iter(found.iter()) {
+            let (queue, message) = message_to_restore(config, file, destination).await?;
             let published = topology.publish(config, queue, &message).await;
-            published.with_context(|| {
-                format!("{} was not restored, nor any after it", path.display())
-            })?;
+            published.with_context(|| format!("{file} was not restored, nor any after it"))?;
             *restored_by_queue.entry(&queue.name).or_insert(0) += 1;
         }
         anyhow::Ok(())
@@ -313,13 +269,12 @@ async fn restore(
 }
 
 /// Reads an archive file, and returns the message to publish and the queue that it belongs to.
-fn message_to_restore<'a>(
+async fn message_to_restore<'a>(
     config: &'a Config,
-    path: &Path,
+    file: &Found,
     destination: &Destination<'_>,
 ) -> Result<(&'a Queue, Message)> {
-    let file = path.display();
-    let record = files::read(path).map_err(Error::msg)?;
+    let (record, _) = file.read().await?;
     let Some(name) = destination.queue.or(record.queue_name.as_deref()) else {
         bail!("{file} names no queue; choose one with --queue");
     };
@@ -337,13 +292,16 @@ fn message_to_restore<'a>(
 async fn prune(
     global: &GlobalArgs,
     config: &Config,
+    storage: &Storage,
     older_than: Option<&str>,
     dry_run: bool,
 ) -> Result<()> {
     let cutoff = parse_time(older_than)?
         .or(config.archive.keep.map(|keep| now_ms() - millis(keep)))
         .context("give --older-than, or set archive.keep")?;
-    let count = files::prune(&config.archive.path, cutoff, dry_run)?;
+    let count = files::prune(storage, cutoff, dry_run)
+        .await
+        .with_context(|| format!("the archive at {} cannot be pruned", storage.path))?;
     let period = format!("from before {}", text::time(cutoff));
     if !dry_run {
         audit_locally(config, "prune", None, count, period.clone()).await;

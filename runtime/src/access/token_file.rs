@@ -9,17 +9,12 @@ use std::{
 use anyhow::{Context, ensure};
 
 use crate::{
-    config::{Admin, Role, Secret, Token},
+    config::{Role, Secret, Token},
     model::text,
 };
 
-/// Returns the configured tokens. If there are none, it returns the token in the token file, which
-/// the first start generates.
-pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
-    if !admin.tokens.is_empty() {
-        return Ok(admin.tokens.clone());
-    }
-    let file = &admin.token_file;
+/// Returns the admin's token in `file`. If there is no such file, this generates it.
+pub fn load_or_create(file: &Path) -> anyhow::Result<Token> {
     if !file.exists() {
         create_token_file(file).with_context(|| {
             format!(
@@ -28,16 +23,12 @@ pub fn tokens(admin: &Admin) -> anyhow::Result<Vec<Token>> {
             )
         })?;
     }
-    tracing::info!(
-        file = %file.display(),
-        "no token is configured; the admin token is in this file"
-    );
-    Ok(vec![Token {
+    Ok(Token {
         name: "admin".to_owned(),
         secret: read_token_file(file)?,
         role: Role::Admin,
         partner: None,
-    }])
+    })
 }
 
 /// Reads the token in `file`, without the white space around it.
@@ -60,14 +51,9 @@ pub fn read_token_file(file: &Path) -> anyhow::Result<Secret> {
 fn create_token_file(file: &Path) -> io::Result<()> {
     let folder = file.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
-    let mut random = [0; 24];
-    rustls::crypto::aws_lc_rs::default_provider()
-        .secure_random
-        .fill(&mut random)
-        .map_err(|_| io::Error::other("no random numbers"))?;
     // A temporary file has mode 0600, so only its owner can read the token.
     let mut temporary = tempfile::NamedTempFile::new_in(folder)?;
-    writeln!(temporary, "{}", hex::encode(random))?;
+    writeln!(temporary, "{}", super::random_secret()?)?;
     temporary.as_file().sync_all()?;
     match temporary.persist_noclobber(file) {
         Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
