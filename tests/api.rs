@@ -26,9 +26,21 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
     guarded.push("GET /api/openapi.json".to_owned());
     assert_eq!(
         open,
-        ["GET /api/health", "GET /live", "GET /metrics", "GET /ready"]
+        [
+            "GET /api/health",
+            "GET /api/sign-in",
+            "POST /api/sign-in/begin",
+            "POST /api/sign-in/finish",
+            "GET /live",
+            "GET /metrics",
+            "GET /ready",
+            "GET /serving"
+        ]
     );
-    assert_eq!(guarded.len(), 51);
+    assert_eq!(guarded.len(), 55);
+    for token in ["admin-toke", "admin-token2"] {
+        assert_eq!(host.status_for(token).await, 401, "{token}");
+    }
 
     for call in guarded {
         let call = call
@@ -37,11 +49,15 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
             .replace("{plugin}", "test")
             .replace("archive/file", "archive/file?file=x.json");
         let status = async |token| host.request(&call, token, json!({"confirm": true})).await.0;
-        for token in [None, Some(""), Some("admin-toke"), Some("admin-token2")] {
+        for token in [None, Some("")] {
             assert_eq!(status(token).await, 401, "{call} with {token:?}");
         }
+        // This many wrong tokens pass the limit, after which the status is 429.
+        assert!([401, 429].contains(&status(Some("wrong")).await), "{call}");
         let viewer_status = status(Some(VIEWER)).await;
-        if !call.starts_with("GET") {
+        if call == "POST /api/sign-out" {
+            assert_eq!(viewer_status, 200);
+        } else if !call.starts_with("GET") {
             assert_eq!(viewer_status, 403, "{call}");
         } else if call.contains("/api/plugins") {
             // This host has loaded no plugin.

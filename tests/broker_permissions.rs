@@ -47,8 +47,11 @@ async fn a_host_does_its_whole_job_on_a_topology_that_an_admin_has_applied() {
     host.wait_for("retrying", 2).await;
     host.wait_for("dead-lettered", 1).await;
     wait_until("the waiting task to be hurried", async || {
-        host.api(&format!("POST /api/queues/{}/hurry", rig.queue), json!({}))
-            .await;
+        host.api(
+            &format!("POST /api/queues/{}/hurry", rig.queue),
+            json!({"filter": {}}),
+        )
+        .await;
         !host.events("done").is_empty()
     })
     .await;
@@ -75,6 +78,11 @@ async fn a_host_does_its_whole_job_on_a_topology_that_an_admin_has_applied() {
         host.status_for("the-token-of-B").await == 200
     })
     .await;
+    drop(host);
+    let host = start_as(&rig, "").await;
+    host.wait_until_ready().await;
+    host.wait_until_degraded_by("plugins", "the tasks of partners/a.toml are held")
+        .await;
     rig.ok("topology apply");
     host.wait_for_health("plugins", "healthy").await;
     assert_eq!(host.status_for("the-token-of-A").await, 200);
@@ -112,4 +120,21 @@ async fn a_queue_that_no_admin_has_vouched_for_is_used_but_never_scanned() {
         );
         host.stop().await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_retry_goes_to_a_wait_queue_that_the_admin_found_would_discard_it() {
+    let rig = Rig::new("broker.declare = false").await;
+    rig.amqp
+        .declare(&rig.named("retry.100ms"), json!({"x-message-ttl": 100}))
+        .await;
+    rig.ok("topology apply");
+    let host = start_as(&rig, &restricted_user(&rig).await).await;
+
+    rig.send([json!({"id": "a", "fail": {"reason": "timeout"}})])
+        .await;
+
+    assert_eq!(rig.amqp.take_one(&rig.dlq).await.json()["id"], "a");
+    host.wait_until_degraded_by("broker", "wharfage topology migrate")
+        .await;
 }

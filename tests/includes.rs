@@ -208,7 +208,11 @@ async fn a_broken_file_keeps_its_last_good_version_and_blocks_no_other_file() {
     );
     host.wait_until_degraded_by("plugins", "a plugin named M is in partners/m.toml too")
         .await;
+    assert_eq!(run_task(&rig, "M").await["region"], "kept");
     std::fs::remove_file(rig.path("partners/a.toml")).unwrap();
+
+    rig.write("partners/m.toml", "");
+    host.wait_until_degraded_by("plugins", "it is empty").await;
 
     rig.write("wharfage.toml", "[queues");
     host.wait_until_degraded_by("plugins", "the old configuration is still serving")
@@ -298,4 +302,31 @@ async fn check_names_a_misplaced_table_and_warns_of_a_file_that_takes_everyones_
         checked.stderr,
         "partners/b.toml:11: warning: route \"b:q/*\" gets no task, because route \"a:q/*\"",
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_a_start_a_copy_spares_its_original_and_a_syntax_error_spares_forwarding() {
+    let rig = Rig::new(&format!(
+        "{MAIN}\nqueues.q.unmatched = {{ forward = '${{Q}}.old' }}"
+    ))
+    .await;
+    rig.write("partners/m.toml", partner_file("M", "original"));
+    rig.write("partners/a-copy.toml", partner_file("M", "copy"));
+    rig.write("partners/broken.toml", "[plugins");
+    let misspelt = "routes = [{ queue = 'q', task_type = '*', when = { '/partner' = 'E' }, handler = 'tset' }]";
+    rig.write("partners/europe.toml", misspelt);
+    let host = rig.start().await;
+
+    rig.send([
+        json!({"type": "OLD", "partner": "X"}),
+        json!({"id": "e", "partner": "E"}),
+    ])
+    .await;
+
+    assert_eq!(
+        rig.amqp.take_one(&rig.named("old")).await.json()["type"],
+        "OLD"
+    );
+    assert_eq!(host.wait_for("held", 1).await[0]["task"], "e");
+    assert_eq!(run_task(&rig, "M").await["region"], "original");
 }

@@ -91,9 +91,13 @@ pub async fn list(
     Extension(caller): Extension<Caller>,
 ) -> ApiResult<PluginsReply> {
     let runs = recent_runs(&host).await?;
+    let stored = host.store.releases().await?.into_iter();
+    let mut stored: std::collections::HashMap<_, _> = stored
+        .map(|release| (release.plugin.clone(), release))
+        .collect();
     let mut plugins = Vec::new();
     for plugin in visible_plugins(&host, &caller) {
-        let release = releases(&host)?.release(&plugin.name).await?;
+        let release = releases(&host)?.as_it_applies(&plugin.name, stored.remove(&plugin.name));
         plugins.push(plugin_reply(&host, &plugin, release, &runs).await?);
     }
     Ok(Json(PluginsReply { plugins }))

@@ -7,7 +7,7 @@ use axum::{Extension, Json, extract::State, http::StatusCode};
 
 use super::{
     ApiError, ApiResult,
-    auth::SessionId,
+    auth::{Peer, SessionId},
     extract::JsonBody,
     tokens::{audit, describe_role, token_reply},
     types::{
@@ -33,7 +33,11 @@ pub async fn methods(State(host): State<Arc<Host>>) -> Json<SignInMethodsReply> 
 
 /// Begins a single sign-on.
 #[utoipa::path(post, path = "/api/sign-in/begin", operation_id = "beginSignIn", security(()), responses((status = OK, body = BegunSignInReply)))]
-pub async fn begin(State(host): State<Arc<Host>>) -> ApiResult<BegunSignInReply> {
+pub async fn begin(
+    State(host): State<Arc<Host>>,
+    Extension(peer): Extension<Peer>,
+) -> ApiResult<BegunSignInReply> {
+    host.access.provider.take_turn(peer.0).await?;
     let (url, attempt) = host.access.provider.begin(&settings(&host)?).await?;
     Ok(Json(BegunSignInReply {
         url: url.into(),
@@ -45,8 +49,10 @@ pub async fn begin(State(host): State<Arc<Host>>) -> ApiResult<BegunSignInReply>
 #[utoipa::path(post, path = "/api/sign-in/finish", operation_id = "finishSignIn", security(()), request_body = FinishSignInRequest, responses((status = OK, body = CreatedTokenReply)))]
 pub async fn finish(
     State(host): State<Arc<Host>>,
+    Extension(peer): Extension<Peer>,
     JsonBody(body): JsonBody<FinishSignInRequest>,
 ) -> ApiResult<CreatedTokenReply> {
+    host.access.provider.take_turn(peer.0).await?;
     let oidc = settings(&host)?;
     let attempt = Attempt(body.attempt);
     let person = host
@@ -68,7 +74,11 @@ pub async fn finish(
         &token.name,
         "signIn",
         &token,
-        format!("signed in as {}", describe_role(&token)),
+        format!(
+            "signed in as {}, from the provider's account {}",
+            describe_role(&token),
+            person.subject
+        ),
     )
     .await;
     Ok(Json(CreatedTokenReply {
@@ -108,10 +118,13 @@ fn settings(host: &Host) -> Result<Oidc, ApiError> {
 
 impl From<SignInError> for ApiError {
     fn from(error: SignInError) -> Self {
-        tracing::warn!(%error, "a sign-in failed");
+        if !matches!(error, SignInError::TooMany) {
+            tracing::warn!(%error, "a sign-in failed");
+        }
         let (status, code) = match error {
             SignInError::Provider(_) => (StatusCode::BAD_GATEWAY, "provider_unavailable"),
             SignInError::Refused(_) => (StatusCode::UNAUTHORIZED, "sign_in_refused"),
+            SignInError::TooMany => (StatusCode::TOO_MANY_REQUESTS, "too_many_sign_ins"),
             SignInError::NoRole(_) => (StatusCode::FORBIDDEN, "no_role"),
         };
         Self::new(status, code, error.to_string())

@@ -157,7 +157,7 @@ fn contents(args: &AddArgs, stem: &str, queue: &Queue, plugin: &Path) -> String 
     let queue = quote(&queue.key);
     let task_type = quote(&args.task_type);
     format!(
-        r#"# A mistake in this file affects only this partner. Paths start from this file's folder.
+        r#"# Paths start from this file's folder. `owner` keeps the plugin to this partner's tasks.
 
 [plugins.{key}]
 path = {path}

@@ -13,7 +13,7 @@ use super::GlobalArgs;
 use crate::{
     admin,
     config::{Config, Draft},
-    host::{Host, Part},
+    host::{Host, Part, reject_unapplied_files},
     plugins::{registry::Snapshot, sandbox::Sandbox},
     resources, telemetry,
 };
@@ -95,6 +95,10 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
 }
 
 async fn start_admin_server(host: &Arc<Host>, config: &Config) -> Result<()> {
+    if config.admin.open_status.is_none() {
+        // A partner's token in the store closes health and metrics, from the first request on.
+        host.access.stored.refresh().await;
+    }
     host.access.configure(config, host.runs(Part::Api))?;
     if let Some(file) = config
         .admin
@@ -115,7 +119,9 @@ async fn start_admin_server(host: &Arc<Host>, config: &Config) -> Result<()> {
 
 /// Compiles the plugins on a blocking thread. Returns `None` if this host runs no worker.
 async fn load_plugins(host: &Host, mut draft: Draft) -> Result<Option<Snapshot>> {
+    reject_unapplied_files(host, &mut draft).await;
     if !host.runs(Part::Worker) {
+        start_with(host, &draft)?;
         return Ok(None);
     }
     tracing::info!(
@@ -127,11 +133,15 @@ async fn load_plugins(host: &Host, mut draft: Draft) -> Result<Option<Snapshot>>
         Snapshot::load(sandbox, store, &mut draft).map(|snapshot| (snapshot, draft))
     });
     let (snapshot, draft) = loading.await??;
-    // An included file whose plugin does not load has been rejected, with its tokens.
-    host.config.set(draft.config.clone());
-    host.access.configure(&draft.config, host.runs(Part::Api))?;
-    host.reloader.note_start(&draft);
+    start_with(host, &draft)?;
     Ok(Some(snapshot))
+}
+
+/// Puts the draft into effect again, without the included files that it has lost since the host was built.
+fn start_with(host: &Host, draft: &Draft) -> Result<()> {
+    host.config.set(draft.config.clone());
+    host.reloader.note_start(draft);
+    host.access.configure(&draft.config, host.runs(Part::Api))
 }
 
 fn reload_on_signal(host: Arc<Host>) -> Result<()> {

@@ -222,7 +222,10 @@ impl Draft {
             .map(|running| running.files.included_by_path());
         let running = running.unwrap_or_default();
         let mut included = Vec::new();
-        for path in find_included(&main.include, &self.file) {
+        for path in find_included(&main.include, &self.file)
+            .into_iter()
+            .flat_map(|path| self.files_at(path))
+        {
             let earlier = running
                 .get(path.path.as_path())
                 .filter(|earlier| earlier.file == path);
@@ -238,6 +241,22 @@ impl Draft {
             included.push(file);
         }
         self.assemble(included);
+    }
+
+    /// If `found` is a folder that could not be listed, the files that the host knows in it must not
+    /// count as removed. They are read by their names, and fall back like any others.
+    fn files_at(&self, found: IncludedPath) -> Vec<IncludedPath> {
+        let mut paths = Vec::new();
+        if found.path.is_dir() {
+            let running = self
+                .running
+                .iter()
+                .flat_map(|running| &running.files.included);
+            paths.extend(running.map(|known| known.file.clone()));
+            paths.retain(|known| known.path != found.path && known.path.starts_with(&found.path));
+        }
+        paths.push(found);
+        paths
     }
 
     /// Settles conflicts between the files, merges them, and adds the warnings that need them all.
@@ -267,8 +286,8 @@ impl Draft {
         self.config = Arc::new(config);
     }
 
-    /// If two files want one name or secret, the file that was serving first keeps it. So a new
-    /// partner's file can never put out another partner's.
+    /// If two files want one name or secret, the file that is serving with it keeps it. So a reload never
+    /// lets one partner's file put out another's.
     fn settle_conflicts(&self, included: &mut [Included]) {
         let main = &self.main.config;
         let mut taken = Taken::default();
@@ -289,8 +308,16 @@ impl Draft {
             let earlier = running
                 .get(file.file.path.as_path())
                 .and_then(|earlier| earlier.serving());
+            let has_new_names =
+                earlier.is_none_or(|earlier| file.contents.has_names_missing_from(earlier));
             let is_changed = earlier.is_none_or(|earlier| !earlier.is_same_version(&file.contents));
-            (earlier.is_none(), is_changed)
+            // At a start no file is serving, and a copy must still not put out its original.
+            (
+                earlier.is_none(),
+                has_new_names,
+                is_changed,
+                !file.is_named_after_its_plugin(),
+            )
         });
         for file in by_seniority {
             while let Some(own) = file.serving() {
@@ -303,6 +330,7 @@ impl Draft {
                 if conflicts.is_empty() {
                     break;
                 }
+                file.has_conflict = true;
                 self.reject(file, conflicts);
             }
         }

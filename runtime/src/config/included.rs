@@ -39,6 +39,8 @@ pub struct Included {
 
     /// The plugin files and secret files that the version on disk names.
     pub(super) inputs: Vec<PathBuf>,
+    /// Whether another file has one of its names, as happens when that file is copied.
+    pub(super) has_conflict: bool,
 }
 
 /// Which version of a file is in effect.
@@ -59,6 +61,8 @@ pub struct Contents {
     pub(super) version: Version,
     /// Whether a mistake leaves it unclear which tasks the routes are meant to take.
     pub(super) has_doubts: bool,
+    /// The partners that its routes name in `when`, even if those routes have errors.
+    routed_partners: Vec<String>,
 }
 
 impl Contents {
@@ -66,12 +70,38 @@ impl Contents {
     pub fn is_same_version(&self, other: &Self) -> bool {
         self.version.fingerprint == other.version.fingerprint
     }
+
+    /// Returns whether it has a plugin or a route of a name that `old` does not have.
+    pub(super) fn has_names_missing_from(&self, old: &Self) -> bool {
+        let is_new = |route: &Arc<Route>| old.routes.iter().all(|old| old.name != route.name);
+        self.plugins
+            .keys()
+            .any(|name| !old.plugins.contains_key(name))
+            || self.routes.iter().any(is_new)
+    }
 }
 
 impl Included {
+    /// Returns whether the file is named after one of its plugins, or after the owner of one.
+    pub(super) fn is_named_after_its_plugin(&self) -> bool {
+        let plugins = self.contents.plugins.values();
+        let mut names =
+            plugins.flat_map(|plugin| std::iter::once(&plugin.name).chain(&plugin.owner));
+        names.any(|name| {
+            self.file
+                .label
+                .split('/')
+                .any(|part| part.to_lowercase() == name.to_lowercase())
+        })
+    }
+
     /// Reads the file from disk. `main` is the configuration of the main file alone.
     pub(super) fn read(file: IncludedPath, main: &Config, environment: &Environment) -> Self {
         let cause = match read_text(&file.path) {
+            // A command that fails to write the file leaves it empty, and its partner is not meant to go.
+            Ok(source) if source.trim().is_empty() => {
+                "it is empty; delete it if it is not wanted".to_owned()
+            }
             Ok(source) => return Self::parse(file, &source, main, environment),
             Err(cause) => cause,
         };
@@ -136,9 +166,11 @@ impl Included {
                 routes,
                 tokens,
                 has_doubts: reader.has_doubts(),
+                routed_partners: reader.take_partners(),
                 version: reader.take_version(source.clone()),
             }),
             standing: Standing::Current,
+            has_conflict: false,
 
             inputs,
             file,
@@ -151,7 +183,7 @@ impl Included {
     }
 
     /// Returns the partners that the file seems to be for, in lower case. They are those that it
-    /// names as owners or in tokens, and the one that has the file's own name.
+    /// names as owners, in routes or in tokens, and the one that has the file's own name.
     pub(super) fn likely_partners(&self) -> BTreeSet<String> {
         let plugins = self.contents.plugins.values();
         let owners = plugins.filter_map(|plugin| plugin.owner.as_deref());
@@ -160,6 +192,7 @@ impl Included {
         let named_after = self.file.label.split('/').next();
         owners
             .chain(token_holders)
+            .chain(self.contents.routed_partners.iter().map(String::as_str))
             .chain(named_after)
             .map(str::to_lowercase)
             .collect()

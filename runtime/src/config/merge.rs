@@ -123,7 +123,11 @@ pub(super) fn merge(main: &Arc<MainFile>, included: Vec<Included>) -> Config {
 fn route_table(main: &Config, included: &[Included]) -> RouteTable {
     let mut table = RouteTable::default();
     let mut held_partners = BTreeSet::new();
-    for file in included {
+    // The copy of a file must not hold the tasks that its original serves, so its rules come last.
+    let (copies, others): (Vec<_>, Vec<_>) = included
+        .iter()
+        .partition(|file| file.has_conflict && file.serving().is_none());
+    for file in others.into_iter().chain(copies) {
         let contents = &file.contents;
         let is_unclear = file.serving().is_none() && contents.has_doubts;
         for route in &contents.routes {

@@ -37,7 +37,10 @@ pub(super) const KEYS: &[Key] = &[
 const ROLE_KEYS: &[Key] = &[
     Key::new("claim", Kind::Text)
         .required("\"groups\"")
-        .description("A claim's name, or a JSON pointer such as `/realm_access/roles`."),
+        .description(
+            "A claim's name, or a JSON pointer such as `/realm_access/roles`. `email` counts only \
+             if `email_verified` is true.",
+        ),
     Key::new("value", Kind::Text)
         .default_note("required, unless the claim names the partner")
         .description("The claim must be this text, or a list that has it."),

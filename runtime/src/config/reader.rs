@@ -30,6 +30,7 @@ pub struct Reader<'a> {
     /// The names of list elements, such as `routes.orders` for `routes[2]`.
     element_names: RefCell<BTreeMap<String, String>>,
     has_doubts: Cell<bool>,
+    partners: RefCell<Vec<String>>,
 }
 
 impl<'a> Reader<'a> {
@@ -43,6 +44,7 @@ impl<'a> Reader<'a> {
             settings: RefCell::default(),
             element_names: RefCell::default(),
             has_doubts: Cell::new(false),
+            partners: RefCell::default(),
         }
     }
 
@@ -72,6 +74,15 @@ impl<'a> Reader<'a> {
 
     pub(super) fn has_doubts(&self) -> bool {
         self.has_doubts.get()
+    }
+
+    /// Notes the partners that a route is for, which counts even if the route has an error.
+    pub(super) fn note_partners(&self, partners: &[String]) {
+        self.partners.borrow_mut().extend_from_slice(partners);
+    }
+
+    pub(super) fn take_partners(&self) -> Vec<String> {
+        self.partners.take()
     }
 
     pub(super) fn variable(&self, name: &str) -> Option<&'a str> {

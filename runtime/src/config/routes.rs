@@ -155,6 +155,14 @@ fn read_route(
     let breaker = section.read("breaker", |item| Some(Breaker::read(&item.section())));
     let rate_limit = section.read("rate_limit", |item| item.parse("is not a rate", str::parse));
 
+    for (selector, values) in when.iter().flatten() {
+        if queues
+            .iter()
+            .any(|queue| queue.partner_from.as_ref() == Some(selector))
+        {
+            section.reader().note_partners(values);
+        }
+    }
     let queue = queue?;
     let task_type = task_type?;
     let route = Route {

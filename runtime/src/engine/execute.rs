@@ -20,7 +20,10 @@ use super::{
     run::{self, DeliveryLost, Finished},
     scheduler::{Hold, RunResult},
 };
-use crate::model::{Action, Failure, HoldReason, Outcome, Task};
+use crate::{
+    model::{Action, Failure, HoldReason, Outcome, Task},
+    plugins::ClassifierError,
+};
 
 /// Waits for the task's turn, runs it, and decides what becomes of its message.
 pub async fn execute(accepted: &mut Accepted, ports: &impl Ports) -> Disposition {
@@ -72,7 +75,10 @@ async fn decide_failure(
     finished: &Finished,
     failure: &Failure,
 ) -> Disposition {
-    let answer = ask_classifier(admitted, ports, &finished.task, failure).await;
+    let answer = match ask_classifier(admitted, ports, &finished.task, failure).await {
+        Ok(answer) => answer,
+        Err(reason) => return admitted.routed.hold(Hold::with_backoff(reason)),
+    };
     // File descriptors may have run out since the handler returned, and kept the classifier from
     // starting. Its verdict could have saved the message from becoming a dead letter.
     if admitted.route.classifier.is_some()
@@ -83,24 +89,28 @@ async fn decide_failure(
     admitted.routed.fail(failure.clone(), answer, finished.took)
 }
 
-/// Returns `None` if there is no classifier, if it has no opinion, or if it fails itself.
+/// Returns `None` if there is no classifier, if it has no opinion, or if it fails itself. The error
+/// is the reason to hold the task, because its verdict could still save the message.
 async fn ask_classifier(
     admitted: &Admitted<'_>,
     ports: &impl Ports,
     task: &Task,
     failure: &Failure,
-) -> Option<ClassifierAnswer> {
-    let (plugin, classifier) = ports.classifier()?;
+) -> Result<Option<ClassifierAnswer>, HoldReason> {
+    let Some((plugin, classifier)) = ports.classifier() else {
+        return Ok(None);
+    };
     let invocation = run::invocation(admitted, ports, task);
     match classifier.classify(&invocation, failure).await {
-        Ok(verdict) => Some(ClassifierAnswer {
+        Ok(verdict) => Ok(verdict.map(|verdict| ClassifierAnswer {
             plugin: plugin.to_owned(),
-            verdict: verdict?,
-        }),
-        Err(reason) => {
+            verdict,
+        })),
+        Err(ClassifierError::Held(reason)) => Err(reason),
+        Err(ClassifierError::Failed(reason)) => {
             let reason = &reason;
             ports.notify(Event::ClassifierFailed { plugin, reason });
-            None
+            Ok(None)
         }
     }
 }

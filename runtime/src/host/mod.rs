@@ -18,6 +18,7 @@ use std::{
 use parking_lot::Mutex;
 use queue_runtime::QueueRuntimes;
 use reload::Reloader;
+pub use reload::reject_unapplied_files;
 use sources::RunningSources;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;

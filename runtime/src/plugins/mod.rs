@@ -21,6 +21,6 @@ pub mod sandbox;
 
 pub use capabilities::Effect;
 pub use observer::{Observer, Record, Simulation, Transcript};
-pub use plugin::{Backends, Invocation, Plugin, Run, Runnable};
+pub use plugin::{Backends, ClassifierError, Invocation, Plugin, Run, Runnable};
 pub use redact::redact;
 pub use run_context::{ConnectionBudget, ConnectionPermit};

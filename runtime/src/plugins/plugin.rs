@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     config::{self, Limits, Settings},
-    model::{Failure, Outcome, Task, Verdict},
+    model::{Failure, HoldReason, Outcome, Task, Verdict},
     storage::{databases::Database, store::Store},
     telemetry::metrics,
 };
@@ -28,12 +28,20 @@ pub trait Runnable: Send + Sync {
 
     fn handle<'a>(&'a self, invocation: &'a Invocation) -> BoxFuture<'a, Run>;
 
-    /// Asks for a verdict on a handler's failure. The error says why the classifier itself failed.
+    /// Asks for a verdict on a handler's failure.
     fn classify<'a>(
         &'a self,
         invocation: &'a Invocation,
         failure: &'a Failure,
-    ) -> BoxFuture<'a, Result<Option<Verdict>, String>>;
+    ) -> BoxFuture<'a, Result<Option<Verdict>, ClassifierError>>;
+}
+
+/// Why a classifier gave no answer.
+pub enum ClassifierError {
+    /// It crashed or timed out, for this reason.
+    Failed(String),
+    /// The host could not let it run now.
+    Held(HoldReason),
 }
 
 /// The input of one call into a plugin.
@@ -167,11 +175,13 @@ impl Plugin {
         &self,
         invocation: &Invocation<'_>,
         failure: &Failure,
-    ) -> Result<Option<Verdict>, String> {
+    ) -> Result<Option<Verdict>, ClassifierError> {
         let acquire = self.code.instance_permits.acquire();
         let _instance_permit = tokio::time::timeout(self.limits.slot_wait, acquire)
             .await
-            .map_err(|_| "it had no free slot (limits.slot_wait)")?;
+            .map_err(|_| {
+                ClassifierError::Failed("it had no free slot (limits.slot_wait)".to_owned())
+            })?;
         let run = Arc::new(RunContext::new(self, Export::Classifier, invocation));
         let task = wit::task(invocation.task, self.config.timeout);
         let call = async |instance: &mut Instance| {
@@ -180,7 +190,10 @@ impl Plugin {
         let returned = self.call(&run, call).await;
         // An idle instance keeps its last run's context, and would keep the log with it.
         run.tape.take();
-        let (verdict, _) = returned.map_err(|crash| crash.reason)?;
+        if let Some(reason) = run.hold.get() {
+            return Err(ClassifierError::Held(*reason));
+        }
+        let (verdict, _) = returned.map_err(|crash| ClassifierError::Failed(crash.reason))?;
         let Some(mut verdict) = verdict.map(Verdict::from) else {
             return Ok(None);
         };
@@ -240,7 +253,7 @@ impl Runnable for Plugin {
         &'a self,
         invocation: &'a Invocation,
         failure: &'a Failure,
-    ) -> BoxFuture<'a, Result<Option<Verdict>, String>> {
+    ) -> BoxFuture<'a, Result<Option<Verdict>, ClassifierError>> {
         Box::pin(self.run_classifier(invocation, failure))
     }
 }

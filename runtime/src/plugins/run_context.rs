@@ -49,6 +49,11 @@ pub trait ConnectionBudget: Send + Sync {
     /// Returns when the run must stop waiting for a connection, and be held.
     fn deadline(&self) -> Instant;
 
+    /// Returns whether the run has a connection to any database now.
+    fn has_connection(&self) -> bool {
+        false
+    }
+
     /// Waits until the run may use one of the database's connections.
     fn acquire<'a>(
         &'a self,

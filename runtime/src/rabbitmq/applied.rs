@@ -3,8 +3,8 @@
 //! Such a user can ask whether a queue exists, but not what its arguments are, and it cannot create
 //! the exclusive queue that is a lock. So `wharfage topology apply` leaves two things for it.
 //!
-//! - A **marker** is an exchange whose name has a hash of the queue's plan, and so says that the queue
-//!   was found fit for that plan. It is bound to the queue and deletes itself with its last binding,
+//! - A **marker** is an exchange whose name has a hash of the queue's plan, and so says how well the queue
+//!   fits that plan. It is bound to the queue and deletes itself with its last binding,
 //!   so it cannot outlive the queue and vouch for another of the same name.
 //! - A **guard** is an empty queue. Its exclusive consumer holds the lock.
 
@@ -37,6 +37,8 @@ enum Fit {
     Exact,
     /// The queue has this type, and differs from its plan in ways that do not impair the host.
     Adopted(QueueKind),
+    /// Messages could be lost in the queue.
+    Unfit,
 }
 
 impl Broker {
@@ -54,13 +56,15 @@ impl Broker {
                 self.declare_guard(&queue.plan.name).await?;
             }
             let warnings = queue.warnings();
-            if warnings.iter().any(|warning| warning.impairs) {
-                continue;
-            }
             let fit = if warnings.is_empty() {
                 Fit::Exact
-            } else {
+            } else if !warnings.iter().any(|warning| warning.impairs) {
                 Fit::Adopted(queue.kind)
+            } else if queue.plan.role == Role::Wait && queue.returns_messages() {
+                // With no marker the queue is used, and health reports it.
+                continue;
+            } else {
+                Fit::Unfit
             };
             self.declare_marker(
                 &marker_name(&queue.plan, &plan.bindings, fit),
@@ -148,7 +152,23 @@ impl Broker {
                 found.kind = kind;
                 found.drift = Some([("its set-up".to_owned(), difference)].into());
             }
+            Some(Fit::Unfit) => {}
             None => found.is_unconfirmed = true,
+        }
+        for binding in bindings.iter().filter(|binding| binding.queue == plan.name) {
+            // A binding goes with its exchange, which may have been made anew. Binding needs no `configure`.
+            match self.bind_to_existing_exchange(binding).await {
+                Ok(())
+                | Err(BrokerError::Refused {
+                    kind: Refusal::Access,
+                    ..
+                }) => {}
+                Err(BrokerError::Refused {
+                    kind: Refusal::NotFound,
+                    ..
+                }) => found.is_unconfirmed = true,
+                Err(error) => return Err(error),
+            }
         }
         Ok(Some(found))
     }
@@ -158,7 +178,7 @@ impl Broker {
         plan: &QueuePlan,
         bindings: &[BindingPlan],
     ) -> Result<Option<Fit>, BrokerError> {
-        // A client that expected to declare has no guards to lock with, so it cannot use the markers.
+        // A client that expected to declare does not lock with the guards, so it must not scan.
         if self.may_declare {
             return Ok(None);
         }
@@ -170,6 +190,7 @@ impl Broker {
             Fit::Exact,
             Fit::Adopted(QueueKind::Quorum),
             Fit::Adopted(QueueKind::Classic),
+            Fit::Unfit,
         ] {
             let name = short_string(&marker_name(plan, bindings, fit))?;
             let found = self.admin_request(async |channel| {
@@ -195,8 +216,10 @@ fn marker_name(queue: &QueuePlan, bindings: &[BindingPlan], fit: Fit) -> String 
     let as_text = |table| serde_json::Value::from(Value::table_to_json(table)).to_string();
     let arguments = queue.arguments();
     let mut parts = vec![as_text(&arguments)];
-    if let Fit::Adopted(kind) = fit {
-        parts.push(kind.to_string());
+    match fit {
+        Fit::Exact => {}
+        Fit::Adopted(kind) => parts.push(kind.to_string()),
+        Fit::Unfit => parts.push("unfit".to_owned()),
     }
     for binding in bindings
         .iter()

@@ -217,6 +217,13 @@ impl Broker {
 
     async fn bind(&self, binding: &BindingPlan) -> Result<(), BrokerError> {
         self.ensure_exchange(binding).await?;
+        self.bind_to_existing_exchange(binding).await
+    }
+
+    pub(super) async fn bind_to_existing_exchange(
+        &self,
+        binding: &BindingPlan,
+    ) -> Result<(), BrokerError> {
         let queue = short_string(&binding.queue)?;
         let exchange = short_string(&binding.exchange)?;
         let key = short_string(&binding.routing_key)?;

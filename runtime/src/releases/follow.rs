@@ -2,11 +2,12 @@
 //! fails.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout_at};
 
 use super::{
     ReleaseError, Releases, canary, canary_rollback_note, superseded, versions::find_loaded,
@@ -21,6 +22,7 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RELOAD_DELAY: Duration = Duration::from_secs(5);
 /// A release that failed to load is tried again after this delay, which doubles at each failure.
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(10);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(3600);
@@ -35,12 +37,8 @@ pub(super) struct LoadFailure {
     retry_delay: Duration,
 }
 
-/// Versions of one plugin that have just been compiled, and that do not serve yet.
-#[derive(Clone, Copy)]
-pub(super) struct Compiled<'a> {
-    pub plugin: &'a str,
-    pub codes: &'a [Arc<Code>],
-}
+/// Versions that have just been compiled and do not serve yet, by the names of their plugins.
+pub(super) type NewVersions = HashMap<String, Vec<Arc<Code>>>;
 
 impl Releases {
     /// Keeps this replica serving what the store says. While the store is down, nothing changes.
@@ -50,7 +48,7 @@ impl Releases {
         let follow = async {
             loop {
                 // The store logs its own failures.
-                let to_compile = self.follow(None).await.unwrap_or_default();
+                let to_compile = self.follow(&NewVersions::new()).await.unwrap_or_default();
                 if !to_compile.is_empty() {
                     needs_compile.notify_one();
                 }
@@ -68,18 +66,22 @@ impl Releases {
 
     /// Serves every release in the store, and compiles the versions that this needs.
     pub async fn catch_up(&self) -> Result<(), StoreError> {
-        for release in self.follow(None).await? {
+        let mut compiled = NewVersions::new();
+        let mut served_at = Instant::now();
+        for release in self.follow(&compiled).await? {
             match self.compile_versions(&release).await {
-                Ok(codes) => {
-                    let compiled = Compiled {
-                        plugin: &release.plugin,
-                        codes: &codes,
-                    };
-                    self.follow(Some(compiled)).await?;
-                }
+                Ok(codes) => drop(compiled.insert(release.plugin, codes)),
                 Err(ReleaseError::Store(error)) => return Err(error),
                 Err(error) => self.note_load_failure(&release, error.to_string()),
             }
+            // Each round reads every release, so versions that load quickly share one.
+            if served_at.elapsed() > POLL_INTERVAL {
+                self.follow(&std::mem::take(&mut compiled)).await?;
+                served_at = Instant::now();
+            }
+        }
+        if !compiled.is_empty() {
+            self.follow(&compiled).await?;
         }
         Ok(())
     }
@@ -93,16 +95,17 @@ impl Releases {
         if !config.plugins.keys().any(is_new) {
             return;
         }
-        // As at a start, the plugins go ahead without the store if it is down.
-        let Ok(Ok(stored)) = tokio::time::timeout(POLL_INTERVAL, self.store.releases()).await
-        else {
+        // Other files must not wait for a store that is down, or for a release that is not in the cache.
+        let deadline = tokio::time::Instant::now() + MAX_RELOAD_DELAY;
+        let Ok(Ok(stored)) = timeout_at(deadline, self.store.releases()).await else {
             return;
         };
         for release in stored.into_iter().filter(|release| is_new(&release.plugin)) {
             if let Some(plugin) = config.plugins.get(&release.plugin)
                 && release.basis == reloaded.basis(plugin)
                 && serves_an_upload(plugin, &release)
-                && let Ok(code) = self.code(reloaded, &plugin.name, &release.active).await
+                && let Ok(Ok(code)) =
+                    timeout_at(deadline, self.code(reloaded, &plugin.name, &release.active)).await
             {
                 // The follower finds that this is not the stored revision, and adds any canary.
                 let released = Released {
@@ -148,21 +151,22 @@ impl Releases {
 
     /// Serves each release whose versions are loaded or are in `compiled`. Returns the releases
     /// that need a compile, except those that have failed to load and are not due for a retry.
-    pub(super) async fn follow(
-        &self,
-        compiled: Option<Compiled<'_>>,
-    ) -> Result<Vec<Release>, StoreError> {
+    pub(super) async fn follow(&self, compiled: &NewVersions) -> Result<Vec<Release>, StoreError> {
         let mut bases = self.bases.lock().await;
         let snapshot = self.registry.current();
         self.store_canary_runs(&snapshot).await?;
         let stored = self.store.releases().await?;
         self.forget_outdated_failures(&stored);
 
+        let stored: HashMap<_, _> = stored
+            .iter()
+            .map(|release| (&release.plugin, release))
+            .collect();
         let mut to_compile = Vec::new();
         for plugin in snapshot.config.plugins.values() {
             let basis = snapshot.basis(plugin);
             let has_new_basis = bases.get(&plugin.name) != Some(&basis);
-            let release = match stored.iter().find(|release| release.plugin == plugin.name) {
+            let release = match stored.get(&plugin.name).copied() {
                 Some(release) if release.basis == basis => Some(
                     self.roll_back_failing_canary(plugin, release.clone())
                         .await?,
@@ -183,10 +187,7 @@ impl Releases {
 
             match release {
                 Some(release) if serves_an_upload(plugin, &release) => {
-                    let codes: &[Arc<Code>] = match compiled {
-                        Some(compiled) if compiled.plugin == plugin.name => compiled.codes,
-                        _ => &[],
-                    };
+                    let codes = compiled.get(&plugin.name).map_or(&[][..], Vec::as_slice);
                     if !self.try_to_serve(&snapshot, plugin, &release, codes) {
                         to_compile.push(release);
                     }

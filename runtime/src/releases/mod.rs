@@ -85,13 +85,18 @@ impl Releases {
         let stored = releases
             .into_iter()
             .find(|release| release.plugin == plugin);
+        Ok(self.as_it_applies(plugin, stored))
+    }
+
+    /// Does what [`Self::release`] does, for a release that has been read already.
+    pub fn as_it_applies(&self, plugin: &str, stored: Option<Release>) -> Release {
         let snapshot = self.registry.current();
         let config = snapshot.config.plugins.get(plugin);
         let basis = config
             .map(|config| snapshot.basis(config))
             .unwrap_or_default();
         let is_releasable = config.is_some_and(|config| config.sha256.is_none());
-        Ok(match stored {
+        match stored {
             Some(stored) if is_releasable && stored.basis == basis => stored,
             Some(stored) => superseded(stored, basis),
             None => Release {
@@ -100,7 +105,7 @@ impl Releases {
                 active: FILE.to_owned(),
                 ..Release::default()
             },
-        })
+        }
     }
 
     /// Describes each release that this replica cannot serve.

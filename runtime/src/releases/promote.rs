@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    ReleaseError, Releases, canary_rollback_note, follow::Compiled, refuse_if_pinned, short_version,
+    ReleaseError, Releases, canary_rollback_note, follow::NewVersions, refuse_if_pinned,
+    short_version,
 };
 use crate::{
     config,
@@ -156,7 +157,7 @@ impl Releases {
         plugin: &config::Plugin,
         seen_revision: Option<i64>,
     ) -> Result<Release, ReleaseError> {
-        self.follow(None).await?;
+        self.follow(&NewVersions::new()).await?;
         let release = self.release(&plugin.name).await?;
         if seen_revision.is_none_or(|seen| seen == release.revision) {
             return Ok(release);
@@ -186,11 +187,8 @@ impl Releases {
             );
             return Err(ReleaseError::Conflict(why));
         }
-        let compiled = Compiled {
-            plugin: &plugin.name,
-            codes: &codes,
-        };
-        self.follow(Some(compiled)).await?;
+        let compiled = NewVersions::from([(plugin.name.clone(), codes)]);
+        self.follow(&compiled).await?;
         Ok(self.release(&plugin.name).await?)
     }
 }

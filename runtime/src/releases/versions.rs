@@ -12,6 +12,7 @@ use crate::{
         sandbox::Code,
     },
     storage::store::{FILE, Version},
+    supervisor::off_thread,
 };
 
 impl Releases {
@@ -104,6 +105,32 @@ impl Releases {
         bytes: Arc<Vec<u8>>,
     ) -> Result<Arc<Code>, ReleaseError> {
         let file = configured_file(snapshot, plugin)?.code.clone();
+        let lookup = {
+            let sandbox = snapshot.sandbox.clone();
+            let bytes = bytes.clone();
+            let file = file.clone();
+            move || Code::load_if_compiled(&sandbox, &bytes, &file)
+        };
+        let code = match off_thread(lookup).await {
+            Some(code) => code,
+            None => self.compile(snapshot, file, bytes).await?,
+        };
+        let missing = missing_exports(&snapshot.config, plugin, &code)
+            .into_iter()
+            .next();
+        if let Some((export, _)) = missing {
+            let why = format!("a route needs a {export}, and it exports none");
+            return Err(ReleaseError::Unloadable(why));
+        }
+        Ok(code)
+    }
+
+    async fn compile(
+        &self,
+        snapshot: &Snapshot,
+        file: Arc<Code>,
+        bytes: Arc<Vec<u8>>,
+    ) -> Result<Arc<Code>, ReleaseError> {
         let sandbox = snapshot.sandbox.clone();
         let _one_at_a_time = self.compiling.lock().await;
         compile::within_limits(&snapshot.config, &bytes)
@@ -113,17 +140,9 @@ impl Releases {
             Code::load(&sandbox, &bytes, file.concurrency, Some(&file))
         })
         .await;
-        let code = loaded
+        loaded
             .unwrap_or_else(|error| Err(error.to_string()))
-            .map_err(ReleaseError::Unloadable)?;
-        let missing = missing_exports(&snapshot.config, plugin, &code)
-            .into_iter()
-            .next();
-        if let Some((export, _)) = missing {
-            let why = format!("a route needs a {export}, and it exports none");
-            return Err(ReleaseError::Unloadable(why));
-        }
-        Ok(code)
+            .map_err(ReleaseError::Unloadable)
     }
 }
 

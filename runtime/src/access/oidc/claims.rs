@@ -18,17 +18,37 @@ pub struct Person {
     pub partner: Option<String>,
     /// The id of the rule that gave the role.
     pub rule: String,
+    /// The id by which the provider knows the person. Unlike the name, they cannot choose it.
+    pub subject: String,
 }
 
-pub fn person(config: &Oidc, claims: &Value) -> Result<Person, SignInError> {
+/// `missing` says why some of the claims could not be fetched, if that is so.
+pub fn person(
+    config: &Oidc,
+    claims: &Value,
+    missing: Option<SignInError>,
+) -> Result<Person, SignInError> {
     let name_claims = config.name_from.iter().map(String::as_str).chain(["sub"]);
+    // At some providers, anyone can give their account someone else's address.
+    let is_email = |claim: &str| claim.trim_start_matches('/') == "email";
+    let email_verified = text::of_json(&claims["email_verified"]);
     let name = name_claims
+        .filter(|claim| !is_email(claim) || email_verified != "false")
         .flat_map(|claim| values(claims, claim))
         .next()
         .unwrap_or_default();
     let name = text::shorten(&text::printable(&name), MAX_NAME_BYTES);
     for rule in &config.roles {
         let values = values(claims, &rule.claim);
+        // This rule may have been theirs, and a later one could allow more.
+        if values.is_empty()
+            && let Some(error) = missing
+        {
+            return Err(error);
+        }
+        if is_email(&rule.claim) && email_verified != "true" {
+            continue;
+        }
         let partner = match (&rule.value, &values[..]) {
             (Some(value), _) if values.contains(value) => rule.partner.clone(),
             (Some(_), _) | (None, []) => continue,
@@ -43,6 +63,7 @@ pub fn person(config: &Oidc, claims: &Value) -> Result<Person, SignInError> {
             role: rule.role,
             partner,
             rule: rule.id.clone(),
+            subject: text::shorten(&text::of_json(&claims["sub"]), MAX_NAME_BYTES),
         });
     }
     Err(SignInError::NoRole(name))
@@ -50,11 +71,6 @@ pub fn person(config: &Oidc, claims: &Value) -> Result<Person, SignInError> {
 
 /// Returns a claim's value, or each of its values if it is a list.
 fn values(claims: &Value, claim: &str) -> Vec<String> {
-    // At some providers, anyone can give their account someone else's address.
-    let is_unverified = text::of_json(&claims["email_verified"]) == "false";
-    if claim.trim_start_matches('/') == "email" && is_unverified {
-        return Vec::new();
-    }
     let values = match claims.get(claim).or_else(|| claims.pointer(claim)) {
         Some(Value::Array(values)) => &values[..],
         Some(value) => std::slice::from_ref(value),
@@ -90,15 +106,20 @@ mod tests {
                 { claim = 'https://example.com/org', role = 'partner' },
             ]",
         );
-        let outcome = |claims: Value| match person(config.admin.oidc.as_ref().unwrap(), &claims) {
-            Ok(person) => format!("{} {} {:?}", person.name, person.role, person.partner),
-            Err(error) => error.to_string(),
-        };
+        let outcome =
+            |claims: Value| match person(config.admin.oidc.as_ref().unwrap(), &claims, None) {
+                Ok(person) => format!("{} {} {:?}", person.name, person.role, person.partner),
+                Err(error) => error.to_string(),
+            };
         let org = "https://example.com/org";
         for (claims, expected) in [
             (
-                json!({"email": "root@example.com", org: "A"}),
+                json!({"email": "root@example.com", "email_verified": true, org: "A"}),
                 "root@example.com admin None",
+            ),
+            (
+                json!({"email": "root@example.com"}),
+                "root@example.com has no role",
             ),
             (
                 json!({"sub": "7", "email": "root@example.com", "email_verified": false}),
@@ -127,5 +148,13 @@ mod tests {
                 outcome(claims)
             );
         }
+
+        let outage = Some(SignInError::Provider("it is down".to_owned()));
+        let refused = person(
+            config.admin.oidc.as_ref().unwrap(),
+            &json!({org: "A"}),
+            outage,
+        );
+        assert!(matches!(refused, Err(SignInError::Provider(_))));
     }
 }

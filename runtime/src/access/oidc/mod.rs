@@ -11,7 +11,7 @@
 mod claims;
 mod id_token;
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 pub use claims::Person;
@@ -23,7 +23,10 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 use url::{Url, form_urlencoded};
 
-use super::random_secret;
+use super::{
+    random_secret,
+    throttle::{Throttle, Turn},
+};
 use crate::{
     config::{Oidc, TlsFiles},
     model::text,
@@ -40,6 +43,8 @@ const MAX_QUOTED_BYTES: usize = 200;
 #[derive(Default)]
 pub struct Provider {
     known: Mutex<Option<Known>>,
+    /// Anyone can make the host call the provider, so each address may do that only so often.
+    throttle: Throttle,
 }
 
 /// A provider that has described itself.
@@ -79,6 +84,8 @@ pub enum SignInError {
     Refused(String),
     #[error("the account {0} has no role here; an admin can add a rule to admin.oidc.roles")]
     NoRole(String),
+    #[error("too many sign-ins have come from this address; try again in a few seconds")]
+    TooMany,
 }
 
 impl Attempt {
@@ -92,6 +99,15 @@ fn digest(text: &str) -> String {
 }
 
 impl Provider {
+    /// Waits until the address may take another step of a sign-in.
+    pub async fn take_turn(&self, from: IpAddr) -> Result<(), SignInError> {
+        let Turn::After(wait) = self.throttle.take_turn(from) else {
+            return Err(SignInError::TooMany);
+        };
+        tokio::time::sleep(wait).await;
+        Ok(())
+    }
+
     /// Begins a sign-in, and returns the URL to send the browser to.
     pub async fn begin(&self, config: &Oidc) -> Result<(Url, Attempt), SignInError> {
         let known = self.discover(config).await?;
@@ -128,8 +144,8 @@ impl Provider {
         let keys = fetch(known.client.get(&known.metadata.jwks_uri)).await?;
         let verified = id_token::verify(&tokens.id_token, &keys, config, &attempt.derive("nonce"));
         let mut claims = verified.map_err(SignInError::Refused)?;
-        known.add_user_info(&mut claims, &tokens.access_token).await;
-        claims::person(config, &claims)
+        let added = known.add_user_info(&mut claims, &tokens.access_token).await;
+        claims::person(config, &claims, added.err())
     }
 
     async fn discover(&self, config: &Oidc) -> Result<Known, SignInError> {
@@ -239,24 +255,28 @@ impl Known {
     }
 
     /// Adds the claims that the ID token lacks. Many providers leave names and groups out of it.
-    async fn add_user_info(&self, claims: &mut Value, access_token: &str) {
+    async fn add_user_info(
+        &self,
+        claims: &mut Value,
+        access_token: &str,
+    ) -> Result<(), SignInError> {
         let Some(endpoint) = &self.metadata.userinfo_endpoint else {
-            return;
+            return Ok(());
         };
         match (
-            fetch::<Value>(self.client.get(endpoint).bearer_auth(access_token)).await,
+            fetch(self.client.get(endpoint).bearer_auth(access_token)).await?,
             claims,
         ) {
-            (Ok(Value::Object(mut more)), Value::Object(claims))
+            (Value::Object(mut more), Value::Object(claims))
                 if more.get("sub") == claims.get("sub") =>
             {
                 more.append(claims);
                 *claims = more;
+                Ok(())
             }
-            (Ok(_), _) => {
-                tracing::warn!("the provider's user info is about someone else, and is not used")
-            }
-            (Err(error), _) => tracing::warn!(%error, "the provider's user info cannot be read"),
+            _ => Err(SignInError::Provider(
+                "its user info is about someone else".to_owned(),
+            )),
         }
     }
 }

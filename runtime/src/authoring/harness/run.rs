@@ -18,7 +18,7 @@ use crate::{
     mail::{Mail, MailError},
     model::{Failure, Message, Outcome, RetryState, Verdict},
     plugins::{
-        Invocation, Observer, Plugin, Run, Runnable, Simulation,
+        ClassifierError, Invocation, Observer, Plugin, Run, Runnable, Simulation,
         capabilities::{
             http::{Replies, Reply},
             outbox::Sender,
@@ -240,7 +240,7 @@ impl Runnable for GivenFailure {
         &'a self,
         _: &'a Invocation,
         _: &'a Failure,
-    ) -> BoxFuture<'a, Result<Option<Verdict>, String>> {
+    ) -> BoxFuture<'a, Result<Option<Verdict>, ClassifierError>> {
         Box::pin(ready(Ok(None)))
     }
 }

@@ -24,14 +24,11 @@ pub enum Found {
 impl Found {
     /// Returns the file's record, and its text.
     pub async fn read(&self) -> Result<(Record, String)> {
-        let contents = match self {
-            Self::Local(path) => std::fs::read(path)
-                .map_err(|error| error.to_string())
-                .and_then(|bytes| files::text_of(&bytes)),
-            Self::Archived(storage, name) => files::read_text(storage, name).await,
+        let read = match self {
+            Self::Local(path) => std::fs::read(path).map(Some),
+            Self::Archived(storage, name) => storage.read(name).await,
         };
-        let parsed = contents.and_then(|contents| Ok((Record::parse(&contents)?, contents)));
-        parsed.map_err(|cause| Error::msg(format!("{self}: {cause}")))
+        files::parse(read).map_err(|cause| Error::msg(format!("{self}: {cause}")))
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
         text,
     },
     rabbitmq::{Broker, topology::Topology},
-    storage::archive::{Record, Storage, files},
+    storage::archive::{Storage, files},
 };
 
 /// The subcommands of `wharfage archive`.
@@ -149,7 +149,10 @@ async fn list_entries(config: &Config, storage: &Storage, args: &ListArgs) -> Re
     let is_recent = |name: &String| {
         std::future::ready(files::time_in_name(name).is_none_or(|time| Some(time) >= since))
     };
-    let read = async |name: String| Ok((read_record_and_text(storage, &name).await, name));
+    let read = async |name: String| match storage.read(&name).await {
+        Err(error) if storage.fails_as_a_whole() => Err(error),
+        read => Ok((files::parse(read), name)),
+    };
     let recent = files::newest_first(storage, "", None).try_filter(is_recent);
     let mut recent = std::pin::pin!(recent.map_ok(&read).try_buffered(files::CONCURRENCY));
     let mut entries = Vec::new();
@@ -186,12 +189,6 @@ async fn list_entries(config: &Config, storage: &Storage, args: &ListArgs) -> Re
         }
     }
     Ok(entries)
-}
-
-async fn read_record_and_text(storage: &Storage, name: &str) -> Result<(Record, String), String> {
-    let contents = files::read_text(storage, name).await?;
-    let record = Record::parse(&contents)?;
-    Ok((record, contents))
 }
 
 /// Parses an optional `WHEN` argument into epoch milliseconds.

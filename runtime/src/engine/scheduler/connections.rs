@@ -74,6 +74,13 @@ impl ConnectionBudget for TaskConnections {
         self.deadline
     }
 
+    fn has_connection(&self) -> bool {
+        self.scheduler.connections.lock().is_holder(User {
+            lane: self.lane,
+            ticket_id: self.ticket_id,
+        })
+    }
+
     fn acquire<'a>(
         &'a self,
         database: &'a config::Database,

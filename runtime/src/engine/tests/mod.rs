@@ -24,7 +24,7 @@ use crate::{
     config::{self, Config, DatabaseUrl, LiveConfig, Route, tests::config},
     mail::{Mail, MailError},
     model::{Failure, HoldReason, Message, Outcome, Verdict},
-    plugins::{Effect, Invocation, Run, Runnable, capabilities::outbox::Sender},
+    plugins::{ClassifierError, Effect, Invocation, Run, Runnable, capabilities::outbox::Sender},
     storage::store::Store,
 };
 
@@ -295,10 +295,10 @@ impl Runnable for Rig {
         &'a self,
         _: &'a Invocation,
         failure: &'a Failure,
-    ) -> BoxFuture<'a, Result<Option<Verdict>, String>> {
+    ) -> BoxFuture<'a, Result<Option<Verdict>, ClassifierError>> {
         Box::pin(async move {
             if failure.reason.contains("break") {
-                return Err("it crashed".to_owned());
+                return Err(ClassifierError::Failed("it crashed".to_owned()));
             }
             Ok(failure
                 .reason

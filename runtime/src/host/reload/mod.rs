@@ -18,6 +18,7 @@ use apply::{Reloaded, reload};
 use left_out::LeftOut;
 use parking_lot::Mutex;
 use prepare::Migrations;
+pub use prepare::reject_unapplied_files;
 use tokio::sync::Notify;
 
 use super::Host;

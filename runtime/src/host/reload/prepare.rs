@@ -4,9 +4,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use super::Host;
 use crate::{
-    config::{Config, Draft, Problem, Queue, QueueChanges, Route, Span, Standing},
+    config::{Config, Draft, Included, Problem, Queue, QueueChanges, Route, Span, Standing},
     plugins::registry::Snapshot,
-    rabbitmq::plan::Plan,
+    rabbitmq::{BrokerError, plan::Plan},
 };
 
 /// Whether a reload may run changed database migrations. A migration cannot be undone, so one that
@@ -42,34 +42,47 @@ impl Obstacle {
     /// Rejects the included files that have met the obstacle, or else the main file. Returns false if
     /// no changed file is left to reject.
     pub fn reject_its_files(&self, draft: &mut Draft, running: &Config) -> bool {
-        let problem = || vec![Problem::error(Span::File, self.to_string())];
-        let mut rejected = Vec::new();
-        for (position, file) in draft.config.files.included.iter().enumerate() {
-            let is_new = !running.files.included.iter().any(|old| {
-                old.file == file.file
-                    && old
-                        .serving()
-                        .is_some_and(|old| old.is_same_version(&file.contents))
-            });
-            if is_new
-                && file.standing == Standing::Current
+        let running = running.files.included_by_path();
+        let is_changed = |file: &Included| {
+            let old = running
+                .get(file.file.path.as_path())
+                .and_then(|old| old.serving());
+            old.is_none_or(|old| !old.is_same_version(&file.contents))
+        };
+        let rejected = self.problems_of_files(&draft.config, is_changed);
+        if !rejected.is_empty() {
+            draft.reject_included(rejected);
+        } else if !draft.is_main_unchanged() {
+            draft.reject_main(self.problems());
+        } else {
+            return false;
+        }
+        true
+    }
+
+    fn problems(&self) -> Vec<Problem> {
+        vec![Problem::error(Span::File, self.to_string())]
+    }
+
+    /// Returns the position of each chosen file that has met the obstacle, with its error.
+    fn problems_of_files(
+        &self,
+        config: &Config,
+        is_chosen: impl Fn(&Included) -> bool,
+    ) -> Vec<(usize, Vec<Problem>)> {
+        let is_stopped = |file: &Included| {
+            file.standing == Standing::Current
                 && file
                     .contents
                     .routes
                     .iter()
                     .any(|route| self.is_met_by(route))
-            {
-                rejected.push((position, problem()));
-            }
-        }
-        if !rejected.is_empty() {
-            draft.reject_included(rejected);
-        } else if !draft.is_main_unchanged() {
-            draft.reject_main(problem());
-        } else {
-            return false;
-        }
-        true
+        };
+        let files = config.files.included.iter().enumerate();
+        files
+            .filter(|(_, file)| is_stopped(file) && is_chosen(file))
+            .map(|(position, _)| (position, self.problems()))
+            .collect()
     }
 
     /// Returns whether `route` needs a wait queue or an output queue that could not be declared.
@@ -137,7 +150,7 @@ pub async fn declare_topology(
         {
             continue;
         }
-        let declared = host.topology.declare(config, queue).await;
+        let declared = host.topology.declare_additions(config, queue).await;
         // A queue that is about to start keeps trying by itself, and shows in health meanwhile.
         // A queue that goes on running would send its next retry to a wait queue that is missing.
         if let Err(error) = declared
@@ -147,6 +160,9 @@ pub async fn declare_topology(
                 plan.queues.into_iter().map(|queue| queue.name).collect();
             for old in old_plan.iter().flat_map(|old_plan| &old_plan.queues) {
                 new_queues.remove(&old.name);
+            }
+            if let BrokerError::NotApplied(missing) = &error {
+                new_queues.retain(|name| name == missing);
             }
             return Err(Obstacle::Topology {
                 queue: queue.clone(),
@@ -159,6 +175,45 @@ pub async fn declare_topology(
         }
     }
     Ok(())
+}
+
+/// At a start, rejects each included file that needs a wait queue which no admin has applied. Its queue
+/// could otherwise not be consumed for any partner.
+pub async fn reject_unapplied_files(host: &Host, draft: &mut Draft) {
+    let config = draft.config.clone();
+    let main = draft.main().config.clone();
+    let mut rejected = Vec::new();
+    for (queue, in_main) in config
+        .queues
+        .iter()
+        .zip(&main.queues)
+        .filter(|_| !config.broker.declare)
+    {
+        for delay in queue
+            .wait_delays
+            .iter()
+            .filter(|delay| !in_main.wait_delays.contains(delay))
+        {
+            let name = queue.wait_queue(*delay);
+            match host.broker.depth(&name).await {
+                Ok(Some(_)) => continue,
+                Ok(None) => {}
+                // The consumers report a broker that does not answer.
+                Err(_) => return,
+            }
+            let obstacle = Obstacle::Topology {
+                queue: queue.clone(),
+                cause: BrokerError::NotApplied(name.clone()).to_string(),
+                new_queues: [name].into(),
+            };
+            rejected.extend(obstacle.problems_of_files(&config, |_| true));
+        }
+    }
+    let mut positions = HashSet::new();
+    rejected.retain(|(position, _)| positions.insert(*position));
+    if !rejected.is_empty() {
+        draft.reject_included(rejected);
+    }
 }
 
 fn warn_of_leftover_bindings(queue: &Queue, plan: &Plan, old_plan: &Plan) {

@@ -42,9 +42,7 @@ impl Registry {
 
     /// Serves a release of a plugin. With `None`, the plugin's own file serves again.
     pub fn set_released(&self, plugin: &str, released: Option<&Released>) {
-        let mut current = self.current.write();
-        let mut next = Snapshot::clone(&current);
-        next.set_released(plugin, released);
-        *current = Arc::new(next);
+        // This copies the snapshot only if a task or a request is using it.
+        Arc::make_mut(&mut self.current.write()).set_released(plugin, released);
     }
 }

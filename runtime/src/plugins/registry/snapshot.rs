@@ -118,18 +118,17 @@ impl Snapshot {
 
     /// Fits the pool of memory to this snapshot's plugins.
     pub(super) fn configure_memory(&self) {
-        static DEFAULT: LazyLock<usize> =
-            LazyLock::new(|| resources::memory_limit().unwrap_or(ASSUMED_MEMORY) / 2);
-        let capacity = self.config.limits.plugin_memory.unwrap_or_else(|| *DEFAULT);
-        let largest = self
-            .config
-            .plugins
-            .values()
+        static MEMORY: LazyLock<usize> =
+            LazyLock::new(|| resources::memory_limit().unwrap_or(ASSUMED_MEMORY));
+        let plugins = self.config.plugins.values();
+        let largest = plugins
             .map(|plugin| plugin.memory)
-            .max();
-        self.sandbox
-            .memory
-            .configure(capacity, largest.unwrap_or_default());
+            .max()
+            .unwrap_or_default();
+        // The default makes room for one instance of the largest plugin, as far as that is safe.
+        let default = || largest.clamp(*MEMORY / 2, *MEMORY / 4 * 3);
+        let capacity = self.config.limits.plugin_memory.unwrap_or_else(default);
+        self.sandbox.memory.configure(capacity, largest);
     }
 
     /// Returns the plugins whose file was not loaded in `previous`.

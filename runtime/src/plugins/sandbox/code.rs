@@ -57,6 +57,21 @@ impl Code {
         Ok(Self::new(sandbox, compiled, concurrency, previous))
     }
 
+    /// Returns a new version of the plugin that `previous` is of, if the bytes need no compile. This blocks.
+    pub fn load_if_compiled(
+        sandbox: &Sandbox,
+        bytes: &[u8],
+        previous: &Arc<Self>,
+    ) -> Option<Arc<Self>> {
+        let compiled = sandbox.find(&Wasm::new(bytes, None).ok()?).ok()??;
+        Some(Self::new(
+            sandbox,
+            compiled,
+            previous.concurrency,
+            Some(previous),
+        ))
+    }
+
     /// `previous` is the plugin's version before this one, and counts only if it has the same
     /// `concurrency`. It is returned if the file is unchanged. Otherwise the two versions share their
     /// permits, so that `concurrency` holds while both run.

@@ -98,7 +98,9 @@ impl Sandbox {
         let bytes = Code::read(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
         let wasm = Wasm::new(&bytes, file.pinned.as_deref()).map_err(FileError::Invalid)?;
         if may_compile {
-            return self.compile(&wasm).map_err(FileError::Invalid);
+            let compiled = catch_unwind(AssertUnwindSafe(|| self.compile(&wasm)));
+            let crashed = |_| Err("the compiler crashed on it".to_owned());
+            return compiled.unwrap_or_else(crashed).map_err(FileError::Invalid);
         }
         self.find(&wasm)
             .map_err(FileError::Invalid)?
@@ -110,12 +112,9 @@ impl Sandbox {
         while let Some(file) = state.queue.pop_front() {
             drop(state);
             let stamp = FileStamp::of(&file.path);
-            let result = catch_unwind(AssertUnwindSafe(|| self.read_and_load(&file, true)));
-            let crashed = |_| Err(FileError::Invalid("the compiler crashed on it".to_owned()));
+            let result = self.read_and_load(&file, true);
             state = self.files.state.lock();
-            state
-                .results
-                .insert(file, (stamp, result.unwrap_or_else(crashed)));
+            state.results.insert(file, (stamp, result));
             state.has_news = true;
             self.files.one_finished.notify_all();
         }

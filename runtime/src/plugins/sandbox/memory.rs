@@ -1,8 +1,8 @@
 //! The limit on an instance's memory, which covers the sum of all its memories and tables.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout_at;
+use tokio::time::{Instant, timeout_at};
 use wasmtime::{ResourceLimiterAsync, Result, bail};
 
 use super::{
@@ -12,6 +12,10 @@ use super::{
     memory_pool::{Lease, Refusal},
 };
 use crate::{model::HoldReason, plugins::run_context::RunContext};
+
+/// A run that has a database connection waits no longer than this for memory, because the runs that
+/// have the memory may be waiting for that connection.
+const MAX_WAIT_WITH_CONNECTION: Duration = Duration::from_secs(3);
 
 /// The error that ends a run which goes over its memory limit. If the host only refused to grow the
 /// memory, the guest would abort without saying why.
@@ -52,7 +56,11 @@ impl MemoryLimiter {
         let turn = self.lease.grow_to(bytes);
         // An instance may have become idle before this run was in line.
         self.idle.drop_all();
-        let wait = timeout_at(self.run.connections.deadline(), turn);
+        let mut deadline = self.run.connections.deadline();
+        if self.run.connections.has_connection() {
+            deadline = deadline.min(Instant::now() + MAX_WAIT_WITH_CONNECTION);
+        }
+        let wait = timeout_at(deadline, turn);
         match Box::pin(self.run.deadline.paused_during(wait)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(Refusal::OverCapacity(capacity))) => {

@@ -51,7 +51,7 @@ pub struct Lease {
 pub enum Refusal {
     /// The instance alone would need more than the pool's capacity, which is this many bytes.
     OverCapacity(usize),
-    /// An older run needs this run's memory in order to finish.
+    /// The holder of the reserve needs this run's memory in order to finish.
     GaveWay,
 }
 

@@ -61,6 +61,21 @@ impl Topology {
         self.declare_unless_done_since(config, queue, None).await
     }
 
+    /// Does what [`Self::declare`] does, but skips the output queues that are known already. There can be
+    /// one for each of a thousand partners.
+    pub async fn declare_additions(
+        &self,
+        config: &Config,
+        queue: &Queue,
+    ) -> Result<(), BrokerError> {
+        let mut plan = Plan::of(config, queue);
+        plan.queues
+            .retain(|queue| queue.role != Role::Output || !self.is_declared(&queue.name));
+        let lock = self.declare_lock(queue);
+        let _one_at_a_time = lock.lock().await;
+        self.apply(queue, &plan).await
+    }
+
     /// Declares the queue's plan, unless a declare that began at or after `since` has succeeded.
     /// Hundreds of publishes fail together when a queue is deleted, and one declare serves them
     /// all.
@@ -79,7 +94,13 @@ impl Topology {
         }
         let _permit = self.declare_permits.acquire().await;
         let began = Instant::now();
-        for declared in self.broker.apply(&Plan::of(config, queue)).await? {
+        self.apply(queue, &Plan::of(config, queue)).await?;
+        *last_began = Some(began);
+        Ok(())
+    }
+
+    async fn apply(&self, queue: &Queue, plan: &Plan) -> Result<(), BrokerError> {
+        for declared in self.broker.apply(plan).await? {
             let name = declared.plan.name.clone();
             let mut warnings = declared.warnings();
             let can_be_migrated = matches!(
@@ -103,7 +124,6 @@ impl Topology {
                 }
             }
         }
-        *last_began = Some(began);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::{
     Certificate, ClientOptions, Error, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
     RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder, AwsCredential},
+    aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsCredential},
     client::StaticCredentialProvider,
     path::Path,
 };
@@ -33,6 +33,8 @@ const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A probe writes only this often, because a versioned bucket keeps every write. In between it reads.
 const PROBE_WRITE_INTERVAL: Duration = Duration::from_secs(3600);
+/// No batch has this many letters of one name, so a server that goes on saying "conflict" is failing.
+const MAX_COPIES: u32 = 300;
 const MAX_ERROR_BYTES: usize = 600;
 
 /// A client for the place that `archive.path` names.
@@ -70,7 +72,8 @@ impl Bucket {
             .with_client_options(options)
             .with_retry(retry);
         if let Some(endpoint) = &config.endpoint {
-            builder = builder.with_endpoint(endpoint);
+            // This key outranks every variable that names an endpoint.
+            builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
         }
         if let Some(region) = &config.region {
             builder = builder.with_region(region);
@@ -103,7 +106,10 @@ impl Bucket {
         };
         match self.store.get(&key).await {
             Ok(object) => Ok(Some(object.bytes().await.map_err(describe)?.into())),
-            Err(Error::NotFound { .. }) => Ok(None),
+            // The status is the same if the whole bucket is missing.
+            Err(Error::NotFound { source, .. }) if !source.to_string().contains("NoSuchBucket") => {
+                Ok(None)
+            }
             Err(error) => Err(describe(error)),
         }
     }
@@ -158,7 +164,7 @@ impl Bucket {
                 .await
             {
                 Ok(_) => return Ok(name),
-                Err(Error::AlreadyExists { .. }) => copy += 1,
+                Err(Error::AlreadyExists { .. }) if copy < MAX_COPIES => copy += 1,
                 Err(error) => return Err(describe(error)),
             }
         }

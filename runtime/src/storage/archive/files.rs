@@ -13,7 +13,7 @@ use futures_util::{
 };
 
 use super::{
-    Storage,
+    Record, Storage,
     storage::{Child, DRAFTS_FOLDER},
 };
 use crate::model::text;
@@ -90,13 +90,11 @@ impl Walk {
     }
 }
 
-/// Reads the JSON text of a file that is expected to exist.
-pub async fn read_text(storage: &Storage, name: &str) -> Result<String, String> {
-    let bytes = storage
-        .read(name)
-        .await
-        .map_err(|error| error.to_string())?;
-    text_of(&bytes.ok_or("there is no such file any more")?)
+/// Turns the result of reading a file that should exist into its record and its JSON text.
+pub fn parse(read: io::Result<Option<Vec<u8>>>) -> Result<(Record, String), String> {
+    let bytes = read.map_err(|error| error.to_string())?;
+    let text = text_of(&bytes.ok_or("there is no such file any more")?)?;
+    Ok((Record::parse(&text)?, text))
 }
 
 /// Decodes the contents of a file, which may be gzipped, as text.

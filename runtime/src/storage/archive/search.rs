@@ -140,6 +140,7 @@ impl Search {
             Ok(Some(bytes)) => bytes,
             // It has just been pruned.
             Ok(None) => return Ok((name, Ok(None))),
+            Err(error) if self.storage.fails_as_a_whole() => return Err(error),
             Err(error) => return Ok((name.clone(), Err(format!("{name}: {error}")))),
         };
         let file = name.clone();

@@ -56,6 +56,12 @@ impl Storage {
             .then(|| within.to_owned())
     }
 
+    /// Returns whether a file that cannot be read means that the whole archive is out of reach. In a
+    /// folder it is only that file's problem.
+    pub fn fails_as_a_whole(&self) -> bool {
+        matches!(self.backend, Backend::Bucket(_))
+    }
+
     /// Returns the contents of an archive file, or `None` if there is no such file.
     pub async fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         if !has_archive_name(name) {

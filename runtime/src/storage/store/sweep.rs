@@ -125,9 +125,11 @@ impl Store {
         let is_forgotten = "state IN ('waiting', 'releasing', 'released') AND updated_at < $1";
         let finished = self.delete_batch("wharfage_sequences", is_finished);
         let forgotten = self.delete_batch("wharfage_sequences", is_forgotten);
-        let tokens = self.delete_batch("wharfage_tokens", "expires_at < $1 OR revoked_at < $1");
+        let expired_tokens = self.delete_batch("wharfage_tokens", "expires_at < $1");
+        let revoked_tokens = self.delete_batch("wharfage_tokens", "revoked_at < $1");
         let mut statements = vec![
-            sql!(tokens, now - ENDED_TOKEN_RETENTION_MS),
+            sql!(expired_tokens, now - ENDED_TOKEN_RETENTION_MS),
+            sql!(revoked_tokens, now - ENDED_TOKEN_RETENTION_MS),
             sql!(finished, now - FINISHED_SEQUENCE_RETENTION_MS),
             sql!(forgotten, now - OTHER_SEQUENCE_RETENTION_MS),
             sql!(keys, now),

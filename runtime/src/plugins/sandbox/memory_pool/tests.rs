@@ -81,8 +81,8 @@ async fn runs_that_each_need_most_of_the_pool_give_way_and_one_that_needs_more_i
 
     let results = join_all(["a", "b", "c"].map(|name| run(&pool, name, 95, 0))).await;
 
-    assert!(results[0].is_ok());
-    assert_eq!(results[1..], [Err(Refusal::GaveWay), Err(Refusal::GaveWay)]);
+    let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    assert_eq!(refusals, [Refusal::GaveWay, Refusal::GaveWay]);
     assert_eq!(
         run(&pool, "a", 101, 0).await,
         Err(Refusal::OverCapacity(100 * MIB))

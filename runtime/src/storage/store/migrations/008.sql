@@ -13,3 +13,5 @@ CREATE TABLE wharfage_tokens (
     last_used_at BIGINT,
     revoked_at BIGINT
 );
+CREATE INDEX wharfage_tokens_by_expiry ON wharfage_tokens (expires_at);
+CREATE INDEX wharfage_tokens_by_revocation ON wharfage_tokens (revoked_at);
