@@ -79,6 +79,14 @@ async fn a_stored_token_works_on_every_replica_until_it_is_revoked_or_expires(en
         pluck(&rig.json("audit")["entries"], "/action"),
         ["createToken", "revokeToken", "createToken"]
     );
+    assert_has(
+        rig.run("token create x --partner acme", "").stderr,
+        "no partner acme, but it has ACME",
+    );
+    assert_eq!(
+        pluck(&rig.json("token list --partner ACME")["tokens"], "/name"),
+        ["acme"]
+    );
     for (command, words) in [
         ("token revoke ci", "no valid token has this id or name"),
         ("token revoke ops", "until it is taken out of its file"),
@@ -136,7 +144,9 @@ async fn while_the_store_is_down_a_stored_token_can_only_read_and_only_for_staff
 #[tokio::test(flavor = "multi_thread")]
 async fn the_first_partner_closes_the_metrics_with_a_warning_and_leaves_the_token_file_working() {
     let mut rig = Rig::new("").await;
-    let main = "include = ['partners/*.toml']\nadmin.listen = '127.0.0.1:0'\nqueues.q = { name = '${Q}', consume = false }";
+    let main = "include = ['partners/*.toml']
+        admin.listen = '127.0.0.1:0'
+        queues.q = { name = '${Q}', consume = false }";
     rig.write("wharfage.toml", main);
     let host = rig.start_for_commands().await;
     assert_eq!(host.get("/metrics").await.0, 200);
@@ -210,13 +220,28 @@ async fn the_api_serves_https_and_keeps_its_certificate_while_a_new_one_lacks_it
     assert_has(rig.fails(&remotely), "is not trusted");
     rig.ok(&format!("{remotely} --ca-file authority.pem"));
 
+    let expired = Certificate::expired("127.0.0.1");
+    rig.mount(
+        "tls",
+        &[("tls.crt", &expired.pem), ("tls.key", &expired.key)],
+    );
+    host.wait_until_degraded_by("plugins", "the new certificate of admin.tls has expired")
+        .await;
+    assert_has(
+        rig.run("check", "").stderr,
+        "warning: the certificate of admin.tls expired at 2020-01-01",
+    );
+
     rig.write("tls/tls.crt", own.pem);
     host.wait_until_degraded_by("plugins", "admin.tls cannot be used")
         .await;
     assert_has(
         rig.fails("check"),
-        "key_file must have the key of the first certificate",
+        "the key does not belong to the certificate",
     );
+    // The command line must not fall back on plain HTTP, which would show its token.
+    assert_has(rig.fails("token list"), "the certificate of https://");
+    rig.ok("token list --ca-file authority.pem");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -5,10 +5,8 @@ use crate::{includes::partner_file, support::*};
 /// Adds a user that may only read and write, and returns its URL.
 async fn restricted_user(rig: &Rig) -> String {
     let user = rig.tag();
-    let add = format!(
-        r#"eval rabbit_auth_backend_internal:add_user(<<"{user}">>,<<"first">>,<<"test">>),rabbit_auth_backend_internal:set_permissions(<<"{user}">>,<<"/">>,<<"^$">>,<<".*">>,<<".*">>,<<"test">>)."#
-    );
-    shared_rabbitmqctl(&add).await;
+    shared_rabbitmqctl(&format!("add_user {user} first")).await;
+    shared_rabbitmqctl(&format!("set_permissions {user} ^$ .* .*")).await;
     required_env("WHARFAGE_TEST_AMQP_URL").replace("guest:guest", &format!("{user}:first"))
 }
 
@@ -23,7 +21,9 @@ async fn a_host_does_its_whole_job_on_a_topology_that_an_admin_has_applied() {
     let rig = Rig::new(
         "include = ['partners/*.toml']
         broker = { declare = false, urls = ['${file:broker-url}'] }
-        queues.q = { order_by = '/key', retry.delays = ['100ms', '1h'], bindings = [{ exchange = '${Q}.in' }] }",
+        queues.q.order_by = '/key'
+        queues.q.retry.delays = ['100ms', '1h']
+        queues.q.bindings = [{ exchange = '${Q}.in' }]",
     )
     .await;
     let url = restricted_user(&rig).await;
@@ -42,8 +42,11 @@ async fn a_host_does_its_whole_job_on_a_topology_that_an_admin_has_applied() {
     rig.write("broker-url", url.replace(":first", ":second"));
     host.wait_for("reloaded", 1).await;
 
-    let dead = |id| json!({"id": id, "key": id, "report": rig.out, "fail": {"reason": "invalid", "unless": "mended"}});
-    rig.send([dead("a"), json!({"id": "slow", "key": "s", "report": rig.out, "fail": {"reason": "timeout", "times": 2}})]).await;
+    rig.send([
+        json!({"key": "a", "report": rig.out, "fail": {"reason": "invalid", "unless": "mended"}}),
+        json!({"key": "b", "report": rig.out, "fail": {"reason": "timeout", "times": 2}}),
+    ])
+    .await;
     host.wait_for("retrying", 2).await;
     host.wait_for("dead-lettered", 1).await;
     wait_until("the waiting task to be hurried", async || {
@@ -99,7 +102,8 @@ async fn a_queue_that_no_admin_has_vouched_for_is_used_but_never_scanned() {
         .declare(&rig.dlq, json!({"x-queue-type": "quorum"}))
         .await;
 
-    // A host that expects to declare its queues finds that it may not, and consumes them all the same.
+    // A host that expects to declare its queues finds that it may not, and consumes them all the
+    // same.
     for (overlay, letters) in [("broker.declare = false", 1), ("", 2)] {
         rig.configure(overlay);
         let mut host = start_as(&rig, &url).await;

@@ -278,6 +278,19 @@ async fn people_sign_in_through_a_provider_and_every_kind_of_bad_answer_is_refus
     );
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn many_plugins_are_paged_and_searched() {
+    let plugin = |n| {
+        format!(
+            "plugins.p{n} = {{ path = '${{PLUGIN_DIR}}/test_plugin.wasm', owner = 'PARTNER-{n}' }}\n"
+        )
+    };
+    let rig = Rig::new(&(0..60).map(plugin).collect::<String>()).await;
+    let host = rig.start().await;
+
+    run_script("many-plugins.js", &rig, &host).await;
+}
+
 /// Runs a script that asks nothing of the test.
 async fn run_script(name: &str, rig: &Rig, host: &Host) {
     let script = Script::new(name, rig, host);

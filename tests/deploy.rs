@@ -278,6 +278,7 @@ async fn each_configuration_passes_check_as_it_ships_and_with_its_examples_fille
             format!("a-long-value-for-{name}"),
         );
     }
+    std::fs::create_dir(rig.path("partners")).unwrap();
     let certificate = Certificate::self_signed("wharfage", &["wharfage"]);
     rig.write("secrets-tls/tls.crt", certificate.pem);
     rig.write("secrets-tls/tls.key", certificate.key);

@@ -282,6 +282,10 @@ async fn partner_add_writes_a_file_that_a_running_host_takes_up() {
         rig.fails("partner add C --queue nope"),
         "there is no queue \"nope\"",
     );
+    assert_has(
+        rig.fails("partner add C --plugin wharfage.toml"),
+        "is not WebAssembly",
+    );
     assert_has(rig.ok("partner add C"), "Put the plugin at partners/c.wasm");
 }
 
@@ -313,7 +317,11 @@ async fn at_a_start_a_copy_spares_its_original_and_a_syntax_error_spares_forward
     rig.write("partners/m.toml", partner_file("M", "original"));
     rig.write("partners/a-copy.toml", partner_file("M", "copy"));
     rig.write("partners/broken.toml", "[plugins");
-    let misspelt = "routes = [{ queue = 'q', task_type = '*', when = { '/partner' = 'E' }, handler = 'tset' }]";
+    let misspelt = "[[routes]]
+        queue = 'q'
+        task_type = '*'
+        when = { '/partner' = 'E' }
+        handler = 'tset'";
     rig.write("partners/europe.toml", misspelt);
     let host = rig.start().await;
 
@@ -329,4 +337,54 @@ async fn at_a_start_a_copy_spares_its_original_and_a_syntax_error_spares_forward
     );
     assert_eq!(host.wait_for("held", 1).await[0]["task"], "e");
     assert_eq!(run_task(&rig, "M").await["region"], "original");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_mistyped_pattern_or_a_lost_folder_takes_no_partner_away_and_an_empty_folder_does() {
+    let rig = Rig::new(MAIN).await;
+    rig.write("partners/a.toml", partner_file("A", "own"));
+    let host = rig.start().await;
+
+    rig.configure(&MAIN.replace("partners/", "partner/"));
+    host.wait_until_degraded_by("plugins", "the folder partner in `include` does not exist")
+        .await;
+    assert_has(
+        rig.run("check", "").stderr,
+        "warning: the folder partner in `include`",
+    );
+    assert_eq!(run_task(&rig, "A").await["region"], "own");
+
+    rig.configure(MAIN);
+    std::fs::rename(rig.path("partners"), rig.path("lost")).unwrap();
+    host.wait_until_degraded_by("plugins", "the folder partners in `include` does not exist")
+        .await;
+    assert_eq!(run_task(&rig, "A").await["region"], "own");
+
+    std::fs::create_dir(rig.path("partners")).unwrap();
+    host.wait_for_health("plugins", "healthy").await;
+    assert_eq!(run_task(&rig, "A").await["region"], "main");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_partners_tasks_wait_for_its_plugin_to_compile_and_meet_no_other_route() {
+    let rig = Rig::new(&format!("{MAIN}\ncache.path = 'cache'")).await;
+    rig.write("partners/new.wasm", test_plugin(7));
+    let host = rig.start().await;
+
+    rig.write(
+        "partners/new.toml",
+        with_own_plugin(partner_file("NEW", "own"), "new.wasm"),
+    );
+
+    // On a fast machine the compile ends within the reload, and the file takes effect at once.
+    wait_until("the host to see the file", async || {
+        !host.events("compiling").is_empty() || !host.events("reloaded").is_empty()
+    })
+    .await;
+    assert_eq!(run_task(&rig, "NEW").await["version"], "version:0007");
+    host.wait_for_health("plugins", "healthy").await;
+    assert_eq!(
+        audit_details(&host, 1).await,
+        ["reload added partners/new.toml"]
+    );
 }

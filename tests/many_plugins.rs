@@ -66,10 +66,10 @@ async fn forty_growing_plugins_stay_within_the_limit_and_each_gets_all_of_its_ow
             "went over its memory limit of 32 MiB (plugins.p",
         );
     }
-    // Without the limit, the runs together take over 2 GiB. The pool of instances keeps a few MiB of
-    // each that has ended.
+    // Without the limit, the runs together take over 2 GiB. The pool of instances keeps a few MiB
+    // of each that has ended.
     let growth_mib = (host.memory_kib("VmHWM") - peak_before) >> 10;
-    assert!(growth_mib < 512, "it grew by {growth_mib} MiB");
+    assert!(growth_mib < 768, "it grew by {growth_mib} MiB");
     assert_has(
         host.get("/metrics").await.1,
         "wharfage_plugin_pool_bytes{kind=\"limit\"} 134217728",

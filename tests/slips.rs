@@ -35,10 +35,7 @@ async fn commands_reach_a_host_past_a_broken_or_missing_configuration_and_say_wh
         "with --url and --token, this command needs no configuration",
     );
     rig.write("wharfage.toml", valid_config.replace(ADMIN, "changed"));
-    assert_has(
-        rig.fails("resume q"),
-        "of wharfage.toml, and http://127.0.0.1",
-    );
+    assert_has(rig.fails("resume q"), "of wharfage.toml. http://127.0.0.1");
 
     // With no configuration at all, the commands say which option they need.
     std::fs::remove_file(rig.path("wharfage.toml")).unwrap();

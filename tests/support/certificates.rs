@@ -38,6 +38,17 @@ impl Certificate {
             key: key.serialize_pem(),
         }
     }
+
+    /// Makes a self-signed certificate that is no longer valid.
+    pub fn expired(name: &str) -> Self {
+        let mut parameters = parameters(name, &[name]);
+        parameters.not_after = rcgen::date_time_ymd(2020, 1, 1);
+        let key = KeyPair::generate().unwrap();
+        Self {
+            pem: parameters.self_signed(&key).unwrap().pem(),
+            key: key.serialize_pem(),
+        }
+    }
 }
 
 impl Authority {

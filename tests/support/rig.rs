@@ -182,8 +182,8 @@ impl Rig {
         std::fs::rename(self.path(".partial"), self.path(name)).unwrap();
     }
 
-    /// Replaces the files in a folder as Kubernetes does in a mounted Secret. Each name is a link into
-    /// `..data`, which is a link that is swapped for one to a new folder.
+    /// Replaces the files in a folder as Kubernetes does in a mounted Secret. Each name is a link
+    /// into `..data`, which is a link that is swapped for one to a new folder.
     pub fn mount(&self, folder: &str, files: &[(&str, &str)]) {
         let version = format!("..{}", uuid::Uuid::new_v4().simple());
         for (name, contents) in files {

@@ -1,7 +1,7 @@
 //! Who may call the API.
 //!
-//! A caller always presents a token. It is one from the configuration, one that an admin has created
-//! in the store, or one that the host gave a person who signed in through [`oidc`].
+//! A caller always presents a token. It is one from the configuration, one that an admin has
+//! created in the store, or one that the host gave a person who signed in through [`oidc`].
 
 pub mod oidc;
 mod stored;
@@ -66,7 +66,8 @@ impl Access {
     }
 
     /// Takes up the tokens of `config`. Even if the token file cannot be used, the others change. A
-    /// process that does not `serve_api` needs that file only if it must guard its health and metrics.
+    /// process that does not `serve_api` needs that file only if it must guard its health and
+    /// metrics.
     pub fn configure(&self, config: &Config, serves_api: bool) -> anyhow::Result<()> {
         let file = config
             .admin
@@ -151,7 +152,8 @@ impl Holder {
     }
 }
 
-/// A plain hash is enough to store, because the host's own secrets are random and cannot be guessed.
+/// A plain hash is enough to store, because the host's own secrets are random and cannot be
+/// guessed.
 fn hash(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }

@@ -1,8 +1,8 @@
 //! The tokens in the store, as this replica knows them.
 //!
-//! A request is checked against a copy of the table that is at most [`MAX_AGE`] old, which is how soon
-//! a revocation reaches every replica. Requests share each reading of the table, so wrong tokens
-//! cannot load the store.
+//! A request is checked against a copy of the table that is at most [`MAX_AGE`] old, which is how
+//! soon a revocation reaches every replica. Requests share each reading of the table, so wrong
+//! tokens cannot load the store.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

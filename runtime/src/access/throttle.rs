@@ -57,7 +57,8 @@ impl Throttle {
         let mut warned_at = self.warned_at.lock();
         if !wait.is_zero() && warned_at.is_none_or(|at| now - at > WARNING_INTERVAL) {
             *warned_at = Some(now);
-            tracing::warn!(%address, "slowing an address that has tried many wrong tokens or sign-ins");
+            tracing::warn!(%address, "slowing an address that has tried \
+                 many wrong tokens or sign-ins");
         }
         *recovered_at = now + owed;
         Turn::After(wait)

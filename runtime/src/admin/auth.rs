@@ -147,7 +147,8 @@ fn too_many_tries() -> Response {
 }
 
 fn cannot_confirm() -> ApiError {
-    let message = "the store is unavailable, so this token cannot be confirmed; one from the configuration still works";
+    let message = "the store is unavailable, so this token cannot be \
+         confirmed; one from the configuration still works";
     ApiError::new(
         StatusCode::SERVICE_UNAVAILABLE,
         "store_unavailable",

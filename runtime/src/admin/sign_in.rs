@@ -25,14 +25,26 @@ use crate::{
 };
 
 /// Says whether the host offers single sign-on.
-#[utoipa::path(get, path = "/api/sign-in", operation_id = "signInMethods", security(()), responses((status = OK, body = SignInMethodsReply)))]
+#[utoipa::path(
+    get,
+    path = "/api/sign-in",
+    operation_id = "signInMethods",
+    security(()),
+    responses((status = OK, body = SignInMethodsReply))
+)]
 pub async fn methods(State(host): State<Arc<Host>>) -> Json<SignInMethodsReply> {
     let single_sign_on_at = settings(&host).ok().map(|oidc| oidc.redirect_uri);
     Json(SignInMethodsReply { single_sign_on_at })
 }
 
 /// Begins a single sign-on.
-#[utoipa::path(post, path = "/api/sign-in/begin", operation_id = "beginSignIn", security(()), responses((status = OK, body = BegunSignInReply)))]
+#[utoipa::path(
+    post,
+    path = "/api/sign-in/begin",
+    operation_id = "beginSignIn",
+    security(()),
+    responses((status = OK, body = BegunSignInReply))
+)]
 pub async fn begin(
     State(host): State<Arc<Host>>,
     Extension(peer): Extension<Peer>,
@@ -46,7 +58,14 @@ pub async fn begin(
 }
 
 /// Ends a single sign-on, and returns a token that lasts for `admin.oidc.session`.
-#[utoipa::path(post, path = "/api/sign-in/finish", operation_id = "finishSignIn", security(()), request_body = FinishSignInRequest, responses((status = OK, body = CreatedTokenReply)))]
+#[utoipa::path(
+    post,
+    path = "/api/sign-in/finish",
+    operation_id = "finishSignIn",
+    security(()),
+    request_body = FinishSignInRequest,
+    responses((status = OK, body = CreatedTokenReply))
+)]
 pub async fn finish(
     State(host): State<Arc<Host>>,
     Extension(peer): Extension<Peer>,
@@ -89,7 +108,12 @@ pub async fn finish(
 }
 
 /// Ends the caller's single sign-on. Any other token goes on working.
-#[utoipa::path(post, path = "/api/sign-out", operation_id = "signOut", responses((status = OK, body = ChangedReply)))]
+#[utoipa::path(
+    post,
+    path = "/api/sign-out",
+    operation_id = "signOut",
+    responses((status = OK, body = ChangedReply))
+)]
 pub async fn sign_out(
     State(host): State<Arc<Host>>,
     session: Option<Extension<SessionId>>,

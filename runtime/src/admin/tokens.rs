@@ -25,7 +25,13 @@ const MAX_NAME_BYTES: usize = 200;
 const MAX_TIME_MS: i64 = 253_402_200_000_000;
 
 /// Lists the tokens, without their secrets.
-#[utoipa::path(get, path = "/api/tokens", operation_id = "tokens", params(TokensQuery), responses((status = OK, body = TokensReply)))]
+#[utoipa::path(
+    get,
+    path = "/api/tokens",
+    operation_id = "tokens",
+    params(TokensQuery),
+    responses((status = OK, body = TokensReply))
+)]
 pub async fn list(
     State(host): State<Arc<Host>>,
     Query(query): Query<TokensQuery>,
@@ -50,6 +56,7 @@ pub async fn list(
         tokens.push(token_reply(token, &config));
     }
     tokens.retain(|token| token.state == TokenState::Valid || query.all == Some(true));
+    tokens.retain(|token| query.partner.is_none() || token.partner == query.partner);
     Ok(Json(TokensReply { tokens }))
 }
 
@@ -80,7 +87,13 @@ pub fn token_reply(token: StoredToken, config: &Config) -> TokenReply {
 }
 
 /// Creates a token in the store. It works on every replica at once.
-#[utoipa::path(post, path = "/api/tokens", operation_id = "createToken", request_body = CreateTokenRequest, responses((status = OK, body = CreatedTokenReply)))]
+#[utoipa::path(
+    post,
+    path = "/api/tokens",
+    operation_id = "createToken",
+    request_body = CreateTokenRequest,
+    responses((status = OK, body = CreatedTokenReply))
+)]
 pub async fn create(
     State(host): State<Arc<Host>>,
     ActingCaller(caller): ActingCaller,
@@ -114,14 +127,39 @@ pub async fn create(
     );
     audit(&host, &caller.name, "createToken", &token, summary).await;
 
-    let closes_status = was_status_open && !host.access.is_status_open();
-    let warning =
-        "a partner has access, so /metrics and /api/health now need a token (admin.open_status)";
+    let config = host.config.get();
+    let mut warnings = Vec::new();
+    if let Some(partner) = &token.partner
+        && let Some(known) = similar_partner(&config, partner)
+    {
+        warnings.push(format!(
+            "the configuration has no partner {partner}, but it has {known}"
+        ));
+    }
+    if was_status_open && !host.access.is_status_open() {
+        warnings.push(
+            "a partner has access, so /metrics and /api/health \
+             now need a token (admin.open_status)"
+                .to_owned(),
+        );
+    }
     Ok(Json(CreatedTokenReply {
         secret,
-        token: token_reply(token, &host.config.get()),
-        warning: closes_status.then(|| warning.to_owned()),
+        token: token_reply(token, &config),
+        warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
     }))
+}
+
+/// Returns the configured partner that `name` seems to be a misspelling of. An unknown name is no
+/// error, because a partner can use a shared plugin and have no file.
+fn similar_partner<'a>(config: &'a Config, name: &str) -> Option<&'a str> {
+    let is_similar = |known: &&str| {
+        strsim::damerau_levenshtein(&known.to_lowercase(), &name.to_lowercase()) <= 1
+    };
+    config
+        .partners()
+        .find(is_similar)
+        .filter(|_| config.partners().all(|known| known != name))
 }
 
 fn check_name(field: &str, written: &str) -> Result<String, ApiError> {
@@ -150,7 +188,13 @@ fn parse_expiry(written: &str) -> Result<i64, ApiError> {
 }
 
 /// Ends tokens in the store. Every replica refuses them within two seconds.
-#[utoipa::path(post, path = "/api/tokens/revoke", operation_id = "revokeToken", request_body = RevokeTokenRequest, responses((status = OK, body = ChangedReply)))]
+#[utoipa::path(
+    post,
+    path = "/api/tokens/revoke",
+    operation_id = "revokeToken",
+    request_body = RevokeTokenRequest,
+    responses((status = OK, body = ChangedReply))
+)]
 pub async fn revoke(
     State(host): State<Arc<Host>>,
     ActingCaller(caller): ActingCaller,

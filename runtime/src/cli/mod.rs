@@ -187,7 +187,8 @@ impl GlobalArgs {
         }
     }
 
-    /// Loads the configuration without its plugins. It warns only of included files that it leaves out.
+    /// Loads the configuration without its plugins. It warns only of included files that it leaves
+    /// out.
     fn load(&self) -> Result<Arc<Config>> {
         let config = Draft::load(&self.location())?.accept()?;
         warn_of_unusable_files(&config);
@@ -196,13 +197,20 @@ impl GlobalArgs {
 }
 
 fn warn_of_unusable_files(config: &Config) {
-    for errors in config
+    let mut errors = config
         .files
         .included
         .iter()
-        .filter_map(|file| file.report.errors())
-    {
-        eprintln!("warning: an included file is left out: {errors}");
+        .filter_map(|file| file.report.errors());
+    if let Some(first) = errors.next() {
+        eprintln!("warning: an included file is left out: {first}");
+    }
+    let others = errors.count() as u64;
+    if others > 0 {
+        eprintln!(
+            "warning: {} left out too; see `wharfage check`",
+            text::count(others, "other file is", "other files are")
+        );
     }
 }
 

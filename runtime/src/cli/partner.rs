@@ -11,11 +11,13 @@ use serde_json::json;
 
 use super::{GlobalArgs, output, plugin::quote_for_shell};
 use crate::{
-    config::{Config, Draft, IncludedPath, Queue},
+    config::{Config, Draft, IncludedPath, Limits, Queue},
     model::text,
+    plugins::sandbox::Code,
 };
 
 const MAX_NAME_BYTES: usize = 100;
+const WASM_MAGIC: &[u8] = b"\0asm";
 
 /// The subcommands of `wharfage partner`.
 #[derive(clap::Subcommand)]
@@ -84,7 +86,8 @@ pub fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
 fn file_stem(name: &str) -> Result<String> {
     ensure!(
         name == name.trim() && name.len() <= MAX_NAME_BYTES && text::printable(name) == name,
-        "a partner's name has at most {MAX_NAME_BYTES} bytes, no control characters, and no space at either end"
+        "a partner's name has at most {MAX_NAME_BYTES} bytes, no \
+         control characters, and no space at either end"
     );
     let lower_case = name.to_lowercase();
     let words = lower_case.split(|c: char| !c.is_alphanumeric() && c != '_');
@@ -100,9 +103,17 @@ fn file_stem(name: &str) -> Result<String> {
 }
 
 fn choose_file(global: &GlobalArgs, config: &Config, stem: &str) -> Result<IncludedPath> {
-    config.include.iter().find_map(|pattern| pattern.path_for(stem)).ok_or_else(|| {
-        anyhow!("{} has no place for partners' files; add include = [\"partners/*.toml\"] as its first line", global.file().display())
-    })
+    config
+        .include
+        .iter()
+        .find_map(|pattern| pattern.path_for(stem))
+        .ok_or_else(|| {
+            anyhow!(
+                "{} has no place for partners' files; add include = \
+             [\"partners/*.toml\"] as its first line",
+                global.file().display()
+            )
+        })
 }
 
 fn choose_queue<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Queue> {
@@ -127,7 +138,13 @@ fn choose_queue<'a>(config: &'a Config, name: Option<&str>) -> Result<&'a Queue>
 
 /// Returns the way from `folder` to `file`, so that the two can be moved together.
 fn relative_path(folder: &Path, file: &Path) -> Result<PathBuf> {
-    ensure!(file.is_file(), "there is no plugin at {}", file.display());
+    let bytes = Code::read(file, Limits::PLUGIN_FILE)
+        .map_err(|cause| anyhow!("cannot read {}: {cause}", file.display()))?;
+    ensure!(
+        bytes.starts_with(WASM_MAGIC),
+        "{} is not WebAssembly",
+        file.display()
+    );
     let file = std::path::absolute(file)?;
     let shared = folder
         .components()

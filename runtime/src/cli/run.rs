@@ -106,7 +106,8 @@ async fn start_admin_server(host: &Arc<Host>, config: &Config) -> Result<()> {
         .as_ref()
         .filter(|file| file.exists())
     {
-        tracing::info!(file = %file.display(), "no token is configured; the admin token is in this file");
+        tracing::info!(file = %file.display(), "no token is configured; the \
+             admin token is in this file");
     }
     let listener = TcpListener::bind(config.admin.listen)
         .await
@@ -137,7 +138,8 @@ async fn load_plugins(host: &Host, mut draft: Draft) -> Result<Option<Snapshot>>
     Ok(Some(snapshot))
 }
 
-/// Puts the draft into effect again, without the included files that it has lost since the host was built.
+/// Puts the draft into effect again, without the included files that it has lost since the host was
+/// built.
 fn start_with(host: &Host, draft: &Draft) -> Result<()> {
     host.config.set(draft.config.clone());
     host.reloader.note_start(draft);

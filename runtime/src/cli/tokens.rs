@@ -37,6 +37,9 @@ pub enum Command {
         /// Include those that were revoked or expired in the last 30 days
         #[arg(long)]
         all: bool,
+        /// Only this partner's tokens
+        #[arg(long)]
+        partner: Option<String>,
     },
     /// End a token on every replica
     Revoke {
@@ -70,9 +73,15 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
                 .await?;
             client.print(&reply, print_created)
         }
-        Command::List { all } => {
+        Command::List { all, partner } => {
             let reply: Reply<TokensReply> = client
-                .get_with_query(&["tokens"], &TokensQuery { all: Some(all) })
+                .get_with_query(
+                    &["tokens"],
+                    &TokensQuery {
+                        all: Some(all),
+                        partner,
+                    },
+                )
                 .await?;
             client.print(&reply, |listed| {
                 output::page(

@@ -79,6 +79,9 @@ pub struct Admin {
     /// This is `None` if the main file has tokens.
     pub token_file: Option<PathBuf>,
     pub tls: Option<ServerCertificate>,
+    /// Whether the user set `tls`. Even if its files have an error, a token must then not be sent
+    /// in the clear.
+    is_tls_set: bool,
     pub oidc: Option<Oidc>,
 }
 
@@ -130,6 +133,7 @@ impl Admin {
             tokens,
             open_status: section.read("open_status", Item::flag),
             tls: section.read("tls", ServerCertificate::read),
+            is_tls_set: section.get("tls").is_some(),
             oidc: section.read("oidc", |item| Oidc::read(item, public_url.as_deref())),
             public_url,
         }
@@ -157,7 +161,7 @@ impl Admin {
         if ip.is_unspecified() {
             ip = Ipv4Addr::LOCALHOST.into();
         }
-        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let scheme = if self.is_tls_set { "https" } else { "http" };
         format!("{scheme}://{}", SocketAddr::new(ip, self.listen.port()))
     }
 
@@ -178,7 +182,8 @@ impl Token {
 /// would stop a scraper which has no token.
 pub(super) fn warn_of_closed_status(admin: &Admin) -> Option<Problem> {
     let message = "a partner has access, so /metrics and /api/health now need a token";
-    let hint = "give the scraper a viewer's token and set admin.open_status = false, or keep them open with true";
+    let hint = "give the scraper a viewer's token and set \
+         admin.open_status = false, or keep them open with true";
     let closes = admin.open_status.is_none() && admin.has_partners();
     closes.then(|| Problem::warning(Span::File, message).hint(hint))
 }

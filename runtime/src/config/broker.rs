@@ -13,8 +13,11 @@ pub(super) const KEYS: &[Key] = &[
         .default_list(&["amqp://guest:guest@127.0.0.1:5672/%2f"])
         .variable(Variable::Value("AMQP_URL"))
         .description("The broker's URLs, which are tried in turn. An `amqps://` URL uses TLS."),
-    Key::new("declare", Kind::Flag).default("true").description("Whether the host creates its queues. If not, it uses what `wharfage topology apply` has made, and needs no `configure` permission."),
-tls::CA_FILE,
+    Key::new("declare", Kind::Flag).default("true").description(
+        "Whether the host creates its queues. If not, it uses what \
+         `wharfage topology apply` has made, and needs no `configure` permission.",
+    ),
+    tls::CA_FILE,
     tls::CERT_FILE,
     tls::KEY_FILE,
 ];

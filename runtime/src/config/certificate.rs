@@ -10,10 +10,11 @@ use rustls::{
 use x509_cert::{Certificate, der::Decode};
 
 use super::{
+    Problem,
     item::Item,
     key::{Key, Kind},
 };
-use crate::model::millis;
+use crate::model::{millis, now_ms, text};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("cert_file", Kind::Path)
@@ -43,12 +44,35 @@ impl ServerCertificate {
         let chain = section.read("cert_file", |item| item.pem_file("CERTIFICATE"));
         let key = section.read("key_file", |item| item.pem_file("PRIVATE KEY"));
         match Self::new(chain?, &key?) {
-            Ok(certificate) => Some(certificate),
-            Err(error) => item.refuse(
-                format!("cannot be used: {error}"),
-                "key_file must have the key of the first certificate in cert_file",
-            ),
+            Ok(certificate) => {
+                if certificate.has_expired() {
+                    let message = format!(
+                        "the certificate of admin.tls expired at {}",
+                        text::time(certificate.not_after)
+                    );
+                    section
+                        .reader()
+                        .report(Problem::warning(item.span.clone(), message).hint("renew it"));
+                }
+                Some(certificate)
+            }
+            Err(error) => {
+                let cause = match error.downcast_ref() {
+                    Some(rustls::Error::InconsistentKeys(_)) => {
+                        "the key does not belong to the certificate".to_owned()
+                    }
+                    _ => error.to_string(),
+                };
+                item.refuse(
+                    format!("cannot be used: {cause}"),
+                    "key_file must have the key of the first certificate in cert_file",
+                )
+            }
         }
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.not_after < now_ms()
     }
 
     fn new(chain: String, key: &str) -> anyhow::Result<Self> {

@@ -92,8 +92,8 @@ fn resolve_file(
             ));
         }
     };
-    // Editors and `echo` end a file with a line break, which is no part of the secret.
-    match (contents.trim_end_matches(['\r', '\n']), fallback) {
+    // Editors, `echo` and pasting leave white space at the end, which is no part of the secret.
+    match (contents.trim_end(), fallback) {
         ("", Some(fallback)) => Ok(fallback.to_owned()),
         // A file is empty for a moment while it is being rewritten.
         ("", None) => Err(unusable(
@@ -125,10 +125,10 @@ mod tests {
     }
 
     #[test]
-    fn a_file_gives_its_text_without_the_last_line_break_or_says_why_not() {
+    fn a_file_gives_its_text_without_trailing_white_space_or_says_why_not() {
         let folder = tempfile::tempdir().unwrap();
         for (name, contents) in [
-            ("unix", &b"a ${b}\n"[..]),
+            ("unix", &b"a ${b} \n\n"[..]),
             ("windows", b"\xef\xbb\xbfa\r\nb\r\n"),
             ("empty", b"\n"),
             ("binary", b"\xff\xff"),

@@ -4,7 +4,8 @@ use std::{collections::HashMap, fmt, path::Path, sync::Arc};
 
 use super::{Config, Included, version::Version};
 
-/// The version of each file that is in effect. A reload falls back on these, and compares with them.
+/// The version of each file that is in effect. A reload falls back on these, and compares with
+/// them.
 #[derive(Clone, Default)]
 pub struct Files {
     /// This is `None` only in the configuration that a [`MainFile`] holds.

@@ -68,8 +68,19 @@ impl Include {
         (within != self.rest && !has_wildcard(&within)).then(|| self.included(Path::new(&within)))
     }
 
+    /// Returns the folder that the pattern's wildcard looks in, as it is written, if that does not
+    /// exist.
+    pub fn missing_folder(&self) -> Option<&Path> {
+        (has_wildcard(&self.rest) && !self.folder.exists()).then_some(&self.written_folder)
+    }
+
+    pub(super) fn is_above(&self, file: &IncludedPath) -> bool {
+        file.path.starts_with(&self.folder)
+    }
+
     /// Returns the matching files in the order of their paths. A path with no wildcard is returned
-    /// even if it is missing, and so is a folder that cannot be listed. Reading it gives the reason.
+    /// even if it is missing, and so is a folder that cannot be listed. Reading it gives the
+    /// reason.
     fn find(&self) -> Vec<IncludedPath> {
         if !has_wildcard(&self.rest) {
             return vec![self.included(Path::new(&self.rest))];

@@ -33,8 +33,8 @@ pub struct Included {
     pub standing: Standing,
     /// The last good version if that is in effect, and otherwise the version on disk.
     pub contents: Arc<Contents>,
-    /// The problems of the version on disk. If that version is not in effect and has no error, one of
-    /// its plugins is still being compiled.
+    /// The problems of the version on disk. If that version is not in effect and has no error, one
+    /// of its plugins is still being compiled.
     pub report: Report,
 
     /// The plugin files and secret files that the version on disk names.
@@ -98,7 +98,8 @@ impl Included {
     /// Reads the file from disk. `main` is the configuration of the main file alone.
     pub(super) fn read(file: IncludedPath, main: &Config, environment: &Environment) -> Self {
         let cause = match read_text(&file.path) {
-            // A command that fails to write the file leaves it empty, and its partner is not meant to go.
+            // A command that fails to write the file leaves it empty, and its partner is not meant
+            // to go.
             Ok(source) if source.trim().is_empty() => {
                 "it is empty; delete it if it is not wanted".to_owned()
             }

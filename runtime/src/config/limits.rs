@@ -27,7 +27,10 @@ pub(super) const KEYS: &[Key] = &[
              and half is for running tasks.",
         ),
     Key::new("plugin_memory", Kind::Size(16 * MIB, 1024 * GIB))
-        .default_note("half of the container's or the machine's memory, or up to three quarters if one plugin's `memory` needs that")
+        .default_note(
+            "half of the container's or the machine's memory, or up to three \
+             quarters if one plugin's `memory` needs that",
+        )
         .description(
             "The memory of all plugins' instances together. Past it, tasks wait their turn.",
         ),

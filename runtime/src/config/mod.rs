@@ -122,8 +122,11 @@ pub mod reading {
 
 /// The top-level keys of the file.
 const KEYS: &[Key] = &[
-    Key::new("include", Kind::List(&Kind::Text)).description("Patterns that name further files of plugins, routes and tokens, such as `\"partners/*.toml\"`."),
-Key::new("broker", Kind::Table(broker::KEYS)).description("How the host connects to RabbitMQ."),
+    Key::new("include", Kind::List(&Kind::Text)).description(
+        "Patterns that name further files of plugins, routes and \
+         tokens, such as `\"partners/*.toml\"`.",
+    ),
+    Key::new("broker", Kind::Table(broker::KEYS)).description("How the host connects to RabbitMQ."),
     Key::new("admin", Kind::Table(admin::KEYS))
         .description("Where the API and the dashboard listen, and who may use them."),
     Key::new("store", Kind::Table(store::KEYS)).description("The host's own database."),

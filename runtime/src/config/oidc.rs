@@ -20,17 +20,29 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("client_id", Kind::Text)
         .required("\"wharfage\"")
         .description("The id under which the provider knows the dashboard."),
-    Key::new("client_secret", Kind::Text).description("The client's secret. A public client has none."),
+    Key::new("client_secret", Kind::Text)
+        .description("The client's secret. A public client has none."),
     Key::new("scopes", Kind::List(&Kind::Text))
         .default_list(&["openid", "profile", "email"])
-        .description("The scopes to ask for. Some providers send groups only for a scope of their own."),
+        .description(
+            "The scopes to ask for. Some providers send \
+             groups only for a scope of their own.",
+        ),
     Key::new("name_from", Kind::List(&Kind::Text))
         .default_list(&["email", "preferred_username", "name"])
-        .description("The first of these claims that a person has is their name in the audit log. With none, `sub` is."),
-    Key::new("session", Kind::Duration).default("8h").description("How long a sign-in lasts."),
+        .description(
+            "The first of these claims that a person has is their \
+             name in the audit log. With none, `sub` is.",
+        ),
+    Key::new("session", Kind::Duration)
+        .default("8h")
+        .description("How long a sign-in lasts."),
     Key::new("roles", Kind::List(&Kind::Table(ROLE_KEYS)))
         .required("[{ claim = \"groups\", value = \"ops\", role = \"admin\" }]")
-        .description("The first rule that a person matches gives their role. Anyone else is refused."),
+        .description(
+            "The first rule that a person matches gives \
+             their role. Anyone else is refused.",
+        ),
     tls::CA_FILE,
 ];
 
@@ -70,7 +82,8 @@ pub struct Oidc {
 /// A claim that gives a role.
 #[derive(Clone, Debug)]
 pub struct RoleRule {
-    /// A hash of the rule and the provider. A sign-in lasts only as long as the rule that allowed it.
+    /// A hash of the rule and the provider. A sign-in lasts only as long as the rule that allowed
+    /// it.
     pub id: String,
     pub claim: String,
     /// With `None`, the role is `partner`, and the claim's value is the partner's name.

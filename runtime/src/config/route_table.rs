@@ -24,8 +24,8 @@ pub enum Rule {
 #[derive(Clone, Default)]
 pub struct RouteTable {
     by_queue: HashMap<String, QueueRules>,
-    /// Whether a message that would become a dead letter for want of a route is held instead, because
-    /// an unusable file may have that route.
+    /// Whether a message that would become a dead letter for want of a route is held instead,
+    /// because an unusable file may have that route.
     pub holds_unrouted: bool,
 }
 

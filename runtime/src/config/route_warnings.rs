@@ -93,8 +93,8 @@ fn check_memory(config: &Config, plugin: &Plugin) -> Option<Problem> {
     Some(Problem::warning(plugin.span.clone(), message).hint(hint))
 }
 
-/// Warns if a route of an earlier file takes all of this route's messages. That is no error, because
-/// one file must not be able to break another.
+/// Warns if a route of an earlier file takes all of this route's messages. That is no error,
+/// because one file must not be able to break another.
 fn check_other_files(
     config: &Config,
     queue: &Queue,

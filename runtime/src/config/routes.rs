@@ -99,7 +99,8 @@ impl Route {
         std::iter::once(&self.handler).chain(&self.classifier)
     }
 
-    /// Returns the only partners whose tasks the route can take, or `None` if it is for any partner.
+    /// Returns the only partners whose tasks the route can take, or `None` if it is for any
+    /// partner.
     pub fn partners<'a>(&'a self, queue: &Queue) -> Option<&'a [String]> {
         if let Some(owner) = &self.handler.plugin.owner {
             return Some(std::slice::from_ref(owner));

@@ -210,8 +210,13 @@ impl Drop for Section<'_> {
             let name = &**key.get_ref();
             if !known.contains(&name) {
                 let message = format!("unknown key {}", self.path_to(name));
-                let problem = Problem::error(Span::Offset(key.span().start), message)
-                    .suggest(name, known.iter().copied());
+                let problem = Problem::error(Span::Offset(key.span().start), message);
+                let problem = if name == "include" {
+                    problem
+                        .hint("`include` goes at the top of the main file, above every [heading]")
+                } else {
+                    problem.suggest(name, known.iter().copied())
+                };
                 self.reader.report(problem);
                 self.reader.note_doubt();
             }

@@ -71,7 +71,8 @@ pub fn route(config: &Config, queue: &Queue, view: &View, identity: &Identity) -
     });
     let route = match rule {
         Some(Rule::Serve(route)) => Some(route),
-        // A queue that forwards makes no dead letter of it, and must go on serving its other consumer.
+        // A queue that forwards makes no dead letter of it, and must go on serving its other
+        // consumer.
         None if !config.route_table.holds_unrouted
             || matches!(queue.unmatched, Unmatched::Forward(_)) =>
         {

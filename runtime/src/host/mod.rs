@@ -54,8 +54,8 @@ use crate::{
 const MIN_STOP_TIME: Duration = Duration::from_secs(1);
 
 const READINESS_INTERVAL: Duration = Duration::from_millis(100);
-/// A request with a stored token reads the tokens itself. This finds a partner's token that was made
-/// on another replica, and closes this replica's metrics too.
+/// A request with a stored token reads the tokens itself. This finds a partner's token that was
+/// made on another replica, and closes this replica's metrics too.
 const TOKENS_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_HISTORY_CLOSE_TIME: Duration = Duration::from_secs(5);
 

@@ -3,8 +3,8 @@
 //! Such a user can ask whether a queue exists, but not what its arguments are, and it cannot create
 //! the exclusive queue that is a lock. So `wharfage topology apply` leaves two things for it.
 //!
-//! - A **marker** is an exchange whose name has a hash of the queue's plan, and so says how well the queue
-//!   fits that plan. It is bound to the queue and deletes itself with its last binding,
+//! - A **marker** is an exchange whose name has a hash of the queue's plan, and so says how well
+//!   the queue fits that plan. It is bound to the queue and deletes itself with its last binding,
 //!   so it cannot outlive the queue and vouch for another of the same name.
 //! - A **guard** is an empty queue. Its exclusive consumer holds the lock.
 
@@ -120,8 +120,8 @@ impl Broker {
         .await
     }
 
-    /// Returns a queue as far as its marker describes it. A missing output queue gives `None`, because it
-    /// concerns only the plugin that publishes to it.
+    /// Returns a queue as far as its marker describes it. A missing output queue gives `None`,
+    /// because it concerns only the plugin that publishes to it.
     pub(super) async fn find_applied(
         &self,
         plan: &QueuePlan,
@@ -156,7 +156,8 @@ impl Broker {
             None => found.is_unconfirmed = true,
         }
         for binding in bindings.iter().filter(|binding| binding.queue == plan.name) {
-            // A binding goes with its exchange, which may have been made anew. Binding needs no `configure`.
+            // A binding goes with its exchange, which may have been made anew. Binding needs no
+            // `configure`.
             match self.bind_to_existing_exchange(binding).await {
                 Ok(())
                 | Err(BrokerError::Refused {

@@ -49,8 +49,8 @@ impl From<lapin::Queue> for Depth {
 }
 
 impl Broker {
-    /// Declares the plan's queues and bindings, and returns each queue as the broker has it. A queue
-    /// that this client may not declare is looked up instead.
+    /// Declares the plan's queues and bindings, and returns each queue as the broker has it. A
+    /// queue that this client may not declare is looked up instead.
     pub async fn apply(&self, plan: &Plan) -> Result<Vec<DeclaredQueue>, BrokerError> {
         let mut declared = Vec::new();
         for queue in &plan.queues {

@@ -167,8 +167,8 @@ impl Drift {
             risk: "this host may not declare the queue, so it cannot tell whether the queue is as \
                    configured, and reads no dead letters from it"
                 .to_owned(),
-            remedy: "set `broker.declare = false`, and run `wharfage topology apply` as a broker \
-                     user that may configure"
+            remedy: "run `wharfage topology apply` as a broker user that may configure, with \
+                     `broker.declare = false`"
                 .to_owned(),
             impairs: true,
         }

@@ -53,8 +53,8 @@ pub enum BrokerError {
     #[error("the broker has no queue {0}")]
     Missing(String),
     #[error(
-        "the broker has no queue {0}, and this host may not declare it; set broker.declare = false, \
-         and run `wharfage topology apply` as a broker user that may configure"
+        "the broker has no queue {0}, and this host may not declare it; run \
+         `wharfage topology apply` as a broker user that may configure, with broker.declare = false"
     )]
     NotApplied(String),
     /// The queue's lock did not become free in time.

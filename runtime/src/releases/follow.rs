@@ -87,7 +87,8 @@ impl Releases {
     }
 
     /// Gives each plugin that a reload adds its released version, before the reload takes effect.
-    /// Otherwise, when an included file is mended, its tasks would first meet the plugin's own file.
+    /// Otherwise, when an included file is mended, its tasks would first meet the plugin's own
+    /// file.
     pub async fn add_to(&self, reloaded: &mut Snapshot) {
         let serving = self.registry.current();
         let config = reloaded.config.clone();
@@ -95,7 +96,8 @@ impl Releases {
         if !config.plugins.keys().any(is_new) {
             return;
         }
-        // Other files must not wait for a store that is down, or for a release that is not in the cache.
+        // Other files must not wait for a store that is down, or for a release that is not in the
+        // cache.
         let deadline = tokio::time::Instant::now() + MAX_RELOAD_DELAY;
         let Ok(Ok(stored)) = timeout_at(deadline, self.store.releases()).await else {
             return;

@@ -7,9 +7,9 @@ import { h } from "../lib/dom.js";
 import { capitalize, formatBytes, formatNumber, plural, sentence, shortDigest } from "../lib/format.js";
 import { actionButton, badge, disclosure, linkButton, panel, screenHeader } from "../widgets/basics.js";
 import { section, tag, timeAgo, timeOfDay, unknown } from "../widgets/basics.js";
-import { filterChip } from "../widgets/filters.js";
+import { filterChip, textFilter } from "../widgets/filters.js";
 import { loaded } from "../widgets/loaded.js";
-import { emptyList } from "../widgets/paging.js";
+import { emptyList, pageQuery, pager } from "../widgets/paging.js";
 import { subline, table } from "../widgets/table.js";
 import { pluginSetup } from "./plugin-setup.js";
 
@@ -17,19 +17,35 @@ import { pluginSetup } from "./plugin-setup.js";
 /** @import { Page } from "../app/page.js" */
 
 const LATEST_RELEASE_COUNT = 5;
+const MAX_PLUGINS_WITHOUT_SEARCH = 5;
 
 /** @param {Page} page */
 export function pluginsScreen(page) {
   const { address } = page;
   const read = page.read(paths.plugins);
   const panels = loaded(read, ({ plugins }) => {
-    const shown = plugins.filter(({ name }) => !address.plugin || name === address.plugin);
+    const words = address.q.trim().toLowerCase();
+    const matching = plugins
+      .filter(({ name }) => !address.plugin || name === address.plugin)
+      .filter(({ name, owner }) => `${name} ${owner ?? ""}`.toLowerCase().includes(words));
+    const { offset, limit } = pageQuery(address);
+    const shown = matching.slice(offset, offset + limit);
     if (shown.length === 0) return panel({}, emptyList(address, "plugin", "A partner sees those that it owns."));
-    return shown.map((plugin) => pluginPanel(page, plugin));
+    return [
+      ...shown.map((plugin) => pluginPanel(page, plugin)),
+      matching.length > limit && panel({}, pager(address, shown.length, matching.length)),
+    ];
   });
+  const hasSearch = address.q !== "" || (read.data?.plugins.length ?? 0) > MAX_PLUGINS_WITHOUT_SEARCH;
   return [
     screenHeader("Plugins", "Upload a version, try it on the dead letters, and promote it."),
-    address.plugin && h("div.filters", filterChip(address, "plugin", "Plugin")),
+    (hasSearch || address.plugin) &&
+      h(
+        "div.filters",
+        { role: "search" },
+        hasSearch && textFilter(address, "q", "Name or owner"),
+        address.plugin && filterChip(address, "plugin", "Plugin"),
+      ),
     h("div.stack", { id: "list" }, read.data ? panels : panel({}, panels)),
   ];
 }

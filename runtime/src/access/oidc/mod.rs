@@ -1,8 +1,9 @@
 //! Single sign-on through OpenID Connect, by the authorization code flow with PKCE.
 //!
-//! 1. The dashboard asks for a sign-in. It gets the provider's URL and a random secret, which it keeps
-//!    in its tab. The `state`, the `nonce` and PKCE's verifier are all hashes of that secret.
-//! 2. The provider sends the browser back with a code, and the dashboard posts the code and the secret.
+//! 1. The dashboard asks for a sign-in. It gets the provider's URL and a random secret, which it
+//!    keeps in its tab. The `state`, the `nonce` and PKCE's verifier are all hashes of that secret.
+//! 2. The provider sends the browser back with a code, and the dashboard posts the code and the
+//!    secret.
 //! 3. The host exchanges the code for an ID token, verifies that, and maps its claims to a role.
 //!
 //! The host keeps nothing between the steps, so each can reach another replica. There is no cookie,

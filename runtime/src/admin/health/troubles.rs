@@ -39,12 +39,12 @@ pub const LOADING: Trouble = Trouble {
 
 pub const NOT_RELOADED: Trouble = Trouble {
     impact: "tasks run with the configuration and plugins that were in effect before",
-    advice: "correct the files, or restart the host if the change needs that",
+    advice: "mend the cause, or restart the host if the change needs that",
 };
 
 pub const UNUSABLE_FILE: Trouble = Trouble {
     impact: "the tasks of an included file are held, and spend no attempts",
-    advice: "correct the file or take it away; `wharfage check` lists every error",
+    advice: "mend the cause or take the file away; `wharfage check` lists every error in the files",
 };
 
 pub const COMPILING: Trouble = Trouble {
@@ -54,7 +54,8 @@ pub const COMPILING: Trouble = Trouble {
 
 pub const PLUGIN_MEMORY: Trouble = Trouble {
     impact: "tasks that need much memory wait their turn, and spend no attempts",
-    advice: "raise `limits.plugin_memory`, add a replica, or lower the `concurrency` of large plugins",
+    advice: "raise `limits.plugin_memory`, add a replica, or \
+         lower the `concurrency` of large plugins",
 };
 
 pub const CERTIFICATE: Trouble = Trouble {

@@ -12,6 +12,7 @@ use crate::config::Role;
 pub struct TokensQuery {
     /// Whether to include the tokens that were revoked or expired in the last 30 days.
     pub all: Option<bool>,
+    pub partner: Option<String>,
 }
 
 /// The configuration's tokens, and then the store's.

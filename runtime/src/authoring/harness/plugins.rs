@@ -19,7 +19,8 @@ use crate::{
 
 impl Harness {
     pub fn new(draft: Draft) -> Result<Self> {
-        // A partner's developer has only their own secrets, so other included files may have errors.
+        // A partner's developer has only their own secrets, so other included files may have
+        // errors.
         let config = draft.accept()?;
         let config_report = draft.report;
         Ok(Self {

@@ -170,6 +170,11 @@ impl Client {
         let response = request.send().await.map_err(|error| {
             let error = anyhow::Error::from(error.without_url());
             let cause = error.root_cause();
+            if cause.to_string().to_lowercase().contains("expired") {
+                return anyhow!(
+                    "the certificate of {origin} has expired; renew the files of admin.tls"
+                );
+            }
             if cause.to_string().contains("certificate") {
                 return anyhow!(
                     "the certificate of {origin} is not trusted: {cause}; see --ca-file"
@@ -196,7 +201,9 @@ impl Client {
     fn explain_unauthorized(&self, origin: &str) -> anyhow::Error {
         match &self.token {
             Some(token) => anyhow!(
-                "the token is wrong: it is {}, and {origin} does not have it, or it has expired",
+                "the token is wrong: it is {}. {origin} does not \
+                 know it, or it has been revoked or \
+                 has expired",
                 token.source
             ),
             None => anyhow!(

@@ -80,7 +80,8 @@ impl Remote {
                 .with_context(|| format!("cannot use {} (--ca-file)", file.display()))?;
             http = http.tls_backend_preconfigured(trusting(pem, HostName::Checked)?);
         } else if let Some(chain) = own_certificate {
-            // The configuration gives an address, and the certificate is for the host's public name.
+            // The configuration gives an address, and the certificate is for the host's public
+            // name.
             http = http
                 .no_proxy()
                 .tls_backend_preconfigured(trusting(chain, HostName::IgnoredForNamedCa)?);

@@ -25,6 +25,7 @@ use super::Host;
 use crate::{
     config::{Draft, Location, find_included},
     file_stamp::FileStamp,
+    model::text,
     resources,
     storage::store::Change,
     supervisor::off_thread,
@@ -36,6 +37,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(400);
 const MAX_UNSETTLED_POLLS: u32 = 3;
 /// A reload that the broker or a database stood in the way of is tried again after this long.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+
+const MAX_LOGGED_BYTES: usize = 4096;
 
 /// Watches the configuration's files, and reloads when they change or when SIGHUP asks for it.
 pub struct Reloader {
@@ -140,7 +143,7 @@ impl Reloader {
         if !has_changed && !was_requested && left_out == before {
             return;
         }
-        let changed = changes.join("; ");
+        let changed = text::shorten(&changes.join("; "), MAX_LOGGED_BYTES);
         match left_out.describe() {
             Some(trouble) if has_changed => tracing::warn!(changed, trouble, "reloaded in part"),
             Some(trouble) => tracing::error!(trouble, "not reloaded"),
@@ -185,6 +188,12 @@ impl Reloader {
         off_thread(move || {
             paths.extend(location.variable_files());
             paths.extend(config.admin.token_file.clone());
+            // A folder that is missing has an entry, so that its return counts as a change.
+            let missing = config
+                .include
+                .iter()
+                .filter_map(|pattern| pattern.missing_folder());
+            paths.extend(missing.map(|folder| location.file.with_file_name(folder)));
             let included = find_included(&config.include, &location.file);
             paths.extend(included.into_iter().map(|file| file.path));
             paths.insert(location.file);

@@ -39,8 +39,8 @@ impl Obstacle {
         !matches!(self, Self::MigrationsChanged(_))
     }
 
-    /// Rejects the included files that have met the obstacle, or else the main file. Returns false if
-    /// no changed file is left to reject.
+    /// Rejects the included files that have met the obstacle, or else the main file. Returns false
+    /// if no changed file is left to reject.
     pub fn reject_its_files(&self, draft: &mut Draft, running: &Config) -> bool {
         let running = running.files.included_by_path();
         let is_changed = |file: &Included| {
@@ -177,8 +177,8 @@ pub async fn declare_topology(
     Ok(())
 }
 
-/// At a start, rejects each included file that needs a wait queue which no admin has applied. Its queue
-/// could otherwise not be consumed for any partner.
+/// At a start, rejects each included file that needs a wait queue which no admin has applied. Its
+/// queue could otherwise not be consumed for any partner.
 pub async fn reject_unapplied_files(host: &Host, draft: &mut Draft) {
     let config = draft.config.clone();
     let main = draft.main().config.clone();

@@ -33,8 +33,8 @@ type Problems = Vec<Problem>;
 impl Loader<'_> {
     /// Returns the code of the main file's plugins.
     ///
-    /// If only plugins' files have changed, a bad file does not hold up the others. That plugin keeps
-    /// its old version, and the draft's report gets the error.
+    /// If only plugins' files have changed, a bad file does not hold up the others. That plugin
+    /// keeps its old version, and the draft's report gets the error.
     pub fn load_main(&self, draft: &mut Draft) -> Result<Codes, Problems> {
         let config = draft.config.clone();
         let own_routes = draft.main().config.routes.clone();
@@ -215,8 +215,8 @@ fn load_file(
     ])
 }
 
-/// Returns an error for each export that `routes` need, and that a plugin's code lacks. A plugin for
-/// which `code_of` has no code is not checked.
+/// Returns an error for each export that `routes` need, and that a plugin's code lacks. A plugin
+/// for which `code_of` has no code is not checked.
 fn export_problems<'a>(
     routes: &[Arc<Route>],
     code_of: impl Fn(&str) -> Option<&'a Arc<Code>>,

@@ -43,8 +43,8 @@ struct QueueMetrics {
 }
 
 impl Snapshot {
-    /// Compiles each plugin, and rejects each file of the draft whose plugins do not load. This fails
-    /// if that leaves no version of the main file. It blocks.
+    /// Compiles each plugin, and rejects each file of the draft whose plugins do not load. This
+    /// fails if that leaves no version of the main file. It blocks.
     pub fn load(
         sandbox: Arc<Sandbox>,
         store: Arc<Store>,

@@ -4,8 +4,8 @@
 //! folder, and each file is checked before it is loaded.
 //!
 //! A file holds the code and then a SHA-256 checksum. The checksum also covers the file's name, so
-//! one plugin's code cannot be taken for another's. The code is mapped into memory from its file, so
-//! only the pages that a plugin uses are resident, and the system can take even those back.
+//! one plugin's code cannot be taken for another's. The code is mapped into memory from its file,
+//! so only the pages that a plugin uses are resident, and the system can take even those back.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -110,8 +110,9 @@ impl Cache {
         Ok(())
     }
 
-    /// Deletes the least recently used of the unused files, until the rest fit in [`MAX_UNUSED_BYTES`].
-    /// Call it once all plugins are loaded, or it could delete code that is about to be needed.
+    /// Deletes the least recently used of the unused files, until the rest fit in
+    /// [`MAX_UNUSED_BYTES`]. Call it once all plugins are loaded, or it could delete code that is
+    /// about to be needed.
     pub fn prune(&self) {
         if !self.has_grown.swap(false, Relaxed) {
             return;

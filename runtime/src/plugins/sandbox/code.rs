@@ -57,7 +57,8 @@ impl Code {
         Ok(Self::new(sandbox, compiled, concurrency, previous))
     }
 
-    /// Returns a new version of the plugin that `previous` is of, if the bytes need no compile. This blocks.
+    /// Returns a new version of the plugin that `previous` is of, if the bytes need no compile.
+    /// This blocks.
     pub fn load_if_compiled(
         sandbox: &Sandbox,
         bytes: &[u8],
@@ -73,8 +74,8 @@ impl Code {
     }
 
     /// `previous` is the plugin's version before this one, and counts only if it has the same
-    /// `concurrency`. It is returned if the file is unchanged. Otherwise the two versions share their
-    /// permits, so that `concurrency` holds while both run.
+    /// `concurrency`. It is returned if the file is unchanged. Otherwise the two versions share
+    /// their permits, so that `concurrency` holds while both run.
     pub fn new(
         sandbox: &Sandbox,
         compiled: Arc<Compiled>,

@@ -14,6 +14,9 @@ const MAX_TABLES_PER_INSTANCE: u32 = 16;
 /// instance. Each memory takes 4 GiB of address space.
 const POOLED_MEMORIES_PER_INSTANCE: u32 = 2;
 const POOLED_TABLES_PER_INSTANCE: u32 = 4;
+/// An ended instance leaves some of its memory resident, for the next instance of the same code.
+/// Beyond this many such slots, other code takes them over, so idle plugins do not each keep one.
+const MAX_WARM_SLOTS: u32 = 32;
 const MAX_MODULES_PER_INSTANCE: u32 = 128;
 pub(super) const MAX_TABLE_ELEMENTS: usize = 200_000;
 
@@ -30,7 +33,8 @@ pub fn shared() -> Result<&'static Engine, String> {
 fn start() -> wasmtime::Result<Engine> {
     let base_config = || {
         let mut config = Config::new();
-        // Only a native debugger reads the unwind tables, and loading them would make them resident.
+        // Only a native debugger reads the unwind tables, and loading them would make them
+        // resident.
         config
             .epoch_interruption(true)
             .wasm_memory64(false)
@@ -121,6 +125,7 @@ fn pool_config() -> PoolingAllocationConfig {
         .table_elements(MAX_TABLE_ELEMENTS)
         .linear_memory_keep_resident(resident_bytes)
         .table_keep_resident(64 << 10)
+        .max_unused_warm_slots(MAX_WARM_SLOTS)
         .pagemap_scan(Enabled::Auto);
     pool
 }

@@ -46,8 +46,8 @@ impl MemoryLimiter {
         }
     }
 
-    /// Waits until the pool lets the instance have `bytes` in all. The wait is not the plugin's fault,
-    /// so it does not count towards the timeout, and if it fails, the task is held.
+    /// Waits until the pool lets the instance have `bytes` in all. The wait is not the plugin's
+    /// fault, so it does not count towards the timeout, and if it fails, the task is held.
     pub(super) async fn reserve(&mut self, bytes: usize) -> Result<()> {
         if self.lease.try_grow_to(bytes) {
             return Ok(());

@@ -1,8 +1,8 @@
 //! `limits.plugin_memory`: the memory that all instances share.
 //!
 //! An instance takes memory as it grows, and waits if there is none. Runs that are all half grown
-//! could wait for each other for ever, so a part of the pool is a reserve. One waiting run at a time
-//! gets the reserve, which lets it finish. The rest of the pool is the common part.
+//! could wait for each other for ever, so a part of the pool is a reserve. One waiting run at a
+//! time gets the reserve, which lets it finish. The rest of the pool is the common part.
 //!
 //! Memory is shared between users. A user is one partner on one plugin.
 //!
@@ -223,8 +223,8 @@ impl State {
             .expect("a user is kept for as long as it has a lease")
     }
 
-    /// An instance counts as at least one part in [`MAX_INSTANCES`] of the pool. The engine's pool of
-    /// instances can then never run out.
+    /// An instance counts as at least one part in [`MAX_INSTANCES`] of the pool. The engine's pool
+    /// of instances can then never run out.
     fn request(&self, lease: &Lease, bytes: usize) -> Request {
         let bytes = bytes.max(self.capacity.div_ceil(MAX_INSTANCES as usize));
         Request {
@@ -327,8 +327,9 @@ impl State {
         true
     }
 
-    /// The holder of the reserve needs more than is free, which takes a plugin whose `memory` is over
-    /// half of the pool. If every run that has memory is waiting too, the youngest must give way.
+    /// The holder of the reserve needs more than is free, which takes a plugin whose `memory` is
+    /// over half of the pool. If every run that has memory is waiting too, the youngest must give
+    /// way.
     fn make_way(&mut self) {
         let waiting: Vec<_> = self
             .requests()

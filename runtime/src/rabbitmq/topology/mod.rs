@@ -61,8 +61,8 @@ impl Topology {
         self.declare_unless_done_since(config, queue, None).await
     }
 
-    /// Does what [`Self::declare`] does, but skips the output queues that are known already. There can be
-    /// one for each of a thousand partners.
+    /// Does what [`Self::declare`] does, but skips the output queues that are known already. There
+    /// can be one for each of a thousand partners.
     pub async fn declare_additions(
         &self,
         config: &Config,

@@ -31,9 +31,11 @@ const MAX_CONCURRENT_WRITES: usize = 8;
 const MAX_RETRIES: usize = 2;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A probe writes only this often, because a versioned bucket keeps every write. In between it reads.
+/// A probe writes only this often, because a versioned bucket keeps every write. In between it
+/// reads.
 const PROBE_WRITE_INTERVAL: Duration = Duration::from_secs(3600);
-/// No batch has this many letters of one name, so a server that goes on saying "conflict" is failing.
+/// No batch has this many letters of one name, so a server that goes on saying "conflict" is
+/// failing.
 const MAX_COPIES: u32 = 300;
 const MAX_ERROR_BYTES: usize = 600;
 

@@ -62,7 +62,8 @@ impl Batch {
 }
 
 impl NewName {
-    /// Nothing is ever overwritten. If a name is taken, the next copy gets `-2`, then `-3`, and so on.
+    /// Nothing is ever overwritten. If a name is taken, the next copy gets `-2`, then `-3`, and so
+    /// on.
     pub fn of_copy(&self, copy: u32) -> String {
         let Self { stem, extension } = self;
         if copy == 1 {

@@ -9,7 +9,8 @@ use std::{
 use super::{bucket::Bucket, files::has_archive_name, folder::Folder, new_file::Batch};
 use crate::{config::ArchivePath, model::Message, supervisor::off_thread};
 
-/// A file stays in this folder until it is complete. The check that the archive is writable uses it too.
+/// A file stays in this folder until it is complete. The check that the archive is writable uses it
+/// too.
 pub(super) const DRAFTS_FOLDER: &str = ".drafts";
 
 /// The place that holds an archive's files.
@@ -44,8 +45,8 @@ impl Storage {
         })
     }
 
-    /// Returns the name within the archive for `given`, which is such a name or a whole path or URL.
-    /// Returns `None` if it would lead out of the archive.
+    /// Returns the name within the archive for `given`, which is such a name or a whole path or
+    /// URL. Returns `None` if it would lead out of the archive.
     pub fn name_within(&self, given: &str) -> Option<String> {
         let within = given
             .strip_prefix(&self.path.join(""))
@@ -56,8 +57,8 @@ impl Storage {
             .then(|| within.to_owned())
     }
 
-    /// Returns whether a file that cannot be read means that the whole archive is out of reach. In a
-    /// folder it is only that file's problem.
+    /// Returns whether a file that cannot be read means that the whole archive is out of reach. In
+    /// a folder it is only that file's problem.
     pub fn fails_as_a_whole(&self) -> bool {
         matches!(self.backend, Backend::Bucket(_))
     }
@@ -74,8 +75,8 @@ impl Storage {
         }
     }
 
-    /// Lists what is directly in a folder, in no order. The archive itself is `""`, and a folder that
-    /// does not exist has nothing.
+    /// Lists what is directly in a folder, in no order. The archive itself is `""`, and a folder
+    /// that does not exist has nothing.
     pub(super) async fn children(&self, name: String) -> io::Result<Vec<Child>> {
         match self.backend.clone() {
             Backend::Folder(folder) => off_thread(move || folder.children(&name)).await,

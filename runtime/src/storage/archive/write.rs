@@ -77,8 +77,8 @@ impl Writer {
             .map(|failure| failure.reason.clone())
     }
 
-    /// Archives `messages`, and returns the whole path or URL of each message's file. If this fails,
-    /// none of the messages counts as archived.
+    /// Archives `messages`, and returns the whole path or URL of each message's file. If this
+    /// fails, none of the messages counts as archived.
     pub async fn write(
         &self,
         queue: &Arc<Queue>,

@@ -71,8 +71,8 @@ impl Store {
         self.db.execute([insert.durable()]).await.map(drop)
     }
 
-    /// Lists the tokens that are neither revoked nor expired. Requests wait for this, so it does not
-    /// share the read connections with searches.
+    /// Lists the tokens that are neither revoked nor expired. Requests wait for this, so it does
+    /// not share the read connections with searches.
     pub async fn valid_tokens(&self, now: i64) -> Result<Vec<StoredToken>, StoreError> {
         let select = sql!(SELECT).append_with(
             "WHERE revoked_at IS NULL AND (expires_at IS NULL OR expires_at > ?)",
