@@ -95,11 +95,7 @@ impl Access {
     pub fn is_status_open(&self) -> bool {
         let config = self.config.get();
         config.admin.open_status.unwrap_or_else(|| {
-            let mut unusable_files = config
-                .files
-                .included
-                .iter()
-                .filter(|file| file.serving().is_none());
+            let mut unusable_files = config.files.unusable();
             let has_suspended_partner = unusable_files.any(|file| !file.contents.tokens.is_empty());
             !config.admin.has_partners() && !has_suspended_partner && !self.stored.has_partners()
         })

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 /// An address gets this many tries at once, and then one in each [`INTERVAL`].
 const BURST: u32 = 20;
 const INTERVAL: Duration = Duration::from_millis(200);
-/// A try whose turn is further off than this is refused without an answer.
+/// A try whose turn is further off than this is refused at once.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 /// Beyond this many addresses, all new ones share one limit.
 const MAX_ADDRESSES: usize = 10_000;

@@ -24,22 +24,23 @@ pub async fn live() -> impl IntoResponse {
 /// Answers 200 once the plugins are loaded and the consumers attached, or else 503 with the reason.
 #[utoipa::path(get, path = "/ready", security(()), responses((status = OK)))]
 pub async fn ready(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, ApiError> {
-    match host.unready() {
-        None => Ok(Json(json!({"status": "ready"}))),
-        Some(reason) => Err(ApiError::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "not_ready",
-            reason,
-        )),
-    }
+    probe_answer("ready", host.unready())
 }
 
 /// Answers 200 from the time that the host is first ready until it begins to stop, even while the
 /// broker is down. A load balancer that asks here keeps the dashboard reachable in an outage.
 #[utoipa::path(get, path = "/serving", security(()), responses((status = OK)))]
 pub async fn serving(State(host): State<Arc<Host>>) -> Result<impl IntoResponse, ApiError> {
-    match host.not_serving() {
-        None => Ok(Json(json!({"status": "serving"}))),
+    probe_answer("serving", host.not_serving())
+}
+
+/// Answers a probe with `status`, unless there is a reason to fail it.
+fn probe_answer(
+    status: &str,
+    reason: Option<&'static str>,
+) -> Result<Json<serde_json::Value>, ApiError> {
+    match reason {
+        None => Ok(Json(json!({"status": status}))),
         Some(reason) => Err(ApiError::new(
             StatusCode::SERVICE_UNAVAILABLE,
             "not_ready",

@@ -223,9 +223,7 @@ pub async fn revoke(
         ));
     }
 
-    let mut ids: Vec<_> = tokens.iter().map(|token| token.id.clone()).collect();
-    // In one order, two replicas cannot deadlock.
-    ids.sort();
+    let ids: Vec<_> = tokens.iter().map(|token| token.id.clone()).collect();
     host.access.stored.revoke(&ids).await?;
     for token in &tokens {
         audit(

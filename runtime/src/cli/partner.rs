@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::json;
 
-use super::{GlobalArgs, output, plugin::quote_for_shell};
+use super::{GlobalArgs, output, plugin::quote_for_shell, warn_of_unusable_files};
 use crate::{
     config::{Config, Draft, IncludedPath, Limits, Queue},
     model::text,
@@ -44,7 +44,9 @@ pub struct AddArgs {
 
 pub fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     let Command::Add(args) = command;
-    let config = global.load()?;
+    let draft = Draft::load(&global.location())?;
+    let config = draft.accept()?;
+    warn_of_unusable_files(&config);
     let stem = file_stem(&args.name)?;
     let file = choose_file(global, &config, &stem)?;
     let queue = choose_queue(&config, args.queue.as_deref())?;
@@ -57,7 +59,7 @@ pub fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
 
     // A running host must never see a file that is wrong or half written.
     ensure!(!file.path.exists(), "{} exists already", file.name);
-    if let Some(errors) = Draft::load(&global.location())?.errors_if_added(&file, &source) {
+    if let Some(errors) = draft.errors_if_added(&file, &source) {
         bail!("nothing was written, because the file would have errors: {errors}");
     }
     write_new(&file.path, &source).with_context(|| format!("cannot write {}", file.name))?;

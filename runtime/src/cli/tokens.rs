@@ -1,6 +1,6 @@
 //! `wharfage token` creates, lists and revokes API tokens, through a running host.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
     client::{Client, Reply, optional_cell, print_message, print_warning},
@@ -57,9 +57,8 @@ pub async fn execute(client: &Client, command: Command) -> Result<()> {
             partner,
             expires,
         } => {
-            let role = role
-                .or(partner.as_ref().map(|_| Role::Partner))
-                .context("give --role or --partner")?;
+            // The parser requires --role unless there is a --partner.
+            let role = role.unwrap_or(Role::Partner);
             let reply = client
                 .post(
                     &["tokens"],

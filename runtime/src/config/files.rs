@@ -28,6 +28,11 @@ impl Files {
         files.map(|file| (file.file.path.as_path(), file)).collect()
     }
 
+    /// Returns the included files that have no version in effect.
+    pub fn unusable(&self) -> impl Iterator<Item = &Included> {
+        self.included.iter().filter(|file| file.serving().is_none())
+    }
+
     /// Describes each file whose version in effect differs from that in `old`. No value is named.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
         let mut changes = Vec::new();

@@ -36,7 +36,6 @@ pub struct Included {
     /// The problems of the version on disk. If that version is not in effect and has no error, one
     /// of its plugins is still being compiled.
     pub report: Report,
-
     /// The plugin files and secret files that the version on disk names.
     pub(super) inputs: Vec<PathBuf>,
     /// Whether another file has one of its names, as happens when that file is copied.
@@ -172,7 +171,6 @@ impl Included {
             }),
             standing: Standing::Current,
             has_conflict: false,
-
             inputs,
             file,
         }

@@ -44,7 +44,8 @@ impl Term {
     }
 }
 
-/// Returns whether a value passes one field of a filter. A field that is not set lets any value pass.
+/// Returns whether a value passes one field of a filter. A field that is not set lets any value
+/// pass.
 pub fn passes_filter(wanted: &Option<String>, actual: Option<&str>) -> bool {
     wanted.is_none() || wanted.as_deref() == actual
 }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Error, Result, ensure};
 use futures_util::TryStreamExt;
 
+use super::cannot_read;
 use crate::{
     config::ArchivePath,
     storage::archive::{Record, Storage, files},
@@ -72,7 +73,7 @@ pub async fn find(storage: &Storage, name: &str) -> Result<Vec<Found>> {
         None => {
             let names = find_in_archive(storage, name)
                 .await
-                .with_context(|| format!("the archive at {} cannot be read", storage.path))?;
+                .with_context(|| cannot_read(&storage.path))?;
             names
                 .into_iter()
                 .map(|name| Found::Archived(storage.clone(), name))

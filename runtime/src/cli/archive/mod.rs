@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{GlobalArgs, audit_locally, client::cell, output};
 use crate::{
-    config::{Config, Queue},
+    config::{ArchivePath, Config, Queue},
     dlq::restored_copy,
     model::{
         Message, headers, millis, now_ms,
@@ -80,7 +80,8 @@ pub struct ListArgs {
 /// Runs a subcommand of `wharfage archive`.
 pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     let config = global.load()?;
-    let storage = Storage::open(&config.archive.path).with_context(|| cannot_read(&config))?;
+    let storage =
+        Storage::open(&config.archive.path).with_context(|| cannot_read(&config.archive.path))?;
     match command {
         Command::List(args) => list(global, &config, &storage, &args).await,
         Command::Show { file } => show(&storage, &file).await,
@@ -103,8 +104,8 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
     }
 }
 
-fn cannot_read(config: &Config) -> String {
-    format!("the archive at {} cannot be read", config.archive.path)
+fn cannot_read(path: &ArchivePath) -> String {
+    format!("the archive at {path} cannot be read")
 }
 
 async fn list(
@@ -160,7 +161,7 @@ async fn list_entries(config: &Config, storage: &Storage, args: &ListArgs) -> Re
         && let Some((read, name)) = recent
             .try_next()
             .await
-            .with_context(|| cannot_read(config))?
+            .with_context(|| cannot_read(&storage.path))?
     {
         let (record, contents) = match read {
             Ok(read) => read,

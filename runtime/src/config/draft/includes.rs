@@ -1,6 +1,10 @@
 //! Reads the included files into a draft, and decides which version of each is in effect.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+    sync::Arc,
+};
 
 use super::Draft;
 use crate::config::{
@@ -20,6 +24,20 @@ impl Draft {
         self.assemble(included);
     }
 
+    /// Returns the included files of the running host. At a start there are none.
+    fn running_files(&self) -> impl Iterator<Item = &Included> {
+        self.running
+            .iter()
+            .flat_map(|running| &running.files.included)
+    }
+
+    fn running_by_path(&self) -> HashMap<&Path, &Included> {
+        let running = self.running.as_ref();
+        running
+            .map(|running| running.files.included_by_path())
+            .unwrap_or_default()
+    }
+
     fn reject(&self, file: &mut Included, problems: Vec<Problem>) {
         if file.standing != Standing::Current {
             // These problems are in the last good version, whose lines the report does not have.
@@ -34,10 +52,7 @@ impl Draft {
         }
         file.report.extend(problems);
         file.standing = Standing::Unusable;
-        let running = self
-            .running
-            .iter()
-            .flat_map(|running| &running.files.included);
+        let running = self.running_files();
         let mut earlier = running.filter(|earlier| earlier.file == file.file);
         let Some(mut contents) = earlier.find_map(Included::serving).cloned() else {
             return;
@@ -63,11 +78,7 @@ impl Draft {
     pub(super) fn read_included(&mut self) {
         let paths = self.find_files();
         let main = &self.main.config;
-        let running = self
-            .running
-            .as_ref()
-            .map(|running| running.files.included_by_path());
-        let running = running.unwrap_or_default();
+        let running = self.running_by_path();
         let mut included = Vec::new();
         for path in paths {
             let earlier = running
@@ -94,10 +105,7 @@ impl Draft {
         let patterns = &self.main.config.include;
         let mut paths = find_included(patterns, &self.file);
         let found: HashSet<_> = paths.iter().map(|file| file.path.clone()).collect();
-        let running = self
-            .running
-            .iter()
-            .flat_map(|running| &running.files.included);
+        let running = self.running_files();
         let gone: Vec<_> = running
             .map(|known| known.file.clone())
             .filter(|known| !found.contains(&known.path))
@@ -180,11 +188,7 @@ impl Draft {
             &main.admin.tokens,
         );
 
-        let running = self
-            .running
-            .as_ref()
-            .map(|running| running.files.included_by_path());
-        let running = running.unwrap_or_default();
+        let running = self.running_by_path();
         let mut by_seniority: Vec<_> = included.iter_mut().collect();
         by_seniority.sort_by_cached_key(|file| {
             let earlier = running

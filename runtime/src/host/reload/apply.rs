@@ -162,11 +162,7 @@ fn log_warnings(draft: &Draft, old_config: &Config) {
 /// Brings back the tasks that were held for a file which has been mended or taken away.
 fn release_held_tasks(host: &Host, config: &Config, old_config: &Config) {
     let now = config.files.included_by_path();
-    let mut unusable_before = old_config
-        .files
-        .included
-        .iter()
-        .filter(|file| file.serving().is_none());
+    let mut unusable_before = old_config.files.unusable();
     if unusable_before.any(|old| {
         now.get(old.file.path.as_path())
             .is_none_or(|new| new.serving().is_some())

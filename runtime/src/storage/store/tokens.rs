@@ -90,6 +90,9 @@ impl Store {
     pub async fn revoke_tokens(&self, ids: &[String], now: i64) -> Result<(), StoreError> {
         let update =
             "UPDATE wharfage_tokens SET revoked_at = $1 WHERE id = $2 AND revoked_at IS NULL";
+        // Every replica locks the rows in the same order, so two cannot deadlock.
+        let mut ids = ids.to_vec();
+        ids.sort();
         let updates: Vec<_> = ids
             .iter()
             .map(|id| sql!(update, now, id.as_str()).durable())
