@@ -389,3 +389,52 @@ async fn the_reference_plugins_pass_their_own_cases() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_case_sets_the_clock_the_random_seed_and_the_properties() {
+    let rig = rig().await;
+    let body = format!(
+        "body = {{ type = 'TEST', report = '{}', calls = [{{ draw = 8 }}] }}",
+        rig.out
+    );
+    let run = |keys: &str| {
+        rig.write(
+            "tests.toml",
+            format!("[[cases]]\nname = 'a'\n{body}\n{keys}"),
+        );
+        let result: Value =
+            serde_json::from_str(&rig.run("plugin test --json", "").stdout).unwrap();
+        result["cases"][0].clone()
+    };
+    let seen = |keys: &str| run(keys)["report"]["publish"][0]["body"].take();
+    let drawn = |keys: &str| seen(keys)["answers"][0].take();
+
+    let fixed = drawn("now = 1970-01-02T01:00:00+01:00\nseed = 7");
+    assert_eq!(fixed[0], 86_400_000);
+    assert_eq!(drawn("now = '1970-01-02'\nseed = 7"), fixed);
+    assert_ne!(drawn("seed = 8")[1], fixed[1]);
+    assert_ne!(drawn("")[1], drawn("")[1]);
+
+    let properties = seen(
+        "properties = { message_id = 'm', priority = 3, routing-key = 'a.b', expiration = 9 }",
+    )["properties"]
+        .take();
+    for (name, value) in [
+        ("message-id", "m"),
+        ("priority", "3"),
+        ("routing-key", "a.b"),
+        ("expiration", "9"),
+    ] {
+        assert_eq!(properties[name], value);
+    }
+    for (keys, words) in [
+        ("now = 'noon'", "write a time after 1970"),
+        ("properties.replyto = 'a'", "there is no property"),
+        (
+            "properties.priority = 'high'",
+            "the property priority cannot be",
+        ),
+    ] {
+        assert_has(run(keys)["differences"].to_string(), words);
+    }
+}

@@ -1,7 +1,7 @@
 //! Tests that take a plugin from an empty folder to a message from the broker, in each language and
 //! with that language's real tools.
 
-use std::{path::Path, process::Command};
+use std::{ffi::OsStr, path::Path, process::Command};
 
 use crate::{manual::code_blocks, support::*};
 
@@ -12,27 +12,65 @@ static PICKING_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 /// succeeds with no warning, and returns all that it printed.
 #[track_caller]
 pub fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)]) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_wharfage"))
-        .args(arguments.split_whitespace())
-        .current_dir(folder)
-        .env("PATH", required_env("WHARFAGE_TEST_PLUGIN_PATH"))
-        .env("CARGO_TARGET_DIR", root().join("plugins/target"))
-        .env("XDG_CACHE_HOME", cache_folder())
-        .envs(variables.iter().copied())
-        .env_remove("SMTP_URL")
-        .output()
-        .unwrap();
-    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    let mut command = as_author(env!("CARGO_BIN_EXE_wharfage"), folder, arguments);
+    let (ok, printed) = finish(command.envs(variables.iter().copied()));
     assert!(
-        output.status.success() && !printed.to_lowercase().contains("warning"),
+        ok && !printed.to_lowercase().contains("warning"),
         "{arguments}:\n{printed}"
     );
     printed
 }
 
+/// Runs a command that must fail, as an author would, and returns all that it printed.
+#[track_caller]
+pub fn fail_as_author(folder: &Path, arguments: &str) -> String {
+    let (ok, printed) = finish(&mut as_author(
+        env!("CARGO_BIN_EXE_wharfage"),
+        folder,
+        arguments,
+    ));
+    assert!(!ok, "{arguments}:\n{printed}");
+    printed
+}
+
+/// Runs a plugin's unit tests with its language's own runner, and asserts that `count` pass.
+#[track_caller]
+pub fn run_unit_tests(folder: &Path, language: &str, count: usize) {
+    let mut command = match language {
+        "rust" => as_author("cargo", folder, "test --lib"),
+        "python" => as_author(folder.join(".venv/bin/pytest"), folder, ""),
+        _ => as_author("npm", folder, "test"),
+    };
+    let (ok, printed) = finish(command.env("NO_COLOR", "1"));
+    assert!(ok, "{printed}");
+    assert_has(printed, &format!(" {count} passed"));
+}
+
+pub fn as_author(program: impl AsRef<OsStr>, folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(program);
+    command
+        .args(arguments.split_whitespace())
+        .current_dir(folder)
+        .env("PATH", required_env("WHARFAGE_TEST_PLUGIN_PATH"))
+        .env("CARGO_TARGET_DIR", root().join("plugins/target"))
+        .env("XDG_CACHE_HOME", cache_folder())
+        .env_remove("SMTP_URL");
+    command
+}
+
+/// Runs a command to its end. Returns whether it succeeded, and all that it printed.
+fn finish(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    (output.status.success(), printed)
+}
+
 async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(language: &str) {
     let rig = Rig::new("").await;
-    for (kind, name, cases) in [("handler", "My Picker", 5), ("classifier", "judge", 3)] {
+    for (kind, name, cases, unit_tests) in [
+        ("handler", "My Picker", 5, 2),
+        ("classifier", "judge", 3, 1),
+    ] {
         let folder = rig.path(name);
         std::fs::create_dir(&folder).unwrap();
         run_as_author(
@@ -49,6 +87,16 @@ async fn a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue(languag
             run_as_author(&folder, "plugin inspect", &[]),
             &format!("exports       {kind}\n"),
         );
+        run_unit_tests(&folder, language, unit_tests);
+    }
+    if language == "ts" {
+        rig.write(
+            "My Picker/more.ts",
+            "import { skipped } from './sdk/index.js';\nskipped(7);\n",
+        );
+        let printed = fail_as_author(&rig.path("My Picker"), "plugin build");
+        assert_has(&printed, "more.ts(2,9): error TS2345");
+        assert_has(&printed, "its types do not check");
     }
     let overlay = "
         queues.tasks.name = '${Q}'
@@ -164,92 +212,10 @@ async fn new_plugins_in_python() {
     a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("python").await;
 }
 
+/// JavaScript's templates have the same source, and libraries.rs builds a plugin from them.
 #[tokio::test(flavor = "multi_thread")]
-async fn new_plugins_in_javascript() {
-    a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("js").await;
-}
-
-/// Builds and tests the plugin whose code is `source` in tests/careless, and returns its folder.
-fn careless_code_gets_clear_errors_and_fresh_random_numbers(
-    language: &str,
-    source: &str,
-) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    let run = |arguments: &str| run_as_author(folder.path(), arguments, &[]);
-    run(&format!("plugin new --lang {language} --name careless"));
-    for file in [source, "tests.toml"] {
-        std::fs::copy(
-            root().join("tests/careless").join(file),
-            folder.path().join(file),
-        )
-        .unwrap();
-    }
-    let config = folder.path().join("wharfage.toml");
-    std::fs::write(
-        &config,
-        std::fs::read_to_string(&config)
-            .unwrap()
-            .replace("# kv", "kv")
-            .replace("# http", "http"),
-    )
-    .unwrap();
-    run("plugin build");
-
-    assert_has(run("plugin test"), "2 passed");
-    std::fs::write(
-        folder.path().join("message.json"),
-        r#"{"type": "ORDER_PLACED", "do": "its own library"}"#,
-    )
-    .unwrap();
-    let random_number = || {
-        let mut outcome: Value =
-            serde_json::from_str(&run("plugin run message.json --json")).unwrap();
-        outcome["publish"][0]["body"].take()
-    };
-    assert_ne!(random_number(), random_number());
-    folder
-}
-
-#[test]
-fn careless_python() {
-    careless_code_gets_clear_errors_and_fresh_random_numbers("python", "app.py");
-}
-
-#[test]
-fn careless_javascript() {
-    let folder = careless_code_gets_clear_errors_and_fresh_random_numbers("js", "index.js");
-    std::fs::write(
-        folder.path().join("message.json"),
-        r#"{"type": "ORDER_PLACED", "do": "no await"}"#,
-    )
-    .unwrap();
-    let mut run = Command::new(env!("CARGO_BIN_EXE_wharfage"));
-    run.args(["plugin", "run", "--offline", "message.json"])
-        .current_dir(&folder)
-        .env("XDG_CACHE_HOME", cache_folder());
-    assert_has(
-        String::from_utf8(run.output().unwrap().stdout).unwrap(),
-        "await each one",
-    );
-
-    let read_wit = || std::fs::read(folder.path().join("sdk/wit/plugin.wit")).unwrap();
-    let wit_before = read_wit();
-    let source = std::fs::read_to_string(folder.path().join("index.js")).unwrap();
-    std::fs::write(
-        folder.path().join("index.js"),
-        format!("import fs from 'node:fs';\nglobalThis.fs = fs;\n{source}"),
-    )
-    .unwrap();
-    let built = Command::new(env!("CARGO_BIN_EXE_wharfage"))
-        .args(["plugin", "build"])
-        .current_dir(&folder)
-        .output();
-    assert_has(
-        String::from_utf8(built.unwrap().stderr).unwrap(),
-        "imports node:fs, which the sandbox does not have",
-    );
-    assert_eq!(read_wit(), wit_before);
-    assert!(!folder.path().join("sdk/wit/deps").exists());
+async fn new_plugins_in_typescript() {
+    a_new_handler_and_classifier_pass_their_tests_and_serve_a_queue("ts").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -369,4 +335,117 @@ async fn the_example_in_python() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_example_in_javascript() {
     the_example_passes_its_tests_and_uses_every_capability_for_real("js").await;
+}
+
+async fn the_catalogue_example_passes_its_tests_and_imports_from_a_partner(language: &str) {
+    let example = root().join("plugins/examples/catalogue");
+    let folder = example.join(language);
+    run_as_author(&folder, "plugin build", &[]);
+    assert_has(
+        run_as_author(&folder, "plugin test", &[]),
+        "2 passed, 0 failed",
+    );
+    run_unit_tests(&folder, language, if language == "ts" { 2 } else { 1 });
+
+    let api = MockHttpServer::start().await;
+    let downloads = MockHttpServer::start().await;
+    let catalogue = json!({"download": format!("{}/files/7", api.url)}).to_string();
+    api.answer(
+        "/token",
+        200,
+        &[],
+        json!({"access_token": "the-token", "expires_in": 3600}),
+    );
+    api.answer_bytes(
+        "/catalogues/spring",
+        200,
+        &[("content-encoding", "gzip")],
+        gzip(catalogue.as_bytes()),
+    );
+    api.answer(
+        "/files/7",
+        302,
+        &[("location", &format!("{}/7.zip", downloads.url))],
+        "",
+    );
+    downloads.answer_bytes(
+        "/7.zip",
+        200,
+        &[],
+        std::fs::read(example.join("prices.zip")).unwrap(),
+    );
+    let overlay = format!(
+        "databases.shop.migrations = '{0}/migrations'
+         plugins.catalogue.path = '{0}/{language}/catalogue.wasm'
+         plugins.reviewer.path = '${{PLUGIN_DIR}}/test_plugin.wasm'",
+        example.display()
+    );
+    let mut rig = Rig::shipped(
+        "plugins/examples/catalogue/wharfage.toml",
+        "imports",
+        &overlay,
+    )
+    .await;
+    let database = Database::new(Engine::Postgres, &rig).await;
+    rig.env.extend([
+        ("API_URL", api.url.clone()),
+        ("DOWNLOADS_URL", downloads.url.clone()),
+        ("SHOP_URL", database.url()),
+    ]);
+    let host = rig.start_for_commands().await;
+
+    let task = json!({"type": "IMPORT_CATALOGUE", "catalogue": "spring"}).to_string();
+    assert!(rig.run("publish imports --header partner=ACME", task).ok);
+
+    let held = host.wait_for("held", 1).await.remove(0);
+    assert_eq!(
+        [&held["task_type"], &held["partner"]],
+        ["REVIEW_IMPORT", "ACME"]
+    );
+    let scheduled = eventually("the follow-up's history", async || {
+        rig.json("tasks list reviews --state scheduled")["tasks"]
+            .get(0)
+            .cloned()
+    })
+    .await;
+    let due: jiff::Timestamp = scheduled["nextRunAt"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        (due.as_millisecond() - now_ms() + 1_800_000) / 3_600_000,
+        72
+    );
+    host.wait_for("done", 1).await;
+    assert_eq!(
+        database
+            .rows("SELECT name, cents FROM prices ORDER BY sku")
+            .await,
+        ["Rope, 10 m|1250", "Żagiel|89900"]
+    );
+    assert_eq!(
+        api.calls(),
+        ["POST /token", "GET /catalogues/spring", "GET /files/7"]
+    );
+    assert_eq!(
+        api.requests()[2].headers["authorization"],
+        "Bearer the-token"
+    );
+    assert!(
+        !downloads.requests()[0]
+            .headers
+            .contains_key("authorization")
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_catalogue_example_in_rust() {
+    the_catalogue_example_passes_its_tests_and_imports_from_a_partner("rust").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_catalogue_example_in_python() {
+    the_catalogue_example_passes_its_tests_and_imports_from_a_partner("python").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_catalogue_example_in_typescript() {
+    the_catalogue_example_passes_its_tests_and_imports_from_a_partner("ts").await;
 }

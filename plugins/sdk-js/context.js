@@ -3,9 +3,8 @@
 // These functions need no grant. `console` also writes to the host's log, and `Date` gives the
 // current time.
 
-import * as host from "wharfage:plugin/context@1.0.0";
-
 import { Failure } from "./failure.js";
+import * as host from "./host.js";
 
 /**
  * Writes a line to the host's log at the debug level.

@@ -1,12 +1,14 @@
 // Adapts a plugin's own functions to the `handler` and `classifier` exports of plugin.wit.
 
 import * as context from "./context.js";
+import { toFailure } from "./errors.js";
 import { Failure } from "./failure.js";
+import { transport } from "./fetch.js";
 import { Task } from "./task.js";
 import { millis } from "./values.js";
 
-/** @typedef {import("wharfage:plugin/types@1.0.0").Task} HostTask */
-/** @typedef {import("wharfage:plugin/types@1.0.0").Failure} HostFailure */
+/** @typedef {import("wharfage:plugin/types@1.1.0").Task} HostTask */
+/** @typedef {import("wharfage:plugin/types@1.1.0").Failure} HostFailure */
 
 /**
  * A result that a handler can return. Make one with `skipped` or `deferred`.
@@ -39,23 +41,6 @@ export const skipped = (reason) => ({ tag: "skipped", val: String(reason) });
  */
 export const deferred = (ms) => ({ tag: "deferred", val: millis(ms) ?? 0n });
 
-const originalFetch = globalThis.fetch;
-let pendingFetches = 0;
-
-/**
- * Wraps `fetch` to count the requests that have no response yet. Work that is still pending when a
- * handler returns is lost, as happens with `forEach(async …)`, so such a run must not succeed.
- */
-function countPendingFetches() {
-  pendingFetches = 0;
-  globalThis.fetch = (...request) => {
-    pendingFetches += 1;
-    return originalFetch(...request).finally(() => {
-      pendingFetches -= 1;
-    });
-  };
-}
-
 /**
  * Makes a handler from a function. Export the result from index.js under the name `handler`.
  *
@@ -72,12 +57,18 @@ function countPendingFetches() {
  */
 export function defineHandler(handle) {
   return {
-    /** @param {HostTask} task */
+    /**
+     * @param {HostTask} task
+     * @returns {Promise<Outcome | {tag: "done"}>}
+     */
     async handle(task) {
       try {
-        countPendingFetches();
+        const pendingBefore = transport.pending;
         const returned = await handle(new Task(task));
-        if (pendingFetches > 0) throw new Error("the handler returned before a fetch was answered; await each one");
+        // Work that is still pending is lost, as happens with `forEach(async …)`, so the run must fail.
+        if (transport.pending > pendingBefore) {
+          throw new Error("the handler returned before a fetch was answered; await each one");
+        }
         if (returned === undefined || returned === null) return { tag: "done" };
         if (returned.tag === "skipped" || returned.tag === "deferred") return returned;
 
@@ -129,7 +120,7 @@ export function defineClassifier(classify) {
  * @param {HostFailure} failure
  * @returns {Failure}
  */
-function fromHostFailure({ reason, category, code, retryAfterMs, details }) {
+export function fromHostFailure({ reason, category, code, retryAfterMs, details }) {
   return new Failure(reason, category, {
     code,
     retryAfterMs: retryAfterMs === undefined ? undefined : Number(retryAfterMs),
@@ -143,24 +134,6 @@ function fromHostFailure({ reason, category, code, retryAfterMs, details }) {
  * @returns {HostFailure}
  */
 function toHostFailure(error) {
-  if (error instanceof Failure) {
-    const { reason, category, code, retryAfterMs, details } = error;
-    return { reason, category, code, retryAfterMs: millis(retryAfterMs), details: Object.entries(details) };
-  }
-  const { name, message, stack = "" } = Object(error);
-  // The engine's `fetch` does not say why a request failed. The host knows the cause, and adds both
-  // the cause and the category to this failure.
-  if (String(message).startsWith("NetworkError")) return { reason: "fetch failed", code: "fetch", details: [] };
-
-  const reason = [String(error), ...functionNames(String(stack))].join("\n  at ");
-  return { reason, category: "processing", code: name, details: [] };
-}
-
-/**
- * Returns the names of the functions in a stack trace, whose lines have the form `name@location`.
- * @param {string} stack
- */
-function functionNames(stack) {
-  const names = stack.split("\n").map((frame) => frame.split("@")[0]);
-  return names.filter(Boolean);
+  const { reason, category, code, retryAfterMs, details } = toFailure(error);
+  return { reason, category, code, retryAfterMs: millis(retryAfterMs), details: Object.entries(details) };
 }

@@ -27,8 +27,8 @@ const CATEGORY_BY_KIND = {
  * The error that a handler throws to fail its task. The category decides whether the host retries
  * the task or makes it a dead letter.
  *
- * Any other error fails the task as `processing`, except that the host chooses the category for a
- * network error from `fetch`.
+ * Any other error fails the task as `processing`, with these exceptions. A schema's error is
+ * `validation`. A request's error, from `fetch`, axios or ky, has the category that suits its cause.
  *
  * @example
  * throw new Failure("the quantity is negative", "validation", { code: "negative_quantity" });

@@ -1,8 +1,7 @@
 // Reads files from the folders that the plugin's `allow.files` setting mounts.
 
-import * as host from "wharfage:plugin/files@1.0.0";
-
 import { call } from "./failure.js";
+import * as host from "./host.js";
 
 const CHUNK_BYTES = 256 * 1024;
 

@@ -1,7 +1,7 @@
 // Helps a plugin to check the responses that it gets from `fetch`.
 //
-// `fetch` can reach only the addresses that the plugin's `allow.http` setting grants, and it does
-// not follow redirects.
+// `fetch` can reach only the addresses that the plugin's `allow.http` setting grants. That
+// also holds for each redirect that it follows.
 
 import { Failure } from "./failure.js";
 
@@ -11,7 +11,7 @@ const MAX_EXCERPT_LENGTH = 300;
 /**
  * Returns the wait that a response's Retry-After header asks for, in milliseconds. The header can
  * hold seconds or a date. The result is undefined if the header is missing or cannot be read.
- * @param {Response} response
+ * @param {{headers: Headers}} response
  * @returns {number | undefined}
  */
 export function retryAfter({ headers }) {
@@ -44,11 +44,19 @@ export async function ok(fetched) {
   const response = await fetched;
   if (response.ok) return response;
 
+  throw failureFor(response, await response.text());
+}
+
+/**
+ * Returns the failure that `ok` throws for a response that has this body.
+ * @param {{status: number, headers: Headers}} response
+ * @param {string} body
+ */
+export function failureFor(response, body) {
   const { status } = response;
-  const body = await response.text();
   const excerpt = body.slice(0, MAX_EXCERPT_LENGTH).replace(/\s+/g, " ").trim();
   const reason = excerpt ? `HTTP ${status}: ${excerpt}` : `HTTP ${status}`;
-  throw new Failure(reason, categoryOf(status), {
+  return new Failure(reason, categoryOf(status), {
     code: `http_${status}`,
     retryAfterMs: retryAfter(response),
     details: { status },

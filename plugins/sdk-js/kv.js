@@ -2,9 +2,8 @@
 //
 // Keys are private to the plugin and to the task's partner. A call that fails throws a `HostError`.
 
-import * as host from "wharfage:plugin/kv@1.0.0";
-
 import { call } from "./failure.js";
+import * as host from "./host.js";
 import { bytes, millis } from "./values.js";
 
 /**

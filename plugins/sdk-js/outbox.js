@@ -1,19 +1,38 @@
-// Sends messages and mail to the destinations that `allow.publish` and `allow.mail` grant.
+// Sends messages, replies and mail, which `allow.publish`, `allow.reply` and `allow.mail` grant.
 //
 // The host holds them until the handler has succeeded, and sends nothing if the handler fails.
 
-import * as host from "wharfage:plugin/outbox@1.0.0";
-
 import { call } from "./failure.js";
-import { bytes } from "./values.js";
+import * as host from "./host.js";
+import { bytes, millis } from "./values.js";
+
+const JSON_PROPERTIES = { "content-type": "application/json" };
 
 /**
  * Sends `value` to a queue as JSON. The message leaves only after the handler has succeeded.
  * @param {string} queue
  * @param {unknown} value
+ * @param {object} [options]
+ * @param {number} [options.delayMs] The message's task starts only after this long. The queue must
+ *   then be one that the host consumes.
  */
-export function send(queue, value) {
-  publish({ routingKey: queue, body: JSON.stringify(value), properties: { "content-type": "application/json" } });
+export function send(queue, value, { delayMs } = {}) {
+  publish({ routingKey: queue, body: JSON.stringify(value), properties: JSON_PROPERTIES, delayMs });
+}
+
+/**
+ * Answers the caller that the task's `reply-to` property names, once the handler has succeeded. The
+ * reply has the task's `correlation-id`, and is dropped if the caller has gone.
+ * @param {unknown} value A Uint8Array is sent as it is, and any other value as JSON.
+ * @param {object} [options]
+ * @param {Record<string, string>} [options.properties]
+ * @param {Record<string, string>} [options.headers]
+ */
+export function reply(value, { properties = {}, headers = {} } = {}) {
+  const isJson = !(value instanceof Uint8Array);
+  const body = bytes(isJson ? JSON.stringify(value) : value);
+  const allProperties = isJson ? { ...JSON_PROPERTIES, ...properties } : properties;
+  call(() => host.reply(Object.entries(allProperties), Object.entries(headers), body));
 }
 
 /**
@@ -26,8 +45,9 @@ export function send(queue, value) {
  * @param {Record<string, string>} [message.properties] These are AMQP properties, such as
  *   `content-type`, `correlation-id` and `type`.
  * @param {Record<string, string>} [message.headers]
+ * @param {number} [message.delayMs] This is as for `send`.
  */
-export function publish({ exchange = "", routingKey, body, properties = {}, headers = {} }) {
+export function publish({ exchange = "", routingKey, body, properties = {}, headers = {}, delayMs }) {
   const message = {
     exchange,
     routingKey,
@@ -35,7 +55,8 @@ export function publish({ exchange = "", routingKey, body, properties = {}, head
     headers: Object.entries(headers),
     body: bytes(body),
   };
-  call(() => host.publish(message));
+  const delay = millis(delayMs);
+  call(() => (delay === undefined ? host.publish(message) : host.publishDelayed(message, delay)));
 }
 
 /**

@@ -2,9 +2,9 @@
 //
 // A run has one transaction in each database, which the host commits only if the task succeeds.
 
-import * as host from "wharfage:plugin/sql@1.0.0";
-
 import { HostError, call } from "./failure.js";
+import * as host from "./host.js";
+import { fromSqlValue, toSqlValue } from "./sql-values.js";
 
 /** Every SQLSTATE that starts with these digits is a "data exception". */
 const DATA_EXCEPTION_CLASS = "22";
@@ -66,49 +66,5 @@ function callDatabase(hostCall) {
       if (error.kind === "invalid" && !error.code?.startsWith(DATA_EXCEPTION_CLASS)) error.category = "processing";
     }
     throw error;
-  }
-}
-
-/**
- * @param {unknown} param
- * @returns {host.Value}
- */
-function toSqlValue(param) {
-  if (param === null || param === undefined) return { tag: "null" };
-  if (typeof param === "string") return { tag: "text", val: param };
-  if (typeof param === "boolean") return { tag: "boolean", val: param };
-  if (typeof param === "number" && !Number.isSafeInteger(param)) return { tag: "real", val: param };
-  if (typeof param === "number" || typeof param === "bigint") {
-    const integer = BigInt(param);
-    const fitsIn64Bits = BigInt.asIntN(64, integer) === integer;
-    return fitsIn64Bits ? { tag: "integer", val: integer } : { tag: "decimal", val: String(integer) };
-  }
-  if (param instanceof Uint8Array) return { tag: "blob", val: param };
-  if (param instanceof Date) return { tag: "timestamp", val: param.toISOString() };
-  return { tag: "json", val: JSON.stringify(param, bigintAsString) };
-}
-
-/**
- * A replacer for `JSON.stringify`, which would otherwise throw on a bigint.
- * @param {string} _key
- * @param {unknown} value
- */
-function bigintAsString(_key, value) {
-  return typeof value === "bigint" ? String(value) : value;
-}
-
-/** @param {host.Value} value */
-function fromSqlValue(value) {
-  switch (value.tag) {
-    case "null":
-      return null;
-    case "integer":
-      return Number.isSafeInteger(Number(value.val)) ? Number(value.val) : value.val;
-    case "timestamp":
-      return new Date(value.val);
-    case "json":
-      return JSON.parse(value.val);
-    default:
-      return value.val;
   }
 }

@@ -1,5 +1,6 @@
 // The task that the host passes to a handler or a classifier.
 
+import { describeIssues } from "./errors.js";
 import { Failure } from "./failure.js";
 
 /**
@@ -17,7 +18,7 @@ export class Task {
   /** @type {any} */
   #parsedBody;
 
-  /** @param {import("wharfage:plugin/types@1.0.0").Task} task */
+  /** @param {import("wharfage:plugin/types@1.1.0").Task} task */
   constructor(task) {
     /**
      * The task's id. It is the same on every attempt, so you can use it as an idempotency key.
@@ -84,6 +85,25 @@ export class Task {
     } catch (error) {
       throw invalidMessage(Object(error).message);
     }
+  }
+
+  /**
+   * Returns the JSON body, after checking it with a schema of zod, valibot or any other library that
+   * follows Standard Schema.
+   *
+   * @example
+   * const order = task.parse(z.object({ id: z.string() }));
+   *
+   * @template Output
+   * @param {{"~standard": {validate(value: unknown): any, types?: {output: Output}}}} schema
+   * @returns {Output}
+   * @throws {Failure} The category is `validation` if the body does not fit. The reason names the fields.
+   */
+  parse(schema) {
+    const result = schema["~standard"].validate(this.json());
+    if (result instanceof Promise) throw new TypeError("task.parse needs a schema that is not async");
+    if (result.issues) throw invalidMessage(describeIssues(result.issues));
+    return result.value;
   }
 
   /**

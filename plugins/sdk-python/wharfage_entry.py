@@ -13,6 +13,7 @@ import pkgutil
 # plugin has no files to import from, so they are imported here, while it is being built.
 LAZY_MODULES = [
     "_strptime",
+    "netrc",
     "email.generator",
     "email.parser",
     "email.policy",

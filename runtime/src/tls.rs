@@ -54,8 +54,8 @@ pub struct Verifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// Returns a configuration that trusts only the system's authorities. It is for plugins' requests,
-/// which have no TLS files.
+/// Returns a configuration that trusts only the system's authorities. It is for clients that
+/// have no TLS files.
 pub fn public_client_config() -> Result<ClientConfig, String> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

@@ -4,9 +4,10 @@ import datetime
 import io
 import json
 import logging
-import random
 import zipfile
 from xml.dom import minidom
+
+import libraries
 
 from wharfage import Failure, context, kv, outbox
 
@@ -24,4 +25,6 @@ def handle(task):
         case "its own library":
             zipfile.ZipFile(packed := io.BytesIO(), "w").writestr("a", minidom.parseString("<a/>").toxml())
             datetime.datetime.strptime("2026".encode("utf-16-le").decode("utf-16-le"), "%Y")
-            outbox.send("picking", random.random() + len(packed.getvalue()))
+            outbox.send("picking", len(packed.getvalue()) > 0)
+        case name:
+            getattr(libraries, name)(task)

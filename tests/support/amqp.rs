@@ -47,6 +47,24 @@ impl Amqp {
         })
     }
 
+    /// Publishes a request as an RPC client that uses RabbitMQ's direct reply-to, and returns the
+    /// body of its reply.
+    pub async fn call_directly(&self, queue: &str, body: &[u8]) -> Vec<u8> {
+        const DIRECT: &str = "amq.rabbitmq.reply-to";
+        let options = lapin::options::BasicConsumeOptions {
+            no_ack: true,
+            ..Default::default()
+        };
+        let consuming =
+            self.channel
+                .basic_consume(DIRECT.into(), "".into(), options, FieldTable::default());
+        let mut replies = consuming.await.unwrap();
+        let properties = BasicProperties::default().with_reply_to(DIRECT.into());
+        self.publish_to("", queue, body, properties).await;
+        let reply = tokio::time::timeout(super::WAIT_TIMEOUT, replies.next()).await;
+        reply.unwrap().unwrap().unwrap().data
+    }
+
     /// Waits for a lock as another replica would, and returns the connection that holds it. A lock
     /// is an exclusive queue, so closing the connection releases it.
     pub async fn acquire_lock(url: &str, lock: &str) -> Self {

@@ -19,6 +19,7 @@ mod server;
 mod sqlserver;
 mod wait;
 mod web;
+mod web_fronts;
 
 use std::{
     io::Read,
@@ -43,10 +44,11 @@ pub use mailpit::mails_to;
 pub use proxy::Proxy;
 pub use rig::Rig;
 pub use serde_json::{Value, json};
-pub use server::{PrivateServer, free_port};
+pub use server::{PrivateServer, free_port, signal};
 pub use sqlserver::SqlServerDatabase;
 pub use wait::{WAIT_TIMEOUT, eventually, wait_for_count, wait_until, wait_with_progress};
 pub use web::MockHttpServer;
+pub use web_fronts::{HttpProxy, with_mutual_tls};
 
 /// The API token of the admin `ops`, in every rig's configuration.
 pub const ADMIN: &str = "admin-token";

@@ -32,7 +32,7 @@ struct Shared {
 struct MockResponse {
     status: u16,
     headers: Vec<(&'static str, String)>,
-    body: String,
+    body: Vec<u8>,
 }
 
 /// A request that the server has received.
@@ -79,6 +79,17 @@ impl MockHttpServer {
         headers: &[(&'static str, &str)],
         body: impl ToString,
     ) {
+        self.answer_bytes(path, status, headers, body.to_string().into_bytes());
+    }
+
+    /// Does the same as [`answer`](Self::answer), with a body that need not be text.
+    pub fn answer_bytes(
+        &self,
+        path: &str,
+        status: u16,
+        headers: &[(&'static str, &str)],
+        body: Vec<u8>,
+    ) {
         let headers = headers
             .iter()
             .map(|(name, value)| (*name, value.to_string()))
@@ -86,7 +97,7 @@ impl MockHttpServer {
         let response = MockResponse {
             status,
             headers,
-            body: body.to_string(),
+            body,
         };
         let mut shared = self.shared.lock();
         let responses = shared.responses.entry(path.to_owned()).or_default();
@@ -121,7 +132,7 @@ impl MockResponse {
         Self {
             status,
             headers: Vec::new(),
-            body: String::new(),
+            body: Vec::new(),
         }
     }
 }
@@ -145,7 +156,7 @@ async fn serve(
     uri: Uri,
     headers: HeaderMap,
     body: axum::body::Bytes,
-) -> Response<String> {
+) -> Response<axum::body::Body> {
     let is_gzip = headers
         .get("content-encoding")
         .is_some_and(|encoding| encoding == "gzip");
@@ -173,5 +184,5 @@ async fn serve(
     for (name, value) in response.headers {
         builder = builder.header(name, value);
     }
-    builder.body(response.body).unwrap()
+    builder.body(response.body.into()).unwrap()
 }

@@ -8,6 +8,7 @@ A plugin's app.py defines a handler, a classifier or both. Neither function can 
   to the host.
 
 Each capability has a module in this package: `context`, `files`, `http`, `kv`, `outbox` and `sql`.
+The module `testing` has a fake host for unit tests.
 
 Put every import at the top of a file, because nothing can be imported once the plugin is built.
 """

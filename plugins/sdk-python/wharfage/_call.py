@@ -1,41 +1,47 @@
 """The steps around a call into app.py, which the handler and the classifier share."""
 
+import functools
 import importlib
+import importlib.util
 import inspect
 import logging
 import os
 import random
 import sys
-import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from typing import cast
 
 from wit_world.imports import types
 
-from . import context
+from . import _clients, _host, _late_imports, _temporary_files
+from ._imports import explain_import_error
+from ._logging import HostLogHandler
 from ._task import Task
+from ._wit_context import WitContext
 
-MAX_CAUSE_DEPTH = 5
+# `wharfage plugin build` shows the line that has this mark, in place of a long traceback.
+EXPLANATION_MARK = "wharfage-explanation: "
 
+if importlib.util.find_spec("wit_world.imports.http"):
+    from ._wit import WitHost
 
-class HostLogHandler(logging.Handler):
-    """Sends the records of the `logging` module to the host's log."""
+    real_host: _host.Host = WitHost()
+else:
+    real_host = cast(_host.Host, WitContext())
 
-    def emit(self, record: logging.LogRecord) -> None:
-        message = self.format(record)
-        if record.levelno >= logging.ERROR:
-            context.error(message)
-        elif record.levelno >= logging.WARNING:
-            context.warn(message)
-        elif record.levelno >= logging.INFO:
-            context.info(message)
-        else:
-            context.debug(message)
+_temporary_files.install()
+for owner, attribute, value in _clients.patches():
+    setattr(owner, attribute, value)
+# httpx logs each request's whole URL at the info level, and a URL can hold a secret.
+logging.getLogger("httpx").setLevel(logging.WARNING)
 
 
 def begin_run(task: types.Task) -> Task:
     """Prepares the interpreter for a run, and returns the task in the form that app.py receives."""
+    _host.current = real_host
+    _temporary_files.begin_run()
+    _clients.begin_run()
     # Every instance starts from the same snapshot, which includes the random generator's state.
     random.seed(os.urandom(16))
     # Logging cannot be set up earlier, because the host cannot be called during the plugin's build.
@@ -65,33 +71,21 @@ def flush_output() -> None:
     sys.stderr.flush()
 
 
-def describe_exception(error: BaseException, depth: int = 0) -> str:
-    """Formats an exception, its stack frames (innermost first) and its causes.
-
-    The frames quote no code, because a built plugin has no source files. `depth` is the exception's
-    position in the chain of causes.
-    """
-    headline = f"{type(error).__name__}: {error}"
-    if isinstance(error, ImportError) or type(error).__name__ == "ZoneInfoNotFoundError":
-        headline += " (a built plugin has no files: load it at the top of app.py)"
-
-    frames = list(traceback.walk_tb(error.__traceback__))
-    if depth == 0:
-        # The outermost frame is the SDK's own call into app.py.
-        frames = frames[1:]
-
-    lines = [headline]
-    for frame, line_number in reversed(frames):
-        file_name = os.path.basename(frame.f_code.co_filename)
-        lines.append(f"  at {frame.f_code.co_name} ({file_name}:{line_number})")
-    if error.__cause__ and depth < MAX_CAUSE_DEPTH:
-        lines.append(f"caused by {describe_exception(error.__cause__, depth + 1)}")
-    return "\n".join(lines)
+@functools.cache
+def load_app() -> object:
+    try:
+        app = importlib.import_module("app")
+    except Exception as error:
+        if explanation := explain_import_error(error):
+            print(EXPLANATION_MARK + explanation, file=sys.stderr)
+        raise
+    _late_imports.keep_sources()
+    return app
 
 
 def load_app_function(name: str) -> Callable[..., object]:
     """Imports app.py, and returns its function of this name."""
-    function = getattr(importlib.import_module("app"), name, None)
+    function = getattr(load_app(), name, None)
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise TypeError(f"app.py needs `def {name}`, without async")
     return cast(Callable[..., object], function)

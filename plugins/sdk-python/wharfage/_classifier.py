@@ -6,6 +6,7 @@ from wit_world.exports import classifier
 from wit_world.imports import types
 
 from . import _call, context
+from ._exceptions import describe_exception
 from ._failure import Failure
 from ._task import Verdict
 from ._values import to_millis, to_optional_text, to_text
@@ -21,7 +22,7 @@ class Classifier:
         try:
             return to_host_verdict(app_classify(_call.begin_run(task), app_failure))
         except Exception as error:
-            context.error(_call.describe_exception(error))
+            context.error(describe_exception(error))
             raise
         finally:
             _call.flush_output()

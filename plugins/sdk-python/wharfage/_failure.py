@@ -1,17 +1,11 @@
 """The exceptions that fail a task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
-from typing import Literal, ParamSpec, TypeVar, cast
-
-from componentize_py_types import Err
-from wit_world.imports import types
+from typing import Literal
 
 Kind = Literal["denied", "not_found", "invalid", "conflict", "unavailable", "timed_out", "over_limit", "other"]
 """The kind of a `HostError`. The enum `error-kind` in plugin.wit explains each kind."""
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # A kind that is not listed here is `processing`.
 CATEGORY_BY_KIND: Mapping[Kind, str] = {
@@ -72,15 +66,6 @@ class HostError(Failure):
     SQL errors differ, as `sql.execute` describes.
     """
 
-    def __init__(self, kind: Kind, reason: str, code: str | None) -> None:
+    def __init__(self, kind: Kind, reason: str, code: str | None = None) -> None:
         super().__init__(reason, CATEGORY_BY_KIND.get(kind, "processing"), code=code or kind)
         self.kind = kind
-
-
-def call_host(function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-    """Calls a function of the host, and raises a `HostError` if the host returns an error."""
-    try:
-        return function(*args, **kwargs)
-    except Err as raised:
-        error: types.HostError = raised.value
-    raise HostError(cast(Kind, error.kind.name.lower()), error.message, error.code)

@@ -4,6 +4,7 @@ from componentize_py_types import Err
 from wit_world.imports import types
 
 from . import _call
+from ._exceptions import to_failure
 from ._failure import Failure
 from ._task import Deferred, Skipped
 from ._values import to_fields, to_millis, to_optional_text, to_text
@@ -17,10 +18,8 @@ class Handler:
     def handle(self, task: types.Task) -> types.Outcome:
         try:
             return to_host_outcome(app_handle(_call.begin_run(task)))
-        except Failure as raised:
-            failure = raised
         except Exception as error:  # noqa: BLE001
-            failure = Failure(_call.describe_exception(error), "processing", code=type(error).__name__)
+            failure = to_failure(error)
         finally:
             _call.flush_output()
         raise Err(to_host_failure(failure))

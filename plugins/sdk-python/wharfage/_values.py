@@ -3,8 +3,13 @@
 The bindings would crash the plugin if they were given a value of any other type.
 """
 
+import dataclasses
+import json
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from uuid import UUID
 
 
 def to_text(value: object) -> str:
@@ -41,3 +46,21 @@ def to_millis(duration: timedelta | float | None) -> int | None:
     if not isinstance(duration, timedelta):
         duration = timedelta(seconds=duration)
     return max(0, duration // timedelta(milliseconds=1))
+
+
+def to_json(value: object) -> bytes:
+    """Writes a value as JSON, even if it holds some of the common types that `json` refuses."""
+    return json.dumps(value, allow_nan=False, default=to_json_type).encode()
+
+
+def to_json_type(value: object) -> object:
+    """Converts a value to one that JSON has a type for. A `Decimal` becomes text, which is exact."""
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal | UUID):
+        return str(value)
+    if isinstance(value, Enum):
+        return value.value
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON; convert it to a dict, a list or text")

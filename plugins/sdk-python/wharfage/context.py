@@ -5,30 +5,29 @@ These functions need no grant. `print` and `logging` also write to the host's lo
 
 from datetime import UTC, datetime
 
-from wit_world.imports import context
-
 from ._failure import Failure
+from ._host import host
 from ._values import to_text
 
 
 def debug(message: object) -> None:
     """Writes a line to the host's log at the debug level."""
-    context.log(context.Level.DEBUG, to_text(message))
+    host().log("debug", to_text(message))
 
 
 def info(message: object) -> None:
     """Writes a line to the host's log at the info level."""
-    context.log(context.Level.INFO, to_text(message))
+    host().log("info", to_text(message))
 
 
 def warn(message: object) -> None:
     """Writes a line to the host's log at the warn level."""
-    context.log(context.Level.WARN, to_text(message))
+    host().log("warn", to_text(message))
 
 
 def error(message: object) -> None:
     """Writes a line to the host's log at the error level. This does not fail the task."""
-    context.log(context.Level.ERROR, to_text(message))
+    host().log("error", to_text(message))
 
 
 def setting(name: str) -> str | None:
@@ -36,7 +35,7 @@ def setting(name: str) -> str | None:
 
     A value that is not a string in the configuration is returned as JSON text.
     """
-    return context.setting(to_text(name))
+    return host().setting(to_text(name))
 
 
 def required(name: str) -> str:
@@ -51,7 +50,7 @@ def required(name: str) -> str:
 
 def now() -> datetime:
     """Returns the host's current time, in UTC."""
-    return datetime.fromtimestamp(context.now_ms() / 1000, UTC)
+    return datetime.fromtimestamp(host().now_ms() / 1000, UTC)
 
 
 def stage(name: str) -> None:
@@ -59,7 +58,7 @@ def stage(name: str) -> None:
 
     A task has a tracker if its route sets `track`.
     """
-    context.stage(to_text(name))
+    host().set_stage(to_text(name))
 
 
 def annotate(name: str, value: object) -> None:
@@ -67,4 +66,4 @@ def annotate(name: str, value: object) -> None:
 
     A task has a tracker if its route sets `track`. The value is stored as text.
     """
-    context.annotate(to_text(name), to_text(value))
+    host().annotate(to_text(name), to_text(value))

@@ -6,9 +6,7 @@ folder. A file that does not exist raises a `HostError` whose category is `trans
 
 from collections.abc import Iterator
 
-from wit_world.imports import files
-
-from ._failure import call_host
+from ._host import host
 from ._values import to_text
 
 CHUNK = 256 * 1024
@@ -17,13 +15,13 @@ CHUNK = 256 * 1024
 
 def size(mount: str, path: str) -> int:
     """Returns the size of a file in bytes."""
-    return call_host(files.size, to_text(mount), to_text(path))
+    return host().file_size(to_text(mount), to_text(path))
 
 
 def chunks(mount: str, path: str) -> Iterator[bytes]:
     """Reads a file one chunk at a time, so that it does not have to fit in the plugin's memory."""
     offset = 0
-    while chunk := call_host(files.read, to_text(mount), to_text(path), offset, CHUNK):
+    while chunk := host().read_file(to_text(mount), to_text(path), offset, CHUNK):
         offset += len(chunk)
         yield chunk
 

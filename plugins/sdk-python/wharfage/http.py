@@ -1,6 +1,8 @@
 """Sends HTTP requests to the addresses that the plugin's `allow.http` setting grants.
 
 A request is sent at once, and it is not undone if the task then fails.
+
+`urllib.request`, `requests` and `httpx` also go through the host, under the same grants.
 """
 
 import json as jsonlib
@@ -10,11 +12,10 @@ from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from wit_world.imports import http
-
-from . import context
-from ._failure import Failure, call_host
-from ._values import to_bytes, to_fields, to_millis, to_text
+from . import _transport, context
+from ._failure import Failure
+from ._host import Request
+from ._values import to_bytes, to_fields, to_json, to_millis, to_text
 
 # A failure's reason quotes at most this many characters of the response's body.
 _MAX_EXCERPT_LENGTH = 300
@@ -87,35 +88,43 @@ def request(
     body: bytes | str = b"",
     json: object = None,
     timeout: timedelta | None = None,
+    follow_redirects: bool = False,
 ) -> Response:
-    """Sends a request, and returns the response whatever its status. Redirects are not followed.
+    """Sends a request, and returns the response whatever its status.
+
+    With `follow_redirects`, up to 20 redirects are followed. Each URL must be granted. A header that
+    looks like a credential, such as `Authorization` or `X-Api-Key`, is not sent on to another
+    scheme, host or port.
 
     If `json` is given, it is sent in place of `body`, and the content type defaults to
     application/json. Raises a `HostError` if the request is not allowed or gets no response.
     """
     request_headers = {name.lower(): value for name, value in to_fields(headers)}
     if json is not None:
-        body = jsonlib.dumps(json, allow_nan=False).encode()
+        body = to_json(json)
         request_headers.setdefault("content-type", "application/json")
-    host_request = http.Request(
+    host_request = Request(
         method=to_text(method),
         url=to_text(url),
-        headers=to_fields(request_headers),
+        headers=request_headers,
         body=to_bytes(body),
         timeout_ms=to_millis(timeout),
     )
-    response = call_host(http.send, host_request)
-    return Response(response.status, dict(response.headers), response.body)
+    send = _transport.follow_redirects if follow_redirects else _transport.send
+    status, response_headers, response_body = send(host_request)
+    return Response(status, dict(response_headers), response_body)
 
 
-def get(url: str, *, headers: Mapping[str, str] | None = None) -> Response:
+def get(url: str, *, headers: Mapping[str, str] | None = None, follow_redirects: bool = False) -> Response:
     """Sends a GET request, and returns the response whatever its status."""
-    return request("GET", url, headers=headers)
+    return request("GET", url, headers=headers, follow_redirects=follow_redirects)
 
 
-def post(url: str, json: object, *, headers: Mapping[str, str] | None = None) -> Response:
+def post(
+    url: str, json: object, *, headers: Mapping[str, str] | None = None, follow_redirects: bool = False
+) -> Response:
     """Sends a POST request with a JSON body, and returns the response whatever its status."""
-    return request("POST", url, headers=headers, json=json)
+    return request("POST", url, headers=headers, json=json, follow_redirects=follow_redirects)
 
 
 def _category_of(status: int) -> str:

@@ -5,15 +5,13 @@ Keys are private to the plugin and to the task's partner. A call that fails rais
 
 from datetime import timedelta
 
-from wit_world.imports import kv
-
-from ._failure import call_host
+from ._host import host
 from ._values import to_bytes, to_millis, to_text
 
 
 def get(key: str) -> bytes | None:
     """Returns a key's value, or None if the key is not set."""
-    return call_host(kv.get, to_text(key))
+    return host().get_key(to_text(key))
 
 
 def set(key: str, value: bytes | str, ttl: timedelta | None = None) -> None:
@@ -21,12 +19,12 @@ def set(key: str, value: bytes | str, ttl: timedelta | None = None) -> None:
 
     This run sees the new value at once, but it is stored only if the task succeeds.
     """
-    call_host(kv.set, to_text(key), to_bytes(value), to_millis(ttl))
+    host().set_key(to_text(key), to_bytes(value), to_millis(ttl))
 
 
 def delete(key: str) -> None:
     """Deletes a key. The deletion is stored only if the task succeeds."""
-    call_host(kv.delete, to_text(key))
+    host().delete_key(to_text(key))
 
 
 def swap(key: str, expected: bytes | str | None, value: bytes | str, ttl: timedelta | None = None) -> bool:
@@ -38,4 +36,4 @@ def swap(key: str, expected: bytes | str | None, value: bytes | str, ttl: timede
     Use it to record something that has already happened elsewhere, such as the rotation of a token.
     """
     expected_bytes = None if expected is None else to_bytes(expected)
-    return call_host(kv.swap, to_text(key), expected_bytes, to_bytes(value), to_millis(ttl))
+    return host().swap_key(to_text(key), expected_bytes, to_bytes(value), to_millis(ttl))

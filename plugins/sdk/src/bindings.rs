@@ -6,6 +6,7 @@
 
 wit_bindgen::generate!({
     world: "task-handler",
+    additional_derives: [PartialEq],
     pub_export_macro: true,
     export_macro_name: "export_handler",
     default_bindings_module: "wharfage_sdk::bindings",
@@ -19,24 +20,8 @@ pub mod classifying {
         export_macro_name: "export_classifier",
         default_bindings_module: "wharfage_sdk::bindings::classifying",
         with: {
-            "wharfage:plugin/types@1.0.0": crate::bindings::wharfage::plugin::types,
-            "wharfage:plugin/context@1.0.0": crate::bindings::wharfage::plugin::context,
+            "wharfage:plugin/types@1.1.0": crate::bindings::wharfage::plugin::types,
+            "wharfage:plugin/context@1.1.0": crate::bindings::wharfage::plugin::context,
         },
-    });
-}
-
-/// The one function of WASI that the SDK uses. Every host has offered it, so a plugin that calls it
-/// needs no newer host.
-pub mod randomness {
-    wit_bindgen::generate!({
-        inline: "
-            package wharfage:sdk;
-            world randomness { import wasi:random/random@0.2.0; }
-            package wasi:random@0.2.0 {
-                interface random { get-random-bytes: func(len: u64) -> list<u8>; }
-            }
-        ",
-        path: [],
-        generate_all,
     });
 }

@@ -7,19 +7,15 @@ use std::{
 
 use serde::de::DeserializeOwned;
 
-pub use crate::bindings::wharfage::plugin::context::{Level, annotate, now_ms, setting, stage};
-use crate::{
-    Failure, Result,
-    bindings::{randomness::wasi::random::random, wharfage::plugin::context},
+use crate::{Failure, Result, host::context};
+pub use crate::{
+    bindings::wharfage::plugin::context::Level,
+    host::context::{annotate, now_ms, setting, stage},
 };
 
 /// Writes a line to the host's log, or to standard error in a native test.
 pub fn log(level: Level, message: impl Display) {
-    if cfg!(target_family = "wasm") {
-        context::log(level, &message.to_string());
-    } else {
-        eprintln!("{level:?}: {message}");
-    }
+    context::log(level, &message.to_string());
 }
 
 /// Logs at [`Level::Debug`].
@@ -83,8 +79,21 @@ pub fn now() -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_millis(now_ms())
 }
 
+/// Returns the current time for `chrono`. Use this in place of `Utc::now`.
+#[cfg(feature = "chrono")]
+pub fn now_chrono() -> chrono::DateTime<chrono::Utc> {
+    now().into()
+}
+
+/// Returns the current time for `jiff`. Use this in place of `Timestamp::now` and `ZonedDateTime::now`.
+#[cfg(feature = "jiff")]
+pub fn now_jiff() -> jiff::Timestamp {
+    jiff::Timestamp::UNIX_EPOCH + Duration::from_millis(now_ms())
+}
+
 /// Returns up to 1 MiB of random bytes, which are fit for keys and nonces. A replay of a failed run
 /// gets the same bytes as that run did.
 pub fn random_bytes(count: usize) -> Vec<u8> {
-    random::get_random_bytes(count as u64)
+    assert!(count <= 1 << 20, "random_bytes returns at most 1 MiB");
+    context::random_bytes(count as u32)
 }

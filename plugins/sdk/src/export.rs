@@ -87,7 +87,7 @@ pub fn handle<T: Input, O: Into<Outcome>>(
     task: &Task,
     function: impl FnOnce(&Task, T) -> Result<O>,
 ) -> Result<types::Outcome, types::Failure> {
-    log_panics();
+    set_up_logging();
     let input = T::from_task(task)?;
     let outcome: Outcome = function(task, input)?.into();
     Ok(outcome.into())
@@ -99,23 +99,31 @@ pub fn classify(
     failure: types::Failure,
     function: impl FnOnce(&Task, &Failure) -> Option<Verdict>,
 ) -> Option<classifier::Verdict> {
-    log_panics();
+    set_up_logging();
     let failure = crate::failure::from_host(failure);
     function(task, &failure).map(Into::into)
 }
 
-/// Installs a panic hook that writes to the host's log, because `wasm32-unknown-unknown` has no
-/// standard error. The host copies the logged line into the dead letter.
-fn log_panics() {
-    static HOOK: std::sync::Once = std::sync::Once::new();
-    HOOK.call_once(|| {
-        std::panic::set_hook(Box::new(|panic| {
-            let location = panic
-                .location()
-                .map(ToString::to_string)
-                .unwrap_or_default();
-            let message = panic.payload_as_str().unwrap_or("(no message)");
-            context::error(format!("panicked at {location}: {message}"));
-        }));
+/// Sends panics, and the macros of `log` and `tracing`, to the host's log.
+pub(crate) fn set_up_logging() {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| {
+        #[cfg(feature = "log")]
+        crate::logger::install();
+        // A native test must keep the hook with which its runner reports a failed assertion.
+        if cfg!(target_family = "wasm") {
+            std::panic::set_hook(Box::new(log_panic));
+        }
     });
+}
+
+/// Logs a panic, because `wasm32-unknown-unknown` has no standard error. The host copies the logged
+/// line into the dead letter.
+fn log_panic(panic: &std::panic::PanicHookInfo) {
+    let location = panic
+        .location()
+        .map(ToString::to_string)
+        .unwrap_or_default();
+    let message = panic.payload_as_str().unwrap_or("(no message)");
+    context::error(format!("panicked at {location}: {message}"));
 }

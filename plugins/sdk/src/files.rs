@@ -5,7 +5,7 @@
 
 use std::io::{self, BufReader, Read};
 
-use crate::{HostError, bindings::wharfage::plugin::files};
+use crate::{HostError, host::files};
 
 /// The number of bytes to ask the host for at a time. It is large because a call into the host
 /// costs far more than the bytes that it carries.

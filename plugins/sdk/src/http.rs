@@ -10,7 +10,7 @@
 //!
 //! A request is sent at once, and is not undone if the task then fails. A task can run more than
 //! once, so give an [idempotency key](Request::idempotency_key) to a request that changes anything.
-//! The host does not follow redirects.
+//! To follow redirects, send it with [`Request::follow_redirects`].
 
 use std::time::{Duration, SystemTime};
 
@@ -18,10 +18,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 pub use crate::bindings::wharfage::plugin::http::{Request, Response};
-use crate::{
-    Failure, HostError, Outcome, Result, bindings::wharfage::plugin::http, category, context,
-    task::to_millis,
-};
+use crate::{Failure, HostError, Outcome, Result, category, context, host::http, task::to_millis};
 
 /// The characters to percent-encode, which are all but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
@@ -128,7 +125,7 @@ impl Request {
     /// Sends the request, and waits for the whole response.
     ///
     /// The result is `Ok` whatever the response's status. To fail on a status such as 500, call
-    /// [`Response::error_for_status`].
+    /// [`Response::error_for_status`]. A redirect is returned, and not followed.
     pub fn send(&self) -> Result<Response, HostError> {
         http::send(self)
     }
@@ -201,7 +198,7 @@ impl Response {
     /// | --- | --- |
     /// | 408, 425, 429 | `transient` |
     /// | 401, 403, 5xx | `partner_api` |
-    /// | 3xx, since the host does not follow redirects | `partner_api` |
+    /// | 3xx, which is a redirect that was not followed | `partner_api` |
     /// | any other 4xx | `validation` |
     ///
     /// The failure has a code such as `http_503`, and a detail named `status`. Its reason quotes
@@ -214,7 +211,7 @@ impl Response {
             401 => (category::PARTNER_API, "authentication failed"),
             403 => (category::PARTNER_API, "access is forbidden"),
             400..=499 => (category::VALIDATION, "the request was refused"),
-            300..=399 => (category::PARTNER_API, "redirects are not followed"),
+            300..=399 => (category::PARTNER_API, "the redirect was not followed"),
             _ => (category::PARTNER_API, "the server failed"),
         };
         let excerpt = self.body_excerpt();

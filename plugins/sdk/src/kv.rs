@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use crate::bindings::wharfage::plugin::kv::{delete, get};
-use crate::{Failure, HostError, Result, bindings::wharfage::plugin::kv, task::to_millis};
+pub use crate::host::kv::{delete, get};
+use crate::{Failure, HostError, Result, host::kv, task::to_millis};
 
 /// Sets a key. The key expires after `ttl`, or never if `ttl` is `None`.
 ///

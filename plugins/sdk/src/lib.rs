@@ -43,8 +43,10 @@
 //! | [`http`] | Send HTTP requests | `allow.http` |
 //! | [`kv`] | Keep values from one message to the next | `allow.kv` |
 //! | [`mail`] | Send mail | `allow.mail` |
-//! | [`outbox`] | Publish messages | `allow.publish` |
+//! | [`outbox`] | Publish messages, and reply to a caller | `allow.publish`, `allow.reply` |
 //! | [`sql`] | Query and change databases | `allow.sql` |
+//!
+//! In `cargo test`, the module `testing` has a fake host that answers these calls.
 
 #![warn(missing_docs)]
 
@@ -57,13 +59,21 @@ pub mod context;
 pub mod export;
 mod failure;
 pub mod files;
+mod host;
 pub mod http;
 mod id;
 pub mod kv;
+#[cfg(feature = "log")]
+mod logger;
 pub mod mail;
 pub mod outbox;
+#[cfg(all(feature = "getrandom", target_family = "wasm", target_os = "unknown"))]
+mod randomness;
+mod redirect;
 pub mod sql;
 mod task;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 mod verdict;
 
 pub use bindings::wharfage::plugin::types::{ErrorKind, HostError, Task};

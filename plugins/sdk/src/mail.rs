@@ -3,7 +3,7 @@
 //! The host keeps the mail until the handler has succeeded. If the handler fails, nothing is sent.
 
 pub use crate::bindings::wharfage::plugin::outbox::{Attachment, Email};
-use crate::{HostError, bindings::wharfage::plugin::outbox};
+use crate::{HostError, host::outbox};
 
 impl Email {
     /// Makes a plain-text mail to one address.

@@ -24,7 +24,7 @@ use serde::{
 use serde_json::Value as Json;
 
 pub use crate::bindings::wharfage::plugin::sql::{Rows, Value};
-use crate::{ErrorKind, Failure, HostError, Result, bindings::wharfage::plugin::sql, category};
+use crate::{ErrorKind, Failure, HostError, Result, category, host::sql};
 
 /// Lists the values for a statement's parameters `$1`, `$2` and so on.
 ///

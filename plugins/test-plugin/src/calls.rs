@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use wharfage_sdk::{Failure, Result, http, kv, mail::Email, sql};
+use wharfage_sdk::{Failure, Result, context, http, kv, mail::Email, sql};
 
 /// One call to a capability. In JSON, the values of a tuple variant are an array.
 #[derive(Deserialize)]
@@ -20,6 +20,11 @@ pub enum Call {
     },
     /// Sends a GET to a URL, and fails unless the response's status is a success.
     Fetch(String),
+    /// `[url, headers]` sends a GET and follows its redirects. It answers with the last response's
+    /// status, headers and size, and the start of its body.
+    Follow(String, Vec<(String, String)>),
+    /// Answers with the time in milliseconds, and this many random bytes.
+    Draw(usize),
     /// Reads a key.
     Get(String),
     /// `[key, value, ttl_ms]` sets a key.
@@ -61,6 +66,20 @@ impl Call {
                 json!([response.status, response.text()])
             }
             Self::Fetch(url) => json!(http::get(url).send()?.error_for_status()?.status),
+            Self::Follow(url, headers) => {
+                let response = http::Request {
+                    headers,
+                    ..http::get(url)
+                }
+                .follow_redirects()?;
+                json!({
+                    "status": response.status,
+                    "headers": crate::to_object(&response.headers),
+                    "size": response.body.len(),
+                    "start": String::from_iter(response.text().chars().take(100)),
+                })
+            }
+            Self::Draw(count) => json!([context::now_ms(), context::random_bytes(count)]),
             Self::Get(key) => json!(kv::get(&key)?.map(String::from_utf8).transpose()?),
             Self::Set(key, value, ttl_ms) => {
                 kv::set(&key, value, ttl_ms.map(Duration::from_millis))?;

@@ -35,6 +35,8 @@ struct Script {
     /// Publishes a report of what this run saw to this queue.
     report: Option<String>,
     publish: Vec<Publish>,
+    /// Sends this to the task's caller.
+    reply: Option<Value>,
     crash: Option<Crash>,
     /// `[delay_ms, until_ms]` defers the task by the delay, until that time since the Unix epoch.
     defer: Option<(u64, u64)>,
@@ -53,6 +55,9 @@ struct Publish {
     headers: Vec<(String, String)>,
     /// Makes the body this many zero bytes. By default, the body is a copy of the task's body.
     zeros: Option<usize>,
+    /// Makes the body this JSON.
+    json: Option<Value>,
+    delay_ms: Option<u64>,
 }
 
 /// A way to crash.
@@ -171,7 +176,13 @@ fn run_script(task: &Task, script: Script) -> Result<Outcome> {
         outbox::send(queue, &report)?;
     }
     for publish in script.publish {
-        publish.into_message(task).publish()?;
+        match publish.delay_ms.map(Duration::from_millis) {
+            Some(delay) => publish.into_message(task).publish_after(delay)?,
+            None => publish.into_message(task).publish()?,
+        }
+    }
+    if let Some(value) = &script.reply {
+        outbox::reply(value)?;
     }
     if let Some(how) = script.crash {
         crash(how);
@@ -193,9 +204,10 @@ impl Publish {
     fn into_message(self, task: &Task) -> outbox::Message {
         let mut message = outbox::Message::to_exchange(&self.exchange, &self.to);
         message.headers = self.headers;
-        message.body = match self.zeros {
-            Some(size) => vec![0; size],
-            None => task.body.clone(),
+        message.body = match (self.zeros, self.json) {
+            (Some(size), _) => vec![0; size],
+            (None, Some(json)) => json.to_string().into_bytes(),
+            (None, None) => task.body.clone(),
         };
         message
     }

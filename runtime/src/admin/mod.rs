@@ -18,6 +18,7 @@ mod keys;
 mod letters;
 mod logs;
 mod overview;
+mod plugin_configuration;
 mod plugin_details;
 mod plugin_lock;
 mod plugins;
@@ -160,6 +161,7 @@ fn partner_routes() -> ApiRouter {
         .routes(routes!(logs::list))
         .routes(routes!(plugins::list))
         .routes(routes!(plugins::show))
+        .routes(routes!(plugin_configuration::show))
         .routes(routes!(plugins::push))
         .routes(routes!(plugins::trial))
         .routes(routes!(plugins::promote))

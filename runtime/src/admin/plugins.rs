@@ -34,7 +34,7 @@ const MAX_TRIAL_LETTERS: u32 = 5000;
 const MAX_LABEL_BYTES: usize = 100;
 
 /// The plugin that the path's `{plugin}` names. A plugin that the caller may not see is unknown.
-pub struct PathPlugin(Arc<Plugin>);
+pub struct PathPlugin(pub Arc<Plugin>);
 
 impl FromRequestParts<Arc<Host>> for PathPlugin {
     type Rejection = ApiError;

@@ -219,11 +219,15 @@ pub fn main() -> ExitCode {
     let Err(error) = execute(Cli::parse()) else {
         return ExitCode::SUCCESS;
     };
+    print_error(&error);
+    ExitCode::FAILURE
+}
+
+fn print_error(error: &anyhow::Error) {
     match error.downcast_ref::<Report>() {
         Some(report) => eprintln!("{report}"),
-        None => eprintln!("error: {}", text::printable(&text::causes(&*error))),
+        None => eprintln!("error: {}", text::printable(&text::causes(&**error))),
     }
-    ExitCode::FAILURE
 }
 
 fn execute(cli: Cli) -> Result<()> {

@@ -127,7 +127,12 @@ impl Included {
         let (document, syntax_errors) = DeTable::parse_recoverable(&source);
         let reader = Reader::new(environment, file.path.with_file_name(""));
         let root = reader.root(document.get_ref(), KEYS);
-        let plugins = plugins::read(&root.section("plugins"), &main.databases, &main.mail);
+        let plugins = plugins::read(
+            &root.section("plugins"),
+            &main.databases,
+            &main.mail,
+            main.proxy.as_ref(),
+        );
         let mut usable_plugins = main.plugins.clone();
         usable_plugins.extend(plugins.clone());
         let routes = routes::read(

@@ -83,7 +83,8 @@ pub(super) const KEYS: &[Key] = &[
         .description("The longest wait that a plugin may ask for before a retry."),
     Key::new("delay", Kind::Duration)
         .default("30d")
-        .description("How far in the future a message's `not_before_from` time may be."),
+        .description("How far in the future a message's `not_before_from` time may be, and the longest delay \
+             that a plugin may give a message."),
     Key::new("slot_wait", Kind::Duration)
         .default("10m")
         .description(

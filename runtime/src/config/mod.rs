@@ -43,6 +43,7 @@ mod oidc;
 mod patterns;
 mod plugins;
 mod problem;
+mod proxy;
 mod queue_checks;
 mod queues;
 mod rate;
@@ -95,6 +96,7 @@ pub use oidc::Oidc;
 pub use patterns::Pattern;
 pub use plugins::{Plugin, Settings};
 pub use problem::{Problem, Span};
+pub use proxy::Proxy;
 pub use queue_checks::illegal_queue_name;
 pub use queues::{Queue, QueueKind, Unmatched};
 pub use rate::Rate;
@@ -117,6 +119,7 @@ pub mod reading {
         item::Item,
         key::{Key, Kind},
         section::Section,
+        tls::{CA_FILE, CERT_FILE, KEY_FILE},
     };
 }
 
@@ -136,6 +139,8 @@ const KEYS: &[Key] = &[
         .description("Where the host keeps compiled plugins."),
     Key::new("mail", Kind::Table(mail::KEYS))
         .description("The mail server, for alerts and for plugins."),
+    Key::new("proxy", Kind::Table(proxy::KEYS))
+        .description("The HTTP proxy through which plugins' requests leave."),
     Key::new("alerts", Kind::Table(alerts::KEYS))
         .description("Who is told about problems, and when."),
     Key::new("dlq", Kind::Table(dlq::KEYS)).description("The automatic handling of dead letters."),
@@ -170,6 +175,7 @@ pub struct Config {
     pub cache: PathBuf,
     pub archive: Archive,
     pub mail: Mail,
+    pub proxy: Option<Proxy>,
     pub alerts: Alerts,
     pub dlq: Dlq,
     pub limits: Limits,
@@ -197,7 +203,8 @@ impl Config {
         let (store, retention) = store::read(&root.section("store"));
         let databases = databases::read(&root.section("databases"), &store);
         let mut queues = queues::read(&root.section("queues"));
-        let plugins = plugins::read(&root.section("plugins"), &databases, &mail);
+        let proxy = Proxy::read(&root.section("proxy"));
+        let plugins = plugins::read(&root.section("plugins"), &databases, &mail, proxy.as_ref());
         let routes = routes::read(root, "", &queues, &plugins);
         for queue in &mut queues {
             Arc::make_mut(queue).wait_delays = merge::wait_delays(queue, &routes, &categories);
@@ -219,6 +226,7 @@ impl Config {
             retention,
             databases,
             mail,
+            proxy,
             limits,
             categories,
             queues,

@@ -1,6 +1,6 @@
 //! The patterns by which a category is found in a failure's reason.
 
-use std::ops::RangeInclusive;
+use std::{fmt, ops::RangeInclusive};
 
 /// Something to look for in a failure's reason.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +26,17 @@ impl Pattern {
         match self {
             Self::Text(text) => reason.contains(text),
             Self::Numbers(range) => whole_numbers(reason).any(|number| range.contains(&number)),
+        }
+    }
+}
+
+/// Writes the pattern as a configuration would.
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Text(text) => f.write_str(text),
+            Self::Numbers(range) if range.start() == range.end() => write!(f, "{}", range.start()),
+            Self::Numbers(range) => write!(f, "{}-{}", range.start(), range.end()),
         }
     }
 }

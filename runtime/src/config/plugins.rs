@@ -3,12 +3,15 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use super::{
-    Databases, Mail, Secret, Span,
+    Databases, Mail, Proxy, Secret, Span,
     item::Item,
     key::{GIB, Key, Kind, MIB},
     section::Section,
 };
-use crate::{model::text, plugins::capabilities::Grants};
+use crate::{
+    model::text,
+    plugins::capabilities::{Grants, http::HttpSettings},
+};
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("path", Kind::Path)
@@ -44,6 +47,9 @@ pub(super) const KEYS: &[Key] = &[
     ),
     Key::new("allow", Kind::Table(Grants::KEYS))
         .description("What the plugin may reach. Everything else is denied."),
+    Key::new("http", Kind::Table(HttpSettings::KEYS)).description(
+        "The certificates and credentials that the host adds to the plugin's requests.",
+    ),
 ];
 
 /// Settings as a plugin reads them. A string is unchanged, and any other value is JSON.
@@ -67,6 +73,7 @@ pub struct Plugin {
     pub settings: Settings,
     pub secrets: BTreeMap<String, Secret>,
     pub allow: Grants,
+    pub http: Arc<HttpSettings>,
 }
 
 impl Plugin {
@@ -75,13 +82,19 @@ impl Plugin {
         self.owner.is_none() || self.owner.as_deref() == partner
     }
 
-    fn read(name: &str, section: &Section, databases: &Databases, mail: &Mail) -> Self {
+    fn read(
+        name: &str,
+        section: &Section,
+        databases: &Databases,
+        mail: &Mail,
+        proxy: Option<&Proxy>,
+    ) -> Self {
         let path = section.get("path");
         let span = match &path {
             Some(item) => item.span.clone(),
             None => section.span.clone(),
         };
-        Self {
+        let mut plugin = Self {
             name: name.to_owned(),
             span,
             path: path.and_then(|item| item.path()),
@@ -95,7 +108,11 @@ impl Plugin {
             record: section.read_or_default("record", Item::flag),
             settings: read_settings(&section.section("settings")),
             allow: Grants::read(&section.section("allow"), databases, mail),
-        }
+            http: Arc::default(),
+        };
+        let http = HttpSettings::read(&section.section("http"), &plugin.allow.http, proxy);
+        plugin.http = Arc::new(http);
+        plugin
     }
 }
 
@@ -103,10 +120,11 @@ pub(super) fn read(
     section: &Section,
     databases: &Databases,
     mail: &Mail,
+    proxy: Option<&Proxy>,
 ) -> BTreeMap<String, Arc<Plugin>> {
     let mut plugins = BTreeMap::new();
     for (name, item) in section.entries() {
-        let plugin = Plugin::read(name, &item.section(), databases, mail);
+        let plugin = Plugin::read(name, &item.section(), databases, mail, proxy);
         plugins.insert(name.to_owned(), Arc::new(plugin));
     }
     plugins

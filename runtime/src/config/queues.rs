@@ -158,6 +158,14 @@ impl Queue {
         format!("{}.retry.{}", self.name, text::duration(delay))
     }
 
+    /// Returns whether `name` is this queue, or one of its dead-letter, archive and wait queues.
+    pub fn owns(&self, name: &str) -> bool {
+        let after_own_name = name.strip_prefix(&self.name);
+        after_own_name.is_some_and(|rest| rest.is_empty() || rest.starts_with(".retry."))
+            || name == self.dead_letter_queue
+            || name == self.archive_queue
+    }
+
     /// Reads a message's task type and partner with this queue's selectors.
     pub fn identify(&self, view: &View) -> Identity {
         let partner_from = self.partner_from.as_ref();

@@ -6,13 +6,13 @@ use super::{
     section::Section,
 };
 
-pub(super) const CA_FILE: Key = Key::new("ca_file", Kind::Path)
+pub const CA_FILE: Key = Key::new("ca_file", Kind::Path)
     .description("A PEM file of certificates to trust, in addition to the system's.");
-pub(super) const CERT_FILE: Key = Key::new("cert_file", Kind::Path).description(
+pub const CERT_FILE: Key = Key::new("cert_file", Kind::Path).description(
     "A PEM file with the host's client certificate, for a server that asks for one. It needs \
      `key_file`.",
 );
-pub(super) const KEY_FILE: Key = Key::new("key_file", Kind::Path)
+pub const KEY_FILE: Key = Key::new("key_file", Kind::Path)
     .description("A PEM file with the private key of `cert_file`. It must not be encrypted.");
 
 /// The contents of a client's TLS files, as PEM.
@@ -25,7 +25,7 @@ pub struct TlsFiles {
 }
 
 impl TlsFiles {
-    pub(super) fn read(section: &Section) -> Self {
+    pub fn read(section: &Section) -> Self {
         Self {
             identity: read_identity(section),
             ca: read_ca(section),

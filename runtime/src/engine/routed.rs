@@ -71,15 +71,20 @@ impl Facts {
             .and_then(|at| view.select(at));
         let needs_labels =
             queue.history.record == RecordedTasks::All || has_been_here_before(view.message);
+        let timing = Timing::read(queue, view, config.limits.delay);
+        let is_keyless = timing
+            .as_ref()
+            .is_ok_and(|timing| timing.waits_outside_its_key(queue));
+        let order_by = queue.order_by.as_ref().filter(|_| !is_keyless);
         Self {
             labels: needs_labels.then(|| queue.read_labels(view)),
             event_time: event_time.and_then(|written| parse_time(written.trim())),
             id,
             identity,
             is_json: view.json.is_ok(),
-            key: queue.order_by.as_ref().and_then(|key| view.select(key)),
+            key: order_by.and_then(|key| view.select(key)),
             routing,
-            timing: Timing::read(queue, view, config.limits.delay),
+            timing,
             tracker,
         }
     }

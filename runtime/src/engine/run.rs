@@ -181,6 +181,7 @@ async fn run_version(
 pub fn invocation<'a>(admitted: &Admitted, ports: &impl Ports, task: &'a Task) -> Invocation<'a> {
     Invocation {
         task,
+        config: admitted.routed.config.clone(),
         settings: ports.settings(admitted.route),
         observer: ports.observer(),
         connections: admitted.connections.clone(),

@@ -1,4 +1,5 @@
-//! When a task may run, by the times that `not_before_from` and `expires_from` find in its message.
+//! When a task may run, by the times that `not_before_from` and `expires_from` find in its message,
+//! and by the delay that a plugin gave the message.
 
 use std::time::Duration;
 
@@ -9,6 +10,9 @@ use crate::{
     model::{Failure, Selector, View, category, code, headers, parse_time, text},
 };
 
+/// The replica that accepted a plugin's delay may have a clock that is this far ahead of this one.
+const MAX_CLOCK_DIFFERENCE: Duration = Duration::from_secs(60);
+
 /// The span of time in which a task may start.
 #[derive(Clone, Copy, Default)]
 pub struct Timing {
@@ -17,6 +21,8 @@ pub struct Timing {
     /// The same time, in epoch milliseconds.
     pub due_epoch_ms: Option<i64>,
     pub expiry: Option<Expiry>,
+    /// Whether the due time comes from a delay that a plugin gave the message.
+    is_follow_up: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -29,7 +35,8 @@ pub struct Expiry {
 impl Timing {
     /// Reads the message's times. The error says why the task can never run.
     pub fn read(queue: &Queue, view: &View, max_delay: Duration) -> Result<Self, Failure> {
-        if queue.not_before_from.is_none() && queue.expires_from.is_none() {
+        let delayed_ms = view.message.header_number(headers::NOT_BEFORE);
+        if queue.not_before_from.is_none() && queue.expires_from.is_none() && delayed_ms.is_none() {
             return Ok(Self::default());
         }
         let now_ms = crate::model::now_ms();
@@ -41,8 +48,9 @@ impl Timing {
             return Err(expired(expires_ms));
         }
         let is_hurried = view.message.headers.contains_key(headers::HURRIED);
-        let due_ms = select_time(view, queue.not_before_from.as_ref())?;
+        let due_ms = select_time(view, queue.not_before_from.as_ref())?.max(delayed_ms);
         let due_ms = due_ms.filter(|ms| *ms > now_ms && !is_hurried);
+        let is_follow_up = due_ms.is_some() && due_ms == delayed_ms;
         if let Some(due_ms) = due_ms {
             let due = text::time(due_ms);
             if let Some(expires_ms) = expires_ms.filter(|ms| *ms <= due_ms) {
@@ -50,7 +58,12 @@ impl Timing {
                 let reason = format!("the task expires at {expires}, before it may run at {due}");
                 return Err(Failure::host(category::VALIDATION, code::EXPIRED, reason));
             }
-            if time_until(due_ms) > max_delay {
+            let allowance = if is_follow_up {
+                MAX_CLOCK_DIFFERENCE
+            } else {
+                Duration::ZERO
+            };
+            if time_until(due_ms) > max_delay + allowance {
                 let limit = text::duration(max_delay);
                 let reason = format!(
                     "the task is to run at {due}, which is more than {limit} away (limits.delay)"
@@ -65,11 +78,22 @@ impl Timing {
         Ok(Self {
             due_at: due_ms.map(|epoch_ms| now + time_until(epoch_ms)),
             due_epoch_ms: due_ms,
+            is_follow_up,
             expiry: expires_ms.map(|epoch_ms| Expiry {
                 at: now + time_until(epoch_ms),
                 epoch_ms,
             }),
         })
+    }
+
+    /// Returns whether the task is a follow-up that takes its place among the tasks of its key only
+    /// once it is due. It would otherwise block that key for the whole of its delay.
+    ///
+    /// A task that can expire may spend the end of its wait in memory, so it needs its place then.
+    pub fn waits_outside_its_key(&self, queue: &Queue) -> bool {
+        let shortest_wait = queue.wait_delays.first().copied().unwrap_or_default();
+        let is_far_off = |due_at| due_at > Instant::now() + 2 * shortest_wait;
+        self.is_follow_up && (self.expiry.is_none() || self.due_at.is_some_and(is_far_off))
     }
 
     /// Fails if the task has expired since its times were read.

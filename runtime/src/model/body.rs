@@ -169,10 +169,10 @@ fn json_in_declared_charset(message: &Message, body: &[u8]) -> Result<Option<Str
     Ok(None)
 }
 
-/// Decompresses the body to at most `limit` bytes. Its first bytes decide the format, because
-/// producers say "gzip" for zlib, and "deflate" for both.
-fn decompress(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
-    let reader: Box<dyn Read> = match body {
+/// Returns a reader that decompresses gzip, zlib or deflate. The first bytes decide the format,
+/// because producers and servers say "gzip" for zlib, and "deflate" for both.
+pub fn inflater(body: &[u8]) -> Box<dyn Read + Send + '_> {
+    match body {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(body)),
         // A zlib header names method 8, and its two bytes make a multiple of 31.
         [method, flags, ..]
@@ -181,9 +181,13 @@ fn decompress(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
             Box::new(ZlibDecoder::new(body))
         }
         _ => Box::new(DeflateDecoder::new(body)),
-    };
+    }
+}
+
+/// Decompresses the body to at most `limit` bytes.
+fn decompress(body: &[u8], limit: usize) -> Result<Bytes, BodyError> {
     let mut decompressed = Vec::new();
-    reader
+    inflater(body)
         .take(limit as u64 + 1)
         .read_to_end(&mut decompressed)
         .map_err(|error| BodyError::Corrupt(error.to_string()))?;

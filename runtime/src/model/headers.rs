@@ -28,6 +28,8 @@ pub const EVENT_AT: &str = "x-wharfage-event-at";
 pub const WAITING: &str = "x-wharfage-waiting";
 /// When the task's dead letter was last retried.
 pub const RETRIED_AT: &str = "x-wharfage-retried-at";
+/// When a plugin's delayed message may start, in epoch milliseconds.
+pub const NOT_BEFORE: &str = "x-wharfage-not-before";
 /// When an operator made a scheduled task run before its time.
 pub const HURRIED: &str = "x-wharfage-hurried";
 /// A number that identifies one publish, so that a returned message can be matched to it.

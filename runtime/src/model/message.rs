@@ -56,6 +56,37 @@ pub const PROPERTY_NAMES: [&str; 14] = [
     "routing-key",
 ];
 
+impl Properties {
+    /// Sets a property from its value as text. The error says what is wrong with the name or value.
+    pub fn set(&mut self, name: &str, value: String) -> Result<(), String> {
+        let not_a_number = |_| format!("the property {name} cannot be \"{value}\"");
+        match name {
+            "content-type" => self.content_type = Some(value),
+            "content-encoding" => self.content_encoding = Some(value),
+            "correlation-id" => self.correlation_id = Some(value),
+            "reply-to" => self.reply_to = Some(value),
+            "message-id" => self.message_id = Some(value),
+            "type" => self.kind = Some(value),
+            "user-id" => self.user_id = Some(value),
+            "app-id" => self.app_id = Some(value),
+            "delivery-mode" => self.delivery_mode = Some(value.parse().map_err(not_a_number)?),
+            "priority" => self.priority = Some(value.parse().map_err(not_a_number)?),
+            "timestamp" => self.timestamp = Some(value.parse().map_err(not_a_number)?),
+            "expiration" => {
+                let ms: u32 = value.parse().map_err(not_a_number)?;
+                self.expiration = Some(ms.to_string());
+            }
+            _ => {
+                let known = PROPERTY_NAMES.join(", ");
+                return Err(format!(
+                    "there is no property \"{name}\"; there are {known}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Message {
     /// Returns a header's value as text, unless the header is absent or void.
     pub fn header_text(&self, name: &str) -> Option<String> {

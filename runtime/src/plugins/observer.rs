@@ -1,5 +1,7 @@
 //! Watching a run, for `plugin run`, `plugin test`, `plugin replay` and `trial`.
 
+use std::time::Duration;
+
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
@@ -12,6 +14,10 @@ pub struct Observer {
     pub simulation: Option<Simulation>,
     /// A recording, which answers the handler's calls before the simulation is asked.
     pub playback: Option<Playback>,
+    /// The time since the Unix epoch at which the plugin's clock stands still.
+    pub now: Option<Duration>,
+    /// The number from which the run's random bytes come.
+    pub seed: Option<u64>,
     pub transcript: Mutex<Transcript>,
 }
 

@@ -15,7 +15,7 @@ use super::{
     },
 };
 use crate::{
-    config::{self, Limits, Settings},
+    config::{self, Config, Limits, Settings},
     model::{Failure, HoldReason, Outcome, Task, Verdict},
     storage::{databases::Database, store::Store},
     telemetry::metrics,
@@ -47,6 +47,8 @@ pub enum ClassifierError {
 /// The input of one call into a plugin.
 pub struct Invocation<'a> {
     pub task: &'a Task,
+    /// The configuration that the task was routed with.
+    pub config: Arc<Config>,
     /// The route's settings, which take precedence over the plugin's.
     pub settings: Arc<Settings>,
     pub observer: Option<Arc<Observer>>,
@@ -88,7 +90,7 @@ impl Plugin {
         limits: Limits,
         backends: Backends,
     ) -> Self {
-        capabilities::prepare(&config.allow);
+        capabilities::prepare(&config);
         Self {
             memory_metric: metrics::plugin_memory(&config.name),
             config,

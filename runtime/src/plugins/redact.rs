@@ -13,7 +13,11 @@ pub fn redact<'a>(plugin: &Plugin, text: &'a str) -> Cow<'a, str> {
     redact_secrets(plugin.secrets.values().map(Secret::expose), text)
 }
 
-fn redact_secrets<'a, 's>(secrets: impl Iterator<Item = &'s str>, text: &'a str) -> Cow<'a, str> {
+/// Does the same as [`redact`] for any secrets.
+pub(super) fn redact_secrets<'a, 's>(
+    secrets: impl Iterator<Item = &'s str>,
+    text: &'a str,
+) -> Cow<'a, str> {
     let mut patterns = Vec::new();
     for secret in secrets.filter(|secret| !secret.is_empty()) {
         patterns.extend(fragments(secret));

@@ -14,7 +14,7 @@ use super::{
     },
 };
 use crate::{
-    config::{self, Limits, Settings},
+    config::{self, Config, Limits, Settings},
     model::{Fields, HoldReason, Progress},
     telemetry::metrics,
 };
@@ -22,6 +22,7 @@ use crate::{
 /// The facts of one call into a plugin. A reused instance gets a new context for each task.
 pub struct RunContext {
     pub plugin: Arc<config::Plugin>,
+    pub config: Arc<Config>,
     pub limits: Limits,
     pub backends: Arc<Backends>,
     /// Whether the plugin runs as a handler or as a classifier.
@@ -31,6 +32,9 @@ pub struct RunContext {
     pub queue: String,
     pub partner: Option<String>,
     pub id_is_partner_scoped: bool,
+    /// The task's properties of these names, which say where a reply goes.
+    pub reply_to: Option<String>,
+    pub correlation_id: Option<String>,
     pub hops: u32,
     pub trace: Fields,
     /// Where stages and annotations go. It is `None` if nothing would read them.
@@ -70,9 +74,14 @@ impl RunContext {
         let observer = invocation.observer.clone();
         let progress_for_report = || observer.as_ref().map(|_| watch::Sender::default());
         let is_recorded = plugin.config.record && role == Export::Handler && observer.is_none();
+        let property = |name: &str| {
+            let found = task.properties.iter().find(|(other, _)| other == name);
+            found.map(|(_, value)| value.clone())
+        };
         Self {
             tape: Tape::new(is_recorded, &plugin.limits),
             plugin: plugin.config.clone(),
+            config: invocation.config.clone(),
             limits: plugin.limits,
             backends: plugin.backends.clone(),
             role,
@@ -81,6 +90,8 @@ impl RunContext {
             queue: task.queue.clone(),
             partner: task.partner.clone(),
             id_is_partner_scoped: task.id_is_partner_scoped,
+            reply_to: property("reply-to"),
+            correlation_id: property("correlation-id"),
             hops: task.hops,
             trace: task.trace.clone(),
             progress: task.progress.clone().or_else(progress_for_report),

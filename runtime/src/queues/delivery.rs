@@ -230,6 +230,20 @@ impl Sender for WorkerPorts<'_> {
         Box::pin(published.map(|result| result.map_err(|error| error.to_string())))
     }
 
+    fn reply<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(async move {
+            let topology = &self.consumer.worker.settler.topology;
+            if !topology
+                .reply(message)
+                .await
+                .map_err(|error| error.to_string())?
+            {
+                events::reply_dropped(&self.about(), &message.routing_key);
+            }
+            Ok(())
+        })
+    }
+
     fn mail<'a>(
         &'a self,
         plugin: &'a config::Plugin,

@@ -16,6 +16,7 @@ use std::{
     sync::Arc,
 };
 
+pub use canary::is_as_good;
 pub use compile::compile_stdin;
 pub use names::version_name;
 use parking_lot::Mutex;

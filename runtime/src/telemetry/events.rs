@@ -165,3 +165,12 @@ pub fn cannot_settle(about: &EventSubject, to: &str, error: &str) {
         "cannot settle yet; the message stays unacknowledged"
     );
 }
+
+pub fn reply_dropped(about: &EventSubject, reply_to: &str) {
+    log_event!(
+        warn,
+        about,
+        reply_to,
+        "reply dropped, because its caller has gone"
+    );
+}

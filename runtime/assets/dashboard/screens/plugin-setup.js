@@ -15,6 +15,7 @@ const CAPABILITY_NAMES = {
   kv: "Keys and values",
   sql: "Databases",
   publish: "Publishing",
+  reply: "Replies",
   mail: "Mail",
 };
 

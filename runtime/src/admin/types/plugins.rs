@@ -98,6 +98,18 @@ pub struct PluginRoute {
     pub task_type: String,
 }
 
+/// The part of the host's configuration that decides how a plugin's tasks run.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PluginConfiguration)]
+pub struct PluginConfigurationReply {
+    /// This has the form of wharfage.toml. Each setting and secret is empty, and each path and URL of
+    /// the host's own is a stand-in.
+    #[schema(value_type = Object)]
+    pub configuration: serde_json::Value,
+    /// Each sentence says how a test with this configuration differs from the host.
+    pub notes: Vec<String>,
+}
+
 /// The options for an upload.
 #[derive(Serialize, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -7,6 +7,7 @@ use std::{
     num::NonZeroU32,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -19,7 +20,7 @@ use super::{
     input::{self, MessageFile},
 };
 use crate::{
-    model::{Failure, Message, text},
+    model::{Failure, Message, parse_time, text},
     plugins::{
         capabilities::http::{Reply, ReplyAnswer},
         sandbox::Code,
@@ -62,7 +63,10 @@ pub struct Case {
     body: Option<Value>,
     body_file: Option<PathBuf>,
     headers: BTreeMap<String, Value>,
+    properties: BTreeMap<String, Value>,
     attempt: Option<NonZeroU32>,
+    now: Option<Value>,
+    seed: Option<u64>,
     settings: BTreeMap<String, Value>,
     files: BTreeMap<String, Files>,
     keys: BTreeMap<String, Value>,
@@ -210,6 +214,8 @@ impl Case {
         Ok(TestCase {
             queue: self.queue.clone(),
             attempt: self.attempt.map(NonZeroU32::get),
+            now: self.now.as_ref().map(Value::to_time).transpose()?,
+            seed: self.seed,
             settings: text_entries(&self.settings).collect(),
             unset: self.unset_settings(),
             files: self.mounts(folder),
@@ -230,7 +236,10 @@ impl Case {
             ("body", self.body.is_some()),
             ("body_file", self.body_file.is_some()),
             ("headers", !self.headers.is_empty()),
+            ("properties", !self.properties.is_empty()),
             ("attempt", self.attempt.is_some()),
+            ("now", self.now.is_some()),
+            ("seed", self.seed.is_some()),
             ("files", !self.files.is_empty()),
             ("keys", !self.keys.is_empty()),
             ("sql", !self.sql.is_empty()),
@@ -263,6 +272,9 @@ impl Case {
         };
         for (name, value) in text_entries(&self.headers) {
             message.headers.insert(name, value.into());
+        }
+        for (name, value) in text_entries(&self.properties) {
+            input::set_property(&mut message, &name, value)?;
         }
         Ok(message)
     }
@@ -345,6 +357,15 @@ impl CannedReply {
 }
 
 impl Value {
+    /// Reads the value of `now`, as the time since the Unix epoch.
+    fn to_time(&self) -> Result<Duration> {
+        let written = text::of_json(&self.0);
+        let epoch_ms = parse_time(written.trim()).and_then(|ms| u64::try_from(ms).ok());
+        epoch_ms.map(Duration::from_millis).with_context(|| {
+            format!("`now` is \"{written}\"; write a time after 1970, such as 2026-01-05T09:00:00Z")
+        })
+    }
+
     /// Returns a message with this value as its body. A string is used as it is, and any other
     /// value is written as JSON.
     fn to_message(&self) -> Message {

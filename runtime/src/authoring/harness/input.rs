@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, value::RawValue};
 
 use crate::{
-    model::{Message, Properties},
+    model::{Message, Properties, headers},
     storage::archive::{Record, files},
 };
 
@@ -99,6 +99,16 @@ pub fn json_message(body: Bytes) -> Message {
         properties,
         ..raw_message(body)
     }
+}
+
+/// Gives a message a property, as if its producer had set it. The name may have `_` for `-`.
+pub fn set_property(message: &mut Message, name: &str, value: String) -> Result<()> {
+    match name.replace('_', "-").as_str() {
+        "exchange" => message.set_header(headers::ORIGINAL_EXCHANGE, value),
+        "routing-key" => message.set_header(headers::ORIGINAL_ROUTING_KEY, value),
+        name => message.properties.set(name, value).map_err(Error::msg)?,
+    }
+    Ok(())
 }
 
 /// A dead letter as `dlq show --json` prints it. Its body is in one of the first three fields.

@@ -14,7 +14,7 @@ mod report;
 mod run;
 mod save;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail};
 pub use cases::{Case, Runners, Suite};
@@ -55,6 +55,10 @@ pub struct TestCase {
     /// A dead letter is run as a retry would send it.
     pub message: Message,
     pub attempt: Option<u32>,
+    /// The time since the Unix epoch at which the plugin's clock stands still.
+    pub now: Option<Duration>,
+    /// The number from which the plugin's random bytes come.
+    pub seed: Option<u64>,
     /// These take precedence over the route's and the plugin's settings.
     pub settings: Settings,
     /// The names of settings and secrets that the plugin must do without.

@@ -133,7 +133,11 @@ async fn execute(
         routed: &routed,
         handler,
         classifier: OnceLock::new(),
-        observer: Arc::new(Observer::new(simulation)),
+        observer: Arc::new(Observer {
+            now: case.now,
+            seed: case.seed,
+            ..Observer::new(simulation)
+        }),
         report: Mutex::new(Report::new(&routed)),
     };
 
@@ -250,6 +254,10 @@ struct NoSender;
 
 impl Sender for NoSender {
     fn publish<'a>(&'a self, _: &'a Message) -> BoxFuture<'a, Result<(), String>> {
+        Box::pin(ready(Ok(())))
+    }
+
+    fn reply<'a>(&'a self, _: &'a Message) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(ready(Ok(())))
     }
 

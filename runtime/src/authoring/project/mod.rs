@@ -1,8 +1,9 @@
-//! A plugin's source folder. This module finds and reads such folders, and its submodules write and
-//! build them.
+//! A plugin's source folder. This module finds and reads such folders, and its submodules write,
+//! build and upgrade them.
 
 mod build;
 mod scaffold;
+mod upgrade;
 
 use std::{
     ffi::OsStr,
@@ -11,7 +12,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+pub use build::RustTarget;
 pub use scaffold::init;
+pub use upgrade::Upgrade;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::{model::text, plugins::sandbox::Export};
@@ -32,6 +35,29 @@ pub enum Language {
     Python,
     #[value(alias = "javascript")]
     Js,
+    #[value(alias = "typescript")]
+    Ts,
+}
+
+impl Language {
+    /// Returns the file at which a plugin's own code starts.
+    fn source_file(self) -> &'static str {
+        match self {
+            Self::Rust => "src/lib.rs",
+            Self::Python => "app.py",
+            Self::Js => "index.js",
+            Self::Ts => "index.ts",
+        }
+    }
+
+    /// Returns the command that runs a new plugin's unit tests, once its packages are installed.
+    pub fn unit_test_command(self) -> &'static str {
+        match self {
+            Self::Rust => "cargo test",
+            Self::Python => ".venv/bin/pytest",
+            Self::Js | Self::Ts => "npm test",
+        }
+    }
 }
 
 /// A plugin's source folder, with the settings in its plugin.toml.
@@ -41,6 +67,8 @@ pub struct Project {
     pub name: String,
     pub language: Language,
     pub exports: Vec<Export>,
+    /// Only a Rust plugin has a choice of target.
+    pub target: Option<RustTarget>,
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -71,6 +99,10 @@ impl Project {
             !project.exports.is_empty(),
             "`exports` needs \"handler\", \"classifier\" or both"
         );
+        ensure!(
+            project.target.is_none() || project.language == Language::Rust,
+            "only a Rust plugin has a `target`"
+        );
         check_name(&project.name)?;
         Ok(project)
     }
@@ -84,13 +116,24 @@ impl Project {
     /// no such file, or if the plugin has not been built.
     pub fn changed_source(&self) -> Option<PathBuf> {
         let built_at = modified_at(&self.output())?;
-        let entries = WalkDir::new(&self.folder)
-            .into_iter()
-            .filter_entry(|entry| !is_hidden_or_generated(entry));
-        entries.flatten().map(DirEntry::into_path).find(|path| {
+        files_under(&self.folder).find(|path| {
             is_source_file(path) && modified_at(path).is_some_and(|time| time > built_at)
         })
     }
+
+    pub fn absolute_folder(&self) -> Result<PathBuf> {
+        Ok(Path::new(".").join(&self.folder).canonicalize()?)
+    }
+}
+
+/// Returns the files in a folder that an author writes, and none that are hidden or generated.
+pub fn files_under(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_here = folder.as_os_str().is_empty();
+    let entries = WalkDir::new(if is_here { Path::new(".") } else { folder })
+        .into_iter()
+        .filter_entry(|entry| !is_hidden_or_generated(entry));
+    let paths = entries.flatten().map(DirEntry::into_path);
+    paths.map(|path| path.strip_prefix(".").unwrap_or(&path).to_owned())
 }
 
 fn modified_at(path: &Path) -> Option<SystemTime> {
@@ -103,9 +146,12 @@ fn is_hidden_or_generated(entry: &DirEntry) -> bool {
     entry.depth() > 0 && (name.starts_with('.') || GENERATED_FOLDERS.contains(&&*name))
 }
 
+/// A unit test in a file of its own is no part of the built plugin.
 fn is_source_file(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_unit_test = name.starts_with("test_") || name.contains(".test.");
     let extension = path.extension().and_then(OsStr::to_str);
-    extension.is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension))
+    !is_unit_test && extension.is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension))
 }
 
 /// Finds the folders that contain `file`. The result is the first of these that exists:

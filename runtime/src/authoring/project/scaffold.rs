@@ -21,7 +21,7 @@ const STARTER_NAME: &str = "starter";
 const NAME_PREFIX: &str = "plugin-";
 
 /// The text of each file to write, by its path.
-type Files = BTreeMap<PathBuf, String>;
+pub(super) type Files = BTreeMap<PathBuf, String>;
 
 impl Project {
     /// Writes a new plugin into `folder`. Without a `name`, the plugin is named after the folder.
@@ -37,6 +37,7 @@ impl Project {
             name,
             language,
             exports: vec![export],
+            target: None,
             folder: folder.to_owned(),
         };
         write_files(project.template_files(export))?;
@@ -45,7 +46,7 @@ impl Project {
 
     /// Returns the plugin's files, with their placeholders filled in. A later layer overrides an
     /// earlier layer.
-    fn template_files(&self, export: Export) -> Files {
+    pub(super) fn template_files(&self, export: Export) -> Files {
         let language = self.language;
         let mut files = Files::new();
         for layer in [
@@ -56,17 +57,13 @@ impl Project {
         ] {
             files.extend(layer_files(&layer, &self.folder));
         }
-        let source = match language {
-            Language::Rust => "src/lib.rs",
-            Language::Python => "app.py",
-            Language::Js => "index.js",
-        };
         let sdk = self.folder.join("sdk");
         for (path, text) in &mut files {
             if !path.starts_with(&sdk) {
                 *text = text
                     .replace("{{name}}", &self.name)
-                    .replace("{{source}}", source)
+                    .replace("{{source}}", language.source_file())
+                    .replace("{{unit_tests}}", language.unit_test_command())
                     .replace("{{language}}", &language.to_string())
                     .replace("{{export}}", &export.to_string());
             }
@@ -81,6 +78,7 @@ pub fn init(folder: &Path, language: Language) -> Result<Project> {
         name: STARTER_NAME.to_owned(),
         language,
         exports: vec![Export::Handler],
+        target: None,
         folder: folder.join("plugins").join(STARTER_NAME),
     };
     let mut files = project.template_files(Export::Handler);
@@ -142,11 +140,11 @@ fn is_optional(path: &Path) -> bool {
 }
 
 /// Unlike [`Path::exists`], this is also true of a symbolic link that leads nowhere.
-fn exists(path: &Path) -> bool {
+pub(super) fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-fn write_file(path: &Path, text: &str) -> io::Result<()> {
+pub(super) fn write_file(path: &Path, text: &str) -> io::Result<()> {
     if let Some(parent) = path.parent() {
         fs::create_dir_all(parent)?;
     }

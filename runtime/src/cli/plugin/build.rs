@@ -7,18 +7,37 @@ use serde_json::{Value, json};
 
 use super::{GlobalArgs, built_file, output, projects_in};
 use crate::{
-    authoring::{harness::Harness, project::Project},
+    authoring::{
+        harness::Harness,
+        project::{Language, Project, RustTarget},
+    },
     model::text,
     plugins::sandbox::{Code, Export},
 };
 
 /// Builds every plugin in `folder`, and stops at the first that fails.
-pub fn build_all(global: &GlobalArgs, folder: &Path) -> Result<()> {
+pub fn build_all(global: &GlobalArgs, folder: &Path, target: Option<RustTarget>) -> Result<()> {
+    let mut projects = projects_in(folder)?;
+    ensure!(
+        target.is_none()
+            || projects
+                .iter()
+                .any(|project| project.language == Language::Rust),
+        "--target is only for a Rust plugin"
+    );
+    for project in &mut projects {
+        project.target = target.or(project.target);
+    }
+    build_each(global, &projects)
+}
+
+/// Builds each of the plugins, and stops at the first that fails.
+pub fn build_each(global: &GlobalArgs, projects: &[Project]) -> Result<()> {
     let mut built = Vec::new();
-    for project in projects_in(folder)? {
+    for project in projects {
         let file = project.output();
         let code =
-            build(&project, &file).with_context(|| format!("{} was not built", project.name))?;
+            build(project, &file).with_context(|| format!("{} was not built", project.name))?;
         if !global.json {
             let name = text::printable(&file.to_string_lossy());
             output::line(format!("built {name} ({})", text::size(code.compiled.size)))?;
@@ -36,16 +55,16 @@ pub fn build_all(global: &GlobalArgs, folder: &Path) -> Result<()> {
 /// A running host may be watching `file`. It is therefore replaced in one step, and only after the
 /// new build has been loaded successfully.
 fn build(project: &Project, file: &Path) -> Result<Arc<Code>> {
-    let folder = Path::new(".").join(&project.folder).canonicalize()?;
     let temporary = tempfile::Builder::new()
         .prefix(".building-")
         .suffix(".wasm")
-        .tempfile_in(folder)?;
+        .tempfile_in(project.absolute_folder()?)?;
     project.build_to(temporary.path())?;
 
     let spinner = output::progress(None, "checking that it loads");
-    let code = Harness::compile(temporary.path())?;
+    let loaded = Harness::compile(temporary.path());
     spinner.finish_and_clear();
+    let code = loaded.map_err(|error| project.explain_load_error(error))?;
     for export in &project.exports {
         ensure!(
             code.exports(*export),

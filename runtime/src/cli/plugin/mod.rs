@@ -1,14 +1,18 @@
 //! `wharfage plugin` and `wharfage init`, the commands with which an author makes a plugin.
 //!
-//! None of them needs a broker. Only those in `release.rs` and `replay.rs` need a running host.
+//! None of them needs a broker. Only those in `release.rs`, `pull.rs` and `replay.rs` need a running
+//! host.
 
 mod build;
+mod canary;
+mod pull;
 mod release;
 mod replay;
 mod run;
 mod scaffold;
 mod show;
 mod test;
+mod watch;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,7 +26,7 @@ use super::{GlobalArgs, output};
 use crate::{
     authoring::{
         harness::Harness,
-        project::{Language, Project},
+        project::{Language, Project, RustTarget},
     },
     config::{Draft, Location},
     model::text,
@@ -49,6 +53,16 @@ pub enum Command {
         /// A plugin's folder, or one with plugins under plugins/
         #[arg(default_value = ".")]
         folder: PathBuf,
+        /// What to compile Rust for. The default is `target` in plugin.toml, or else
+        /// wasm32-unknown-unknown
+        #[arg(long)]
+        target: Option<RustTarget>,
+    },
+    /// Replace a plugin's copy of the SDK with this program's
+    Upgrade {
+        /// A plugin's folder, or one with plugins under plugins/
+        #[arg(default_value = ".")]
+        folder: PathBuf,
     },
     /// Show what a plugin exports, the capabilities that it needs, its digest and its size
     Inspect {
@@ -63,6 +77,8 @@ pub enum Command {
     Test(test::Args),
     /// Run a dead letter again on this machine, with the answers that it got when it failed
     Replay(replay::Args),
+    /// Write a running host's grants, limits and routes for a plugin, as a configuration to test with
+    Pull(pull::Args),
     #[command(flatten)]
     Release(release::Command),
 }
@@ -86,10 +102,13 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
             kind,
             name,
         } => scaffold::new_plugin(global, &folder, name, lang, kind),
-        Command::Build { folder } => build::build_all(global, &folder),
+        Command::Build { folder, target } => build::build_all(global, &folder, target),
+        Command::Upgrade { folder } => scaffold::upgrade(global, &folder),
         Command::Inspect { plugin } => build::inspect(global, &plugin),
         Command::Run(args) => run::run(global, args).await,
-        Command::Test(args) => test::test(global, args).await,
+        Command::Test(args) if args.watch => watch::watch(global, &args).await,
+        Command::Test(args) => test::test(global, &args).await,
+        Command::Pull(args) => pull::pull(global, args).await,
         Command::Replay(args) => replay::replay(global, args).await,
         Command::Release(command) => release::execute(global, command).await,
     }

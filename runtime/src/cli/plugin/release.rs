@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
+use super::canary;
 use crate::{
     admin::types::{
         PluginReply, PluginsReply, PromoteRequest, PushQuery, PushReply, RollbackRequest,
@@ -27,9 +28,9 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Target {
     /// Its name in the host's configuration
-    plugin: String,
+    pub plugin: String,
     #[command(flatten)]
-    remote: Remote,
+    pub remote: Remote,
 }
 
 /// The subcommands of `wharfage plugin` that call a running host.
@@ -57,6 +58,8 @@ pub enum Command {
         /// Give it only this share, and roll it back if it fails more than the active version
         #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
         canary: Option<u32>,
+        #[command(flatten)]
+        wait: canary::WaitArgs,
     },
     /// End the canary, or else go back to the version that served before
     Rollback {
@@ -111,12 +114,17 @@ pub async fn execute(global: &GlobalArgs, command: Command) -> Result<()> {
             target,
             version,
             canary,
+            wait,
         } => {
             let request = PromoteRequest {
                 version,
                 canary_percent: canary,
                 revision: None,
             };
+            if wait.wait {
+                let client = target.remote.connect(global)?;
+                return canary::promote_and_wait(&client, &target.plugin, &request, &wait).await;
+            }
             change_release(global, target, "promote", &request).await
         }
         Command::Rollback { target, version } => {

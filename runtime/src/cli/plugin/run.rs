@@ -9,7 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{GlobalArgs, find_config, is_wasm, load_harness, output, show};
 use crate::{
-    authoring::harness::{Harness, TestCase, input::MessageFile},
+    authoring::harness::{
+        Harness, TestCase,
+        input::{MessageFile, set_property},
+    },
     cli::{input, parse_name_value},
     model::{Failure, text},
 };
@@ -38,6 +41,9 @@ pub struct Args {
     /// Add a header; may be repeated
     #[arg(long = "header", short = 'H', value_name = "NAME=VALUE", value_parser = parse_name_value)]
     headers: Vec<(String, String)>,
+    /// Set an AMQP property, such as reply-to; may be repeated
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = parse_name_value)]
+    properties: Vec<(String, String)>,
     /// Override a setting; may be repeated
     #[arg(long = "setting", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     settings: Vec<(String, String)>,
@@ -75,6 +81,9 @@ pub async fn run(global: &GlobalArgs, args: Args) -> Result<()> {
     };
     for (name, value) in args.headers {
         message.headers.insert(name, value.into());
+    }
+    for (name, value) in args.properties {
+        set_property(&mut message, &name, value)?;
     }
     let original_queue = queue.filter(|name| harness.config.queue(name).is_some());
     let is_failure_given = args.fail.is_some();

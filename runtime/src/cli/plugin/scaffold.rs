@@ -1,13 +1,14 @@
-//! `wharfage init` and `wharfage plugin new`, which write starter files and say what to do next.
+//! `wharfage init`, `plugin new` and `plugin upgrade`, which write files from the templates and say
+//! what to do next.
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::{GlobalArgs, InitArgs, find_config, output};
+use super::{GlobalArgs, InitArgs, find_config, output, projects_in};
 use crate::{
-    authoring::project::{self, Language, Project},
+    authoring::project::{self, Language, Project, Upgrade},
     model::text,
     plugins::sandbox::Export,
 };
@@ -56,6 +57,42 @@ pub fn new_plugin(
         output::line(text::printable(&advice))?;
     }
     Ok(())
+}
+
+/// Runs `wharfage plugin upgrade`.
+pub fn upgrade(global: &GlobalArgs, folder: &Path) -> Result<()> {
+    let mut upgrades = serde_json::Map::new();
+    for project in projects_in(folder)? {
+        let name = &project.name;
+        let upgrade = project
+            .upgrade()
+            .with_context(|| format!("{name} was not upgraded"))?;
+        if !global.json {
+            print_upgrade(name, &upgrade)?;
+        }
+        upgrades.insert(name.clone(), json!(upgrade));
+    }
+    if global.json {
+        output::json(&json!({"plugins": upgrades}))?;
+    }
+    Ok(())
+}
+
+fn print_upgrade(name: &str, upgrade: &Upgrade) -> Result<()> {
+    if upgrade.changed {
+        output::line(format!(
+            "upgraded the SDK of {name}; run `wharfage plugin build`"
+        ))?;
+    } else {
+        output::line(format!("the SDK of {name} is up to date"))?;
+    }
+    if let Some(backup) = &upgrade.backup {
+        let folder = text::printable(&backup.to_string_lossy());
+        output::line(format!(
+            "The old copy is in {folder}. Delete it unless you had changed it."
+        ))?;
+    }
+    upgrade.advice.iter().try_for_each(output::line)
 }
 
 /// Says what was written in `folder`, and lists the `wharfage` commands to run there next.

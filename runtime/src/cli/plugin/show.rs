@@ -56,6 +56,10 @@ pub fn report(report: &Value) -> Result<()> {
         "Messages, not sent",
         items(&report["publish"]).map(format_message),
     )?;
+    section(
+        "Replies, not sent",
+        items(&report["replies"]).map(format_message),
+    )?;
     section("Mail, not sent", items(&report["mail"]).map(format_mail))
 }
 
@@ -167,7 +171,9 @@ fn format_statement(executed: &Value) -> String {
 fn format_message(message: &Value) -> String {
     let exchange = cell(&message["exchange"]);
     let routing_key = cell(&message["routingKey"]);
-    let heading = if exchange.is_empty() {
+    let heading = if let Some(delay) = message["delay"].as_str() {
+        format!("to the queue {routing_key}, to start in {delay}")
+    } else if exchange.is_empty() {
         format!("to the queue {routing_key}")
     } else {
         format!("to the exchange {exchange}, with the routing key {routing_key}")

@@ -22,31 +22,34 @@ pub(super) const CASES_FILE: &str = "tests.toml";
 pub struct Args {
     /// Files of cases, or folders with a tests.toml in them or in plugins/*/
     #[arg(default_value = ".", value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
     /// Run only the cases whose names contain this text
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Run this file in place of the routes' plugin
     #[arg(long, value_name = "FILE")]
-    plugin: Option<PathBuf>,
+    pub plugin: Option<PathBuf>,
     /// Use the configured databases as they are, and roll back. By default each is an empty
     /// SQLite file
     #[arg(long)]
     live_databases: bool,
+    /// Build the plugin and run the cases, and do so again whenever a file changes
+    #[arg(long)]
+    pub watch: bool,
 }
 
 /// Runs `wharfage plugin test`. It fails if any case fails, or if no case was run.
-pub async fn test(global: &GlobalArgs, args: Args) -> Result<()> {
+pub async fn test(global: &GlobalArgs, args: &Args) -> Result<()> {
     let mut results = Vec::new();
     for path in &args.paths {
         for file in case_files(path)? {
-            results.extend(test_file(global, &args, &file).await?);
+            results.extend(test_file(global, args, &file).await?);
         }
     }
     ensure!(
         !results.is_empty(),
         "no case has \"{}\" in its name",
-        args.only.unwrap_or_default()
+        args.only.as_deref().unwrap_or_default()
     );
     let passed = results
         .iter()
@@ -67,7 +70,7 @@ pub async fn test(global: &GlobalArgs, args: Args) -> Result<()> {
 }
 
 /// Returns the files of test cases in a folder, or `path` itself if it is no folder.
-fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
+pub(super) fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -93,14 +96,16 @@ fn plugin_beside(cases_file: &Path) -> Option<PathBuf> {
     projects.iter().map(Project::output).find(is_beside)
 }
 
+/// Returns the configuration file that the cases in `file` run with.
+pub(super) fn config_for(global: &GlobalArgs, suite: &Suite, file: &Path) -> Option<PathBuf> {
+    let named = global.config.clone().or(suite.config.clone());
+    named.or_else(|| find_config(global, file.parent()?))
+}
+
 /// Runs the cases in one file, and returns their results in the form that --json prints.
 async fn test_file(global: &GlobalArgs, args: &Args, file: &Path) -> Result<Vec<Value>> {
     let suite = Suite::read(file)?;
-    let config_file = global
-        .config
-        .clone()
-        .or(suite.config.clone())
-        .or_else(|| find_config(global, file.parent()?));
+    let config_file = config_for(global, &suite, file);
     let wanted = args.only.as_deref().unwrap_or_default();
     let cases: Vec<_> = suite
         .cases

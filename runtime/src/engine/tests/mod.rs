@@ -250,7 +250,13 @@ impl Rig {
             routing_key,
             ..Message::default()
         });
-        let effects = message.map(|message| Effect::Publish(vec![message]));
+        let delay = None;
+        let effects = message.map(|message| {
+            Effect::Publish(vec![crate::plugins::capabilities::outbox::Outgoing {
+                message,
+                delay,
+            }])
+        });
         (Outcome::Done, effects.into_iter().collect())
     }
 }
@@ -312,6 +318,10 @@ impl Runnable for Rig {
 }
 
 impl Sender for Rig {
+    fn reply<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), String>> {
+        self.publish(message)
+    }
+
     fn publish<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), String>> {
         Box::pin(async move {
             if message.routing_key == "refused" {

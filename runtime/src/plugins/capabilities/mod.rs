@@ -38,6 +38,7 @@ pub struct Grants {
     /// The names of databases, sorted.
     pub sql: Vec<String>,
     pub publish: Vec<outbox::PublishGrant>,
+    pub reply: bool,
     /// Patterns for addresses, in lower case.
     pub mail: Vec<Glob>,
 }
@@ -50,6 +51,7 @@ impl Grants {
         kv::GRANT_KEY,
         sql::GRANT_KEY,
         outbox::PUBLISH_GRANT_KEY,
+        outbox::REPLY_GRANT_KEY,
         outbox::MAIL_GRANT_KEY,
     ];
 
@@ -60,6 +62,7 @@ impl Grants {
             kv: kv::read_grant(allow),
             sql: sql::read_grant(allow, databases),
             publish: outbox::read_publish_grant(allow),
+            reply: outbox::read_reply_grant(allow),
             mail: outbox::read_mail_grant(allow, mail),
         }
     }
@@ -68,6 +71,7 @@ impl Grants {
     /// on the host and no URL's path, because a webhook's path is a secret.
     pub fn describe(&self) -> Vec<(&'static str, Vec<String>)> {
         let own_keys = self.kv.then(|| "its own keys".to_owned());
+        let callers = self.reply.then(|| "the caller of each task".to_owned());
         let mail = self.mail.iter().map(|pattern| pattern.as_str().to_owned());
         let mut grants: Vec<(_, Vec<_>)> = vec![
             (
@@ -84,6 +88,7 @@ impl Grants {
                     .map(outbox::PublishGrant::describe)
                     .collect(),
             ),
+            ("reply", callers.into_iter().collect()),
             ("mail", mail.collect()),
         ];
         grants.retain(|(_, allowed)| !allowed.is_empty());
@@ -98,6 +103,7 @@ impl Grants {
             "kv" => self.kv,
             "sql" => !self.sql.is_empty(),
             "publish" => !self.publish.is_empty(),
+            "reply" => self.reply,
             "mail" => !self.mail.is_empty(),
             _ => false,
         }
@@ -106,13 +112,15 @@ impl Grants {
 
 /// Each key of `allow`, with an interface that needs it. With a function's name, only that function
 /// of the interface needs the key.
-pub(super) const IMPORTS: [(&str, &str, Option<&str>); 7] = [
+pub(super) const IMPORTS: [(&str, &str, Option<&str>); 9] = [
     ("http", "wharfage:plugin/http", None),
     ("http", "wasi:http/outgoing-handler", None),
     ("files", "wharfage:plugin/files", None),
     ("kv", "wharfage:plugin/kv", None),
     ("sql", "wharfage:plugin/sql", None),
     ("publish", "wharfage:plugin/outbox", Some("publish")),
+    ("publish", "wharfage:plugin/outbox", Some("publish-delayed")),
+    ("reply", "wharfage:plugin/outbox", Some("reply")),
     ("mail", "wharfage:plugin/outbox", Some("mail")),
 ];
 
@@ -123,7 +131,7 @@ pub fn empty_report() -> serde_json::Value {
         "stage": null, "annotations": {}, "logs": [],
         "requests": [],
         "keys": {}, "swapped": {},
-        "publish": [], "mail": [],
+        "publish": [], "replies": [], "mail": [],
         "sql": [],
     })
 }
@@ -145,9 +153,9 @@ pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
 impl wit::types::Host for State {}
 
 /// Does slow set-up when a plugin is loaded, so that it does not count against the first run.
-pub(super) fn prepare(grants: &Grants) {
-    if !grants.http.is_empty() {
-        http::prepare_clients();
+pub(super) fn prepare(plugin: &config::Plugin) {
+    if !plugin.allow.http.is_empty() {
+        plugin.http.clients();
     }
 }
 
@@ -174,10 +182,12 @@ impl RunStates {
 
     /// Returns the effects of a run that succeeded, in the order in which they are committed.
     /// Messages and mail go before rows, or a retry could find the work done and skip the sending.
-    pub fn into_effects(self) -> Result<Vec<Effect>, Failure> {
+    /// Replies go after rows, so that a caller is never told of work that is then rolled back.
+    pub fn into_effects(mut self) -> Result<Vec<Effect>, Failure> {
         let mut effects = Vec::new();
         self.outbox.add_effects(&mut effects);
         self.sql.add_effects(&mut effects)?;
+        self.outbox.add_replies(&mut effects);
         self.kv.add_effects(&mut effects);
         Ok(effects)
     }
@@ -185,9 +195,10 @@ impl RunStates {
 
 /// Something that a handler asked for, which takes effect only if its task succeeds.
 pub enum Effect {
-    Publish(Vec<Message>),
+    Publish(Vec<outbox::Outgoing>),
     Mail(Vec<Mail>),
     Transactions(Vec<sql::Transaction>),
+    Replies(Vec<Message>),
     Keys(KeyWrites),
 }
 
@@ -204,6 +215,7 @@ impl Effect {
             Self::Mail(mails) => mails.iter().map(outbox::mail_record).collect(),
             // Each statement was recorded when it ran.
             Self::Transactions(_) => Vec::new(),
+            Self::Replies(replies) => replies.iter().map(outbox::reply_record).collect(),
             Self::Keys(keys) => kv::records(keys),
         }
     }
@@ -222,6 +234,7 @@ pub async fn commit(
             Effect::Publish(messages) => outbox::publish_all(&messages, sender).await?,
             Effect::Mail(mails) => outbox::mail_all(mails, plugin, sender).await?,
             Effect::Transactions(transactions) => sql::commit_all(transactions).await?,
+            Effect::Replies(replies) => outbox::reply_all(&replies, sender).await?,
             Effect::Keys(writes) => keys = writes,
         }
     }

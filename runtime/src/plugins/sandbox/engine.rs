@@ -98,6 +98,11 @@ fn wrap_module(module: &[u8]) -> Result<Vec<u8>, String> {
         why if why.contains("wasi_snapshot_preview1") => {
             "it needs WASI 0.1; build it for wasm32-unknown-unknown or wasm32-wasip2".to_owned()
         }
+        why if why.contains("__wbindgen") => {
+            "it imports __wbindgen functions, which need a browser; `wharfage plugin build` names \
+             the crate that brings them in"
+                .to_owned()
+        }
         why => format!("the module was not built against plugin.wit: {why}"),
     })
 }

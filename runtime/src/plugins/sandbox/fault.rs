@@ -28,6 +28,12 @@ const PANIC_RUNTIME_FRAMES: [&str; 6] = [
     "abort",
 ];
 
+/// Rust's standard library and the crate jiff panic with these words where there is no clock.
+pub const NO_CLOCK_PANICS: [&str; 2] = [
+    "time not implemented on this platform",
+    "getting the current time in wasm32-unknown-unknown",
+];
+
 /// Removes the plugin's secrets from `text`, and cuts it to `limit` bytes.
 pub fn sanitize(plugin: &Plugin, text: &str, limit: usize) -> String {
     text::shorten(&redact(&plugin.config, text), limit)
@@ -139,7 +145,8 @@ fn describe_trap(
         && let Some(output) = last_error_output
         && let Some((_, rest)) = output.rsplit_once("panicked at")
     {
-        return (code::PANIC, format!("panicked at{rest}"));
+        let advice = clock_advice(rest, error).unwrap_or_default();
+        return (code::PANIC, format!("panicked at{rest}{advice}"));
     }
     let cause = match error.downcast_ref::<I32Exit>() {
         Some(exit) => format!("exited with status {}", exit.0),
@@ -149,6 +156,23 @@ fn describe_trap(
         Some(output) => (code::TRAP, format!("{cause}\n{output}")),
         None => (code::TRAP, cause),
     }
+}
+
+/// If a Rust guest panicked because it asked its system for the time, names the crate that asked.
+fn clock_advice(panic: &str, error: &wasmtime::Error) -> Option<String> {
+    NO_CLOCK_PANICS
+        .iter()
+        .find(|words| panic.contains(**words))?;
+    let names = frame_names(error);
+    let mut crates = names
+        .iter()
+        .filter_map(|name| name.trim_start_matches('<').split_once("::"));
+    let (name, _) = crates.find(|(name, _)| !["std", "core", "alloc"].contains(name))?;
+    Some(format!(
+        ". The crate {name}, or a call that was inlined into it, needs the system's clock, which \
+         wasm32-unknown-unknown lacks. Take the time from context::now(), or build with --target \
+         wasm32-wasip2"
+    ))
 }
 
 /// Returns whether the guest overflowed its shadow stack, which is a second stack that Rust and C
@@ -183,8 +207,8 @@ fn frames(error: &wasmtime::Error) -> &[FrameInfo] {
         .unwrap_or_default()
 }
 
-/// Formats the guest's innermost frames, one to a line. Consecutive repeats are shown once.
-fn backtrace(error: &wasmtime::Error) -> String {
+/// Returns the names of the guest's frames, innermost first. Consecutive repeats are there once.
+fn frame_names(error: &wasmtime::Error) -> Vec<String> {
     let mut names: Vec<_> = frames(error)
         .iter()
         .filter_map(|frame| frame.func_name())
@@ -193,6 +217,11 @@ fn backtrace(error: &wasmtime::Error) -> String {
         .collect();
     names.dedup();
     names
+}
+
+/// Formats the guest's innermost frames, one to a line.
+fn backtrace(error: &wasmtime::Error) -> String {
+    frame_names(error)
         .iter()
         .take(MAX_FRAMES)
         .map(|name| format!("\n  at {}", text::shorten(name, MAX_FRAME_NAME_BYTES)))

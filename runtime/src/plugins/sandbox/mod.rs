@@ -25,6 +25,7 @@ use std::{
 pub use code::Code;
 pub use compiled::{Compiled, Export};
 pub(super) use deadline::Deadline;
+pub use fault::NO_CLOCK_PANICS;
 pub use files::{FileError, PluginFile};
 pub(super) use instance::Instance;
 use parking_lot::Mutex;

@@ -23,6 +23,8 @@ use crate::{
 
 /// Creating a quorum queue is slow, so only a few plans are declared at once.
 const MAX_CONCURRENT_DECLARES: usize = 4;
+/// This starts the address of a caller that uses RabbitMQ's direct reply-to, and has no queue.
+const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
 /// The lock that is held while a work queue's plan is declared. It guards the time at which the
 /// latest successful declare began.
@@ -202,6 +204,17 @@ impl Topology {
             outcome => return outcome,
         }
         self.broker.publish(message).await
+    }
+
+    /// Publishes a reply to its caller's own queue, which is never declared here. Returns false if
+    /// the broker says that the queue has gone.
+    pub async fn reply(&self, message: &Message) -> Result<bool, PublishError> {
+        match self.broker.publish(message).await {
+            Ok(()) => Ok(true),
+            // RabbitMQ before 4.2 returns a direct reply even when it has delivered it.
+            Err(PublishError::Unroutable) => Ok(message.routing_key.starts_with(DIRECT_REPLY_TO)),
+            Err(error) => Err(error),
+        }
     }
 }
 

@@ -25,3 +25,20 @@ fn classify(_: &Task, failure: &Failure) -> Option<Verdict> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use wharfage_sdk::testing::{FakeHost, task};
+
+    use super::*;
+
+    #[test]
+    fn a_used_up_quota_waits_ten_minutes() {
+        let failure = Failure::new("the daily quota is used up");
+
+        let verdict = FakeHost::new().call(|| classify(&task(&json!({})), &failure));
+
+        assert_eq!(verdict.unwrap().retry_after, Some(Duration::from_secs(600)));
+    }
+}

@@ -30,3 +30,31 @@ fn handle(task: &Task, order: Order) -> Result<Outcome> {
     )?;
     Ok(Outcome::Done)
 }
+
+#[cfg(test)]
+mod tests {
+    use wharfage_sdk::testing::{FakeHost, task};
+
+    use super::*;
+
+    #[test]
+    fn an_order_goes_to_picking() {
+        let mut host = FakeHost::new().with_setting("warehouse", "north");
+
+        let outcome = host.run(handle, &task(&json!({"id": "A1", "quantity": 3})));
+
+        assert_eq!(outcome, Ok(Outcome::Done));
+        assert_eq!(host.published[0].message.routing_key, "picking");
+        assert_eq!(
+            host.published[0].json(),
+            json!({"order": "A1", "quantity": 3, "warehouse": "north"})
+        );
+    }
+
+    #[test]
+    fn a_negative_quantity_fails() {
+        let result = FakeHost::new().run(handle, &task(&json!({"id": "A1", "quantity": -1})));
+
+        assert_eq!(result.unwrap_err().code.unwrap(), "negative_quantity");
+    }
+}

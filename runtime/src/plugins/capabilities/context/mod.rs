@@ -1,10 +1,12 @@
-//! `context`: the log, settings, the time, and progress for a task's tracker. It needs no grant.
+//! `context`: the log, settings, the time, randomness, and progress for a task's tracker. It needs
+//! no grant.
 
 mod log;
 
+use chacha20::rand_core::Rng;
 pub use log::{Log, Stream};
 
-use super::wasi::wall_time;
+use super::wasi::{MAX_RANDOM_BYTES, draw_random, wall_time};
 use crate::{
     model::text,
     plugins::{
@@ -43,6 +45,12 @@ impl Host for State {
 
     async fn now_ms(&mut self) -> u64 {
         wall_time(&self.run).as_millis() as u64
+    }
+
+    async fn random_bytes(&mut self, count: u32) -> Vec<u8> {
+        let mut bytes = vec![0; count.min(MAX_RANDOM_BYTES) as usize];
+        draw_random(&self.run, |random| random.fill_bytes(&mut bytes));
+        bytes
     }
 
     async fn stage(&mut self, name: String) {

@@ -1,10 +1,16 @@
 //! Sending a plugin's HTTP request, once its grants have been checked.
 //!
-//! All plugins share two pooled clients. One can connect to any address, and the other only to
-//! public addresses.
+//! Plugins that have the same TLS files share their clients, and so their pools of connections.
 
-use std::{error::Error, net::IpAddr, sync::LazyLock, time::Duration};
+use std::{
+    error::Error,
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+use http::{HeaderValue, header};
+use parking_lot::Mutex;
 use reqwest::{
     Client,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -15,21 +21,38 @@ use url::Host;
 use super::{
     Request,
     reach::{Reach, is_public},
+    tunnel::TunnelClient,
 };
 use crate::{
+    config::{Plugin, Secret, TlsFiles},
     model::text,
     plugins::sandbox::wit::{ErrorKind, HostError},
     tls,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const USER_AGENT: &str = concat!("wharfage/", env!("CARGO_PKG_VERSION"));
 
-static ANY_ADDRESS_CLIENT: LazyLock<Result<Client, String>> =
-    LazyLock::new(|| build_client(Reach::AnyAddress));
-static PUBLIC_ADDRESS_CLIENT: LazyLock<Result<Client, String>> =
-    LazyLock::new(|| build_client(Reach::PublicAddresses));
+pub type BoxError = Box<dyn Error + Send + Sync>;
 
-/// The resolver's error for a name that has no public address.
+/// The clients for one choice of TLS files and proxy. There is one for each way to a server.
+#[derive(Debug)]
+pub struct Clients {
+    tls: TlsFiles,
+    proxy_url: Option<Secret>,
+    any_address: Client,
+    public_addresses: Client,
+    proxied: Option<ProxiedClients>,
+}
+
+#[derive(Debug)]
+struct ProxiedClients {
+    /// This client lets the proxy resolve names.
+    any_address: Client,
+    public_addresses: TunnelClient,
+}
+
+/// The error for a name that has no public address.
 #[derive(Debug, thiserror::Error)]
 #[error("it has no public address")]
 struct NoPublicAddress;
@@ -41,46 +64,78 @@ struct PublicOnlyResolver;
 impl Resolve for PublicOnlyResolver {
     fn resolve(&self, name: Name) -> Resolving {
         Box::pin(async move {
-            let resolved = tokio::net::lookup_host((name.as_str(), 0)).await?;
-            let public: Vec<_> = resolved.filter(|address| is_public(address.ip())).collect();
-            if public.is_empty() {
-                Err(NoPublicAddress.into())
-            } else {
-                Ok(Box::new(public.into_iter()) as Addrs)
-            }
+            let public = resolve_allowed(name.as_str(), 0, is_public).await?;
+            Ok(Box::new(public.into_iter()) as Addrs)
         })
     }
 }
 
-/// Builds the clients now, and not at their first use. They read the system's certificates only
-/// once, and that fails if no file descriptor is free.
-pub fn prepare() {
-    LazyLock::force(&ANY_ADDRESS_CLIENT);
-    LazyLock::force(&PUBLIC_ADDRESS_CLIENT);
+/// Returns those of a host's addresses that pass `is_allowed`. It fails if none does.
+pub async fn resolve_allowed(
+    host: &str,
+    port: u16,
+    is_allowed: fn(IpAddr) -> bool,
+) -> Result<Vec<SocketAddr>, BoxError> {
+    let resolved = tokio::net::lookup_host((host, port)).await?;
+    let allowed: Vec<_> = resolved
+        .filter(|address| is_allowed(address.ip()))
+        .collect();
+    if allowed.is_empty() {
+        return Err(NoPublicAddress.into());
+    }
+    Ok(allowed)
 }
 
-/// Builds a client. It uses no proxy, because a proxy would resolve names where the host cannot
-/// check the addresses.
-fn build_client(reach: Reach) -> Result<Client, String> {
-    let builder = Client::builder()
-        .tls_backend_preconfigured(tls::public_client_config()?)
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .user_agent(concat!("wharfage/", env!("CARGO_PKG_VERSION")));
-    let builder = if reach == Reach::AnyAddress {
-        builder
-    } else {
-        builder.dns_resolver(PublicOnlyResolver)
-    };
-    builder.build().map_err(|error| text::causes(&error))
+impl Clients {
+    /// Returns the clients that another plugin has for these settings, or else new clients.
+    pub fn shared(tls: &TlsFiles, proxy_url: Option<&Secret>) -> Result<Arc<Self>, String> {
+        static IN_USE: Mutex<Vec<Weak<Clients>>> = Mutex::new(Vec::new());
+        let mut in_use = IN_USE.lock();
+        in_use.retain(|clients| clients.strong_count() > 0);
+        let is_same =
+            |other: &Arc<Self>| other.tls == *tls && other.proxy_url.as_ref() == proxy_url;
+        if let Some(clients) = in_use.iter().filter_map(Weak::upgrade).find(is_same) {
+            return Ok(clients);
+        }
+        let built = Self::new(tls, proxy_url).map_err(|error| text::causes(&*error));
+        let clients = Arc::new(built?);
+        in_use.push(Arc::downgrade(&clients));
+        Ok(clients)
+    }
+
+    fn new(files: &TlsFiles, proxy_url: Option<&Secret>) -> Result<Self, BoxError> {
+        let tls = tls::client_config(files, tls::HostName::Checked)?;
+        // The environment's proxy is ignored, because it would resolve names where the host cannot
+        // check the addresses.
+        let builder = || {
+            Client::builder()
+                .tls_backend_preconfigured(tls.clone())
+                .no_proxy()
+                .redirect(redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+        };
+        let proxied = match proxy_url.map(Secret::expose) {
+            Some(url) => Some(ProxiedClients {
+                any_address: builder().proxy(reqwest::Proxy::all(url)?).build()?,
+                public_addresses: TunnelClient::new(&url.parse()?, tls.clone(), is_public)?,
+            }),
+            None => None,
+        };
+        Ok(Self {
+            tls: files.clone(),
+            proxy_url: proxy_url.cloned(),
+            any_address: builder().build()?,
+            public_addresses: builder().dns_resolver(PublicOnlyResolver).build()?,
+            proxied,
+        })
+    }
 }
 
 /// Sends one request to an address that `reach` allows. It follows no redirect.
 pub async fn send(
     request: &Request,
     reach: Reach,
-    plugin: &str,
+    plugin: &Plugin,
 ) -> Result<reqwest::Response, HostError> {
     // An IP address in the URL never reaches the resolver, so it is checked here.
     let address = match request.url.host() {
@@ -88,54 +143,78 @@ pub async fn send(
         Some(Host::Ipv6(address)) => Some(address.into()),
         _ => None,
     };
-    let client = match reach {
-        Reach::AnyAddress => &ANY_ADDRESS_CLIENT,
-        Reach::PublicAddresses if address.is_none_or(is_public) => &PUBLIC_ADDRESS_CLIENT,
-        Reach::PublicAddresses => return Err(not_public_error(request, plugin)),
-    };
-    let client = client
+    if reach == Reach::PublicAddresses && !address.is_none_or(is_public) {
+        return Err(not_public_error(request, plugin));
+    }
+    let clients = plugin.http.clients().as_ref();
+    let clients = clients.map_err(|reason| request.error(ErrorKind::Other, reason))?;
+    let host = request.url.host_str().unwrap_or_default();
+    let uses_proxy = plugin
+        .http
+        .proxy
         .as_ref()
-        .map_err(|reason| request.error(ErrorKind::Other, reason))?;
-    let mut builder = client
-        .request(request.method.clone(), request.url.clone())
-        .headers(request.headers.clone());
-    if request.body.is_empty() && !request.method.is_safe() {
-        builder = builder.header(http::header::CONTENT_LENGTH, 0);
-    }
-    if let Some(timeout) = request.timeout {
-        builder = builder.timeout(timeout);
-    }
-    builder
-        .body(request.body.clone())
-        .send()
-        .await
-        .map_err(|error| explain(request, error, plugin))
-}
+        .is_some_and(|proxy| proxy.serves(host));
 
-/// Converts the client's error to the error that the plugin receives.
-pub fn explain(request: &Request, error: reqwest::Error, plugin: &str) -> HostError {
-    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-    match causes.last().unwrap_or(&error) {
-        root_cause if root_cause.is::<NoPublicAddress>() => not_public_error(request, plugin),
-        root_cause if error.is_builder() => {
-            request.error(ErrorKind::Invalid, &root_cause.to_string())
+    let built = build(request, &clients.any_address);
+    let built = built.map_err(|error| explain(request, &error, plugin))?;
+    let client = match (clients.proxied.as_ref().filter(|_| uses_proxy), reach) {
+        (None, Reach::AnyAddress) => &clients.any_address,
+        (None, Reach::PublicAddresses) => &clients.public_addresses,
+        (Some(proxied), Reach::AnyAddress) => &proxied.any_address,
+        (Some(proxied), Reach::PublicAddresses) => {
+            let sent = Box::pin(proxied.public_addresses.send(built)).await;
+            return sent.map_err(|error| explain(request, &*error, plugin));
         }
-        root_cause if error.is_connect() => request.error(
-            ErrorKind::Unavailable,
-            &format!("cannot connect: {root_cause}"),
-        ),
-        _ if error.is_timeout() => request.error(ErrorKind::TimedOut, "timed out"),
-        root_cause => request.error(
-            ErrorKind::TimedOut,
-            &format!("the connection ended before the answer: {root_cause}"),
-        ),
+    };
+    let sent = client.execute(built).await;
+    sent.map_err(|error| explain(request, &error, plugin))
+}
+
+/// Converts a request to the form that the clients take.
+fn build(request: &Request, client: &Client) -> reqwest::Result<reqwest::Request> {
+    let mut headers = request.headers.clone();
+    let user_agent = headers.entry(header::USER_AGENT);
+    user_agent.or_insert(HeaderValue::from_static(USER_AGENT));
+    if request.body.is_empty() && !request.method.is_safe() {
+        headers.insert(header::CONTENT_LENGTH, 0.into());
+    }
+    client
+        .request(request.method.clone(), request.url.clone())
+        .headers(headers)
+        .body(request.body.clone())
+        .build()
+}
+
+/// Converts a client's error to the error that the plugin receives.
+pub fn explain(request: &Request, error: &(dyn Error + 'static), plugin: &Plugin) -> HostError {
+    let causes = || std::iter::successors(Some(error), |cause| (*cause).source());
+    let root_cause = causes().last().unwrap_or(error);
+    let is_connect = causes()
+        .filter_map(|cause| cause.downcast_ref())
+        .any(hyper_util::client::legacy::Error::is_connect);
+    if root_cause.is::<NoPublicAddress>() {
+        not_public_error(request, plugin)
+    } else if error.downcast_ref().is_some_and(reqwest::Error::is_builder) {
+        request.error(ErrorKind::Invalid, &root_cause.to_string())
+    } else if is_connect {
+        let host = request.url.host_str().unwrap_or_default();
+        let way = match &plugin.http.proxy {
+            Some(proxy) if proxy.serves(host) => " through the proxy",
+            _ => "",
+        };
+        let cause = format!("cannot connect{way}: {root_cause}");
+        request.error(ErrorKind::Unavailable, &cause)
+    } else {
+        let cause = format!("the connection ended before the answer: {root_cause}");
+        request.error(ErrorKind::TimedOut, &cause)
     }
 }
 
-fn not_public_error(request: &Request, plugin: &str) -> HostError {
+fn not_public_error(request: &Request, plugin: &Plugin) -> HostError {
     let reason = format!(
         "a wildcard grants only public addresses; \
-         name this host itself in plugins.{plugin}.allow.http"
+         name this host itself in plugins.{}.allow.http",
+        plugin.name
     );
     request.error(ErrorKind::Denied, &reason)
 }

@@ -36,6 +36,15 @@ pub enum HostPattern {
 impl HttpGrant {
     /// Describes the grant without its path.
     pub fn describe(&self) -> String {
+        if self.path.is_empty() {
+            self.origin()
+        } else {
+            format!("{} (some paths only)", self.origin())
+        }
+    }
+
+    /// Returns the scheme, the host and the port, as a configuration would write them.
+    pub fn origin(&self) -> String {
         let host = match &self.host {
             HostPattern::Literal(name) => name.clone(),
             HostPattern::EndsWith(ending) => format!("*{ending}"),
@@ -45,12 +54,7 @@ impl HttpGrant {
             (_, Some(port)) => format!(":{port}"),
             (_, None) => ":*".to_owned(),
         };
-        let paths = if self.path.is_empty() {
-            ""
-        } else {
-            " (some paths only)"
-        };
-        format!("{}://{host}{port}{paths}", self.scheme)
+        format!("{}://{host}{port}", self.scheme)
     }
 }
 
@@ -60,7 +64,7 @@ pub fn read_grant(allow: &Section) -> Vec<HttpGrant> {
 
 /// An empty entry grants nothing, so that `"${NAME:-}"` can be optional. No error repeats the
 /// entry's text, because a webhook's URL is a secret.
-fn read_entry(item: &Item) -> Option<HttpGrant> {
+pub(super) fn read_entry(item: &Item) -> Option<HttpGrant> {
     let text = item.text().filter(|text| !text.trim().is_empty())?;
     match text.trim().parse() {
         Ok(grant) => Some(grant),

@@ -4,22 +4,27 @@
 //! Both build a [`Request`], so the same grants and limits apply to both.
 
 mod client;
+mod compression;
+mod credentials;
 mod fixtures;
 mod grant;
+mod oauth2;
 mod reach;
 mod request;
 mod session;
+mod settings;
+mod tunnel;
 mod wasi;
 
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-pub(super) use client::prepare as prepare_clients;
 pub use fixtures::{Replies, Reply, ReplyAnswer};
 pub use grant::{GRANT_KEY, HttpGrant, read_grant};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use request::Request;
 use session::{BodyBuffer, Session};
+pub use settings::HttpSettings;
 pub(super) use wasi::WasiHttp;
 
 use crate::{

@@ -37,6 +37,25 @@ pub fn reach(grants: &[HttpGrant], url: &Url) -> Option<Reach> {
         .max()
 }
 
+/// Returns whether some URL is allowed by both grants.
+pub fn overlap(one: &HttpGrant, other: &HttpGrant) -> bool {
+    use HostPattern::{EndsWith, Literal};
+    let share_host = match (&one.host, &other.host) {
+        (Literal(one), Literal(other)) => one == other,
+        (Literal(name), EndsWith(ending)) | (EndsWith(ending), Literal(name)) => {
+            name.ends_with(ending)
+        }
+        (EndsWith(one), EndsWith(other)) => one.ends_with(other) || other.ends_with(one),
+    };
+    share_host
+        && one.scheme == other.scheme
+        && one
+            .port
+            .zip(other.port)
+            .is_none_or(|(one, other)| one == other)
+        && (is_under(&one.path, &other.path) || is_under(&other.path, &one.path))
+}
+
 /// Returns whether `path` is `prefix`, or lies under it.
 ///
 /// [`Url`] has already resolved plain `..` segments. Some servers also honour a `..` that is next

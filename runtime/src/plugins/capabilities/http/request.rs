@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, header};
 use serde_json::{Value as Json, json};
 use url::Url;
 
 use super::{
-    HttpGrant, Response, client, parse_headers,
+    HttpGrant, Response, client, compression, parse_headers,
     reach::{Reach, reach},
     session::{BodyBuffer, Session},
     to_fields,
@@ -71,7 +71,12 @@ impl HostCall for Request {
         run: &RunContext,
         session: &mut Arc<Session>,
     ) -> Result<Response, HostError> {
-        let exchange = self.exchange(run, session);
+        let exchange = async {
+            match run.plugin.http.credential_for(&self.url) {
+                Some(credential) => Box::pin(credential.send(self.clone(), run, session)).await,
+                None => self.exchange(run, session).await,
+            }
+        };
         let answer = session.closed.run_until_cancelled(exchange).await;
         answer.unwrap_or_else(|| Err(self.error(ErrorKind::TimedOut, "its run has ended")))
     }
@@ -93,7 +98,7 @@ impl HostCall for Request {
                         let response = answer?;
                         // A prepared reply is held to `limits.http`, as a real one would be.
                         session.append(&mut BodyBuffer::default(), response.body())?;
-                        return Ok(response);
+                        return compression::decompress(&self, response, session).await;
                     }
                     None => (
                         format!("{} {}", self.method, self.url),
@@ -165,18 +170,36 @@ impl Request {
         HostError::new(kind, format!("{method} {}: {cause}", self.origin()))
     }
 
-    /// Sends the request, and reads the whole response.
-    async fn exchange(&self, run: &RunContext, session: &Session) -> Result<Response, HostError> {
-        let plugin = &run.plugin.name;
-        let reach = reach(&run.plugin.allow.http, &self.url).unwrap_or(Reach::PublicAddresses);
+    /// Sends the request, reads the whole response, and decompresses it.
+    pub async fn exchange(
+        &self,
+        run: &RunContext,
+        session: &Session,
+    ) -> Result<Response, HostError> {
         let _permit = session.concurrent_requests.acquire().await;
-        let mut response = client::send(self, reach, plugin).await?;
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let received = tokio::time::timeout(timeout, self.send_and_read(run, session)).await;
+        let response = received.map_err(|_| self.error(ErrorKind::TimedOut, "timed out"))??;
+        compression::decompress(self, response, session).await
+    }
+
+    async fn send_and_read(
+        &self,
+        run: &RunContext,
+        session: &Session,
+    ) -> Result<Response, HostError> {
+        let reach = reach(&run.plugin.allow.http, &self.url).unwrap_or(Reach::PublicAddresses);
+        let mut request = self.clone();
+        if let Some(encodings) = compression::accepted_encodings(self) {
+            request.headers.insert(header::ACCEPT_ENCODING, encodings);
+        }
+        let mut response = client::send(&request, reach, &run.plugin).await?;
         let mut body = BodyBuffer::default();
         loop {
             match response.chunk().await {
                 Ok(Some(chunk)) => session.append(&mut body, &chunk)?,
                 Ok(None) => break,
-                Err(error) => return Err(client::explain(self, error, plugin)),
+                Err(error) => return Err(client::explain(self, &error, &run.plugin)),
             }
         }
         Ok(http::Response::from(response).map(|_| Bytes::from_owner(body)))

@@ -1,4 +1,4 @@
-//! `allow.publish` and `allow.mail`: where a plugin may send messages and mail.
+//! `allow.publish`, `allow.reply` and `allow.mail`: where a plugin may send messages and mail.
 
 use crate::config::{
     self, Glob, illegal_queue_name,
@@ -18,6 +18,10 @@ const PUBLISH_KEYS: &[Key] = &[
         ),
 ];
 
+pub const REPLY_GRANT_KEY: Key = Key::new("reply", Kind::Flag).default("false").description(
+    "Whether the plugin may answer the caller that a task's `reply-to` property names.",
+);
+
 pub const MAIL_GRANT_KEY: Key = Key::new("mail", Kind::List(&Kind::Text)).description(
     "Patterns for the addresses that the plugin may send mail to, such as `\"*@example.com\"`.",
 );
@@ -35,6 +39,10 @@ impl PublishGrant {
         self.routing_key
             .literal()
             .filter(|_| self.exchange.is_empty())
+    }
+
+    pub fn allows(&self, exchange: &str, routing_key: &str) -> bool {
+        self.exchange == exchange && self.routing_key.matches(routing_key)
     }
 
     pub fn describe(&self) -> String {
@@ -61,6 +69,10 @@ impl PublishGrant {
 
 pub fn read_publish_grant(allow: &Section) -> Vec<PublishGrant> {
     allow.read_list("publish", PublishGrant::read)
+}
+
+pub fn read_reply_grant(allow: &Section) -> bool {
+    allow.read_or_default("reply", Item::flag)
 }
 
 /// Reads the patterns for addresses, in lower case.

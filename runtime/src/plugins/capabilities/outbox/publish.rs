@@ -1,50 +1,56 @@
-//! `outbox.publish`: checking a plugin's message, and publishing it once the task has succeeded.
+//! `outbox.publish` and `outbox.publish-delayed`: messages that leave once the task has succeeded.
+
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::json;
 
-use super::{RunState, Sender};
+use super::{RunState, Sender, message};
 use crate::{
-    model::{
-        Failure, Fields, MAX_SHORT_STRING_BYTES, Message, Properties, Table, Value, category, code,
-        fingerprint, headers, text,
-    },
+    config::Queue,
+    model::{Failure, Message, Selector, category, code, headers, millis, text},
     plugins::{
         Record,
+        capabilities::wasi::wall_time_unrecorded,
         host_call::{HostCall, invalid, over_limit, quoted},
-        observer::{as_json, as_text},
-        recording::{Question, excerpt},
+        recording::Question,
         run_context::RunContext,
         sandbox::wit::{self, HostError},
     },
 };
 
-/// A longer partner name would not fit into a message id beside the longest task id.
-const MAX_PARTNER_BYTES_IN_ID: usize = 40;
-const HEADER_OVERHEAD_BYTES: usize = 64;
-const MAX_HEADERS_BYTES: usize = 64 << 10;
+/// A plugin's call to publish a message.
+#[derive(Clone)]
+pub struct Publish {
+    pub message: wit::outbox::Message,
+    /// How long the message's task must wait before it starts.
+    pub delay: Option<Duration>,
+}
 
-impl HostCall for wit::outbox::Message {
+/// A message in the outbox.
+pub struct Outgoing {
+    pub message: Message,
+    /// The message's own header is what makes it wait. This is for the report of a test.
+    pub delay: Option<Duration>,
+}
+
+impl HostCall for Publish {
     type State = RunState;
     type Answer = ();
 
     fn authorize(&self, run: &RunContext) -> Result<(), HostError> {
-        let is_granted = run.plugin.allow.publish.iter().any(|grant| {
-            grant.exchange == self.exchange && grant.routing_key.matches(&self.routing_key)
-        });
+        let exchange = &self.message.exchange;
+        let routing_key = &self.message.routing_key;
+        let mut grants = run.plugin.allow.publish.iter();
+        let is_granted = grants.any(|grant| grant.allows(exchange, routing_key));
         run.require_grant("publish", is_granted, || {
-            let exchange = quoted(&self.exchange);
-            let routing_key = quoted(&self.routing_key);
+            let exchange = quoted(exchange);
+            let routing_key = quoted(routing_key);
             format!("publish to exchange {exchange} with routing key {routing_key}")
         })
     }
 
     fn question(&self, _: &RunState) -> Option<Question> {
-        Some(Question::Publish {
-            exchange: excerpt(self.exchange.as_bytes()),
-            routing_key: excerpt(self.routing_key.as_bytes()),
-            body: excerpt(&self.body),
-        })
+        Some(message::question(&self.message))
     }
 
     async fn perform(self, run: &RunContext, outbox: &mut RunState) -> Result<(), HostError> {
@@ -54,35 +60,80 @@ impl HostCall for wit::outbox::Message {
                 run.hops
             )));
         }
-        let mut message = Message {
-            exchange: self.exchange,
-            routing_key: short_string("the routing key", self.routing_key)?,
-            properties: checked_properties(self.properties)?,
-            headers: checked_headers(self.headers)?,
-            body: self.body.into(),
-        };
-        let headers_bytes =
-            Value::table_size(&message.headers) + message.headers.len() * HEADER_OVERHEAD_BYTES;
-        outbox.charge(run, message.body.len() + headers_bytes)?;
-
-        let partner = run.partner.as_deref().filter(|_| run.id_is_partner_scoped);
-        let number = outbox.messages.len() + 1;
-        message.properties.message_id = Some(message_id(partner, &run.task_id, number));
-        message.set_header(headers::HOPS, i64::from(run.hops + 1));
-        if !message.headers.contains_key("traceparent") {
-            for (name, value) in &run.trace {
-                message.set_header(name, value.as_str());
-            }
+        // A replay does not have the configuration, and its recording has any refusal.
+        if let Some(delay) = self.delay.filter(|_| !run.is_offline_replay()) {
+            check_delay(&self.message, delay, run)?;
         }
-        outbox.messages.push(message);
+        let mut message = message::prepare(self.message, run, outbox)?;
+        if let Some(delay) = self.delay {
+            let due_at = wall_time_unrecorded(run).saturating_add(delay);
+            message.set_header(headers::NOT_BEFORE, millis(due_at));
+        }
+        add_partner(&mut message, run);
+        outbox.messages.push(Outgoing {
+            message,
+            delay: self.delay,
+        });
         Ok(())
     }
 }
 
+/// The host that consumes a message is what makes it wait, so no other consumer can get a delay.
+fn check_delay(
+    message: &wit::outbox::Message,
+    delay: Duration,
+    run: &RunContext,
+) -> Result<(), HostError> {
+    if !message.exchange.is_empty() {
+        let why = "a message with a delay goes straight to a queue, and not to an exchange";
+        return Err(invalid(why));
+    }
+    let target = run.config.queue_named(&message.routing_key);
+    if !target.is_some_and(|queue| queue.consume) {
+        return Err(invalid(format!(
+            "a message with a delay needs a queue that the host consumes, and {} is not one",
+            quoted(&message.routing_key)
+        )));
+    }
+    if delay > run.limits.delay {
+        return Err(over_limit(format!(
+            "a delay of {} is more than {} (limits.delay)",
+            text::duration(delay),
+            text::duration(run.limits.delay)
+        )));
+    }
+    Ok(())
+}
+
+/// Passes the task's partner on to each of the host's queues that the message may reach, if that
+/// queue reads its partner from a header. A header that the plugin has set stays as it is.
+fn add_partner(message: &mut Message, run: &RunContext) {
+    let Some(partner) = &run.partner else {
+        return;
+    };
+    for queue in &run.config.queues {
+        if let Some(Selector::Header(name)) = &queue.partner_from
+            && may_reach(message, queue)
+        {
+            let header = message.headers.entry(name.clone());
+            header.or_insert_with(|| partner.as_str().into());
+        }
+    }
+}
+
+fn may_reach(message: &Message, queue: &Queue) -> bool {
+    if message.exchange.is_empty() {
+        return message.routing_key == queue.name;
+    }
+    let mut bindings = queue.bindings.iter();
+    bindings.any(|binding| binding.exchange == message.exchange)
+}
+
 /// Publishes all of a run's messages together, and waits for every confirm.
-pub async fn publish_all(messages: &[Message], sender: &dyn Sender) -> Result<(), Failure> {
-    let results = join_all(messages.iter().map(|message| sender.publish(message))).await;
-    for (message, result) in messages.iter().zip(results) {
+pub async fn publish_all(outgoing: &[Outgoing], sender: &dyn Sender) -> Result<(), Failure> {
+    let messages = outgoing.iter().map(|outgoing| &outgoing.message);
+    let results = join_all(messages.clone().map(|message| sender.publish(message))).await;
+    for (message, result) in messages.zip(results) {
         if let Err(error) = result {
             let reason = format!(
                 "its message to exchange \"{}\" with routing key \"{}\" was not confirmed: {error}",
@@ -98,100 +149,11 @@ pub async fn publish_all(messages: &[Message], sender: &dyn Sender) -> Result<()
     Ok(())
 }
 
-pub fn message_record(message: &Message) -> Record {
-    let mut properties = json!(message.properties);
-    if let Some(properties) = properties.as_object_mut() {
-        properties.retain(|_, value| !value.is_null());
-    }
+pub fn message_record(outgoing: &Outgoing) -> Record {
+    let mut value = message::to_json(&outgoing.message);
+    value["delay"] = outgoing.delay.map(text::duration).into();
     Record::Item {
         field: "publish",
-        value: json!({
-            "exchange": message.exchange,
-            "routingKey": message.routing_key,
-            "properties": properties,
-            "headers": Value::table_to_json(&message.headers),
-            "body": as_json(&message.body),
-            "text": as_text(&message.body),
-        }),
+        value,
     }
-}
-
-/// Returns the id by which consumers can drop duplicates. It is the same in every run of a task,
-/// and differs between tasks.
-fn message_id(partner: Option<&str>, task_id: &str, number: usize) -> String {
-    let Some(partner) = partner else {
-        return format!("{task_id}:{number}");
-    };
-    // The partner's name comes from the message. A colon in it would hide where the name ends.
-    if partner.len() > MAX_PARTNER_BYTES_IN_ID || partner.contains([':', '\0']) {
-        let partner = fingerprint(&[partner.as_bytes()]);
-        return format!("{partner}:{task_id}:{number}");
-    }
-    format!("{partner}:{task_id}:{number}")
-}
-
-fn checked_headers(given: Fields) -> Result<Table, HostError> {
-    let mut table = Table::new();
-    for (name, value) in given {
-        if headers::is_reserved(&name) {
-            let name = quoted(&name);
-            return Err(invalid(format!(
-                "the header {name} belongs to the host or the broker"
-            )));
-        }
-        table.insert(short_string("a header's name", name)?, value.into());
-    }
-    let size = Value::table_size(&table);
-    if size > MAX_HEADERS_BYTES {
-        return Err(over_limit(format!(
-            "the headers take {}, and may take {}",
-            text::size(size),
-            text::size(MAX_HEADERS_BYTES)
-        )));
-    }
-    Ok(table)
-}
-
-fn checked_properties(given: Fields) -> Result<Properties, HostError> {
-    let mut properties = Properties::default();
-    for (name, value) in given {
-        let value = short_string(&format!("the property {}", quoted(&name)), value)?;
-        let not_a_number = |_| invalid(format!("the property {name} cannot be {}", quoted(&value)));
-        match &*name {
-            "content-type" => properties.content_type = Some(value),
-            "content-encoding" => properties.content_encoding = Some(value),
-            "correlation-id" => properties.correlation_id = Some(value),
-            "reply-to" => properties.reply_to = Some(value),
-            "type" => properties.kind = Some(value),
-            "app-id" => properties.app_id = Some(value),
-            "priority" => properties.priority = Some(value.parse().map_err(not_a_number)?),
-            "timestamp" => properties.timestamp = Some(value.parse().map_err(not_a_number)?),
-            "expiration" => {
-                let ms: u32 = value.parse().map_err(not_a_number)?;
-                properties.expiration = Some(ms.to_string());
-            }
-            _ => {
-                return Err(invalid(format!(
-                    "a plugin cannot set the property {}, only content-type, content-encoding, \
-                     correlation-id, reply-to, type, app-id, priority, timestamp and expiration",
-                    quoted(&name)
-                )));
-            }
-        }
-    }
-    Ok(properties)
-}
-
-/// Checks that `text` can be sent as one of AMQP's short strings. `what` names it in the error.
-fn short_string(what: &str, text: String) -> Result<String, HostError> {
-    if text.len() > MAX_SHORT_STRING_BYTES {
-        let length = text.len();
-        return Err(invalid(format!(
-            "{what} is {length} bytes long, and AMQP allows 255"
-        )));
-    }
-    if text.contains('\0') {
-        return Err(invalid(format!("{what} has a NUL character")));
-    }
-    Ok(text)
 }

@@ -13,11 +13,7 @@ use chacha20::{
 use parking_lot::Mutex;
 use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
 
-use crate::plugins::{
-    host_call::read_clock,
-    recording::{Clock, Playback},
-    run_context::RunContext,
-};
+use crate::plugins::{host_call::read_clock, recording::Clock, run_context::RunContext};
 
 const RESOLUTION: Duration = Duration::from_micros(1);
 
@@ -61,16 +57,32 @@ impl ClocksAndRandom {
     }
 
     fn draw<T>(&self, draw: impl FnOnce(&mut ChaCha20Rng) -> T) -> T {
-        let run = self.run.lock();
-        let recorded_seed = || run.playback().map(Playback::random_seed);
-        run.tape.with_random(recorded_seed, draw)
+        draw_random(&self.run.lock(), draw)
     }
+}
+
+/// Passes `draw` the run's random generator. A replay or a test case can choose its seed.
+pub fn draw_random<T>(run: &RunContext, draw: impl FnOnce(&mut ChaCha20Rng) -> T) -> T {
+    let chosen_seed = || match run.playback() {
+        Some(playback) => Some(playback.random_seed()),
+        None => {
+            let number = run.observer.as_ref()?.seed?;
+            Some(ChaCha20Rng::seed_from_u64(number).get_seed())
+        }
+    };
+    run.tape.with_random(chosen_seed, draw)
 }
 
 /// Returns the time since the Unix epoch, as the plugin is to see it.
 pub fn wall_time(run: &RunContext) -> Duration {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    read_clock(run, Clock::Wall, now)
+    read_clock(run, Clock::Wall, wall_time_unrecorded(run))
+}
+
+/// Returns the time since the Unix epoch, or a test case's time. This is for the host's own use,
+/// so it neither adds to a recording nor takes a reading from one.
+pub fn wall_time_unrecorded(run: &RunContext) -> Duration {
+    let chosen = run.observer.as_ref().and_then(|observer| observer.now);
+    chosen.unwrap_or_else(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
 impl HostWallClock for ClocksAndRandom {

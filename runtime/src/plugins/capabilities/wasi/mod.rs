@@ -14,7 +14,7 @@ use std::{
 
 use bytes::Bytes;
 use clocks_and_random::ClocksAndRandom;
-pub(super) use clocks_and_random::wall_time;
+pub(super) use clocks_and_random::{draw_random, wall_time, wall_time_unrecorded};
 use tokio::io::AsyncWrite;
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{
@@ -32,7 +32,7 @@ use crate::plugins::{run_context::RunContext, sandbox::State};
 /// How many resources, such as streams, an instance may have open at once.
 const MAX_HANDLES: usize = 4096;
 /// How many random bytes one call may ask for.
-const MAX_RANDOM_BYTES: u64 = 1 << 20;
+pub(super) const MAX_RANDOM_BYTES: u32 = 1 << 20;
 /// How many bytes a guest is told that it may write to an output stream at once.
 const MAX_WRITE_BYTES: usize = 64 << 10;
 
@@ -70,7 +70,7 @@ impl Wasi {
                 log: log.clone(),
                 stream: Stream::Err,
             })
-            .max_random_size(MAX_RANDOM_BYTES)
+            .max_random_size(MAX_RANDOM_BYTES.into())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)

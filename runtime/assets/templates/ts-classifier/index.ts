@@ -1,0 +1,1 @@
+../js-classifier/index.js

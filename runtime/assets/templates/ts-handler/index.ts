@@ -1,0 +1,1 @@
+../js-handler/index.js

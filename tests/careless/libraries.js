@@ -1,0 +1,37 @@
+// Uses the libraries that authors know. libraries-js.toml has the cases.
+
+import axios from "axios";
+import { z } from "zod";
+
+import * as http from "./sdk/http.js";
+import * as outbox from "./sdk/outbox.js";
+
+const API = "https://api.example.com/a";
+const headers = { Authorization: "Bearer abc", "X-Api-Key": "def", "X-Trace": "1" };
+const Order = z.object({ lines: z.array(z.object({ count: z.number() })) });
+
+export async function use_client(task) {
+  if (task.json().client === "axios") return outbox.send("picking", (await axios.post(API, "hello", { headers })).data);
+  const response = await http.ok(fetch(API, { method: "POST", body: "hello", headers }));
+  outbox.send("picking", await response.text());
+}
+
+export async function choose_redirects() {
+  const manual = await fetch(new Request(API, { redirect: "manual" }));
+  const refused = await fetch(API, { redirect: "error" }).catch((error) => error.name);
+  const followed = await fetch(API, { method: "PUT", body: new URLSearchParams({ a: "b" }) });
+  outbox.reply([manual.status, refused, followed.url, followed.redirected]);
+}
+
+export function parse_with_zod(task) {
+  Order.parse(task.json());
+}
+
+export function parse_with_task(task) {
+  task.parse(Order);
+}
+
+export function show_clock_and_randomness() {
+  outbox.send("picking", [new Date(), new Date().getUTCFullYear()]);
+  outbox.send("picking", [Math.random(), crypto.randomUUID()]);
+}

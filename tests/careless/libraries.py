@@ -1,0 +1,120 @@
+"""Uses the libraries that authors know. libraries.toml has the cases."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import io
+import logging
+import os
+import pathlib
+import random
+import shutil
+import tempfile
+import urllib.error
+import urllib.request
+import uuid
+import zipfile
+
+import httpx
+import openpyxl
+import requests
+
+from wharfage import context, http, outbox
+
+URL = "https://api.example.com/a"
+HEADERS = {"Authorization": "Bearer abc", "X-Api-Key": "def", "X-Trace": "1"}
+# Authors make their clients at the top level, where the host cannot be called yet.
+SESSION = requests.Session()
+CLIENT = httpx.Client(follow_redirects=True)
+
+
+def post(client):
+    match client:
+        case "urllib":
+            with urllib.request.urlopen(urllib.request.Request(URL, b"hello", HEADERS), timeout=5) as response:
+                return response.read().decode()
+        case "requests":
+            response = SESSION.post(URL, data=iter([b"hel", b"lo"]), headers=HEADERS, timeout=5)
+            response.raise_for_status()
+            return response.text
+        case "httpx":
+            return CLIENT.post(URL, content=b"hello", headers=HEADERS).raise_for_status().text
+        case "sdk":
+            return (
+                http.request("POST", URL, body="hello", headers=HEADERS, follow_redirects=True)
+                .raise_for_status()
+                .text()
+            )
+
+
+def use_client(task):
+    outbox.send("picking", post(task.field("client", str)))
+
+
+def catch_errors(task):
+    caught = []
+    for client, expected in [
+        ("urllib", OSError),
+        ("requests", requests.ConnectionError),
+        ("httpx", httpx.ConnectError),
+    ]:
+        try:
+            post(client)
+        except expected:
+            caught.append(client)
+    outbox.send("picking", caught)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclasses.dataclass
+class Line:
+    price: decimal.Decimal
+    on: datetime.date
+    colour: Colour
+
+
+def publish_values(task):
+    outbox.send("picking", {"lines": [Line(decimal.Decimal("1.10"), datetime.date(2026, 1, 5), Colour.RED)]})
+    outbox.reply({"id": uuid.UUID(int=1), "at": datetime.datetime.now(datetime.UTC)})
+
+
+def write_workbook(task):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["żółw", 7])
+    workbook.save(saved := io.BytesIO())
+    outbox.send("picking", list(openpyxl.load_workbook(saved).active.values))
+
+
+def use_temporary_files(task):
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name)
+        (folder / "a/b").mkdir(parents=True)
+        (folder / "a/b/1.txt").write_text("żółw")
+        with open(folder / "a/b/1.txt", "a") as file:
+            file.write("!")
+        shutil.copy(folder / "a/b/1.txt", folder / "a/2.txt")
+        (folder / "a").rename(folder / "c")
+        with tempfile.TemporaryFile() as packed:
+            with zipfile.ZipFile(packed, "w") as archive:
+                for path in sorted(folder.rglob("*.txt")):
+                    archive.write(path, path.relative_to(folder))
+            zipfile.ZipFile(packed).extractall(folder / "out")
+        found = {str(path.relative_to(folder)): path.read_text() for path in (folder / "out").rglob("*.txt")}
+    outbox.send("picking", {"found": found, "left": os.listdir("/tmp"), "sees_sources": os.path.exists(__file__)})
+
+
+def log_an_exception(task):
+    try:
+        open("/etc/passwd")  # noqa: SIM115
+    except OSError:
+        logging.getLogger(__name__).exception("it is not there")
+    import sched  # noqa: F401
+
+
+def show_clock_and_randomness(task):
+    outbox.send("picking", [context.now(), datetime.datetime.now(datetime.UTC).year])
+    outbox.send("picking", [random.random(), uuid.uuid4()])
