@@ -192,6 +192,31 @@ async fn a_reply_needs_its_grant_and_a_caller_that_is_none_of_the_hosts_queues()
         call(&rig, &own, json!({})).await;
         assert_has(next_reason().await, "one of the host's own queues");
     }
+    let at_the_limit = BasicProperties::default()
+        .with_reply_to(rig.out.as_str().into())
+        .with_headers(table(json!({"x-wharfage-hops": 32})));
+    let task = json!({"type": "TEST", "reply": "pong"}).to_string();
+    rig.amqp
+        .publish_to("", &rig.queue, task.as_bytes(), at_the_limit)
+        .await;
+    assert_has(next_reason().await, "limits.hops");
     rig.send([json!({"reply": "pong"})]).await;
     assert_has(next_reason().await, "has no reply-to property");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_partners_own_plugin_cannot_send_a_follow_up_that_the_partner_would_not_see() {
+    let rig =
+        Rig::new("plugins.test = { owner = 'ACME', allow.publish = [{ routing_key = '${Q}' }] }")
+            .await;
+    let run = |body: Value| {
+        let follow_up = json!({"to": rig.queue, "json": body, "delay_ms": 1000});
+        let task = json!({"type": "TEST", "partner": "ACME", "publish": [follow_up]});
+        rig.run("plugin run", task.to_string()).stdout
+    };
+    assert_has(
+        run(json!({})),
+        r#"partner at /partner, so put "ACME" there"#,
+    );
+    assert_has(run(json!({"partner": "ACME"})), "to start in 1s");
 }

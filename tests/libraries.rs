@@ -108,7 +108,7 @@ fn python() {
 
     assert_cases_pass(&folder, "python", &["urllib", "requests", "httpx", "sdk"]);
     assert_a_case_controls_the_clock_and_randomness(&folder);
-    run_unit_tests(folder.path(), "python", 10);
+    run_unit_tests(folder.path(), "python", 11);
 }
 
 #[test]

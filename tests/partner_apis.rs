@@ -13,6 +13,15 @@ fn get(url: impl ToString, headers: &[(&str, &str)]) -> Value {
     json!({"follow": [url.to_string(), headers]})
 }
 
+/// Wraps bytes as gzip, without making them any smaller.
+fn stored(bytes: &[u8]) -> Vec<u8> {
+    let mut wrapped = Vec::new();
+    flate2::read::GzEncoder::new(bytes, flate2::Compression::none())
+        .read_to_end(&mut wrapped)
+        .unwrap();
+    wrapped
+}
+
 /// Returns one header of every request so far, with an empty text where a request had none.
 fn sent(web: &MockHttpServer, name: &str) -> Vec<String> {
     let requests = web.requests().into_iter();
@@ -35,6 +44,7 @@ async fn a_compressed_response_is_decompressed_within_the_limit_unless_the_plugi
         ("/zstd", "zstd", zstd::encode_all(text, 1).unwrap()),
         ("/unknown", "br", text.to_vec()),
         ("/bomb", "gzip", gzip(repeat(0).take(2 << 20))),
+        ("/large", "gzip", stored(&[b'a'; 700_000])),
         ("/cut", "gzip", gzip(text)[..15].to_vec()),
     ] {
         web.answer_bytes(path, 200, &[("content-encoding", encoding)], body);
@@ -67,6 +77,10 @@ async fn a_compressed_response_is_decompressed_within_the_limit_unless_the_plugi
     assert_eq!(
         sent(&web, "accept-encoding")[3..],
         ["gzip, deflate, zstd", "gzip"]
+    );
+    assert_eq!(
+        rig.call_capabilities(json!([at("/large")])).await[0]["size"],
+        700_000
     );
     rig.assert_calls_fail(&[
         (at("/bomb"), "more than 1 MiB (limits.http)"),
@@ -178,11 +192,16 @@ async fn one_token_serves_every_run_until_it_expires_or_is_refused() {
     assert_eq!(sent(&login, "authorization"), [basic]);
 
     let answers = rig
-        .call_capabilities(json!([at("/revoked"), at("/a"), at("/never")]))
+        .call_capabilities(json!([
+            at("/revoked"),
+            at("/a"),
+            at("/never"),
+            at("/never")
+        ]))
         .await;
-    assert_eq!(pluck(&json!(answers), "/status"), [200, 200, 401]);
+    assert_eq!(pluck(&json!(answers), "/status"), [200, 200, 401, 401]);
     let tokens =
-        ["first", "expired", "last", "last", "last"].map(|token| format!("Bearer {token}"));
+        ["first", "expired", "last", "last", "last", "last"].map(|token| format!("Bearer {token}"));
     assert_eq!(sent(&api, "authorization")[20..], tokens);
     assert_eq!(login.calls().len(), 4);
 }
@@ -238,7 +257,7 @@ async fn credentials_that_a_server_repeats_reach_no_plugin_log_or_recording() {
         answer["start"],
         r#"{"key": "[redacted]", "token": "[redacted]"}"#
     );
-    assert_eq!(answer["headers"]["x-echo"], "Bearer [redacted]");
+    assert_eq!(answer["headers"]["x-echo"], "[redacted]");
 
     rig.send([json!({"id": "T", "calls": [{"fetch": api.url}]})])
         .await;
@@ -334,6 +353,10 @@ async fn a_proxy_carries_granted_requests_and_is_never_asked_for_an_address_that
     let not_public = "a wildcard grants only public addresses";
     rig.assert_calls_fail(&[
         (get(&behind_wildcard.url, &[]), not_public),
+        (
+            json!({"http": {"url": web.url, "method": "TRACE"}}),
+            "would show the credentials",
+        ),
         (
             get(format!("http://localhost:{}", behind_wildcard.port), &[]),
             not_public,

@@ -1,9 +1,33 @@
 //! Tests that plugins of the released commit 81ad669 still work, as they were built and after an
 //! upgrade. formats/plugins-81ad669.tar.gz has their source, each with that commit's SDK.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
-use crate::{languages::run_as_author, support::*};
+use crate::{
+    languages::{as_author, run_as_author},
+    support::*,
+};
+
+/// Contract 1.0 promised a response's bytes as the server sent them.
+fn gets_a_decompressed_rate(folder: &Path, language: &str) -> bool {
+    let case = "[[cases]]
+        name = 'compressed'
+        body = { type = 'INVOICE_RECEIVED', id = 'F', currency = 'PLN', cents = 1, customer.email = 'a@example.com' }
+        http = [{ url = '*', headers.content-encoding = 'gzip', body_file = 'rate.gz' }]";
+    std::fs::write(folder.join("compressed.toml"), case).unwrap();
+    std::fs::write(folder.join("rate.gz"), gzip(&br#"{"euros": 1}"#[..])).unwrap();
+    let mut command = as_author(
+        env!("CARGO_BIN_EXE_wharfage"),
+        folder,
+        "plugin test compressed.toml",
+    );
+    command
+        .env("EXAMPLE", language)
+        .output()
+        .unwrap()
+        .status
+        .success()
+}
 
 /// `plugin` is a folder in the archive, and `cases` is the folder that has its tests.toml.
 fn it_passes_its_cases_with_its_own_sdk_and_with_the_new_one(
@@ -41,6 +65,13 @@ fn it_passes_its_cases_with_its_own_sdk_and_with_the_new_one(
             &[("EXAMPLE", language)],
         );
         assert_has(printed, &format!("{count} passed, 0 failed"));
+        if cases == "invoice" {
+            let folder = unpacked.path().join(cases);
+            assert_eq!(
+                gets_a_decompressed_rate(&folder, language),
+                version != "1.0.0"
+            );
+        }
     };
 
     build_and_test("1.0.0");

@@ -26,7 +26,7 @@ const PRODUCTION: &str = "
     [[routes]]
     queue = 'q'
     task_type = 'TEST'
-    when = { 'header:kind' = ['a'] }
+    when = { 'header:kind' = ['a', '$${B}'] }
     handler = 'test'
     settings.mode = 'hidden-mode'
     retry.delays = ['9s']

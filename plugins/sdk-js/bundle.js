@@ -11,7 +11,7 @@ const SDK_FOLDER = path.dirname(fileURLToPath(import.meta.url));
 const sandbox = {
   name: "wharfage-sandbox",
   resolveId(source, importer) {
-    // Each of the SDK's modules is named after its interface, so a plugin imports only those it uses.
+    // Each of the SDK's modules is named after the interface that it calls.
     if (source === "./host.js" && path.dirname(importer) === SDK_FOLDER) {
       return { id: `wharfage:plugin/${path.basename(importer, ".js")}@${CONTRACT_VERSION}`, external: true };
     }

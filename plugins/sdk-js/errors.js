@@ -34,7 +34,7 @@ export function toFailure(thrown) {
       return new Failure("fetch failed", undefined, { code: "fetch" });
   }
   if (code === "TimeoutError" || (error.isAxiosError && ["ETIMEDOUT", "ECONNABORTED"].includes(error.code))) {
-    return new Failure(String(thrown), "transient", { code: "timed_out" });
+    return new Failure(`a request timed out: ${error.message}`, "transient", { code: "timed_out" });
   }
   return new Failure(withBacktrace(String(thrown), error), "processing", { code });
 }

@@ -115,6 +115,11 @@ export class FakeHost {
    * @param {Response | Error} response An error makes `fetch` fail.
    */
   respond(method, url, response) {
+    if (!(response instanceof Response || response instanceof Error)) {
+      throw new TypeError(
+        'respond takes a Response, such as new Response("", { status: 503 }) or Response.json(value)',
+      );
+    }
     this.#responses.push({ method: method.toUpperCase(), url, response });
   }
 

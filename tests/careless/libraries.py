@@ -19,6 +19,7 @@ import zipfile
 import httpx
 import openpyxl
 import requests
+import urllib3
 
 from wharfage import context, http, outbox
 
@@ -50,6 +51,20 @@ def post(client):
 
 def use_client(task):
     outbox.send("picking", post(task.field("client", str)))
+
+
+def retry_a_download(task):
+    session = requests.Session()
+    session.mount("https://", requests.adapters.HTTPAdapter(max_retries=urllib3.Retry(1, status_forcelist=[503])))
+    session.get(URL, headers=HEADERS)
+    session.get(URL, headers={**HEADERS, "Accept-Encoding": "identity"})
+
+
+def fall_back(task):
+    try:
+        requests.get(URL, timeout=5)
+    except requests.ConnectionError:
+        requests.get(URL, timeout=5).json()
 
 
 def catch_errors(task):
@@ -103,6 +118,13 @@ def use_temporary_files(task):
                 for path in sorted(folder.rglob("*.txt")):
                     archive.write(path, path.relative_to(folder))
             zipfile.ZipFile(packed).extractall(folder / "out")
+        descriptor, path = tempfile.mkstemp(".txt", dir=folder / "out")
+        os.write(descriptor, b"head,")
+        with open(descriptor, "w", closefd=False) as file:
+            file.write("tail!")
+        os.close(descriptor)
+        os.truncate(path, 9)
+        os.rename(path, folder / "out/3.txt")
         found = {str(path.relative_to(folder)): path.read_text() for path in (folder / "out").rglob("*.txt")}
     outbox.send("picking", {"found": found, "left": os.listdir("/tmp"), "sees_sources": os.path.exists(__file__)})
 

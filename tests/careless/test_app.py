@@ -53,3 +53,8 @@ def test_only_a_run_that_succeeds_leaves_its_effects(attempt):
         assert left == ({"swapped": b"yes"}, [], 0, 0)
     else:
         assert left == ({"set": b"text", "swapped": b"yes"}, [[{"total": 2}]], 1, 1)
+
+
+def test_a_handler_that_returns_the_wrong_thing_fails():
+    with pytest.raises(Failure, match="handle returned dict"):
+        FakeHost().run(lambda _: {"ok": True}, task({}))

@@ -23,13 +23,14 @@ Patch = tuple[object, str, object]
 CONNECTION_HEADERS = ("host", "connection", "keep-alive", "transfer-encoding", "te", "expect", "proxy-connection")
 
 guard = RedirectGuard()
-# A library sends one of these as Accept-Encoding when the plugin has chosen none. The header is then
-# left out, so that the host decompresses the response within its limits.
-default_encodings = {"identity"}
+# This replaces a library's own default for Accept-Encoding. The header is then left out, so that the
+# host decompresses the response within its limits.
+HOSTS_CHOICE = "chosen-by-the-host"
+put_request = http.client.HTTPConnection.putrequest
 
 
 def begin_run() -> None:
-    guard.target = None
+    guard.reset()
 
 
 def send(method: str, url: str, fields: Fields, body: bytes, timeout: object) -> tuple[int, Fields, bytes]:
@@ -38,7 +39,7 @@ def send(method: str, url: str, fields: Fields, body: bytes, timeout: object) ->
         name = name.lower()
         if name not in CONNECTION_HEADERS:
             headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    if headers.get("accept-encoding") in default_encodings:
+    if headers.get("accept-encoding") == HOSTS_CHOICE:
         del headers["accept-encoding"]
     timeout_ms = to_millis(timeout) if isinstance(timeout, int | float) else None
     return guard.send(Request(method, url, headers, body, timeout_ms))
@@ -101,6 +102,12 @@ def connect(connection: Any) -> None:
     connection.sock = HostSocket(f"{scheme}://{name}{port}", connection.timeout)
 
 
+def put_request_without_encoding(
+    connection: Any, method: str, url: str, skip_host: bool = False, skip_accept_encoding: bool = True
+) -> None:
+    put_request(connection, method, url, skip_host, skip_accept_encoding=True)
+
+
 def https_class(http_class: Any) -> type:
     """Returns a class of connections for HTTPS. It ignores TLS options, because TLS is the host's."""
 
@@ -127,6 +134,7 @@ def patches() -> list[Patch]:
     """Imports each client that is installed, and returns the changes that it needs."""
     found: list[Patch] = [
         (http.client.HTTPConnection, "connect", connect),
+        (http.client.HTTPConnection, "putrequest", put_request_without_encoding),
         (http.client, "HTTPSConnection", https_class(http.client.HTTPConnection)),
         (urllib.request, "HTTPSHandler", HTTPSHandler),
     ]
@@ -142,14 +150,14 @@ def urllib3_patches(urllib3: Any) -> list[Patch]:
 
 
 def requests_patches(requests: Any) -> list[Patch]:
-    default_encodings.add(requests.utils.DEFAULT_ACCEPT_ENCODING)
-    # This method would look for a file of certificates.
-    return [(requests.adapters.HTTPAdapter, "cert_verify", do_nothing)]
+    return [
+        (requests.utils, "DEFAULT_ACCEPT_ENCODING", HOSTS_CHOICE),
+        # This method would look for a file of certificates.
+        (requests.adapters.HTTPAdapter, "cert_verify", do_nothing),
+    ]
 
 
 def httpx_patches(httpx: Any) -> list[Patch]:
-    default_encodings.add(httpx.Client(transport=httpx.BaseTransport()).headers["accept-encoding"])
-
     def handle_request(_transport: object, request: Any) -> object:
         timeout = request.extensions.get("timeout", {}).get("read")
         try:
@@ -166,6 +174,7 @@ def httpx_patches(httpx: Any) -> list[Patch]:
 
     transport = httpx.HTTPTransport
     return [
+        (importlib.import_module("httpx._client"), "ACCEPT_ENCODING", HOSTS_CHOICE),
         (transport, "handle_request", handle_request),
         (transport, "__enter__", lambda self: self),
         *[(transport, name, do_nothing) for name in ("__init__", "__exit__", "close")],

@@ -13,6 +13,16 @@ MAX_CAUSE_DEPTH = 5
 # A library can wrap the host's error in several exceptions of its own.
 MAX_SEARCH_DEPTH = 10
 HTTP_PACKAGES = ("urllib", "urllib3", "requests", "httpx")
+# The names of the exceptions for a request that got no response end in one of these.
+NO_RESPONSE_NAMES = (
+    "ConnectionError",
+    "ConnectError",
+    "Timeout",
+    "TimeoutError",
+    "URLError",
+    "ProtocolError",
+    "MaxRetryError",
+)
 
 
 def to_failure(error: Exception) -> Failure:
@@ -26,7 +36,7 @@ def to_failure(error: Exception) -> Failure:
                 response.raise_for_status()
             except Failure as failure:
                 return failure
-        for cause in causes(error):
+        for cause in causes(error) if type(error).__name__.endswith(NO_RESPONSE_NAMES) else []:
             if isinstance(cause, HostError):
                 return cause
         if type(error).__name__ in ("RetryError", "MaxRetryError"):
@@ -79,7 +89,9 @@ def describe_exception(error: BaseException, depth: int = 0) -> str:
 
     lines = [headline]
     for frame, line_number in reversed(frames):
-        file_name = os.path.basename(frame.f_code.co_filename)
+        folder, file_name = os.path.split(frame.f_code.co_filename)
+        if file_name == "__init__.py":
+            file_name = f"{os.path.basename(folder)}/{file_name}"
         lines.append(f"  at {frame.f_code.co_name} ({file_name}:{line_number})")
     if error.__cause__ and depth < MAX_CAUSE_DEPTH:
         lines.append(f"caused by {describe_exception(error.__cause__, depth + 1)}")

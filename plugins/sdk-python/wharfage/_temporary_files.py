@@ -22,7 +22,7 @@ FOLDER = "/tmp"
 FIRST_DESCRIPTOR = 1000
 # These functions take a path, and have nothing to do for a file that exists.
 IGNORED_FUNCTIONS = ("chmod", "utime")
-UNSUPPORTED_FUNCTIONS = ("chdir", "link", "symlink", "readlink", "truncate", "pathconf")
+UNSUPPORTED_FUNCTIONS = ("chdir", "link", "symlink", "readlink", "pathconf")
 
 is_running = False
 # Each file is the bytes of its contents, and each folder is None.
@@ -87,13 +87,21 @@ class File(io.RawIOBase):
     def seekable(self) -> bool:
         return True
 
+    def require(self, is_allowed: bool) -> None:
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        if not is_allowed:
+            raise io.UnsupportedOperation("the file is not open for that")
+
     def readinto(self, buffer: Any) -> int:
+        self.require(self.readable())
         chunk = self.contents[self.position : self.position + len(buffer)]
         buffer[: len(chunk)] = chunk
         self.position += len(chunk)
         return len(chunk)
 
     def write(self, data: Any) -> int:
+        self.require(self.writable())
         chunk = bytes(data)
         start = len(self.contents) if self.flags & os.O_APPEND else self.position
         self.contents.extend(bytes(max(0, start - len(self.contents))))
@@ -109,6 +117,7 @@ class File(io.RawIOBase):
         return position
 
     def truncate(self, size: int | None = None) -> int:
+        self.require(self.writable())
         size = self.position if size is None else size
         self.contents[size:] = bytes(max(0, size - len(self.contents)))
         return size
@@ -118,7 +127,19 @@ class File(io.RawIOBase):
         super().close()
 
 
-def open_descriptor(path: Any, flags: int, _mode: int = 0o777, **_options: object) -> int:
+class BorrowedFile(File):
+    """A second handle on an open file. It shares that file's position, and leaves it open."""
+
+    def __init__(self, file: File) -> None:
+        self.__dict__ = file.__dict__
+
+    def close(self) -> None:
+        pass
+
+
+def open_descriptor(path: Any, flags: int, mode: int = 0o777, **_options: object) -> int:
+    if path == os.devnull:
+        entries[os.devnull] = bytearray()
     if flags & os.O_CREAT and (flags & os.O_EXCL or full_path(path) not in entries):
         create(path, bytearray())
     contents = find(path)
@@ -147,13 +168,17 @@ def open_file(
     flags |= os.O_RDWR if "+" in mode else os.O_RDONLY if letter == "r" else os.O_WRONLY
     raw = open_files[file if isinstance(file, int) else (opener or open_descriptor)(file, flags)]
     if not closefd:
-        raw = File(raw.contents, raw.flags)
+        raw = BorrowedFile(raw)
     raw.name = file if isinstance(file, int) else os.fspath(file)
     raw.mode = f"{letter}b+" if "+" in mode else f"{letter}b"
     if buffering == 0:
         return raw
     buffered: Any = io.BufferedRandom if "+" in mode else io.BufferedReader if letter == "r" else io.BufferedWriter
-    return buffered(raw) if "b" in mode else io.TextIOWrapper(buffered(raw), encoding or "utf-8", errors, newline)
+    if "b" in mode:
+        return buffered(raw)
+    text = io.TextIOWrapper(buffered(raw), encoding or "utf-8", errors, newline)
+    vars(text)["mode"] = mode
+    return text
 
 
 def status(path: Any, **_options: object) -> os.stat_result:
@@ -214,26 +239,42 @@ class Scan:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        pass
+        self.close()
+
+    def close(self) -> None:
+        self.found = iter([])
 
 
-def remove(path: Any, **_options: object) -> None:
-    if find(path) is None and names_in(path):
+def remove_file(path: Any, **_options: object) -> None:
+    if find(path) is None:
+        raise error(errno.EISDIR, path)
+    del entries[full_path(path)]
+
+
+def remove_folder(path: Any, **_options: object) -> None:
+    if names_in(path):
         raise error(errno.ENOTEMPTY, path)
     del entries[full_path(path)]
 
 
-def rename(source: Any, target: Any, **_options: object) -> None:
-    contents = find(source)
-    old = full_path(source)
-    new = full_path(target)
+def rename(src: Any, dst: Any, **_options: object) -> None:
+    contents = find(src)
+    old = full_path(src)
+    new = full_path(dst)
     if new == old:
         return
+    if new.startswith(old + "/"):
+        raise error(errno.EINVAL, dst)
     if new in entries:
-        remove(new)
+        (remove_folder if contents is None else remove_file)(new)
     create(new, contents)
     for name in [name for name in entries if name == old or name.startswith(old + "/")]:
         entries[new + name.removeprefix(old)] = entries.pop(name)
+
+
+def truncate(path: Any, length: int) -> None:
+    with open_files[open_descriptor(path, os.O_WRONLY)] as file:
+        file.truncate(length)
 
 
 def check_exists(path: Any, *_args: object, **_options: object) -> None:
@@ -267,10 +308,12 @@ def install() -> None:
         "ftruncate": lambda descriptor, size: open_files[descriptor].truncate(size),
         "access": lambda path, _mode, **_options: full_path(path) in entries,
         "mkdir": lambda path, *_args, **_options: create(path, None),
+        "rmdir": remove_folder,
+        "truncate": truncate,
         "listdir": names_in,
         "scandir": Scan,
         **dict.fromkeys(("stat", "lstat", "fstat"), status),
-        **dict.fromkeys(("remove", "unlink", "rmdir"), remove),
+        **dict.fromkeys(("remove", "unlink"), remove_file),
         **dict.fromkeys(("rename", "replace"), rename),
         **dict.fromkeys(("fsync", *IGNORED_FUNCTIONS), check_exists),
         **dict.fromkeys(UNSUPPORTED_FUNCTIONS, refuse),

@@ -53,20 +53,31 @@ class RedirectGuard:
     """
 
     def __init__(self) -> None:
-        # These describe the redirect in the latest response, if that was one.
-        self.target: Origin | None = None
-        self.withheld: set[tuple[str, str]] = set()
+        self.reset()
+
+    def reset(self) -> None:
+        # Each credential is a header's name and value.
+        self.sent: set[tuple[Origin, tuple[str, str]]] = set()
+        self.withheld: set[tuple[Origin, tuple[str, str]]] = set()
+        self.redirected: set[tuple[str, str]] = set()
 
     def send(self, request: Request) -> tuple[int, Fields, bytes]:
-        withheld = self.withheld if origin(request.url) == self.target else set()
-        self.target = None
-        allowed = {name: value for name, value in request.headers.items() if (name, value) not in withheld}
+        # A library may read a Location in its own way, so the request after a redirect is taken to be
+        # its next hop, wherever it goes. What is withheld there stays withheld, in case of a retry.
+        target = origin(request.url)
+        credentials = {header for header in request.headers.items() if is_credential(header[0])}
+        self.withheld |= {(target, header) for header in credentials & self.redirected} - self.sent
+        self.redirected = set()
+        allowed = dict(request.headers)
+        for header in credentials:
+            if (target, header) in self.withheld:
+                host().log("debug", f"{header[0]} is not sent to {target[1]}, because a redirect led there")
+                del allowed[header[0]]
+            else:
+                self.sent.add((target, header))
         status, headers, body = send(dataclasses.replace(request, headers=allowed))
-        if target := redirect_target(request, status, headers):
-            self.target = origin(target)
-            if self.target != origin(request.url):
-                withheld = withheld | {header for header in allowed.items() if is_credential(header[0])}
-            self.withheld = withheld
+        if status in REDIRECT_STATUSES:
+            self.redirected = credentials
         return status, headers, body
 
 
@@ -83,7 +94,8 @@ def redirect_target(request: Request, status: int, headers: Fields) -> str | Non
 
 
 def origin(url: str) -> Origin:
-    parts = urlsplit(url)
+    # The host reads a backslash as a slash, as browsers do.
+    parts = urlsplit(url.replace("\\", "/"))
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 

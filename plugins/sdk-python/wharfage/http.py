@@ -71,6 +71,8 @@ class Response:
             return self
         excerpt = " ".join(self.text()[:_MAX_EXCERPT_LENGTH].split())
         reason = f"HTTP {self.status}: {excerpt}" if excerpt else f"HTTP {self.status}"
+        if 300 <= self.status < 400 and "location" in self.headers:
+            reason += " (the redirect was not followed; see follow_redirects)"
         raise Failure(
             reason,
             _category_of(self.status),

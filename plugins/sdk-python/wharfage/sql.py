@@ -56,6 +56,8 @@ def _call_database(
     function: Callable[[str, str, Sequence[Any]], _Result], database: str, statement: str, params: tuple[Param, ...]
 ) -> _Result:
     """Calls a function of the host, and gives its error the category that suits a database."""
+    if len(params) == 1 and isinstance(params[0], tuple):
+        host().log("warn", "a tuple is one SQL parameter, a list; to give several, write sql.query(db, sql, *values)")
     try:
         return function(to_text(database), to_text(statement), params)
     except HostError as error:

@@ -18,18 +18,18 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
+from urllib.parse import unquote, urlsplit
 
 from . import _clients, _host
 from ._exceptions import to_failure
 from ._failure import HostError
 from ._host import Email, Fields, Level, Message, Request
 from ._logging import HostLogHandler
-from ._task import Deferred, Task
+from ._task import Deferred, Skipped, Task
 from ._values import to_bytes, to_json
 
-Returned = TypeVar("Returned")
 Rows = list[dict[str, Any]]
 
 
@@ -125,7 +125,7 @@ class FakeHost:
         """
         self._sql_answers.append((sql, answer))
 
-    def run(self, handle: Callable[[Task], Returned], task: Task) -> Returned:
+    def run(self, handle: Callable[[Task], object], task: Task) -> Skipped | Deferred | None:
         """Runs a handler, and returns its outcome. If it fails, this raises the `Failure` that the
         real host would get."""
         self._committed_keys = dict(self.keys)
@@ -136,6 +136,10 @@ class FakeHost:
         try:
             with self.active():
                 returned = handle(task)
+            if isinstance(returned, Exception):
+                raise returned
+            if not isinstance(returned, Skipped | Deferred | None):
+                raise TypeError(f"handle returned {type(returned).__name__}, not None, Skipped or Deferred")
             has_succeeded = not isinstance(returned, Deferred)
             return returned
         except Exception as error:
@@ -185,7 +189,9 @@ class FakeHost:
     def send(self, request: Request) -> tuple[int, Fields, bytes]:
         self.requests.append(request)
         for index, (method, url, answer) in enumerate(self._responses):
-            is_same_url = request.url.startswith(url[:-1]) if url.endswith("*") else request.url == url
+            is_same_url = (
+                request.url.startswith(url[:-1]) if url.endswith("*") else _normalise(request.url) == _normalise(url)
+            )
             if is_same_url and method == request.method.upper():
                 del self._responses[index]
                 if isinstance(answer, HostError):
@@ -250,3 +256,9 @@ class FakeHost:
 
     def send_mail(self, email: Email) -> None:
         self.mail.append(email)
+
+
+def _normalise(url: str) -> str:
+    """Undoes what clients do to a URL: they escape it, and give it a path if it has none."""
+    parts = urlsplit(unquote(url))
+    return parts._replace(path=parts.path or "/").geturl()

@@ -1,6 +1,7 @@
 //! The route behind `plugin pull`, which gives a plugin's author a configuration to test with.
 //!
-//! The reply is built from named fields, and never copied from the file, so no secret can slip in.
+//! The reply is built from named fields, and never copied from the file, so a new key is not sent
+//! until it is added here.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -37,7 +38,7 @@ pub async fn show(
         .map(Arc::as_ref)
         .collect();
     Ok(Json(PluginConfigurationReply {
-        configuration: without_nulls(configuration(&config, &plugin, &routes)),
+        configuration: as_written(configuration(&config, &plugin, &routes)),
         notes: notes(&plugin, &routes),
     }))
 }
@@ -98,6 +99,11 @@ fn notes(plugin: &Plugin, routes: &[&Route]) -> Vec<String> {
     let mut classifiers = routes.iter().filter_map(|route| route.classifier.as_ref());
     if classifiers.any(|classifier| classifier.plugin.name != plugin.name) {
         notes.push("On the host, another plugin classifies this plugin's failures.".to_owned());
+    }
+    if let Some(owner) = &plugin.owner {
+        notes.push(format!(
+            "The plugin gets only messages that name the partner {owner}."
+        ));
     }
     if routes.is_empty() {
         notes.push("The host has no route to this plugin.".to_owned());
@@ -223,15 +229,17 @@ fn names_only<T>(values: &BTreeMap<String, T>) -> Value {
     values.keys().map(|name| (name, "")).collect()
 }
 
-/// Leaves out nulls, which TOML cannot write, and the tables that are then empty.
-fn without_nulls(value: Value) -> Value {
+/// Leaves out nulls, which TOML cannot write, and the tables that are then empty. It also escapes
+/// each `${`, which would be read as a variable.
+fn as_written(value: Value) -> Value {
     match value {
-        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Array(items) => items.into_iter().map(as_written).collect(),
         Value::Object(fields) => fields
             .into_iter()
-            .map(|(name, value)| (name, without_nulls(value)))
+            .map(|(name, value)| (name, as_written(value)))
             .filter(|(_, value)| !value.is_null() && *value != json!({}))
             .collect(),
+        Value::String(text) => text.replace("${", "$${").into(),
         other => other,
     }
 }

@@ -135,6 +135,8 @@ fn refuse_unrouted(config: &Config, queue: &Queue, view: &View, identity: &Ident
         if let Some(partner) = &identity.partner {
             let partner = text::shorten(partner, MAX_QUOTED_BYTES);
             reason += &format!(" of partner \"{partner}\"");
+        } else if let Some(selector) = &queue.partner_from {
+            reason += &format!(", which names no partner at {selector}");
         }
         reason += ": it fails each one's `when` or owner";
     }
@@ -202,6 +204,10 @@ mod tests {
             (
                 br#"{"type": "LOG", "partner": "B"}"#,
                 r#"no route for task type "LOG" on queue q takes this message of partner "B": it fails each one's `when` or owner"#,
+            ),
+            (
+                br#"{"type": "LOG"}"#,
+                r#"no route for task type "LOG" on queue q takes this message, which names no partner at /partner: it fails each one's `when` or owner"#,
             ),
             (
                 b"[]",

@@ -27,6 +27,8 @@ pub struct RunContext {
     pub backends: Arc<Backends>,
     /// Whether the plugin runs as a handler or as a classifier.
     pub role: Export,
+    /// Whether the plugin was compiled for version 1.0 of the contract.
+    pub has_first_contract: bool,
     pub task_id: String,
     pub task_type: String,
     pub queue: String,
@@ -85,6 +87,7 @@ impl RunContext {
             limits: plugin.limits,
             backends: plugin.backends.clone(),
             role,
+            has_first_contract: plugin.code.compiled.has_first_contract,
             task_id: task.id.clone(),
             task_type: task.task_type.clone(),
             queue: task.queue.clone(),

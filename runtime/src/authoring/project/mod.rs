@@ -21,7 +21,9 @@ use crate::{model::text, plugins::sandbox::Export};
 
 const MANIFEST: &str = "plugin.toml";
 /// The build tools make these folders, so a change in them does not call for a build.
-const GENERATED_FOLDERS: [&str; 4] = ["target", "node_modules", "__pycache__", "types"];
+const GENERATED_FOLDERS: [&str; 2] = ["node_modules", "__pycache__"];
+/// They make these too, but only beside the manifest. Elsewhere such a folder is the author's.
+const GENERATED_TOP_FOLDERS: [&str; 2] = ["target", "types"];
 const SOURCE_EXTENSIONS: [&str; 4] = ["rs", "py", "js", "ts"];
 const MAX_NAME_LENGTH: usize = 64;
 
@@ -143,7 +145,11 @@ fn modified_at(path: &Path) -> Option<SystemTime> {
 /// The plugin's own folder never counts, whatever its name is.
 fn is_hidden_or_generated(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
-    entry.depth() > 0 && (name.starts_with('.') || GENERATED_FOLDERS.contains(&&*name))
+    let is_beside = |file| entry.path().with_file_name(file).exists();
+    let is_generated = GENERATED_FOLDERS.contains(&&*name)
+        || (GENERATED_TOP_FOLDERS.contains(&&*name)
+            && (is_beside(MANIFEST) || is_beside("Cargo.toml")));
+    entry.depth() > 0 && (name.starts_with('.') || is_generated)
 }
 
 /// A unit test in a file of its own is no part of the built plugin.

@@ -14,8 +14,9 @@ use super::{
 
 /// The folder to which the old copy is moved, in case the author has changed it.
 const BACKUP_FOLDER: &str = ".sdk-before-upgrade";
-/// This file holds no choice of the author's, so it is added if the plugin has none.
 const CARGO_CONFIG: &str = ".cargo/config.toml";
+/// These files hold no choice of the author's, so each is added if the plugin lacks it.
+const ADDED_FILES: [&str; 2] = [CARGO_CONFIG, "vitest.config.js"];
 
 /// What an upgrade did.
 #[derive(serde::Serialize)]
@@ -38,15 +39,16 @@ impl Project {
         );
         let export = *self.exports.first().context("it exports nothing")?;
         let mut files = self.template_files(export);
-        let cargo_config = self.folder.join(CARGO_CONFIG);
         let mut upgrade = Upgrade {
             backup: None,
             changed: false,
             advice: Vec::new(),
         };
-        if let Some(text) = files.get(&cargo_config).filter(|_| !exists(&cargo_config)) {
-            write_file(&cargo_config, text)?;
-            upgrade.changed = true;
+        for path in ADDED_FILES.map(|name| self.folder.join(name)) {
+            if let Some(text) = files.get(&path).filter(|_| !exists(&path)) {
+                write_file(&path, text)?;
+                upgrade.changed = true;
+            }
         }
         files.retain(|path, _| path.starts_with(&sdk));
         if !has_exactly(&sdk, &files) {
@@ -113,7 +115,7 @@ impl Project {
             Language::Js | Language::Ts => &[(
                 "package.json",
                 "vitest",
-                "For unit tests, run: npm install --save-dev vitest",
+                "For unit tests, run: npm install --save-dev vitest && npm pkg set scripts.test='vitest run'",
             )],
         };
         let has = |file: &str, word: &str| {

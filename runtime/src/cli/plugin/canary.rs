@@ -12,11 +12,14 @@ use crate::{
     admin::types::{CanaryReply, PluginReply, PromoteRequest, RollbackRequest},
     cli::client::{Client, Reply, print_message},
     model::text,
-    releases::{is_as_good, short_version},
+    releases::is_as_good,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// The command gives up if its calls keep failing for this long.
+const MAX_OUTAGE: Duration = Duration::from_secs(120);
 /// Progress is printed at most this often, so that a CI job's log stays short.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -66,58 +69,97 @@ pub async fn promote_and_wait(
     else {
         bail!("the canary has ended already: {}", reply.body.message);
     };
+    let is_ours = |canary: &&CanaryReply| canary.version == version;
     let began = Instant::now();
     let mut printed_at = began;
-    loop {
-        let canary = reply.body.canary.as_ref();
-        let Some(canary) = canary.filter(|canary| canary.version == version) else {
-            break;
-        };
-        // The revision makes the host refuse either call if the release has changed meanwhile.
-        let version = Some(version.clone());
-        let revision = Some(reply.body.revision);
-        if good_runs(canary) >= args.runs && is_as_good(canary.own, canary.active) {
-            let canary_percent = None;
-            let request = PromoteRequest {
-                version,
-                canary_percent,
-                revision,
-            };
-            reply = client
-                .post(&["plugins", plugin, "promote"], &request)
-                .await?;
-            break;
-        }
-        if began.elapsed() >= args.timeout {
+    let mut answered_at = began;
+    let mut why_timed_out = None;
+    while let Some(canary) = reply.body.canary.as_ref().filter(is_ours) {
+        let step = if good_runs(canary) >= args.runs && is_as_good(canary.own, canary.active) {
+            Step::Promote
+        } else if began.elapsed() >= args.timeout {
             let timeout = text::duration(args.timeout);
-            let why = format!("after {timeout}, {}", describe(canary, args));
-            let request = RollbackRequest { version, revision };
-            let rolled_back = client
-                .post::<PluginReply>(&["plugins", plugin, "rollback"], &request)
-                .await;
-            rolled_back.with_context(|| format!("{why}, and it could not be rolled back"))?;
-            bail!("{why}, so it was rolled back");
-        }
+            why_timed_out = Some(format!("after {timeout}, {}", describe(canary, args)));
+            Step::RollBack
+        } else {
+            Step::Look
+        };
         if printed_at.elapsed() >= PROGRESS_INTERVAL {
             eprintln!("{}", describe(canary, args));
             printed_at = Instant::now();
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
-        // The host may be restarting. The canary is in its store, so the wait can go on.
-        match tokio::time::timeout(CALL_TIMEOUT, client.get(&["plugins", plugin])).await {
-            Ok(Ok(latest)) => reply = latest,
-            Ok(Err(error)) => eprintln!("warning: {}", text::printable(&error.to_string())),
-            Err(_) => eprintln!("warning: the host does not answer"),
+        match step
+            .take(client, plugin, &version, reply.body.revision)
+            .await
+        {
+            Ok(latest) => {
+                reply = latest;
+                answered_at = Instant::now();
+            }
+            Err(error) if answered_at.elapsed() > MAX_OUTAGE => {
+                return Err(error.context("gave up, and the canary may still be serving"));
+            }
+            // The host may be restarting, or someone else may have changed the release.
+            Err(error) => {
+                eprintln!("warning: {}", text::printable(&error.to_string()));
+                tokio::time::sleep(RETRY_INTERVAL).await;
+                let latest = Step::Look.take(client, plugin, &version, reply.body.revision);
+                reply = latest.await.unwrap_or(reply);
+            }
         }
     }
-    if reply.body.active != version {
-        bail!(
-            "{} was not promoted: {}",
-            short_version(&version),
-            reply.body.message
-        );
+    match why_timed_out {
+        _ if reply.body.active == version => {
+            client.print(&reply, |plugin| print_message(&plugin.message))
+        }
+        Some(why) => bail!("{why}, so it was rolled back"),
+        None => bail!("it was not promoted: {}", reply.body.message),
     }
-    client.print(&reply, |plugin| print_message(&plugin.message))
+}
+
+/// What to do next about the canary.
+enum Step {
+    Look,
+    Promote,
+    RollBack,
+}
+
+impl Step {
+    /// The revision makes the host refuse a change if the release has changed meanwhile.
+    async fn take(
+        self,
+        client: &Client,
+        plugin: &str,
+        version: &str,
+        revision: i64,
+    ) -> Result<Reply<PluginReply>> {
+        let version = Some(version.to_owned());
+        let revision = Some(revision);
+        let call = async {
+            match self {
+                Self::Look => {
+                    tokio::time::sleep(POLL_INTERVAL).await;
+                    client.get(&["plugins", plugin]).await
+                }
+                Self::Promote => {
+                    let request = PromoteRequest {
+                        version,
+                        canary_percent: None,
+                        revision,
+                    };
+                    client.post(&["plugins", plugin, "promote"], &request).await
+                }
+                Self::RollBack => {
+                    let request = RollbackRequest { version, revision };
+                    client
+                        .post(&["plugins", plugin, "rollback"], &request)
+                        .await
+                }
+            }
+        };
+        let answer = tokio::time::timeout(CALL_TIMEOUT, call).await;
+        answer.context("the host does not answer")?
+    }
 }
 
 fn good_runs(canary: &CanaryReply) -> u64 {

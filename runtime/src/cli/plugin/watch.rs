@@ -84,12 +84,13 @@ impl Watched {
         for file in case_files {
             let suite = Suite::read(file).ok();
             inputs.extend(suite.and_then(|suite| test::config_for(global, &suite, file)));
-            inputs.push(file.clone());
+            inputs.extend([file.clone(), file.with_file_name(".env")]);
             // With no plugin to build here, a new `.wasm` file comes from some other build.
             let folder = folder_of(file);
             let files = files_under(folder).filter(|path| !is_written_by_tools(path, folder));
             let files = files.filter(|path| projects.is_empty() || !is_wasm(path));
-            watched.sources.extend(stamps(files));
+            let hidden = folder.join(".cargo/config.toml");
+            watched.sources.extend(stamps(files.chain([hidden])));
         }
         watched.inputs = stamps(inputs.into_iter()).collect();
         watched
@@ -101,7 +102,9 @@ impl Watched {
 
 fn is_written_by_tools(path: &Path, folder: &Path) -> bool {
     let inside = path.strip_prefix(folder).unwrap_or(path);
-    WRITTEN_BY_TOOLS.iter().any(|name| inside.starts_with(name))
+    // The watch's own output may be going to a log in the folder.
+    path.extension().is_some_and(|extension| extension == "log")
+        || WRITTEN_BY_TOOLS.iter().any(|name| inside.starts_with(name))
 }
 
 fn stamps(paths: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = (PathBuf, FileStamp)> {

@@ -83,9 +83,9 @@ impl Canary {
     }
 }
 
-/// A run that the host had to hold says nothing about the version, so it is not counted.
+/// A run that was held or deferred says nothing about the version, so it is not counted.
 fn count(runs: &mut Runs, outcome: &Outcome) {
-    if !matches!(outcome, Outcome::Held(_)) {
+    if !matches!(outcome, Outcome::Held(_) | Outcome::Deferred(_)) {
         runs.runs += 1;
         runs.failures += u64::from(matches!(outcome, Outcome::Failed(_)));
     }
@@ -99,6 +99,14 @@ fn takes_task(percent: u32, number: u64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_deferred_run_is_neither_good_nor_bad() {
+        let mut runs = Runs::default();
+        count(&mut runs, &Outcome::Deferred(Default::default()));
+        count(&mut runs, &Outcome::Done);
+        assert_eq!((runs.runs, runs.failures), (1, 0));
+    }
 
     #[test]
     fn a_canary_takes_its_share_exactly() {

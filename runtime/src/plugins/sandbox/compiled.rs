@@ -34,6 +34,8 @@ pub struct Compiled {
     pub size: usize,
     /// Whether the code was in the cache when it was loaded.
     pub was_cached: bool,
+    /// Whether the plugin was compiled for version 1.0 of the contract.
+    pub has_first_contract: bool,
     pub(super) instance_pre: InstancePre<State>,
     pub(super) handler: Option<handler::GuestIndices>,
     pub(super) classifier: Option<classifier::GuestIndices>,
@@ -123,7 +125,12 @@ impl Compiled {
             .as_ref()?
             .instantiate_pre(component)
             .map_err(|error| format!("it needs what this host does not offer: {error:#}"))?;
+        let has_first_contract = component
+            .component_type()
+            .exports(instance_pre.engine())
+            .any(|(name, _)| name == "wharfage:plugin/handler@1.0.0");
         Ok(Self {
+            has_first_contract,
             digest: wasm.digest.clone(),
             size: wasm.bytes.len(),
             was_cached: false,

@@ -148,12 +148,7 @@ pub async fn send(
     }
     let clients = plugin.http.clients().as_ref();
     let clients = clients.map_err(|reason| request.error(ErrorKind::Other, reason))?;
-    let host = request.url.host_str().unwrap_or_default();
-    let uses_proxy = plugin
-        .http
-        .proxy
-        .as_ref()
-        .is_some_and(|proxy| proxy.serves(host));
+    let uses_proxy = plugin.http.uses_proxy_for(&request.url);
 
     let built = build(request, &clients.any_address);
     let built = built.map_err(|error| explain(request, &error, plugin))?;
@@ -197,10 +192,10 @@ pub fn explain(request: &Request, error: &(dyn Error + 'static), plugin: &Plugin
     } else if error.downcast_ref().is_some_and(reqwest::Error::is_builder) {
         request.error(ErrorKind::Invalid, &root_cause.to_string())
     } else if is_connect {
-        let host = request.url.host_str().unwrap_or_default();
-        let way = match &plugin.http.proxy {
-            Some(proxy) if proxy.serves(host) => " through the proxy",
-            _ => "",
+        let way = if plugin.http.uses_proxy_for(&request.url) {
+            " through the proxy"
+        } else {
+            ""
         };
         let cause = format!("cannot connect{way}: {root_cause}");
         request.error(ErrorKind::Unavailable, &cause)

@@ -11,33 +11,44 @@ use super::{
 };
 use crate::{
     model::body,
-    plugins::sandbox::wit::{ErrorKind, HostError},
+    plugins::{
+        run_context::RunContext,
+        sandbox::wit::{ErrorKind, HostError},
+    },
 };
 
+const KNOWN_ENCODINGS: [&str; 4] = ["gzip", "x-gzip", "deflate", "zstd"];
 const CHUNK_BYTES: usize = 64 << 10;
 /// RFC 9659 limits zstd's window in HTTP to 8 MiB, and that bounds the decoder's memory.
 const MAX_ZSTD_WINDOW_LOG: u32 = 23;
 
 /// Returns the `Accept-Encoding` that the host adds to a request, if it adds one.
-pub fn accepted_encodings(request: &Request) -> Option<HeaderValue> {
+pub fn accepted_encodings(request: &Request, run: &RunContext) -> Option<HeaderValue> {
     // A range or a length would otherwise describe compressed bytes, which the plugin never sees.
     let is_about_bytes =
         request.method == Method::HEAD || request.headers.contains_key(header::RANGE);
-    let is_left_to_host = !request.headers.contains_key(header::ACCEPT_ENCODING);
-    (is_left_to_host && !is_about_bytes).then(|| HeaderValue::from_static("gzip, deflate, zstd"))
+    (is_left_to_host(request, run) && !is_about_bytes)
+        .then(|| HeaderValue::from_static("gzip, deflate, zstd"))
 }
 
-/// Decompresses a response, unless the plugin has set `Accept-Encoding` and so expects to do that.
+/// A plugin decompresses responses itself if it sets `Accept-Encoding`. So does a plugin of contract
+/// 1.0, which promised the bytes as the server sent them.
+fn is_left_to_host(request: &Request, run: &RunContext) -> bool {
+    !run.has_first_contract && !request.headers.contains_key(header::ACCEPT_ENCODING)
+}
+
+/// Decompresses a response, unless the plugin expects to do that.
 /// A response in an encoding that the host does not know keeps its body and its headers.
 pub async fn decompress(
     request: &Request,
     mut response: Response,
+    run: &RunContext,
     session: &Session,
 ) -> Result<Response, HostError> {
     let Some(encoding) = response.headers().get(header::CONTENT_ENCODING) else {
         return Ok(response);
     };
-    if request.headers.contains_key(header::ACCEPT_ENCODING)
+    if !is_left_to_host(request, run)
         || response.status() == StatusCode::PARTIAL_CONTENT
         || response.body().is_empty()
     {
@@ -50,9 +61,14 @@ pub async fn decompress(
             format!("the response is marked as {encoding}, but does not decompress: {error}");
         request.error(ErrorKind::TimedOut, &cause)
     };
-    let Some(mut decoder) = decoder(&encoding, response.body()).map_err(damaged)? else {
+    if !KNOWN_ENCODINGS.contains(&encoding.as_str()) {
         return Ok(response);
-    };
+    }
+    // The compressed copy stops counting against `limits.http`, so a body that fits is never refused
+    // for having been compressed. The lock keeps a run to one such copy at a time.
+    let _only_copy = session.decompressing.lock().await;
+    let compressed = std::mem::take(response.body_mut()).to_vec();
+    let mut decoder = decoder(&encoding, &compressed).map_err(damaged)?;
     let mut body = BodyBuffer::default();
     let mut chunk = vec![0; CHUNK_BYTES];
     loop {
@@ -63,21 +79,17 @@ pub async fn decompress(
         // A large body must not keep other tasks off this thread.
         tokio::task::yield_now().await;
     }
-    drop(decoder);
     let headers = response.headers_mut();
     headers.remove(header::CONTENT_ENCODING);
     headers.insert(header::CONTENT_LENGTH, body.as_ref().len().into());
     Ok(response.map(|_| Bytes::from_owner(body)))
 }
 
-fn decoder<'a>(encoding: &str, bytes: &'a [u8]) -> io::Result<Option<Box<dyn Read + Send + 'a>>> {
-    Ok(match encoding {
-        "gzip" | "x-gzip" | "deflate" => Some(body::inflater(bytes)),
-        "zstd" => {
-            let mut decoder = zstd::Decoder::with_buffer(bytes)?;
-            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
-            Some(Box::new(decoder))
-        }
-        _ => None,
-    })
+fn decoder<'a>(encoding: &str, bytes: &'a [u8]) -> io::Result<Box<dyn Read + Send + 'a>> {
+    if encoding != "zstd" {
+        return Ok(body::inflater(bytes));
+    }
+    let mut decoder = zstd::Decoder::with_buffer(bytes)?;
+    decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+    Ok(Box::new(decoder))
 }

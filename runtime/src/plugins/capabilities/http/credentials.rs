@@ -5,7 +5,7 @@
 
 use std::{borrow::Cow, slice};
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use url::Url;
 
 use super::{
@@ -17,10 +17,7 @@ use super::{
 };
 use crate::{
     config::reading::{Item, Key, Kind, Section},
-    plugins::{
-        host_call::invalid, redact::redact_secrets, run_context::RunContext,
-        sandbox::wit::HostError,
-    },
+    plugins::{redact::redact_secrets, run_context::RunContext, sandbox::wit::HostError},
 };
 
 /// A shorter value could be in a response by chance, so it is not taken out.
@@ -82,9 +79,6 @@ impl Credential {
         run: &RunContext,
         session: &Session,
     ) -> Result<Response, HostError> {
-        if request.method == Method::TRACE {
-            return Err(invalid("TRACE would show the credentials of this URL"));
-        }
         request.headers.extend(self.headers.clone());
         let Some(oauth2) = &self.oauth2 else {
             let response = request.exchange(run, session).await?;
@@ -111,17 +105,12 @@ fn without_secrets<'a>(
     sent: impl Iterator<Item = &'a HeaderValue>,
     session: &Session,
 ) -> Result<Response, HostError> {
-    // The secret is what follows a scheme such as `Bearer`.
     let secrets: Vec<_> = sent
         .filter_map(|value| str::from_utf8(value.as_bytes()).ok())
-        .map(|value| value.split_once(' ').map_or(value, |(_, secret)| secret))
+        .flat_map(secret_parts)
         .filter(|secret| secret.len() >= MIN_REDACTED_BYTES)
         .collect();
-    let redact =
-        |bytes: &[u8]| match redact_secrets(secrets.iter().copied(), str::from_utf8(bytes).ok()?) {
-            Cow::Owned(redacted) => Some(redacted),
-            Cow::Borrowed(_) => None,
-        };
+    let redact = |bytes: &[u8]| redact_bytes(&secrets, bytes);
     for value in response.headers_mut().values_mut() {
         if let Some(redacted) = redact(value.as_bytes()) {
             *value = HeaderValue::try_from(redacted).unwrap_or(HeaderValue::from_static(""));
@@ -132,10 +121,42 @@ fn without_secrets<'a>(
         // The old body is let go first, so that the two do not both count against `limits.http`.
         drop(std::mem::take(response.body_mut()));
         let mut body = BodyBuffer::default();
-        session.append(&mut body, redacted.as_bytes())?;
+        session.append(&mut body, &redacted)?;
         *response.body_mut() = bytes::Bytes::from_owner(body);
     }
     Ok(response)
+}
+
+/// Returns the parts of a header's value that are secret by themselves: what follows a scheme such as
+/// `Bearer`, and the value of each cookie.
+fn secret_parts(value: &str) -> impl Iterator<Item = &str> {
+    let secret = match value.split_once(' ') {
+        Some((scheme, rest)) if scheme.bytes().all(|byte| byte.is_ascii_alphabetic()) => rest,
+        _ => value,
+    };
+    let cookies = secret
+        .split(';')
+        .filter_map(|cookie| Some(cookie.split_once('=')?.1));
+    cookies.chain([value, secret])
+}
+
+/// Replaces the secrets in each part of `bytes` that is text. Returns `None` if there are none.
+fn redact_bytes(secrets: &[&str], bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut redacted = Vec::new();
+    let mut copied_to = 0;
+    let mut offset = 0;
+    for chunk in bytes.utf8_chunks() {
+        let text = chunk.valid();
+        if text.len() >= MIN_REDACTED_BYTES
+            && let Cow::Owned(changed) = redact_secrets(secrets.iter().copied(), text)
+        {
+            redacted.extend(&bytes[copied_to..offset]);
+            redacted.extend(changed.as_bytes());
+            copied_to = offset + text.len();
+        }
+        offset += text.len() + chunk.invalid().len();
+    }
+    (copied_to > 0).then(|| [&redacted, &bytes[copied_to..]].concat())
 }
 
 fn read_urls(item: &Item, grants: &[HttpGrant]) -> Option<HttpGrant> {
@@ -171,4 +192,23 @@ fn read_header(name: &str, item: &Item) -> Option<(HeaderName, HeaderValue)> {
     };
     value.set_sensitive(true);
     Some((name, value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cookie_is_found_by_its_value_and_in_text_that_is_not_utf8() {
+        let parts = secret_parts("session=0123456789; lang=en");
+        let secrets: Vec<_> = parts
+            .filter(|part| part.len() >= MIN_REDACTED_BYTES)
+            .collect();
+        let redacted = redact_bytes(&secrets, b"caf\xe9 says 0123456789 is wrong \xff en");
+        assert_eq!(
+            redacted.unwrap(),
+            b"caf\xe9 says [redacted] is wrong \xff en"
+        );
+        assert_eq!(redact_bytes(&secrets, b"lang=en, and no more"), None);
+    }
 }

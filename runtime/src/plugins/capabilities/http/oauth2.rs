@@ -32,6 +32,8 @@ const RENEWAL_MARGIN: Duration = Duration::from_secs(60);
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
 /// A failure answers every request for this long, so that a backlog does not flood the server.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
+/// An API that refuses every token makes the host replace its token only this often.
+const MIN_REPLACEMENT_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(super) const KEYS: &[Key] = &[
     Key::new("token_url", Kind::Text)
@@ -78,6 +80,8 @@ struct Fetched {
     /// The token as a header's value, or the reason that there is none.
     result: Result<HeaderValue, String>,
     usable_until: Instant,
+    /// Until then, a refusal is taken to be about the request and not about this token.
+    trusted_until: Instant,
 }
 
 /// A token to send.
@@ -140,10 +144,17 @@ impl OAuth2 {
             let is_refused = refused.is_some() && fetched.result.as_ref().ok() == refused;
             is_refused || fetched.usable_until <= Instant::now()
         });
-        let may_be_stale = latest.is_some() && refused.is_none();
+        let is_doubted = |fetched: &Fetched| fetched.trusted_until <= Instant::now();
+        let may_be_stale = latest.as_ref().is_some_and(is_doubted) && refused.is_none();
         let fetched = match &mut *latest {
             Some(fetched) => fetched,
-            empty => empty.insert(self.fetch(run).await),
+            empty => {
+                let mut fetched = self.fetch(run).await;
+                if refused.is_some() {
+                    fetched.trusted_until += MIN_REPLACEMENT_INTERVAL;
+                }
+                empty.insert(fetched)
+            }
         };
         match fetched.result.clone() {
             Ok(header) => Ok(Token {
@@ -164,10 +175,12 @@ impl OAuth2 {
             Ok((header, lifetime)) => Fetched {
                 result: Ok(header),
                 usable_until: began + lifetime - RENEWAL_MARGIN.min(lifetime / 2),
+                trusted_until: began,
             },
             Err(cause) => Fetched {
                 result: Err(cause),
                 usable_until: Instant::now() + FAILURE_LIFETIME,
+                trusted_until: began,
             },
         }
     }

@@ -46,6 +46,11 @@ impl HostCall for Request {
         let grants = &run.plugin.allow.http;
         let is_granted = reach(grants, &self.url).is_some();
         run.require_grant("http", is_granted, || self.describe_refused(grants))?;
+        if self.method == Method::TRACE && run.plugin.http.adds_secret_to(&self.url) {
+            return Err(invalid(
+                "TRACE would show the credentials that the host adds",
+            ));
+        }
         self.check_head()
     }
 
@@ -98,7 +103,7 @@ impl HostCall for Request {
                         let response = answer?;
                         // A prepared reply is held to `limits.http`, as a real one would be.
                         session.append(&mut BodyBuffer::default(), response.body())?;
-                        return compression::decompress(&self, response, session).await;
+                        return compression::decompress(&self, response, run, session).await;
                     }
                     None => (
                         format!("{} {}", self.method, self.url),
@@ -180,7 +185,7 @@ impl Request {
         let timeout = self.timeout.unwrap_or(Duration::MAX);
         let received = tokio::time::timeout(timeout, self.send_and_read(run, session)).await;
         let response = received.map_err(|_| self.error(ErrorKind::TimedOut, "timed out"))??;
-        compression::decompress(self, response, session).await
+        compression::decompress(self, response, run, session).await
     }
 
     async fn send_and_read(
@@ -190,7 +195,7 @@ impl Request {
     ) -> Result<Response, HostError> {
         let reach = reach(&run.plugin.allow.http, &self.url).unwrap_or(Reach::PublicAddresses);
         let mut request = self.clone();
-        if let Some(encodings) = compression::accepted_encodings(self) {
+        if let Some(encodings) = compression::accepted_encodings(self, run) {
             request.headers.insert(header::ACCEPT_ENCODING, encodings);
         }
         let mut response = client::send(&request, reach, &run.plugin).await?;

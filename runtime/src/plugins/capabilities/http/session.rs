@@ -29,6 +29,8 @@ pub struct Session {
     /// Has one permit for each byte of `limits.http` that no body is using.
     body_bytes: Arc<Semaphore>,
     pub(super) concurrent_requests: Semaphore,
+    /// Is held while a response is decompressed.
+    pub(super) decompressing: tokio::sync::Mutex<()>,
     /// Is cancelled when the run ends.
     pub(super) closed: CancellationToken,
     /// The latest error that `wasi:http` could report to the guest only as a code.
@@ -54,6 +56,7 @@ impl Session {
             body_bytes: Arc::new(Semaphore::new(run.limits.http)),
             run,
             concurrent_requests: Semaphore::new(MAX_CONCURRENT_REQUESTS),
+            decompressing: Default::default(),
             closed: CancellationToken::new(),
             unreported_error: Mutex::default(),
         }

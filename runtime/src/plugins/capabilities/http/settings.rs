@@ -21,7 +21,7 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct HttpSettings {
     tls: TlsFiles,
-    pub(super) proxy: Option<Proxy>,
+    proxy: Option<Proxy>,
     credentials: Vec<Credential>,
     clients: OnceLock<Result<Arc<Clients>, String>>,
 }
@@ -64,6 +64,16 @@ impl HttpSettings {
     /// Returns whether the host adds a credential or a client certificate to any request.
     pub fn has_secrets(&self) -> bool {
         !self.credentials.is_empty() || self.tls.identity.is_some()
+    }
+
+    /// Returns whether a request to this URL gets a credential, or may get the proxy's password.
+    pub(super) fn adds_secret_to(&self, url: &Url) -> bool {
+        self.credential_for(url).is_some() || self.uses_proxy_for(url)
+    }
+
+    pub(super) fn uses_proxy_for(&self, url: &Url) -> bool {
+        let host = url.host_str().unwrap_or_default();
+        self.proxy.as_ref().is_some_and(|proxy| proxy.serves(host))
     }
 
     pub(super) fn credential_for(&self, url: &Url) -> Option<&Credential> {

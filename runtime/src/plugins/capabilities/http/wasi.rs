@@ -73,7 +73,10 @@ impl WasiHttpHooks for Hooks {
                 }
                 Err(error) => {
                     let code = error_code(&error);
-                    *session.unreported_error.lock() = Some(error);
+                    // A request that the end of the run cut off did not cause the run's failure.
+                    if !session.closed.is_cancelled() {
+                        *session.unreported_error.lock() = Some(error);
+                    }
                     Err(code)
                 }
             }

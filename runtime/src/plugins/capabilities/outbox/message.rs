@@ -4,9 +4,10 @@ use serde_json::{Value as Json, json};
 
 use super::RunState;
 use crate::{
+    config::Queue,
     model::{
-        Fields, MAX_SHORT_STRING_BYTES, Message, Properties, Table, Value, fingerprint, headers,
-        text,
+        Fields, MAX_SHORT_STRING_BYTES, Message, Properties, Selector, Table, Value, fingerprint,
+        headers, text,
     },
     plugins::{
         host_call::{invalid, over_limit, quoted},
@@ -33,12 +34,19 @@ const SETTABLE_PROPERTIES: [&str; 9] = [
     "expiration",
 ];
 
-/// Checks a plugin's message, counts it against `limits.outbox`, and gives it its id and trace.
+/// Checks a plugin's message, counts it against `limits.outbox`, and gives it its id, trace and
+/// partner.
 pub fn prepare(
     given: wit::outbox::Message,
     run: &RunContext,
     outbox: &mut RunState,
 ) -> Result<Message, HostError> {
+    if run.hops >= run.limits.hops {
+        return Err(over_limit(format!(
+            "this task is {} messages down a chain of plugins that publish (limits.hops)",
+            run.hops
+        )));
+    }
     let mut message = Message {
         exchange: given.exchange,
         routing_key: short_string("the routing key", given.routing_key)?,
@@ -59,7 +67,32 @@ pub fn prepare(
             message.set_header(name, value.as_str());
         }
     }
+    add_partner(&mut message, run);
     Ok(message)
+}
+
+/// Passes the task's partner on to each of the host's queues that the message may reach, if that
+/// queue reads its partner from a header. A header that the plugin has set stays as it is.
+fn add_partner(message: &mut Message, run: &RunContext) {
+    let Some(partner) = &run.partner else {
+        return;
+    };
+    for queue in &run.config.queues {
+        if let Some(Selector::Header(name)) = &queue.partner_from
+            && may_reach(message, queue)
+        {
+            let header = message.headers.entry(name.clone());
+            header.or_insert_with(|| partner.as_str().into());
+        }
+    }
+}
+
+fn may_reach(message: &Message, queue: &Queue) -> bool {
+    if message.exchange.is_empty() {
+        return message.routing_key == queue.name;
+    }
+    let mut bindings = queue.bindings.iter();
+    bindings.any(|binding| binding.exchange == message.exchange)
 }
 
 /// Describes a message for a recording.

@@ -6,8 +6,7 @@ use futures_util::future::join_all;
 
 use super::{RunState, Sender, message};
 use crate::{
-    config::Queue,
-    model::{Failure, Message, Selector, category, code, headers, millis, text},
+    model::{Failure, Message, Selector, View, category, code, headers, millis, text},
     plugins::{
         Record,
         capabilities::wasi::wall_time_unrecorded,
@@ -54,12 +53,6 @@ impl HostCall for Publish {
     }
 
     async fn perform(self, run: &RunContext, outbox: &mut RunState) -> Result<(), HostError> {
-        if run.hops >= run.limits.hops {
-            return Err(over_limit(format!(
-                "this task is {} messages down a chain of plugins that publish (limits.hops)",
-                run.hops
-            )));
-        }
         // A replay does not have the configuration, and its recording has any refusal.
         if let Some(delay) = self.delay.filter(|_| !run.is_offline_replay()) {
             check_delay(&self.message, delay, run)?;
@@ -68,8 +61,8 @@ impl HostCall for Publish {
         if let Some(delay) = self.delay {
             let due_at = wall_time_unrecorded(run).saturating_add(delay);
             message.set_header(headers::NOT_BEFORE, millis(due_at));
+            check_names_owner(&message, run)?;
         }
-        add_partner(&mut message, run);
         outbox.messages.push(Outgoing {
             message,
             delay: self.delay,
@@ -105,28 +98,26 @@ fn check_delay(
     Ok(())
 }
 
-/// Passes the task's partner on to each of the host's queues that the message may reach, if that
-/// queue reads its partner from a header. A header that the plugin has set stays as it is.
-fn add_partner(message: &mut Message, run: &RunContext) {
-    let Some(partner) = &run.partner else {
-        return;
-    };
-    for queue in &run.config.queues {
-        if let Some(Selector::Header(name)) = &queue.partner_from
-            && may_reach(message, queue)
+/// Refuses a follow-up from a partner's own plugin that names no partner. It would later become a
+/// dead letter, and one that the partner cannot see.
+fn check_names_owner(message: &Message, run: &RunContext) -> Result<(), HostError> {
+    if let Some(owner) = &run.plugin.owner
+        && let Some(queue) = run.config.queue_named(&message.routing_key)
+        && let Some(selector @ Selector::Pointer(_)) = &queue.partner_from
+        && message.properties.content_encoding.is_none()
+    {
+        let body = Ok(message.body.clone());
+        if View::new(message, &body, run.limits.json_depth)
+            .select(selector)
+            .is_none()
         {
-            let header = message.headers.entry(name.clone());
-            header.or_insert_with(|| partner.as_str().into());
+            return Err(invalid(format!(
+                "the queue {} reads a message's partner at {selector}, so put \"{owner}\" there",
+                queue.name
+            )));
         }
     }
-}
-
-fn may_reach(message: &Message, queue: &Queue) -> bool {
-    if message.exchange.is_empty() {
-        return message.routing_key == queue.name;
-    }
-    let mut bindings = queue.bindings.iter();
-    bindings.any(|binding| binding.exchange == message.exchange)
+    Ok(())
 }
 
 /// Publishes all of a run's messages together, and waits for every confirm.

@@ -13,9 +13,18 @@ pub fn value_to_json(value: &Value) -> Json {
         Value::Boolean(flag) => json!(flag),
         Value::Integer(number) => json!(number),
         Value::Real(number) => json!(number),
-        Value::Decimal(text) => serde_json::from_str(text).unwrap_or_else(|_| json!(text)),
+        // A JSON number would round a longer decimal, so that stays text.
+        Value::Decimal(text)
+            if significant_digits(text) <= f64::DIGITS as usize || text.parse::<i64>().is_ok() =>
+        {
+            serde_json::from_str(text).unwrap_or_else(|_| json!(text))
+        }
         other => json!(other.to_text()),
     }
+}
+
+fn significant_digits(decimal: &str) -> usize {
+    decimal.replace('.', "").trim_matches(['-', '0']).len()
 }
 
 impl From<WitValue> for Value {
@@ -68,5 +77,17 @@ impl From<SqlError> for HostError {
             code: error.code,
             message: error.message,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_never_rounds_a_decimal() {
+        let shown = |text: &str| value_to_json(&Value::Decimal(text.to_owned()));
+        assert_eq!(shown("9.5000000000000000"), 9.5);
+        assert_eq!(shown("12345678901234567.10"), "12345678901234567.10");
     }
 }
