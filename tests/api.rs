@@ -37,7 +37,7 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
             "GET /serving"
         ]
     );
-    assert_eq!(guarded.len(), 55);
+    assert_eq!(guarded.len(), 56);
     for token in ["admin-toke", "admin-token2"] {
         assert_eq!(host.status_for(token).await, 401, "{token}");
     }

@@ -204,9 +204,9 @@ async fn no_route_lets_a_partner_see_or_change_what_belongs_to_another() {
         }
     }
 
-    let expected = "counts groups holds keys live logs messages overview plugins preview queues \
-                    ready redrives retry retryAll retryByHeader serving sign-in sign-out stats \
-                    tasks trackers trial waiting {plugin}";
+    let expected = "configuration counts groups holds keys live logs messages overview plugins \
+                    preview queues ready redrives retry retryAll retryByHeader serving sign-in \
+                    sign-out stats tasks trackers trial waiting {plugin}";
     assert_eq!(Vec::from_iter(allowed_routes).join(" "), expected);
 
     // None of those calls changed anything that belongs to RIVAL.

@@ -114,7 +114,7 @@ async fn an_upload_has_only_the_configured_grants_and_a_bad_or_forbidden_one_is_
     push(&rig, 1);
     assert_has(
         rig.ok("plugin push test upload.wasm"),
-        "refused if it calls them: http, kv, sql, mail",
+        "refused if it calls them: http, kv, sql, reply, mail",
     );
     assert_has(
         rig.fails("plugin push pinned upload.wasm"),

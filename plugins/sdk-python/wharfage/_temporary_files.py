@@ -127,14 +127,14 @@ class File(io.RawIOBase):
         super().close()
 
 
-class BorrowedFile(File):
+class BorrowedFile(io.RawIOBase):
     """A second handle on an open file. It shares that file's position, and leaves it open."""
 
     def __init__(self, file: File) -> None:
-        self.__dict__ = file.__dict__
-
-    def close(self) -> None:
-        pass
+        self.name = file.name
+        self.mode = file.mode
+        for method in ("fileno", "readable", "writable", "seekable", "readinto", "write", "seek", "truncate"):
+            setattr(self, method, getattr(file, method))
 
 
 def open_descriptor(path: Any, flags: int, mode: int = 0o777, **_options: object) -> int:
@@ -166,9 +166,8 @@ def open_file(
     letter = next((letter for letter in "wxa" if letter in mode), "r")
     flags = {"r": 0, "w": os.O_CREAT | os.O_TRUNC, "x": os.O_CREAT | os.O_EXCL, "a": os.O_CREAT | os.O_APPEND}[letter]
     flags |= os.O_RDWR if "+" in mode else os.O_RDONLY if letter == "r" else os.O_WRONLY
-    raw = open_files[file if isinstance(file, int) else (opener or open_descriptor)(file, flags)]
-    if not closefd:
-        raw = BorrowedFile(raw)
+    opened = open_files[file if isinstance(file, int) else (opener or open_descriptor)(file, flags)]
+    raw = opened if closefd else BorrowedFile(opened)
     raw.name = file if isinstance(file, int) else os.fspath(file)
     raw.mode = f"{letter}b+" if "+" in mode else f"{letter}b"
     if buffering == 0:
