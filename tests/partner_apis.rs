@@ -1,4 +1,5 @@
-//! Tests of HTTP as partners serve it: compression, redirects, credentials, certificates and proxies.
+//! Tests of HTTP as partners serve it: compression, redirects, credentials, certificates and
+//! proxies.
 
 use std::io::{Read, repeat};
 
@@ -278,7 +279,8 @@ async fn credentials_that_a_server_repeats_reach_no_plugin_log_or_recording() {
     }
 }
 
-/// Writes an authority's certificate and a client's into the rig, and returns the keys that name them.
+/// Writes an authority's certificate and a client's into the rig, and returns the keys that name
+/// them.
 fn write_certificates(rig: &Rig, authority: &Authority) -> &'static str {
     let client = authority.sign("plugin");
     rig.write("ca.pem", authority.pem());

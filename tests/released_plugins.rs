@@ -48,7 +48,8 @@ fn it_passes_its_cases_with_its_own_sdk_and_with_the_new_one(
     );
     let folder = unpacked.path().join(plugin);
     if plugin == "picker" {
-        // With the same versions as the repository's own plugins, cargo compiles none of them again.
+        // With the same versions as the repository's own plugins, cargo compiles none of them
+        // again.
         std::fs::copy(root().join("plugins/Cargo.lock"), folder.join("Cargo.lock")).unwrap();
     }
     let language = plugin.rsplit('/').next().unwrap();

@@ -85,7 +85,8 @@ pub fn now_chrono() -> chrono::DateTime<chrono::Utc> {
     now().into()
 }
 
-/// Returns the current time for `jiff`. Use this in place of `Timestamp::now` and `ZonedDateTime::now`.
+/// Returns the current time for `jiff`. Use this in place of `Timestamp::now` and
+/// `ZonedDateTime::now`.
 #[cfg(feature = "jiff")]
 pub fn now_jiff() -> jiff::Timestamp {
     jiff::Timestamp::UNIX_EPOCH + Duration::from_millis(now_ms())

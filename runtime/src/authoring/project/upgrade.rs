@@ -59,7 +59,8 @@ impl Project {
         Ok(upgrade)
     }
 
-    /// Writes the whole new copy before it moves the old one, so that a failure leaves that in place.
+    /// Writes the whole new copy before it moves the old one, so that a failure leaves that in
+    /// place.
     fn replace_sdk(&self, sdk: &Path, files: &Files) -> Result<Option<PathBuf>> {
         let temporary = tempfile::Builder::new()
             .prefix(".upgrading-")

@@ -1,7 +1,7 @@
 //! `wharfage plugin` and `wharfage init`, the commands with which an author makes a plugin.
 //!
-//! None of them needs a broker. Only those in `release.rs`, `pull.rs` and `replay.rs` need a running
-//! host.
+//! None of them needs a broker. Only those in `release.rs`, `pull.rs` and `replay.rs` need a
+//! running host.
 
 mod build;
 mod canary;

@@ -31,8 +31,8 @@ pub fn accepted_encodings(request: &Request, run: &RunContext) -> Option<HeaderV
         .then(|| HeaderValue::from_static("gzip, deflate, zstd"))
 }
 
-/// A plugin decompresses responses itself if it sets `Accept-Encoding`. So does a plugin of contract
-/// 1.0, which promised the bytes as the server sent them.
+/// A plugin decompresses responses itself if it sets `Accept-Encoding`. So does a plugin of
+/// contract 1.0, which promised the bytes as the server sent them.
 fn is_left_to_host(request: &Request, run: &RunContext) -> bool {
     !run.has_first_contract && !request.headers.contains_key(header::ACCEPT_ENCODING)
 }
@@ -64,8 +64,8 @@ pub async fn decompress(
     if !KNOWN_ENCODINGS.contains(&encoding.as_str()) {
         return Ok(response);
     }
-    // The compressed copy stops counting against `limits.http`, so a body that fits is never refused
-    // for having been compressed. The lock keeps a run to one such copy at a time.
+    // The compressed copy stops counting against `limits.http`, so a body that fits is never
+    // refused for having been compressed. The lock keeps a run to one such copy at a time.
     let _only_copy = session.decompressing.lock().await;
     let compressed = std::mem::take(response.body_mut()).to_vec();
     let mut decoder = decoder(&encoding, &compressed).map_err(damaged)?;

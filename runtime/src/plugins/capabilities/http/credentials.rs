@@ -127,8 +127,8 @@ fn without_secrets<'a>(
     Ok(response)
 }
 
-/// Returns the parts of a header's value that are secret by themselves: what follows a scheme such as
-/// `Bearer`, and the value of each cookie.
+/// Returns the parts of a header's value that are secret by themselves: what follows a scheme such
+/// as `Bearer`, and the value of each cookie.
 fn secret_parts(value: &str) -> impl Iterator<Item = &str> {
     let secret = match value.split_once(' ') {
         Some((scheme, rest)) if scheme.bytes().all(|byte| byte.is_ascii_alphabetic()) => rest,

@@ -71,7 +71,8 @@ pub struct OAuth2 {
     authorization: Option<HeaderValue>,
     form: Secret,
     client_secret: Secret,
-    /// This is locked while a token is fetched, so that all the runs that need it share one request.
+    /// This is locked while a token is fetched, so that all the runs that need it share one
+    /// request.
     latest: Mutex<Option<Fetched>>,
 }
 
