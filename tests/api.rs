@@ -59,6 +59,9 @@ async fn each_guarded_route_refuses_a_missing_or_wrong_token_and_each_changing_o
             assert_eq!(viewer_status, 200);
         } else if !call.starts_with("GET") {
             assert_eq!(viewer_status, 403, "{call}");
+        } else if call.ends_with("/test/configuration") {
+            // The configuration is known before any plugin is loaded.
+            assert_eq!(viewer_status, 200);
         } else if call.contains("/api/plugins") {
             // This host has loaded no plugin.
             assert_eq!(viewer_status, 503, "{call}");
