@@ -186,9 +186,18 @@ async fn a_reply_needs_its_grant_and_a_caller_that_is_none_of_the_hosts_queues()
     call(&rig, &rig.out, json!({})).await;
     assert_has(next_reason().await, "plugins.test.allow.reply");
 
-    rig.configure("plugins.test.allow.reply = true");
+    rig.configure(
+        "plugins.test.allow.reply = true
+         plugins.other.path = '${PLUGIN_DIR}/test_plugin.wasm'
+         plugins.other.allow.publish = [{ routing_key = '${Q}.billing' }]",
+    );
     host.wait_for("reloaded", 1).await;
-    for own in [rig.queue.clone(), rig.dlq.clone(), rig.named("retry.100ms")] {
+    for own in [
+        rig.queue.clone(),
+        rig.dlq.clone(),
+        rig.named("retry.100ms"),
+        rig.named("billing"),
+    ] {
         call(&rig, &own, json!({})).await;
         assert_has(next_reason().await, "one of the host's own queues");
     }
@@ -202,6 +211,10 @@ async fn a_reply_needs_its_grant_and_a_caller_that_is_none_of_the_hosts_queues()
     assert_has(next_reason().await, "limits.hops");
     rig.send([json!({"reply": "pong"})]).await;
     assert_has(next_reason().await, "has no reply-to property");
+    let ask = |reply_to: &str| json!({"publish": [{"to": rig.out, "reply_to": reply_to}]});
+    rig.send([ask("elsewhere"), ask(&rig.out)]).await;
+    assert_has(next_reason().await, "may not ask for a reply to");
+    host.wait_for("done", 1).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -58,6 +58,7 @@ struct Publish {
     /// Makes the body this JSON.
     json: Option<Value>,
     delay_ms: Option<u64>,
+    reply_to: Option<String>,
 }
 
 /// A way to crash.
@@ -209,7 +210,10 @@ impl Publish {
             (None, Some(json)) => json.to_string().into_bytes(),
             (None, None) => task.body.clone(),
         };
-        message
+        match self.reply_to {
+            Some(queue) => message.property("reply-to", queue),
+            None => message,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{RunState, Sender, message};
+use super::{RunState, Sender, message, reply::authorize_reply_to};
 use crate::{
     model::{Failure, Message, Selector, View, category, code, headers, millis, text},
     plugins::{
@@ -45,7 +45,8 @@ impl HostCall for Publish {
             let exchange = quoted(exchange);
             let routing_key = quoted(routing_key);
             format!("publish to exchange {exchange} with routing key {routing_key}")
-        })
+        })?;
+        authorize_reply_to(&self.message, run)
     }
 
     fn question(&self, _: &RunState) -> Option<Question> {
