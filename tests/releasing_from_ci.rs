@@ -26,7 +26,7 @@ const PRODUCTION: &str = "
     [[routes]]
     queue = 'q'
     task_type = 'TEST'
-    when = { 'header:kind' = ['a', '$${B}'] }
+    when = { 'header:kind' = ['a', '$${B}', '${KIND:-hidden-kind}'], '/partner' = ['ACME', 'hidden-partner'] }
     handler = 'test'
     settings.mode = 'hidden-mode'
     retry.delays = ['9s']
@@ -77,6 +77,11 @@ const CASES: &str = "
     expect = { category = 'quota', next = 'archive' }
 
     [[cases]]
+    name = 'a stand-in takes the route of its value'
+    headers.kind = 'withheld-1'
+    body = { type = 'TEST', partner = 'ACME' }
+
+    [[cases]]
     name = 'and the conditions'
     body = { type = 'TEST', partner = 'ACME' }
     expect.code = 'host.no_route'
@@ -100,7 +105,7 @@ async fn a_pulled_configuration_has_productions_rules_and_none_of_its_values() {
     assert_has(&pulled, "timeout = \"7s\"");
     assert_has(
         rig.ok("plugin test mine --config mine/pulled.toml"),
-        "6 passed",
+        "7 passed",
     );
 
     assert_eq!(rig.ok(&pull), printed);
@@ -111,6 +116,33 @@ async fn a_pulled_configuration_has_productions_rules_and_none_of_its_values() {
     assert_has(
         rig.fails(&format!("plugin pull other --token {ACME}")),
         "there is no plugin",
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_pulled_route_gets_the_settings_of_its_local_counterpart() {
+    let routes = |modes: [&str; 3]| {
+        format!(
+            "plugins.test.settings.mode = 'plain'
+             routes = [
+               {{ queue = 'q', task_type = 'A', handler = 'test', settings.mode = '{}', when.'/x' = 'y' }},
+               {{ queue = 'q', task_type = 'A', handler = 'test', settings.mode = '{}' }},
+               {{ queue = 'q', task_type = 'B', handler = 'test', settings.mode = '{}' }},
+             ]",
+            modes[0], modes[1], modes[2]
+        )
+    };
+    let mut rig = Rig::new(&routes(["hidden"; 3])).await;
+    let _host = rig.start_for_commands().await;
+    rig.write("mine/wharfage.toml", routes(["first", "second", "third"]));
+
+    rig.ok("plugin pull test --output mine/pulled.toml");
+
+    let pulled = std::fs::read_to_string(rig.path("mine/pulled.toml")).unwrap();
+    let pulled: Value = toml::from_str(&pulled).unwrap();
+    assert_eq!(
+        pluck(&pulled["routes"], "/settings/mode"),
+        ["first", "second", "third"]
     );
 }
 

@@ -37,13 +37,38 @@ pub async fn show(
         .filter(|route| route.plugins().any(|used| used.plugin.name == plugin.name))
         .map(Arc::as_ref)
         .collect();
+    let withheld = withheld_values(&config, &plugin, &routes);
     Ok(Json(PluginConfigurationReply {
-        configuration: as_written(configuration(&config, &plugin, &routes)),
-        notes: notes(&plugin, &routes),
+        configuration: as_written(configuration(&config, &plugin, &routes, &withheld)),
+        notes: notes(&plugin, &routes, &withheld),
     }))
 }
 
-fn configuration(config: &Config, plugin: &Plugin, routes: &[&Route]) -> Value {
+/// Returns the values in the routes' `when` that the plugin's author may not see. They are those
+/// that may be secret, and for a partner's own plugin the names of other partners.
+fn withheld_values<'a>(config: &Config, plugin: &Plugin, routes: &[&'a Route]) -> Vec<&'a String> {
+    let mut withheld = Vec::new();
+    for route in routes {
+        withheld.extend(&route.expanded_values);
+        let queue = config.queue(&route.queue);
+        let partner_from = queue.and_then(|queue| queue.partner_from.as_ref());
+        for (selector, values) in &route.when {
+            if Some(selector) == partner_from {
+                withheld.extend(values.iter().filter(|name| !plugin.serves(Some(name))));
+            }
+        }
+    }
+    // The owner's name is sent anyway, and its routes could never match without it.
+    withheld.retain(|value| plugin.owner.as_ref() != Some(value));
+    withheld
+}
+
+fn configuration(
+    config: &Config,
+    plugin: &Plugin,
+    routes: &[&Route],
+    withheld: &[&String],
+) -> Value {
     let is_used = |queue: &&Arc<Queue>| {
         let mut grants = plugin.allow.publish.iter();
         routes.iter().any(|route| route.queue == queue.key)
@@ -65,7 +90,7 @@ fn configuration(config: &Config, plugin: &Plugin, routes: &[&Route]) -> Value {
     }
     json!({
         "plugins": plugins,
-        "routes": Value::from_iter(routes.iter().map(|route| route_table(route, plugin))),
+        "routes": Value::from_iter(routes.iter().map(|route| route_table(route, plugin, withheld))),
         "queues": Value::from_iter(queues),
         "databases": Value::from_iter(databases),
         "mail": {"log_only": true},
@@ -77,7 +102,7 @@ fn configuration(config: &Config, plugin: &Plugin, routes: &[&Route]) -> Value {
 /// This name stands for every handler whose failures the plugin classifies.
 const OTHER_HANDLER: &str = "its-handler";
 
-fn notes(plugin: &Plugin, routes: &[&Route]) -> Vec<String> {
+fn notes(plugin: &Plugin, routes: &[&Route], withheld: &[&String]) -> Vec<String> {
     let mut notes = Vec::new();
     for grant in plugin
         .allow
@@ -104,6 +129,13 @@ fn notes(plugin: &Plugin, routes: &[&Route]) -> Vec<String> {
         notes.push(format!(
             "The plugin gets only messages that name the partner {owner}."
         ));
+    }
+    if !withheld.is_empty() {
+        notes.push(
+            "In a route's `when`, a value such as withheld-1 stands for one that the host does not \
+             send. Use it in a case's message to take that route."
+                .to_owned(),
+        );
     }
     if routes.is_empty() {
         notes.push("The host has no route to this plugin.".to_owned());
@@ -141,12 +173,17 @@ fn plugin_table(plugin: &Plugin) -> Value {
     })
 }
 
-fn route_table(route: &Route, plugin: &Plugin) -> Value {
+fn route_table(route: &Route, plugin: &Plugin, withheld: &[&String]) -> Value {
     let is_handler = route.handler.plugin.name == plugin.name;
     let classifier = route.classifier.as_ref().map(|used| &used.plugin.name);
+    // Equal values get the same stand-in, so the routes overlap just as they do on the host.
+    let shown = |value: &String| match withheld.iter().position(|other| *other == value) {
+        Some(index) => format!("withheld-{}", index + 1),
+        None => value.clone(),
+    };
     let mut conditions = Map::new();
     for (selector, values) in &route.when {
-        conditions.insert(selector.to_string(), json!(values));
+        conditions.insert(selector.to_string(), values.iter().map(shown).collect());
     }
     let key =
         |selectors: &Vec<Selector>| Value::from_iter(selectors.iter().map(Selector::to_string));

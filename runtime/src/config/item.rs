@@ -74,6 +74,11 @@ impl<'a> Item<'a> {
         matches!(self.raw, Raw::Toml(DeValue::Table(_)))
     }
 
+    /// Returns whether this is a string with `${NAME}` or `${file:PATH}` in it.
+    pub fn has_reference(&self) -> bool {
+        matches!(self.raw, Raw::Toml(DeValue::String(text)) if text.replace("$${", "").contains("${"))
+    }
+
     /// Reads a table. Any other value is an error, and reads as a missing table.
     pub fn section(&self) -> Section<'a> {
         let table = match self.raw {

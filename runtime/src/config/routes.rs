@@ -72,6 +72,8 @@ pub struct Route {
     pub queue: String,
     pub task_type: Glob,
     pub when: Vec<Condition>,
+    /// The values in `when` that come from a variable or a file, and so may be secret.
+    pub expanded_values: Vec<String>,
     pub handler: PluginUse,
     pub classifier: Option<PluginUse>,
     pub settings: Arc<Settings>,
@@ -145,7 +147,8 @@ fn read_route(
     let section = route_item.section();
     let queue = section.read("queue", |item| queues::read_reference(item, queues));
     let task_type = section.read("task_type", Glob::read);
-    let when = read_conditions(&section);
+    let mut expanded_values = Vec::new();
+    let when = read_conditions(&section, &mut expanded_values);
     let name = section.read("name", |item| read_name(item, earlier));
     let handler = section.read("handler", |item| find_plugin(item, plugins));
     let classifier = section.read("classifier", |item| find_plugin(item, plugins));
@@ -171,6 +174,7 @@ fn read_route(
         queue: queue.key.clone(),
         task_type,
         when: when?,
+        expanded_values,
         handler: handler?,
         classifier,
         settings: Arc::new(settings),
@@ -227,12 +231,19 @@ fn find_plugin(item: &Item, plugins: &BTreeMap<String, Arc<Plugin>>) -> Option<P
 
 /// Reads `when`, and returns `None` if any part of it has an error. Without that part, the route
 /// would seem to take messages that it does not.
-fn read_conditions(route: &Section) -> Option<Vec<Condition>> {
+fn read_conditions(route: &Section, expanded_values: &mut Vec<String>) -> Option<Vec<Condition>> {
     let problems_before = route.reader().problem_count();
     let mut conditions = Vec::new();
+    let mut read_value = |item: &Item| {
+        let value = item.non_empty_text()?;
+        if item.has_reference() {
+            expanded_values.push(value.clone());
+        }
+        Some(value)
+    };
     for (selector, item) in route.section("when").entries() {
         match selector.parse::<Selector>() {
-            Ok(selector) => conditions.push((selector, item.list_of(Item::non_empty_text))),
+            Ok(selector) => conditions.push((selector, item.list_of(&mut read_value))),
             Err(hint) => {
                 item.refuse::<()>("is not a selector", hint);
             }

@@ -1,6 +1,7 @@
 //! `wharfage plugin pull`, which writes a running host's view of a plugin as a local configuration.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -102,9 +103,13 @@ fn read_local(file: &Path) -> Result<Value> {
 fn fill_in(pulled: &mut Value, name: &str, local: &Value, local_name: &str) -> Vec<String> {
     let plugins = &local["plugins"];
     let own = plugins.get(name).unwrap_or(&plugins[local_name]);
+    let is_own = |plugin: &Value| plugin == name || plugin == local_name;
     let local_routes = local["routes"].as_array().into_iter().flatten();
+    let own_routes: Vec<_> = local_routes
+        .filter(|route| is_own(&route["handler"]) || is_own(&route["classifier"]))
+        .collect();
     let mut values = vec![&own["settings"], &own["secrets"]];
-    values.extend(local_routes.map(|route| &route["settings"]));
+    values.extend(own_routes.iter().map(|route| &route["settings"]));
 
     let plugin = &mut pulled["plugins"][name];
     if own["path"].is_string() {
@@ -118,7 +123,13 @@ fn fill_in(pulled: &mut Value, name: &str, local: &Value, local_name: &str) -> V
     empty.extend(fill_table(plugin.get_mut("secrets"), &values));
     let routes = pulled.get_mut("routes").and_then(Value::as_array_mut);
     for route in routes.into_iter().flatten() {
-        empty.extend(fill_table(route.get_mut("settings"), &values));
+        // As on the host, a route's own settings come before the plugin's.
+        let mut counterparts = own_routes.clone();
+        counterparts.retain(|own| own["task_type"] == route["task_type"]);
+        counterparts.sort_by_key(|own| conditions(own) != conditions(route));
+        let mut sources: Vec<_> = counterparts.iter().map(|own| &own["settings"]).collect();
+        sources.extend(&values);
+        empty.extend(fill_table(route.get_mut("settings"), &sources));
     }
     empty.sort();
     empty.dedup();
@@ -145,6 +156,16 @@ fn fill_in(pulled: &mut Value, name: &str, local: &Value, local_name: &str) -> V
         }
     }
     notes
+}
+
+/// Returns a route's `when`, in which a single value counts as a list of one.
+fn conditions(route: &Value) -> BTreeMap<&String, &[Value]> {
+    let mut conditions = BTreeMap::new();
+    for (selector, allowed) in route["when"].as_object().into_iter().flatten() {
+        let values = allowed.as_array().map(Vec::as_slice);
+        conditions.insert(selector, values.unwrap_or(std::slice::from_ref(allowed)));
+    }
+    conditions
 }
 
 /// Gives each entry of `table` the first value of its name in `sources`. Returns the names that no
