@@ -20,7 +20,7 @@ export function toFailure(thrown) {
   if (thrown instanceof Failure) return thrown;
   const error = Object(thrown);
   const code = typeof error.name === "string" ? error.name : undefined;
-  if (Array.isArray(error.issues) && error.issues.length > 0) {
+  if (Array.isArray(error.issues) && error.issues.length > 0 && error.issues.every(isIssue)) {
     return new Failure(withBacktrace(`${code}: ${describeIssues(error.issues)}`, error), "validation", { code });
   }
   if (typeof error.response?.status === "number" && error.response.status >= 300)
@@ -37,6 +37,15 @@ export function toFailure(thrown) {
     return new Failure(`a request timed out: ${error.message}`, "transient", { code: "timed_out" });
   }
   return new Failure(withBacktrace(String(thrown), error), "processing", { code });
+}
+
+/**
+ * An error of the plugin's own can have `issues` too, and is not a schema's error for that.
+ * @param {unknown} value
+ */
+function isIssue(value) {
+  const { message, path = [] } = Object(value);
+  return typeof message === "string" && Array.isArray(path);
 }
 
 /**

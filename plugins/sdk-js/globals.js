@@ -16,4 +16,8 @@ globalThis.Request = class extends Request {
     const redirect = init?.redirect ?? Object(input).redirect ?? "follow";
     Object.defineProperty(this, "redirect", { value: redirect });
   }
+
+  clone() {
+    return new Request(super.clone(), { redirect: this.redirect });
+  }
 };

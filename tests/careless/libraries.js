@@ -17,7 +17,7 @@ export async function use_client(task) {
 }
 
 export async function choose_redirects() {
-  const manual = await fetch(new Request(API, { redirect: "manual" }));
+  const manual = await fetch(new Request(API, { redirect: "manual" }).clone());
   const refused = await fetch(API, { redirect: "error" }).catch((error) => error.name);
   const followed = await fetch(API, { method: "PUT", body: new URLSearchParams({ a: "b" }) });
   outbox.reply([manual.status, refused, followed.url, followed.redirected]);
@@ -34,4 +34,16 @@ export function parse_with_task(task) {
 export function show_clock_and_randomness() {
   outbox.send("picking", [new Date(), new Date().getUTCFullYear()]);
   outbox.send("picking", [Math.random(), crypto.randomUUID()]);
+}
+
+export function throw_issues(task) {
+  throw Object.assign(new Error("the sync failed"), { issues: task.json().issues });
+}
+
+export async function send_a_clone() {
+  const original = new Request(API, { method: "POST", body: "hello", headers });
+  const clone = original.clone();
+  await fetch(clone);
+  await fetch(original);
+  outbox.send("picking", clone instanceof Request);
 }

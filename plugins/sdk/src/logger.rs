@@ -4,7 +4,7 @@ use crate::context::{self, Level};
 
 struct HostLogger;
 
-/// Makes the host's log the destination, unless the plugin has set a logger of its own.
+/// Makes the host's log the destination. In a reused instance, that has been done already.
 pub fn install() {
     if log::set_logger(&HostLogger).is_ok() {
         // Libraries say a great deal at the trace level, which would use up `limits.log`.
