@@ -1,4 +1,4 @@
-//! Tests of `plugin pull`, and of `plugin promote --wait`.
+//! Tests of `plugin pull`, `plugin push` and `plugin promote --wait`.
 
 use std::process::{Child, Stdio};
 
@@ -17,7 +17,7 @@ const PRODUCTION: &str = "
     timeout = '7s'
     settings = { region = 'hidden-region', size = 1 }
     secrets.secret = 'hidden-secret'
-    allow.http = ['https://api.example.com/hidden-path']
+    allow.http = ['https://api.example.com/hidden-path', 'https://api.example.com/hidden-too']
     allow.files.files = 'hidden-folder'
     allow.sql = ['books']
     allow.reply = true
@@ -102,6 +102,7 @@ async fn a_pulled_configuration_has_productions_rules_and_none_of_its_values() {
     assert_has(&printed, "are empty: mode, secret, size.");
     let pulled = std::fs::read_to_string(rig.path("mine/pulled.toml")).unwrap();
     assert!(!pulled.contains("hidden"), "{pulled}");
+    assert_has(&pulled, r#"http = ["https://api.example.com"]"#);
     assert_has(&pulled, "timeout = \"7s\"");
     assert_has(
         rig.ok("plugin test mine --config mine/pulled.toml"),
@@ -144,6 +145,22 @@ async fn each_pulled_route_gets_the_settings_of_its_local_counterpart() {
         pluck(&pulled["routes"], "/settings/mode"),
         ["first", "second", "third"]
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_push_warns_of_a_build_that_is_older_than_its_source() {
+    let mut rig = Rig::new("").await;
+    let _host = rig.start_for_commands().await;
+    rig.ok("plugin new mine --lang python");
+    rig.write("mine/mine.wasm", test_plugin(1));
+    let warnings = || rig.run("plugin push test mine", "").stderr;
+    assert_eq!(warnings(), "");
+
+    let source = std::fs::File::open(rig.path("mine/app.py")).unwrap();
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(60);
+    source.set_modified(later).unwrap();
+
+    assert_has(warnings(), "app.py has changed since");
 }
 
 /// Uploads a version, and starts the command that waits for it as a canary.

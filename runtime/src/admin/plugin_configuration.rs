@@ -3,7 +3,11 @@
 //! The reply is built from named fields, and never copied from the file, so a new key is not sent
 //! until it is added here.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{Json, extract::State};
 use serde_json::{Map, Value, json};
@@ -152,6 +156,7 @@ fn plugin_table(plugin: &Plugin) -> Value {
             "routing_key": grant.routing_key.as_str(),
         })
     });
+    let origins: BTreeSet<_> = allow.http.iter().map(|grant| grant.origin()).collect();
     json!({
         "path": format!("{}.wasm", plugin.name),
         "owner": plugin.owner,
@@ -162,7 +167,7 @@ fn plugin_table(plugin: &Plugin) -> Value {
         "settings": names_only(&plugin.settings),
         "secrets": names_only(&plugin.secrets),
         "allow": {
-            "http": Value::from_iter(allow.http.iter().map(|grant| grant.origin())),
+            "http": origins,
             "files": Value::from_iter(allow.files.keys().map(|name| (name, name.as_str()))),
             "kv": allow.kv,
             "sql": allow.sql,

@@ -50,8 +50,8 @@ impl Releases {
         Ok(code)
     }
 
-    /// Returns the full name of a version. `given` is the word `file` or the start of a digest, and
-    /// `None` stands for the latest upload.
+    /// Returns the full name of a version. `given` is the word `file`, a name such as `v3` or the
+    /// start of a digest. `None` stands for the latest upload.
     pub(super) async fn resolve(
         &self,
         plugin: &config::Plugin,
@@ -69,7 +69,10 @@ impl Releases {
             return Ok(prefix);
         }
         let mut uploads = self.store.versions(plugin).await?;
-        uploads.retain(|version| version.digest.starts_with(&prefix));
+        uploads.retain(|version| match prefix.strip_prefix('v') {
+            Some(number) => version.number.is_some_and(|own| number.parse() == Ok(own)),
+            None => version.digest.starts_with(&prefix),
+        });
         let problem = match &uploads[..] {
             [only] => return Ok(only.digest.clone()),
             [] => format!("no version \"{}\"", text::shorten(&prefix, 80)),

@@ -170,7 +170,7 @@ pub struct PushReply {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TrialRequest {
-    /// The start of a digest, or the word `file`. The default is the latest upload.
+    /// A name such as `v3`, the start of a digest, or `file`. The default is the latest upload.
     pub version: Option<String>,
     /// The default is every queue that routes to the plugin.
     pub queue: Option<String>,
@@ -190,7 +190,7 @@ pub struct TrialRequest {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schema(as = Promote)]
 pub struct PromoteRequest {
-    /// The start of a digest, or the word `file`. The default is the latest upload.
+    /// A name such as `v3`, the start of a digest, or `file`. The default is the latest upload.
     pub version: Option<String>,
     /// From 1 to 99. The version then gets only that share of the messages, until it is promoted
     /// again or rolled back.

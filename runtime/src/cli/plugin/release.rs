@@ -53,7 +53,7 @@ pub enum Command {
     Promote {
         #[command(flatten)]
         target: Target,
-        /// The start of its digest, or `file`. By default, the latest upload
+        /// A name such as v3, the start of a digest, or `file`. By default, the latest upload
         version: Option<String>,
         /// Give it only this share, and roll it back if it fails more than the active version
         #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
@@ -65,8 +65,8 @@ pub enum Command {
     Rollback {
         #[command(flatten)]
         target: Target,
-        /// The version to end: the start of its digest, or `file`. Nothing changes if a rollback
-        /// would end another
+        /// The version to end: a name such as v3, the start of a digest, or `file`. Nothing changes
+        /// if a rollback would end another
         version: Option<String>,
     },
     /// List a plugin's versions, or those of every plugin, and say which serve
@@ -82,7 +82,7 @@ pub enum Command {
 pub struct TrialArgs {
     #[command(flatten)]
     target: Target,
-    /// The start of its digest, or `file`. By default, the latest upload
+    /// A name such as v3, the start of a digest, or `file`. By default, the latest upload
     version: Option<String>,
     #[arg(long)]
     queue: Option<String>,
@@ -158,6 +158,7 @@ async fn push(
     );
     let client = target.remote.connect(global)?;
     let file = super::built_file(file_or_folder)?;
+    super::warn_of_stale_builds(std::iter::once(&*file));
     let wasm = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     let path = ["plugins", &target.plugin, "versions"];
     let reply: Reply<PushReply> = client.upload(&path, &PushQuery { label }, wasm).await?;
