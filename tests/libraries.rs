@@ -101,6 +101,12 @@ fn python() {
         ]
     );
 
+    write(&folder, "app.py", "import yaml\n");
+    assert_has(
+        fail_as_author(folder.path(), "plugin build"),
+        "not built: the plugin imports yaml, which is not installed; add its package to requirements.txt",
+    );
+
     for file in ["app.py", "libraries.py", "test_app.py"] {
         write(&folder, file, fixture(file));
     }

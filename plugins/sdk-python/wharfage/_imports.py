@@ -1,4 +1,4 @@
-"""Explains an import that fails during the build because it needs native code."""
+"""Explains an import that fails during the build because it needs native code or a missing package."""
 
 import importlib.util
 import os
@@ -24,13 +24,16 @@ ALTERNATIVES = {
 
 
 def explain_import_error(error: BaseException) -> str | None:
-    """Returns one line that names the package, its native code, and what to use in its place."""
+    """Returns one line that names the package at fault, and the remedy."""
     for cause in causes(error):
         if isinstance(cause, ImportError) and (native := native_module(cause)):
             package = imported_package(error) or native
             alternative = ALTERNATIVES.get(package) or ALTERNATIVES.get(native, "a package in pure Python")
             problem = "is a native extension" if package == native else f"needs the native extension {native}"
             return f"{package} {problem}, which the sandbox cannot run; use {alternative}"
+    if isinstance(error, ModuleNotFoundError) and error.name and "." not in error.name:
+        importer = imported_package(error) or "the plugin"
+        return f"{importer} imports {error.name}, which is not installed; add its package to requirements.txt"
     return None
 
 

@@ -54,7 +54,7 @@ impl Remote {
     pub fn connect(self, global: &GlobalArgs) -> Result<Client> {
         let flag_token = self.token.map(|token| Credential {
             secret: Secret::new(token),
-            source: "that of --token or WHARFAGE_TOKEN".to_owned(),
+            source: "the one in --token or WHARFAGE_TOKEN".to_owned(),
         });
         let has_no_config = global.config.is_none() && !global.file().exists();
         let Target {

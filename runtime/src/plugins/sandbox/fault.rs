@@ -163,16 +163,25 @@ fn clock_advice(panic: &str, error: &wasmtime::Error) -> Option<String> {
     NO_CLOCK_PANICS
         .iter()
         .find(|words| panic.contains(**words))?;
-    let names = frame_names(error);
-    let mut crates = names
-        .iter()
-        .filter_map(|name| name.trim_start_matches('<').split_once("::"));
-    let (name, _) = crates.find(|(name, _)| !["std", "core", "alloc"].contains(name))?;
+    let culprit = caller_of_std(&frame_names(error))?;
     Some(format!(
-        ". The crate {name}, or a call that was inlined into it, needs the system's clock, which \
+        ". {culprit}, or a call that was inlined into it, needs the system's clock, which \
          wasm32-unknown-unknown lacks. Take the time from context::now(), or build with --target \
          wasm32-wasip2"
     ))
+}
+
+/// Names the innermost code in a backtrace that is not Rust's standard library.
+fn caller_of_std(frame_names: &[String]) -> Option<String> {
+    let mut crates = frame_names
+        .iter()
+        .filter_map(|name| name.trim_start_matches('<').split_once("::"));
+    let (name, _) = crates.find(|(name, _)| !["std", "core", "alloc"].contains(name))?;
+    Some(match name {
+        // The SDK never asks the system, but the plugin's handler is often inlined into it.
+        "wharfage_sdk" => "The plugin's handler".to_owned(),
+        _ => format!("The crate {name}"),
+    })
 }
 
 /// Returns whether the guest overflowed its shadow stack, which is a second stack that Rust and C
@@ -226,4 +235,26 @@ fn backtrace(error: &wasmtime::Error) -> String {
         .take(MAX_FRAMES)
         .map(|name| format!("\n  at {}", text::shorten(name, MAX_FRAME_NAME_BYTES)))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::caller_of_std;
+
+    #[test]
+    fn a_call_for_the_time_is_blamed_on_its_crate_and_never_on_the_sdk() {
+        let caller = |frame: &str| {
+            let frames = [
+                "<std::time::Instant>::now",
+                frame,
+                "wharfage_sdk::export::handle",
+            ];
+            caller_of_std(&frames.map(str::to_owned)).unwrap()
+        };
+        assert_eq!(caller("<uuid::Uuid>::now_v7"), "The crate uuid");
+        assert_eq!(
+            caller("core::ops::FnOnce::call_once"),
+            "The plugin's handler"
+        );
+    }
 }

@@ -113,7 +113,8 @@ fn check_names_owner(message: &Message, run: &RunContext) -> Result<(), HostErro
             .is_none()
         {
             return Err(invalid(format!(
-                "the queue {} reads a message's partner at {selector}, so put \"{owner}\" there",
+                "the queue {} reads a message's partner at {selector}, so put \"{owner}\" there in \
+                 the message that the plugin publishes",
                 queue.name
             )));
         }
