@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use super::{ApiResult, plugins::PathPlugin, types::PluginConfigurationReply};
 use crate::{
-    config::{Category, Config, Limits, Plugin, Queue, Retry, Route},
+    config::{Category, Config, Limits, Plugin, Queue, Retry, Route, escape_references},
     host::Host,
     model::{Selector, text},
 };
@@ -281,7 +281,7 @@ fn as_written(value: Value) -> Value {
             .map(|(name, value)| (name, as_written(value)))
             .filter(|(_, value)| !value.is_null() && *value != json!({}))
             .collect(),
-        Value::String(text) => text.replace("${", "$${").into(),
+        Value::String(text) => escape_references(&text).into(),
         other => other,
     }
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{GlobalArgs, output, plugin::quote_for_shell, warn_of_unusable_files};
 use crate::{
-    config::{Config, Draft, IncludedPath, Limits, Queue},
+    config::{Config, Draft, IncludedPath, Limits, Queue, escape_references},
     model::text,
     plugins::sandbox::Code,
 };
@@ -165,7 +165,7 @@ fn relative_path(folder: &Path, file: &Path) -> Result<PathBuf> {
 }
 
 fn contents(args: &AddArgs, stem: &str, queue: &Queue, plugin: &Path) -> String {
-    let quote = |value: &str| toml::Value::from(value.replace("${", "$${")).to_string();
+    let quote = |value: &str| toml::Value::from(escape_references(value)).to_string();
     let key = if stem.is_ascii() {
         stem.to_owned()
     } else {

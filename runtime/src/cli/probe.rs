@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::{GlobalArgs, output};
 use crate::{
-    config::{Config, Draft, Environment, Queue, Retry},
+    config::{Config, Draft, Environment, Queue, Retry, escape_references},
     host::Host,
     model::{Message, headers, millis, random_id, text},
     plugins::{registry::Snapshot, sandbox::Sandbox},
@@ -134,7 +134,7 @@ async fn probe_policy(config: &Config, queue: &Queue, retry: &Retry) -> Result<O
 fn scratch_config(config: &Config, queue: &Queue, retry: &Retry, file: &Path) -> Result<Draft> {
     let prefix = &queue.name[..queue.name.floor_char_boundary(MAX_NAME_PREFIX)];
     // The configuration would read an unescaped `${` as the start of a variable.
-    let prefix = prefix.replace("${", "$${");
+    let prefix = escape_references(prefix);
     let name = format!("{prefix}.probe-{}", &random_id()[..8]);
     let tiers = retry.delays.len().min(MAX_DELAY_TIERS) as u32;
     let delays: Vec<_> = (1..=tiers)

@@ -40,6 +40,16 @@ pub(super) fn expand(reader: &Reader, text: &str) -> Result<String, ExpandError>
     Ok(expanded + rest)
 }
 
+/// Writes `text` so that the configuration reads it as it is, and finds no reference in it.
+pub fn escape_references(text: &str) -> String {
+    text.replace("${", "$${")
+}
+
+/// Returns whether `text` has `${NAME}` or `${file:PATH}` in it.
+pub(super) fn has_reference(text: &str) -> bool {
+    text.replace("$${", "").contains("${")
+}
+
 /// Returns the value of `NAME` or `file:PATH`. Either can end in `:-fallback`.
 fn resolve(reader: &Reader, reference: &str) -> Result<String, ExpandError> {
     let (name, fallback) = match reference.split_once(":-") {

@@ -7,7 +7,13 @@ use std::{path::PathBuf, str::FromStr, time::Duration};
 use serde_json::Value as Json;
 use toml::de::DeValue;
 
-use super::{Problem, Secret, Span, expand::expand, key::Kind, reader::Reader, section::Section};
+use super::{
+    Problem, Secret, Span,
+    expand::{expand, has_reference},
+    key::Kind,
+    reader::Reader,
+    section::Section,
+};
 use crate::model::{MAX_SHORT_STRING_BYTES, Selector, text};
 
 const MIN_DURATION: Duration = Duration::from_millis(1);
@@ -76,7 +82,7 @@ impl<'a> Item<'a> {
 
     /// Returns whether this is a string with `${NAME}` or `${file:PATH}` in it.
     pub fn has_reference(&self) -> bool {
-        matches!(self.raw, Raw::Toml(DeValue::String(text)) if text.replace("$${", "").contains("${"))
+        matches!(self.raw, Raw::Toml(DeValue::String(text)) if has_reference(text))
     }
 
     /// Reads a table. Any other value is an error, and reads as a missing table.

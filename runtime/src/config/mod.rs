@@ -82,6 +82,7 @@ pub use diff::QueueChanges;
 pub use dlq::Dlq;
 pub use draft::Draft;
 pub use environment::{Environment, Location};
+pub use expand::escape_references;
 pub use files::{Files, MainFile};
 pub use glob::Glob;
 pub use history::{History, RecordedTasks};

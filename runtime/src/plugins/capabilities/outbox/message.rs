@@ -34,6 +34,34 @@ const SETTABLE_PROPERTIES: [&str; 9] = [
     "expiration",
 ];
 
+/// Fails unless `allow.publish` covers this destination. `action` completes "plugin NAME may not".
+pub fn require_publish_grant(
+    run: &RunContext,
+    exchange: &str,
+    routing_key: &str,
+    action: impl FnOnce() -> String,
+) -> Result<(), HostError> {
+    let mut grants = run.plugin.allow.publish.iter();
+    let is_granted = grants.any(|grant| grant.allows(exchange, routing_key));
+    run.require_grant("publish", is_granted, action)
+}
+
+/// A plugin that may reply needs a grant for any `reply-to` that it sets. Otherwise it could reach
+/// any queue, by sending itself a message and replying to it.
+pub fn authorize_reply_to(
+    message: &wit::outbox::Message,
+    run: &RunContext,
+) -> Result<(), HostError> {
+    for (name, target) in &message.properties {
+        if run.plugin.allow.reply && name == "reply-to" {
+            require_publish_grant(run, "", target, || {
+                format!("ask for a reply to {}", quoted(target))
+            })?;
+        }
+    }
+    Ok(())
+}
+
 /// Checks a plugin's message, counts it against `limits.outbox`, and gives it its id, trace and
 /// partner.
 pub fn prepare(

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::{RunState, Sender, message, reply::authorize_reply_to};
+use super::{RunState, Sender, message};
 use crate::{
     model::{Failure, Message, Selector, View, category, code, headers, millis, text},
     plugins::{
@@ -39,14 +39,12 @@ impl HostCall for Publish {
     fn authorize(&self, run: &RunContext) -> Result<(), HostError> {
         let exchange = &self.message.exchange;
         let routing_key = &self.message.routing_key;
-        let mut grants = run.plugin.allow.publish.iter();
-        let is_granted = grants.any(|grant| grant.allows(exchange, routing_key));
-        run.require_grant("publish", is_granted, || {
+        message::require_publish_grant(run, exchange, routing_key, || {
             let exchange = quoted(exchange);
             let routing_key = quoted(routing_key);
             format!("publish to exchange {exchange} with routing key {routing_key}")
         })?;
-        authorize_reply_to(&self.message, run)
+        message::authorize_reply_to(&self.message, run)
     }
 
     fn question(&self, _: &RunState) -> Option<Question> {

@@ -26,11 +26,11 @@ impl HostCall for Reply {
         // Any producer can write `reply-to`, so it must not open a way into the host's own queues.
         let target = &self.0.routing_key;
         if is_hosts_queue(&run.config, target) {
-            require_publish_grant(run, target, || {
+            message::require_publish_grant(run, "", target, || {
                 format!("reply to {}, one of the host's own queues", quoted(target))
             })?;
         }
-        authorize_reply_to(&self.0, run)
+        message::authorize_reply_to(&self.0, run)
     }
 
     fn question(&self, _: &RunState) -> Option<Question> {
@@ -57,35 +57,6 @@ fn is_hosts_queue(config: &Config, name: &str) -> bool {
     let mut grants = plugins.flat_map(|plugin| &plugin.allow.publish);
     config.queues.iter().any(|queue| queue.owns(name))
         || grants.any(|grant| grant.queue() == Some(name))
-}
-
-/// A plugin that may reply needs a grant for any `reply-to` that it sets. Otherwise it could reach
-/// any queue, by sending itself a message and replying to it.
-pub(super) fn authorize_reply_to(
-    message: &wit::outbox::Message,
-    run: &RunContext,
-) -> Result<(), HostError> {
-    for (name, target) in &message.properties {
-        if run.plugin.allow.reply && name == "reply-to" {
-            require_publish_grant(run, target, || {
-                format!("ask for a reply to {}", quoted(target))
-            })?;
-        }
-    }
-    Ok(())
-}
-
-fn require_publish_grant(
-    run: &RunContext,
-    queue: &str,
-    action: impl FnOnce() -> String,
-) -> Result<(), HostError> {
-    let mut grants = run.plugin.allow.publish.iter();
-    run.require_grant(
-        "publish",
-        grants.any(|grant| grant.allows("", queue)),
-        action,
-    )
 }
 
 /// Sends a run's replies in their order.
