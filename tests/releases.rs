@@ -43,9 +43,13 @@ async fn every_replica_serves_what_was_activated_last_whether_file_or_upload() {
     // An upload stays active through a restart, and through a reload that leaves the file alone.
     let restarted = rig.start_for_commands().await;
     assert_eq!(version_in_service(&rig).await, 1);
-    assert_has(rig.fails("plugin promote test v3"), "no version \"v3\"");
-    rig.ok("plugin promote test v2");
+    rig.ok("plugin promote test");
     assert_eq!(version_in_service(&rig).await, 2);
+    assert_has(rig.fails("plugin promote test v3"), "no version \"v3\"");
+    for number in [1, 2] {
+        rig.ok(&format!("plugin promote test v{number}"));
+        assert_eq!(version_in_service(&rig).await, number);
+    }
     rig.configure_over(&[
         &std::fs::read_to_string(rig.path("wharfage.toml")).unwrap(),
         "plugins.test.concurrency = 3",
