@@ -40,7 +40,7 @@ export function toFailure(thrown) {
 }
 
 /**
- * An error of the plugin's own can have `issues` too, and is not a schema's error for that.
+ * Returns whether a value has the form of a schema's issue. Other errors can have `issues` too.
  * @param {unknown} value
  */
 function isIssue(value) {

@@ -50,8 +50,8 @@ impl Releases {
         Ok(code)
     }
 
-    /// Returns the full name of a version. `given` is the word `file`, a name such as `v3` or the
-    /// start of a digest. `None` stands for the latest upload.
+    /// Returns a version's whole digest, or `file`. `given` is the word `file`, a name such as `v3`
+    /// or the start of a digest. `None` stands for the latest upload.
     pub(super) async fn resolve(
         &self,
         plugin: &config::Plugin,

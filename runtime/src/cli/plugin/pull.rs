@@ -123,7 +123,8 @@ fn fill_in(pulled: &mut Value, name: &str, local: &Value, local_name: &str) -> V
     empty.extend(fill_table(plugin.get_mut("secrets"), &values));
     let routes = pulled.get_mut("routes").and_then(Value::as_array_mut);
     for route in routes.into_iter().flatten() {
-        // As on the host, a route's own settings come before the plugin's.
+        // A value comes first from a local route of the same task type, preferably one with the
+        // same `when`. As on the host, the plugin's own settings come after the route's.
         let mut counterparts = own_routes.clone();
         counterparts.retain(|own| own["task_type"] == route["task_type"]);
         counterparts.sort_by_key(|own| conditions(own) != conditions(route));
