@@ -47,8 +47,12 @@ def flight_logs(report: Report, rounds: int) -> None:
             log.write_text(generate_log(log_format, passes))
             megabytes = REPEATS * log.stat().st_size / 1e6
             name = log_format.upper()
+            ours = f"partner-log on {name}, MB/s"
+            native = f"The same natively on {name}, MB/s"
             for _ in range(rounds):
                 native_seconds = float(run(NATIVE_PARSER, log, REPEATS))
                 sandbox_seconds = seconds_in_sandbox(deployment, log.name)
-                report.figures[f"partner-log on {name}, MB/s"].append(megabytes / sandbox_seconds)
-                report.figures[f"The same natively on {name}, MB/s"].append(megabytes / native_seconds)
+                report.figures[ours].append(megabytes / sandbox_seconds)
+                report.figures[native].append(megabytes / native_seconds)
+            ratio = report.median_figure(ours) / report.median_figure(native)
+            report.add_target(f"partner-log on {name}, to native", ratio, "at least", 0.75)

@@ -9,11 +9,16 @@ from report import Report
 
 PARTNERS = [f"P{number}" for number in range(10)]
 CALLS_PER_QUERY = 31
+# The API lists this many letters by default.
+PAGE_SIZE = 50
 SMALL = 1000
 MEDIUM = 10_000
 LARGE = 100_000
 # These operations visit every letter, so their time is expected to grow with the queue.
 LINEAR_OPERATIONS = ["rescan", "retryAll"]
+# This search counts every letter to give an exact total, so it has a figure but no target.
+EXACT_SEARCH = "search that finds all"
+MAX_ESTIMATE_ERROR = 0.2
 
 
 def median_ms(host: Host, paths: list[str], expected_total: int | None) -> float:
@@ -22,6 +27,22 @@ def median_ms(host: Host, paths: list[str], expected_total: int | None) -> float
     for path in paths:
         seconds, response = host.dlq_request("GET", path)
         expect(path, (response.get("total"), response["warning"]), (expected_total, None))
+        times_ms.append(seconds * 1000)
+    return median(times_ms)
+
+
+def median_ms_with_estimate(host: Host, paths: list[str], true_total: int) -> float:
+    """Does the same as `median_ms`, but lets the host estimate each total.
+
+    A total that the response does not mark as an estimate must still be exact.
+    """
+    times_ms = []
+    for path in paths:
+        seconds, response = host.dlq_request("GET", f"{path}&total=estimate")
+        allowed_error = MAX_ESTIMATE_ERROR * true_total if response.get("totalIsEstimate") else 0
+        if abs(response["total"] - true_total) > allowed_error:
+            raise AssertionError(f"{path}: a total of {response['total']}, not {true_total} ± {allowed_error:g}")
+        expect(path, (len(response["messages"]), response["warning"]), (PAGE_SIZE, None))
         times_ms.append(seconds * 1000)
     return median(times_ms)
 
@@ -45,7 +66,8 @@ def time_queries(host: Host, size: int) -> dict[str, float]:
         "list of one partner": median_ms(host, by_partner, expected_total=size // len(PARTNERS)),
         "stats": median_ms(host, ["stats"] * CALLS_PER_QUERY, expected_total=None),
         "search that finds one": median_ms(host, finding_one, expected_total=1),
-        "search that finds all": median_ms(host, finding_all, expected_total=size),
+        EXACT_SEARCH: median_ms(host, finding_all, expected_total=size),
+        "search that finds all, with an estimated total": median_ms_with_estimate(host, finding_all, size),
     }
 
 
@@ -84,5 +106,7 @@ def letters(report: Report, _rounds: int) -> None:
             max_ratio = 3
         for size in [baseline, LARGE]:
             report.figures[f"DLQ of {size:,}: {operation}, ms"].append(times_by_size[size][operation])
+        if operation == EXACT_SEARCH:
+            continue
         ratio = times_by_size[LARGE][operation] / times_by_size[baseline][operation]
         report.add_target(f"DLQ of {LARGE:,}, to {baseline:,}: {operation}", ratio, "at most", max_ratio)

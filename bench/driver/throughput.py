@@ -50,10 +50,10 @@ def drains(report: Report, rounds: int) -> None:
     rate = report.median_rate
     fastest = max(LIBRARIES, key=rate)
     report.add_target(f"Reused, to the fastest peer ({fastest})", rate(REUSED) / rate(fastest), "at least", 1.1)
-    report.add_target("Reused, to bare lapin", rate(REUSED) / rate(BARE), "at least", 0.75)
-    report.add_target("Fresh, to the fastest peer", rate(FRESH) / rate(fastest), "at least", 0.65)
+    report.add_target("Reused, to bare lapin", rate(REUSED) / rate(BARE), "at least", 0.92)
+    report.add_target("Fresh, to the fastest peer", rate(FRESH) / rate(fastest), "at least", 1.0)
     report.add_target("Fresh, to Celery", rate(FRESH) / rate("Celery"), "at least", 8)
-    report.add_target("Tracked, to untracked", rate(TRACKED) / rate(FRESH), "at least", 0.3)
+    report.add_target("Tracked, to untracked", rate(TRACKED) / rate(FRESH), "at least", 0.55)
 
 
 def ordered(report: Report, rounds: int) -> None:
@@ -87,16 +87,19 @@ def failures(report: Report, rounds: int) -> None:
     """Compares dead-lettering every message with only republishing it."""
     count = 40_000
     bare = "Bare lapin, republishing"
+    with_headers = f"{bare} with a dead letter's headers"
     ours = "Wharfage, dead-lettering"
     for _ in range(rounds):
         report.drains[bare].append(republish_with_lapin(count))
         with Deployment(plugin=REUSE) as deployment:
             report.drains[ours].append(fill_and_drain(deployment, count, "FAIL", "dead_lettered"))
             wait_for_depth(DEAD_LETTER_QUEUE, count)
-            with_headers = republish_with_lapin(count, headers_from=DEAD_LETTER_QUEUE)
-            report.drains[f"{bare} with a dead letter's headers"].append(with_headers)
-    ratio = report.median_rate(ours) / report.median_rate(bare)
-    report.add_target("Dead-lettering, to bare lapin", ratio, "at least", 0.7)
+            report.drains[with_headers].append(republish_with_lapin(count, headers_from=DEAD_LETTER_QUEUE))
+    rate = report.median_rate
+    report.add_target("Dead-lettering, to bare lapin", rate(ours) / rate(bare), "at least", 0.7)
+    report.add_target(
+        "Dead-lettering, to bare lapin with its headers", rate(ours) / rate(with_headers), "at least", 0.8
+    )
 
 
 def http(report: Report, rounds: int) -> None:
