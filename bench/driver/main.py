@@ -11,9 +11,11 @@ from isolation import isolation
 from languages import languages
 from latency import latency
 from letters import letters
+from mixed import mixed
 from partners import partners
 from process import ROOT
 from report import Report
+from scaling import scaling
 
 # Each part takes the report to add its figures to, and the number of rounds.
 PARTS = {
@@ -23,10 +25,12 @@ PARTS = {
     "look-ups": history.look_ups,
     "failures": throughput.failures,
     "http": throughput.http,
+    "mixed": mixed,
     "isolation": isolation,
     "archive": throughput.archive,
     "latency": latency,
     "memory": throughput.memory,
+    "scaling": scaling,
     "letters": letters,
     "languages": languages,
     "partners": partners,

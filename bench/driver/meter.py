@@ -65,10 +65,11 @@ def expect(description: str, found: object, wanted: object) -> None:
         raise AssertionError(f"{description}: {found}, not {wanted}")
 
 
-def expect_empty(queue: str) -> None:
-    """Checks a queue after its consumer has stopped, which requeues any unacknowledged messages."""
+def expect_empty(*queues: str) -> None:
+    """Checks queues after their consumer has stopped, which requeues any unacknowledged messages."""
     time.sleep(0.2)
-    expect(f"messages left in {queue}", depth(queue), 0)
+    for queue in queues:
+        expect(f"messages left in {queue}", depth(queue), 0)
 
 
 def measure_drain(consumer: Process, queue: str, count: int) -> Drain:

@@ -1,4 +1,4 @@
-"""A mock of a partner's API, which takes 50 ms to answer. bench/native/web.rs implements it."""
+"""A mock of a partner's API, which answers after 50 ms or at once. bench/native/web.rs implements it."""
 
 import urllib.request
 
@@ -23,6 +23,6 @@ def get(url: str) -> str:
         return str(response.read().decode())
 
 
-def plugin_config(url: str) -> str:
-    """Returns the lines of configuration with which the plugin calls the mock at `url`."""
-    return f'settings.api = "{url}/api"\nallow.http = ["{url}"]'
+def plugin_config(url: str, route: str = "api") -> str:
+    """Returns the lines of configuration with which the plugin calls a route of the mock at `url`."""
+    return f'settings.api = "{url}/{route}"\nallow.http = ["{url}"]'

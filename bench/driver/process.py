@@ -5,7 +5,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -68,6 +69,15 @@ class Process:
     def check_running(self) -> None:
         if self._child.poll() is not None:
             raise ChildProcessError(f"{self._child.args!r} ended:\n{self.log()[-2000:]}")
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Keeps the program from running until the end of a `with` block. Its children go on."""
+        self._child.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._child.send_signal(signal.SIGCONT)
 
     def wait_for_log(self, text: str) -> None:
         def is_logged() -> bool:

@@ -2,7 +2,9 @@
 //! Wharfage is compared with. `bench/driver` runs it.
 
 mod bare;
+mod fill;
 mod queues;
+mod sql;
 mod web;
 
 use std::path::PathBuf;
@@ -23,18 +25,10 @@ enum Command {
     Depth { queue: String },
     /// Print the same as `depth`, fifty times a second
     Watch { queue: String },
-    /// Publish tasks of 190 bytes
-    Fill {
-        queue: String,
-        count: u32,
-        task_type: String,
-        /// Publish this many a second, and put the time of sending in each task's customer id
-        #[arg(long)]
-        rate: Option<u32>,
-        /// The partners that the tasks belong to, in rotation
-        #[arg(long, default_value = "ACME", value_delimiter = ',')]
-        partners: Vec<String>,
-    },
+    /// Publish tasks
+    Fill(fill::Options),
+    /// Run statements on PostgreSQL, and print the first column of each row
+    Sql { url: String, statements: String },
     /// Consume, and acknowledge in batches
     Drain { queue: String },
     /// Consume, republish with confirms, and acknowledge in batches
@@ -50,7 +44,7 @@ enum Command {
         to: PathBuf,
         batch: usize,
     },
-    /// Start a server that answers each request after 50 ms, and print its URL
+    /// Start a mock of a partner's API, and print its URL
     Serve,
     /// Send requests concurrently, and print the number of responses a second
     Request {
@@ -77,13 +71,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Delete { queues } => queues::delete(&queues).await,
         Command::Depth { queue } => queues::depth(&queue).await,
         Command::Watch { queue } => queues::watch(&queue).await,
-        Command::Fill {
-            queue,
-            count,
-            task_type,
-            rate,
-            partners,
-        } => queues::fill(&queue, count, &task_type, rate, &partners).await,
+        Command::Fill(options) => fill::fill(&options).await,
+        Command::Sql { url, statements } => sql::run(&url, &statements).await,
         Command::Drain { queue } => bare::drain(&queue).await,
         Command::Republish { queue, to, like } => bare::republish(&queue, &to, like).await,
         Command::Copy { from, to, batch } => bare::copy(&from, &to, batch),

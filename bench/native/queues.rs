@@ -1,9 +1,6 @@
-//! Declares, fills and watches queues on the broker at `AMQP_URL`.
+//! Declares, watches and publishes to queues on the broker at `AMQP_URL`.
 
-use std::{
-    collections::VecDeque,
-    time::{Duration, Instant, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use lapin::{
@@ -12,8 +9,6 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 
-/// `fill` waits for confirms once this many of its messages are unconfirmed.
-const MAX_UNCONFIRMED: usize = 2000;
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Opens a new connection, and a channel on it with publisher confirms.
@@ -77,51 +72,6 @@ async fn print_depth(channel: &Channel, queue: &str) -> Result<()> {
     Ok(())
 }
 
-/// Publishes `count` tasks, either as fast as possible or at `rate` tasks a second.
-pub async fn fill(
-    queue: &str,
-    count: u32,
-    task_type: &str,
-    rate: Option<u32>,
-    partners: &[String],
-) -> Result<()> {
-    let (_connection, channel) = connect().await?;
-    let mut unconfirmed = VecDeque::new();
-    let started = Instant::now();
-    for (number, partner) in (0..count).zip(partners.iter().cycle()) {
-        // A paced task carries the time of its sending, so that its latency can be measured. The
-        // other customer ids have as many digits as that time.
-        let customer_id = match rate {
-            Some(rate) => {
-                let due = Duration::from_secs(number.into()) / rate;
-                // This blocks the thread, because tokio's timers are too coarse.
-                std::thread::sleep(due.saturating_sub(started.elapsed()));
-                now_us()?
-            }
-            None => 1_000_000_000_000_000 + u128::from(number % 977),
-        };
-        let body = task_body(task_type, partner, customer_id, number);
-        unconfirmed.push_back(
-            publish(&channel, queue, body.as_bytes(), BasicProperties::default()).await?,
-        );
-        if unconfirmed.len() >= MAX_UNCONFIRMED {
-            wait_for_confirms(unconfirmed.drain(..MAX_UNCONFIRMED / 4)).await?;
-        }
-    }
-    wait_for_confirms(unconfirmed).await
-}
-
-/// Returns a task's JSON. The file name is padded with underscores to make the body 190 bytes long.
-fn task_body(task_type: &str, partner: &str, customer_id: u128, number: u32) -> String {
-    let aircraft = number % 4001;
-    let start = format!(
-        "{{\"type\":\"{task_type}\",\"partnerCode\":\"{partner}\",\
-         \"customerId\":\"{customer_id}\",\"aircraftId\":\"N{aircraft:04}\",\
-         \"logId\":\"log_{number:08}\",\"logFileName\":\"flight_{number:08}"
-    );
-    format!("{start:_<184}.igc\"}}")
-}
-
 /// Publishes a persistent message to the queue `to`, without waiting for the broker to confirm it.
 pub async fn publish(
     channel: &Channel,
@@ -155,6 +105,7 @@ pub async fn wait_for_confirms(pending: impl IntoIterator<Item = PublisherConfir
     Ok(())
 }
 
-fn now_us() -> Result<u128> {
+/// Returns the time in epoch microseconds.
+pub fn now_us() -> Result<u128> {
     Ok(SystemTime::UNIX_EPOCH.elapsed()?.as_micros())
 }

@@ -1,4 +1,4 @@
-//! A mock of a partner's API that takes 50 ms to answer, and a minimal client for it.
+//! A mock of a partner's API that answers after 50 ms or at once, and a minimal client for it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,10 +31,12 @@ type Shared = State<Arc<Partners>>;
 /// Serves on a free port of the loopback address, and prints the server's URL.
 ///
 /// `/api/PARTNER` is the API itself. `/hang/PARTNER` stops it from answering that partner until
-/// `/recover/PARTNER` is called. `/count/PARTNER` returns the number of answers so far.
+/// `/recover/PARTNER` is called. `/instant/PARTNER` is the same API with no delay, and it never
+/// hangs. `/count/PARTNER` returns the number of answers that both have given so far.
 pub async fn serve() -> Result<()> {
     let app = Router::new()
         .route("/api/{partner}", get(answer))
+        .route("/instant/{partner}", get(answer_at_once))
         .route("/hang/{partner}", get(hang))
         .route("/recover/{partner}", get(recover))
         .route("/count/{partner}", get(count));
@@ -55,6 +57,10 @@ async fn answer(State(partners): Shared, Path(partner): Path<String>) -> &'stati
             .await,
     );
     tokio::time::sleep(RESPONSE_DELAY).await;
+    answer_at_once(State(partners), Path(partner)).await
+}
+
+async fn answer_at_once(State(partners): Shared, Path(partner): Path<String>) -> &'static str {
     *partners.answered.lock().entry(partner).or_default() += 1;
     "{}"
 }
