@@ -301,6 +301,14 @@ async fn a_scan_reads_more_letters_than_the_largest_prefetch_allows() {
     wait_for_count("the letters", 65_535 + 100, listed_total).await;
     assert_eq!(listed_total().await, 65_535 + 100);
 
+    // A queue this deep also shows an estimated total. Most of the letters' ids have a 7.
+    let estimated = list("limit=1&search=7&total=estimate").await;
+    assert_eq!(estimated["totalIsEstimate"], true);
+    assert_has(
+        rig.ok("dlq list q --limit 1 --search 7 --estimate"),
+        "1 of about ",
+    );
+
     // The retry takes 200 letters from within the prefetch, and the last letter from beyond it.
     let mut ids = pluck(&list("limit=200&search=777").await["messages"], "/id");
     ids.extend(pluck(

@@ -75,6 +75,15 @@ async fn copied_text_words_and_labels_find_letters_and_archive_files(engine: Eng
         let found = listed(&host, &letters, &[(name, value)], "messages", "/taskId").await;
         assert_eq!(found, *expected, "{name}={value}");
     }
+    // A small queue is counted exactly, even if an estimate would do.
+    let counted = rig.json("dlq list q --search payment --limit 1 --estimate");
+    assert_eq!(counted["total"], 2);
+    assert_eq!(counted["totalIsEstimate"], false);
+    let unknown_total = rig.dlq_call("GET messages?total=roughly");
+    assert_has(
+        host.api_error(&unknown_total, Value::Null).await,
+        "expected `exact` or `estimate`",
+    );
     let by_label = rig.json("dlq list q --label customer=c1");
     assert_eq!(
         pluck(&by_label["messages"], "/labels"),

@@ -8,14 +8,14 @@ use serde_json::value::RawValue;
 use super::{
     ApiError, ApiResult,
     extract::{PathId, PathQueue, page, query_with_labels},
-    types::{Caller, LetterReply, LettersQuery, LettersReply, Selection},
+    types::{Caller, LetterReply, LettersQuery, LettersReply, Selection, TotalMode},
 };
 use crate::{
     config::Queue,
     dlq::ScanCondition,
     host::Host,
     model::{search::SearchMode, text},
-    storage::store::{BodyKind, Entry, Filter, ListedLetter, Order, Page},
+    storage::store::{BodyKind, Entry, Filter, ListedLetter, Order, Page, Total},
 };
 
 /// Lists dead letters, by failure time and then by id.
@@ -40,13 +40,21 @@ pub async fn list(
     let status = host.dlq.refresh_catalogue(&queue, rescan).await?;
     let order = query.order.unwrap_or_default();
     let page = page(query.limit, query.offset);
-    let (total, letters) = host.store.page_of_letters(filter, order, page).await?;
+    let (total, letters) = match query.total.unwrap_or_default() {
+        TotalMode::Exact => {
+            let (count, letters) = host.store.page_of_letters(filter, order, page).await?;
+            (Total::Exact(count), letters)
+        }
+        TotalMode::Estimate => host.store.page_with_estimate(filter, order, page).await?,
+    };
+    let (Total::Exact(count) | Total::Estimate(count)) = total;
     Ok(Json(LettersReply {
         messages: letters
             .into_iter()
             .map(|listed| listed_letter_reply(listed, &caller))
             .collect(),
-        total,
+        total: count,
+        total_is_estimate: matches!(total, Total::Estimate(_)),
         by_words,
         as_of: status.as_of.map(text::time),
         warning: caller.visible_warning(status.warning),

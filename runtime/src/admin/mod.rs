@@ -63,7 +63,11 @@ type ApiResult<T> = Result<Json<T>, ApiError>;
 #[openapi(
     info(title = "Wharfage"),
     security(("token" = [])),
-    components(schemas(crate::storage::store::Order, crate::storage::store::CountGrouping))
+    components(schemas(
+        crate::storage::store::Order,
+        crate::storage::store::CountGrouping,
+        types::TotalMode
+    ))
 )]
 struct BaseDocument;
 

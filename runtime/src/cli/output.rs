@@ -75,6 +75,8 @@ pub enum Extent {
     Whole,
     /// The whole list has this many rows.
     Of(u64),
+    /// The whole list has about this many rows, and more follow the page.
+    OfAbout(u64),
     /// The page was limited to this many rows, and the length of the whole list is not known.
     UpTo(u32),
 }
@@ -95,6 +97,9 @@ pub fn page<const N: usize>(
     match extent {
         Extent::Of(total) if total > shown => line(format!(
             "{shown} of {total} {things}; see --limit and --offset"
+        )),
+        Extent::OfAbout(total) => line(format!(
+            "{shown} of about {total} {things}; see --limit and --offset"
         )),
         Extent::UpTo(limit) if shown >= limit.into() => {
             line(format!("there may be more than these {shown}; see --limit"))

@@ -67,9 +67,10 @@ export function wordsNote({ byWords, total }) {
 export function lettersScreen(page) {
   const { address, queue, session } = page;
   const order = address.order === "oldest" ? "oldest" : "newest";
-  const query = { ...letterFilter(address), ...pageQuery(address), order };
+  const filter = letterFilter(address);
+  // An action on the list gets its exact count from a preview, so the list can do with an estimate.
+  const query = { ...filter, ...pageQuery(address), order, total: filter.search ? "estimate" : undefined };
   const read = page.read(paths.letters(queue.name, query), { canRescan: true });
-  const total = read.data?.total;
   const visibleIds = read.data?.messages.map(({ id }) => id) ?? [];
   const orderFilter = selectFilter(address, "order", "Order", [
     ["", "Newest first"],
@@ -79,7 +80,7 @@ export function lettersScreen(page) {
     screenHeader("Dead letters", `The messages of ${queue.name} that the host has given up on.`, queueActions(page)),
     letterFilterBar(page, orderFilter),
     panel(
-      { id: "list", title: total ? plural(total, "letter") : undefined, actions: listActions(page) },
+      { id: "list", title: read.data && listTitle(read.data), actions: listActions(page) },
       loaded(read, (reply) => [replyWarning(reply), wordsNote(reply), letterList(page, reply)]),
     ),
     selectionBar(session, visibleIds, (letters) => [
@@ -87,6 +88,12 @@ export function lettersScreen(page) {
       adminButton(page, "Archive…", () => archiveLetters(page, letters)),
     ]),
   ];
+}
+
+/** @param {Letters} reply */
+function listTitle({ total, totalIsEstimate }) {
+  if (total === 0) return undefined;
+  return totalIsEstimate ? `About ${plural(total, "letter")}` : plural(total, "letter");
 }
 
 /** @param {QueuePage} page These act on the whole queue, whatever the filter. */
@@ -114,7 +121,7 @@ function listActions(page) {
  * @param {QueuePage} page
  * @param {Letters} reply
  */
-function letterList(page, { messages, total }) {
+function letterList(page, { messages, total, totalIsEstimate }) {
   const { address, queue, session, caller } = page;
   if (messages.length === 0) return emptyList(address, "dead letter", "Messages that run out of attempts appear here.");
 
@@ -139,5 +146,5 @@ function letterList(page, { messages, total }) {
       { heading: "Failed", kind: "time", cell: (letter) => timeAgo(letter.enqueuedAt) },
     ],
   });
-  return [letters, pager(address, messages.length, total)];
+  return [letters, pager(address, messages.length, total, { isEstimate: totalIsEstimate })];
 }

@@ -20,8 +20,9 @@ export const pageQuery = (address) => ({ limit: PAGE_SIZE, offset: offsetOf(addr
  * @param {Address} address
  * @param {number} rowCount
  * @param {number} [total] Without a total, a full page is taken to have another after it.
+ * @param {{isEstimate?: boolean}} [options] The host estimates a total only if another page follows.
  */
-export function pager(address, rowCount, total) {
+export function pager(address, rowCount, total, { isEstimate = false } = {}) {
   const start = offsetOf(address);
   const end = start + rowCount;
   const hasNext = total === undefined ? rowCount === PAGE_SIZE : end < total;
@@ -29,7 +30,7 @@ export function pager(address, rowCount, total) {
   return h(
     "div.panel-footer",
     { id: "pages" },
-    h("p.quiet", total === undefined ? range : `${range} of ${formatNumber(total)}`),
+    h("p.quiet", total === undefined ? range : `${range} of ${isEstimate ? "about " : ""}${formatNumber(total)}`),
     h(
       "div.row",
       start > 0 && linkButton(hrefWith({ offset: start > PAGE_SIZE ? String(start - PAGE_SIZE) : "" }), "Previous"),

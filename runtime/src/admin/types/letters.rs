@@ -20,7 +20,18 @@ with_selection_fields! {
         pub order: Option<Order>,
         /// Scan the queue first.
         pub refresh: Option<bool>,
+        /// `exact` by default. `estimate` is quicker for a search that matches much of a deep queue.
+        pub total: Option<TotalMode>,
     }
+}
+
+/// Whether a list's total must be exact, or may be an estimate.
+#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TotalMode {
+    #[default]
+    Exact,
+    Estimate,
 }
 
 /// A page of dead letters.
@@ -31,6 +42,9 @@ pub struct LettersReply {
     pub messages: Vec<LetterReply>,
     /// How many letters match, on all pages.
     pub total: i64,
+    /// Whether `total` is an estimate. If so, more letters follow this page.
+    #[serde(default)]
+    pub total_is_estimate: bool,
     /// Whether no letter has the whole text of the search, so that each word was looked for.
     #[serde(default)]
     pub by_words: bool,

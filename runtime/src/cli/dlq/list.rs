@@ -6,6 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::{
     admin::types::{
         GroupReply, GroupsQuery, GroupsReply, LetterReply, LettersQuery, LettersReply, Selection,
+        TotalMode,
     },
     cli::{
         client::{Client, Reply, optional_cell, print_warning},
@@ -35,6 +36,9 @@ pub struct ListArgs {
     /// Scan the queue first
     #[arg(long)]
     refresh: bool,
+    /// Estimate the total of a search that matches much of a deep queue, which is quicker
+    #[arg(long)]
+    estimate: bool,
     #[command(flatten)]
     selection: SelectionArgs,
 }
@@ -57,6 +61,7 @@ pub async fn letters(client: &Client, args: ListArgs) -> Result<()> {
         offset: args.offset,
         order: args.newest.then_some(Order::Newest),
         refresh: args.refresh.then_some(true),
+        total: args.estimate.then_some(TotalMode::Estimate),
         ..LettersQuery::default()
     };
     let path = ["dlq", &args.queue, "messages"];
@@ -82,6 +87,12 @@ fn print_letters(page: &LettersReply, selection: &Selection) -> Result<()> {
     let warning = page.warning.as_deref();
     print_warning(warning);
     print_warning(page.by_words.then_some(BY_WORDS));
+    let total = u64::try_from(page.total).unwrap_or(0);
+    let extent = if page.total_is_estimate {
+        output::Extent::OfAbout(total)
+    } else {
+        output::Extent::Of(total)
+    };
     output::page(
         [
             "#",
@@ -93,7 +104,7 @@ fn print_letters(page: &LettersReply, selection: &Selection) -> Result<()> {
             "REASON",
         ],
         page.messages.iter().map(letter_row).collect(),
-        output::Extent::Of(u64::try_from(page.total).unwrap_or(0)),
+        extent,
         describe_letters(selection, warning),
     )
 }

@@ -65,6 +65,26 @@ impl Filter {
         ]
     }
 
+    /// Whether the filter leaves out some failure groups.
+    pub(super) fn is_by_group(&self) -> bool {
+        self.group_conditions()
+            .iter()
+            .any(|(_, value)| value.is_some())
+    }
+
+    /// Selects every letter of the failure groups that can have matching letters.
+    pub(super) fn whole_groups(&self) -> Self {
+        Self {
+            group: self.group.clone(),
+            partner: self.partner.clone(),
+            category: self.category.clone(),
+            task_type: self.task_type.clone(),
+            plugin: self.plugin.clone(),
+            code: self.code.clone(),
+            ..Self::all(&self.queue)
+        }
+    }
+
     /// Whether the filter selects each failure group whole or not at all. If so, the groups'
     /// running counts can stand in for a count of the letters.
     pub(super) fn selects_whole_groups(&self) -> bool {
@@ -86,6 +106,21 @@ impl Filter {
             statement = statement.append_if(condition, value.as_deref());
         }
         statement
+    }
+
+    /// Appends the condition that a letter is in a failure group that can have matching letters.
+    /// The statement's `$1` must be the queue.
+    pub(super) fn append_group_condition(&self, statement: Statement) -> Statement {
+        if !self.is_by_group() {
+            return statement;
+        }
+        let statement = statement.append("AND failure_group IN (SELECT failure_group");
+        self.append_groups(statement).append(")")
+    }
+
+    pub(super) fn is_in_period(&self, failed_at: i64) -> bool {
+        self.since.is_none_or(|since| failed_at >= since)
+            && self.until.is_none_or(|until| failed_at <= until)
     }
 
     /// Whether finding the letters may take reading all of them.
@@ -117,10 +152,6 @@ impl Store {
     /// the name of the catalogue's table. The queue becomes `$1`.
     pub(super) fn filtered(&self, start: &str, filter: &Filter) -> Statement {
         let is_sqlite = self.db.is_sqlite();
-        let is_by_group = filter
-            .group_conditions()
-            .iter()
-            .any(|(_, value)| value.is_some());
         let trigram_query = if is_sqlite && !filter.is_text_common {
             filter.trigram_query()
         } else {
@@ -131,18 +162,25 @@ impl Store {
             ""
         } else if trigram_query.is_some() {
             "NOT INDEXED"
-        } else if is_by_group {
+        } else if filter.is_by_group() {
             "INDEXED BY wharfage_letters_by_group"
         } else {
             ""
         };
 
         let text = format!("{start} {index_hint} WHERE queue = $1");
-        let mut statement = sql!(text, &*filter.queue);
-        if is_by_group {
-            statement = statement.append("AND failure_group IN (SELECT failure_group");
-            statement = filter.append_groups(statement).append(")");
-        }
+        let statement = filter
+            .append_group_condition(sql!(text, &*filter.queue))
+            .append_if(IS_SEARCH_CANDIDATE, trigram_query);
+        self.with_letter_conditions(statement, filter)
+    }
+
+    /// Appends the conditions in which the letters of one failure group can differ.
+    pub(super) fn with_letter_conditions(
+        &self,
+        mut statement: Statement,
+        filter: &Filter,
+    ) -> Statement {
         for (name, value) in &filter.labels {
             let value = TaskRow::storable_label(value);
             statement = self.with_json_member(statement, "COALESCE(labels, headers)", name, &value);
@@ -153,8 +191,14 @@ impl Store {
             .append_if("AND route = ?", filter.route.as_deref())
             .append_if("AND failed_at >= ?", filter.since)
             .append_if("AND failed_at <= ?", filter.until)
-            .append_if("AND reported = 0 AND seen_at < ?", filter.unreported_before)
-            .append_if(IS_SEARCH_CANDIDATE, trigram_query);
+            .append_if("AND reported = 0 AND seen_at < ?", filter.unreported_before);
+        if filter.is_text_common && !self.db.is_sqlite() {
+            // PostgreSQL cannot use its search index for a `CASE`, and expects half of the rows to
+            // pass one. It therefore reads in order, and stops when the page is full.
+            let statement = statement.append("AND CASE WHEN TRUE");
+            return with_terms(statement, "search", &filter.terms())
+                .append("THEN TRUE ELSE FALSE END");
+        }
         with_terms(statement, "search", &filter.terms())
     }
 }

@@ -149,6 +149,9 @@ impl Store {
 
     /// Makes a search with several words look for each word, unless a letter has them as a phrase.
     pub async fn choose_search_mode(&self, filter: &mut Filter) -> Result<(), StoreError> {
+        if self.has_sampled_match(filter).await? {
+            return Ok(());
+        }
         let select = self.filtered("SELECT id FROM wharfage_letters", filter);
         let rows = self.db.read(Page::first(1).apply(select)).await?;
         if rows.first::<String>("id")?.is_none() {

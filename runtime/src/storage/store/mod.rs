@@ -12,6 +12,7 @@ mod history;
 mod holds;
 mod incidents;
 mod keys;
+mod letter_estimates;
 mod letter_lists;
 mod letters;
 mod marks;
@@ -41,6 +42,7 @@ pub use history::{
 pub use holds::{OpenBreaker, Pause};
 pub use incidents::StoredIncident;
 pub use keys::{KeyScope, KeyValue, KeyWrites};
+pub use letter_estimates::Total;
 pub use letter_lists::{ListedLetter, Order, Outline};
 pub use recorder::Recorder;
 pub use redrives::{Counts, JobState, LetterOutcome, Redrive};

@@ -7,6 +7,7 @@
  * @typedef {object} Letters
  * @property {Letter[]} messages
  * @property {number} total
+ * @property {boolean} totalIsEstimate
  * @property {boolean} byWords
  * @property {string | null} asOf
  * @property {string | null} warning

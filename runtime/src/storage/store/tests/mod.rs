@@ -21,6 +21,7 @@ macro_rules! on_both_engines {
 
 mod audit;
 pub mod history;
+mod letter_estimates;
 mod letters;
 mod marks;
 mod migrations;

@@ -1,6 +1,9 @@
 //! Tests that SQLite answers each list, count and sweep from an index.
 
-use super::*;
+use super::{
+    letter_estimates::{numbered_entries, search},
+    *,
+};
 use crate::{
     config::Retention,
     storage::store::{tracker_lists::SMALL_QUEUE, trackers::COLUMNS},
@@ -143,6 +146,33 @@ async fn letters_and_groups_are_listed_and_counted_along_an_index() {
         page.unwrap();
 
         assert_no_table_scan(&steps_of_reads(&store).await);
+    }
+}
+
+#[tokio::test]
+async fn a_common_search_is_estimated_without_the_search_index() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::new(&sqlite_url(&folder)).unwrap();
+    let mut entries = numbered_entries("A", 0..1100);
+    entries.extend(numbered_entries("B", 1100..4500));
+    store.add_letters("q", entries, 1).await.unwrap();
+
+    for (partner, count, sample_step) in [
+        (None, 4500, "(queue=? AND id<?)"),
+        (Some("A"), 1100, "by_group (queue=? AND failure_group=?)"),
+        (Some("B"), 3400, "(queue=? AND id<?)"),
+    ] {
+        let mut filter = search("is damaged", partner);
+
+        store.choose_search_mode(&mut filter).await.unwrap();
+        let page = store.page_with_estimate(filter, Order::Newest, PAGE).await;
+
+        assert_eq!(page.unwrap().0, Total::Estimate(count));
+        let steps = steps_of_reads(&store).await;
+        assert_no_table_scan(&steps);
+        let has_step = |text: &str| steps.iter().any(|step| step.contains(text));
+        assert!(has_step(sample_step), "{steps:#?}");
+        assert!(!has_step("wharfage_search"), "{steps:#?}");
     }
 }
 
