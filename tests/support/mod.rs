@@ -59,10 +59,7 @@ pub const ACME: &str = "acme-token";
 
 /// Returns the root folder of the repository.
 pub fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .parent()
-        .unwrap()
-        .to_owned()
+    PathBuf::from(env!("CARGO_MANIFEST_DIR"))
 }
 
 /// Returns the folder that holds the compiled plugins.

@@ -14,7 +14,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; st
     img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/dashboard");
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/runtime/assets/dashboard");
 
 /// Returns the routes for the dashboard's page, and for each file that the page loads.
 pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {

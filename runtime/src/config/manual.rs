@@ -18,7 +18,7 @@ const END_MARKER: &str = "<!-- end -->";
 
 #[test]
 fn the_tables_of_keys_are_up_to_date() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/configuration.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/configuration.md");
     let page = std::fs::read_to_string(&path).unwrap();
     let mut updated = replace_table(&page, "variables", &variables_table());
     for key in KEYS.iter().filter(|key| !own_keys(key.kind).is_empty()) {

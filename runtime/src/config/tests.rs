@@ -29,7 +29,7 @@ pub(super) fn report(source: &str) -> String {
 
 #[test]
 fn each_bad_file_gets_the_report_beside_it() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/config/bad");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("runtime/src/config/bad");
     let files = std::fs::read_dir(&folder)
         .unwrap()
         .map(|entry| entry.unwrap().path());

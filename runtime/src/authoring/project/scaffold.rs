@@ -14,7 +14,7 @@ use crate::plugins::sandbox::Export;
 
 /// Each folder of templates is a layer, and a plugin is made of several layers. `NAME.tmpl` is
 /// written as `NAME`, and `dot-NAME` as `.NAME`, because `cargo package` leaves out some names.
-static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/assets/templates");
+static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/runtime/assets/templates");
 /// The name of the plugin that [`init`] writes.
 const STARTER_NAME: &str = "starter";
 /// This goes in front of a folder's name that is not a valid name for a plugin.

@@ -13,7 +13,7 @@ use crate::model::{Action, Failure, Severity, Task, Verdict};
 
 mod bindings {
     wasmtime::component::bindgen!({
-        path: "assets/wit",
+        path: "runtime/assets/wit",
         world: "handler-and-classifier",
         imports: { default: async },
         exports: { default: async },
