@@ -15,7 +15,7 @@ pub fn run_as_author(folder: &Path, arguments: &str, variables: &[(&str, &str)])
     let mut command = as_author(env!("CARGO_BIN_EXE_wharfage"), folder, arguments);
     let (ok, printed) = finish(command.envs(variables.iter().copied()));
     assert!(
-        ok && !printed.to_lowercase().contains("warning"),
+        ok && !printed.to_lowercase().contains("warning") && !printed.contains(" WARN "),
         "{arguments}:\n{printed}"
     );
     printed

@@ -13,7 +13,10 @@ use crate::{
     },
     model::text,
     plugins::sandbox::{Code, Export},
+    telemetry,
 };
+
+const COMPILER_WARNINGS: &str = "wharfage::plugins::sandbox::engine=warn";
 
 /// Builds every plugin in `folder`, and stops at the first that fails.
 pub fn build_all(global: &GlobalArgs, folder: &Path, target: Option<RustTarget>) -> Result<()> {
@@ -61,6 +64,8 @@ fn build(project: &Project, file: &Path) -> Result<Arc<Code>> {
         .tempfile_in(project.absolute_folder()?)?;
     project.build_to(temporary.path())?;
 
+    // The compiler logs why a plugin will be slow. This fails only if the log has started already.
+    let _ = telemetry::start(telemetry::Format::Text, COMPILER_WARNINGS);
     let spinner = output::progress(None, "checking that it loads");
     let loaded = Harness::compile(temporary.path());
     spinner.finish_and_clear();

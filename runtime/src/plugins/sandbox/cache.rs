@@ -23,7 +23,7 @@ use wasmtime::{Engine, component::Component, ensure};
 /// When the files that no process is using take more than this, the oldest of them are deleted.
 const MAX_UNUSED_BYTES: u64 = 1 << 30;
 /// This is part of each file's name, so that a host never reads a file of another layout.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 const CHECKSUM_BYTES: u64 = 32;
 const READ_BUFFER_BYTES: usize = 64 << 10;
 

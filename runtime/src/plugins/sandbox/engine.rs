@@ -4,6 +4,8 @@ use std::{borrow::Cow, sync::LazyLock, time::Duration};
 
 use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig, component::Component};
 
+use super::merge::merge_modules;
+
 /// How many instances can exist at once, over all plugins.
 pub(super) const MAX_INSTANCES: u32 = 4096;
 /// How often a running guest is asked to let others run.
@@ -84,8 +86,19 @@ pub fn compile(engine: &Engine, bytes: &[u8]) -> Result<Component, String> {
         [] => return Err("the file is empty".to_owned()),
         _ => return Err("the file is not WebAssembly".to_owned()),
     };
-    Component::from_binary(engine, &component)
-        .map_err(|error| format!("it does not compile: {error:#}"))
+    let merged = merge_modules(&component).map_err(wasmtime::Error::from);
+    let reason = match merged.and_then(|merged| Component::from_binary(engine, &merged)) {
+        Ok(compiled) => return Ok(compiled),
+        Err(reason) => format!("{reason:#}"),
+    };
+    // If the plugin is at fault, the original gives an error that its author can act on.
+    let compiled = Component::from_binary(engine, &component)
+        .map_err(|error| format!("it does not compile: {error:#}"))?;
+    tracing::warn!(
+        reason,
+        "a plugin's modules cannot be merged, so its fresh instances are slower"
+    );
+    Ok(compiled)
 }
 
 /// Wraps a plain module in a component. A module from wit-bindgen describes its interface in a

@@ -12,6 +12,7 @@ mod idle;
 mod instance;
 mod memory;
 mod memory_pool;
+mod merge;
 mod state;
 pub(super) mod wit;
 
