@@ -82,6 +82,30 @@ fn assert_a_case_controls_the_clock_and_randomness(folder: &TempDir) {
     }
 }
 
+/// The plugin counts, in several places, the traces that earlier runs have left. With `reuse` it
+/// must find traces in each place, which shows that it would find them in a fresh sandbox too.
+#[tokio::main]
+async fn assert_a_fresh_sandbox_keeps_nothing(folder: &TempDir) {
+    let path = folder.path().join("careless.wasm");
+    for reuse in [1, 9] {
+        let overlay = format!("plugins.test = {{ path = {path:?}, reuse = {reuse} }}");
+        let rig = Rig::new(&overlay).await;
+        let _host = rig.start().await;
+        for run in 0..3 {
+            rig.send([json!({"do": "leave_traces", "to": rig.out})])
+                .await;
+            let report = rig.amqp.take_one(&rig.out).await.json();
+            let counts: Vec<u64> = serde_json::from_value(report).unwrap();
+            let has_traces: Vec<_> = counts.iter().map(|count| *count > 0).collect();
+            assert_eq!(
+                has_traces,
+                [reuse > 1 && run > 0; 3],
+                "run {run} of {reuse}"
+            );
+        }
+    }
+}
+
 #[test]
 fn python() {
     let folder = new_plugin("python", "careless");
@@ -114,6 +138,7 @@ fn python() {
 
     assert_cases_pass(&folder, "python", &["urllib", "requests", "httpx", "sdk"]);
     assert_a_case_controls_the_clock_and_randomness(&folder);
+    assert_a_fresh_sandbox_keeps_nothing(&folder);
     run_unit_tests(folder.path(), "python", 11);
 }
 
@@ -133,6 +158,7 @@ fn javascript() {
 
     assert_cases_pass(&folder, "js", &["fetch", "axios"]);
     assert_a_case_controls_the_clock_and_randomness(&folder);
+    assert_a_fresh_sandbox_keeps_nothing(&folder);
     run_unit_tests(folder.path(), "js", 4);
     write(
         &folder,
@@ -184,10 +210,11 @@ fn rust() {
     assert!(built.status.success(), "{printed}");
     assert_has(
         printed,
-        "src/lib.rs:16: Uuid::now_v7 of the crate uuid will panic",
+        "src/lib.rs:23: Uuid::now_v7 of the crate uuid will panic",
     );
     assert_has(run_as_author(folder.path(), "plugin test", &[]), "2 passed");
     assert_a_case_controls_the_clock_and_randomness(&folder);
+    assert_a_fresh_sandbox_keeps_nothing(&folder);
 
     edit(
         &folder,

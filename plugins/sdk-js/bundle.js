@@ -6,6 +6,7 @@ import { fileURLToPath } from "node:url";
 
 const CONTRACT_VERSION = "1.1.0";
 const SDK_FOLDER = path.dirname(fileURLToPath(import.meta.url));
+const FIRST_MODULES = ["globals.js", "warm-up.js"];
 
 /** Replaces the fake host with the real one, and sets up the globals before anything else runs. */
 const sandbox = {
@@ -22,8 +23,9 @@ const sandbox = {
   },
   transform(code, id) {
     if (!this.getModuleInfo(id)?.isEntry) return;
-    // The import shares the first line, so that no line's number changes.
-    return { code: `import ${JSON.stringify(path.join(SDK_FOLDER, "globals.js"))};${code}`, map: null };
+    // The imports share the first line, so that no line's number changes.
+    const imports = FIRST_MODULES.map((name) => `import ${JSON.stringify(path.join(SDK_FOLDER, name))};`);
+    return { code: imports.join("") + code, map: null };
   },
 };
 

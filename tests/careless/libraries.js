@@ -47,3 +47,14 @@ export async function send_a_clone() {
   await fetch(original);
   outbox.send("picking", clone instanceof Request);
 }
+
+const traces = [];
+
+/** Publishes the traces that earlier runs left in each place, and then leaves its own. */
+export function leave_traces(task) {
+  outbox.send(task.json().to, [traces.length, globalThis.traces ?? 0, Math.traces ?? 0]);
+  // This is more than the instance starts with, so its memory must grow.
+  traces.push(new Uint8Array(8 << 20).fill(1));
+  globalThis.traces = traces.length;
+  Math.traces = traces.length;
+}

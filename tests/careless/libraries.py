@@ -140,3 +140,16 @@ def log_an_exception(task):
 def show_clock_and_randomness(task):
     outbox.send("picking", [context.now(), datetime.datetime.now(datetime.UTC).year])
     outbox.send("picking", [random.random(), uuid.uuid4()])
+
+
+TRACES = []
+
+
+def leave_traces(task):
+    """Publishes the traces that earlier runs left in each place, and then leaves its own."""
+    found = [len(TRACES), len(os.environ.get("TRACES", "")), getattr(decimal, "traces", 0)]
+    outbox.send(task.field("to", str), found)
+    # This is more than the instance starts with, so its memory must grow.
+    TRACES.append(bytearray(8 << 20))
+    os.environ["TRACES"] = "x" * len(TRACES)
+    decimal.traces = len(TRACES)

@@ -1,6 +1,7 @@
 """The steps around a call into app.py, which the handler and the classifier share."""
 
 import functools
+import gc
 import importlib
 import importlib.util
 import inspect
@@ -14,9 +15,8 @@ from typing import cast
 
 from wit_world.imports import types
 
-from . import _clients, _host, _late_imports, _temporary_files
+from . import _clients, _host, _late_imports, _logging, _temporary_files
 from ._imports import explain_import_error
-from ._logging import HostLogHandler
 from ._task import Task
 from ._wit_context import WitContext
 
@@ -43,14 +43,8 @@ def begin_run(task: types.Task) -> Task:
     _temporary_files.begin_run()
     _clients.begin_run()
     # Every instance starts from the same snapshot, which includes the random generator's state.
-    random.seed(os.urandom(16))
-    # Logging cannot be set up earlier, because the host cannot be called during the plugin's build.
-    logging.basicConfig(
-        handlers=[HostLogHandler()],
-        format="%(message)s",
-        level=min(logging.root.level, logging.INFO),
-        force=True,
-    )
+    random.seed(int.from_bytes(os.urandom(16), "little"))
+    _logging.install()
     return Task(
         id=task.id,
         task_type=task.task_type,
@@ -80,6 +74,11 @@ def load_app() -> object:
             print(EXPLANATION_MARK + explanation, file=sys.stderr)
         raise
     _late_imports.keep_sources()
+    # The host cannot be called during the plugin's build, so this comes after the import.
+    _logging.install()
+    # Otherwise every fresh instance could begin with a collection that visits all of these objects.
+    gc.collect()
+    gc.freeze()
     return app
 
 

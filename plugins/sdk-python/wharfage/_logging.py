@@ -18,3 +18,20 @@ class HostLogHandler(logging.Handler):
             context.info(message)
         else:
             context.debug(message)
+
+
+FORMATTER = logging.Formatter("%(message)s")
+
+
+def install() -> None:
+    """Makes a new handler the root logger's only one, unless the last run has changed nothing."""
+    root = logging.root
+    if len(root.handlers) != 1 or not is_unchanged(root.handlers[0]) or root.level > logging.INFO:
+        handler = HostLogHandler()
+        handler.setFormatter(FORMATTER)
+        logging.basicConfig(handlers=[handler], level=min(root.level, logging.INFO), force=True)
+
+
+def is_unchanged(handler: logging.Handler) -> bool:
+    is_unfiltered = handler.level == logging.NOTSET and not handler.filters
+    return type(handler) is HostLogHandler and handler.formatter is FORMATTER and is_unfiltered

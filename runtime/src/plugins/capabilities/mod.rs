@@ -146,7 +146,7 @@ pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
     wit::http::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::kv::add_to_linker::<_, Host>(linker, |state| state)?;
     wit::sql::add_to_linker::<_, Host>(linker, |state| state)?;
-    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    wasi::link(linker)?;
     wasmtime_wasi_http::p2::add_only_http_to_linker_async(linker)
 }
 

@@ -11,9 +11,15 @@ use chacha20::{
     rand_core::{Rng, SeedableRng, TryRng},
 };
 use parking_lot::Mutex;
-use wasmtime_wasi::{HostMonotonicClock, HostWallClock, WasiCtxBuilder};
+use wasmtime::ensure;
+use wasmtime_wasi::{
+    HostMonotonicClock, HostWallClock, WasiCtxBuilder, p2::bindings::random::random,
+};
 
-use crate::plugins::{host_call::read_clock, recording::Clock, run_context::RunContext};
+use super::MAX_RANDOM_BYTES;
+use crate::plugins::{
+    host_call::read_clock, recording::Clock, run_context::RunContext, sandbox::State,
+};
 
 const RESOLUTION: Duration = Duration::from_micros(1);
 
@@ -83,6 +89,22 @@ pub fn wall_time(run: &RunContext) -> Duration {
 pub fn wall_time_unrecorded(run: &RunContext) -> Duration {
     let chosen = run.observer.as_ref().and_then(|observer| observer.now);
     chosen.unwrap_or_else(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+/// wasmtime's own implementation would take the run's locks for each byte, and every fresh Python
+/// instance asks for 2,496 bytes.
+impl random::Host for State {
+    fn get_random_bytes(&mut self, len: u64) -> wasmtime::Result<Vec<u8>> {
+        let limit = u64::from(MAX_RANDOM_BYTES);
+        ensure!(len <= limit, "requested len {len} exceeds limit {limit}");
+        // A recording keeps only the seed, so a byte must always take one word of the stream.
+        let bytes = |random: &mut ChaCha20Rng| (0..len).map(|_| random.next_u32() as u8).collect();
+        Ok(draw_random(&self.run, bytes))
+    }
+
+    fn get_random_u64(&mut self) -> wasmtime::Result<u64> {
+        Ok(draw_random(&self.run, ChaCha20Rng::next_u64))
+    }
 }
 
 impl HostWallClock for ClocksAndRandom {

@@ -16,11 +16,11 @@ use bytes::Bytes;
 use clocks_and_random::ClocksAndRandom;
 pub(super) use clocks_and_random::{draw_random, wall_time, wall_time_unrecorded};
 use tokio::io::AsyncWrite;
-use wasmtime::component::ResourceTable;
+use wasmtime::component::{HasSelf, Linker, ResourceTable};
 use wasmtime_wasi::{
     WasiCtx, WasiCtxView, WasiView, async_trait,
     cli::{IsTerminal, StdoutStream},
-    p2::{OutputStream, Pollable, StreamResult},
+    p2::{OutputStream, Pollable, StreamResult, bindings::random::random},
 };
 
 use super::{
@@ -35,6 +35,15 @@ const MAX_HANDLES: usize = 4096;
 pub(super) const MAX_RANDOM_BYTES: u32 = 1 << 20;
 /// How many bytes a guest is told that it may write to an output stream at once.
 const MAX_WRITE_BYTES: usize = 64 << 10;
+
+/// Offers WASI to a component, with our own source of secure random bytes in place of wasmtime's.
+pub(super) fn link(linker: &mut Linker<State>) -> wasmtime::Result<()> {
+    wasmtime_wasi::p2::add_to_linker_async(linker)?;
+    linker.allow_shadowing(true);
+    random::add_to_linker::<_, HasSelf<State>>(linker, |state| state)?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
 
 /// One instance's WASI state.
 pub struct Wasi {
