@@ -1,9 +1,12 @@
 //! A message together with its decoded body, from which selectors read values.
 
 use bytes::Bytes;
-use serde_json::value::RawValue;
 
-use super::{Message, Selector, body::BodyError, json};
+use super::{
+    Message, Selector,
+    body::BodyError,
+    json::{self, Json},
+};
 
 /// A message, its decoded body, and that body as JSON.
 pub struct View<'a> {
@@ -11,7 +14,7 @@ pub struct View<'a> {
     /// The decoded body. If this is an error, no plugin may be given the message.
     pub body: Result<&'a Bytes, BodyError>,
     /// The body as JSON. An error here alone does not stop routing by headers or properties.
-    pub json: Result<&'a RawValue, BodyError>,
+    pub json: Result<Json<'a>, BodyError>,
 }
 
 impl<'a> View<'a> {
@@ -24,7 +27,7 @@ impl<'a> View<'a> {
     ) -> Self {
         let mut body = decoded.as_ref().map_err(Clone::clone);
         let mut json = body.clone().and_then(|body| json::parse(body));
-        if let Ok(parsed) = json
+        if let Ok(parsed) = &json
             && json::is_deeper_than(parsed, max_depth)
         {
             body = Err(BodyError::TooDeep(max_depth));
@@ -89,6 +92,16 @@ mod tests {
             ("routing-key", Some("task.log")),
         ] {
             assert_eq!(select(body, selector).as_deref(), expected, "{selector}");
+        }
+    }
+
+    #[test]
+    fn the_last_of_a_repeated_key_is_found_however_many_members_there_are() {
+        for count in [0, 62, 63, 64, 500] {
+            let others: String = (0..count).map(|n| format!(r#""k{n}": {n}, "#)).collect();
+            let body = format!(r#"{{"a": 1, {others} "a": 2}}"#);
+            assert_eq!(select(&body, "/a").as_deref(), Some("2"), "{count}");
+            assert_eq!(select(&format!("{body} x"), "/a"), None, "{count}");
         }
     }
 
@@ -174,7 +187,7 @@ mod tests {
             prop_assert_eq!(pointer.parse::<Selector>().unwrap().to_string(), pointer);
 
             let parsed = super::json::parse(body.as_bytes()).unwrap();
-            prop_assert_eq!(super::json::is_deeper_than(parsed, limit), depth(&json) > limit);
+            prop_assert_eq!(super::json::is_deeper_than(&parsed, limit), depth(&json) > limit);
         }
 
         #[test]

@@ -88,7 +88,7 @@ impl Record {
             severity: message.header_text(headers::SEVERITY),
             headers: Value::table_to_json(&message.headers).into(),
             properties: serde_json::json!(message.properties),
-            message: view.json.ok().map(RawValue::to_owned),
+            message: view.json.as_ref().ok().and_then(|json| json.to_raw_value()),
             exact: Some(Exact {
                 body_base64: BASE64_STANDARD.encode(&message.body),
                 headers: Typed::of_table(&message.headers),
