@@ -28,7 +28,8 @@ use crate::{
 /// Waits for the task's turn, runs it, and decides what becomes of its message.
 pub async fn execute(accepted: &mut Accepted, ports: &impl Ports) -> Disposition {
     let disposition = match admit(accepted, ports).await {
-        Ok(admitted) => run_and_decide(&admitted, ports).await,
+        // The box keeps a task small while it waits, and a whole prefetch of tasks may be waiting.
+        Ok(admitted) => Box::pin(run_and_decide(&admitted, ports)).await,
         Err(disposition) => disposition,
     };
     // A task that never ran may still have its slot. Settling can take long, and the next task

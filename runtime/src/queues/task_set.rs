@@ -19,7 +19,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnord
 use tokio_util::task::TaskTracker;
 
 /// The CPU time that a quick task may take.
-const ALLOWANCE_US: u32 = 100;
+const ALLOWANCE_US: u32 = 40;
 /// Tasks are spawned while they have lately gone over their allowance by this much in total.
 const MAX_INLINE_DEBT_US: u32 = 8000;
 /// One poll counts for at most this long, because the system may have run something else during it.

@@ -32,7 +32,10 @@ pub struct Slots {
 #[derive(Default)]
 pub struct PluginSlots {
     running: u32,
-    /// The lanes that have waiters. The lane that was served longest ago comes first.
+    /// The highest `concurrency` that any of its lanes has had.
+    max_concurrency: u32,
+    /// The lanes that have waiters, and some whose last waiter has left since. The lane that was
+    /// served longest ago comes first.
     waiting_lanes: Vec<LaneId>,
     recent_lanes: RecentLanes,
 }
@@ -133,6 +136,7 @@ impl Slots {
         let queue_id = lane.queue_id;
         let plugin = self.plugins.entry(plugin_id).or_default();
         let queue = self.queues.entry(queue_id).or_default();
+        plugin.max_concurrency = plugin.max_concurrency.max(request.limits.concurrency);
         plugin.recent_lanes.record(id, now);
         queue.recent_lanes.record(id, now);
         queue.recent_lanes.has_other_than(id, now)
@@ -276,19 +280,37 @@ impl Slots {
     }
 
     /// Chooses the lane that gets the plugin's next slot, and moves it to the back of the line.
+    ///
+    /// This runs whenever a slot is freed, so it must not look at every lane. No lane has fewer
+    /// slots than none, and only as many lanes as there are slots can have any.
     fn next_lane_to_serve(&mut self, plugin_id: u64, now: Instant) -> Option<LaneId> {
-        let lanes = &self.lanes;
-        let has_waiters =
-            |id: &LaneId| lanes.get(id).is_some_and(|lane| !lane.waiters().is_empty());
         let plugin = self.plugins.get_mut(&plugin_id)?;
-        plugin.waiting_lanes.retain(has_waiters);
-
-        let waiting_lanes = self.plugins[&plugin_id].waiting_lanes.iter().enumerate();
-        let (index, &id) = waiting_lanes
-            .filter(|(_, id)| self.first_waiter_may_start(**id, now))
-            .min_by_key(|(_, id)| self.lanes[id].running)?;
-        self.plugins.get_mut(&plugin_id)?.waiting_lanes[index..].rotate_left(1);
-        Some(id)
+        if plugin.running >= plugin.max_concurrency {
+            return None;
+        }
+        let mut line = std::mem::take(&mut plugin.waiting_lanes);
+        let mut best = None;
+        let mut fewest_slots = u32::MAX;
+        let mut index = 0;
+        while fewest_slots > 0
+            && let Some(&id) = line.get(index)
+        {
+            let lane = self.lanes.get(&id);
+            let Some(lane) = lane.filter(|lane| !lane.waiters().is_empty()) else {
+                line.remove(index);
+                continue;
+            };
+            if lane.running < fewest_slots && self.first_waiter_may_start(id, now) {
+                best = Some((index, id));
+                fewest_slots = lane.running;
+            }
+            index += 1;
+        }
+        if let Some((index, _)) = best {
+            line[index..].rotate_left(1);
+        }
+        self.plugins.get_mut(&plugin_id)?.waiting_lanes = line;
+        best.map(|(_, id)| id)
     }
 
     fn first_waiter_may_start(&self, id: LaneId, now: Instant) -> bool {
