@@ -26,9 +26,11 @@ pub fn is_shortage(error: &(dyn Error + 'static)) -> bool {
 /// drivers and plugins each report that in their own words, so asking the system is the only way
 /// that works for all of them.
 pub fn lacks_descriptors() -> bool {
-    let spares: io::Result<Vec<_>> = (0..SPARE_DESCRIPTORS)
-        .map(|_| File::open("/dev/null"))
-        .collect();
+    // Every failed run comes here, and copying a descriptor is much cheaper than opening a file.
+    let spares = File::open("/dev/null").and_then(|file| {
+        let copies = (1..SPARE_DESCRIPTORS).map(|_| file.try_clone());
+        copies.collect::<io::Result<Vec<_>>>()
+    });
     spares.is_err_and(|error| is_shortage(&error))
 }
 

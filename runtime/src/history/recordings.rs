@@ -16,7 +16,8 @@ use crate::{
 
 /// A recording of up to this size is packed on the async thread.
 const SMALL_RECORDING_BYTES: usize = 4 << 10;
-const COMPRESSION_LEVEL: i32 = 1;
+/// A level below 1 builds no Huffman table, which is half the work for a usual, small recording.
+const COMPRESSION_LEVEL: i32 = -1;
 
 thread_local! {
     /// Making a compressor costs more than compressing a small recording does.

@@ -26,6 +26,8 @@ use crate::{
 const MAX_PREPARE_ATTEMPTS: usize = 16;
 /// The time allowed for a rollback, or for a request to cancel.
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(5);
+const RENEW_SAVEPOINT: &str = "RELEASE statement; SAVEPOINT statement";
+const UNDO_STATEMENT: &str = "ROLLBACK TO statement";
 const CAN_REACH_THE_STORE: &str = "SELECT 1 FROM pg_class WHERE relname = 'wharfage_schema' \
                                    AND has_table_privilege(oid, 'SELECT, INSERT, UPDATE, DELETE')";
 
@@ -52,6 +54,9 @@ pub struct Transaction {
     client: Option<Object>,
     /// Whether the server may still be working on something.
     is_busy: bool,
+    /// Whether the last statement succeeded, so that the next one needs a new savepoint. That is
+    /// left until then, because a commit needs none.
+    is_savepoint_stale: bool,
     /// The id of the server process that runs the transaction.
     process: String,
     watch: Arc<PoolerWatch>,
@@ -151,6 +156,7 @@ impl Postgres {
             let mut transaction = Transaction {
                 client: Some(client),
                 is_busy: true,
+                is_savepoint_stale: false,
                 process: String::new(),
                 watch: self.watch.clone(),
                 tls: self.tls.clone(),
@@ -181,21 +187,32 @@ impl Transaction {
             error,
             is_fatal: true,
         };
-        let answer = self.execute(&statement).await;
-        let next = match &answer {
-            Ok(_) => "RELEASE statement; SAVEPOINT statement",
-            // The server may go on sending rows for ever.
-            Err(error) if error.kind == SqlErrorKind::OverLimit => return answer.map_err(fatal),
-            Err(_) => "ROLLBACK TO statement",
-        };
-        if let Err(error) = self.client().map_err(fatal)?.batch_execute(next).await {
-            return Err(fatal(SqlError {
+        let lost = |error| {
+            fatal(SqlError {
                 kind: SqlErrorKind::Unavailable,
-                ..answer.err().unwrap_or_else(|| error.into())
-            }));
+                ..error
+            })
+        };
+        if std::mem::take(&mut self.is_savepoint_stale) {
+            let renew = self.client().map_err(fatal)?.batch_execute(RENEW_SAVEPOINT);
+            renew.await.map_err(|error| lost(error.into()))?;
+        }
+        let error = match self.execute(&statement).await {
+            Ok(answer) => {
+                self.is_savepoint_stale = true;
+                self.is_busy = false;
+                return Ok(answer);
+            }
+            // The server may go on sending rows for ever.
+            Err(error) if error.kind == SqlErrorKind::OverLimit => return Err(fatal(error)),
+            Err(error) => error,
+        };
+        let undo = self.client().map_err(fatal)?.batch_execute(UNDO_STATEMENT);
+        if undo.await.is_err() {
+            return Err(lost(error));
         }
         self.is_busy = false;
-        answer.map_err(|error| StatementFailure {
+        Err(StatementFailure {
             error,
             is_fatal: false,
         })
@@ -301,7 +318,7 @@ async fn prepare(
     for _ in 1..MAX_PREPARE_ATTEMPTS {
         match client.prepare(sql).await {
             Err(error) if error.code() == Some(&SqlState::DUPLICATE_PSTATEMENT) => {
-                client.batch_execute("ROLLBACK TO statement").await?;
+                client.batch_execute(UNDO_STATEMENT).await?;
             }
             prepared => return prepared,
         }

@@ -13,7 +13,7 @@ use rusqlite::{
     CachedStatement, Connection, ErrorCode, ToSql, TransactionBehavior, params_from_iter,
     types::{Assign, ValueRef},
 };
-use tokio::sync::{Mutex, OwnedMutexGuard, oneshot};
+use tokio::sync::{Mutex, oneshot};
 
 use super::{
     AnyError, Cell, DbError, Param, Rows, Schema, Statement,
@@ -24,6 +24,8 @@ use super::{
 
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const CACHED_STATEMENTS: usize = 64;
+/// This many writes are committed at once, so that the store works while their caller makes more.
+const FULL_BATCH: usize = 48;
 /// Each checkpoint syncs twice, and a longer log writes a busy page to the file less often. A log
 /// that has grown past 64 MiB is cut back to that size when SQLite next starts it over.
 /// Trackers' ids are hashes, so claims touch pages all over an index. The cache is 6 MiB for that.
@@ -38,7 +40,16 @@ pub struct Sqlite {
     pub(super) readers: Arc<Readers>,
     /// The main connection. It is `None` before its first use, and after a failure.
     main: Arc<Mutex<Option<OpenFile>>>,
-    pending: Arc<parking_lot::Mutex<Vec<PendingWrite>>>,
+    pending: Arc<parking_lot::Mutex<Batch>>,
+}
+
+/// The writes that wait for the next commit.
+#[derive(Default)]
+struct Batch {
+    writes: Vec<PendingWrite>,
+    /// Whether a thread is on its way to take them. There is never a second, so threads that wait
+    /// for the connection cannot fill the blocking pool.
+    has_committer: bool,
 }
 
 /// A write that waits for the next commit.
@@ -67,9 +78,10 @@ impl Sqlite {
     }
 
     pub async fn query(&self, statement: Statement) -> Result<Rows, DbError> {
-        let slot = self.main.clone().lock_owned().await;
-        self.with_main(slot, move |connection| select(connection, &statement))
-            .await
+        let mut slot = self.main.clone().lock_owned().await;
+        let db = self.clone();
+        let query = move || db.use_main(&mut slot, |connection| select(connection, &statement));
+        run_blocking(&self.path, query).await
     }
 
     /// Runs a query on a read connection.
@@ -87,30 +99,47 @@ impl Sqlite {
         let (reply, answer) = oneshot::channel();
         {
             let mut pending = self.pending.lock();
-            pending.push(PendingWrite { statements, reply });
-            if pending.len() == 1 {
-                tokio::spawn(self.clone().commit_pending());
+            pending.writes.push(PendingWrite { statements, reply });
+            if pending.writes.len() == 1 {
+                // This task runs once the caller yields, so the caller's other writes can join.
+                let db = self.clone();
+                tokio::spawn(async move { db.start_commit(&mut db.pending.lock()) });
+            } else if pending.writes.len() == FULL_BATCH {
+                self.start_commit(&mut pending);
             }
         }
         answer.await.map_err(DbError::unavailable)?
     }
 
+    fn start_commit(&self, pending: &mut Batch) {
+        if pending.has_committer || pending.writes.is_empty() {
+            return;
+        }
+        pending.has_committer = true;
+        let db = self.clone();
+        tokio::task::spawn_blocking(move || db.commit_pending());
+    }
+
     /// Commits all pending writes in one transaction. They also fail together, because a failure
-    /// comes from the disk or the file, and not from one write.
-    async fn commit_pending(self) {
-        let slot = self.main.clone().lock_owned().await;
+    /// comes from the disk or the file, and not from one write. This blocks.
+    fn commit_pending(&self) {
+        let mut slot = self.main.blocking_lock();
         let pending = std::mem::take(&mut *self.pending.lock());
         let mut writes = Vec::new();
         let mut replies = Vec::new();
-        for write in pending {
+        for write in pending.writes {
             if !write.reply.is_closed() {
                 writes.push(write.statements);
                 replies.push(write.reply);
             }
         }
+        if writes.is_empty() {
+            return;
+        }
         let committed = self
-            .with_main(slot, move |connection| commit(connection, &writes))
-            .await;
+            .use_main(&mut slot, |connection| commit(connection, &writes))
+            .map_err(|error| db_error(&self.path, error));
+        drop(slot);
         for (index, reply) in replies.into_iter().enumerate() {
             let result = match &committed {
                 Ok(changed) => Ok(changed[index]),
@@ -120,27 +149,20 @@ impl Sqlite {
         }
     }
 
-    /// Runs `work` on a blocking thread, after opening and migrating the file if that is needed.
-    /// The thread goes on if the caller stops waiting, so a timeout never cuts a migration short.
-    async fn with_main<T: Send + 'static>(
+    /// Runs `work` on the main connection, after opening and migrating the file if that is needed.
+    /// This blocks. It goes on if the caller stops waiting, so no timeout cuts a migration short.
+    fn use_main<T>(
         &self,
-        mut slot: OwnedMutexGuard<Option<OpenFile>>,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, DbError> {
-        let path = self.path.clone();
-        let schema = self.schema.clone();
-        let readers = self.readers.clone();
-        run_blocking(&self.path, move || {
-            let kept = slot.take().filter(|file| file.is_still_at(&path));
-            let mut file = match kept {
-                Some(file) => file,
-                None => open_store(&path, &schema, &readers)?,
-            };
-            let result = work(&mut file.connection)?;
-            *slot = Some(file);
-            Ok(result)
-        })
-        .await
+        slot: &mut Option<OpenFile>,
+        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+    ) -> Result<T, AnyError> {
+        let mut file = match slot.take().filter(|file| file.is_still_at(&self.path)) {
+            Some(file) => file,
+            None => open_store(&self.path, &self.schema, &self.readers)?,
+        };
+        let result = work(&mut file.connection)?;
+        *slot = Some(file);
+        Ok(result)
     }
 }
 
@@ -188,21 +210,23 @@ pub(super) async fn run_blocking<T: Send + 'static>(
     path: &Path,
     job: impl FnOnce() -> Result<T, AnyError> + Send + 'static,
 ) -> Result<T, DbError> {
-    let error: AnyError = match tokio::task::spawn_blocking(job).await {
-        Ok(Ok(result)) => return Ok(result),
-        Ok(Err(error)) => error,
-        Err(panic) => panic.into(),
-    };
+    let result = tokio::task::spawn_blocking(job).await;
+    result
+        .unwrap_or_else(|panic| Err(panic.into()))
+        .map_err(|error| db_error(path, error))
+}
+
+fn db_error(path: &Path, error: AnyError) -> DbError {
     let message = format!("{}: {error}", path.display());
     let code = error
         .downcast_ref()
         .and_then(rusqlite::Error::sqlite_error_code);
-    Err(match code {
+    match code {
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure | ErrorCode::DatabaseCorrupt) => {
             DbError::disk_failure(message)
         }
         _ => DbError::unavailable(message),
-    })
+    }
 }
 
 pub(super) fn select(connection: &Connection, statement: &Statement) -> rusqlite::Result<Rows> {
