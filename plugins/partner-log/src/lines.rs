@@ -2,9 +2,14 @@
 
 use std::io::{self, BufRead};
 
+use memchr::{memchr, memchr3};
+
 /// This is far longer than any record of either format. The rest of a longer line is dropped, up to
 /// the next `$`.
 const MAX_LINE_LENGTH: usize = 2048;
+const DOS_END_OF_FILE: u8 = 0x1a;
+/// One step looks no further than this, because each end-of-file mark starts a new step.
+const MAX_STEP: usize = 96;
 
 /// Calls `on_line` with each line, trimmed of white space, until `on_line` returns false. Blank
 /// lines are skipped.
@@ -30,21 +35,35 @@ pub fn for_each(mut input: impl BufRead, mut on_line: impl FnMut(&[u8]) -> bool)
             end_line(&mut line);
             return Ok(());
         }
-        for &byte in chunk {
+        let mut rest = chunk;
+        while let [byte, after @ ..] = rest {
+            // Ordinary text is copied in one step, because a loop over its bytes is much slower.
+            let room = MAX_LINE_LENGTH.saturating_sub(line.len());
+            let (text, after_text) = rest.split_at(ordinary_length(rest, room));
+            if !text.is_empty() {
+                line.extend_from_slice(text);
+                rest = after_text;
+                continue;
+            }
             match byte {
                 // The guard ends the line, even when this arm is not taken.
                 b'\r' | b'\n' if !end_line(&mut line) => return Ok(()),
-                // 0x1a is the end-of-file mark of DOS.
-                b'\r' | b'\n' | 0 | 0x1a => {}
-                _ if line.len() < MAX_LINE_LENGTH => line.push(byte),
                 // The line is too long. An NMEA sentence can follow a long binary message, so a
                 // `$` starts a new line.
                 b'$' if !end_line(&mut line) => return Ok(()),
-                b'$' => line.push(byte),
+                b'$' => line.push(*byte),
                 _ => {}
             }
+            rest = after;
         }
         let length = chunk.len();
         input.consume(length);
     }
+}
+
+/// Counts the bytes, up to `limit`, before the first that ends a line or is dropped.
+fn ordinary_length(bytes: &[u8], limit: usize) -> usize {
+    let bytes = &bytes[..bytes.len().min(limit).min(MAX_STEP)];
+    let line = &bytes[..memchr3(b'\r', b'\n', 0, bytes).unwrap_or(bytes.len())];
+    memchr(DOS_END_OF_FILE, line).unwrap_or(line.len())
 }

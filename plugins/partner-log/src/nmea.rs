@@ -6,6 +6,7 @@
 //! together make one fix.
 
 use jiff::civil::Date;
+use memchr::{memchr, memchr_iter};
 
 use crate::{
     digits::{self, Axis},
@@ -14,6 +15,7 @@ use crate::{
 
 /// A fix with no date takes the date of the latest `ZDA` sentence, if their times are this close.
 const MAX_ZDA_GAP_MS: i64 = 60_000;
+const USUAL_MAX_FIELDS: usize = 24;
 
 /// The state of the parser for one NMEA log.
 #[derive(Default)]
@@ -102,9 +104,9 @@ fn find_sentence(line: &[u8]) -> Option<Vec<&[u8]>> {
 /// Splits the sentence that starts at `start` into its fields. Returns `None` if its checksum is
 /// wrong, or if its first field is not an address.
 fn split_sentence(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
-    let mut parts = line[start + 1..].splitn(2, |byte| *byte == b'*');
-    let body = parts.next()?;
-    let is_intact = match parts.next() {
+    let sentence = &line[start + 1..];
+    let (body, rest) = sentence.split_at(memchr(b'*', sentence).unwrap_or(sentence.len()));
+    let is_intact = match rest.get(1..) {
         // The checksum is the XOR of the bytes between the `$` and the `*`, in hexadecimal.
         Some(checksum) => {
             u8::from_str_radix(str::from_utf8(checksum.get(..2)?).ok()?, 16).ok()?
@@ -113,7 +115,7 @@ fn split_sentence(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
         // A sentence with no checksum is trusted only if it has the line to itself.
         None => start == 0 && body.contains(&b',') && !body.contains(&b'$'),
     };
-    let fields: Vec<_> = body.split(|byte| *byte == b',').collect();
+    let fields = split_at_commas(body);
     let is_address = match fields[0] {
         // A proprietary sentence has `P` and a code for the receiver's maker.
         [b'P', maker @ ..] => maker.len() >= 3,
@@ -125,6 +127,18 @@ fn split_sentence(line: &[u8], start: usize) -> Option<Vec<&[u8]>> {
             .iter()
             .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit()))
     .then_some(fields)
+}
+
+/// This is much quicker than `split`, which looks at one byte at a time.
+fn split_at_commas(text: &[u8]) -> Vec<&[u8]> {
+    let mut fields = Vec::with_capacity(USUAL_MAX_FIELDS);
+    let mut start = 0;
+    for comma in memchr_iter(b',', text) {
+        fields.push(&text[start..comma]);
+        start = comma + 1;
+    }
+    fields.push(&text[start..]);
+    fields
 }
 
 /// Parses a sentence from any talker, such as GP, GN or GL. Returns `None` if the sentence is cut
