@@ -9,8 +9,6 @@ from report import Report
 
 PARTNERS = [f"P{number}" for number in range(10)]
 CALLS_PER_QUERY = 31
-# The API lists this many letters by default.
-PAGE_SIZE = 50
 SMALL = 1000
 MEDIUM = 10_000
 LARGE = 100_000
@@ -18,7 +16,6 @@ LARGE = 100_000
 LINEAR_OPERATIONS = ["rescan", "retryAll"]
 # This search counts every letter to give an exact total, so it has a figure but no target.
 EXACT_SEARCH = "search that finds all"
-MAX_ESTIMATE_ERROR = 0.2
 
 
 def median_ms(host: Host, paths: list[str], expected_total: int | None) -> float:
@@ -27,22 +24,6 @@ def median_ms(host: Host, paths: list[str], expected_total: int | None) -> float
     for path in paths:
         seconds, response = host.dlq_request("GET", path)
         expect(path, (response.get("total"), response["warning"]), (expected_total, None))
-        times_ms.append(seconds * 1000)
-    return median(times_ms)
-
-
-def median_ms_with_estimate(host: Host, paths: list[str], true_total: int) -> float:
-    """Does the same as `median_ms`, but lets the host estimate each total.
-
-    A total that the response does not mark as an estimate must still be exact.
-    """
-    times_ms = []
-    for path in paths:
-        seconds, response = host.dlq_request("GET", f"{path}&total=estimate")
-        allowed_error = MAX_ESTIMATE_ERROR * true_total if response.get("totalIsEstimate") else 0
-        if abs(response["total"] - true_total) > allowed_error:
-            raise AssertionError(f"{path}: a total of {response['total']}, not {true_total} ± {allowed_error:g}")
-        expect(path, (len(response["messages"]), response["warning"]), (PAGE_SIZE, None))
         times_ms.append(seconds * 1000)
     return median(times_ms)
 
@@ -61,13 +42,15 @@ def time_queries(host: Host, size: int) -> dict[str, float]:
         # Every letter's reason has these words.
         part_of_reason = "is+damaged"[call % 5 :]
         finding_all.append(f"messages?search={part_of_reason}")
+    # When every letter matches, even an estimate must be the true total.
+    estimating_all = [f"{path}&total=estimate" for path in finding_all]
     return {
         "list": median_ms(host, ["messages"] * CALLS_PER_QUERY, expected_total=size),
         "list of one partner": median_ms(host, by_partner, expected_total=size // len(PARTNERS)),
         "stats": median_ms(host, ["stats"] * CALLS_PER_QUERY, expected_total=None),
         "search that finds one": median_ms(host, finding_one, expected_total=1),
         EXACT_SEARCH: median_ms(host, finding_all, expected_total=size),
-        "search that finds all, with an estimated total": median_ms_with_estimate(host, finding_all, size),
+        "search that finds all, with an estimated total": median_ms(host, estimating_all, expected_total=size),
     }
 
 

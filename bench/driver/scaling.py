@@ -46,13 +46,15 @@ class Case:
     partners: int = 1
     queues: int = 1
     body_bytes: int = 200
+    prefetch: int = PREFETCH
 
     def queue_names(self) -> list[str]:
         """Returns names that no other case of the same series has."""
-        return [f"tasks_{self.partners}_{self.queues}_{self.body_bytes}_{number}" for number in range(self.queues)]
+        prefix = f"tasks_{self.partners}_{self.queues}_{self.body_bytes}_{self.prefetch}"
+        return [f"{prefix}_{number}" for number in range(self.queues)]
 
     def config(self) -> str:
-        prefetch = min(PREFETCH, MAX_PREFETCH_BYTES // self.body_bytes)
+        prefetch = min(self.prefetch, MAX_PREFETCH_BYTES // self.body_bytes)
         queues = [QUEUE_CONFIG.format(queue=queue, prefetch=prefetch) for queue in self.queue_names()]
         return "".join([MAIN_CONFIG, *queues])
 
@@ -65,6 +67,8 @@ class Case:
 BY_PARTNERS = [Case(f"Scaling, partners: {count:,}", 60_000, partners=count) for count in [1, 10, 100, 1000]]
 # The backlog is about twice what 100 queues prefetch together.
 BY_QUEUES = [Case(f"Scaling, queues: {count}", 100_000, queues=count) for count in [1, 10, 100]]
+# This case has no target. It shows how much of the cost of many queues is that of their prefetch.
+LOW_PREFETCH = Case("Scaling, queues: 100, with a prefetch of 32", 100_000, queues=100, prefetch=32)
 # No backlog is over 400 MiB, because the broker may keep all of it in memory.
 BY_BODY = [
     Case("Scaling, body: 200 bytes", 60_000, body_bytes=200),
@@ -154,6 +158,7 @@ def scaling(report: Report, rounds: int) -> None:
         with_one, *with_more = measure_series(report, rounds, cases)
         ratio = max(with_more) / with_one
         report.add_target(f"Highest CPU a message with more {name}, to that with one", ratio, "at most", MAX_GROWTH)
+    measure_series(report, rounds, [LOW_PREFETCH])
 
     costs = measure_series(report, rounds, BY_BODY)
     per_byte = {case.body_bytes: cost / case.body_bytes for case, cost in zip(BY_BODY, costs, strict=True)}
