@@ -89,6 +89,20 @@ async function backRestoresTheSearchAndNeverShowsAnotherSearchsRows() {
   assert.equal(await row("A1").count(), 0);
 }
 
+async function anEstimatedTotalIsShownAsOne() {
+  // The host estimates only among more than 1,000 letters, so its reply is changed here.
+  const askingForEstimate = /messages\?.*total=estimate/;
+  await page.route(askingForEstimate, async (route) => {
+    const reply = await (await route.fetch()).json();
+    await route.fulfill({ json: { ...reply, total: 700, totalIsEstimate: true } });
+  });
+  await open();
+  await search.fill("alice");
+  await expectText("#list", "About 700 letters");
+  await expectText("#pages", "of about 700");
+  await page.unrouteAll({ behavior: "wait" });
+}
+
 async function releasedAddressesStillWork() {
   const [{ id, group }] = await letters({ search: "alice" });
   await open({ q: "kettle", category: "validation", group, order: "oldest", offset: "0", letter: id });
@@ -193,6 +207,7 @@ await run(
   filtersNarrowAListAndLabelsAreColumns,
   copiedTextFindsItsLetterAndWordsNarrow,
   backRestoresTheSearchAndNeverShowsAnotherSearchsRows,
+  anEstimatedTotalIsShownAsOne,
   releasedAddressesStillWork,
   aSlowListCanBeCancelledAndHoldsUpNothingElse,
   aSlowActionCanBeCancelledAndSaysWhatThatMeans,

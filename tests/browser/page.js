@@ -75,8 +75,15 @@ export const link = (name, within = page) => within.getByRole("link", { name, ex
 /** @param {string} label */
 export const filter = (label) => page.getByRole("search").getByLabel(label, { exact: true });
 
-/** @param {string | RegExp} text This finds the rows of the screen's main list that show the text. */
-export const row = (text) => page.locator("#list tbody tr", { hasText: text });
+/**
+ * Finds the rows of the screen's main list that show the text. Letter case counts, or `A1` would also
+ * find every row that shows a random name with `a1` in it.
+ * @param {string | RegExp} text
+ */
+export function row(text) {
+  const pattern = typeof text === "string" ? new RegExp(text.replace(/\W/g, "\\$&")) : text;
+  return page.locator("#list tbody tr", { hasText: pattern });
+}
 
 /** @param {string} name */
 export const tab = (name) => page.locator("#navigation").getByRole("link", { name });
