@@ -22,7 +22,9 @@ DRAMATIQ = "Dramatiq, beside the languages"
 def build_plugin(language: str, source: str) -> Path:
     """Builds a file from bench/plugins as its author would, and returns the `.wasm` file."""
     project = PROJECTS / language
-    if not project.exists():
+    if project.exists():
+        run(WHARFAGE, "plugin", "upgrade", project)
+    else:
         run(WHARFAGE, "plugin", "new", project, "--lang", language, "--name", "bench")
     shutil.copy(ROOT / "bench/plugins" / source, project)
     run(WHARFAGE, "plugin", "build", project)
