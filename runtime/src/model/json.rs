@@ -29,7 +29,8 @@ pub fn parse(body: &[u8]) -> Result<Json<'_>, BodyError> {
     }
     let text = str::from_utf8(body).map_err(|_| BodyError::Binary(body.len()))?;
     let mut reader = serde_json::Deserializer::from_str(text);
-    if let Ok(members) = reader.deserialize_map(ListMembers)
+    if text.trim_ascii_start().starts_with('{')
+        && let Ok(members) = reader.deserialize_map(ListMembers)
         && reader.end().is_ok()
     {
         let text = text.trim_ascii();
