@@ -8,7 +8,7 @@ import { log } from "wharfage:plugin/context@1.1.0";
 
 import { defineHandler } from "./exports.js";
 
-/** This uses what the code that passes a task to the plugin uses. */
+/** jco generates bindings, which pass each task to the plugin. This uses the same classes as they do. */
 const USE_BUILT_INS = `
   Object.getOwnPropertyNames(globalThis);
   const [[buffer]] = [[new ArrayBuffer(8)]];
@@ -16,7 +16,8 @@ const USE_BUILT_INS = `
   return (async () => await new Uint8Array(buffer))();
 `;
 
-// That code has built-in classes of its own, which can be reached only through a host's function.
+// The bindings have their own copy of each built-in class. `log` is one of their functions, so its
+// constructor makes a function that runs among those copies.
 log.constructor(USE_BUILT_INS)();
 
 defineHandler(async (task) => void task.field("a.b", "string")).handle({

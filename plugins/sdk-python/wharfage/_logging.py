@@ -24,7 +24,7 @@ FORMATTER = logging.Formatter("%(message)s")
 
 
 def install() -> None:
-    """Makes a new handler the root logger's only one, unless the last run has changed nothing."""
+    """Sends the root logger's records to the host, and undoes an earlier run's changes to its handlers."""
     root = logging.root
     if len(root.handlers) != 1 or not is_unchanged(root.handlers[0]) or root.level > logging.INFO:
         handler = HostLogHandler()

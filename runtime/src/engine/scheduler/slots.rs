@@ -281,8 +281,8 @@ impl Slots {
 
     /// Chooses the lane that gets the plugin's next slot, and moves it to the back of the line.
     ///
-    /// This runs whenever a slot is freed, so it must not look at every lane. No lane has fewer
-    /// slots than none, and only as many lanes as there are slots can have any.
+    /// This runs whenever a slot is freed, so it must not look at every lane. It stops at the first
+    /// lane that has no slot and may start, because no later lane could be preferred to that one.
     fn next_lane_to_serve(&mut self, plugin_id: u64, now: Instant) -> Option<LaneId> {
         let plugin = self.plugins.get_mut(&plugin_id)?;
         if plugin.running >= plugin.max_concurrency {

@@ -24,7 +24,7 @@ use super::{
 
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const CACHED_STATEMENTS: usize = 64;
-/// This many writes are committed at once, so that the store works while their caller makes more.
+/// A commit starts as soon as this many writes wait, even if their caller is still making more.
 const FULL_BATCH: usize = 48;
 /// Each checkpoint syncs twice, and a longer log writes a busy page to the file less often. A log
 /// that has grown past 64 MiB is cut back to that size when SQLite next starts it over.
