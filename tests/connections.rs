@@ -1,6 +1,8 @@
 //! Tests of the connection to the broker: TLS, several URLs, wrong credentials, and a broker with
 //! limits of its own.
 
+use std::time::Duration;
+
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -98,6 +100,24 @@ async fn urls_are_tried_in_turn_and_each_refusal_is_named_without_the_password()
     // After a URL that never answers, the command goes on to the next URL.
     rig.configure(&format!("broker.urls = {:?}", [&bad_urls[2], &good_url]));
     rig.ok("topology apply");
+}
+
+/// A broker sends no heartbeats on a connection that has deliveries.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_has_nothing_but_deliveries_stays_open() {
+    let mut rig = Rig::new("").await;
+    let proxy = Proxy::to(&required_env("WHARFAGE_TEST_AMQP_URL")).await;
+    rig.env
+        .push(("AMQP_URL", format!("{}?heartbeat=3", proxy.url)));
+    let host = rig.start().await;
+
+    for _ in 0..100 {
+        rig.send([json!({})]).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+
+    host.wait_for("done", 100).await;
+    assert_eq!(host.events("consuming").len(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

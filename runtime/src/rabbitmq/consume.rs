@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::Fuse};
 use lapin::{
     Channel, Consumer,
     options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
@@ -18,8 +18,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{
     Broker, BrokerError, Lock,
     acks::Acks,
+    assembler::RawDelivery,
     connect::{Session, with_timeout},
     declare::read_depth,
+    inbox::Inbox,
     window::{Admission, PrefetchWindow},
     wire,
 };
@@ -33,7 +35,6 @@ pub struct Subscription {
     window: PrefetchWindow,
     /// The prefetch as of the latest log line, so that only changes are logged.
     logged_prefetch: u16,
-    last_tag: u64,
     shared: Arc<Shared>,
     /// The task that sends the acknowledgements.
     ack_writer: JoinHandle<lapin::Result<()>>,
@@ -46,11 +47,13 @@ pub struct Subscription {
 /// A prefetch is fixed for a consumer's life, so changing it takes a new consumer. The subscription
 /// cannot slow the broker by not reading the socket instead, because the broker would drop the
 /// connection after 30 s.
+///
+/// Deliveries arrive in the session's inbox. lapin's stream only says when the consumer has ended.
 enum ConsumerState {
     /// Deliveries arrive. A change of the prefetch leads to `Cancelling`.
-    Consuming(Consumer),
+    Consuming(Fuse<Consumer>),
     /// The consumer's last deliveries arrive. The end of its stream leads to `Starting`.
-    Cancelling(Consumer),
+    Cancelling(Fuse<Consumer>),
     /// A new consumer starts once the budget has room, which leads to `Consuming`.
     Starting(BoxFuture<'static, Result<Consumer, BrokerError>>),
 }
@@ -124,7 +127,8 @@ impl Subscription {
         requeue: Requeue,
     ) -> Result<Self, BrokerError> {
         let channel = with_timeout(session.connection.create_channel()).await?;
-        let state = ConsumerState::Consuming(consume(&channel, queue, prefetch).await?);
+        session.inbox.subscribe(channel.id());
+        let state = ConsumerState::Consuming(consume(&channel, queue, prefetch).await?.fuse());
         let acks = Acks::new(prefetch);
         let ended = CancellationToken::new();
         Ok(Self {
@@ -133,7 +137,6 @@ impl Subscription {
             state,
             window: PrefetchWindow::new(prefetch, budget),
             logged_prefetch: prefetch,
-            last_tag: 0,
             ack_writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
             end_guard: ended.clone().drop_guard(),
             shared: Arc::new(Shared {
@@ -156,6 +159,19 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
         FieldTable::default(),
     ))
     .await
+}
+
+/// Waits for a consumer's next delivery, and returns `None` once it has ended and has no more.
+async fn next_delivery(
+    inbox: &Inbox,
+    consumer: &mut Fuse<Consumer>,
+) -> lapin::Result<Option<RawDelivery>> {
+    tokio::select! {
+        biased;
+        delivery = inbox.next() => Ok(Some(delivery)),
+        // The last deliveries may have arrived together with the end.
+        end = consumer.next() => end.transpose().map(|_| inbox.try_next()),
+    }
 }
 
 /// Closes a channel without losing its last acknowledgements.
@@ -187,31 +203,32 @@ impl Subscription {
         loop {
             let arrival = match &mut self.state {
                 ConsumerState::Consuming(consumer) | ConsumerState::Cancelling(consumer) => {
+                    let next = next_delivery(&self.session.inbox, consumer);
                     match &self.shared.requeue {
-                        Requeue::Singly => consumer.next().await,
+                        Requeue::Singly => next.await?,
                         Requeue::Together(abandoned) => abandoned
-                            .run_until_cancelled(consumer.next())
+                            .run_until_cancelled(next)
                             .await
-                            .ok_or(BrokerError::Abandoned)?,
+                            .ok_or(BrokerError::Abandoned)??,
                     }
                 }
                 ConsumerState::Starting(starting) => {
-                    self.state = ConsumerState::Consuming(starting.await?);
+                    self.state = ConsumerState::Consuming(starting.await?.fuse());
                     continue;
                 }
             };
             match arrival {
                 Some(delivery) => {
                     let held_bytes = *self.shared.held_bytes.borrow();
-                    let (data, receipt) = self.receive(delivery?)?;
-                    let admission = self.window.admit(data.len(), held_bytes);
+                    let receipt = self.receive(&delivery);
+                    let admission = self.window.admit(delivery.envelope.len(), held_bytes);
                     if admission != Admission::Accept {
                         self.stop_consumer();
                     }
                     // A refused delivery goes back to the queue when its receipt is dropped.
                     if admission != Admission::Refuse {
                         return Ok(Delivery {
-                            message: wire::open_envelope(data.into()),
+                            message: wire::open_envelope(delivery.envelope.into()),
                             receipt,
                         });
                     }
@@ -227,31 +244,20 @@ impl Subscription {
         }
     }
 
-    /// Counts a delivery against the budget, and returns its data and its receipt.
-    fn receive(
-        &mut self,
-        delivery: lapin::message::Delivery,
-    ) -> Result<(Vec<u8>, Receipt), BrokerError> {
-        let tag = delivery.delivery_tag;
-        let bytes = delivery.data.len();
-        // lapin drops a delivery that arrives for a cancelled consumer. A later `multiple` ack
-        // would cover that delivery, so a gap in the tags must end the subscription.
-        if tag != self.last_tag + 1 {
-            return Err(BrokerError::Lost("a delivery went astray".to_owned()));
-        }
-        self.last_tag = tag;
-        self.session.inbox.take(bytes);
+    /// Counts a delivery against the budget, and returns its receipt.
+    fn receive(&self, delivery: &RawDelivery) -> Receipt {
+        let tag = delivery.tag;
+        let bytes = delivery.envelope.len();
         self.shared.acks.open(tag);
         self.shared.update_held_bytes(|held| held + bytes);
         let prefetch = self.window.prefetch.min(self.window.prefetch_for(bytes));
-        let receipt = Receipt {
+        Receipt {
             prefetch,
             tag,
             bytes: AtomicUsize::new(bytes),
             is_acked: false,
             shared: self.shared.clone(),
-        };
-        Ok((delivery.data, receipt))
+        }
     }
 
     /// Asks the broker to cancel the consumer. The consumer's stream ends when the broker has
@@ -259,13 +265,14 @@ impl Subscription {
     fn stop_consumer(&mut self) {
         if let ConsumerState::Consuming(consumer) = &self.state {
             let channel = self.shared.channel.clone();
+            let consumer = consumer.get_ref();
             let tag = consumer.tag();
             tokio::spawn(async move {
                 channel
                     .basic_cancel(tag, BasicCancelOptions::default())
                     .await
             });
-            self.state = ConsumerState::Cancelling(consumer.clone());
+            self.state = ConsumerState::Cancelling(consumer.clone().fuse());
         }
     }
 
@@ -316,9 +323,10 @@ impl Subscription {
         }
         self.stop_consumer();
         while let ConsumerState::Cancelling(consumer) = &mut self.state
-            && let Some(Ok(delivery)) = consumer.next().await
-            && self.receive(delivery).is_ok()
-        {}
+            && let Ok(Some(delivery)) = next_delivery(&self.session.inbox, consumer).await
+        {
+            drop(self.receive(&delivery));
+        }
     }
 
     /// Sends the acknowledgements that are due, and closes the connection. The broker requeues

@@ -20,14 +20,17 @@ use super::{wire, wire::Cursor};
 use crate::model::headers;
 
 // These are the types of frame, and the byte that ends every frame.
-const METHOD: u8 = 1;
-const HEADER: u8 = 2;
-const BODY: u8 = 3;
+pub const METHOD: u8 = 1;
+pub const HEADER: u8 = 2;
+pub const BODY: u8 = 3;
 const HEARTBEAT: u8 = 8;
 const FRAME_END: u8 = 0xce;
 
+/// A whole heartbeat frame, which has no channel and no payload.
+pub const HEARTBEAT_FRAME: [u8; 8] = [HEARTBEAT, 0, 0, 0, 0, 0, 0, FRAME_END];
+
 // A method frame starts with the ids of its class and its method. These are of the class `basic`.
-const DELIVER: [u8; 4] = [0, 60, 0, 60];
+pub const DELIVER: [u8; 4] = [0, 60, 0, 60];
 const GET_OK: [u8; 4] = [0, 60, 0, 71];
 const RETURN: [u8; 4] = [0, 60, 0, 50];
 
@@ -40,9 +43,9 @@ pub type ReturnedStamps = Arc<Mutex<HashSet<i64>>>;
 
 /// One AMQP frame, borrowed from the bytes that the broker sent.
 pub struct Frame<'a> {
-    kind: u8,
-    channel: u16,
-    payload: &'a [u8],
+    pub kind: u8,
+    pub channel: u16,
+    pub payload: &'a [u8],
     /// The payload with the frame's header and its end byte.
     pub whole: &'a [u8],
 }
@@ -68,8 +71,13 @@ impl<'a> Frame<'a> {
         }))
     }
 
+    /// Whether the frame is part of a delivery, provided that its channel only consumes.
+    pub fn is_of_delivery(&self) -> bool {
+        self.kind != METHOD || self.payload.starts_with(&DELIVER)
+    }
+
     /// Returns the body's size and the encoded properties, if this is a content header frame.
-    fn content_header(&self) -> Option<(u64, &'a [u8])> {
+    pub fn content_header(&self) -> Option<(u64, &'a [u8])> {
         if self.kind != HEADER {
             return None;
         }
@@ -77,6 +85,14 @@ impl<'a> Frame<'a> {
         let mut cursor = Cursor(self.payload.get(4..)?);
         let body_size = u64::from_be_bytes(cursor.array()?);
         Some((body_size, cursor.0))
+    }
+
+    /// Returns the length of a delivery's envelope with its body, if this is its header frame.
+    pub fn envelope_size(&self, address: &[u8]) -> Option<usize> {
+        let (size, properties) = self.content_header()?;
+        usize::try_from(size)
+            .ok()?
+            .checked_add(address.len() + 4 + properties.len())
     }
 }
 
@@ -111,13 +127,10 @@ impl Filter {
     /// Returns the length that a delivery's body will have in its envelope, if this frame is a
     /// delivery's header.
     pub fn announced_size(&self, frame: &Frame) -> Option<usize> {
-        let (size, properties) = frame.content_header()?;
         let ChannelState::Delivery(address) = self.channels.get(&frame.channel)? else {
             return None;
         };
-        usize::try_from(size)
-            .ok()?
-            .checked_add(address.len() + 4 + properties.len())
+        frame.envelope_size(address)
     }
 
     /// Appends to `out` what lapin should read in place of `frame`. With `discard_body`, a delivery
@@ -128,12 +141,7 @@ impl Filter {
         discard_body: bool,
         out: &mut Vec<u8>,
     ) -> io::Result<()> {
-        self.rewrite(frame, discard_body, out).ok_or_else(|| {
-            io::Error::new(
-                io::ErrorKind::InvalidData,
-                "the broker sent a malformed frame",
-            )
-        })
+        self.rewrite(frame, discard_body, out).ok_or_else(malformed)
     }
 
     /// Returns `None` if the frame is malformed.
@@ -174,8 +182,8 @@ impl Filter {
                     channel,
                     &[class_and_weight, &body_size, &no_properties],
                 );
-                let properties_size = (properties.len() as u32).to_be_bytes();
-                let envelope = [&address[..], &properties_size[..], properties].concat();
+                let mut envelope = Vec::new();
+                begin_envelope(&mut envelope, &address, properties);
                 for chunk in envelope.chunks(MAX_BODY_CHUNK) {
                     put_frame(out, BODY, channel, &[chunk]);
                 }
@@ -203,8 +211,22 @@ impl Filter {
     }
 }
 
+pub fn malformed() -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        "the broker sent a malformed frame",
+    )
+}
+
+/// Appends the part of an envelope that comes before the body.
+pub fn begin_envelope(out: &mut Vec<u8>, address: &[u8], properties: &[u8]) {
+    out.put_slice(address);
+    out.put_u32(properties.len() as u32);
+    out.put_slice(properties);
+}
+
 /// Appends a frame whose payload is `parts`, joined together.
-fn put_frame(out: &mut Vec<u8>, kind: u8, channel: u16, parts: &[&[u8]]) {
+pub fn put_frame(out: &mut Vec<u8>, kind: u8, channel: u16, parts: &[&[u8]]) {
     out.put_u8(kind);
     out.put_u16(channel);
     out.put_u32(parts.iter().map(|part| part.len() as u32).sum());

@@ -7,6 +7,7 @@
 mod acks;
 mod adopt;
 mod applied;
+mod assembler;
 mod connect;
 mod consume;
 mod declare;

@@ -1,5 +1,5 @@
-//! The socket as lapin sees it. [`super::frames`] filters what is read, and reading pauses while
-//! the [`Inbox`] is full.
+//! The socket as lapin sees it. A subscription's deliveries are taken out and put in the [`Inbox`],
+//! and [`super::frames`] filters the other frames. Reading pauses while the inbox is full.
 
 use std::{
     io,
@@ -17,7 +17,8 @@ use lapin::AsyncTcpStream;
 use tokio::{sync::oneshot, time::Sleep};
 
 use super::{
-    frames::{Filter, Frame},
+    assembler::{Assembler, RawDelivery},
+    frames::{Filter, Frame, HEARTBEAT_FRAME},
     inbox::Inbox,
 };
 
@@ -29,6 +30,9 @@ type Socket = AsyncTcpStream<<Tokio as Reactor>::TcpStream>;
 pub struct FilteredStream {
     socket: Socket,
     filter: Filter,
+    assembler: Assembler,
+    /// Deliveries go to the inbox in batches, so that their consumer is woken once for each.
+    assembled: Vec<RawDelivery>,
     inbox: Arc<Inbox>,
     /// Fires when the connection's owner is dropped, and makes the next read fail. Otherwise lapin
     /// would wait for a dead peer to confirm the close.
@@ -51,6 +55,8 @@ impl FilteredStream {
         Self {
             socket,
             filter,
+            assembler: Assembler::default(),
+            assembled: Vec::new(),
             inbox,
             disconnect: disconnect.fuse(),
             read_buffer: vec![0; READ_SIZE],
@@ -60,17 +66,29 @@ impl FilteredStream {
         }
     }
 
-    /// Moves whole frames from the input to the output. It is pending if the inbox is full.
+    /// Takes whole frames from the input. It is pending if the inbox is full.
     fn poll_filter(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while let Some(frame) = Frame::first(&self.input)? {
-            if let Some(bytes) = self.filter.announced_size(&frame)
-                && !self.inbox.try_put(bytes, cx.waker())
-            {
+            let is_for_inbox = self.inbox.is_subscribed_to(frame.channel) && frame.is_of_delivery();
+            let announced_size = if is_for_inbox {
+                self.assembler.announced_size(&frame)
+            } else {
+                self.filter.announced_size(&frame)
+            };
+            if announced_size.is_some_and(|bytes| !self.inbox.try_put(bytes, cx.waker())) {
                 return Poll::Pending;
             }
-            let discard_body = self.inbox.is_abandoned();
-            self.filter
-                .process(&frame, discard_body, &mut self.output)?;
+            let discard = self.inbox.is_abandoned();
+            if is_for_inbox {
+                self.assembled.extend(self.assembler.push(&frame, discard)?);
+                // A broker that is sending deliveries sends no heartbeats, and lapin closes a
+                // connection from which it reads nothing.
+                if self.output.is_empty() {
+                    self.output.extend(HEARTBEAT_FRAME);
+                }
+            } else {
+                self.filter.process(&frame, discard, &mut self.output)?;
+            }
             let length = frame.whole.len();
             self.input.advance(length);
         }
@@ -92,6 +110,7 @@ impl AsyncRead for FilteredStream {
             this.output.clear();
             this.output_position = 0;
             let filtered = this.poll_filter(cx)?;
+            this.inbox.deliver(&mut this.assembled);
             if this.output.is_empty() {
                 ready!(filtered);
                 match ready!(Pin::new(&mut this.socket).poll_read(cx, &mut this.read_buffer))? {
