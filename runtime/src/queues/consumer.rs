@@ -95,7 +95,7 @@ impl Consumer {
                     let began = Instant::now();
                     let receiving = self.receive(&mut attachment, tasks);
                     let ended = self.stop.run_until_cancelled(receiving).await;
-                    tasks.spawn_inline_tasks();
+                    tasks.start_batch();
                     let Some(error) = ended else {
                         return Some(attachment);
                     };
@@ -170,7 +170,7 @@ impl Consumer {
                     }
                 }
             };
-            let delivery = match tasks.run_until(pin!(next_delivery)).await {
+            let delivery = match tasks.start_while_awaiting(pin!(next_delivery)).await {
                 Ok(delivery) => delivery,
                 Err(error) => return error,
             };
@@ -179,9 +179,10 @@ impl Consumer {
             // Pinning the large future here keeps each wrapper from copying it.
             let accepting = pin!(self.accept(delivery, ordering));
             let accepting = self.worker.panics.catch(&self.task_name, accepting);
-            if let Some(Some(accepted)) = tasks.poll_beside(accepting).await {
+            if let Some(Some(accepted)) = tasks.start_while_awaiting(accepting).await {
                 tasks.add(accepted.process());
             }
+            tasks.run_full_batch().await;
         }
     }
 

@@ -1,103 +1,82 @@
 //! Where one queue's tasks run.
 //!
-//! Handing a task to another core costs more than a quick handler does, so quick tasks are polled
-//! inline, by the consumer itself. While tasks are using more CPU time than that, each one is
-//! spawned instead, so that they use all the cores.
+//! Handing a task to another core costs more than a quick handler does. So the consumer collects
+//! tasks in a batch, and then leaves its thread to that batch. If another thread is idle, the
+//! consumer carries on there. It thus accepts quick tasks only as fast as they run, and they seldom
+//! have to wait for a slot.
+//!
+//! A task that has to wait, or that the batch has no time for, is spawned by itself. Slow tasks
+//! therefore use all the cores.
 
 use std::{
     future::poll_fn,
     pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering::Relaxed},
-    },
     task::Poll,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::task::coop::unconstrained;
 use tokio_util::task::TaskTracker;
 
-/// The CPU time that a quick task may take.
-const ALLOWANCE_US: u32 = 40;
-/// Tasks are spawned while they have lately gone over their allowance by this much in total.
-const MAX_INLINE_DEBT_US: u32 = 8000;
-/// One poll counts for at most this long, because the system may have run something else during it.
-const MAX_POLL_US: u32 = 2000;
-/// After this many deliveries the consumer yields its thread, for example to the writer of acks.
-const DELIVERIES_PER_YIELD: u32 = 32;
+/// A plugin has 64 slots by default, which is enough for two batches at once.
+const FULL_BATCH: usize = 32;
+/// Once a batch has run for this long, it spawns the rest of its tasks.
+const MAX_BATCH_TIME: Duration = Duration::from_millis(5);
 
 /// The tasks of one queue that have not finished.
 #[derive(Default)]
 pub struct TaskSet {
-    inline: FuturesUnordered<BoxFuture<'static, ()>>,
+    /// The tasks that have been added, and have not started.
+    batch: Vec<BoxFuture<'static, ()>>,
     spawned: TaskTracker,
-    /// How far tasks have lately gone over their allowance. Each new task pays some of it off.
-    cpu_debt_us: Arc<AtomicU32>,
-    deliveries_since_yield: u32,
 }
 
 impl TaskSet {
-    pub fn add(&mut self, mut task: impl Future<Output = ()> + Send + Unpin + 'static) {
-        let cpu_debt_us = self.cpu_debt_us.clone();
-        let debt_us = cpu_debt_us.load(Relaxed);
-        let paid_down = debt_us.saturating_sub(ALLOWANCE_US / 2);
-        cpu_debt_us.store(paid_down.min(2 * MAX_INLINE_DEBT_US), Relaxed);
-
-        let mut allowance_us = ALLOWANCE_US;
-        let timed_task = poll_fn(move |cx| {
-            let began = Instant::now();
-            let polled = task.poll_unpin(cx);
-            let took_us = began.elapsed().as_micros().min(MAX_POLL_US.into()) as u32;
-            if took_us > allowance_us {
-                cpu_debt_us.fetch_add(took_us - allowance_us, Relaxed);
-            }
-            allowance_us = allowance_us.saturating_sub(took_us);
-            polled
-        });
-        if debt_us < MAX_INLINE_DEBT_US {
-            // Inline tasks would share the consumer's budget of polls. Once that ran out, most of
-            // them would be polled in vain.
-            let unconstrained = tokio::task::coop::unconstrained(timed_task);
-            self.inline.push(Box::pin(unconstrained));
-        } else {
-            self.spawned.spawn(timed_task);
-        }
+    /// Adds a task. It starts when its batch is full, or when the consumer has to wait.
+    pub fn add(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.batch.push(Box::pin(task));
     }
 
-    /// Polls the inline tasks until the next delivery has come.
-    pub async fn run_until<T>(&mut self, next_delivery: impl Future<Output = T>) -> T {
-        self.deliveries_since_yield += 1;
-        if self.deliveries_since_yield == DELIVERIES_PER_YIELD {
-            self.deliveries_since_yield = 0;
+    /// Lets the batch run if it is full. The consumer calls this after it has added a task.
+    pub async fn run_full_batch(&mut self) {
+        if self.batch.len() >= FULL_BATCH {
+            self.start_batch();
+            yield_to_any_thread().await;
+            // This lets the thread look at the sockets and the timers, and run the spawned tasks.
             tokio::task::yield_now().await;
         }
-        // The tasks go first, so that a quick one is over before the next delivery is read.
-        let mut next_delivery = pin!(next_delivery);
-        poll_fn(|cx| {
-            while let Poll::Ready(Some(())) = self.inline.poll_next_unpin(cx) {}
-            next_delivery.as_mut().poll(cx)
-        })
-        .await
     }
 
-    /// Awaits `work`, and keeps the inline tasks going for as long as it is pending.
-    pub async fn poll_beside<T>(&mut self, work: impl Future<Output = T>) -> T {
+    /// Awaits `work`, and starts the batch if that means waiting.
+    pub async fn start_while_awaiting<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {
             let polled = work.as_mut().poll(cx);
             if polled.is_pending() {
-                while let Poll::Ready(Some(())) = self.inline.poll_next_unpin(cx) {}
+                self.start_batch();
             }
             polled
         })
         .await
     }
 
-    /// Lets the inline tasks go on without the consumer.
-    pub fn spawn_inline_tasks(&mut self) {
-        let inline = std::mem::take(&mut self.inline);
-        self.spawned.spawn(inline.collect::<()>());
+    /// tokio runs the batch on this thread, as soon as the consumer yields.
+    pub fn start_batch(&mut self) {
+        if self.batch.is_empty() {
+            return;
+        }
+        let batch = std::mem::take(&mut self.batch);
+        let spawned = self.spawned.clone();
+        // The tasks would share one budget of polls, and once that ran out none could finish.
+        self.spawned.spawn(unconstrained(async move {
+            let began = Instant::now();
+            for mut task in batch {
+                if began.elapsed() > MAX_BATCH_TIME || (&mut task).now_or_never().is_none() {
+                    spawned.spawn(task);
+                }
+            }
+        }));
     }
 
     pub fn spawned_count(&self) -> usize {
@@ -106,8 +85,89 @@ impl TaskSet {
 
     /// Waits until every task has finished.
     pub async fn finished(&mut self) {
-        self.spawn_inline_tasks();
+        self.start_batch();
         self.spawned.close();
         self.spawned.wait().await;
+    }
+}
+
+/// Yields so that an idle thread can take over the calling task. After tokio's `yield_now`, the
+/// task would wait for its own thread.
+async fn yield_to_any_thread() {
+    let mut has_yielded = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        future::{pending, ready},
+        sync::{
+            Arc,
+            atomic::{AtomicUsize, Ordering::Relaxed},
+        },
+    };
+
+    use tokio::{sync::oneshot, task::id};
+
+    use super::*;
+
+    /// A task has its slot from the moment it is added. If consumers ran ahead of their tasks, many
+    /// busy queues would use up a plugin's slots, and every task would have to wait for one.
+    #[tokio::test]
+    async fn a_consumer_with_a_backlog_is_never_more_than_a_batch_ahead_of_its_tasks() {
+        let unstarted = Arc::new(AtomicUsize::new(0));
+        let consume = async move {
+            let mut tasks = TaskSet::default();
+            let mut most_unstarted = 0;
+            for _ in 0..10 * FULL_BATCH {
+                tasks.start_while_awaiting(ready(())).await;
+                most_unstarted = most_unstarted.max(unstarted.fetch_add(1, Relaxed) + 1);
+                let unstarted = unstarted.clone();
+                tasks.add(async move {
+                    unstarted.fetch_sub(1, Relaxed);
+                });
+                tasks.run_full_batch().await;
+            }
+            most_unstarted
+        };
+
+        assert_eq!(tokio::spawn(consume).await.unwrap(), FULL_BATCH);
+    }
+
+    #[tokio::test]
+    async fn a_task_starts_when_its_consumer_waits_and_does_not_wait_for_the_one_before() {
+        let mut tasks = TaskSet::default();
+        let (sender, receiver) = oneshot::channel();
+        tasks.add(pending());
+        tasks.add(async move { sender.send(()).unwrap() });
+
+        assert!(tasks.start_while_awaiting(receiver).await.is_ok());
+        assert_eq!(tasks.spawned_count(), 1);
+    }
+
+    #[tokio::test]
+    async fn the_tasks_behind_a_slow_one_are_spawned_and_are_waited_for() {
+        let mut tasks = TaskSet::default();
+        let ran_in = Arc::new(parking_lot::Mutex::new(Vec::new()));
+        for time in [2 * MAX_BATCH_TIME, Duration::ZERO, Duration::ZERO] {
+            let ran_in = ran_in.clone();
+            tasks.add(async move {
+                std::thread::sleep(time);
+                ran_in.lock().push(id());
+            });
+        }
+
+        tasks.finished().await;
+
+        let distinct: std::collections::HashSet<_> = ran_in.lock().drain(..).collect();
+        assert_eq!(distinct.len(), 3);
     }
 }
