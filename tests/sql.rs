@@ -391,3 +391,30 @@ async fn postgres_takes_a_dump_and_a_changed_table_and_refuses_a_migrations_own_
     wait_until_health_says(&host, "take out its BEGIN and COMMIT").await;
     assert_eq!(database.rows("SELECT n FROM a").await, ["1"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_postgres_connection_is_reset_between_runs_and_replaced_if_it_dies_while_idle() {
+    let (rig, database) = rig_with_database(Engine::Postgres, "databases.db.connections = 1").await;
+    let host = rig.start().await;
+    let look = query(
+        "SELECT pg_backend_pid(), current_setting('transaction_isolation'), \
+         (SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid())",
+    );
+    let leave_traces = query(
+        "SELECT set_config('default_transaction_isolation', 'serializable', false), \
+         pg_advisory_lock(7)",
+    );
+
+    let first = rig.call_capabilities(json!([look, leave_traces])).await;
+    host.wait_for("done", 1).await;
+    let second = rig.call_capabilities(json!([look])).await;
+    host.wait_for("done", 2).await;
+    assert_eq!(second[0], first[0]);
+
+    let process = &first[0][0][0];
+    let end = format!("SELECT pg_terminate_backend({process}, 10000)");
+    assert_eq!(database.rows(&end).await, ["t"]);
+    let third = rig.call_capabilities(json!([look])).await;
+    assert_ne!(third[0][0][0], *process);
+    assert!(host.events("retrying").is_empty());
+}

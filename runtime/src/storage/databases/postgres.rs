@@ -1,4 +1,4 @@
-//! A PostgreSQL database that plugins are granted. Its pool resets each connection between runs.
+//! A PostgreSQL database that plugins are granted. Each connection is reset between runs.
 //!
 //! A prepared statement never outlives its transaction, so that a pooler in transaction mode works.
 
@@ -57,6 +57,9 @@ pub struct Transaction {
     /// Whether the last statement succeeded, so that the next one needs a new savepoint. That is
     /// left until then, because a commit needs none.
     is_savepoint_stale: bool,
+    /// The latest statement. Dropping it sends a request to close it, which is put off so that it
+    /// shares a write with the next request.
+    prepared: Option<tokio_postgres::Statement>,
     /// The id of the server process that runs the transaction.
     process: String,
     watch: Arc<PoolerWatch>,
@@ -66,7 +69,7 @@ pub struct Transaction {
 
 impl Postgres {
     pub fn new(url: &PostgresUrl, files: &TlsFiles, connections: usize) -> Result<Self, String> {
-        let (pool, tls) = pool(url, files, connections, RecyclingMethod::Clean)?;
+        let (pool, tls) = pool(url, files, connections, RecyclingMethod::Fast)?;
         Ok(Self {
             pool,
             tls,
@@ -157,27 +160,48 @@ impl Postgres {
                 client: Some(client),
                 is_busy: true,
                 is_savepoint_stale: false,
+                prepared: None,
                 process: String::new(),
                 watch: self.watch.clone(),
                 tls: self.tls.clone(),
                 permit,
             };
             let client = transaction.client()?;
-            let replies = client
-                .simple_query(&format!("{begin}; SELECT pg_backend_pid()"))
-                .await?;
-            let process = replies.iter().find_map(|reply| match reply {
-                SimpleQueryMessage::Row(row) => row.get(0),
-                _ => None,
-            });
-            let is_usable = self.watch.is_usable(client, process.unwrap_or_default());
-            transaction.process = process.unwrap_or_default().to_owned();
-            transaction.is_busy = false;
-            if is_usable {
-                return Ok(transaction);
+            if let Some(process) = self.begin_on(client, begin).await? {
+                let is_usable = self.watch.is_usable(client, &process);
+                transaction.process = process;
+                transaction.is_busy = false;
+                if is_usable {
+                    return Ok(transaction);
+                }
             }
             permit = transaction.permit.take();
         }
+    }
+
+    /// Runs the script `begin`, and returns the id of the server process.
+    ///
+    /// A connection that has been used before is reset in the same exchange. If that fails, the
+    /// connection has probably died while it was idle, and this returns `None`.
+    async fn begin_on(&self, client: &Object, begin: &str) -> Result<Option<String>, SqlError> {
+        let begin = format!("{begin}; SELECT pg_backend_pid()");
+        let replies = if Object::metrics(client).recycle_count == 0 {
+            client.simple_query(&begin).await?
+        } else {
+            // The reset is committed first, so that no earlier run's default applies to `begin`.
+            let reset = RecyclingMethod::Clean.query().unwrap_or_default();
+            let script = format!("BEGIN; {reset} COMMIT; {begin}");
+            let limit = self.pool.timeouts().recycle.unwrap_or(CLEANUP_TIMEOUT);
+            match tokio::time::timeout(limit, client.simple_query(&script)).await {
+                Ok(Ok(replies)) => replies,
+                _ => return Ok(None),
+            }
+        };
+        let process = replies.iter().rev().find_map(|reply| match reply {
+            SimpleQueryMessage::Row(row) => row.get(0),
+            _ => None,
+        });
+        Ok(Some(process.unwrap_or_default().to_owned()))
     }
 }
 
@@ -263,12 +287,14 @@ impl Transaction {
             .rows_affected()
             .filter(|_| !statement.only_reads())
             .unwrap_or(0);
+        self.prepared = Some(prepared);
         Ok(answer)
     }
 
     /// Returns the connection, and notes that the server may now be working.
     fn client(&mut self) -> Result<&Object, SqlError> {
         self.is_busy = true;
+        self.prepared = None;
         self.client
             .as_ref()
             .ok_or_else(|| SqlError::new(SqlErrorKind::Other, "the transaction is over"))
@@ -277,6 +303,7 @@ impl Transaction {
 
 impl Drop for Transaction {
     fn drop(&mut self) {
+        self.prepared = None;
         let Some(client) = self.client.take() else {
             return;
         };
