@@ -12,6 +12,7 @@ mod postgres_readers;
 mod rows;
 mod schema;
 pub(super) mod sqlite;
+mod sqlite_checkpoints;
 mod sqlite_readers;
 mod statement;
 
@@ -169,8 +170,10 @@ impl Db {
     /// Copies SQLite's write-ahead log into the database's own file. A failure loses nothing,
     /// because the log is read when the file is next opened.
     pub async fn checkpoint(&self) {
-        if self.is_sqlite() && !self.health.is_down() {
-            let _ = self.query(sql!("PRAGMA wal_checkpoint(PASSIVE)")).await;
+        if let Engine::Sqlite(db) = &self.engine
+            && !self.health.is_down()
+        {
+            let _ = self.health.guard(db.checkpoint()).await;
         }
     }
 

@@ -19,6 +19,7 @@ use super::{
     AnyError, Cell, DbError, Param, Rows, Schema, Statement,
     schema::{CREATE_VERSION_TABLE, SELECT_VERSION},
     sql,
+    sqlite_checkpoints::{CHECKPOINT, Checkpoints},
     sqlite_readers::Readers,
 };
 
@@ -38,6 +39,7 @@ pub struct Sqlite {
     path: Arc<PathBuf>,
     schema: Arc<Schema>,
     pub(super) readers: Arc<Readers>,
+    checkpoints: Arc<Checkpoints>,
     /// The main connection. It is `None` before its first use, and after a failure.
     main: Arc<Mutex<Option<OpenFile>>>,
     pending: Arc<parking_lot::Mutex<Batch>>,
@@ -70,6 +72,7 @@ impl Sqlite {
     pub(super) fn new(path: PathBuf, schema: Arc<Schema>) -> Self {
         Self {
             readers: Arc::new(Readers::new(path.clone())),
+            checkpoints: Arc::default(),
             path: Arc::new(path),
             schema,
             main: Arc::default(),
@@ -90,9 +93,15 @@ impl Sqlite {
         // would make the log grow without end, so a long log makes them pause for a checkpoint.
         if self.readers.is_log_too_long().await {
             let _paused = self.readers.pause().await?;
-            self.query(sql!("PRAGMA wal_checkpoint(PASSIVE)")).await?;
+            self.query(sql!(CHECKPOINT)).await?;
         }
         self.readers.query(statement).await
+    }
+
+    /// Copies the write-ahead log into the file, as far as the running reads allow.
+    pub async fn checkpoint(&self) -> Result<Rows, DbError> {
+        let _paused = self.checkpoints.pause().await;
+        self.query(sql!(CHECKPOINT)).await
     }
 
     pub async fn execute(&self, statements: Vec<Statement>) -> Result<u64, DbError> {
@@ -140,6 +149,8 @@ impl Sqlite {
             .use_main(&mut slot, |connection| commit(connection, &writes))
             .map_err(|error| db_error(&self.path, error));
         drop(slot);
+        let statements = writes.iter().map(Vec::len).sum();
+        self.checkpoints.count(statements, &self.readers);
         for (index, reply) in replies.into_iter().enumerate() {
             let result = match &committed {
                 Ok(changed) => Ok(changed[index]),

@@ -179,3 +179,27 @@ async fn reads_move_to_a_new_file_when_the_old_one_is_deleted() {
     reads.drop_all().await;
     assert_eq!(count_listed_trackers(&store).await, 1);
 }
+
+#[tokio::test]
+async fn a_read_connection_copies_the_log_into_the_file_before_the_main_connection_has_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    let store = Store::new(&DatabaseUrl::Sqlite(path.clone())).unwrap();
+    store.check().await.unwrap();
+    store.checkpoint().await;
+    let file_size = || path.metadata().unwrap().len();
+    let size_before = file_size();
+
+    // These fill far fewer pages than make the main connection start a checkpoint.
+    let trackers: Vec<_> = (0..5000).map(|n| tracker(&n.to_string(), 0)).collect();
+    store.import_trackers(&trackers, 0).await.unwrap();
+
+    let wait = async {
+        while file_size() == size_before {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    // The timeout only turns a hang into a failure.
+    let waited = tokio::time::timeout(Duration::from_secs(120), wait).await;
+    assert!(waited.is_ok());
+}
