@@ -10,7 +10,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     hash::{DefaultHasher, Hash, Hasher},
-    io::{BufRead, BufReader, Read, Write},
+    io::{Read, Write},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
@@ -20,12 +20,13 @@ use std::{
 use sha2::{Digest, Sha256};
 use wasmtime::{Engine, component::Component, ensure};
 
+use super::wasm_file::hash_in_parts;
+
 /// When the files that no process is using take more than this, the oldest of them are deleted.
 const MAX_UNUSED_BYTES: u64 = 1 << 30;
 /// This is part of each file's name, so that a host never reads a file of another layout.
 const LAYOUT: u32 = 3;
 const CHECKSUM_BYTES: u64 = 32;
-const READ_BUFFER_BYTES: usize = 64 << 10;
 
 /// Code that has been loaded from the cache.
 pub struct Cached {
@@ -162,19 +163,8 @@ fn file_name(engine: &Engine, digest: &str) -> String {
     format!("{digest}-{:016x}", hasher.finish())
 }
 
-/// Reads `code` in small parts, so that checking a file does not take its size in memory.
 fn checksum(name: &str, code: impl Read) -> std::io::Result<[u8; 32]> {
-    let mut hash = Sha256::new().chain_update(name);
-    let mut code = BufReader::with_capacity(READ_BUFFER_BYTES, code);
-    loop {
-        let part = code.fill_buf()?;
-        if part.is_empty() {
-            return Ok(hash.finalize().into());
-        }
-        hash.update(part);
-        let length = part.len();
-        code.consume(length);
-    }
+    hash_in_parts(Sha256::new().chain_update(name), code)
 }
 
 #[expect(

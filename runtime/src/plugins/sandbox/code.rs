@@ -1,17 +1,16 @@
 //! One version of one plugin: its compiled code, and what its instances share.
 
-use std::{io::Read, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use tokio::sync::Semaphore;
 
 use super::{
     Compiled, Export, Sandbox,
-    compiled::Wasm,
     cpu::CpuScheduler,
     idle::{CodeId, IdleInstances},
     memory_pool::MemoryPool,
+    wasm_file::{self, Fingerprint},
 };
-use crate::model::text;
 
 /// One version of a plugin, ready to be instantiated. Two plugins can share their compiled code,
 /// but never their instances or their turns on the cores.
@@ -32,17 +31,7 @@ pub struct Code {
 impl Code {
     /// Reads a plugin's file, and refuses it if it has more than `limit` bytes.
     pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
-        let mut bytes = Vec::new();
-        let size = std::fs::File::open(path)
-            .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| error.to_string())?;
-        if size > limit {
-            return Err(format!(
-                "the file is over {} (limits.plugin_file)",
-                text::size(limit)
-            ));
-        }
-        Ok(bytes)
+        wasm_file::read(path, limit)
     }
 
     /// Compiles a component or a plain module, and then does what [`Self::new`] does. This blocks.
@@ -52,7 +41,7 @@ impl Code {
         concurrency: u32,
         previous: Option<&Arc<Self>>,
     ) -> Result<Arc<Self>, String> {
-        let compiled = sandbox.compile(&Wasm::new(bytes, None)?)?;
+        let compiled = sandbox.compile(bytes, None)?;
         sandbox.prune_cache();
         Ok(Self::new(sandbox, compiled, concurrency, previous))
     }
@@ -64,7 +53,7 @@ impl Code {
         bytes: &[u8],
         previous: &Arc<Self>,
     ) -> Option<Arc<Self>> {
-        let compiled = sandbox.find(&Wasm::new(bytes, None).ok()?).ok()??;
+        let compiled = sandbox.find(&Fingerprint::of(bytes)).ok()??;
         Some(Self::new(
             sandbox,
             compiled,

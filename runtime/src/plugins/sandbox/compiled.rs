@@ -5,12 +5,12 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use sha2::{Digest, Sha256};
 use wasmtime::component::{Component, InstancePre, Linker, types::ComponentItem};
 
 use super::{
     Sandbox, engine,
     state::State,
+    wasm_file::Fingerprint,
     wit::{classifier, handler},
 };
 use crate::plugins::capabilities;
@@ -42,26 +42,9 @@ pub struct Compiled {
     _cache_file: Option<File>,
 }
 
-/// The bytes of a plugin's file, with their digest.
-pub struct Wasm<'a> {
-    bytes: &'a [u8],
-    digest: String,
-}
-
-impl<'a> Wasm<'a> {
-    /// If `pinned` is given, the bytes must have that SHA-256 digest.
-    pub fn new(bytes: &'a [u8], pinned: Option<&str>) -> Result<Self, String> {
-        let digest = hex::encode(Sha256::digest(bytes));
-        if let Some(pinned) = pinned.filter(|pinned| *pinned != digest) {
-            return Err(format!("its sha256 is {digest}, not the pinned {pinned}"));
-        }
-        Ok(Self { bytes, digest })
-    }
-}
-
 impl Sandbox {
     /// Returns the file's code if it is in memory or in the cache. This never compiles.
-    pub(super) fn find(&self, wasm: &Wasm) -> Result<Option<Arc<Compiled>>, String> {
+    pub(super) fn find(&self, wasm: &Fingerprint) -> Result<Option<Arc<Compiled>>, String> {
         if let Some(loaded) = self
             .loaded
             .lock()
@@ -86,12 +69,19 @@ impl Sandbox {
     }
 
     /// Returns the file's code, and compiles it if that has not been done. This blocks.
-    pub(super) fn compile(&self, wasm: &Wasm) -> Result<Arc<Compiled>, String> {
+    /// If `pinned` is given, the bytes must have that SHA-256 digest.
+    pub(super) fn compile(
+        &self,
+        bytes: &[u8],
+        pinned: Option<&str>,
+    ) -> Result<Arc<Compiled>, String> {
+        let wasm = &Fingerprint::of(bytes);
+        wasm.check_pin(pinned)?;
         if let Some(found) = self.find(wasm)? {
             return Ok(found);
         }
         let engine = engine::shared()?;
-        let component = engine::compile(engine, wasm.bytes)?;
+        let component = engine::compile(engine, bytes)?;
         // The compiler's own copy is all resident, so the cache's copy takes its place.
         let cached = self.cache.as_ref().and_then(|cache| {
             cache.save(engine, &wasm.digest, &component);
@@ -114,7 +104,11 @@ impl Sandbox {
 }
 
 impl Compiled {
-    fn link(wasm: &Wasm, component: &Component, cache_file: Option<File>) -> Result<Self, String> {
+    fn link(
+        wasm: &Fingerprint,
+        component: &Component,
+        cache_file: Option<File>,
+    ) -> Result<Self, String> {
         static LINKER: LazyLock<Result<Linker<State>, String>> = LazyLock::new(|| {
             let mut linker = Linker::new(engine::shared()?);
             capabilities::link(&mut linker)
@@ -132,7 +126,7 @@ impl Compiled {
         Ok(Self {
             has_first_contract,
             digest: wasm.digest.clone(),
-            size: wasm.bytes.len(),
+            size: wasm.size,
             was_cached: false,
             handler: handler::GuestIndices::new(&instance_pre).ok(),
             classifier: classifier::GuestIndices::new(&instance_pre).ok(),

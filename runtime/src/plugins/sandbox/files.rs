@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Code, Compiled, Sandbox, compiled::Wasm};
+use super::{Code, Compiled, Sandbox, wasm_file::Fingerprint};
 use crate::file_stamp::FileStamp;
 
 /// With two, a small plugin need not wait for one large plugin.
@@ -95,16 +95,21 @@ impl Sandbox {
     }
 
     fn read_and_load(&self, file: &PluginFile, may_compile: bool) -> Loaded {
-        let bytes = Code::read(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
-        let wasm = Wasm::new(&bytes, file.pinned.as_deref()).map_err(FileError::Invalid)?;
-        if may_compile {
-            let compiled = catch_unwind(AssertUnwindSafe(|| self.compile(&wasm)));
-            let crashed = |_| Err("the compiler crashed on it".to_owned());
-            return compiled.unwrap_or_else(crashed).map_err(FileError::Invalid);
+        let pinned = file.pinned.as_deref();
+        let fingerprint =
+            Fingerprint::of_file(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
+        fingerprint.check_pin(pinned).map_err(FileError::Invalid)?;
+        if let Some(found) = self.find(&fingerprint).map_err(FileError::Invalid)? {
+            return Ok(found);
         }
-        self.find(&wasm)
-            .map_err(FileError::Invalid)?
-            .ok_or(FileError::Compiling)
+        if !may_compile {
+            return Err(FileError::Compiling);
+        }
+        // The file may have changed meanwhile, so the compile takes its own fingerprint.
+        let bytes = Code::read(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
+        let compiled = catch_unwind(AssertUnwindSafe(|| self.compile(&bytes, pinned)));
+        let crashed = |_| Err("the compiler crashed on it".to_owned());
+        compiled.unwrap_or_else(crashed).map_err(FileError::Invalid)
     }
 
     fn compile_queued_files(&self) {

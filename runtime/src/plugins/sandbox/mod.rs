@@ -14,6 +14,7 @@ mod memory;
 mod memory_pool;
 mod merge;
 mod state;
+mod wasm_file;
 pub(super) mod wit;
 
 use std::{
