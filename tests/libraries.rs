@@ -106,6 +106,33 @@ async fn assert_a_fresh_sandbox_keeps_nothing(folder: &TempDir) {
     }
 }
 
+/// Python's SDK seeds `random` only when a run first uses it, whichever function that is through.
+#[tokio::main]
+async fn assert_each_run_of_a_reused_instance_has_its_own_seed(folder: &TempDir) {
+    let path = folder.path().join("careless.wasm");
+    let rig = Rig::new(&format!("plugins.test = {{ path = {path:?}, reuse = 99 }}")).await;
+    let _host = rig.start().await;
+    for (function, arguments) in [
+        ("random", json!([])),
+        ("gauss", json!([])),
+        ("getrandbits", json!([64])),
+        ("randint", json!([0, u64::MAX])),
+        ("getstate", json!([])),
+    ] {
+        let task =
+            json!({"do": "draw_numbers", "with": function, "arguments": arguments, "to": rig.out});
+        let mut first_draws = Vec::new();
+        for _ in 0..3 {
+            rig.send([task.clone()]).await;
+            let report = rig.amqp.take_one(&rig.out).await.json();
+            // This is what any CPython draws after `random.seed(1)`.
+            assert_has(report[1].to_string(), "0.134364244112401");
+            assert!(!first_draws.contains(&report[0]), "{function}");
+            first_draws.push(report[0].clone());
+        }
+    }
+}
+
 #[test]
 fn python() {
     let folder = new_plugin("python", "careless");
@@ -139,6 +166,7 @@ fn python() {
     assert_cases_pass(&folder, "python", &["urllib", "requests", "httpx", "sdk"]);
     assert_a_case_controls_the_clock_and_randomness(&folder);
     assert_a_fresh_sandbox_keeps_nothing(&folder);
+    assert_each_run_of_a_reused_instance_has_its_own_seed(&folder);
     run_unit_tests(folder.path(), "python", 11);
 }
 

@@ -142,6 +142,14 @@ def show_clock_and_randomness(task):
     outbox.send("picking", [random.random(), uuid.uuid4()])
 
 
+def draw_numbers(task):
+    """Publishes its first draw and a draw from a seed of its own, and leaves that seed behind."""
+    first = getattr(random, task.field("with", str))(*task.field("arguments", list))
+    random.seed(1)
+    outbox.send(task.field("to", str), [str(first), random.random()])
+    random.gauss()
+
+
 TRACES = []
 
 

@@ -6,8 +6,6 @@ import importlib
 import importlib.util
 import inspect
 import logging
-import os
-import random
 import sys
 from collections.abc import Callable
 from datetime import timedelta
@@ -15,7 +13,7 @@ from typing import cast
 
 from wit_world.imports import types
 
-from . import _clients, _host, _late_imports, _logging, _temporary_files
+from . import _clients, _host, _late_imports, _logging, _seeding, _temporary_files
 from ._imports import explain_import_error
 from ._task import Task
 from ._wit_context import WitContext
@@ -30,6 +28,7 @@ if importlib.util.find_spec("wit_world.imports.http"):
 else:
     real_host = cast(_host.Host, WitContext())
 
+_seeding.install()
 _temporary_files.install()
 for owner, attribute, value in _clients.patches():
     setattr(owner, attribute, value)
@@ -42,21 +41,28 @@ def begin_run(task: types.Task) -> Task:
     _host.current = real_host
     _temporary_files.begin_run()
     _clients.begin_run()
-    # Every instance starts from the same snapshot, which includes the random generator's state.
-    random.seed(int.from_bytes(os.urandom(16), "little"))
+    _seeding.begin_run()
     _logging.install()
-    return Task(
+    # A frozen dataclass's constructor is several times slower than this.
+    converted = object.__new__(Task)
+    vars(converted).update(
         id=task.id,
         task_type=task.task_type,
         queue=task.queue,
         partner=task.partner,
         attempt=task.attempt,
         max_attempts=task.max_attempts,
-        timeout=timedelta(milliseconds=task.timeout_ms),
+        timeout=to_timedelta(task.timeout_ms),
         properties=dict(task.properties),
         headers=dict(task.headers),
         body=task.body,
     )
+    return converted
+
+
+@functools.cache
+def to_timedelta(milliseconds: int) -> timedelta:
+    return timedelta(milliseconds=milliseconds)
 
 
 def flush_output() -> None:
