@@ -228,5 +228,6 @@ fn parse_optional<T>(field: &[u8], parse: fn(&[u8]) -> Option<T>) -> Option<Opti
 /// Parses degrees and minutes in the form `DDDMM.mmm`, with any number of decimals.
 fn parse_angle(axis: Axis, field: &[u8], hemisphere: &[u8]) -> Option<f64> {
     let value = digits::decimal(field).filter(|value| *value >= 0.0)?;
-    digits::angle(axis, (value / 100.0).trunc(), value % 100.0, hemisphere)
+    let degrees = (value / 100.0).trunc();
+    digits::angle(axis, degrees, value - degrees * 100.0, hemisphere)
 }
