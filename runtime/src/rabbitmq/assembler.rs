@@ -48,8 +48,12 @@ impl Assembler {
     /// Takes the channel's next frame, and returns the delivery if that was its last. With
     /// `discard`, a delivery whose header this is takes no memory, and is never returned.
     pub fn push(&mut self, frame: &Frame, discard: bool) -> io::Result<Option<RawDelivery>> {
+        let mut envelope = None;
+        if let Some(size) = self.announced_size(frame).filter(|_| !discard) {
+            envelope.insert(Vec::new()).try_reserve_exact(size)?;
+        }
         self.stage = self
-            .next_stage(frame, discard)
+            .next_stage(frame, envelope)
             .ok_or_else(frames::malformed)?;
         let Stage::Body { left: 0, envelope } = &mut self.stage else {
             return Ok(None);
@@ -62,8 +66,9 @@ impl Assembler {
         }))
     }
 
-    /// Returns `None` if the frame is malformed or out of turn.
-    fn next_stage(&mut self, frame: &Frame, discard: bool) -> Option<Stage> {
+    /// Returns `None` if the frame is malformed or out of turn. A header comes with an empty
+    /// `envelope`, unless its delivery is discarded.
+    fn next_stage(&mut self, frame: &Frame, mut envelope: Option<Vec<u8>>) -> Option<Stage> {
         match (std::mem::take(&mut self.stage), frame.kind) {
             (Stage::Method, METHOD) => {
                 let mut cursor = Cursor(frame.payload.strip_prefix(&DELIVER)?);
@@ -75,11 +80,7 @@ impl Assembler {
             }
             (Stage::Header, HEADER) => {
                 let (body_size, properties) = frame.content_header()?;
-                let mut envelope = (!discard).then(Vec::new);
                 if let Some(envelope) = &mut envelope {
-                    envelope
-                        .try_reserve_exact(self.announced_size(frame)?)
-                        .ok()?;
                     frames::begin_envelope(envelope, &self.address, properties);
                 }
                 let left = body_size.try_into().ok()?;

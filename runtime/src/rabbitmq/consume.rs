@@ -1,9 +1,12 @@
 //! Consumes a queue. Each subscription has its own connection, so that losing the connection resets
 //! all of the subscription's state.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    future::pending,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::Fuse};
@@ -35,6 +38,7 @@ pub struct Subscription {
     window: PrefetchWindow,
     /// The prefetch as of the latest log line, so that only changes are logged.
     logged_prefetch: u16,
+    last_tag: u64,
     shared: Arc<Shared>,
     /// The task that sends the acknowledgements.
     ack_writer: JoinHandle<lapin::Result<()>>,
@@ -137,6 +141,7 @@ impl Subscription {
             state,
             window: PrefetchWindow::new(prefetch, budget),
             logged_prefetch: prefetch,
+            last_tag: 0,
             ack_writer: tokio::spawn(acks.clone().write(channel.clone(), ended.clone())),
             end_guard: ended.clone().drop_guard(),
             shared: Arc::new(Shared {
@@ -165,13 +170,22 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
 async fn next_delivery(
     inbox: &Inbox,
     consumer: &mut Fuse<Consumer>,
-) -> lapin::Result<Option<RawDelivery>> {
+) -> Result<Option<RawDelivery>, BrokerError> {
     tokio::select! {
         biased;
         delivery = inbox.next() => Ok(Some(delivery)),
-        // The last deliveries may have arrived together with the end.
-        end = consumer.next() => end.transpose().map(|_| inbox.try_next()),
+        arrival = consumer.next() => match arrival.transpose()? {
+            // The last deliveries may have arrived together with the end.
+            None => Ok(inbox.try_next()),
+            Some(_) => Err(went_astray()),
+        },
     }
+}
+
+/// A later `multiple` ack would cover a delivery that has missed the inbox, so that ends the
+/// subscription.
+fn went_astray() -> BrokerError {
+    BrokerError::Lost("a delivery went astray".to_owned())
 }
 
 /// Closes a channel without losing its last acknowledgements.
@@ -220,7 +234,7 @@ impl Subscription {
             match arrival {
                 Some(delivery) => {
                     let held_bytes = *self.shared.held_bytes.borrow();
-                    let receipt = self.receive(&delivery);
+                    let receipt = self.receive(&delivery)?;
                     let admission = self.window.admit(delivery.envelope.len(), held_bytes);
                     if admission != Admission::Accept {
                         self.stop_consumer();
@@ -245,34 +259,43 @@ impl Subscription {
     }
 
     /// Counts a delivery against the budget, and returns its receipt.
-    fn receive(&self, delivery: &RawDelivery) -> Receipt {
+    fn receive(&mut self, delivery: &RawDelivery) -> Result<Receipt, BrokerError> {
         let tag = delivery.tag;
         let bytes = delivery.envelope.len();
+        if tag != self.last_tag + 1 {
+            return Err(went_astray());
+        }
+        self.last_tag = tag;
         self.shared.acks.open(tag);
         self.shared.update_held_bytes(|held| held + bytes);
         let prefetch = self.window.prefetch.min(self.window.prefetch_for(bytes));
-        Receipt {
+        Ok(Receipt {
             prefetch,
             tag,
             bytes: AtomicUsize::new(bytes),
             is_acked: false,
             shared: self.shared.clone(),
-        }
+        })
     }
 
     /// Asks the broker to cancel the consumer. The consumer's stream ends when the broker has
     /// agreed, or when the channel is gone.
     fn stop_consumer(&mut self) {
-        if let ConsumerState::Consuming(consumer) = &self.state {
-            let channel = self.shared.channel.clone();
-            let consumer = consumer.get_ref();
-            let tag = consumer.tag();
-            tokio::spawn(async move {
-                channel
-                    .basic_cancel(tag, BasicCancelOptions::default())
-                    .await
-            });
-            self.state = ConsumerState::Cancelling(consumer.clone().fuse());
+        let ConsumerState::Consuming(consumer) = &self.state else {
+            return;
+        };
+        let channel = self.shared.channel.clone();
+        let tag = consumer.get_ref().tag();
+        tokio::spawn(async move {
+            channel
+                .basic_cancel(tag, BasicCancelOptions::default())
+                .await
+        });
+        // The stream itself moves on, because only it remembers whether it has ended already.
+        let placeholder = ConsumerState::Starting(pending().boxed());
+        if let ConsumerState::Consuming(consumer) = std::mem::replace(&mut self.state, placeholder)
+        {
+            self.state = ConsumerState::Cancelling(consumer);
         }
     }
 
@@ -324,9 +347,8 @@ impl Subscription {
         self.stop_consumer();
         while let ConsumerState::Cancelling(consumer) = &mut self.state
             && let Ok(Some(delivery)) = next_delivery(&self.session.inbox, consumer).await
-        {
-            drop(self.receive(&delivery));
-        }
+            && self.receive(&delivery).is_ok()
+        {}
     }
 
     /// Sends the acknowledgements that are due, and closes the connection. The broker requeues

@@ -31,7 +31,7 @@ pub struct FilteredStream {
     socket: Socket,
     filter: Filter,
     assembler: Assembler,
-    /// Deliveries go to the inbox in batches, so that their consumer is woken once for each.
+    /// Deliveries go to the inbox in batches, so that their consumer is woken once a batch.
     assembled: Vec<RawDelivery>,
     inbox: Arc<Inbox>,
     /// Fires when the connection's owner is dropped, and makes the next read fail. Otherwise lapin
@@ -82,7 +82,7 @@ impl FilteredStream {
             if is_for_inbox {
                 self.assembled.extend(self.assembler.push(&frame, discard)?);
                 // A broker that is sending deliveries sends no heartbeats, and lapin closes a
-                // connection from which it reads nothing.
+                // connection from which it reads nothing. So the host makes one up.
                 if self.output.is_empty() {
                     self.output.extend(HEARTBEAT_FRAME);
                 }
