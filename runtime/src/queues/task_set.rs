@@ -1,12 +1,12 @@
 //! Where one queue's tasks run.
 //!
 //! Handing a task to another core costs more than a quick handler does. So the consumer collects
-//! tasks in a batch, and then leaves its thread to that batch. If another thread is idle, the
-//! consumer carries on there. It thus accepts quick tasks only as fast as they run, and they seldom
-//! have to wait for a slot.
+//! tasks in a batch, spawns the batch, and yields. The batch runs on the same thread, and an idle
+//! thread may take over the consumer. Quick tasks are thus accepted only as fast as they run, and
+//! seldom have to wait for a slot.
 //!
-//! A task that has to wait, or that the batch has no time for, is spawned by itself. Slow tasks
-//! therefore use all the cores.
+//! A task that has to wait is spawned by itself. So are the tasks behind a slow one, which lets slow
+//! tasks use all the cores.
 
 use std::{
     future::poll_fn,
@@ -21,8 +21,8 @@ use tokio_util::task::TaskTracker;
 
 /// A plugin has 64 slots by default, which is enough for two batches at once.
 const FULL_BATCH: usize = 32;
-/// Once a batch has run for this long, it spawns the rest of its tasks.
-const MAX_BATCH_TIME: Duration = Duration::from_millis(5);
+/// A task is slow if its first poll takes longer than this.
+const MAX_QUICK_POLL: Duration = Duration::from_micros(200);
 
 /// The tasks of one queue that have not finished.
 #[derive(Default)]
@@ -61,22 +61,13 @@ impl TaskSet {
         .await
     }
 
-    /// tokio runs the batch on this thread, as soon as the consumer yields.
+    /// Spawns the batch as one task. tokio runs it on this thread, as soon as the consumer yields.
     pub fn start_batch(&mut self) {
-        if self.batch.is_empty() {
-            return;
+        if !self.batch.is_empty() {
+            let run = run_batch(std::mem::take(&mut self.batch), self.spawned.clone());
+            // The tasks would share one budget of polls, and once that ran out none could finish.
+            self.spawned.spawn(unconstrained(run));
         }
-        let batch = std::mem::take(&mut self.batch);
-        let spawned = self.spawned.clone();
-        // The tasks would share one budget of polls, and once that ran out none could finish.
-        self.spawned.spawn(unconstrained(async move {
-            let began = Instant::now();
-            for mut task in batch {
-                if began.elapsed() > MAX_BATCH_TIME || (&mut task).now_or_never().is_none() {
-                    spawned.spawn(task);
-                }
-            }
-        }));
     }
 
     pub fn spawned_count(&self) -> usize {
@@ -88,6 +79,30 @@ impl TaskSet {
         self.start_batch();
         self.spawned.close();
         self.spawned.wait().await;
+    }
+}
+
+/// Polls each task once, for as long as they are quick. Those that are left go on in `spawned`.
+async fn run_batch(batch: Vec<BoxFuture<'static, ()>>, spawned: TaskTracker) {
+    let mut tasks = batch.into_iter();
+    while let Some(mut task) = tasks.next() {
+        let began = Instant::now();
+        let is_done = (&mut task).now_or_never().is_some();
+        let is_slow = began.elapsed() > MAX_QUICK_POLL;
+        if is_slow {
+            for later_task in &mut tasks {
+                spawned.spawn(later_task);
+            }
+        }
+        if !is_done {
+            spawned.spawn(async move {
+                // A guest that has used up its time slice must not go straight on to the next.
+                if is_slow {
+                    tokio::task::yield_now().await;
+                }
+                task.await;
+            });
+        }
     }
 }
 
@@ -142,6 +157,26 @@ mod tests {
         assert_eq!(tokio::spawn(consume).await.unwrap(), FULL_BATCH);
     }
 
+    #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+    async fn an_idle_thread_takes_over_the_consumer_while_a_full_batch_runs() {
+        let (has_moved_on, signal) = std::sync::mpsc::channel();
+        let (sender, was_signalled) = oneshot::channel();
+        tokio::spawn(async move {
+            let mut tasks = TaskSet::default();
+            // This blocks its thread. The timeout only turns a hang into a failure.
+            tasks.add(async move {
+                let _ = sender.send(signal.recv_timeout(Duration::from_secs(60)).is_ok());
+            });
+            for _ in 1..FULL_BATCH {
+                tasks.add(ready(()));
+            }
+            tasks.run_full_batch().await;
+            let _ = has_moved_on.send(());
+        });
+
+        assert!(was_signalled.await.unwrap());
+    }
+
     #[tokio::test]
     async fn a_task_starts_when_its_consumer_waits_and_does_not_wait_for_the_one_before() {
         let mut tasks = TaskSet::default();
@@ -150,14 +185,14 @@ mod tests {
         tasks.add(async move { sender.send(()).unwrap() });
 
         assert!(tasks.start_while_awaiting(receiver).await.is_ok());
-        assert_eq!(tasks.spawned_count(), 1);
+        assert!(tasks.finished().now_or_never().is_none());
     }
 
     #[tokio::test]
     async fn the_tasks_behind_a_slow_one_are_spawned_and_are_waited_for() {
         let mut tasks = TaskSet::default();
         let ran_in = Arc::new(parking_lot::Mutex::new(Vec::new()));
-        for time in [2 * MAX_BATCH_TIME, Duration::ZERO, Duration::ZERO] {
+        for time in [2 * MAX_QUICK_POLL, Duration::ZERO, Duration::ZERO] {
             let ran_in = ran_in.clone();
             tasks.add(async move {
                 std::thread::sleep(time);
