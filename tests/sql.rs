@@ -394,7 +394,12 @@ async fn postgres_takes_a_dump_and_a_changed_table_and_refuses_a_migrations_own_
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_postgres_connection_is_reset_between_runs_and_replaced_if_it_dies_while_idle() {
-    let (rig, database) = rig_with_database(Engine::Postgres, "databases.db.connections = 1").await;
+    let config =
+        "databases.db = { url = '${DB}', connections = 1 }\nplugins.test.allow.sql = ['db']";
+    let mut rig = Rig::new(config).await;
+    let database = Database::new(Engine::Postgres, &rig).await;
+    let proxy = Proxy::to(&database.url()).await;
+    rig.env.push(("DB", proxy.url.clone()));
     let host = rig.start().await;
     let look = query(
         "SELECT pg_backend_pid(), current_setting('transaction_isolation'), \
@@ -411,10 +416,13 @@ async fn a_postgres_connection_is_reset_between_runs_and_replaced_if_it_dies_whi
     host.wait_for("done", 2).await;
     assert_eq!(second[0], first[0]);
 
-    let process = &first[0][0][0];
-    let end = format!("SELECT pg_terminate_backend({process}, 10000)");
-    assert_eq!(database.rows(&end).await, ["t"]);
-    let third = rig.call_capabilities(json!([look])).await;
-    assert_ne!(third[0][0][0], *process);
+    proxy.stall();
+    let notice_and_recover = async {
+        host.wait_for("an idle connection to a database is replaced", 1)
+            .await;
+        proxy.set_up(true);
+    };
+    let (third, ()) = tokio::join!(rig.call_capabilities(json!([look])), notice_and_recover);
+    assert_ne!(third[0][0][0], first[0][0][0]);
     assert!(host.events("retrying").is_empty());
 }

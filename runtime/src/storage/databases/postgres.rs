@@ -192,9 +192,16 @@ impl Postgres {
             let reset = RecyclingMethod::Clean.query().unwrap_or_default();
             let script = format!("BEGIN; {reset} COMMIT; {begin}");
             let limit = self.pool.timeouts().recycle.unwrap_or(CLEANUP_TIMEOUT);
-            match tokio::time::timeout(limit, client.simple_query(&script)).await {
-                Ok(Ok(replies)) => replies,
-                _ => return Ok(None),
+            let replies = match tokio::time::timeout(limit, client.simple_query(&script)).await {
+                Ok(replies) => replies.map_err(|error| text::causes(&error)),
+                Err(_) => Err(format!("no answer within {}", text::duration(limit))),
+            };
+            match replies {
+                Ok(replies) => replies,
+                Err(error) => {
+                    tracing::warn!(error, "an idle connection to a database is replaced");
+                    return Ok(None);
+                }
             }
         };
         let process = replies.iter().rev().find_map(|reply| match reply {

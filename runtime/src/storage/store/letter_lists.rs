@@ -44,7 +44,7 @@ const POSITION: &str = "
 /// A search's text is common if more than one letter in this many has it.
 const COMMON_TEXT_RATIO: i64 = 10;
 /// Reading this many letters in order is quicker than asking the search index, however few match.
-const MAX_ALWAYS_READ: i64 = 100;
+const MAX_LETTERS_ALWAYS_READ: i64 = 100;
 /// How many letters one query reads in a search by header.
 const HEADER_SEARCH_BATCH: u32 = 500;
 
@@ -204,7 +204,7 @@ impl Store {
             until: matches.until,
             ..Filter::all(&filter.queue)
         };
-        let limit = MAX_ALWAYS_READ.max(COMMON_TEXT_RATIO * matches.total);
+        let limit = MAX_LETTERS_ALWAYS_READ.max(COMMON_TEXT_RATIO * matches.total);
         let start = "SELECT COUNT(*) AS total FROM (SELECT 1 FROM wharfage_letters";
         let count_period = self
             .filtered(start, &period)
