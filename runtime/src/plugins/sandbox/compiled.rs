@@ -44,11 +44,11 @@ pub struct Compiled {
 
 impl Sandbox {
     /// Returns the file's code if it is in memory or in the cache. This never compiles.
-    pub(super) fn find(&self, wasm: &Fingerprint) -> Result<Option<Arc<Compiled>>, String> {
+    pub(super) fn find(&self, fingerprint: &Fingerprint) -> Result<Option<Arc<Compiled>>, String> {
         if let Some(loaded) = self
             .loaded
             .lock()
-            .get(&wasm.digest)
+            .get(&fingerprint.digest)
             .and_then(|code| code.upgrade())
         {
             return Ok(Some(loaded));
@@ -57,13 +57,13 @@ impl Sandbox {
         let Some(cached) = self
             .cache
             .as_ref()
-            .and_then(|cache| cache.load(engine, &wasm.digest))
+            .and_then(|cache| cache.load(engine, &fingerprint.digest))
         else {
             return Ok(None);
         };
         let compiled = Compiled {
             was_cached: true,
-            ..Compiled::link(wasm, &cached.component, Some(cached.file))?
+            ..Compiled::link(fingerprint, &cached.component, Some(cached.file))?
         };
         Ok(Some(self.share(compiled)))
     }
@@ -75,21 +75,21 @@ impl Sandbox {
         bytes: &[u8],
         pinned: Option<&str>,
     ) -> Result<Arc<Compiled>, String> {
-        let wasm = &Fingerprint::of(bytes);
-        wasm.check_pin(pinned)?;
-        if let Some(found) = self.find(wasm)? {
+        let fingerprint = &Fingerprint::of(bytes);
+        fingerprint.check_pin(pinned)?;
+        if let Some(found) = self.find(fingerprint)? {
             return Ok(found);
         }
         let engine = engine::shared()?;
         let component = engine::compile(engine, bytes)?;
         // The compiler's own copy is all resident, so the cache's copy takes its place.
         let cached = self.cache.as_ref().and_then(|cache| {
-            cache.save(engine, &wasm.digest, &component);
-            cache.load(engine, &wasm.digest)
+            cache.save(engine, &fingerprint.digest, &component);
+            cache.load(engine, &fingerprint.digest)
         });
         let compiled = match cached {
-            Some(cached) => Compiled::link(wasm, &cached.component, Some(cached.file))?,
-            None => Compiled::link(wasm, &component, None)?,
+            Some(cached) => Compiled::link(fingerprint, &cached.component, Some(cached.file))?,
+            None => Compiled::link(fingerprint, &component, None)?,
         };
         Ok(self.share(compiled))
     }
@@ -105,7 +105,7 @@ impl Sandbox {
 
 impl Compiled {
     fn link(
-        wasm: &Fingerprint,
+        fingerprint: &Fingerprint,
         component: &Component,
         cache_file: Option<File>,
     ) -> Result<Self, String> {
@@ -125,8 +125,8 @@ impl Compiled {
             .any(|(name, _)| name == "wharfage:plugin/handler@1.0.0");
         Ok(Self {
             has_first_contract,
-            digest: wasm.digest.clone(),
-            size: wasm.size,
+            digest: fingerprint.digest.clone(),
+            size: fingerprint.size,
             was_cached: false,
             handler: handler::GuestIndices::new(&instance_pre).ok(),
             classifier: classifier::GuestIndices::new(&instance_pre).ok(),

@@ -95,6 +95,11 @@ impl Sandbox {
     }
 
     fn read_and_load(&self, file: &PluginFile, may_compile: bool) -> Loaded {
+        let loaded = catch_unwind(AssertUnwindSafe(|| self.find_or_compile(file, may_compile)));
+        loaded.unwrap_or_else(|_| Err(FileError::Invalid("the compiler crashed on it".to_owned())))
+    }
+
+    fn find_or_compile(&self, file: &PluginFile, may_compile: bool) -> Loaded {
         let pinned = file.pinned.as_deref();
         let fingerprint =
             Fingerprint::of_file(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
@@ -107,9 +112,7 @@ impl Sandbox {
         }
         // The file may have changed meanwhile, so the compile takes its own fingerprint.
         let bytes = Code::read(&file.path, file.max_bytes).map_err(FileError::Unreadable)?;
-        let compiled = catch_unwind(AssertUnwindSafe(|| self.compile(&bytes, pinned)));
-        let crashed = |_| Err("the compiler crashed on it".to_owned());
-        compiled.unwrap_or_else(crashed).map_err(FileError::Invalid)
+        self.compile(&bytes, pinned).map_err(FileError::Invalid)
     }
 
     fn compile_queued_files(&self) {
