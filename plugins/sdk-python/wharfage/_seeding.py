@@ -6,52 +6,60 @@ a tenth of the time of a quick run, so it waits until the run first uses the gen
 
 import os
 import random
+from random import Random
 from typing import Any
-
-
-class LazilySeeded(random.Random):
-    """A generator that takes a new seed from the host just before it needs one."""
-
-    needs_seed = False
-
-    def seed(self, a: Any = None, version: int = 2) -> None:
-        super().seed(a, version)
-        self.needs_seed = False
-
-    def setstate(self, state: tuple[Any, ...]) -> None:
-        super().setstate(state)
-        self.needs_seed = False
-
-    def getstate(self) -> tuple[Any, ...]:
-        self.seed_if_needed()
-        return super().getstate()
-
-    # All of the generator's other methods draw through these two.
-    def random(self) -> float:
-        self.seed_if_needed()
-        return super().random()
-
-    def getrandbits(self, k: int, /) -> int:
-        self.seed_if_needed()
-        return super().getrandbits(k)
-
-    def seed_if_needed(self) -> None:
-        if self.needs_seed:
-            self.seed(int.from_bytes(os.urandom(16), "little"))
 
 
 # The module's functions are methods of this one generator.
 generator: Any = vars(random)["_inst"]
 
 
+class Unseeded(Random):
+    """The class of a generator that has yet to take the run's seed.
+
+    Once it is seeded, the generator is a plain `Random` again, so that its draws stay quick. The
+    module's functions still call these methods then, which is why they check the class.
+    """
+
+    run_seed = b""
+
+    def seed(self, a: Any = None, version: int = 2) -> None:
+        Random.seed(self, a, version)
+        generator.__class__ = Random
+
+    def setstate(self, state: tuple[Any, ...]) -> None:
+        Random.setstate(self, state)
+        generator.__class__ = Random
+
+    def getstate(self) -> tuple[Any, ...]:
+        if type(self) is Unseeded:
+            self.take_run_seed()
+        return Random.getstate(self)
+
+    # All of the generator's other methods draw through these two.
+    def random(self) -> float:
+        if type(self) is Unseeded:
+            self.take_run_seed()
+        return Random.random(self)
+
+    def getrandbits(self, k: int, /) -> int:
+        if type(self) is Unseeded:
+            self.take_run_seed()
+        return Random.getrandbits(self, k)
+
+    def take_run_seed(self) -> None:
+        self.seed(int.from_bytes(self.run_seed, "little"))
+
+
 def install() -> None:
-    # The generator itself is changed, because other modules may already have some of its methods.
-    generator.__class__ = LazilySeeded
+    """Replaces the module's functions. Call it before the plugin can import one of them by name."""
     for name in ("seed", "setstate", "getstate", "random", "getrandbits"):
-        setattr(random, name, getattr(generator, name))
+        setattr(random, name, getattr(Unseeded, name).__get__(generator))
 
 
 def begin_run() -> None:
-    generator.needs_seed = True
+    # The seed is always the run's first random bytes, so it does not depend on the order of calls.
+    generator.run_seed = os.urandom(16)
     # `gauss` makes two numbers at a time, and keeps the second for its next call.
     generator.gauss_next = None
+    generator.__class__ = Unseeded
