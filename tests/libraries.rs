@@ -187,7 +187,7 @@ fn javascript() {
     assert_cases_pass(&folder, "js", &["fetch", "axios"]);
     assert_a_case_controls_the_clock_and_randomness(&folder);
     assert_a_fresh_sandbox_keeps_nothing(&folder);
-    run_unit_tests(folder.path(), "js", 4);
+    run_unit_tests(folder.path(), "js", 5);
     write(
         &folder,
         "message.json",

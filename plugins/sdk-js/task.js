@@ -1,7 +1,12 @@
 // The task that the host passes to a handler or a classifier.
+//
+// Every run goes through this code. Its loops use indexes, because iterators are several times slower
+// in the sandbox's engine.
 
 import { describeIssues } from "./errors.js";
 import { Failure } from "./failure.js";
+
+const STRICT_UTF8 = new TextDecoder("utf-8", { fatal: true });
 
 /**
  * The names that `Task.field` accepts as its `kind`, each with the type that it then returns.
@@ -60,12 +65,12 @@ export class Task {
      * `exchange` and `routing-key`.
      * @type {Record<string, string>}
      */
-    this.properties = Object.fromEntries(task.properties);
+    this.properties = toRecord(task.properties);
     /**
      * The message's headers as text. An array or a table is given as JSON.
      * @type {Record<string, string>}
      */
-    this.headers = Object.fromEntries(task.headers);
+    this.headers = toRecord(task.headers);
     /**
      * The message's body, which the host has already decompressed.
      * @type {Uint8Array}
@@ -80,7 +85,7 @@ export class Task {
    */
   json() {
     try {
-      this.#parsedBody ??= JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(this.body));
+      this.#parsedBody ??= JSON.parse(STRICT_UTF8.decode(this.body));
       return this.#parsedBody;
     } catch (error) {
       throw invalidMessage(Object(error).message);
@@ -120,8 +125,9 @@ export class Task {
    */
   field(path, kind) {
     let value = this.json();
-    for (const name of path.split(".")) {
-      value = Object.hasOwn(value ?? {}, name) ? value[name] : undefined;
+    const names = path.split(".");
+    for (let index = 0; index < names.length; index++) {
+      value = Object.hasOwn(value ?? {}, names[index]) ? value[names[index]] : undefined;
     }
     if (value === undefined || value === null) throw invalidMessage(`missing field \`${path}\``);
 
@@ -129,6 +135,22 @@ export class Task {
     if (actualKind !== kind) throw invalidMessage(`field \`${path}\` is no ${kind}`);
     return value;
   }
+}
+
+/**
+ * Does what `Object.fromEntries` does.
+ * @param {[string, string][]} fields
+ */
+function toRecord(fields) {
+  /** @type {Record<string, string>} */
+  const record = {};
+  for (let index = 0; index < fields.length; index++) {
+    const field = fields[index];
+    // An assignment to this name would be ignored.
+    if (field[0] === "__proto__") return Object.fromEntries(fields);
+    record[field[0]] = field[1];
+  }
+  return record;
 }
 
 /** @param {string} problem */

@@ -51,3 +51,13 @@ test("only a run that succeeds leaves its effects", async () => {
   await run(2);
   expect(left()).toEqual([{ set: "text", swapped: "yes" }, [[{ total: 2 }]], 1, 1]);
 });
+
+test("a header can have any name", async () => {
+  const headers = JSON.parse('{"a": "1", "__proto__": "2", "b": "3"}');
+  const publishHeaders = defineHandler((received) => void outbox.send("picking", Object.entries(received.headers)));
+  const host = new FakeHost();
+
+  await host.run(publishHeaders, task({}, { headers }));
+
+  expect(host.published[0].json()).toEqual(Object.entries(headers));
+});
