@@ -9,7 +9,6 @@ import random
 from random import Random
 from typing import Any
 
-
 # The module's functions are methods of this one generator.
 generator: Any = vars(random)["_inst"]
 
