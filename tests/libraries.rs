@@ -118,6 +118,7 @@ async fn assert_each_run_of_a_reused_instance_has_its_own_seed(folder: &TempDir)
         ("getrandbits", json!([64])),
         ("randint", json!([0, u64::MAX])),
         ("getstate", json!([])),
+        ("a copy", json!([0, 1])),
     ] {
         let task =
             json!({"do": "draw_numbers", "with": function, "arguments": arguments, "to": rig.out});

@@ -6,8 +6,6 @@
 import { describeIssues } from "./errors.js";
 import { Failure } from "./failure.js";
 
-const STRICT_UTF8 = new TextDecoder("utf-8", { fatal: true });
-
 /**
  * The names that `Task.field` accepts as its `kind`, each with the type that it then returns.
  * @typedef {object} Kinds
@@ -85,7 +83,8 @@ export class Task {
    */
   json() {
     try {
-      this.#parsedBody ??= JSON.parse(STRICT_UTF8.decode(this.body));
+      // A decoder cannot be shared, because it keeps its state after an error.
+      this.#parsedBody ??= JSON.parse(new TextDecoder("utf-8", { fatal: true }).decode(this.body));
       return this.#parsedBody;
     } catch (error) {
       throw invalidMessage(Object(error).message);

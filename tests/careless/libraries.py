@@ -1,5 +1,6 @@
 """Uses the libraries that authors know. libraries.toml has the cases."""
 
+import copy
 import dataclasses
 import datetime
 import decimal
@@ -144,7 +145,9 @@ def show_clock_and_randomness(task):
 
 def draw_numbers(task):
     """Publishes its first draw and a draw from a seed of its own, and leaves that seed behind."""
-    first = getattr(random, task.field("with", str))(*task.field("arguments", list))
+    name = task.field("with", str)
+    draw = copy.deepcopy(random.uniform) if name == "a copy" else getattr(random, name)
+    first = draw(*task.field("arguments", list))
     random.seed(1)
     outbox.send(task.field("to", str), [str(first), random.random()])
     random.gauss()

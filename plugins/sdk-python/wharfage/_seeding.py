@@ -24,11 +24,11 @@ class Unseeded(Random):
 
     def seed(self, a: Any = None, version: int = 2) -> None:
         Random.seed(self, a, version)
-        generator.__class__ = Random
+        make_plain(self)
 
     def setstate(self, state: tuple[Any, ...]) -> None:
         Random.setstate(self, state)
-        generator.__class__ = Random
+        make_plain(self)
 
     def getstate(self) -> tuple[Any, ...]:
         if type(self) is Unseeded:
@@ -48,6 +48,10 @@ class Unseeded(Random):
 
     def take_run_seed(self) -> None:
         self.seed(int.from_bytes(self.run_seed, "little"))
+
+
+def make_plain(seeded: Random) -> None:
+    seeded.__class__ = Random
 
 
 def install() -> None:
