@@ -2,8 +2,8 @@
 //!
 //! The main connection makes a checkpoint whenever the log is long, and no task's write can go on
 //! until that has synced the disk. So a read connection does most of the work beforehand. The main
-//! connection's own checkpoint is still needed, because only a pause in the writes lets SQLite
-//! start the log over.
+//! connection's own checkpoint is still needed, because SQLite starts the log over only after a
+//! checkpoint during which nothing was written.
 
 use std::sync::{
     Arc,
@@ -30,7 +30,8 @@ impl Checkpoints {
     /// Counts the statements of a commit.
     pub fn count(&self, statements: usize, readers: &Arc<Readers>) {
         let total = self.statements_since_last.fetch_add(statements, Relaxed) + statements;
-        if total < STATEMENTS_PER_CHECKPOINT {
+        // Reads come first, so that a checkpoint does not take the last free connection from them.
+        if total < STATEMENTS_PER_CHECKPOINT || readers.running() > 0 {
             return;
         }
         self.statements_since_last.store(0, Relaxed);

@@ -104,7 +104,7 @@ impl Readers {
         .await
     }
 
-    #[cfg(test)]
+    /// How many connections are in use.
     pub fn running(&self) -> usize {
         READ_CONNECTIONS - self.permits.available_permits()
     }
