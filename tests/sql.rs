@@ -410,7 +410,10 @@ async fn a_postgres_connection_is_reset_between_runs_and_replaced_if_it_dies_whi
          pg_advisory_lock(7)",
     );
 
-    let first = rig.call_capabilities(json!([look, leave_traces])).await;
+    let first = rig
+        .call_capabilities(json!([look, leave_traces, look]))
+        .await;
+    assert_ne!(first[2], first[0]);
     host.wait_for("done", 1).await;
     let second = rig.call_capabilities(json!([look])).await;
     host.wait_for("done", 2).await;

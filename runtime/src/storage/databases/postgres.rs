@@ -174,6 +174,9 @@ impl Postgres {
                 if is_usable {
                     return Ok(transaction);
                 }
+            } else if let Some(client) = transaction.client.take() {
+                // It is closed at once, so that it is never open beside its replacement.
+                self.watch.remove(client);
             }
             permit = transaction.permit.take();
         }
