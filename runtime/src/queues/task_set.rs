@@ -5,8 +5,8 @@
 //! thread may take over the consumer. Quick tasks are thus accepted only as fast as they run, and
 //! seldom have to wait for a slot.
 //!
-//! A task that has to wait is spawned by itself. So are the tasks behind a slow one, which lets slow
-//! tasks use all the cores.
+//! A task that has to wait is spawned by itself. So are the tasks behind a slow one, which lets
+//! slow tasks use all the cores.
 
 use std::{
     future::poll_fn,
@@ -19,7 +19,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tokio::task::coop::unconstrained;
 use tokio_util::task::TaskTracker;
 
-/// A plugin has 64 slots by default, which is enough for two batches at once.
+/// The most tasks in a batch. A plugin has 64 slots by default, which is enough for two batches.
 const FULL_BATCH: usize = 32;
 /// A task is slow if its first poll takes longer than this.
 const MAX_QUICK_POLL: Duration = Duration::from_micros(200);
@@ -83,6 +83,8 @@ impl TaskSet {
 }
 
 /// Polls each task once, for as long as they are quick. Those that are left go on in `spawned`.
+///
+/// That first poll has no real waker. A spawned task is polled again at once, with a real one.
 async fn run_batch(batch: Vec<BoxFuture<'static, ()>>, spawned: TaskTracker) {
     let mut tasks = batch.into_iter();
     while let Some(mut task) = tasks.next() {
@@ -96,7 +98,8 @@ async fn run_batch(batch: Vec<BoxFuture<'static, ()>>, spawned: TaskTracker) {
         }
         if !is_done {
             spawned.spawn(async move {
-                // A guest that has used up its time slice must not go straight on to the next.
+                // The task may have yielded at the end of its guest's time slice. To poll it again
+                // at once would undo that yield.
                 if is_slow {
                     tokio::task::yield_now().await;
                 }

@@ -173,7 +173,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_damaged_stream_gives_no_more_than_it_holds(
+        fn a_damaged_stream_gives_an_error_or_deliveries_of_their_announced_sizes(
             stream in damaged([frames_of(1, b"a body"), frames_of(2, b"")].concat()),
         ) {
             let deliveries = assemble(&stream, false).unwrap_or_default();

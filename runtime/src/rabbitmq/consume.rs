@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::Fuse};
+use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::Fuse};
 use lapin::{
     Channel, Consumer,
     options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
@@ -169,7 +169,7 @@ async fn consume(channel: &Channel, queue: &str, prefetch: u16) -> Result<Consum
 /// Waits for a consumer's next delivery, and returns `None` once it has ended and has no more.
 async fn next_delivery(
     inbox: &Inbox,
-    consumer: &mut Fuse<Consumer>,
+    consumer: &mut Fuse<impl Stream<Item = lapin::Result<lapin::message::Delivery>> + Unpin>,
 ) -> Result<Option<RawDelivery>, BrokerError> {
     tokio::select! {
         biased;
@@ -291,7 +291,7 @@ impl Subscription {
                 .basic_cancel(tag, BasicCancelOptions::default())
                 .await
         });
-        // The stream itself moves on, because only it remembers whether it has ended already.
+        // The stream is moved and not cloned, because a clone would not know if it has ended.
         let placeholder = ConsumerState::Starting(pending().boxed());
         if let ConsumerState::Consuming(consumer) = std::mem::replace(&mut self.state, placeholder)
         {
@@ -413,5 +413,33 @@ impl Drop for Receipt {
             _ => self.shared.acks.finish(self.tag, self.is_acked),
         }
         self.leave_budget();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Poll, Waker};
+
+    use futures_util::stream::poll_fn;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn deliveries_that_arrive_together_with_a_consumers_end_are_taken_before_it() {
+        let inbox = Inbox::default();
+        let mut consumer = poll_fn(|_| {
+            for tag in [1, 2] {
+                assert!(inbox.try_put(1, Waker::noop()));
+                let envelope = vec![0];
+                inbox.deliver(&mut vec![RawDelivery { tag, envelope }]);
+            }
+            Poll::Ready(None)
+        })
+        .fuse();
+
+        for expected in [Some(1), Some(2), None] {
+            let delivery = next_delivery(&inbox, &mut consumer).await.unwrap();
+            assert_eq!(delivery.map(|delivery| delivery.tag), expected);
+        }
     }
 }

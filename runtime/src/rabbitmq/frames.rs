@@ -71,7 +71,8 @@ impl<'a> Frame<'a> {
         }))
     }
 
-    /// Whether the frame is part of a delivery, provided that its channel only consumes.
+    /// Whether the frame is part of a delivery, provided that its channel only consumes. On such a
+    /// channel, every frame that is not a method is a delivery's header or body.
     pub fn is_of_delivery(&self) -> bool {
         self.kind != METHOD || self.payload.starts_with(&DELIVER)
     }

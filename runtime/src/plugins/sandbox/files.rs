@@ -96,7 +96,8 @@ impl Sandbox {
 
     fn read_and_load(&self, file: &PluginFile, may_compile: bool) -> Loaded {
         let loaded = catch_unwind(AssertUnwindSafe(|| self.find_or_compile(file, may_compile)));
-        loaded.unwrap_or_else(|_| Err(FileError::Invalid("the compiler crashed on it".to_owned())))
+        let crashed = "the compiler crashed on it, or its cached code could not be loaded";
+        loaded.unwrap_or_else(|_| Err(FileError::Invalid(crashed.to_owned())))
     }
 
     fn find_or_compile(&self, file: &PluginFile, may_compile: bool) -> Loaded {

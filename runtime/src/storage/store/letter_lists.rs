@@ -187,8 +187,8 @@ impl Store {
 
     /// Counts a search's matches, and narrows the filter to the period in which they failed.
     ///
-    /// It also tells the filter whether many letters of that period match. If so, reading them in
-    /// order finds a page sooner than asking the search index again.
+    /// It also tells the filter whether the period has few letters, or many of them match. If so,
+    /// reading them in order finds a page sooner than asking the search index again.
     async fn count_and_narrow(&self, filter: &mut Filter) -> Result<i64, StoreError> {
         let columns = "MIN(failed_at) AS first_at, MAX(failed_at) AS last_at,";
         let rows = self.db.read(self.count_query(columns, filter)).await?;
