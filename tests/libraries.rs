@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use crate::{
     languages::{as_author, fail_as_author, run_as_author, run_unit_tests},
+    recordings,
     support::*,
 };
 
@@ -134,6 +135,22 @@ async fn assert_each_run_of_a_reused_instance_has_its_own_seed(folder: &TempDir)
     }
 }
 
+/// A replay has a fresh instance, so only the first of these runs starts as its replay does.
+#[tokio::main]
+async fn assert_a_reused_instances_runs_replay_with_their_random_values(folder: &TempDir) {
+    let path = folder.path().join("careless.wasm");
+    let overlay = format!("plugins.test = {{ path = {path:?}, reuse = 99 }}");
+    let mut rig = Rig::new(&overlay).await;
+    let host = rig.start_for_commands().await;
+    for id in ["first", "second"] {
+        let letter = recordings::fail(&host, &rig, id, json!({"do": "fail_at_random"})).await;
+        let replay = format!("plugin replay {} {letter} {}", rig.queue, path.display());
+        let printed = rig.run(&replay, "").stdout;
+        assert_has(&printed, "drew 0.");
+        assert_has(&printed, "The run is the same as the recorded one");
+    }
+}
+
 #[test]
 fn python() {
     let folder = new_plugin("python", "careless");
@@ -168,6 +185,7 @@ fn python() {
     assert_a_case_controls_the_clock_and_randomness(&folder);
     assert_a_fresh_sandbox_keeps_nothing(&folder);
     assert_each_run_of_a_reused_instance_has_its_own_seed(&folder);
+    assert_a_reused_instances_runs_replay_with_their_random_values(&folder);
     run_unit_tests(folder.path(), "python", 11);
 }
 

@@ -29,7 +29,7 @@ fn overlay(web: &MockHttpServer) -> String {
 }
 
 /// Sends a task of ACME's that makes the calls and then fails, and returns its letter's id.
-async fn fail(host: &Host, rig: &Rig, id: &str, mut script: Value) -> String {
+pub async fn fail(host: &Host, rig: &Rig, id: &str, mut script: Value) -> String {
     script["id"] = id.into();
     script["partner"] = "ACME".into();
     let fields = script.as_object_mut().unwrap();

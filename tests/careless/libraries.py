@@ -22,7 +22,7 @@ import openpyxl
 import requests
 import urllib3
 
-from wharfage import context, http, outbox
+from wharfage import Failure, context, http, outbox
 
 URL = "https://api.example.com/a"
 HEADERS = {"Authorization": "Bearer abc", "X-Api-Key": "def", "X-Trace": "1"}
@@ -151,6 +151,10 @@ def draw_numbers(task):
     random.seed(1)
     outbox.send(task.field("to", str), [str(first), random.random()])
     random.gauss()
+
+
+def fail_at_random(task):
+    raise Failure(f"drew {random.random()} and {uuid.uuid4()}", "validation")
 
 
 TRACES = []

@@ -20,9 +20,14 @@ class Unseeded(Random):
     module's functions still call these methods then, which is why they check the class.
     """
 
-    run_seed = b""
+    # This is empty until the first run begins.
+    run_seed: bytes
 
     def seed(self, a: Any = None, version: int = 2) -> None:
+        # componentize-py asks for a random seed just before an instance's first run. Only that run
+        # would spend random bytes on it, so a later run and its replay would get different bytes.
+        if a is None and self is generator and not generator.run_seed:
+            return
         Random.seed(self, a, version)
         make_plain(self)
 
@@ -56,6 +61,7 @@ def make_plain(seeded: Random) -> None:
 
 def install() -> None:
     """Replaces the module's functions. Call it before the plugin can import one of them by name."""
+    generator.run_seed = b""
     for name in ("seed", "setstate", "getstate", "random", "getrandbits"):
         setattr(random, name, getattr(Unseeded, name).__get__(generator))
 

@@ -91,8 +91,8 @@ pub fn wall_time_unrecorded(run: &RunContext) -> Duration {
     chosen.unwrap_or_else(|| SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
-/// wasmtime's own implementation would take the run's locks for each byte, and every fresh Python
-/// instance asks for 2,496 bytes.
+/// wasmtime's own implementation would take the run's locks for each byte. Python asks for 2,496
+/// bytes whenever it seeds a generator.
 impl random::Host for State {
     fn get_random_bytes(&mut self, len: u64) -> wasmtime::Result<Vec<u8>> {
         let limit = u64::from(MAX_RANDOM_BYTES);
