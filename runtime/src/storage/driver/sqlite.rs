@@ -110,9 +110,12 @@ impl Sqlite {
             let mut pending = self.pending.lock();
             pending.writes.push(PendingWrite { statements, reply });
             if pending.writes.len() == 1 {
-                // This task runs once the caller yields, so the caller's other writes can join.
                 let db = self.clone();
-                tokio::spawn(async move { db.start_commit(&mut db.pending.lock()) });
+                tokio::spawn(async move {
+                    // The other tasks that are ready run first, so that their writes can join.
+                    tokio::task::yield_now().await;
+                    db.start_commit(&mut db.pending.lock());
+                });
             } else if pending.writes.len() == FULL_BATCH {
                 self.start_commit(&mut pending);
             }

@@ -20,6 +20,7 @@ macro_rules! on_both_engines {
 }
 
 mod audit;
+mod commits;
 pub mod history;
 mod letter_estimates;
 mod letters;
