@@ -6,6 +6,7 @@ from pathlib import Path
 
 import history
 import throughput
+from broker import broker
 from flight_logs import flight_logs
 from isolation import isolation
 from languages import languages
@@ -31,6 +32,7 @@ PARTS = {
     "latency": latency,
     "memory": throughput.memory,
     "scaling": scaling,
+    "broker": broker,
     "letters": letters,
     "languages": languages,
     "partners": partners,
