@@ -327,8 +327,8 @@ impl QueueProblems<'_> {
         let problem = Problem {
             title: format!("{} are overdue", self.tasks_of(group.partner.as_deref())),
             cause: "they should have run over a minute ago".to_owned(),
-            advice: "they may be behind a backlog or running, or their messages may have been \
-                     removed from the broker"
+            advice: "they may be behind a backlog or running, the broker may be slow to move them \
+                     after a fault, or their messages may have been removed from the broker"
                 .to_owned(),
             since: Some(text::time(group.since)),
             partner: group.partner.clone(),
