@@ -84,7 +84,7 @@ impl TaskSet {
 
 /// Polls each task once, for as long as they are quick. Those that are left go on in `spawned`.
 ///
-/// That first poll has no real waker. A spawned task is polled again at once, with a real one.
+/// That first poll has no real waker, so an unfinished task is spawned, and polled with a real one.
 async fn run_batch(batch: Vec<BoxFuture<'static, ()>>, spawned: TaskTracker) {
     let mut tasks = batch.into_iter();
     while let Some(mut task) = tasks.next() {

@@ -113,6 +113,7 @@ impl Sqlite {
                 let db = self.clone();
                 tokio::spawn(async move {
                     // The other tasks that are ready run first, so that their writes can join.
+                    // On a busy thread, a lone write therefore waits for their time slices.
                     tokio::task::yield_now().await;
                     db.start_commit(&mut db.pending.lock());
                 });
